@@ -1,0 +1,21 @@
+"""What Endstop raises. How a run ended is never raised: it is set on the result."""
+
+
+class EndstopError(Exception):
+    """A call could not be carried out. The message names the cause and the fix."""
+
+
+class ConfigError(EndstopError, ValueError):
+    """An agent, a tool, a setting or an input is malformed."""
+
+
+class ServerError(EndstopError):
+    """The Temporal server could not be started or reached, or it refused a request."""
+
+
+class RunNotFoundError(EndstopError, LookupError):
+    """No run has this id, or Temporal no longer keeps it."""
+
+
+class ControlError(EndstopError):
+    """A control was refused: the run has ended, or the decision is unknown, late or conflicting."""

@@ -1,0 +1,1 @@
+"""Every decision of a run, as pure functions of state and fact. Start at `core.py`."""

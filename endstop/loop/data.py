@@ -1,0 +1,42 @@
+"""The base of everything that is recorded, and the sizes that keep it under Temporal's limits."""
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
+
+# Temporal refuses a payload of 2 MB. These are bytes of JSON, and leave room for a codec's base64.
+PAYLOAD_LIMIT = 1_400_000
+PROMPT_LIMIT = 1_000_000
+ANSWER_LIMIT = 500_000
+TEXT_LIMIT = 256_000
+CONTEXT_LIMIT = 64_000
+RESULT_LIMIT = 32_000
+REASON_LIMIT = 4_000
+
+
+class Data(BaseModel):
+    """An immutable record. Unknown fields are ignored, so that an older reader opens a newer record."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def size(value: object) -> int:
+    """How many bytes `value` takes as JSON."""
+    return len(to_json(value))
+
+
+def clean(text: str) -> str:
+    """`text` as UTF-8 can hold it: split surrogate pairs are joined and lone halves replaced."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clip(text: str, limit: int) -> str:
+    """`text` in at most `limit` bytes of JSON. Its start and end stay, and the cut is marked."""
+    text = clipped = clean(text)
+    keep = len(text)
+    while (actual := size(clipped)) > limit:
+        if keep == 0:
+            return ""
+        keep = min(keep - 1, keep * limit // actual)
+        head, tail = text[: keep - keep // 4], text[len(text) - keep // 4 :]
+        clipped = f"{head}\n[... {len(text) - keep} characters left out ...]\n{tail}"
+    return clipped

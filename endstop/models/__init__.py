@@ -1,0 +1,1 @@
+"""One adapter per wire format, and the routing, prices and text protocols around them."""

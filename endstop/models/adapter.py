@@ -1,0 +1,57 @@
+"""What an adapter is given, and what it owes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from endstop.loop.messages import Message
+from endstop.loop.models import FailureKind, ModelSettings, Reply, ToolSchema
+from endstop.loop.usage import Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest:
+    """One model call. In `messages`, each turn's calls are followed at once by their results, in order."""
+
+    model: str
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    # On a wrap-up call, the tools that end the run; empty if text ends it. Force them where the model allows.
+    answer_with: Sequence[str] | None = None
+    # The run's trusted context, for an adapter that picks a tenant's key. It is never sent to the model.
+    context: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Stream(Protocol):
+    """Where an adapter reports as it goes, so that a call that is cut short still shows what it got."""
+
+    def write(self, text: str) -> None:
+        """Add a piece of the reply's visible text."""
+
+    def count(self, usage: Usage) -> None:
+        """Replace the tokens counted so far."""
+
+
+class ModelError(Exception):
+    """A failed round trip, classified. An adapter raises this, and never retries."""
+
+    def __init__(
+        self, kind: FailureKind, message: str, *, status: int | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Adapter(Protocol):
+    """One wire format."""
+
+    @property
+    def signs_prefix(self) -> bool:
+        """Whether anything that was once sent must be sent again in place, even a passing note."""
+
+    async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
+        """Make exactly one request. Report tokens in `usage`; the runner adds calls and cost."""

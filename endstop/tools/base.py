@@ -1,0 +1,124 @@
+"""What every kind of tool has in common."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from endstop.exceptions import ConfigError
+from endstop.loop.models import ToolSchema
+from endstop.tools.context import ToolContext
+
+Duration = float | timedelta
+Predicate = Callable[..., Any]
+
+DEFAULT_TIMEOUT = 180.0
+LONGEST_DURATION = timedelta(days=36_500).total_seconds()
+
+
+class ToolError(Exception):
+    """Raise this in a handler to fail the call with a message for the model, and no traceback in the log."""
+
+
+class InvalidArgumentsError(ValueError):
+    """A call's arguments don't fit the tool. The message is written for the model."""
+
+
+class OutcomeUnknownError(Exception):
+    """The handler lost touch with whatever does the work, which may or may not have been done."""
+
+
+class ToolOptions(TypedDict, total=False):
+    """How a tool is run. `Tool` says what each option means."""
+
+    timeout: Duration
+    idempotent: bool
+    approval: bool | Predicate
+    approval_timeout: Duration | None
+    verify: Predicate | None
+    polling: bool
+    task_queue: str | None
+
+
+class Tool(ABC):
+    """Something that a model can call.
+
+    Args:
+        timeout: How long the handler may run.
+        idempotent: Safe to run again, so it gets three attempts if its worker is lost.
+        approval: A person must approve each call, or each call for which this predicate is true.
+        approval_timeout: How long to wait for that person before the call is denied.
+        verify: Looks at the world after a call, and says whether its effect happened.
+        polling: Meant to be called alike many times, so it isn't taken for a model that is stuck.
+        task_queue: Run on the workers of this queue rather than the agent's.
+    """
+
+    def __init__(
+        self,
+        schema: ToolSchema,
+        *,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        idempotent: bool = False,
+        approval: bool | Predicate = False,
+        approval_timeout: Duration | None = None,
+        verify: Predicate | None = None,
+        polling: bool = False,
+        task_queue: str | None = None,
+    ) -> None:
+        self.name = check_name(schema.name, "A tool")
+        self.schema = schema
+        self.timeout = seconds(timeout, f"The timeout of tool {self.name!r}")
+        self.idempotent = idempotent
+        self.approval = approval
+        self.approval_timeout = (
+            None
+            if approval_timeout is None
+            else seconds(approval_timeout, f"The approval_timeout of tool {self.name!r}")
+        )
+        self.verify = verify
+        self.polling = polling
+        self.task_queue = task_queue
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    @abstractmethod
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Turn JSON arguments into the handler's own, or raise `InvalidArgumentsError`."""
+
+    @abstractmethod
+    def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
+        """The handler, sync or async, ready to be called on validated arguments."""
+
+
+@dataclass(frozen=True)
+class Toolset(ABC):
+    """Tools that are only known at run time, such as a server's. A run records the list once."""
+
+    name: str
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Tool]:
+        """List the tools. This is asked at each call too, so it should be cheap after the first time."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of any connection. The toolset opens a new one if it is used again."""
+
+
+def check_name(name: object, owner: str) -> str:
+    """A name that every provider accepts."""
+    if not isinstance(name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
+        raise ConfigError(f"{owner} can't be named {name!r}: use 1 to 64 letters, digits, '_' or '-'.")
+    return name
+
+
+def seconds(duration: object, what: str) -> float:
+    """A positive duration, given in seconds or as a timedelta."""
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value) or value <= 0:
+        raise ConfigError(f"{what} must be a positive number of seconds or a timedelta, not {duration!r}.")
+    return min(float(value), LONGEST_DURATION)

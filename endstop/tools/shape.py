@@ -1,0 +1,58 @@
+"""A Python type as a model fills it in: its JSON Schema, and validation with errors that a model can use."""
+
+from typing import Any, Generic, TypeVar
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from endstop.exceptions import ConfigError
+from endstop.tools.base import InvalidArgumentsError
+
+T = TypeVar("T")
+
+MOST_ERRORS = 20
+
+
+class Shape(Generic[T]):
+    """Tool arguments are always an object, so any other type travels as the field `value` of one."""
+
+    def __init__(self, type_: Any, owner: str) -> None:
+        try:
+            self.adapter: TypeAdapter[T] = TypeAdapter(type_)
+            schema = self.adapter.json_schema()
+        except (PydanticUserError, NameError, TypeError) as error:
+            raise no_schema(owner, error) from error
+        shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        if "$ref" in schema:  # A recursive model; providers want the object itself at the top.
+            schema = shared["$defs"][schema["$ref"].rpartition("/")[2]]
+        self.wrapped = "properties" not in schema
+        if self.wrapped:
+            schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+        self.schema: dict[str, Any] = schema | shared
+
+    def unwrap(self, arguments: dict[str, Any]) -> Any:
+        if self.wrapped and "value" not in arguments:
+            raise InvalidArgumentsError("value: Field required")
+        return arguments["value"] if self.wrapped else arguments
+
+    def load(self, data: Any) -> T:
+        """Validate JSON data. It goes through JSON text, so that strict models take dates and the like."""
+        try:
+            return self.adapter.validate_json(to_json(data))
+        except ValidationError as error:
+            raise InvalidArgumentsError(explain(error)) from error
+
+
+def explain(error: ValidationError) -> str:
+    """One line for each fault, with its place."""
+    faults = error.errors(include_url=False, include_input=False)
+    lines = [f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}" for fault in faults]
+    more = [f"and {len(lines) - MOST_ERRORS} more"] * (len(lines) > MOST_ERRORS)
+    return "\n".join(lines[:MOST_ERRORS] + more)
+
+
+def no_schema(owner: str, error: Exception) -> ConfigError:
+    cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
+    return ConfigError(
+        f"{owner} has no JSON schema ({cause}). Use a Pydantic model, a dataclass, a TypedDict or JSON types."
+    )
