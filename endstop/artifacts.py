@@ -1,0 +1,157 @@
+"""Where a tool's result is kept when it is too large for the model: a folder, or S3 for a fleet."""
+
+import asyncio
+import contextlib
+import os
+import re
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Protocol
+
+from endstop.exceptions import ConfigError
+from endstop.folders import data_folder
+from endstop.loop.data import clean
+
+KEY = re.compile(r"[0-9a-f]{32}")
+
+
+class ArtifactStore(Protocol):
+    """Texts under keys of 32 hex digits. Any other key is a `ValueError`."""
+
+    async def put(self, key: str, text: str) -> None: ...
+
+    async def get(self, key: str) -> str | None:
+        """None if there is no such artifact."""
+
+    async def expire(self, older_than: timedelta) -> int:
+        """Delete the artifacts that were written longer ago than this, and count them."""
+
+
+def open_store(location: str | None = None) -> ArtifactStore:
+    """The store at a folder or at `s3://bucket/prefix`. Opening it does no I/O.
+
+    The default is `ENDSTOP_ARTIFACTS`, else a folder in the user's data folder.
+    """
+    location = location or os.environ.get("ENDSTOP_ARTIFACTS")
+    if not location:
+        return FolderStore(data_folder() / "artifacts")
+    if "://" not in location:
+        return FolderStore(Path(location).expanduser().absolute())
+    if match := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", location):
+        return S3Store(match[1], (match[2] or "").strip("/"))
+    raise ConfigError("Artifacts go to a folder or to s3://bucket/prefix. Check ENDSTOP_ARTIFACTS.")
+
+
+class FolderStore:
+    """One file for each artifact, which only its owner can read."""
+
+    _UNFINISHED = re.compile(rf"{KEY.pattern}\.\w+\.tmp")
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    async def put(self, key: str, text: str) -> None:
+        await asyncio.to_thread(self._write, _checked(key), text)
+
+    async def get(self, key: str) -> str | None:
+        try:
+            return (await asyncio.to_thread((self.folder / _checked(key)).read_bytes)).decode()
+        except FileNotFoundError:
+            return None
+
+    async def expire(self, older_than: timedelta) -> int:
+        return await asyncio.to_thread(self._sweep, _cutoff(older_than).timestamp())
+
+    def _write(self, key: str, text: str) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(prefix=f"{key}.", suffix=".tmp", dir=self.folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(clean(text).encode())
+                file.flush()
+                os.fsync(descriptor)
+            Path(name).replace(self.folder / key)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+    def _sweep(self, cutoff: float) -> int:
+        count = 0
+        for file in self.folder.glob("*"):
+            is_artifact = bool(KEY.fullmatch(file.name))
+            with contextlib.suppress(FileNotFoundError):  # Another sweep got there first.
+                if (is_artifact or self._UNFINISHED.fullmatch(file.name)) and file.stat().st_mtime < cutoff:
+                    file.unlink()
+                    count += is_artifact
+        return count
+
+
+class S3Store:
+    """A bucket on S3 or a compatible server, reached by the standard `AWS_*` variables."""
+
+    def __init__(self, bucket: str, prefix: str = "") -> None:
+        try:
+            import obstore.exceptions
+            import obstore.store
+        except ImportError as error:
+            raise ConfigError("Artifacts on S3 need an extra: pip install 'endstop[s3]'") from error
+        endpoints = (
+            os.environ.get(f"AWS_{name}") for name in ("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT")
+        )
+        endpoint = next(filter(None, endpoints), "")
+        try:
+            self._bucket = obstore.store.S3Store(
+                bucket,
+                prefix=prefix or None,
+                config={"endpoint": endpoint} if endpoint else {},
+                # A tool's result waits on this, and has its excerpt to fall back on.
+                client_options={
+                    "allow_http": endpoint.startswith("http://"),
+                    "connect_timeout": timedelta(seconds=3),
+                    "timeout": timedelta(seconds=15),
+                },
+                retry_config={
+                    "max_retries": 2,
+                    "retry_timeout": timedelta(seconds=10),
+                    "backoff": {
+                        "init_backoff": timedelta(seconds=0.1),
+                        "max_backoff": timedelta(seconds=1),
+                        "base": 2,
+                    },
+                },
+            )
+        except (obstore.exceptions.BaseError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ConfigError(f"Can't open s3://{bucket}/{prefix}: {cause}") from error
+
+    async def put(self, key: str, text: str) -> None:
+        await self._bucket.put_async(_checked(key), clean(text).encode())
+
+    async def get(self, key: str) -> str | None:
+        try:
+            found = await self._bucket.get_async(_checked(key))
+        except FileNotFoundError:
+            return None
+        return bytes(await found.bytes_async()).decode()
+
+    async def expire(self, older_than: timedelta) -> int:
+        cutoff, count = _cutoff(older_than), 0
+        async for page in self._bucket.list(chunk_size=1000):
+            old = [o["path"] for o in page if KEY.fullmatch(o["path"]) and o["last_modified"] < cutoff]
+            if old:
+                await self._bucket.delete_async(old)
+            count += len(old)
+        return count
+
+
+def _checked(key: str) -> str:
+    if not isinstance(key, str) or not KEY.fullmatch(key):
+        raise ValueError(f"An artifact's key is 32 hex digits in lower case, not {key!r:.80}.")
+    return key
+
+
+def _cutoff(older_than: timedelta) -> datetime:
+    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+        raise ConfigError(f"older_than must be a timedelta of zero or more, not {older_than!r}.")
+    now = datetime.now(UTC)
+    return now - min(older_than, timedelta(seconds=now.timestamp()))
