@@ -1,0 +1,111 @@
+"""A request as the loopback provider saw it, in terms that belong to no API."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+Api = Literal["messages", "responses", "chat"]
+
+
+class Entry(NamedTuple):
+    """One piece of a conversation. A call's `text` is its tool's name."""
+
+    kind: Literal["system", "user", "assistant", "call", "result"]
+    text: str
+    id: str = ""
+
+
+@dataclass
+class Request:
+    api: Api
+    body: dict[str, Any] = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    size: int
+    port: int  # The client's end, which tells one connection from another.
+
+    @property
+    def model(self) -> str:
+        return self.body["model"]
+
+    @property
+    def system(self) -> str:
+        return "\n".join(self.texts("system"))
+
+    @property
+    def tools(self) -> list[str]:
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools") or ()]
+
+    @property
+    def user_texts(self) -> list[str]:
+        return self.texts("user")
+
+    @property
+    def results(self) -> list[str]:
+        return self.texts("result")
+
+    @property
+    def turns(self) -> int:
+        """How many times the model has spoken."""
+        spoke = [entry.kind in ("assistant", "call") for entry in self.entries]
+        return sum(now and not before for before, now in zip([False, *spoke], spoke, strict=False))
+
+    def texts(self, kind: str) -> list[str]:
+        return [entry.text for entry in self.entries if entry.kind == kind]
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        read = {"messages": of_messages, "responses": of_responses, "chat": of_chat}[self.api]
+        return list(read(self.body))
+
+
+def blocks(content: Any) -> list[dict[str, Any]]:
+    """Content as a list of blocks, which a plain string is short for."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def joined(content: Any) -> str:
+    return "".join(block["text"] for block in blocks(content))
+
+
+def spoken(role: str, content: Any) -> list[Entry]:
+    kind = {"developer": "system", "system": "system", "user": "user", "assistant": "assistant"}[role]
+    return [Entry(kind, block["text"]) for block in blocks(content)]
+
+
+def of_messages(body: dict[str, Any]) -> Iterator[Entry]:
+    yield from spoken("system", body.get("system"))
+    for message in body["messages"]:
+        for block in blocks(message["content"]):
+            if block["type"] == "text":
+                yield from spoken(message["role"], [block])
+            elif block["type"] == "tool_use":
+                yield Entry("call", block["name"], block["id"])
+            elif block["type"] == "tool_result":
+                yield Entry("result", joined(block.get("content")), block["tool_use_id"])
+
+
+def items_of(body: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+
+
+def of_responses(body: dict[str, Any]) -> Iterator[Entry]:
+    yield from spoken("system", body.get("instructions"))
+    for item in items_of(body):
+        kind = item.get("type", "message")
+        if kind == "message":
+            yield from spoken(item["role"], item["content"])
+        elif kind == "function_call":
+            yield Entry("call", item["name"], item["call_id"])
+        elif kind == "function_call_output":
+            yield Entry("result", joined(item["output"]), item["call_id"])
+
+
+def of_chat(body: dict[str, Any]) -> Iterator[Entry]:
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            yield Entry("result", joined(message["content"]), message["tool_call_id"])
+            continue
+        yield from spoken(message["role"], message.get("content") or None)
+        for call in message.get("tool_calls") or ():
+            yield Entry("call", call["function"]["name"], call["id"])
