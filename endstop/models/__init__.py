@@ -1,1 +1,47 @@
 """One adapter per wire format, and the routing, prices and text protocols around them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from endstop.loop.messages import Call, Message, Native, ToolResult, Turn, UserMessage
+from endstop.loop.models import Reply, ToolSchema
+from endstop.models.adapter import Adapter, ModelError, ModelRequest, Stream
+from endstop.models.json_protocol import JsonProtocol
+from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
+from endstop.models.routing import register_adapter, register_endpoint
+
+if TYPE_CHECKING:
+    from endstop.models.chat import ChatAdapter
+    from endstop.models.messages import MessagesAdapter
+    from endstop.models.responses import ResponsesAdapter
+
+__all__ = [
+    "Adapter",
+    "Call",
+    "ChatAdapter",
+    "FinalAnswer",
+    "JsonProtocol",
+    "Message",
+    "MessagesAdapter",
+    "ModelError",
+    "ModelRequest",
+    "Native",
+    "ParseError",
+    "Reply",
+    "ResponsesAdapter",
+    "Stream",
+    "TextProtocol",
+    "ToolResult",
+    "ToolSchema",
+    "Turn",
+    "UserMessage",
+    "register_adapter",
+    "register_endpoint",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """An adapter is imported on first use, because its SDK takes up to a second to load."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{name.removesuffix('Adapter').lower()}"), name)

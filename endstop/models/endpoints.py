@@ -27,7 +27,7 @@ class Endpoint:
     base_url_env: str = ""
     key_envs: tuple[str, ...] = ()
     needs_key: bool = True
-    # The maker's own API. Only it may see what else its SDK reads from the environment, such as extra headers.
+    # Only the maker's own API may see what else its SDK reads from the environment, such as extra headers.
     official: bool = False
 
     @property

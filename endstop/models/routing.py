@@ -128,6 +128,6 @@ def preload(name: str) -> None:
 
 
 async def close_clients() -> None:
-    """Close the clients that `resolve` made on this event loop. A registered adapter's client is its owner's."""
+    """Close the clients that `resolve` made on this event loop. Registered adapters are left alone."""
     for adapter in connected.pop(asyncio.get_running_loop(), {}).values():
         await adapter.close()

@@ -1,0 +1,232 @@
+"""Chat Completions, as the many compatible servers speak it."""
+
+import re
+from typing import Any
+
+from endstop.loop.data import clean
+from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
+from endstop.models import legal
+from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.chat_calls import Drafts
+from endstop.models.lenient import loads
+from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
+from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.reader import Json, Reader, Stop, tokens
+
+API = "chat"
+STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "truncated"),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "prohibited_content"), "refused"),
+    **dict.fromkeys(("malformed_function_call", "unexpected_tool_call"), "discarded"),
+}
+FAILURES = ("error", "abort", "cancelled", "network_error", "insufficient_system_resource")
+MISTRAL = re.compile(r"(mi[sx]|magis|minis|code?s|devs|pix)tral", re.IGNORECASE)
+# Kimi reads its own ids, such as "functions.search:0", so they are kept as they came.
+ANY_ID, OPENAI_ID, MISTRAL_ID = (
+    re.compile(r"[!-~]{1,64}"),
+    re.compile(r"[!-~]{1,40}"),
+    re.compile(r"[a-zA-Z0-9]{9}"),
+)
+# What Gemini takes in place of a signature, on a call that another model made.
+UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ChatReader(Reader):
+    api = API
+
+    def __init__(self, request: ModelRequest, stream: Stream) -> None:
+        super().__init__(request, stream)
+        self.text: list[str] = []
+        self.refusal = ""
+        self.reasoning: dict[str, list[str]] = {}
+        self.details: list[Json] = []
+        self.drafts = Drafts(self.tools)
+
+    def read(self, event: Json) -> None:
+        if event.get("object") == "error":
+            self.fail(event)
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self.read_usage(usage)
+        for choice in event.get("choices") or ():
+            if choice.get("error"):
+                self.fail(choice["error"])
+            elif choice.get("delta") is not None:
+                self.read_delta(choice["delta"])
+            elif choice.get("message") and not (self.text or self.drafts.drafts):
+                calls = [
+                    call | {"index": n} for n, call in enumerate(choice["message"].get("tool_calls") or ())
+                ]
+                self.read_delta(choice["message"] | {"tool_calls": calls})
+            if choice.get("finish_reason"):
+                self.finish(choice["finish_reason"], choice.get("native_finish_reason") or "")
+
+    def read_usage(self, usage: Json) -> None:
+        cache = usage.get("prompt_tokens_details") or {}
+        prompt, completion = tokens(usage.get("prompt_tokens")), tokens(usage.get("completion_tokens"))
+        if prompt:  # Gemini and xAI count thinking only in the total.
+            completion = max(completion, tokens(usage.get("total_tokens")) - prompt)
+        read = cache.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        self.count(prompt, completion, read, cache.get("cache_write_tokens"))
+
+    def read_delta(self, delta: Json) -> None:
+        if isinstance(text := delta.get("content"), list):
+            text = "".join(part["text"] for part in text if part.get("type") == "text")
+        if text:
+            self.show(text)
+            self.text.append(text)
+        self.refusal += delta.get("refusal") or ""
+        for field in ("reasoning_content", "reasoning"):
+            if delta.get(field) and isinstance(delta[field], str):
+                self.reasoning.setdefault(field, []).append(delta[field])
+        for detail in delta.get("reasoning_details") or ():
+            self.read_detail(detail)
+        if delta.get("function_call"):
+            self.drafts.add({"function": delta["function_call"]})
+        calls = delta.get("tool_calls") or ()
+        for piece in [calls] if isinstance(calls, dict) else calls:
+            self.drafts.add(piece)
+
+    def read_detail(self, detail: Json) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+        last = self.details[-1] if self.details else {}
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if (
+            field
+            and not last.get("signature")
+            and all(last.get(k) == detail.get(k) for k in ("type", "index"))
+        ):
+            text = (last.get(field) or "") + (detail.get(field) or "")
+            last.update({key: value for key, value in detail.items() if value} | {field: text})
+        else:
+            self.details.append(dict(detail))
+
+    def finish(self, reason: str, native_reason: str) -> None:
+        # A gateway may report an ordinary ending with the model's own reason beside it, or after a colon.
+        for word in re.findall(r"\w+", f"{reason} {native_reason}".lower()):
+            if word in STOPS:
+                self.stop, self.detail = STOPS[word], word
+                return
+        if reason.lower() in FAILURES:
+            self.fail(f"The reply ended with the reason {reason!r}.")
+        if self.refusal:
+            self.stop, self.detail = "refused", self.refusal
+        self.stop = self.stop or "done"
+
+    def parts(self) -> list[Part]:
+        text = without_thinking(clean("".join(self.text)))
+        calls = [Part(self.call(d.id, d.name, d.arguments), d.fields) for d in self.drafts.finished()]
+        if not calls and (tagged := self.tagged_calls(text)):
+            text, calls = "", [Part(call, {}) for call in tagged]
+        kept: Json = {}
+        if calls:  # Servers want reasoning back only with the calls that it led to.
+            plain = {field: "".join(pieces) for field, pieces in list(self.reasoning.items())[:1]}
+            kept = {"reasoning_details": self.details} if self.details else plain
+        return [*([Part(None, kept)] if kept else []), Part(text, {}), *calls]
+
+    def tagged_calls(self, text: str) -> list[Call]:
+        """The calls of a reply that is only `<tool_call>` tags, which a server with no parser passes on."""
+        *tags, rest = text.split("</tool_call>")
+        calls = []
+        for tag in tags:
+            before, _, inside = tag.partition("<tool_call>")
+            try:
+                value = loads(inside)
+                if before.strip() or rest.strip() or value["name"] not in self.tools:
+                    return []
+                calls.append(self.call("", value["name"], value["arguments"]))
+            except (ValueError, TypeError, KeyError):
+                return []
+        return calls
+
+
+def without_thinking(text: str) -> str:
+    """A server with no parser for the model's reasoning leaves it at the start of the text."""
+    if text.lstrip().startswith("<think>") and "</think>" in text:
+        return text.partition("</think>")[2].lstrip()
+    return text
+
+
+class ChatAdapter(OpenAIAdapter):
+    """Chat Completions, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`."""
+
+    path = "/chat/completions"
+    reader = ChatReader
+
+    def body(self, request: ModelRequest) -> Json:
+        limit = "max_completion_tokens" if OPENAI_MODEL.match(request.model) else "max_tokens"
+        body: Json = {
+            "model": request.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            limit: request.settings.max_output_tokens,
+            "reasoning_effort": request.settings.reasoning_effort,
+            "messages": render(request),
+        }
+        if request.tools:
+            functions = [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": legal.parameters(tool.parameters),
+                }
+                for tool in request.tools
+            ]
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
+            body["tool_choice"] = tool_choice(request)
+        return body
+
+
+def tool_choice(request: ModelRequest) -> Json | str | None:
+    names = request.answer_with
+    if names is not None and not names:
+        return "none"
+    # Of the other models, many that think answer a forced tool with a 400.
+    if names is None or not (OPENAI_MODEL.match(request.model) or request.model.startswith("gemini-")):
+        return None
+    return {"type": "function", "function": {"name": names[0]}} if len(names) == 1 else "required"
+
+
+def render(request: ModelRequest) -> list[Json]:
+    """Neighbouring user messages share one, since many chat templates insist that roles alternate."""
+    model, mistral = request.model, MISTRAL.search(request.model)
+    ids = legal.CallIds(MISTRAL_ID if mistral else OPENAI_ID if OPENAI_MODEL.match(model) else ANY_ID)
+    rendered: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
+    for message in legal.conversation(request):
+        last = rendered[-1] if rendered else {}
+        match message:
+            case ToolResult():
+                rendered.append({"role": "tool", "tool_call_id": ids.of(message), "content": message.text})
+            case Turn() if message.calls or message.text.strip():
+                rendered.append(assistant(message, model, ids))
+            case UserMessage() if last.get("role") == "user":
+                last["content"] = text_parts(last["content"]) + text_parts(legal.user_text(message))
+            case UserMessage():
+                if mistral and last.get("role") == "tool":  # It lets only the model speak after a result.
+                    rendered.append({"role": "assistant", "content": "I have the results."})
+                rendered.append({"role": "user", "content": legal.user_text(message)})
+    return rendered
+
+
+def text_parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def assistant(turn: Turn, model: str, ids: legal.CallIds) -> Json:
+    message: Json = {"role": "assistant", "content": turn.text if turn.text.strip() else None}
+    calls: list[dict[str, Any]] = []
+    for content, fields in unpack(turn, API, model):
+        if isinstance(content, Call):
+            function = {"name": legal.call_name(content), "arguments": legal.argument_text(content)}
+            calls.append({"id": ids.assign(content), "type": "function", "function": function, **fields})
+        elif content is None:
+            message |= fields
+    if is_stale(turn) and "claude" in model:
+        message.pop("reasoning_details", None)
+    if calls:
+        message["tool_calls"] = calls
+        # These two refuse a call that has no reasoning, as one by another model hasn't.
+        if model.startswith("gemini-"):
+            calls[0].setdefault("extra_content", UNSIGNED)
+        elif model.startswith(("deepseek-", "kimi-")) and "reasoning" not in message:
+            message.setdefault("reasoning_content", " ")
+    return message

@@ -1,0 +1,105 @@
+"""What a provider's error means for the run. The body counts for more than the status."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from endstop.loop.data import clip
+from endstop.loop.models import FailureKind
+from endstop.models.adapter import ModelError
+
+MESSAGE_LIMIT = 1_500
+SCANNED = 20_000
+
+OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|context_window_?exceeded"
+    r"|(prompt|input|conversation) (is )?too (long|large)"
+    r"|(maximum|max) (context|prompt|model|sequence) (length|size|window)|max_model_len|max_seq_len"
+    r"|(exceed\w*|longer than|greater than|larger than) [^.]{0,60}context[ _](length|size|window|limit)"
+    r"|context[ _](length|size|window|limit) [^.]{0,30}(exceeded|is only|is full)|context (the )?overflow"
+    r"|input token count [^.]{0,40}exceeds|too many (input|prompt) tokens|exceeded model token limit"
+    r"|reduce the length of the (messages|prompt)|`inputs` (tokens \+|must have less than)"
+)
+SPENT = re.compile(
+    r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|billing_hard_limit|billing_not_active"
+    r"|spend_limit_(reached|exceeded)|usage_limit_exceeded"
+)
+# What stands for a status inside a stream, whose own is already 200.
+PERMANENT_TYPES = re.compile(
+    r"invalid_request|invalid_prompt|invalid_api_key|authentication_error|permission_error|not_found"
+    r"|billing_error|request_too_large"
+)
+PASSING_TYPES = re.compile(r"overloaded|rate_limit|server_error|timeout")
+PASSING_STATUSES = {408, 409, 423, 424, 425, 429, 498, 499}
+LIKE_A_SECRET = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=Bearer )[\w*.~+/=-]{16,}|(?<=://)[^\s/@]+(?=@)")
+
+
+def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
+    """The error for a response, or for an event in a stream, which has no status."""
+    error = innermost(body)
+    facts = (body if isinstance(body, str) else json.dumps(body, default=str))[:SCANNED].lower()
+    if status is None or status < 300:
+        own = (error.get(key) for key in ("status_code", "status", "code"))
+        status = next((code for code in own if isinstance(code, int) and 400 <= code < 600), None)
+    source = f"HTTP {status}" if status else "The provider reported an error"
+    message = f"{source}: {describe(error) or 'no reason given'}"
+    return ModelError(kind_of(facts, status), message, status=status, retry_after=retry_after(headers or {}))
+
+
+def kind_of(facts: str, status: int | None) -> FailureKind:
+    if SPENT.search(facts):
+        return "permanent"
+    # A limit on tokens a minute is often worded like an overflow.
+    if status not in (401, 429) and "rate_limit" not in facts and OVERFLOW.search(facts):
+        return "overflow"
+    if status is None:
+        return (
+            "permanent" if PERMANENT_TYPES.search(facts) and not PASSING_TYPES.search(facts) else "transient"
+        )
+    return "transient" if status >= 500 or status in PASSING_STATUSES else "permanent"
+
+
+def innermost(body: Any) -> dict[str, Any]:
+    """The error's own fields, whichever way the server wrapped them."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and isinstance(body.get("error"), dict):
+        body = body["error"]
+    return body if isinstance(body, dict) else {"message": body}
+
+
+def describe(error: dict[str, Any]) -> str:
+    text = str(error.get("message") or error.get("error") or error.get("detail") or "")
+    if text.lstrip().startswith("<"):  # A gateway's page.
+        text = re.sub(r"<[^<>]*>", " ", text)
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):  # OpenRouter's upstream.
+        text += f": {metadata['raw']}"
+    codes = [code for key in ("code", "type") if isinstance(code := error.get(key), str) and code != "error"]
+    return " ".join([*text.split(), *(f"({code})" for code in codes[:1])])
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """How many seconds the provider asks for."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit) and seconds >= 0:
+                return seconds
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+    return None
+
+
+def redacted(error: ModelError, secrets: Iterable[str]) -> ModelError:
+    """`error` as history may keep it: short, and without any secret that the server echoed."""
+    text = str(error)
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        # A short key, as local servers are given, may also be part of an ordinary word.
+        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        text = re.sub(pattern, "[redacted]", text)
+    text = clip(LIKE_A_SECRET.sub("[redacted]", text), MESSAGE_LIMIT)
+    return ModelError(error.kind, text, status=error.status, retry_after=error.retry_after)

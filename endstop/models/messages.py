@@ -1,0 +1,219 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from anthropic import AsyncAnthropic, AsyncStream, omit
+
+from endstop.loop.data import clean
+from endstop.loop.messages import Call, Message, ToolResult, Turn, UserMessage
+from endstop.models import legal
+from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.endpoints import Access
+from endstop.models.lenient import loads
+from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.reader import Json, Reader, Stop, tokens
+from endstop.models.sdk import NO_KEY, SdkAdapter, ambient_headers
+
+API = "messages"
+# The API wants a limit, and thinking spends it. Every current model allows this much.
+MAX_TOKENS = 32_000
+THINKING = ("thinking", "redacted_thinking")
+# Later models think by default, and a forced tool is then refused or silences the thinking.
+FORCEABLE = re.compile(r"claude-(3|(opus|sonnet|haiku)-4)")
+THINKS_ON_REQUEST = re.compile(r"claude-(opus|sonnet)-4-[6-9]")
+STOPS: dict[str, Stop] = {
+    "max_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "refusal": "refused",
+    "pause_turn": "paused",
+    "compaction": "paused",
+    "server_timeout": "paused",
+    "schema_enforcement_failed": "discarded",
+}
+# The field of each kind of delta, which adds to the block's field of the same name.
+DELTA_FIELDS = ("text", "thinking", "signature", "partial_json", "content")
+
+
+class MessagesReader(Reader):
+    api = API
+
+    def __init__(self, request: ModelRequest, stream: Stream) -> None:
+        super().__init__(request, stream)
+        self.blocks: list[tuple[Json, dict[str, list[str]]]] = []  # Each as it started, and its deltas.
+        self.deltas_at: dict[Any, dict[str, list[str]]] = {}
+        self.counts: dict[str, int] = {}
+
+    def read(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self.extend(event.get("index"), event["delta"])
+            case "content_block_start":
+                self.start(event.get("index"), event["content_block"])
+            case "message_start":
+                self.read_message(event["message"])
+            case "message":
+                self.read_message(event)
+            case "message_delta":
+                self.read_state(event.get("delta") or {}, event.get("usage"))
+            case "message_stop":
+                self.ended = True
+
+    def read_message(self, message: Json) -> None:
+        for index, block in enumerate(message.get("content") or ()):
+            self.start(index, block)
+        self.read_state(message, message.get("usage"))
+
+    def start(self, index: Any, block: Json) -> None:
+        self.deltas_at[index] = {}
+        self.blocks.append((block, self.deltas_at[index]))
+        if block["type"] == "text":
+            self.show(block.get("text") or "")
+
+    def extend(self, index: Any, delta: Json) -> None:
+        if index not in self.deltas_at and "text" in delta:
+            self.start(index, {"type": "text"})
+        for field in DELTA_FIELDS:
+            if delta.get(field):
+                self.deltas_at[index].setdefault(field, []).append(delta[field])
+        self.show(delta.get("text") or "")
+
+    def read_state(self, state: Json, usage: Json | None) -> None:
+        if reason := state.get("stop_reason"):
+            self.stop = STOPS.get(reason, "done")
+            details = state.get("stop_details") or {}
+            self.detail = "" if self.stop == "done" else details.get("explanation") or reason
+        if usage:
+            self.counts |= {name: count for name, value in usage.items() if (count := tokens(value))}
+            read = self.counts.get("cache_read_input_tokens", 0)
+            written = self.counts.get("cache_creation_input_tokens", 0)
+            # Here alone, `input_tokens` leaves out what the cache served or took in.
+            self.count(
+                self.counts.get("input_tokens", 0) + read + written, usage.get("output_tokens"), read, written
+            )
+
+    def parts(self) -> list[Part]:
+        parts = []
+        for start, deltas in self.blocks:
+            block = start | {
+                field: (start.get(field) or "") + "".join(more) for field, more in deltas.items()
+            }
+            arguments = block.pop("partial_json", None)
+            if block["type"] == "text":
+                parts.append(Part(clean(block.get("text") or ""), {}))
+            elif block["type"] == "tool_use":
+                parts.append(
+                    Part(self.call(block.get("id"), block.get("name"), arguments or block.get("input")), {})
+                )
+            elif block["type"] in THINKING:
+                # Thinking that was cut off has no signature, and would be refused.
+                parts += [Part(None, block)] if block.get("signature") or block.get("data") else []
+            elif self.stop in ("done", "paused"):  # Such as the use of a tool that the provider runs.
+                parts.append(Part(None, block | ({"input": loads(arguments)} if arguments else {})))
+        return parts
+
+
+class MessagesAdapter(SdkAdapter[Any]):
+    """Messages, on `anthropic.AsyncAnthropic` or one of its cloud variants."""
+
+    path = "/v1/messages"
+    reader = MessagesReader
+    stream_class = AsyncStream[object]
+    signs_prefix = True
+
+    @classmethod
+    def open_client(cls, access: Access, *, official: bool) -> AsyncAnthropic:
+        if access.key_env == "ANTHROPIC_AUTH_TOKEN":
+            options: Json = {"auth_token": access.key}
+        else:
+            options = {"api_key": access.key or NO_KEY}
+        if not official:
+            withheld = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), omit)
+            options["default_headers"] = withheld | {"X-Api-Key": access.key or NO_KEY}
+        return AsyncAnthropic(base_url=access.base_url, **options)
+
+    def adopt(self, client: Any) -> Any:
+        # The SDK's own span carries usage too, which would be counted twice.
+        return super().adopt(client).with_options(open_telemetry=False)
+
+    def body(self, request: ModelRequest) -> Json:
+        settings = request.settings
+        cache = settings.extra.get("cache_control", {"type": "ephemeral"})
+        cache = cache and {"type": "ephemeral", **cache}
+        body: Json = {
+            "model": request.model,
+            "max_tokens": settings.max_output_tokens or MAX_TOKENS,
+            "stream": True,
+            "cache_control": cache,  # This breakpoint follows the conversation's end.
+            "messages": render(request),
+        }
+        if request.system.strip():  # A second one lets an agent's runs share its tools and instructions.
+            body["system"] = [
+                {"type": "text", "text": request.system} | ({"cache_control": cache} if cache else {})
+            ]
+        if settings.reasoning_effort:
+            body["output_config"] = {"effort": settings.reasoning_effort}
+            if THINKS_ON_REQUEST.search(request.model):
+                body["thinking"] = {"type": "adaptive"}
+        if request.tools:
+            body["tools"] = [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": legal.parameters(tool.parameters),
+                }
+                for tool in request.tools
+            ]
+            body["tool_choice"] = tool_choice(
+                request, thinks="thinking" in body or "thinking" in settings.extra
+            )
+        return body
+
+
+def tool_choice(request: ModelRequest, *, thinks: bool) -> Json | None:
+    names = request.answer_with
+    if names is not None and not names:
+        return {"type": "none"}
+    if names is None or thinks or not FORCEABLE.search(request.model):
+        return None
+    return {"type": "tool", "name": names[0]} if len(names) == 1 else {"type": "any"}
+
+
+def render(request: ModelRequest) -> list[Json]:
+    """Results travel as the user's blocks, and neighbours of one role share a message."""
+    rendered: list[Json] = []
+    ids = legal.CallIds()
+    for message in legal.conversation(request):
+        role = "assistant" if message.role == "assistant" else "user"
+        content = blocks(message, request.model, ids)
+        if rendered and rendered[-1]["role"] == role:
+            rendered[-1]["content"] += content
+        elif content:
+            rendered.append({"role": role, "content": content})
+    return rendered
+
+
+def blocks(message: Message, model: str, ids: legal.CallIds) -> list[Json]:
+    match message:
+        case ToolResult():
+            result: Json = {"type": "tool_result", "tool_use_id": ids.of(message), "content": message.text}
+            return [result if message.status == "ok" else result | {"is_error": True}]
+        case Turn():
+            content = list(turn_blocks(message, model, ids))
+            while content and content[-1]["type"] in THINKING:  # A message may not end in thinking.
+                content.pop()
+            return content
+        case UserMessage():
+            return [{"type": "text", "text": legal.user_text(message)}]
+
+
+def turn_blocks(turn: Turn, model: str, ids: legal.CallIds) -> Iterator[Json]:
+    for content, fields in unpack(turn, API, model):
+        if isinstance(content, str):
+            yield {"type": "text", "text": content}
+        elif isinstance(content, Call):
+            name, arguments = legal.call_name(content), legal.argument_object(content)
+            yield {"type": "tool_use", "id": ids.assign(content), "name": name, "input": arguments}
+        elif not (is_stale(turn) and fields["type"] in THINKING):
+            yield fields

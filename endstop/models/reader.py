@@ -1,0 +1,108 @@
+"""What the three wire formats share when a reply is put together from its events."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from endstop.loop.data import REASON_LIMIT, clean, clip
+from endstop.loop.messages import Call
+from endstop.loop.models import Reply
+from endstop.loop.usage import Usage
+from endstop.models.adapter import ModelError, ModelRequest, Stream
+from endstop.models.errors import classify, describe, innermost
+from endstop.models.parts import Part, pack
+
+Json = dict[str, Any]
+Stop = Literal["done", "truncated", "refused", "paused", "discarded"]
+
+# What a server leaves on a tool's name when it half understands the model's own format.
+NAME_DEBRIS = re.compile(r"\A(functions|tools?|default_api)[.:]|<\|.*|:\d+\Z", re.DOTALL)
+
+
+class Reader(ABC):
+    """One reply, assembled from plain JSON events with no I/O. A whole reply may come as a single event."""
+
+    api: ClassVar[str]
+
+    def __init__(self, request: ModelRequest, stream: Stream) -> None:
+        self.request, self.stream = request, stream
+        self.tools = {tool.name for tool in request.tools}
+        self.usage = Usage()
+        self.stop: Stop | None = None
+        self.detail = ""
+        self.ended = False  # The last event has come.
+        self.half_pair = ""
+
+    @abstractmethod
+    def read(self, event: Json) -> None:
+        """Take in an event that is not an error."""
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]:
+        """The turn, once all events are in."""
+
+    def feed(self, event: Json) -> None:
+        if event.get("error") or event.get("type") == "error":
+            self.fail(event)
+        else:
+            self.read(event)
+
+    def fail(self, body: Any, status: int | None = None, headers: Any = None) -> None:
+        """Raise the provider's error, unless all it says is that the model's turn was malformed."""
+        if (error := innermost(body)).get("code") not in ("tool_use_failed", "output_parse_failed"):
+            raise classify(body, status, headers)
+        self.stop, self.detail, self.ended = "discarded", describe(error), True
+
+    def show(self, text: str) -> None:
+        """Pass text on to watchers. The first half of a surrogate pair waits for its second."""
+        text, self.half_pair = self.half_pair + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self.half_pair = text[:-1], text[-1]
+        if text:
+            self.stream.write(clean(text))
+
+    def count(self, input_: Any, output: Any, cache_read: Any, cache_write: Any) -> None:
+        """Record the totals so far. Counters in a stream are cumulative, and some come as zero or null."""
+        known = self.usage
+        self.usage = Usage(
+            input_tokens=tokens(input_) or known.input_tokens,
+            output_tokens=tokens(output) or known.output_tokens,
+            cache_read_tokens=tokens(cache_read) or known.cache_read_tokens,
+            cache_write_tokens=tokens(cache_write) or known.cache_write_tokens,
+        )
+        self.stream.count(self.usage)
+
+    def call(self, provider_id: Any, name: str | None, arguments: Any) -> Call:
+        name = clean(name or "").strip()
+        if name not in self.tools and (bare := NAME_DEBRIS.sub("", name)) in self.tools:
+            name = bare
+        text = clean(as_json_text(arguments))
+        return Call(
+            name=name, arguments=text if text.strip() else "{}", provider_id=clean(str(provider_id or ""))
+        )
+
+    def reply(self) -> Reply:
+        if self.stop is None:
+            raise ModelError(
+                "transient", "The stream ended before the model finished: it has no stop reason."
+            )
+        if self.half_pair:
+            self.stream.write(clean(self.half_pair))
+        # Some servers close the JSON of a call that the limit cut, and report an ordinary ending.
+        if self.stop == "done" and self.usage.output_tokens == self.request.settings.max_output_tokens:
+            self.stop = "truncated"
+        turn = pack(self.parts(), self.api, self.request.model)
+        return Reply(turn=turn, stop=self.stop, detail=clip(self.detail, REASON_LIMIT), usage=self.usage)
+
+
+def tokens(count: Any) -> int:
+    return int(count) if isinstance(count, int | float) and 0 < count < 2**53 else 0
+
+
+def as_json_text(arguments: Any) -> str:
+    """Arguments are meant to come as text, but some servers send the object."""
+    if isinstance(arguments, str):
+        return arguments
+    return "" if arguments is None else json.dumps(arguments, ensure_ascii=False)

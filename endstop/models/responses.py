@@ -1,0 +1,178 @@
+"""OpenAI's Responses API, with nothing stored at the provider."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from endstop.loop.data import clean
+from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
+from endstop.models import legal
+from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
+from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.reader import Json, Reader
+
+API = "responses"
+ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+REASONING_FIELDS = ("type", "id", "summary", "encrypted_content", "content", "signature", "format")
+# Between the messages of one turn, such as a remark and then the answer.
+GAP = "\n\n"
+
+
+class ResponsesReader(Reader):
+    api = API
+
+    def __init__(self, request: ModelRequest, stream: Stream) -> None:
+        super().__init__(request, stream)
+        self.started: dict[Any, Json] = {}
+        self.deltas: dict[Any, list[str]] = {}
+        self.finished: dict[Any, Json] = {}
+        self.output: list[Json] = []
+        self.speaking: Any = None  # The item whose text was shown last.
+
+    def read(self, event: Json) -> None:
+        kind, item = event.get("type"), event.get("item") or {}
+        key = event.get("output_index", event.get("item_id") or item.get("id") or 0)
+        if kind == "response.output_text.delta":
+            self.started.setdefault(key, {"type": "message"})
+            self.deltas.setdefault(key, []).append(event["delta"])
+            self.show(event["delta"] if self.speaking in (None, key) else GAP + event["delta"])
+            self.speaking = key
+        elif kind == "response.function_call_arguments.delta":
+            self.deltas.setdefault(key, []).append(event["delta"])
+        elif kind == "response.output_item.added":
+            self.started[key] = item
+        elif kind == "response.output_item.done":
+            self.started.setdefault(key, item)
+            self.finished[key] = item
+        elif kind in ENDINGS:
+            self.end(event["response"], kind.removeprefix("response."))
+        elif event.get("object") == "response":
+            self.end(event, "completed")
+
+    def end(self, response: Json, ending: str) -> None:
+        self.ended = True
+        if usage := response.get("usage"):
+            cache = usage.get("input_tokens_details") or {}
+            read, written = cache.get("cached_tokens"), cache.get("cache_write_tokens")
+            self.count(usage.get("input_tokens"), usage.get("output_tokens"), read, written)
+        self.output = response.get("output") or [self.item(key) for key in self.started]
+        status = response.get("status") or ending
+        if response.get("error") or status not in ("completed", "incomplete", "done"):
+            self.fail(response.get("error") or f"The response's status is {status}.")
+            return
+        self.stop = "done"
+        if "incomplete" in (status, ending, *(item.get("status") for item in self.output)):
+            self.detail = (response.get("incomplete_details") or {}).get("reason") or "incomplete"
+            self.stop = "refused" if self.detail == "content_filter" else "truncated"
+        if refusal := "".join(said(item, "refusal") for item in self.output):
+            self.stop, self.detail = "refused", refusal
+        if self.speaking is None:
+            self.show(GAP.join(filter(None, (said(item, "text") for item in self.output))))
+
+    def item(self, key: Any) -> Json:
+        """An item from its events, for a server that leaves the last event's output empty."""
+        if key in self.finished:
+            return self.finished[key]
+        item, text = self.started[key], "".join(self.deltas.get(key, ()))
+        if item.get("type") == "reasoning":  # What it started with is not all of it.
+            return {}
+        return item | {"content": text, "arguments": text or item.get("arguments")}
+
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
+        reasoned = spoke = False
+        for item in self.output:
+            # Reasoning is tied to the items after it by their ids. Without it, they need none.
+            fields = {
+                key: item[key] for key in (("id", "phase") if reasoned else ("phase",)) if item.get(key)
+            }
+            if item.get("type") == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+                kept = {key: item[key] for key in REASONING_FIELDS if item.get(key)}
+                parts.append(Part(None, {"summary": []} | kept))
+                reasoned = True
+            elif item.get("type") == "function_call":
+                parts.append(
+                    Part(self.call(item.get("call_id"), item.get("name"), item.get("arguments")), fields)
+                )
+            elif text := clean(said(item, "text")):
+                parts.append(Part(GAP + text if spoke else text, fields))
+                spoke = True
+        return parts
+
+
+def said(item: Json, field: str) -> str:
+    """A message's "text" or its "refusal"."""
+    if item.get("type") != "message":
+        return ""
+    content = item.get("content") or ()
+    return "".join(
+        part.get(field) or "" for part in ([{"text": content}] if isinstance(content, str) else content)
+    )
+
+
+class ResponsesAdapter(OpenAIAdapter):
+    """Responses, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`."""
+
+    path = "/responses"
+    reader = ResponsesReader
+
+    def body(self, request: ModelRequest) -> Json:
+        effort = request.settings.reasoning_effort
+        body: Json = {
+            "model": request.model,
+            "stream": True,
+            "store": False,
+            "max_output_tokens": request.settings.max_output_tokens,
+            "reasoning": {"effort": effort} if effort else None,
+            "input": list(render(request)),
+        }
+        if request.tools:
+            # Strict is the default, and would make every optional parameter required.
+            body["tools"] = [
+                {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
+                | {"parameters": legal.parameters(tool.parameters)}
+                for tool in request.tools
+            ]
+            body["tool_choice"] = tool_choice(request)
+        return body
+
+
+def tool_choice(request: ModelRequest) -> Json | str | None:
+    names = request.answer_with
+    if names is not None and not names:
+        return "none"
+    if names is None or not OPENAI_MODEL.match(request.model):
+        return None
+    allowed = [{"type": "function", "name": name} for name in names]
+    return (
+        allowed[0] if len(allowed) == 1 else {"type": "allowed_tools", "mode": "required", "tools": allowed}
+    )
+
+
+def render(request: ModelRequest) -> Iterator[Json]:
+    if request.system.strip():  # Some models leave `instructions` out of the cached prefix.
+        yield {"role": "system", "content": request.system}
+    ids = legal.CallIds()
+    for message in legal.conversation(request):
+        match message:
+            case ToolResult():
+                yield {"type": "function_call_output", "call_id": ids.of(message), "output": message.text}
+            case Turn():
+                yield from turn_items(message, request.model, ids)
+            case UserMessage():
+                yield {"role": "user", "content": legal.user_text(message)}
+
+
+def turn_items(turn: Turn, model: str, ids: legal.CallIds) -> Iterator[Json]:
+    parts = unpack(turn, API, model)
+    while parts and parts[-1].content is None:  # Reasoning that led to nothing is refused.
+        parts.pop()
+    for content, fields in parts:
+        if isinstance(content, Call):
+            call = {"type": "function_call", "call_id": ids.assign(content), "name": legal.call_name(content)}
+            yield call | {"arguments": legal.argument_text(content)} | fields
+        elif isinstance(content, str):
+            text = {"type": "output_text", "text": content.removeprefix(GAP), "annotations": []}
+            yield {"type": "message", "role": "assistant", "status": "completed", "content": [text]} | fields
+        elif not (is_stale(turn) and "signature" in fields):  # Only a gateway to Claude signs the prefix.
+            yield fields

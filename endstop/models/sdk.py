@@ -1,0 +1,190 @@
+"""One streamed round trip through an official SDK's client.
+
+The SDK does the addressing, authentication and connection pooling. Its typed methods are passed over for its
+generic `post`, since they walk the whole conversation on every call and build a model for every event.
+"""
+
+import asyncio
+import inspect
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from pydantic_core import to_json
+
+from endstop.exceptions import ConfigError
+from endstop.loop.models import Reply
+from endstop.models import sse
+from endstop.models.adapter import ModelError, ModelRequest, Stream
+from endstop.models.endpoints import Access
+from endstop.models.errors import redacted
+from endstop.models.reader import Json, Reader
+
+Client = TypeVar("Client")
+
+# The runner owns both retries and the time-out.
+OPTIONS = {"max_retries": 0, "timeout": None}
+# How long a server gets to end the response after its last event, so that the connection can be used again.
+LINGER = 1.0
+SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
+# The SDKs insist on a key, also for a server that wants none.
+NO_KEY = "no-key-was-set"
+
+
+class SdkAdapter(ABC, Generic[Client]):
+    """An adapter on an async SDK client, or on a function from the run's trusted context to one.
+
+    The function may be async. It is called for every request, so it should reuse its clients.
+    """
+
+    path: ClassVar[str]
+    reader: ClassVar[type[Reader]]
+    stream_class: ClassVar[Any]
+    signs_prefix = False
+
+    def __init__(self, client: Client | Callable[[Mapping[str, Any]], Client | Awaitable[Client]]) -> None:
+        self.choose = client if callable(client) else None
+        self.client = None if callable(client) else self.adopt(client)
+        # A user's client may need to read the body: Bedrock, Vertex and Azure put its model in the URL.
+        self.encodes_body = False
+
+    @classmethod
+    @abstractmethod
+    def open_client(cls, access: Access, *, official: bool) -> Client:
+        """A new client for an endpoint."""
+
+    @abstractmethod
+    def body(self, request: ModelRequest) -> Json:
+        """The request in this wire format."""
+
+    @classmethod
+    def connect(cls, access: Access, *, official: bool) -> Self:
+        """An adapter on a client of its own."""
+        try:
+            adapter = cls(cls.open_client(access, official=official))
+        except Exception as error:  # Such as a proxy or a certificate in the environment that can't be used.
+            raise redacted(
+                ModelError("config", f"No client could be made: {told(error)}"), [access.key]
+            ) from None
+        adapter.encodes_body = True
+        return adapter
+
+    async def close(self) -> None:
+        if self.client is not None:
+            await self.client.close()
+
+    def adopt(self, client: Any) -> Any:
+        """`client`, as this adapter will use it."""
+        package = self.stream_class.__module__.partition(".")[0]
+        of_this_sdk = any(base.__module__.startswith(f"{package}.") for base in type(client).__mro__)
+        if not of_this_sdk or not inspect.iscoroutinefunction(getattr(client, "post", None)):
+            wanted = f"an async client of the {package} package"
+            raise ConfigError(f"{type(self).__name__} needs {wanted}, not {type(client).__name__}.")
+        return client
+
+    async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
+        client, reader = self.client, self.reader(request, stream)
+        try:
+            client = client or await self.chosen_client(request.context)
+            await self.exchange(client, request, reader)
+            return reader.reply()
+        except ModelError as error:
+            failure = error
+        except Exception as error:
+            failure = ModelError("transient", f"The call to the model failed: {told(error)}")
+        # Raised out here, it carries no earlier exception, whose text might hold a secret.
+        raise redacted(failure, secrets(client))
+
+    async def chosen_client(self, context: Mapping[str, Any]) -> Any:
+        assert self.choose is not None
+        try:
+            client = self.choose(context)
+            return self.adopt(await client if inspect.isawaitable(client) else client)
+        except ModelError:
+            raise
+        except Exception as error:
+            raise ModelError("config", f"The function that picks a client raised {told(error)}") from None
+
+    async def exchange(self, client: Any, request: ModelRequest, reader: Reader) -> None:
+        try:
+            body = merged(self.body(request), request.settings.extra)
+            payload = {"content": to_json(body, inf_nan_mode="null")} if self.encodes_body else {"body": body}
+            opened = await client.post(
+                self.path,
+                cast_to=object,
+                options=OPTIONS,
+                stream=True,
+                stream_cls=self.stream_class,
+                **payload,
+            )
+        except (TypeError, ValueError, ImportError) as error:
+            raise ModelError("config", f"The request could not be made: {told(error)}") from None
+        except Exception as error:
+            return report(error, reader)
+        try:
+            async with aclosing(events_of(opened)) as events:
+                await consume(events, reader)
+        except Exception as error:
+            report(error, reader)
+        finally:
+            await opened.response.aclose()
+
+
+async def consume(events: AsyncGenerator[Any], reader: Reader) -> None:
+    async for event in events:
+        if isinstance(event, dict):
+            reader.feed(event)
+        if reader.ended or event == sse.DONE:
+            break
+    with suppress(Exception):
+        async with asyncio.timeout(LINGER):
+            async for _ in events:
+                pass
+
+
+def events_of(opened: Any) -> AsyncGenerator[Any]:
+    if "amazon.eventstream" in opened.response.headers.get("content-type", ""):
+        return (event async for event in opened)  # Bedrock's binary framing is left to the SDK.
+    return sse.events(opened.response.aiter_bytes())
+
+
+def report(error: Exception, reader: Reader) -> None:
+    """Give the reader an error that the server sent. Raise any other again."""
+    response = getattr(error, "response", None)
+    if not hasattr(error, "body") or response is None:
+        raise error
+    reader.fail(error.body, response.status_code, response.headers)
+
+
+def merged(body: Json, extra: Mapping[str, Any]) -> Json:
+    """`body` with the user's fields. An object adds to the one that is there, and None removes a field."""
+    for key, value in extra.items():
+        both_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
+        body[key] = body[key] | value if both_objects else value
+    return {key: value for key, value in body.items() if value is not None}
+
+
+def told(error: BaseException) -> str:
+    cause = f" ({type(error.__cause__).__name__}: {error.__cause__})" if error.__cause__ else ""
+    return f"{type(error).__name__}: {error}{cause}"
+
+
+def secrets(client: Any) -> Iterator[str]:
+    if client is None:
+        return
+    found = [
+        getattr(client, name, None) for name in ("api_key", "auth_token", "access_token", "aws_secret_key")
+    ]
+    found += [value for name, value in client.default_headers.items() if SECRET_HEADER.search(name.lower())]
+    found += [client.base_url.password, *client.base_url.params.values()]
+    yield from (secret.removeprefix("Bearer ") for secret in found if isinstance(secret, str))
+
+
+def ambient_headers(variable: str) -> list[str]:
+    """The names of the headers that an SDK would take from `variable`, which no other server should see."""
+    return [
+        line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n") if ":" in line
+    ]

@@ -1,0 +1,28 @@
+import pytest
+
+from endstop.models import routing
+from tests.support.provider import MODELS, Provider
+
+
+@pytest.fixture
+async def provider(monkeypatch):
+    """A loopback provider that every built-in route leads to."""
+    with Provider() as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        yield provider
+        await routing.close_clients()
+
+
+@pytest.fixture(autouse=True)
+def registrations_undone():
+    before = dict(routing.routes)
+    yield
+    routing.routes.clear()
+    routing.routes.update(before)
+
+
+@pytest.fixture(params=MODELS.values(), ids=MODELS.keys())
+def model(request):
+    """A model of each wire format."""
+    return request.param
