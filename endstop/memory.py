@@ -1,0 +1,223 @@
+"""What an agent carries from one run to the next: two interfaces, and each on SQLite's full-text search."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import sqlite3
+import statistics
+import threading
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.loop.data import Data, clean, clip
+from endstop.terms import terms
+
+__all__ = ["Episode", "Feedback", "Memory", "SQLiteFeedback", "SQLiteMemory"]
+
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"Ends")
+SCHEMA = (
+    "CREATE TABLE episodes (number INTEGER PRIMARY KEY, shelf TEXT NOT NULL, id TEXT NOT NULL, "
+    "input TEXT NOT NULL, output TEXT NOT NULL, scores TEXT NOT NULL, score REAL, UNIQUE (shelf, id))",
+    "CREATE VIRTUAL TABLE search USING fts5(shelf, terms, "
+    "tokenize = \"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\")",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+KEPT_BYTES = 4_000
+MOST_QUERY_TERMS = 200
+CANDIDATES_PER_EXAMPLE = 5
+
+_creating = threading.Lock()
+
+
+class Episode(Data):
+    """A successful run. `id` is unique to the run, and the same on every attempt to store it."""
+
+    id: str
+    input: str
+    output: str
+    scores: dict[str, float] = {}  # noqa: RUF012
+
+
+class Memory(Protocol):
+    """Notes from earlier runs. `context` is the run's trusted context. Methods may be sync or async."""
+
+    def recall(self, context: Mapping[str, Any], query: str) -> Sequence[str] | Awaitable[Sequence[str]]:
+        """The notes that bear on `query`, the most relevant first."""
+
+    def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:
+        """Storing one id twice must be the same as storing it once."""
+
+
+class Feedback(Protocol):
+    """Earlier results to imitate. `context` is the run's trusted context. Methods may be sync or async."""
+
+    def examples(
+        self, context: Mapping[str, Any], query: str
+    ) -> Sequence[Episode] | Awaitable[Sequence[Episode]]:
+        """The best-scored of the episodes that bear on `query`, the best first."""
+
+    def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:
+        """Storing one id twice must be the same as storing it once."""
+
+
+class SQLiteMemory:
+    """Recalls the earlier runs whose input or output shares the most telling words with the new input.
+
+    `scope` is the key of the trusted context that parts tenants, or None for one memory that all share.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, scope: str | None, limit: int = 5) -> None:
+        self._episodes = _Episodes("memory", path, scope)
+        self._limit = _checked_limit(limit)
+
+    def recall(self, context: Mapping[str, Any], query: str) -> list[str]:
+        found = self._episodes.find(context, query, self._limit)
+        return [f"Input: {episode.input}\nOutput: {episode.output}" for episode in found]
+
+    def store(self, context: Mapping[str, Any], episode: Episode) -> None:
+        self._episodes.add(context, episode, found_by=(episode.input, episode.output))
+
+
+class SQLiteFeedback:
+    """Of the earlier runs with the most similar input, gives those with the best mean score.
+
+    `scope` is as for `SQLiteMemory`. A run with no score, or a mean not over `above`, is never an example.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, scope: str | None, limit: int = 3, above: float = 0.0
+    ) -> None:
+        if not isinstance(above, int | float) or math.isnan(above):
+            raise ConfigError(f"above= must be a number, not {above!r}.")
+        self._episodes = _Episodes("feedback", path, scope)
+        self._limit = _checked_limit(limit)
+        self._above = above
+
+    def examples(self, context: Mapping[str, Any], query: str) -> list[Episode]:
+        found = self._episodes.find(context, query, self._limit * CANDIDATES_PER_EXAMPLE, self._above)
+        return sorted(found, key=lambda episode: -statistics.fmean(episode.scores.values()))[: self._limit]
+
+    def store(self, context: Mapping[str, Any], episode: Episode) -> None:
+        self._episodes.add(context, episode, found_by=(episode.input,))
+
+
+class _Episodes:
+    """The file. Each use and tenant has a shelf in it, and each operation has a connection of its own."""
+
+    def __init__(self, use: str, path: str | os.PathLike[str], scope: str | None) -> None:
+        if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
+            raise ConfigError(f"The {use} needs the path of a file, not {path!r}.")
+        if scope is not None and not (isinstance(scope, str) and scope):
+            raise ConfigError(
+                f"scope= is a key of the run's context, or None to share one {use}: not {scope!r}."
+            )
+        self._use = use
+        self._path = Path(path).expanduser().absolute()
+        self._scope = scope
+
+    def add(self, context: Mapping[str, Any], episode: Episode, found_by: Sequence[str]) -> None:
+        shelf = self._shelf(context)
+        scores = {name: score for name, score in episode.scores.items() if math.isfinite(score)}
+        score = statistics.fmean(scores.values()) if scores else None
+        texts = clean(episode.id), clip(episode.input, KEPT_BYTES), clip(episode.output, KEPT_BYTES)
+        words = " ".join(term for text in found_by for term in terms(text))
+        with self._open() as database:
+            added = database.execute(
+                "INSERT OR IGNORE INTO episodes VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                (shelf, *texts, json.dumps(scores), score),
+            )
+            if added.rowcount:
+                database.execute(
+                    "INSERT INTO search (rowid, shelf, terms) VALUES (?, ?, ?)",
+                    (added.lastrowid, shelf, words),
+                )
+
+    def find(
+        self, context: Mapping[str, Any], query: str, limit: int, above: float | None = None
+    ) -> list[Episode]:
+        """The most relevant first, and among equals the best-scored, then the newest."""
+        shelf = self._shelf(context)
+        wanted = list(dict.fromkeys(terms(query)))
+        if len(wanted) > MOST_QUERY_TERMS:  # The question is usually at one end of a long input.
+            wanted[MOST_QUERY_TERMS // 2 : -MOST_QUERY_TERMS // 2] = []
+        if not wanted:
+            return []
+        any_term = " OR ".join(f'"{term}"' for term in wanted)
+        with self._open() as database:
+            rows = database.execute(
+                "SELECT id, input, output, scores FROM search CROSS JOIN episodes ON number = search.rowid "
+                "WHERE search MATCH :match AND episodes.shelf = :shelf "
+                "AND (:above IS NULL OR score > :above) "
+                "ORDER BY bm25(search, 0, 1), score DESC, number DESC LIMIT :limit",
+                {
+                    "match": f'shelf:"{shelf}" AND terms:({any_term})',
+                    "shelf": shelf,
+                    "above": above,
+                    "limit": limit,
+                },
+            ).fetchall()
+        return [Episode(id=row[0], input=row[1], output=row[2], scores=json.loads(row[3])) for row in rows]
+
+    def _shelf(self, context: Mapping[str, Any]) -> str:
+        tenant = None if self._scope is None else context.get(self._scope)
+        if self._scope is not None and tenant in (None, ""):
+            raise ConfigError(
+                f"The {self._use} is scoped by {self._scope!r}, which this run's context lacks. "
+                f"Start the run with context={{{self._scope!r}: ...}}."
+            )
+        try:  # As JSON, 1 and "1" differ.
+            identity = json.dumps([self._use, self._scope, tenant], sort_keys=True)
+        except TypeError as error:
+            raise ConfigError(f"context[{self._scope!r}] must be JSON data: {error}.") from error
+        return hashlib.sha256(identity.encode()).hexdigest()
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Closing a descriptor drops the locks of every thread on its file, so none may have any yet.
+            with _creating, contextlib.suppress(FileExistsError):
+                self._path.touch(mode=0o600, exist_ok=False)
+            database = sqlite3.connect(self._path, timeout=20, isolation_level="IMMEDIATE")
+            with contextlib.closing(database), database:
+                if self._format(database) == 0:
+                    self._create(database)
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise EndstopError(f"Can't use {self._path} for the {self._use}: {error}.") from error
+
+    def _format(self, database: sqlite3.Connection) -> int:
+        """The file's format, or 0 if it is still empty."""
+        owner, version, tables = database.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and owner != APPLICATION_ID:
+            raise ConfigError(
+                f"{self._path} is another program's database. Give the {self._use} its own file."
+            )
+        if version > FORMAT:
+            raise ConfigError(
+                f"{self._path} is in format {version}, and we read up to {FORMAT}. Upgrade Endstop."
+            )
+        return int(version) if tables else 0
+
+    def _create(self, database: sqlite3.Connection) -> None:
+        database.execute("BEGIN IMMEDIATE")
+        if self._format(database) == 0:  # Another process may have got the lock first.
+            for statement in SCHEMA:
+                database.execute(statement)
+        database.commit()
+
+
+def _checked_limit(limit: int) -> int:
+    if isinstance(limit, bool) or not isinstance(limit, int) or not 1 <= limit <= 1_000:
+        raise ConfigError(f"limit= must be a whole number from 1 to 1000, not {limit!r}.")
+    return limit
