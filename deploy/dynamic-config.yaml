@@ -1,0 +1,7 @@
+# The same as the local server's, in endstop/server/local.py.
+system.enableActivityEagerExecution:
+  - value: true
+history.transferProcessorMaxPollRPS:
+  - value: 2000
+frontend.enableServerVersionCheck:
+  - value: false
