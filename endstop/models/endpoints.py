@@ -9,13 +9,15 @@ from endstop.models.adapter import ModelError
 
 Api = Literal["chat", "responses", "messages"]
 
+# The SDKs insist on a key, also for a server that wants none.
+NO_KEY = "no-key-was-set"
+
 
 class Access(NamedTuple):
     """What the environment says of an endpoint right now."""
 
     base_url: str
     key: str
-    key_env: str
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,11 @@ class Endpoint:
             if key := os.environ.get(name, "").strip():
                 if not (key.isascii() and key.isprintable()):
                     raise ModelError("config", f"{name} has a character that no key has. Set it again.")
-                return Access(url, key, name)
+                return Access(url, key)
         if self.needs_key:
             names = " or ".join(self.key_envs)
             raise ModelError("config", f"The model {model!r} needs a key. Set {names} on the worker.")
-        return Access(url, "", "")
+        return Access(url, NO_KEY)
 
 
 def is_http_url(url: str) -> bool:

@@ -14,7 +14,7 @@ from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
 from endstop.models.parts import Part, is_stale, unpack
 from endstop.models.reader import Json, Reader, Stop, tokens
-from endstop.models.sdk import NO_KEY, SdkAdapter, ambient_headers
+from endstop.models.sdk import SdkAdapter, ambient_headers
 
 API = "messages"
 # The API wants a limit, and thinking spends it. Every current model allows this much.
@@ -124,14 +124,11 @@ class MessagesAdapter(SdkAdapter[Any]):
 
     @classmethod
     def open_client(cls, access: Access, *, official: bool) -> AsyncAnthropic:
-        if access.key_env == "ANTHROPIC_AUTH_TOKEN":
-            options: Json = {"auth_token": access.key}
-        else:
-            options = {"api_key": access.key or NO_KEY}
-        if not official:
-            withheld = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), omit)
-            options["default_headers"] = withheld | {"X-Api-Key": access.key or NO_KEY}
-        return AsyncAnthropic(base_url=access.base_url, **options)
+        headers: Json = {}
+        if not official:  # The SDK sends a bearer token, but many compatible servers read only `x-api-key`.
+            headers = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), omit)
+            headers |= {"Authorization": f"Bearer {access.key}", "X-Api-Key": access.key}
+        return AsyncAnthropic(base_url=access.base_url, api_key=access.key, default_headers=headers)
 
     def adopt(self, client: Any) -> Any:
         # The SDK's own span carries usage too, which would be counted twice.

@@ -27,11 +27,9 @@ Client = TypeVar("Client")
 
 # The runner owns both retries and the time-out.
 OPTIONS = {"max_retries": 0, "timeout": None}
-# How long a server gets to end the response after its last event, so that the connection can be used again.
+# How many seconds a server gets to end the response after its last event.
 LINGER = 1.0
 SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
-# The SDKs insist on a key, also for a server that wants none.
-NO_KEY = "no-key-was-set"
 
 
 class SdkAdapter(ABC, Generic[Client]):
@@ -127,6 +125,9 @@ class SdkAdapter(ABC, Generic[Client]):
         try:
             async with aclosing(events_of(opened)) as events:
                 await consume(events, reader)
+                # llama.cpp hangs up after a stream without notice, which would fail the next request.
+                if opened.response.headers.get("server") != "llama.cpp":
+                    await drain(events)
         except Exception as error:
             report(error, reader)
         finally:
@@ -139,6 +140,10 @@ async def consume(events: AsyncGenerator[Any], reader: Reader) -> None:
             reader.feed(event)
         if reader.ended or event == sse.DONE:
             break
+
+
+async def drain(events: AsyncGenerator[Any]) -> None:
+    """Read a response to its end, so that its connection can be used again."""
     with suppress(Exception):
         async with asyncio.timeout(LINGER):
             async for _ in events:
@@ -184,7 +189,6 @@ def secrets(client: Any) -> Iterator[str]:
 
 
 def ambient_headers(variable: str) -> list[str]:
-    """The names of the headers that an SDK would take from `variable`, which no other server should see."""
-    return [
-        line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n") if ":" in line
-    ]
+    """The headers that an SDK would take from `variable`, but for Authorization, which callers replace."""
+    names = [line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n")]
+    return [name for name in names if name.lower() not in ("", "authorization")]

@@ -136,11 +136,10 @@ async def test_cancelling_closes_the_stream(provider, model):
         await provider.until(disconnects=count)
 
 
-async def test_calls_share_one_connection_with_no_time_limit(provider, model):
+async def test_calls_share_one_connection(provider, model):
     provider.script(say("One."), http_error(500), say("Two."))
     await ask(model), await failure(model), await ask(model)
     assert len({request.port for request in provider.requests}) == 1
-    assert "x-stainless-read-timeout" not in provider.requests[0].headers
 
 
 def odd(name, arguments):

@@ -1,0 +1,91 @@
+import time
+from email.utils import formatdate
+
+import pytest
+
+from endstop.models import ModelError
+from endstop.models.errors import classify, redacted, retry_after
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, {"error": {"message": "prompt is too long: 210000 tokens > 200000 maximum"}}),
+        (400, {"error": {"message": "input length and `max_tokens` exceed context limit: 1 + 2 > 2"}}),
+        (400, {"error": {"type": "exceed_context_size_error", "message": "try increasing it"}}),
+        (500, {"error": {"message": "Context size has been exceeded."}}),
+        (400, {"object": "error", "message": "This model's maximum context length is 4096 tokens."}),
+        (400, {"message": "The decoder prompt (length 9) is longer than the maximum model length of 8."}),
+        (400, {"error": "the input length exceeds the context length"}),
+        (
+            400,
+            [
+                {
+                    "error": {
+                        "message": "The input token count (9) exceeds the maximum number of tokens allowed"
+                    }
+                }
+            ],
+        ),
+        (400, {"error": "Trying to keep the first 9 tokens when context the overflows."}),
+        (422, {"error": "`inputs` tokens + `max_new_tokens` must be <= 4096"}),
+        (400, {"message": "Input is too long for requested model."}),
+        (400, {"error": {"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}}}),
+        (None, {"error": {"message": "Please reduce the length of the messages or completion."}}),
+    ],
+)
+def test_overflow_is_known_by_its_many_wordings(status, body):
+    assert classify(body, status).kind == "overflow"
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [
+        *((status, "", "permanent") for status in (400, 401, 402, 403, 404, 413, 422)),
+        *((status, None, "transient") for status in (408, 409, 429, 500, 502, 529)),
+        (
+            429,
+            {"error": {"message": "Too many input tokens a minute: reduce the length of the prompt"}},
+            "transient",
+        ),
+        (429, {"error": {"code": "project_spend_limit_exceeded"}}, "permanent"),
+        (400, {"error": {"message": "Your credit balance is too low"}}, "permanent"),
+        (400, {"error": {"message": "Invalid 'tools[0].description': string too long"}}, "permanent"),
+        (500, {"error": {"message": "context deadline exceeded"}}, "transient"),
+        (None, {"type": "error", "error": {"type": "overloaded_error"}}, "transient"),
+        (None, {"type": "error", "error": {"type": "invalid_request_error"}}, "permanent"),
+        (None, {"error": {"code": 402, "message": "Pay up"}}, "permanent"),
+        (None, {"error": "Something new"}, "transient"),
+    ],
+)
+def test_other_errors_are_classified(status, body, kind):
+    assert classify(body, status).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "2"}, 2),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        *(({"retry-after": junk}, None) for junk in ("soon", "-1", "nan", "inf", "")),
+        ({}, None),
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert retry_after(headers) == seconds
+
+
+def test_retry_after_may_be_a_date():
+    assert 3_000 < retry_after({"retry-after": formatdate(time.time() + 3_600, usegmt=True)}) <= 3_600
+
+
+def test_a_gateways_page_is_reduced_to_its_words():
+    assert str(classify("<html>\n<h1>Bad   Gateway</h1></html>", 502)) == "HTTP 502: Bad Gateway"
+
+
+def test_secrets_are_removed_whether_known_or_only_recognisable():
+    text = "Key k is bad, as is sk-proj-abc***wxyz at https://me:pw@localhost/v1. Check \ud83d."
+    assert str(redacted(ModelError("permanent", text), ["k", ""])) == (
+        "Key [redacted] is bad, as is [redacted] at https://[redacted]@localhost/v1. Check \ufffd."
+    )
