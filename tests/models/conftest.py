@@ -7,6 +7,8 @@ from tests.support.provider import MODELS, Provider
 @pytest.fixture
 async def provider(monkeypatch):
     """A loopback provider that every built-in route leads to."""
+    # Each new client would spend 30 ms loading certificates, and the provider speaks plain HTTP.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     with Provider() as provider:
         for name, value in provider.env.items():
             monkeypatch.setenv(name, value)
