@@ -1,6 +1,8 @@
 """The base of everything that is recorded, and the sizes that keep it under Temporal's limits."""
 
-from pydantic import BaseModel, ConfigDict
+from hashlib import blake2b
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_json
 
 # Temporal refuses a payload of 2 MB. These are bytes of JSON, and leave room for a codec's base64.
@@ -12,6 +14,8 @@ CONTEXT_LIMIT = 64_000
 RESULT_LIMIT = 32_000
 REASON_LIMIT = 4_000
 
+MOST_FAULTS = 20
+
 
 class Data(BaseModel):
     """An immutable record. Unknown fields are ignored, so that an older reader opens a newer record."""
@@ -22,6 +26,10 @@ class Data(BaseModel):
 def size(value: object) -> int:
     """How many bytes `value` takes as JSON."""
     return len(to_json(value))
+
+
+def digest(value: object) -> str:
+    return blake2b(to_json(value), digest_size=8).hexdigest()
 
 
 def clean(text: str) -> str:
@@ -40,3 +48,11 @@ def clip(text: str, limit: int) -> str:
         head, tail = text[: keep - keep // 4], text[len(text) - keep // 4 :]
         clipped = f"{head}\n[... {len(text) - keep} characters left out ...]\n{tail}"
     return clipped
+
+
+def faults(error: ValidationError) -> str:
+    """One line for each fault, with its place and without the value, which may be large or secret."""
+    found = error.errors(include_url=False, include_input=False)
+    lines = [f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}" for fault in found]
+    more = [f"and {len(lines) - MOST_FAULTS} more"] * (len(lines) > MOST_FAULTS)
+    return "\n".join(lines[:MOST_FAULTS] + more)

@@ -1,0 +1,82 @@
+"""From a valid answer to success: `accept` may send it back, and steering may overtake it."""
+
+from dataclasses import replace
+from typing import Any
+
+from endstop.loop import asks, calls, guards
+from endstop.loop.data import REASON_LIMIT, clip
+from endstop.loop.errors import AgentRejectedError
+from endstop.loop.events import AnswerRejected
+from endstop.loop.messages import Call, Status
+from endstop.loop.outcomes import Invalid, Lost, NeedsPerson, Outcome, Unstarted, Valid
+from endstop.loop.state import Candidate, State
+from endstop.loop.steps import Review
+
+
+def hold(state: State, value: Any, call: Call | None) -> State:
+    return replace(state, candidate=Candidate(value=value, call=call, accepted=not state.spec.has_accept))
+
+
+def next_step(state: State) -> Review | None:
+    if not state.candidate or state.asks or state.paused:
+        return None
+    return Review(run=state.run, terminal=state.candidate.terminal, value=state.candidate.value)
+
+
+def reviewed(state: State, outcome: Outcome) -> State:
+    if state.ending or not (candidate := state.candidate):
+        return state
+    match outcome:
+        case Valid():
+            return accept(state)
+        case Invalid():
+            return reject(state, outcome.errors)
+        case NeedsPerson():
+            id = candidate.call.id if candidate.call else f"answer_{state.llm_calls}"
+            return asks.open(state, id, candidate.terminal or "answer", outcome)
+        case _:
+            assert isinstance(outcome, Lost | Unstarted)
+            return reject(state, f"The answer could not be checked. {outcome.reason}")
+
+
+def accept(state: State) -> State:
+    assert state.candidate
+    return replace(state, candidate=replace(state.candidate, accepted=True))
+
+
+def amend(state: State, value: Any) -> State:
+    """Accept what a person put in the answer's place."""
+    assert state.candidate
+    return replace(state, candidate=replace(state.candidate, value=value, accepted=True))
+
+
+def reject(state: State, reason: str) -> State:
+    reason = clip(reason, REASON_LIMIT)
+    state = replace(state.log(AnswerRejected(reason=reason)), rejections=state.rejections + 1)
+    advice = f"Your answer was not accepted: {reason}"
+    was_text = state.candidate and not state.candidate.call
+    state = release(state, "denied", advice)
+    if state.rejections > state.budget.max_rejections:
+        message = (
+            f"{state.rejections} answers were rejected. Raise max_rejections, or say more of what is wanted."
+        )
+        return state.end(AgentRejectedError(message=f"{message} The last reason: {reason}", reason=reason))
+    return state.tell(advice) if was_text else state
+
+
+def conclude(state: State) -> State:
+    if not (candidate := state.candidate) or "main" in state.lanes:
+        return state
+    if state.inbox and guards.will_be_read(state):
+        return release(
+            asks.withdraw(state), "not_run", "A new message came first. Read it, then answer again."
+        )
+    if not candidate.accepted:
+        return state
+    return replace(release(state, "ok", "Accepted."), candidate=candidate).end(None)
+
+
+def release(state: State, status: Status, text: str) -> State:
+    """Let go of the candidate, and answer the call that gave it."""
+    answered = [state.candidate.call] if state.candidate and state.candidate.call else []
+    return replace(calls.decline(state, answered, status, text), candidate=None)

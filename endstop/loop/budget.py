@@ -1,0 +1,77 @@
+"""The limits of a run."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import ConfigDict, with_config
+
+from endstop.exceptions import ConfigError
+
+Duration = float | timedelta
+
+LONGEST_DURATION = timedelta(days=36_500).total_seconds()
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What a run may spend. Durations are seconds or timedeltas.
+
+    Args:
+        max_llm_calls: Round trips to a model, including failed, lost, summary and wrap-up calls.
+        max_tool_calls: Working calls. Past it the model is asked for its answer.
+        max_llm_retries: Provider failures in a row.
+        max_parse_retries: Corrections after the first bad turn.
+        max_rejections: Answers that `accept` may send back.
+        max_tokens: Input and output tokens, with those of sub-agents. Checked between steps.
+        max_cost_usd: The same in dollars, for models whose price is known.
+        max_duration: Working time, without pauses and waits for a person. Checked between steps.
+        deadline: Time since the start, whatever it went on. It interrupts anything.
+        on_max: With "wrap_up", the last call that the budget allows asks for the answer.
+    """
+
+    max_llm_calls: int = 50
+    max_tool_calls: int = 10
+    max_llm_retries: int = 3
+    max_parse_retries: int = 2
+    max_rejections: int = 2
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
+    max_duration: Duration | None = None
+    deadline: Duration | None = None
+    on_max: Literal["stop", "wrap_up"] = "stop"
+
+    def __post_init__(self) -> None:
+        for name in ("max_llm_calls", "max_tool_calls", "max_llm_retries"):
+            count(getattr(self, name), f"Budget.{name}")
+        for name in ("max_parse_retries", "max_rejections"):
+            count(getattr(self, name), f"Budget.{name}", least=0)
+        if self.max_tokens is not None:
+            count(self.max_tokens, "Budget.max_tokens")
+        if (cost := self.max_cost_usd) is not None and not (_is_positive(cost) and math.isfinite(cost)):
+            raise ConfigError(f"Budget.max_cost_usd must be a positive number or None, not {cost!r}.")
+        for name in ("max_duration", "deadline"):
+            if (duration := getattr(self, name)) is not None:
+                object.__setattr__(self, name, seconds(duration, f"Budget.{name}"))
+        if self.on_max not in ("stop", "wrap_up"):
+            raise ConfigError(f'Budget.on_max must be "stop" or "wrap_up", not {self.on_max!r}.')
+
+
+def count(value: object, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{what} must be a whole number, {least} or more, not {value!r}.")
+    return value
+
+
+def seconds(duration: object, what: str = "A duration") -> float:
+    """A positive duration, given in seconds or as a timedelta."""
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(value, int | float) or not _is_positive(value):
+        raise ConfigError(f"{what} must be a positive number of seconds or a timedelta, not {duration!r}.")
+    return float(min(value, LONGEST_DURATION))
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0

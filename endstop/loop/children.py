@@ -1,0 +1,54 @@
+"""Sub-agents: what each takes from its parent's budget and authority."""
+
+from endstop.loop.budget import seconds
+from endstop.loop.messages import Call
+from endstop.loop.outcomes import Delegated
+from endstop.loop.spec import Lineage, RunInput
+from endstop.loop.state import Slot, State
+from endstop.loop.steps import RunChild
+
+# A share is a budget, so it has to be positive even when nothing is left.
+LEAST_SHARE = 1e-9
+
+
+def run_id(state: State, call: Call) -> str:
+    return f"{state.run.id}/{call.id}"
+
+
+def step(state: State, slot: Slot, delegated: Delegated) -> RunChild:
+    request = RunInput(
+        agent=delegated.agent,
+        input=delegated.task,
+        context=state.run.context,
+        allowed_tools=state.request.allowed_tools,
+        traceparent=state.run.traceparent_of(slot.call.id),
+        parent=_share(state, slot.call, delegated.key),
+    )
+    return RunChild(call=slot.call, run_id=run_id(state, slot.call), request=request)
+
+
+def _share(state: State, call: Call, key: str) -> Lineage:
+    """What is neither spent nor promised is split among the batch's sub-agents that have yet to start."""
+    budget, usage = state.budget, state.usage
+    names = {tool.name for tool in state.spec.tools if tool.delegates}
+    open_slots = [slot for slot in state.slots if slot.call.name in names and not slot.result]
+    promised = [slot.share for slot in open_slots if slot.share]
+    waiting = max(1, len(open_slots) - len(promised))
+    tokens = cost = duration = None
+    if budget.max_tokens:
+        left = budget.max_tokens - usage.total_tokens - sum(share.max_tokens or 0 for share in promised)
+        tokens = max(1, left // waiting)
+    if budget.max_cost_usd:
+        spent = (usage.cost_usd or 0) + sum(share.max_cost_usd or 0 for share in promised)
+        cost = max(LEAST_SHARE, (budget.max_cost_usd - spent) / waiting)
+    if budget.max_duration:
+        duration = max(LEAST_SHARE, seconds(budget.max_duration) - state.worked)
+    return Lineage(
+        run_id=state.run.id,
+        call_id=call.id,
+        key=key,
+        ancestors=(*state.run.ancestors, state.run.key),
+        max_tokens=tokens,
+        max_cost_usd=cost,
+        max_duration=duration,
+    )

@@ -1,0 +1,139 @@
+"""From a decided ending to the result: stop what is in flight, answer every call, and do the last duties."""
+
+from dataclasses import replace
+from typing import Any
+
+from endstop.loop import answers, asks, calls, opening
+from endstop.loop import steps as do
+from endstop.loop.errors import AgentError
+from endstop.loop.events import RunEnded
+from endstop.loop.outcomes import Done, Lost, Outcome, Unstarted
+from endstop.loop.result import AgentResult
+from endstop.loop.state import Ending, State
+from endstop.loop.transcript import Transcript
+from endstop.loop.usage import Usage
+
+# How long interrupted steps get to report. It covers a sub-agent's last hook.
+GRACE = 45.0
+
+
+def halt(state: State, error: AgentError) -> State:
+    """End now, interrupting what is in flight. An answer that was already accepted stands, ungraded."""
+    state = state.end(error)
+    assert state.ending
+    if state.ending.interrupt or "announce" not in state.ending.duties:
+        return state
+    duties = tuple(duty for duty in state.ending.duties if duty in ("announce", "measure"))
+    return replace(state, ending=replace(state.ending, interrupt=True, duties=duties))
+
+
+def interrupted(state: State) -> State:
+    assert state.ending
+    return replace(state, ending=replace(state.ending, give_up_at=state.now + GRACE))
+
+
+def cut_short(state: State, error: AgentError) -> State:
+    """The state of a run that got no chance to close, with a result for every call."""
+    state = replace(state, events=())
+    if state.ending and "announce" not in state.ending.duties:
+        return state
+    if state.ending and not state.ending.error:
+        state = replace(state, candidate=None)
+    ending = Ending(error=error, duties=("announce",), give_up_at=state.now)
+    return settle(replace(state, ending=ending), ending)
+
+
+def next_step(state: State, ending: Ending) -> do.Step | None:
+    if ending.interrupt and ending.give_up_at is None:
+        return do.Interrupt(lanes=state.lanes)
+    if step := _unfinished(state):
+        return step
+    if state.lanes:
+        return do.Wait(until=ending.give_up_at if "announce" in ending.duties else None)
+    answer, task = state.candidate, state.request.input
+    match ending.duties:
+        case ("grade", *_) if answer:
+            return do.Grade(run=state.run, terminal=answer.terminal, value=answer.value, task=task)
+        case ("remember", *_) if answer:
+            return do.Remember(
+                run=state.run, terminal=answer.terminal, value=answer.value, task=task, scores=state.scores
+            )
+        case ("measure", *_):
+            return do.Measure(
+                run=state.run,
+                caller=state.request.traceparent,
+                model=state.model,
+                started_at=state.started_at,
+                result=result(state).model_copy(update={"parsed": None, "output": "", "undelivered": ()}),
+            )
+        case _:
+            return None
+
+
+def ended(state: State, step: do.Grade | do.Remember | do.Measure, outcome: Outcome) -> State:
+    assert state.ending
+    assert isinstance(outcome, Done | Lost | Unstarted)
+    duty = type(step).__name__.lower()
+    if not isinstance(outcome, Done):
+        asked_a_model = duty == "grade" and state.spec.grader == "model" and isinstance(outcome, Lost)
+        warning = f"The {duty} step was cut off: {outcome.reason}"
+        outcome = Done(warnings=(warning,), usage=Usage(llm_calls=int(asked_a_model)))
+    duties = tuple(other for other in state.ending.duties if other != duty)
+    return replace(
+        state.warn(*outcome.warnings),
+        ending=replace(state.ending, duties=duties),
+        scores=state.scores | outcome.scores,
+        usage=state.usage + outcome.usage,
+    )
+
+
+def settle(state: State, ending: Ending) -> State:
+    if "announce" not in ending.duties:
+        return state
+    state = asks.withdraw(state)
+    given_up = ending.give_up_at is not None and ending.give_up_at <= state.now
+    if not given_up and (state.lanes or _unfinished(state)):
+        return state
+    state = replace(calls.abandon(state), lanes=(), outbox=(), paused=False)
+    if state.stage != "ready":  # Part of an inherited transcript may end between a call and its result.
+        state = replace(state, stage="failed", transcript=Transcript())
+    if ending.error:
+        state = answers.release(state, "not_run", "The run ended first.")
+    duties = ending.duties
+    if duties[0] == "grade" and state.spec.grader == "model" and not state.calls_left:
+        state, duties = state.warn("The grader was skipped: no model call is left in the budget."), duties[1:]
+    if duties[0] == "announce":
+        category = ending.error.category if ending.error else "success"
+        state, duties = (
+            state.log(RunEnded(ending=category, error=ending.error, usage=state.usage)),
+            duties[1:],
+        )
+    return replace(state, ending=replace(ending, duties=duties))
+
+
+def _unfinished(state: State) -> do.Work | None:
+    """What even a cancel doesn't skip: a sub-agent's usage, and the transcript that a follow-up needs."""
+    inheriting = state.stage == "inherit" and "main" not in state.lanes
+    return opening.next_step(state) if inheriting else calls.collect_step(state)
+
+
+def finish(state: State) -> do.Finish:
+    return do.Finish(result=result(state))
+
+
+def result(state: State) -> AgentResult[Any]:
+    error = state.ending.error if state.ending else None
+    answer = None if error else state.candidate
+    return AgentResult(
+        run_id=state.run.id,
+        parsed=answer.value if answer else None,
+        error=error,
+        output=state.output,
+        terminal=answer.terminal if answer else None,
+        usage=state.usage,
+        scores=state.scores,
+        duration_ms=round((state.now - state.started_at) * 1000),
+        trace_id=state.run.traceparent.split("-")[1] if state.run.traceparent else None,
+        undelivered=state.unread,
+        warnings=state.warnings,
+    )
