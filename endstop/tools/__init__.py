@@ -1,1 +1,20 @@
 """Tools: the `@tool` decorator, and the ready-made ones."""
+
+from endstop.tools.base import Tool, ToolError
+from endstop.tools.command import command_tool
+from endstop.tools.context import ToolContext
+from endstop.tools.function import tool
+from endstop.tools.handover import ask_user
+from endstop.tools.mcp import MCPServer
+from endstop.tools.workspace import workspace_tools
+
+__all__ = [
+    "MCPServer",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "ask_user",
+    "command_tool",
+    "tool",
+    "workspace_tools",
+]

@@ -1,22 +1,19 @@
 """What every kind of tool has in common."""
 
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypedDict
 
 from endstop.exceptions import ConfigError
+from endstop.loop.budget import Duration, seconds
 from endstop.loop.models import ToolSchema
 from endstop.tools.context import ToolContext
 
-Duration = float | timedelta
 Predicate = Callable[..., Any]
 
 DEFAULT_TIMEOUT = 180.0
-LONGEST_DURATION = timedelta(days=36_500).total_seconds()
 
 
 class ToolError(Exception):
@@ -114,11 +111,3 @@ def check_name(name: object, owner: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         raise ConfigError(f"{owner} can't be named {name!r}: use 1 to 64 letters, digits, '_' or '-'.")
     return name
-
-
-def seconds(duration: object, what: str) -> float:
-    """A positive duration, given in seconds or as a timedelta."""
-    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value) or value <= 0:
-        raise ConfigError(f"{what} must be a positive number of seconds or a timedelta, not {duration!r}.")
-    return min(float(value), LONGEST_DURATION)

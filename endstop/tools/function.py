@@ -36,7 +36,7 @@ class FunctionTool(Tool, Generic[P, R]):
         doc = docstring_parser.parse(inspect.getdoc(plain) or "")
         hints = _hints(plain, name)
         parameters = _parameters(function, name)
-        self._function = function
+        self.function = function
         self._context_names = [p.name for p in parameters if _is_context(hints.get(p.name))]
         parameters = [p for p in parameters if p.name not in self._context_names]
         self._names = [p.name for p in parameters]
@@ -53,14 +53,14 @@ class FunctionTool(Tool, Generic[P, R]):
                 self._check_predicate(option, predicate)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self._function(*args, **kwargs)
+        return self.function(*args, **kwargs)
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         values = (value for _, value in self._shape.load(arguments))
         return dict(zip(self._names, values, strict=True))
 
     def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
-        function: Callable[..., R] = self._function
+        function: Callable[..., R] = self.function
         return functools.partial(function, **arguments, **dict.fromkeys(self._context_names, ctx))
 
     def _check_predicate(self, option: str, predicate: Any) -> None:

@@ -6,11 +6,10 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
+from endstop.loop.data import faults
 from endstop.tools.base import InvalidArgumentsError
 
 T = TypeVar("T")
-
-MOST_ERRORS = 20
 
 
 class Shape(Generic[T]):
@@ -40,15 +39,7 @@ class Shape(Generic[T]):
         try:
             return self.adapter.validate_json(to_json(data))
         except ValidationError as error:
-            raise InvalidArgumentsError(explain(error)) from error
-
-
-def explain(error: ValidationError) -> str:
-    """One line for each fault, with its place."""
-    faults = error.errors(include_url=False, include_input=False)
-    lines = [f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}" for fault in faults]
-    more = [f"and {len(lines) - MOST_ERRORS} more"] * (len(lines) > MOST_ERRORS)
-    return "\n".join(lines[:MOST_ERRORS] + more)
+            raise InvalidArgumentsError(faults(error)) from error
 
 
 def no_schema(owner: str, error: Exception) -> ConfigError:

@@ -1,0 +1,114 @@
+"""`AgentConfig`: an agent, as its author describes it."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Generic, Literal, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from endstop import checks, variants
+from endstop.authority import Allow, Ask, Deny, Policy
+from endstop.exceptions import ConfigError
+from endstop.grading import ModelGrader
+from endstop.loop.budget import Budget, Duration
+from endstop.loop.events import StepRecord
+from endstop.loop.models import ModelSettings, Price
+from endstop.loop.spec import Settings
+from endstop.memory import Feedback, Memory
+from endstop.models.protocol import TextProtocol
+from endstop.tools.base import Tool, ToolOptions, Toolset
+from endstop.tools.handover import AgentTool
+from endstop.tools.shape import Shape
+
+T = TypeVar("T", default=str, covariant=True)
+U = TypeVar("U")
+
+Acceptance = Allow | Deny | Ask | bool | str | None
+Scores = Mapping[str, float] | float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AgentConfig(Generic[T]):
+    """An agent whose runs end in a `T`. A malformed one raises `ConfigError` here, where it is built.
+
+    Args:
+        output_schema: The type of the answer, which the model gives by calling `submit_output`.
+        terminals: Several kinds of answer, each under the name of the tool that gives it.
+        protocol: "json", or your own `TextProtocol`, for a model with no native tool calling.
+        model_timeout: How long one model call may take.
+        fallbacks: The models that take over, in turn, when one fails for good.
+        context_window: In tokens, if the price catalogue doesn't know it or you want less used.
+        summary_model: Writes the summaries when the window fills up. By default, the run's own model.
+        prices: For models that the catalogue lacks, by their names as given here.
+        detect_repeats: Whether a model that keeps making the same calls is warned, and then stopped.
+        policy: Rules on each call, from the call and the trusted context.
+        hooks: Each receives every step's record.
+        accept: Given a valid answer and the context. False, a reason or `Deny` sends it back.
+        grader: Given the accepted answer and the context, and fills `scores`.
+        memory: Recalled into the instructions before a run, and stored to after one that succeeds.
+        feedback: Likewise, for the best-scored earlier results, which are shown as examples.
+    """
+
+    name: str
+    model: str
+    instructions: str = ""
+    tools: Sequence[Tool | Toolset] = ()
+    output_schema: type[T] | None = None
+    terminals: Mapping[str, type[T]] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
+    protocol: Literal["native", "json"] | TextProtocol = "native"
+    model_timeout: Duration = 600
+    model_settings: ModelSettings | Mapping[str, Any] = field(default_factory=ModelSettings)
+    fallbacks: Sequence[str] = ()
+    context_window: int | None = None
+    summary_model: str | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    detect_repeats: bool = True
+    policy: Policy | None = None
+    hooks: Sequence[Callable[[StepRecord], object]] = ()
+    accept: Callable[[Any, Mapping[str, Any]], Acceptance | Awaitable[Acceptance]] | None = None
+    grader: Callable[[Any, Mapping[str, Any]], Scores | Awaitable[Scores]] | ModelGrader | None = None
+    memory: Memory | None = None
+    feedback: Feedback | None = None
+
+    _settings: Settings = field(init=False, repr=False)
+    _shapes: Mapping[str, Shape[Any]] = field(init=False, repr=False)
+    # The config that `with_` began from, and the name under which a worker keeps this one's code.
+    _origin: "AgentConfig[Any]" = field(init=False, repr=False)
+    _key: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._set(**checks.frozen_collections(self))
+        self._set(
+            _settings=checks.settings(self), _shapes=checks.terminals(self), _origin=self, _key=self.name
+        )
+        checks.tools(self)
+        checks.code(self)
+
+    @overload
+    def with_(self, *, output_schema: type[U], **changes: Any) -> "AgentConfig[U]": ...
+    @overload
+    def with_(self, *, terminals: Mapping[str, type[U]], **changes: Any) -> "AgentConfig[U]": ...
+    @overload
+    def with_(self, **changes: Any) -> "AgentConfig[T]": ...
+    def with_(self, **changes: Any) -> "AgentConfig[Any]":
+        """A copy with these fields changed. Changed data travels with a run; changed code needs a worker."""
+        known = [each.name for each in fields(self) if each.init]
+        if unknown := changes.keys() - known:
+            raise ConfigError(f"An agent has no field {min(unknown)!r}. It has: {', '.join(known)}.")
+        if changes.get("output_schema") or changes.get("terminals"):
+            changes = {"output_schema": None, "terminals": {}} | changes
+        variant = replace(self, **changes)
+        if variant.name == self.name:
+            variant._set(_origin=self._origin, _key=variants.key(variant, self._origin))
+        return variant
+
+    def as_tool(
+        self, *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Tool:
+        """This agent as a tool of another. Each call is a child run, on a share of the parent's budget."""
+        return AgentTool(self, name, description, **options)
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)

@@ -1,0 +1,137 @@
+"""What makes an `AgentConfig` well formed. Each error names the fix."""
+
+import inspect
+from collections import Counter
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from endstop.exceptions import ConfigError
+from endstop.grading import ModelGrader
+from endstop.loop.budget import Budget, count, seconds
+from endstop.loop.data import PROMPT_LIMIT, clean, faults, size
+from endstop.loop.spec import Settings
+from endstop.models.routing import check_model
+from endstop.tools.base import Tool, Toolset, check_name
+from endstop.tools.handover import AgentTool
+from endstop.tools.shape import Shape
+
+if TYPE_CHECKING:
+    from endstop.agent import AgentConfig
+
+SUBMIT = "submit_output"
+READ_ARTIFACT = "read_artifact"
+MOST_DEPTH = 5
+
+
+def frozen_collections(config: "AgentConfig[Any]") -> dict[str, Any]:
+    """Copies, so that a list that the caller goes on to change can't change the agent."""
+    check_name(config.name, "An agent")
+    copies: dict[str, Any] = {}
+    for name in ("tools", "fallbacks", "hooks"):
+        if not isinstance(value := getattr(config, name), list | tuple):
+            raise _wrong(config, name, "a list")
+        copies[name] = tuple(value)
+    for name in ("terminals", "prices"):
+        if not isinstance(value := getattr(config, name), Mapping):
+            raise _wrong(config, name, "a dict")
+        copies[name] = MappingProxyType(dict(value))
+    return copies
+
+
+def settings(config: "AgentConfig[Any]") -> Settings:
+    for model in (config.model, *config.fallbacks, config.summary_model or config.model):
+        check_model(model)
+    if not isinstance(config.budget, Budget):
+        raise _wrong(config, "budget", "a Budget")
+    if not isinstance(config.instructions, str):
+        raise _wrong(config, "instructions", "a string")
+    if size(instructions := clean(config.instructions)) > PROMPT_LIMIT:
+        raise ConfigError(
+            f"The instructions of agent {config.name!r} pass {PROMPT_LIMIT:,} bytes. Shorten them."
+        )
+    if config.context_window is not None:
+        count(config.context_window, f"The context_window of agent {config.name!r}")
+    if config.protocol not in ("native", "json") and not _has(config.protocol, "render", "parse"):
+        raise _wrong(config, "protocol", '"native", "json" or an object with `render` and `parse`')
+    as_given = ("model", "budget", "model_settings", "fallbacks", "context_window", "summary_model", "prices")
+    try:
+        made = Settings(
+            **{name: getattr(config, name) for name in as_given},
+            instructions=instructions,
+            protocol=config.protocol if isinstance(config.protocol, str) else "custom",
+            model_timeout=seconds(config.model_timeout, f"The model_timeout of agent {config.name!r}"),
+            detect_repeats=config.detect_repeats,
+        )
+        size(made)
+    except ValueError as error:
+        cause = faults(error) if isinstance(error, ValidationError) else str(error)
+        raise ConfigError(f"Agent {config.name!r} has a setting that is wrong. {cause}") from None
+    return made
+
+
+def terminals(config: "AgentConfig[Any]") -> dict[str, Shape[Any]]:
+    if config.output_schema is not None and config.terminals:
+        raise ConfigError(f"Agent {config.name!r} has both output_schema and terminals. Keep one of them.")
+    types = config.terminals if config.output_schema is None else {SUBMIT: config.output_schema}
+    return {
+        check_name(name, "A terminal"): Shape(type_, f"The type of {name!r} in agent {config.name!r}")
+        for name, type_ in types.items()
+    }
+
+
+def tools(config: "AgentConfig[Any]") -> None:
+    for tool in config.tools:
+        if not isinstance(tool, Tool | Toolset):
+            fix = "Call .as_tool() on it." if isinstance(tool, type(config)) else "Decorate it with @tool."
+            name = getattr(tool, "name", None) or getattr(tool, "__name__", tool)
+            raise ConfigError(f"{name!r} in the tools of agent {config.name!r} isn't a tool. {fix}")
+    for name, times in Counter(tool.name for tool in config.tools).items():
+        if times > 1:
+            raise ConfigError(f"Agent {config.name!r} has {times} tools named {name!r}. Rename with name=.")
+        if name in config._shapes:
+            raise ConfigError(f"In agent {config.name!r}, {name!r} names a tool and a terminal. Rename one.")
+    if READ_ARTIFACT in (*config._shapes, *(tool.name for tool in config.tools)):
+        raise ConfigError(f"{READ_ARTIFACT!r} is a built-in tool. Rename the one in agent {config.name!r}.")
+    if _depth(config) > MOST_DEPTH:
+        raise ConfigError(f"Sub-agents nest more than {MOST_DEPTH} deep under {config.name!r}. Flatten them.")
+
+
+def code(config: "AgentConfig[Any]") -> None:
+    _takes(config, "policy", config.policy, "call", "context")
+    _takes(config, "accept", config.accept, "answer", "context")
+    if not isinstance(config.grader, ModelGrader):
+        _takes(config, "grader", config.grader, "answer", "context")
+    for hook in config.hooks:
+        _takes(config, "hook", hook, "record")
+    if config.memory is not None and not _has(config.memory, "recall", "store"):
+        raise _wrong(config, "memory", "an object with `recall` and `store`")
+    if config.feedback is not None and not _has(config.feedback, "examples", "store"):
+        raise _wrong(config, "feedback", "an object with `examples` and `store`")
+
+
+def _takes(config: "AgentConfig[Any]", role: str, function: Any, *arguments: str) -> None:
+    try:
+        if function is not None:
+            inspect.signature(function).bind(*arguments)
+    except TypeError:
+        wanted = ", ".join(arguments)
+        raise ConfigError(f"The {role} of agent {config.name!r} must be a function of ({wanted}).") from None
+    except ValueError:  # A built-in may have no signature to check.
+        pass
+
+
+def _depth(config: "AgentConfig[Any]") -> int:
+    return max((1 + _depth(tool.agent) for tool in config.tools if isinstance(tool, AgentTool)), default=0)
+
+
+def _has(value: object, *methods: str) -> bool:
+    return not isinstance(value, type) and all(callable(getattr(value, name, None)) for name in methods)
+
+
+def _wrong(config: "AgentConfig[Any]", name: str, wanted: str) -> ConfigError:
+    return ConfigError(
+        f"The {name} of agent {config.name!r} must be {wanted}, not {getattr(config, name)!r:.80}."
+    )

@@ -1,0 +1,86 @@
+"""From a caller's arguments to a workflow's input, and from its result to the caller's type."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from endstop import variants
+from endstop.agent import AgentConfig
+from endstop.exceptions import ConfigError
+from endstop.loop.data import PAYLOAD_LIMIT, clean, faults, size
+from endstop.loop.errors import AgentSchemaValidationError
+from endstop.loop.result import AgentResult
+from endstop.loop.spec import RunInput
+from endstop.tools.base import InvalidArgumentsError, check_name
+from endstop.tools.shape import Shape
+
+LONGEST_ID = 200
+
+# The caller's type for each terminal. The key None stands for any terminal.
+Shapes = Mapping[str | None, Shape[Any]]
+
+
+def make_request(
+    agent: AgentConfig[Any] | str,
+    input: str,
+    context: Mapping[str, Any] | None,
+    allowed_tools: Sequence[str] | None,
+    after: str | None,
+    traceparent: str | None = None,
+) -> RunInput:
+    """A request that is fit to send, or a `ConfigError`."""
+    if not isinstance(input, str):
+        raise ConfigError(f"The input must be a string, not {type(input).__name__}.")
+    try:
+        data = from_json(to_json({} if context is None else dict(context)), allow_inf_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"The context must be a dict of JSON data. {error}") from None
+    try:
+        request = RunInput(
+            agent=agent.name if isinstance(agent, AgentConfig) else check_name(agent, "An agent"),
+            input=clean(input),
+            context=data,
+            allowed_tools=allowed_tools,  # type: ignore[arg-type]  # Validation makes it a tuple.
+            after=after,
+            traceparent=traceparent,
+            variant=variants.describe(agent) if isinstance(agent, AgentConfig) else None,
+        )
+    except ValidationError as error:
+        raise ConfigError(f"The run can't be started. {faults(error)}") from None
+    if fault := request.fault():
+        raise ConfigError(fault)
+    if size(request) > PAYLOAD_LIMIT:
+        raise ConfigError(
+            f"The input and the instructions together pass {PAYLOAD_LIMIT:,} bytes. Shorten one."
+        )
+    return request
+
+
+def check_id(id: object) -> str:
+    if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id.encode()) > LONGEST_ID:
+        raise ConfigError(f"A run's id is 1 to {LONGEST_ID} bytes of printable text, not {id!r:.80}.")
+    return id
+
+
+def shapes_of(agent: AgentConfig[Any] | str | None, output_schema: Any = None) -> Shapes:
+    if output_schema is not None:
+        return {None: Shape(output_schema, "The output_schema")}
+    return {name: shape for name, shape in agent._shapes.items()} if isinstance(agent, AgentConfig) else {}  # noqa: C416
+
+
+def typed(result: AgentResult[Any], shapes: Shapes) -> AgentResult[Any]:
+    """`parsed` in the caller's type. A worker with another version of that type may have let it through."""
+    if result.error or not shapes:
+        return result
+    try:
+        if (shape := shapes.get(result.terminal) or shapes.get(None)) is None:
+            raise InvalidArgumentsError(f"The answer came by {result.terminal!r}, which this config lacks.")
+        return result.model_copy(update={"parsed": shape.load(result.parsed)})
+    except Exception as error:  # A validator may raise anything.
+        message = (
+            f"The run succeeded, but its answer doesn't fit this caller's type. Read it untyped.\n{error}"
+        )
+        mismatch = AgentSchemaValidationError(message=message, errors=str(error))
+        return result.model_copy(update={"parsed": None, "error": mismatch})

@@ -1,0 +1,58 @@
+"""The agents that a worker serves."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from endstop.agent import AgentConfig
+from endstop.exceptions import ConfigError
+from endstop.tools.base import Toolset
+from endstop.tools.handover import AgentTool
+
+
+class Registry:
+    """Finds an agent's code by its key. A sub-agent's key is its parent's, then the name of its tool."""
+
+    def __init__(self, agents: Iterable[AgentConfig[Any]]) -> None:
+        if isinstance(agents, AgentConfig):
+            raise ConfigError(f"Give the agents as a list: [{agents.name}].")
+        roots: dict[str, AgentConfig[Any]] = {}
+        for agent in agents:
+            if not isinstance(agent, AgentConfig):
+                raise ConfigError(f"A worker serves AgentConfig objects, and {agent!r:.80} isn't one.")
+            first = roots.setdefault(agent._key, agent)
+            if first._origin is not agent._origin:
+                raise ConfigError(f"Two different agents are named {agent.name!r}. Rename one.")
+            if (
+                agent._origin is agent
+            ):  # A variant's data comes with its runs, so the original is the default.
+                roots[agent._key] = agent
+        self.names = sorted({agent.name for agent in roots.values()})
+        self._agents = {key: agent for root in roots.values() for key, agent in _family(root._key, root)}
+
+    def get(self, key: str) -> AgentConfig[Any] | None:
+        return self._agents.get(key)
+
+    def tool_names(self, key: str) -> set[str] | None:
+        """The tools of an agent and of all below it, or None if some are only known at run time."""
+        tools = [tool for _, agent in _family(key, self._agents[key]) for tool in agent.tools]
+        return None if any(isinstance(tool, Toolset) for tool in tools) else {tool.name for tool in tools}
+
+    @property
+    def models(self) -> set[str]:
+        agents = self._agents.values()
+        return {name for a in agents for name in (a.model, *a.fallbacks, a.summary_model) if name}
+
+    @property
+    def toolsets(self) -> list[Toolset]:
+        return [tool for agent in self._agents.values() for tool in agent.tools if isinstance(tool, Toolset)]
+
+
+def child_key(parent_key: str, tool: str) -> str:
+    return f"{parent_key}/{tool}"
+
+
+def _family(key: str, agent: AgentConfig[Any]) -> Iterator[tuple[str, AgentConfig[Any]]]:
+    yield key, agent
+    for tool in agent.tools:
+        if isinstance(tool, AgentTool):
+            yield from _family(child_key(key, tool.name), tool.agent)
