@@ -1,0 +1,98 @@
+"""How steps read runs on Temporal: from this process if the workflow is here, else by query."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import activity
+
+from endstop.activities.job import Interruption
+from endstop.exceptions import ConfigError
+from endstop.loop.events import Event
+from endstop.loop.messages import Message
+from endstop.loop.outcomes import Inherited
+from endstop.loop.result import AgentResult
+from endstop.loop.spec import Spec
+from endstop.loop.steps import Run
+from endstop.loop.transcript import Position, Transcript
+from endstop.reader import Reader
+from endstop.tools.pages import head
+from endstop.workflows.carry import CarryPage, CarryRequest
+from endstop.workflows.view import NEARBY, PAGE_LIMIT, EventPage, TranscriptPage
+
+CACHE_LIMIT = 64_000_000
+
+
+@dataclass(frozen=True)
+class Copy:
+    spec: Spec
+    transcript: Transcript
+
+    @property
+    def size(self) -> int:
+        return self.spec.size + self.transcript.size + 1_000
+
+
+class TemporalHost:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._copies: OrderedDict[str, Copy] = OrderedDict()
+        self._cached = 0
+
+    def interruption(self) -> Interruption:
+        why = activity.cancellation_details()
+        if why and why.cancel_requested:
+            return "cancel"
+        return "orphan" if why and not why.worker_shutdown and not activity.is_worker_shutdown() else "drain"
+
+    async def conversation(self, run: Run, position: Position) -> tuple[Spec, Sequence[Message]]:
+        if (view := NEARBY.get(run.uid)) and (state := view.state).transcript.holds(position):
+            return state.spec, state.transcript.messages[: position.length]
+        copy = self._copies.get(run.uid) or Copy(await self._reader.query(run.id, Spec, "spec"), Transcript())
+        transcript, more = copy.transcript, True
+        # The workflow's answer stands even if no digest matches, as after a deploy that rewords a note.
+        while more and not transcript.holds(position):
+            end = transcript.end
+            page = await self._reader.query(run.id, TranscriptPage, "transcript", end.length, end.digest)
+            transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
+        self._keep(run.uid, Copy(copy.spec, transcript))
+        return copy.spec, transcript.messages[: position.length]
+
+    async def events(self, run: Run, after: int, through: int) -> Sequence[Event]:
+        journal = view.journal if (view := NEARBY.get(run.uid)) else []
+        if journal and journal[0].cursor <= after + 1 and through <= journal[-1].cursor:
+            return journal[after + 1 - journal[0].cursor : through + 1 - journal[0].cursor]
+        events: list[Event] = []
+        page = EventPage(more=True)
+        while page.more and after < through:
+            page, after = await self._reader.events(run.id, after)
+            events += page.events
+        return [event for event in events if event.cursor <= through]
+
+    async def inheritance(self, run_id: str, start: int) -> Inherited:
+        execution = await self._reader.describe(run_id)
+        if execution.is_open:
+            raise ConfigError(
+                f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up."
+            )
+        view = await self._reader.replay(execution)
+        page = view.transcript(start, view.state.transcript.digests[start])
+        return Inherited(messages=page.messages, more=page.more)
+
+    async def result(self, run_id: str) -> AgentResult[Any]:
+        return await self._reader.result(run_id)
+
+    async def carry(self, run_id: str, request: CarryRequest) -> CarryPage:
+        view = await self._reader.replay(await self._reader.describe(run_id, request.execution))
+        rest = view.carried(request.execution)[request.offset :]
+        text = head(rest, PAGE_LIMIT)
+        return CarryPage(text=text, more=len(text) < len(rest))
+
+    def _keep(self, uid: str, copy: Copy) -> None:
+        if old := self._copies.pop(uid, None):
+            self._cached -= old.size
+        self._copies[uid] = copy
+        self._cached += copy.size
+        while self._cached > CACHE_LIMIT:
+            self._cached -= self._copies.popitem(last=False)[1].size

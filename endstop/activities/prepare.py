@@ -1,0 +1,175 @@
+"""Describing an agent for a new run: its settings, the schemas of its tools, and what it recalls."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from endstop import telemetry, variants
+from endstop.activities import stores
+from endstop.activities.job import Job
+from endstop.activities.reading import protocol_of
+from endstop.activities.usercode import describe
+from endstop.agent import AgentConfig
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.grading import ModelGrader
+from endstop.loop.data import PAYLOAD_LIMIT, clean, size
+from endstop.loop.models import ToolSchema
+from endstop.loop.outcomes import Inherited, Misconfigured, Prepared
+from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
+from endstop.loop.steps import Inherit, Prepare
+from endstop.models.prices import context_window
+from endstop.registry import Registry
+from endstop.tools.base import Tool, Toolset
+from endstop.tools.handover import AgentTool
+
+LISTING_ATTEMPTS = 3
+
+
+async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
+    try:
+        agent = _find(job.resources.registry, step.run.key, step.request)
+        return await _describe(job, step, agent)
+    except ConfigError as error:
+        return Misconfigured(message=clean(str(error)))
+
+
+async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
+    try:
+        return await job.host.inheritance(step.run_id, step.start)
+    except (ConfigError, LookupError) as error:
+        if not isinstance(error, EndstopError):
+            raise
+        return Misconfigured(message=str(error))
+
+
+def _find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
+    agent, name, variant = registry.get(key), request.agent, request.variant
+    if not agent and name not in registry.names:
+        served = ", ".join(registry.names) or "none"
+        raise ConfigError(f"The worker has no agent named {name!r}. It serves: {served}.")
+    fix = "Define that config at module level where the worker loads it."
+    if not agent:
+        raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {fix}")
+    if variant:
+        has = {*variants.code_names(agent), *(f"tool {tool.name}" for tool in agent.tools)}
+        if lacks := [
+            part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has
+        ]:
+            raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(lacks)}. {fix}")
+    names = registry.tool_names(key)
+    if not request.parent and names is not None and (unknown := set(request.allowed_tools or ()) - names):
+        raise ConfigError(
+            f"allowed_tools names {min(unknown)!r}, but the tools are: {', '.join(sorted(names))}."
+        )
+    return agent
+
+
+async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepared:
+    request, variant = step.request, step.request.variant
+    settings = variant.settings if variant else agent._settings
+    sources = [tool for tool in agent.tools if not variant or tool.name in variant.tools]
+    has_stores = agent.memory is not None or agent.feedback is not None
+    is_slow = (
+        has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
+    )
+    if is_slow and not step.thorough:
+        return Prepared(spec=None)
+
+    tools, withheld = await _tools(job, sources, request.allowed_tools)
+    terminals = tuple(_terminal(name, shape.schema) for name, shape in agent._shapes.items())
+    for name, times in Counter(each.name for each in (*tools, *terminals)).items():
+        if times > 1:
+            raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")
+    recalled, warnings = await stores.recall(job, agent, step.run, request.input)
+    spec = Spec(
+        key=step.run.key,
+        settings=settings,
+        appendix="\n\n".join([*recalled, *await _protocol(job, agent, settings, tools, terminals)]),
+        tools=tools,
+        withheld=withheld,
+        terminals=terminals,
+        windows=_windows(settings),
+        has_accept=agent.accept is not None,
+        has_hooks=bool(agent.hooks),
+        has_stores=has_stores,
+        grader="model" if isinstance(agent.grader, ModelGrader) else "function" if agent.grader else None,
+        tuning=job.resources.tuning,
+        traceparent=telemetry.open_run(request.traceparent),
+    )
+    if size(spec) > PAYLOAD_LIMIT:
+        raise ConfigError(f"The instructions and schemas of {agent.name!r} pass {PAYLOAD_LIMIT:,} bytes.")
+    return Prepared(spec=spec, warnings=warnings)
+
+
+async def _tools(
+    job: Job, sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
+) -> tuple[tuple[ToolSpec, ...], tuple[str, ...]]:
+    offered: list[Tool] = []
+    withheld: list[str] = []
+    for source in sources:
+        for tool in [source] if isinstance(source, Tool) else await _list(job, source):
+            if allowed is None or tool.name in allowed or source.name in allowed:
+                offered.append(tool)
+            else:
+                withheld.append(tool.name)
+    # It is offered from the start: a list that grew later would void the prompt cache and signed thinking.
+    if offered:
+        offered.append(job.resources.reader)
+    return tuple(map(_spec, offered)), tuple(withheld)
+
+
+async def _list(job: Job, toolset: Toolset, attempt: int = 1) -> Sequence[Tool]:
+    try:
+        tools: Sequence[Tool] = await job.call(toolset.tools, f"Toolset {toolset.name}")
+    except Exception as error:
+        if attempt == LISTING_ATTEMPTS or isinstance(error, ConfigError):
+            raise ConfigError(f"The tools of {toolset.name!r} can't be listed. {describe(error)}") from error
+        await asyncio.sleep(attempt / 2)
+        return await _list(job, toolset, attempt + 1)
+    return tools
+
+
+def _spec(tool: Tool) -> ToolSpec:
+    return ToolSpec(
+        **dict(tool.schema),
+        timeout=tool.timeout,
+        idempotent=tool.idempotent,
+        approval_timeout=tool.approval_timeout,
+        polling=tool.polling,
+        task_queue=tool.task_queue,
+        verifies=tool.verify is not None,
+        delegates=isinstance(tool, AgentTool),
+    )
+
+
+def _terminal(name: str, schema: dict[str, Any]) -> ToolSchema:
+    purpose = schema.get("description", "Give your final answer.")
+    return ToolSchema(
+        name=name, description=f"{purpose}\nThis ends the task. Call it alone.", parameters=schema
+    )
+
+
+async def _protocol(
+    job: Job,
+    agent: AgentConfig[Any],
+    settings: Settings,
+    tools: Sequence[ToolSchema],
+    ends: Sequence[ToolSchema],
+) -> list[str]:
+    if not (protocol := protocol_of(agent, settings)):
+        return []
+    try:
+        return [clean(await job.call(partial(protocol.render, tools, ends), "The protocol"))]
+    except Exception as error:
+        raise ConfigError(f"The protocol of {agent.name!r} failed to render. {describe(error)}") from error
+
+
+def _windows(settings: Settings) -> dict[str, int]:
+    known = {name: context_window(name) for name in (*settings.fallbacks, settings.summary_model) if name}
+    # The given window is the first model's. It caps a fallback's, and stands in for one that is unknown.
+    if given := settings.context_window:
+        known |= {name: min(known[name] or given, given) for name in settings.fallbacks}
+    known[settings.model] = given or context_window(settings.model)
+    return {name: window for name, window in known.items() if window}

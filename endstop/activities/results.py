@@ -1,0 +1,84 @@
+"""From whatever a handler returned to a result that is safe to record and small enough to read."""
+
+import asyncio
+import logging
+from hashlib import blake2b
+from typing import Any
+
+from pydantic_core import to_json
+
+from endstop.activities.job import Job
+from endstop.activities.usercode import describe
+from endstop.loop.data import clean, clip, size
+from endstop.loop.messages import Status, ToolResult
+from endstop.loop.steps import CallTool, Collect
+
+log = logging.getLogger("endstop")
+
+STORE_TIMEOUT = 30
+
+
+async def make(
+    job: Job,
+    step: CallTool | Collect,
+    status: Status,
+    value: Any,
+    *,
+    partial: str = "",
+    verified: bool = False,
+) -> ToolResult:
+    try:
+        # Anything but text may run the user's serialisers.
+        text = clean(value) if type(value) is str else await job.call(lambda: as_text(value), "Serialising")
+    except Exception as error:
+        text = f"The tool returned something that can't be shown. {describe(error)}"
+    if partial:
+        text += f"\nPartial output:\n{clean(partial)}"
+    artifact = None
+    if len(text) > step.limit or size(text) > step.limit:
+        text, artifact = await _excerpt(job, step, text)
+    return ToolResult(
+        call_id=step.call.id,
+        tool=step.call.name,
+        status=status,
+        content=text,
+        partial=bool(partial),
+        verified=verified,
+        artifact=artifact,
+    )
+
+
+def as_text(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case str():
+            return clean(str.__str__(value))
+        case bytes() | bytearray():
+            return _decode(bytes(value))
+    try:
+        return to_json(value, inf_nan_mode="strings", fallback=lambda unknown: clean(str(unknown))).decode()
+    except ValueError:  # Somewhere in it are bytes that aren't text, half a surrogate pair, or a cycle.
+        return clean(repr(value))
+
+
+def _decode(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return f"[{len(data)} bytes that aren't UTF-8 text]\n{data.decode(errors='backslashreplace')}"
+
+
+async def _excerpt(job: Job, step: CallTool | Collect, text: str) -> tuple[str, str | None]:
+    # The key can't be guessed, so a model reaches only the artifacts that its transcript names.
+    key: str | None = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
+    assert key
+    try:
+        async with asyncio.timeout(STORE_TIMEOUT):
+            await job.resources.store.put(key, text)
+        rest = f"Page through or search the whole with read_artifact, artifact={key}."
+    except Exception as error:
+        log.warning("A large result of %s couldn't be stored: %s", step.call.name, describe(error))
+        key, rest = None, "The rest couldn't be stored, and is lost."
+    head = f"[Excerpt of a result of {len(text)} characters. {rest}]\n"
+    return head + clip(text, step.limit - size(head)), key

@@ -1,0 +1,225 @@
+"""One tool call: look up, validate, authorise, execute, normalise. A bad call never reaches its handler."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic_core import to_json
+
+from endstop.activities import reading, results
+from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
+from endstop.activities.job import Job
+from endstop.activities.usercode import Running, describe
+from endstop.loop.calls import MAY_STILL_RUN
+from endstop.loop.messages import Status, ToolResult
+from endstop.loop.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
+from endstop.loop.steps import CallTool, CheckEdit, Collect, Verify
+from endstop.registry import child_key
+from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
+from endstop.tools.context import ToolContext
+from endstop.tools.function import bind_by_name
+
+T = TypeVar("T")
+
+log = logging.getLogger("endstop")
+
+# How long an interrupted handler gets to stop.
+GRACE = 1.0
+
+
+@dataclass(frozen=True)
+class Ran:
+    status: Status
+    value: Any
+    partial: str = ""
+
+
+async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated:
+    async def answer(status: Status, text: str) -> Returned:
+        return Returned(result=await results.make(job, step, status, text), duration_ms=job.elapsed_ms)
+
+    try:
+        tool = await look_up(job, step.run.key, step.call.name)
+    except Exception as error:
+        return await answer("not_run", f"The tool can't be reached. {describe(error)}")
+    if step.attempt > 1 and not (tool and tool.idempotent):
+        return await answer("outcome_unknown", f"Its worker was lost. {MAY_STILL_RUN}")
+    if not tool:
+        return await answer("unknown_tool", "This tool has been removed.")
+    try:
+        given = await validate(job, tool, step.call.arguments)
+    except Exception as error:
+        return await answer(
+            "invalid_arguments", reading.why_invalid(error, tool.schema.parameters, step.schema_digest)
+        )
+
+    ctx = _context(job, step)
+    try:
+        arguments = await authorise(job, step, tool, ctx, given)
+    except DeniedError as denial:
+        return await answer("denied", str(denial))
+    if isinstance(arguments, NeedsPerson):
+        return arguments
+
+    ran = await _execute(job, tool, ctx, arguments, step.timeout)
+    if isinstance(ran.value, Delegated):
+        return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
+    if isinstance(ran.value, NeedsPerson):
+        return ran.value
+    result = await _uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
+    rewritten = None if arguments is given else arguments.json
+    return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten)
+
+
+async def look_up(job: Job, key: str, name: str) -> Tool | None:
+    if name == job.resources.reader.name:
+        return job.resources.reader
+    sources = agent.tools if (agent := job.resources.registry.get(key)) else ()
+    if tool := next((each for each in sources if isinstance(each, Tool) and each.name == name), None):
+        return tool
+    unreachable = None
+    for toolset in (each for each in sources if not isinstance(each, Tool)):
+        try:
+            listed: list[Tool] = await job.call(toolset.tools, f"Toolset {toolset.name}")
+        except Exception as error:
+            unreachable = error
+            continue
+        if tool := next((each for each in listed if each.name == name), None):
+            return tool
+    if unreachable:
+        raise unreachable
+    return None
+
+
+async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
+    text = to_json(step.arguments).decode()
+    if step.terminal:
+        agent = job.resources.registry.get(step.key)
+        if agent and not agent._shapes:
+            answer = step.arguments.get("value")
+            return (
+                Valid(value=answer) if isinstance(answer, str) else Invalid(errors="value: must be a string")
+            )
+        verdict = await reading.judge(job, step.key, step.tool, text)
+        return Invalid(errors=verdict.message) if isinstance(verdict, Misconfigured) else verdict
+    try:
+        if not (tool := await look_up(job, step.key, step.tool)):
+            return Invalid(errors="This tool has been removed.")
+        await validate(job, tool, text)
+    except Exception as error:
+        return Invalid(errors=reading.why_invalid(error, {}, None))
+    return Valid()
+
+
+async def verify_lost(job: Job, step: Verify) -> Valid:
+    """Look at the world for a call whose worker was lost, and so couldn't look for itself."""
+    ctx = _context(job, step)
+    with suppress(Exception):
+        if tool := await look_up(job, step.run.key, step.call.name):
+            return Valid(value=await _verify(job, tool, ctx, await validate(job, tool, step.call.arguments)))
+    return Valid(value=False)
+
+
+async def collect(job: Job, step: Collect) -> Returned:
+    """A sub-agent's typed error is its parent's tool result, like any other failure."""
+    ended = await job.host.result(step.run_id)
+    if ended.error:
+        status: Status = "cancelled" if ended.error.category == "cancelled" else "failed"
+        text = f"The agent ended with {ended.error.category}: {ended.error.message}"
+        result = await results.make(job, step, status, text, partial=ended.output)
+    else:
+        several = ended.terminal not in (None, "submit_output")
+        result = await results.make(
+            job, step, "ok", {ended.terminal: ended.parsed} if several else ended.parsed
+        )
+    return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage)
+
+
+def _context(job: Job, step: CallTool | Verify) -> ToolContext:
+    key = f"{step.run.uid}:{step.call.id}"
+    return ToolContext(
+        run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write
+    )
+
+
+async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran:
+    running = job.start(tool.bind(ctx, arguments.values), f"Tool {tool.name}")
+    ends_at = time.monotonic() + timeout
+    while True:
+        try:
+            if await running.wait(ends_at - time.monotonic()):
+                return _ran(job, tool, running)
+            return await _uninterrupted(
+                _stop(job, ctx, running, "timed_out", f"It took more than {timeout:g} s.")
+            )
+        except asyncio.CancelledError:
+            why = job.host.interruption()
+            if why == "cancel":
+                return await _uninterrupted(_stop(job, ctx, running, "cancelled", "The run was interrupted."))
+            # A missed heartbeat proves nothing, and a side effect cut in half is worse than a late one.
+            if why == "orphan" and not tool.idempotent:
+                continue
+            stopped = await _uninterrupted(
+                _stop(job, ctx, running, "outcome_unknown", "Its worker shut down.")
+            )
+            if tool.idempotent:
+                raise
+            return stopped
+
+
+def _ran(job: Job, tool: Tool, running: Running) -> Ran:
+    try:
+        return Ran("ok", running.result())
+    except OutcomeUnknownError as error:
+        return Ran("outcome_unknown", f"{error} {MAY_STILL_RUN}", job.output.text)
+    except ToolError as error:
+        return Ran("failed", str(error) or describe(error), job.output.text)
+    except Exception as error:
+        log.warning("Tool %s raised", tool.name, exc_info=error)
+        return Ran("failed", describe(error), job.output.text)
+
+
+async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, why: str) -> Ran:
+    ctx.cancelled.set()
+    running.cancel()
+    stopped = await running.wait(GRACE)
+    try:
+        last = results.as_text(running.result()) if stopped else ""
+    except Exception:
+        last = ""
+    # What a handler began elsewhere may go on after the handler itself has stopped.
+    advice = "It may have taken effect." if stopped and status == "cancelled" else MAY_STILL_RUN
+    return Ran(status, f"{why} {advice}", "\n".join(filter(None, (job.output.text, last))))
+
+
+async def _conclude(
+    job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: Ran
+) -> ToolResult:
+    verified = ran.status != "cancelled" and await _verify(job, tool, ctx, arguments)
+    return await results.make(job, step, ran.status, ran.value, partial=ran.partial, verified=verified)
+
+
+async def _verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:
+    """True confirms that the effect happened. Nothing can confirm that it won't."""
+    if not tool.verify:
+        return False
+    try:
+        return bool(
+            await job.call(bind_by_name(tool.verify, ctx, arguments.values), f"Verify of {tool.name}")
+        )
+    except Exception as error:
+        log.warning("The verify function of tool %s raised", tool.name, exc_info=error)
+        return False
+
+
+async def _uninterrupted(work: Awaitable[T]) -> T:
+    """Once a handler has started, its call must get a result: without one it is taken not to have run."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return task.result()

@@ -1,0 +1,116 @@
+"""Running the user's code where it can't stall the worker: on the user's own event loop, or in a thread."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import threading
+import time
+import types
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import suppress
+from typing import Any
+
+from endstop.loop.data import REASON_LIMIT, clip
+
+log = logging.getLogger("endstop")
+
+BLOCKING = 1.0
+
+
+class Running:
+    """A sync or async function on its way. A thread can't be interrupted, so it is only ever abandoned."""
+
+    def __init__(self, function: Callable[[], Any], name: str, home: asyncio.AbstractEventLoop) -> None:
+        self._name, self._home, self._here = name, home, asyncio.get_running_loop()
+        self._outcome: asyncio.Future[tuple[Any, BaseException | None]] = self._here.create_future()
+        self._task: asyncio.Task[None] | None = None
+        self._cancelled = False
+        if inspect.iscoroutinefunction(function):
+            home.call_soon_threadsafe(self._spawn, function)
+        else:
+            # A thread of its own, so that one that hangs neither drains a pool nor keeps the process alive.
+            arguments = (self._run_sync, function)
+            threading.Thread(
+                target=contextvars.copy_context().run, args=arguments, name=name, daemon=True
+            ).start()
+
+    async def wait(self, timeout: float) -> bool:
+        """Whether it ended within `timeout`."""
+        if not self._outcome.done():
+            await asyncio.wait([self._outcome], timeout=max(timeout, 0))
+        return self._outcome.done()
+
+    def result(self) -> Any:
+        value, error = self._outcome.result()
+        if isinstance(error, Exception):
+            raise error
+        if error:  # Such as a call to sys.exit(), which must not end the worker.
+            raise RuntimeError(f"{self._name} raised {error!r}") from error
+        return value
+
+    def cancel(self) -> None:
+        if not self._outcome.done() and not self._cancelled:
+            self._cancelled = True
+            with suppress(RuntimeError):  # The loop has closed.
+                self._home.call_soon_threadsafe(self._interrupt)
+
+    def _run_sync(self, function: Callable[[], Any]) -> None:
+        try:
+            value = function()
+            if inspect.isawaitable(value):
+                self._home.call_soon_threadsafe(self._spawn, lambda: value)
+            else:
+                self._report(value, None)
+        except BaseException as error:
+            self._report(None, error)
+
+    def _spawn(self, function: Callable[[], Awaitable[Any]]) -> None:
+        self._task = self._home.create_task(self._run_async(function), name=self._name)
+        if self._cancelled:
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        if self._task:  # A turn of the loop later it has begun, and so will report.
+            self._home.call_soon(self._task.cancel)
+
+    async def _run_async(self, function: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            self._report(await _watched(function(), self._name), None)
+        except BaseException as error:
+            self._report(None, error)
+
+    def _report(self, value: Any, error: BaseException | None) -> None:
+        with suppress(RuntimeError):
+            self._here.call_soon_threadsafe(self._outcome.set_result, (value, error))
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return clip(f"{type(error).__name__}: {text}" if text else type(error).__name__, REASON_LIMIT)
+
+
+@types.coroutine
+def _watched(awaitable: Awaitable[Any], name: str) -> Generator[Any, Any, Any]:
+    """Await `awaitable`, and name it in a warning if it holds the event loop for long between two awaits."""
+    steps = awaitable.__await__()
+    resume: Callable[[Any], Any] = steps.send
+    sent: Any = None
+    while True:
+        began = time.monotonic()
+        try:
+            waiting_for = resume(sent)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            if (held := time.monotonic() - began) > BLOCKING:
+                log.warning(
+                    "%s blocked the event loop for %.1f s. Make it a plain def, or await.", name, held
+                )
+        try:
+            resume, sent = steps.send, (yield waiting_for)
+        except BaseException as error:
+            resume, sent = steps.throw, error

@@ -1,0 +1,194 @@
+"""Reading runs. An open run is asked by query; an ended one, or one with no worker, is replayed here."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import client as temporal
+from temporalio.client import WorkflowExecutionStatus as Status
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.workflow import NondeterminismError
+
+from endstop import replay
+from endstop.exceptions import EndstopError, RunNotFoundError, ServerError
+from endstop.loop import closing
+from endstop.loop.data import Data
+from endstop.loop.errors import AgentError, AgentInternalError, AgentTerminatedError
+from endstop.loop.result import AgentResult
+from endstop.workflows.view import EventPage, View
+from endstop.workflows.wire import WORKFLOW, unpack
+
+D = TypeVar("D", bound=Data)
+
+# After this long a query is taken to have no worker, and the reader replays.
+QUERY_PATIENCE = 2.0
+QUERY_TIMEOUT = 15.0
+# A wait for a result outlasts this many seconds of a server's outage.
+OUTAGE = 300
+PASSING = {
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+}
+
+
+@dataclass(frozen=True)
+class Execution:
+    """One workflow execution of a run. A run that continued as new has several."""
+
+    run_id: str
+    description: temporal.WorkflowExecutionDescription
+
+    @property
+    def id(self) -> str:
+        return self.description.run_id
+
+    @property
+    def is_open(self) -> bool:
+        return self.description.status in (Status.RUNNING, Status.CONTINUED_AS_NEW)
+
+    @property
+    def version(self) -> tuple[str, int]:
+        """It changes whenever anything happens in the run."""
+        return self.id, self.description.history_length
+
+
+class Reader:
+    def __init__(self, client: temporal.Client) -> None:
+        self.client = client
+        self._last: tuple[tuple[str, int, bool], View] | None = None
+
+    async def describe(self, run_id: str, execution: str | None = None) -> Execution:
+        with translated(run_id):
+            description = await self.client.get_workflow_handle(run_id, run_id=execution).describe()
+        if description.workflow_type != WORKFLOW:
+            raise RunNotFoundError(
+                f"{run_id!r} is a workflow of type {description.workflow_type}, not a run."
+            )
+        return Execution(run_id, description)
+
+    async def query(
+        self, run_id: str, kind: type[D], name: str, *args: Any, timeout: float = QUERY_TIMEOUT
+    ) -> D:
+        """Ask a worker."""
+        with translated(run_id):
+            async with asyncio.timeout(timeout):
+                handle = self.client.get_workflow_handle(run_id)
+                raw = await handle.query(
+                    name, args=args, result_type=RawValue, rpc_timeout=timedelta(seconds=timeout)
+                )
+        if raw.payload.data == b"null":
+            raise ServerError(f"Run {run_id!r} is continuing as new.")
+        return unpack(kind, raw)
+
+    async def read(self, at: Execution, kind: type[D], name: str, *args: Any, foresee: bool = False) -> D:
+        """Ask a worker if one answers, else replay. `foresee` then takes in the signals that wait."""
+        if at.description.status == Status.RUNNING and not self._has(at, foresee):
+            with suppress(ServerError):
+                return await self.query(at.run_id, kind, name, *args, timeout=QUERY_PATIENCE)
+        page: D = getattr(await self.replay(at, foresee=foresee), name)(*args)
+        return page
+
+    async def events(self, run_id: str, after: int, at: Execution | None = None) -> tuple[EventPage, int]:
+        """The next events from whichever execution holds them, and the cursor to go on from."""
+        page = await self.read(at or await self.describe(run_id), EventPage, "events", after)
+        if earlier := page.earlier:
+            try:
+                view = await self.replay(await self.describe(run_id, earlier.execution))
+            except RunNotFoundError:  # It is past the namespace's retention.
+                return page, earlier.through
+            page = EventPage(events=view.events(after).events, more=True)
+        return page, page.events[-1].cursor if page.events else after
+
+    async def result(self, run_id: str) -> AgentResult[Any]:
+        handle = self.client.get_workflow_handle(run_id, result_type=RawValue)
+        outage = 0
+        while True:
+            try:
+                with translated(run_id):
+                    return unpack(AgentResult, await handle.result())
+            except temporal.WorkflowFailureError:
+                return await self._cut_short(await self.describe(run_id))
+            except ServerError as error:
+                if not is_passing(error) or (outage := outage + 1) > OUTAGE // 10:
+                    raise
+                await asyncio.sleep(1)
+
+    async def replay(self, at: Execution, *, foresee: bool = False) -> View:
+        """The last one is kept, since a long run is read page by page."""
+        if self._last and self._has(at, foresee):
+            return self._last[1]
+        with translated(at.run_id):
+            history = await self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history()
+        try:
+            view = await replay.replay(self.client, history)
+        except NondeterminismError as error:
+            raise EndstopError(
+                f"Run {at.run_id!r} was made by a newer Endstop. Upgrade to read it."
+            ) from error
+        if isinstance(view, str):
+            earlier = await self.replay(await self.describe(at.run_id, view))
+            view = replace(earlier, journal=list(earlier.journal))
+        stopped = _stopped(at)
+        if foresee or stopped:
+            for signal in await replay.waiting_signals(self.client, history):
+                view.learn(signal, history.events[-1].event_time.ToNanoseconds() / 1e9)
+        if stopped:
+            view.cut_short(stopped)
+        self._last = ((*at.version, foresee and at.is_open), view)
+        return view
+
+    def _has(self, at: Execution, foresee: bool) -> bool:
+        return self._last is not None and self._last[0] == (*at.version, foresee and at.is_open)
+
+    async def _cut_short(self, at: Execution) -> AgentResult[Any]:
+        """With what the run had done, unless it can't be replayed, which may be why it was terminated."""
+        error = _stopped(at)
+        try:
+            result = closing.result((await self.replay(at)).state)
+        except Exception as cause:
+            result = AgentResult(run_id=at.run_id, warnings=(f"Its usage couldn't be read: {cause}",))
+        took = (at.description.close_time or at.description.start_time) - at.description.start_time
+        changes = {
+            "parsed": None,
+            "terminal": None,
+            "error": error,
+            "duration_ms": int(took.total_seconds() * 1000),
+        }
+        return result.model_copy(update=changes)
+
+
+def is_passing(error: ServerError) -> bool:
+    return isinstance(error.__cause__, RPCError) and error.__cause__.status in PASSING
+
+
+@contextmanager
+def translated(run_id: str) -> Iterator[None]:
+    """Temporal's errors as ours."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise RunNotFoundError(f"There is no run {run_id!r}. Check the id, and the server.") from error
+        raise ServerError(
+            f"The Temporal server failed a request on run {run_id!r}: {error.message}"
+        ) from error
+    except (TimeoutError, temporal.WorkflowQueryFailedError) as error:
+        raise ServerError(f"No worker answered for run {run_id!r}. {error}".strip()) from error
+
+
+def _stopped(at: Execution) -> AgentError | None:
+    match at.description.status:
+        case Status.TERMINATED:
+            return AgentTerminatedError(message="The run was terminated from outside.")
+        case Status.TIMED_OUT:
+            return AgentTerminatedError(message="The workflow's time-out passed. Use the budget's deadline.")
+        case Status.FAILED | Status.CANCELED:
+            return AgentInternalError(message="The workflow failed. Its history in the Temporal UI says why.")
+        case _:
+            return None

@@ -1,0 +1,209 @@
+"""One trace for each run: `invoke_agent`, and under it `chat` and `execute_tool`.
+
+No process lives as long as a run, so the run's span id is chosen at its start and recorded in its history.
+Each step hangs its span on that id, and the span itself is recorded at the end. Replays record nothing.
+"""
+
+import copy
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from pydantic_core import to_json
+
+from endstop.loop import steps as do
+from endstop.loop.data import RESULT_LIMIT, Data, clip
+from endstop.loop.outcomes import Failed, Lost, Outcome, Replied, Returned
+from endstop.loop.usage import Usage
+from endstop.models.routing import split
+from endstop.telemetry import meters
+from endstop.telemetry.setup import is_measuring, is_tracing
+
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+_propagator = TraceContextTextMapPropagator()
+
+
+def current() -> str | None:
+    """The caller's span, as a W3C traceparent."""
+    carrier: dict[str, str] = {}
+    _propagator.inject(carrier)
+    return carrier.get("traceparent")
+
+
+def open_run(caller: str | None) -> str | None:
+    """The traceparent of a new run's span; "" if only metrics are kept, and None if nothing is."""
+    if not is_tracing():
+        return "" if is_measuring() else None
+    parent = _context(caller)
+    above = trace.get_current_span(parent).get_span_context()
+    trace_id = above.trace_id if above.is_valid else secrets.randbits(128) or 1
+    sampler = getattr(trace.get_tracer_provider(), "sampler", None)
+    sampled = not sampler or sampler.should_sample(parent, trace_id, "invoke_agent").decision.is_sampled()
+    return f"00-{trace_id:032x}-{secrets.randbits(64) or 1:016x}-{int(sampled):02x}"
+
+
+def close_run(step: do.Measure) -> None:
+    run, result = step.run, step.result
+    meters.run_ended(run.agent, result)
+    if not run.traceparent:
+        return
+    attributes = {
+        **_about(run, "invoke_agent"),
+        "gen_ai.request.model": step.model,
+        "endstop.ending": result.ending,
+    }
+    span = _span_with_id(
+        run.traceparent, step.caller, f"invoke_agent {run.agent}", step.started_at, attributes
+    )
+    # Under other names than a call's, or a backend that sums the trace would count each token twice.
+    span.set_attributes({f"endstop.usage.{name}": value for name, value in result.usage if value is not None})
+    _fail(span, result.error.category if result.error else None)
+    span.end()
+
+
+@contextmanager
+def observe(step: Data) -> Iterator[Callable[[Outcome], None]]:
+    """Make a step's span current, so that the user's own spans join the trace. Yields its recorder."""
+    run: do.Run | None = getattr(step, "run", None)
+    if run is None or run.traceparent is None:
+        yield lambda outcome: None
+    elif isinstance(step, do.CallModel | do.Summarise):
+        with _span(run, f"chat {step.model}", _about_model(step), SpanKind.CLIENT) as span:
+            began = time.monotonic()
+            yield lambda outcome: _model_ended(span, step, outcome, time.monotonic() - began)
+    elif isinstance(step, do.CallTool):
+        with _span(run, f"execute_tool {step.call.name}", _about_tool(step), SpanKind.INTERNAL) as span:
+            yield lambda outcome: _tool_ended(span, step, outcome)
+    elif isinstance(step, do.Collect):
+        yield lambda outcome: _child_ended(step, outcome)
+    else:
+        with trace.use_span(trace.get_current_span(_context(run.traceparent)), record_exception=False):
+            yield lambda outcome: None
+
+
+def _model_ended(span: Span, step: do.CallModel | do.Summarise, outcome: Outcome, seconds: float) -> None:
+    usage, error = Usage(), None
+    if isinstance(outcome, Replied):
+        usage, turn = outcome.reply.usage, outcome.reply.turn
+        span.set_attribute("gen_ai.response.finish_reasons", [outcome.reply.stop])
+        parts = [{"type": "text", "content": turn.text}] * bool(turn.text)
+        parts += [
+            {"type": "tool_call", "name": call.name, "arguments": call.arguments} for call in turn.calls
+        ]
+        _content(span, "gen_ai.output.messages", [{"role": "assistant", "parts": parts}])
+    elif isinstance(outcome, Failed):
+        usage, error = outcome.usage, str(outcome.kind)
+    else:
+        error = "lost" if isinstance(outcome, Lost) else "unstarted"
+    span.set_attributes(
+        {
+            "gen_ai.usage.input_tokens": usage.input_tokens,
+            "gen_ai.usage.output_tokens": usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+        }
+    )
+    _fail(span, error)
+    meters.model_ended(_about_model(step), usage, seconds, error)
+
+
+def _tool_ended(span: Span, step: do.CallTool | do.Collect, outcome: Outcome) -> None:
+    _content(span, "gen_ai.tool.call.arguments", step.call.arguments)
+    if not isinstance(outcome, Returned):
+        span.set_attribute("endstop.tool.status", outcome.type)
+        return
+    status = outcome.result.status
+    span.set_attribute("endstop.tool.status", status)
+    _content(span, "gen_ai.tool.call.result", outcome.result.content)
+    _fail(span, None if status == "ok" else status)
+    meters.tool_ended(step.run.agent, step.call.name, status, outcome.duration_ms / 1000)
+
+
+def _child_ended(step: do.Collect, outcome: Outcome) -> None:
+    own, name = step.run.traceparent_of(step.call.id), f"execute_tool {step.call.name}"
+    began = time.time() - (outcome.duration_ms / 1000 if isinstance(outcome, Returned) else 0)
+    span = (
+        _span_with_id(own, step.run.traceparent, name, began, _about_tool(step))
+        if own
+        else trace.INVALID_SPAN
+    )
+    _tool_ended(span, step, outcome)
+    span.end()
+
+
+def _about(run: do.Run, operation: str) -> dict[str, Any]:
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.agent.name": run.agent,
+        "gen_ai.conversation.id": run.id,
+    }
+
+
+def _about_model(step: do.CallModel | do.Summarise) -> dict[str, Any]:
+    provider, model = split(step.model)
+    return {**_about(step.run, "chat"), "gen_ai.provider.name": provider, "gen_ai.request.model": model}
+
+
+def _about_tool(step: do.CallTool | do.Collect) -> dict[str, Any]:
+    call = step.call
+    return {**_about(step.run, "execute_tool"), "gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}
+
+
+def _span(run: do.Run, name: str, attributes: dict[str, Any], kind: SpanKind) -> Any:
+    tracer = trace.get_tracer("endstop") if run.traceparent else trace.NoOpTracer()
+    return tracer.start_as_current_span(
+        name, _context(run.traceparent), kind, attributes, record_exception=False
+    )
+
+
+@dataclass
+class _GivenIds:
+    """An id generator for the one span whose ids were chosen before it."""
+
+    trace_id: int
+    span_id: int
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+    def is_trace_id_random(self) -> bool:
+        return False
+
+
+def _span_with_id(own: str, parent: str | None, name: str, began: float, attributes: dict[str, Any]) -> Span:
+    ids = trace.get_current_span(_context(own)).get_span_context()
+    if not ids.trace_flags.sampled or not is_tracing():
+        return trace.INVALID_SPAN
+    tracer: Any = copy.copy(trace.get_tracer_provider().get_tracer("endstop"))
+    tracer.id_generator = _GivenIds(ids.trace_id, ids.span_id)
+    span: Span = tracer.start_span(name, _context(parent), attributes=attributes, start_time=int(began * 1e9))
+    return span
+
+
+def _context(traceparent: str | None) -> Context:
+    return _propagator.extract({"traceparent": traceparent or ""}, Context())
+
+
+def _fail(span: Span, error: str | None) -> None:
+    if error:
+        span.set_attribute("error.type", error)
+        span.set_status(StatusCode.ERROR)
+
+
+def _content(span: Span, name: str, value: Any) -> None:
+    if os.environ.get(CAPTURE, "").lower() in ("true", "span_only", "span_and_event") and span.is_recording():
+        span.set_attribute(
+            name, clip(value if isinstance(value, str) else to_json(value).decode(), RESULT_LIMIT)
+        )

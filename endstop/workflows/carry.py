@@ -1,0 +1,76 @@
+"""Continue-as-new: when it is due, and how the state gets across."""
+
+from datetime import timedelta
+from typing import Any, NoReturn
+
+from pydantic_core import from_json
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+
+from endstop.loop.data import PROMPT_LIMIT, Data
+from endstop.workflows.view import Carried, View
+from endstop.workflows.wire import adapter, pack, unpack
+
+ACTIVITY = "endstop.carry"
+MARK = b'{"continues":'
+
+
+class Continuation(Data):
+    """The input of every execution but the first. A state too large for it is copied in pages."""
+
+    continues: str
+    carried: dict[str, Any] | None = None
+
+
+class CarryRequest(Data):
+    execution: str
+    offset: int
+
+
+class CarryPage(Data):
+    text: str
+    more: bool
+
+
+def continuation(raw: RawValue) -> Continuation | None:
+    return unpack(Continuation, raw) if raw.payload.data.startswith(MARK) else None
+
+
+def history() -> tuple[int, int]:
+    info = workflow.info()
+    return info.get_current_history_length(), info.get_current_history_size()
+
+
+def is_due(view: View, since: tuple[int, int]) -> bool:
+    """What was carried in doesn't count, or a large transcript would continue as new for ever."""
+    (events, size), tuning = history(), view.state.spec.tuning
+    full = events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
+    return full and not view.state.lanes and not view.state.ending
+
+
+def continue_as_new(view: View) -> NoReturn:
+    execution = workflow.info().run_id
+    text = view.carried(execution).encode()
+    inline = from_json(text) if len(text) <= PROMPT_LIMIT else None
+    workflow.continue_as_new(pack(Continuation(continues=execution, carried=inline)))
+
+
+async def restore(continuation: Continuation) -> View:
+    """Copy everything into this execution's history, so that it never depends on one that may expire."""
+    parts = [] if continuation.carried is None else [pack(continuation.carried).payload.data.decode()]
+    more = not parts
+    while more:
+        raw = await workflow.execute_activity(
+            ACTIVITY,
+            pack(CarryRequest(execution=continuation.continues, offset=sum(map(len, parts)))),
+            result_type=RawValue,
+            summary="carry the run over",
+            start_to_close_timeout=timedelta(minutes=5),
+            heartbeat_timeout=timedelta(seconds=10),
+            retry_policy=RetryPolicy(maximum_attempts=20, maximum_interval=timedelta(seconds=10)),
+        )
+        page = unpack(CarryPage, raw)
+        parts.append(page.text)
+        more = page.more
+    carried: Carried = adapter(Carried).validate_json("".join(parts))
+    return View(carried.state, carried.generations)

@@ -1,0 +1,69 @@
+"""What the Temporal UI shows of a run. It renders Markdown, so text from models and tools is fenced."""
+
+import re
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from endstop.loop.result import Pending, RunStatus
+from endstop.loop.state import State
+from endstop.workflows.wire import pack
+
+AGENT = SearchAttributeKey.for_keyword("EndstopAgent")
+STATE = SearchAttributeKey.for_keyword("EndstopState")
+ENDING = SearchAttributeKey.for_keyword("EndstopEnding")
+# Holds the same three facts where those attributes aren't registered.
+MEMO = "endstop"
+
+MOST_SHOWN = 10
+
+
+def literal(text: str, limit: int) -> str:
+    """One line of `text` as a code span, inside which Markdown has no effect."""
+    line = "".join(char if char.isprintable() else " " for char in text[: limit + 1].replace("`", "'"))
+    line = line if len(line) <= limit else f"{line[:limit]}…"
+    return f"`{line.strip() or ' '}`"
+
+
+def label(kind: str, name: str) -> str:
+    return f"{kind}: {re.sub(r'[^A-Za-z0-9_./:-]', '_', name)[:100]}"
+
+
+def title(agent: str, task: str) -> str:
+    return f"{agent}: {literal(task, 120).encode()[:130].decode(errors='ignore').removesuffix('`')}`"
+
+
+def details(state: State, status: RunStatus) -> str:
+    budget, usage = state.budget, state.usage
+    cost = "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    lines = [
+        f"**{(status.ending or status.state).replace('_', ' ').capitalize()}**, step {state.llm_calls}",
+        "",
+        f"- Model calls: {state.llm_calls} of {budget.max_llm_calls}, with {literal(state.model, 100)}",
+        f"- Tool calls: {state.tool_calls} of {budget.max_tool_calls}",
+        f"- Tokens: {usage.total_tokens:,}" + (f" of {budget.max_tokens:,}" if budget.max_tokens else ""),
+        f"- Cost: {cost}" + (f" of ${budget.max_cost_usd:g}" if budget.max_cost_usd else ""),
+    ]
+    lines += [f"- Running: {literal(s.call.name, 64)}" for s in state.slots if s.call.id in state.lanes]
+    lines += [_awaited(ask.pending) for ask in state.asks[:MOST_SHOWN]]
+    return "\n".join(lines)
+
+
+def index(status: RunStatus, *, searchable: bool) -> None:
+    """Upserting an attribute that isn't registered would fail the workflow task for ever."""
+    agent = status.agent[:64]
+    if not searchable:
+        workflow.upsert_memo({MEMO: pack({"agent": agent, "state": status.state, "ending": status.ending})})
+        return
+    ending = [ENDING.value_set(status.ending)] if status.ending else []
+    workflow.upsert_search_attributes([AGENT.value_set(agent), STATE.value_set(status.state), *ending])
+
+
+def _awaited(pending: Pending) -> str:
+    arguments = literal(pack(pending.arguments).payload.data.decode(), 300)
+    how = (
+        f'`answer` with `{{"id": "{pending.id}", "text": "..."}}`'
+        if pending.kind == "question"
+        else f'`approve` or `deny` with `"{pending.id}"`'
+    )
+    return f"- Awaits {pending.kind}: {literal(pending.tool, 64)} {arguments}. Signal {how}"

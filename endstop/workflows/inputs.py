@@ -1,0 +1,50 @@
+"""Reading what others send to the workflow. Whatever it is, it must not fail a workflow task."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+from temporalio.common import RawValue
+from temporalio.converter import PayloadConverter
+
+from endstop.loop import core, opening, signals
+from endstop.loop.data import PAYLOAD_LIMIT, REASON_LIMIT, clip, faults, size
+from endstop.loop.errors import AgentInvalidConfigError
+from endstop.loop.spec import RunInput
+from endstop.workflows.view import View
+from endstop.workflows.wire import JSON
+
+EXAMPLE = '{"agent": "desk", "input": "..."}'
+
+
+def decode(raw: RawValue, converter: PayloadConverter) -> Any:
+    """JSON data, or a `ValueError`."""
+    if raw.payload.metadata.get("encoding") == JSON:
+        return from_json(raw.payload.data, allow_inf_nan=False)
+    try:
+        return converter.from_payload(raw.payload)
+    except Exception as error:  # A team's own converter may raise anything.
+        raise ValueError(f"The payload can't be read: {error}") from error
+
+
+def read_signal(name: str, payloads: Sequence[RawValue], converter: PayloadConverter) -> signals.Signal:
+    try:
+        return signals.read(name, [decode(raw, converter) for raw in payloads])
+    except ValueError as error:
+        return signals.malformed(name, str(error))
+
+
+def first_view(raw: RawValue, converter: PayloadConverter, run_id: str, uid: str, now: float) -> View:
+    """A run at its start, or already at its end if its input is no good."""
+    try:
+        request = RunInput.model_validate(decode(raw, converter))
+        fault = request.fault() or ("The input is too large." if size(request) > PAYLOAD_LIMIT else None)
+    except ValueError as error:
+        cause = faults(error) if isinstance(error, ValidationError) else error
+        request, fault = RunInput(agent="", input=""), f"The input must be like {EXAMPLE}. {cause}"
+    view = View(opening.begin(request, run_id, uid, now))
+    if fault:
+        view.state = view.state.end(AgentInvalidConfigError(message=clip(fault, REASON_LIMIT)))
+        view.learn(core.Tick(), now)
+    return view

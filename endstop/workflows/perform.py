@@ -1,0 +1,183 @@
+"""Each step as Temporal does it: an activity, a child workflow or a signal. Every step gives an outcome."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, assert_never
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError, TimeoutType
+from temporalio.exceptions import TimeoutError as TemporalTimeoutError
+
+from endstop.loop import steps as do
+from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, Data, clip
+from endstop.loop.outcomes import Done, Failed, Lost, Outcome, Replied, Unstarted
+from endstop.loop.spec import Spec
+from endstop.workflows.display import MEMO, label, title
+from endstop.workflows.wire import WORKFLOW, pack, unpack_outcome
+
+DISPATCH = "dispatch/"
+# Each activity enforces its own time-out, and heartbeats find a dead worker. Temporal's limit is a backstop,
+# with room for validation, a policy, `verify` and a wait for a rate limit.
+MARGIN = 3_600.0
+# For steps that are safe to repeat. All others get one attempt, and the loop decides what follows.
+ATTEMPTS = 5
+
+INTERRUPTED = "The run was interrupted before this began."
+
+
+class Read(Data):
+    """Parse and validate a dispatched model's reply, on the agent's own queue."""
+
+    run: do.Run
+    replied: Replied
+
+
+def activity_name(kind: type) -> str:
+    return f"endstop.{kind.__name__}"
+
+
+def model_queue(name: str) -> str:
+    return f"endstop-model:{name.removeprefix(DISPATCH)}"
+
+
+def interruptible(step: do.Work) -> bool:
+    return isinstance(
+        step, do.CallModel | do.Summarise | do.CallTool | do.Verify | do.RunChild | do.Review | do.Grade
+    ) or (isinstance(step, do.Prepare) and step.thorough)
+
+
+async def perform(step: do.Work, spec: Spec) -> Outcome:
+    match step:
+        case do.CallModel() | do.Summarise():
+            return await _call_model(step, spec)
+        case do.CallTool():
+            queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
+            return await _activity(
+                step, spec, label("tool", step.call.name), timeout=step.timeout, queue=queue
+            )
+        case do.RunChild():
+            return await _run_child(step)
+        case do.Send():
+            # The other run may have ended, and then it no longer needs to know.
+            with suppress(FailureError):
+                await workflow.get_external_workflow_handle(step.run_id).signal(
+                    step.signal.name, pack(step.signal)
+                )
+            return Done()
+        case do.Prepare(thorough=False):
+            return await _local_activity(step, "prepare")
+        case do.Measure():
+            return await _local_activity(step, "telemetry")
+        case do.Verify():
+            queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
+            return await _activity(step, spec, label("verify", step.call.name), timeout=60, queue=queue)
+        case do.Collect():
+            return await _activity(step, spec, label("result", step.call.name), attempts=ATTEMPTS)
+        case do.Prepare() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
+            return await _activity(step, spec, type(step).__name__.lower(), attempts=ATTEMPTS)
+        case do.Grade() | do.Report():
+            return await _activity(step, spec, "hooks" if isinstance(step, do.Report) else "grade")
+        case _:
+            assert_never(step)
+
+
+async def _call_model(step: do.CallModel | do.Summarise, spec: Spec) -> Outcome:
+    summary = label("model" if isinstance(step, do.CallModel) else "summary", step.model)
+    queue = model_queue(step.model) if step.model.startswith(DISPATCH) else None
+    outcome = await _activity(step, spec, summary, timeout=spec.settings.model_timeout, queue=queue)
+    if not (queue and isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
+        return outcome
+    try:
+        read = await _activity(Read(run=step.run, replied=outcome), spec, "read the reply", attempts=ATTEMPTS)
+    except asyncio.CancelledError:
+        read = Unstarted(reason=INTERRUPTED)
+    if not isinstance(read, Lost | Unstarted):
+        return read
+    # The call was made and paid for, so it must not be refunded as one that never began.
+    text = clip(outcome.reply.turn.text, TEXT_LIMIT)
+    return Failed(kind="transient", message=read.reason, text=text, usage=outcome.reply.usage)
+
+
+async def _activity(
+    step: Data, spec: Spec, summary: str, *, timeout: float = 0, queue: str | None = None, attempts: int = 1
+) -> Outcome:
+    try:
+        raw = await workflow.execute_activity(
+            activity_name(type(step)),
+            pack(step),
+            result_type=RawValue,
+            summary=summary,
+            task_queue=queue,
+            # On the run's own queue a step waits for a worker for as long as that takes.
+            schedule_to_start_timeout=timedelta(seconds=timeout) if queue else None,
+            start_to_close_timeout=timedelta(seconds=timeout + MARGIN),
+            heartbeat_timeout=timedelta(seconds=spec.tuning.heartbeat_timeout),
+            retry_policy=RetryPolicy(maximum_attempts=attempts),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+    except ActivityError as error:
+        cause = error.cause
+        if isinstance(cause, TemporalTimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
+            reason = f"No worker on the task queue {queue!r} took it within {timeout:g} s."
+            is_tool = isinstance(step, do.CallTool)
+            return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
+        return _without_result(cause or error)
+    return unpack_outcome(raw)
+
+
+async def _local_activity(step: Data, summary: str) -> Outcome:
+    """For a step that takes no time and runs none of the user's code: it saves two trips to the server."""
+    try:
+        raw = await workflow.execute_local_activity(
+            activity_name(type(step)),
+            pack(step),
+            result_type=RawValue,
+            summary=summary,
+            start_to_close_timeout=timedelta(seconds=60),
+            retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS),
+        )
+    except FailureError as error:
+        return _without_result(error.cause or error)
+    return unpack_outcome(raw)
+
+
+def _without_result(cause: BaseException) -> Lost | Unstarted:
+    # An activity that has begun its work answers a cancel with a result, so this one hadn't.
+    if isinstance(cause, CancelledError):
+        return Unstarted(reason=INTERRUPTED)
+    if isinstance(cause, TemporalTimeoutError):
+        beat: Any = next(iter(cause.last_heartbeat_details), None)
+        return Lost(
+            reason="Its worker was lost.", text=beat.get("text", "") if isinstance(beat, dict) else ""
+        )
+    if isinstance(cause, ApplicationError) and cause.type == "NotFoundError":
+        return Unstarted(reason="The worker that took it doesn't run Endstop.")
+    return Lost(reason=clip(f"Its worker failed: {cause}", REASON_LIMIT))
+
+
+async def _run_child(step: do.RunChild) -> Outcome:
+    starting = asyncio.ensure_future(
+        workflow.start_child_workflow(
+            WORKFLOW,
+            pack(step.request),
+            id=step.run_id,
+            result_type=RawValue,
+            memo={MEMO: pack({"agent": step.request.agent})},
+            static_summary=title(step.request.agent, step.request.input),
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        )
+    )
+    try:
+        try:
+            child = await asyncio.shield(starting)
+        except asyncio.CancelledError:  # A child can only be cancelled once it exists.
+            child = await starting
+            child.cancel()
+    except FailureError as error:
+        return Unstarted(reason=clip(f"The sub-agent couldn't be started: {error}", REASON_LIMIT))
+    # However the child ended, the next step reads that from its history.
+    with suppress(FailureError):
+        await child
+    return Done()

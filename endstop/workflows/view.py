@@ -1,0 +1,149 @@
+"""What can be read of a run. Queries and local replays both answer from here, a page at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from pydantic_core import to_json
+
+from endstop.loop import closing, core
+from endstop.loop.data import PROMPT_LIMIT, Data, size
+from endstop.loop.errors import AgentError
+from endstop.loop.events import Event
+from endstop.loop.messages import Message
+from endstop.loop.result import Pending, RunState, RunStatus
+from endstop.loop.spec import Spec
+from endstop.loop.state import State
+from endstop.loop.transcript import Position
+
+T = TypeVar("T")
+
+PAGE_LIMIT = PROMPT_LIMIT
+
+
+class Generation(Data):
+    """An execution that continued as new, and the cursor of its last event."""
+
+    execution: str
+    through: int
+
+
+class EventPage(Data):
+    """If the events asked for are in an earlier execution, there are none here and `earlier` names it."""
+
+    events: tuple[Event, ...] = ()
+    more: bool = False
+    earlier: Generation | None = None
+
+
+class TranscriptPage(Data):
+    """`start` is 0, not the position asked for, if the transcript no longer begins that way."""
+
+    start: int
+    messages: tuple[Message, ...]
+    end: Position
+    more: bool
+
+
+class PendingPage(Data):
+    items: tuple[Pending, ...]
+    more: bool
+
+
+@dataclass
+class Carried:
+    """What continue-as-new takes along."""
+
+    state: State
+    generations: tuple[Generation, ...] = ()
+
+
+@dataclass
+class View:
+    """A run's state, and the events of its current execution."""
+
+    state: State
+    generations: tuple[Generation, ...] = ()
+    journal: list[Event] = field(default_factory=list)
+
+    def learn(self, fact: core.Fact, now: float) -> None:
+        self._become(core.apply(self.state, fact, now))
+
+    def cut_short(self, error: AgentError) -> None:
+        self._become(closing.cut_short(self.state, error))
+
+    def status(self) -> RunStatus:
+        state, ending = self.state, self.state.ending
+        over = ending and "announce" not in ending.duties
+        return RunStatus(
+            id=state.run.id,
+            agent=state.run.agent,
+            state="ended" if over else _doing(state),
+            ending=(ending.error.category if ending.error else "success") if ending and over else None,
+            model=state.model,
+            step=state.llm_calls,
+            usage=state.usage,
+            budget=state.budget if state.model else None,
+            awaiting=tuple(ask.pending.id for ask in state.asks),
+            cursor=state.cursor,
+        )
+
+    def pending(self, start: int = 0) -> PendingPage:
+        items = [ask.pending for ask in self.state.asks[start:]]
+        page = _page((item, size(item)) for item in items)
+        return PendingPage(items=page, more=len(page) < len(items))
+
+    def events(self, after: int = 0) -> EventPage:
+        if earlier := next((each for each in self.generations if after < each.through), None):
+            return EventPage(earlier=earlier, more=True)
+        skipped = max(0, after - (self.state.cursor - len(self.journal)))
+        page = _page((event, size(event)) for event in islice(self.journal, skipped, None))
+        return EventPage(events=page, more=skipped + len(page) < len(self.journal))
+
+    def transcript(self, length: int = 0, digest: str = "") -> TranscriptPage:
+        transcript = self.state.transcript
+        start = length if transcript.holds(Position(length=length, digest=digest)) else 0
+        page = _page(zip(transcript.messages[start:], transcript.sizes[start:], strict=True))
+        end = Position(length=start + len(page), digest=transcript.digests[start + len(page)])
+        return TranscriptPage(start=start, messages=page, end=end, more=end.length < len(transcript))
+
+    def spec(self) -> Spec:
+        return self.state.spec
+
+    def carried(self, execution: str) -> str:
+        """As JSON, for the execution that follows `execution`."""
+        generations = self.generations
+        if self.journal:
+            generations += (Generation(execution=execution, through=self.state.cursor),)
+        state: dict[str, Any] = vars(self.state) | {"events": ()}
+        return to_json({"state": state, "generations": generations}).decode()
+
+    def _become(self, state: State) -> None:
+        self.state = state
+        self.journal += state.events
+
+
+# The runs whose workflows are in this process, by uid. Their activities here need no query to read them.
+NEARBY: WeakValueDictionary[str, View] = WeakValueDictionary()
+
+
+def _doing(state: State) -> RunState:
+    if state.paused:
+        return "paused"
+    if any(ask.pending.kind != "question" for ask in state.asks):
+        return "needs_approval"
+    return "needs_input" if state.asks else "running"
+
+
+def _page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:
+    """As many as fit a query's reply. One always does, since each once came in a payload."""
+    page: list[T] = []
+    room = PAGE_LIMIT
+    for item, item_size in sized:
+        room -= item_size
+        if room < 0 and page:
+            break
+        page.append(item)
+    return tuple(page)
