@@ -1,0 +1,133 @@
+"""LLM agents as durable Temporal workflows. Every run ends: in your type, or in a typed reason."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from endstop.agent import AgentConfig
+from endstop.authority import Allow, Ask, Deny, Rewrite, ToolCall
+from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
+from endstop.grading import ModelGrader
+from endstop.loop.budget import Budget
+from endstop.loop.errors import (
+    AgentAmbiguousTurnError,
+    AgentCancelledError,
+    AgentContextOverflowError,
+    AgentDeadlineError,
+    AgentError,
+    AgentInternalError,
+    AgentInvalidConfigError,
+    AgentLLMPermanentError,
+    AgentMaxCostError,
+    AgentMaxDurationError,
+    AgentMaxLLMCallsError,
+    AgentMaxLLMRetriesError,
+    AgentMaxTokensError,
+    AgentOutputTruncatedError,
+    AgentRefusedError,
+    AgentRejectedError,
+    AgentSchemaNotCalledError,
+    AgentSchemaValidationError,
+    AgentStuckError,
+    AgentTerminatedError,
+)
+from endstop.loop.events import Event, StepRecord
+from endstop.loop.messages import Call, Message, ToolResult, Turn, UserMessage
+from endstop.loop.models import ModelSettings, Price
+from endstop.loop.result import AgentResult, AgentRunError, Pending, RunStatus
+from endstop.loop.usage import Usage
+from endstop.tools import ToolContext, ToolError, ask_user, tool
+
+# These load Temporal's SDK, which takes a while, so they are imported on first use.
+_LAZY = {
+    "Client": "client",
+    "EndstopPlugin": "plugin",
+    "RunHandle": "handle",
+    "RunSummary": "listing",
+    "SyncClient": "sync",
+    "SyncRunHandle": "sync",
+    "Worker": "worker",
+    "run_agent": "runner",
+    "run_agent_sync": "sync",
+    "run_as_child": "embedding",
+}
+
+if TYPE_CHECKING:
+    from endstop.client import Client
+    from endstop.embedding import run_as_child
+    from endstop.handle import RunHandle
+    from endstop.listing import RunSummary
+    from endstop.plugin import EndstopPlugin
+    from endstop.runner import run_agent
+    from endstop.sync import SyncClient, SyncRunHandle, run_agent_sync
+    from endstop.worker import Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'endstop' has no attribute {name!r}")
+        return getattr(import_module(f"endstop.{_LAZY[name]}"), name)
+
+
+__all__ = [
+    "AgentAmbiguousTurnError",
+    "AgentCancelledError",
+    "AgentConfig",
+    "AgentContextOverflowError",
+    "AgentDeadlineError",
+    "AgentError",
+    "AgentInternalError",
+    "AgentInvalidConfigError",
+    "AgentLLMPermanentError",
+    "AgentMaxCostError",
+    "AgentMaxDurationError",
+    "AgentMaxLLMCallsError",
+    "AgentMaxLLMRetriesError",
+    "AgentMaxTokensError",
+    "AgentOutputTruncatedError",
+    "AgentRefusedError",
+    "AgentRejectedError",
+    "AgentResult",
+    "AgentRunError",
+    "AgentSchemaNotCalledError",
+    "AgentSchemaValidationError",
+    "AgentStuckError",
+    "AgentTerminatedError",
+    "Allow",
+    "Ask",
+    "Budget",
+    "Call",
+    "Client",
+    "ConfigError",
+    "ControlError",
+    "Deny",
+    "EndstopError",
+    "EndstopPlugin",
+    "Event",
+    "Message",
+    "ModelGrader",
+    "ModelSettings",
+    "Pending",
+    "Price",
+    "Rewrite",
+    "RunHandle",
+    "RunNotFoundError",
+    "RunStatus",
+    "RunSummary",
+    "ServerError",
+    "StepRecord",
+    "SyncClient",
+    "SyncRunHandle",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResult",
+    "Turn",
+    "Usage",
+    "UserMessage",
+    "Worker",
+    "ask_user",
+    "run_agent",
+    "run_agent_sync",
+    "run_as_child",
+    "tool",
+]

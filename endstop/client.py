@@ -1,0 +1,137 @@
+"""`Client`: how a service starts runs and finds them again."""
+
+import os
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Self, TypeVar, overload
+
+from temporalio import client as temporal
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from endstop import launch, listing, server, telemetry
+from endstop.agent import AgentConfig
+from endstop.exceptions import ConfigError
+from endstop.handle import RunHandle
+from endstop.listing import RunSummary
+from endstop.loop.result import RunState
+from endstop.reader import Reader, translated
+from endstop.workflows.display import MEMO, title
+from endstop.workflows.wire import WORKFLOW, pack
+
+T = TypeVar("T")
+
+
+class Client:
+    """Wraps a Temporal client. Give it your own to keep your data converter, codec and interceptors."""
+
+    def __init__(self, client: temporal.Client, *, task_queue: str | None = None) -> None:
+        self.temporal = client
+        self.task_queue = task_queue or os.environ.get("ENDSTOP_TASK_QUEUE") or "endstop"
+        self._reader = Reader(client)
+
+    @classmethod
+    async def connect(
+        cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any
+    ) -> Self:
+        """Connect to the server that `TEMPORAL_*` variables or a profile name, else to a local one.
+
+        `options` are those of Temporal's own `Client.connect`, such as `namespace` and `data_converter`.
+        """
+        return cls(await server.connect(target_host=target_host, **options), task_queue=task_queue)
+
+    @overload
+    async def start(
+        self,
+        agent: AgentConfig[T],
+        input: str,
+        *,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        allowed_tools: Sequence[str] | None = None,
+        after: str | None = None,
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        agent: str,
+        input: str,
+        *,
+        output_schema: type[T],
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        allowed_tools: Sequence[str] | None = None,
+        after: str | None = None,
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        agent: str,
+        input: str,
+        *,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        allowed_tools: Sequence[str] | None = None,
+        after: str | None = None,
+    ) -> RunHandle[Any]: ...
+    async def start(
+        self,
+        agent: AgentConfig[Any] | str,
+        input: str,
+        *,
+        output_schema: Any = None,
+        id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        allowed_tools: Sequence[str] | None = None,
+        after: str | None = None,
+    ) -> RunHandle[Any]:
+        """Start a run, or find the one that already has this `id`, even if it has ended.
+
+        Args:
+            agent: A config, whose data travels with the run, or the name of one that the worker has.
+            output_schema: For an agent given by name, the type of `parsed`. Without it that is JSON data.
+            context: Trusted JSON data for tools and policies. The model can neither see nor set it.
+            allowed_tools: The only tools that this run and its sub-agents may use.
+            after: An ended run whose transcript this one goes on from, with fresh budgets.
+        """
+        request = launch.make_request(agent, input, context, allowed_tools, after, telemetry.current())
+        id = f"{request.agent}-{uuid.uuid4().hex[:12]}" if id is None else launch.check_id(id)
+        handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
+        if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
+            raise ConfigError(
+                f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up."
+            )
+        try:
+            with translated(id):
+                await self.temporal.start_workflow(
+                    WORKFLOW,
+                    pack(request),
+                    id=id,
+                    task_queue=self.task_queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    memo={MEMO: pack({"agent": request.agent})},
+                    static_summary=title(request.agent, request.input),
+                )
+        except WorkflowAlreadyStartedError:
+            await self._reader.describe(id)  # The id may be that of another kind of workflow.
+        return handle
+
+    @overload
+    def get(self, id: str, *, output_schema: type[T]) -> RunHandle[T]: ...
+    @overload
+    def get(self, id: str, agent: AgentConfig[T]) -> RunHandle[T]: ...
+    @overload
+    def get(self, id: str) -> RunHandle[Any]: ...
+    def get(
+        self, id: str, agent: AgentConfig[Any] | None = None, *, output_schema: Any = None
+    ) -> RunHandle[Any]:
+        """The handle of a run. `parsed` is JSON data unless the agent or its `output_schema` is given."""
+        if not isinstance(id, str) or not id:
+            raise ConfigError(f"A run's id is a string, not {id!r}.")
+        return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
+
+    def list(
+        self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
+    ) -> AsyncIterator[RunSummary]:
+        """The runs that Temporal keeps, newest first. Its index lags behind them by a moment."""
+        return listing.runs(self.temporal, agent=agent, state=state, ending=ending)

@@ -1,0 +1,89 @@
+"""An agent as one step of a team's own workflow."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ChildWorkflowError, TerminatedError
+from temporalio.exceptions import TimeoutError as TemporalTimeoutError
+
+from endstop import launch
+from endstop.agent import AgentConfig
+from endstop.exceptions import ConfigError
+from endstop.loop.errors import AgentTerminatedError
+from endstop.loop.result import AgentResult
+from endstop.workflows.display import MEMO, title
+from endstop.workflows.wire import WORKFLOW, pack, unpack
+
+T = TypeVar("T")
+
+
+@overload
+async def run_as_child(
+    agent: AgentConfig[T],
+    input: str,
+    *,
+    id: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    allowed_tools: Sequence[str] | None = None,
+    after: str | None = None,
+    task_queue: str | None = None,
+) -> AgentResult[T]: ...
+@overload
+async def run_as_child(
+    agent: str,
+    input: str,
+    *,
+    output_schema: type[T] | None = None,
+    id: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    allowed_tools: Sequence[str] | None = None,
+    after: str | None = None,
+    task_queue: str | None = None,
+) -> AgentResult[T]: ...
+async def run_as_child(
+    agent: AgentConfig[Any] | str,
+    input: str,
+    *,
+    output_schema: Any = None,
+    id: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    allowed_tools: Sequence[str] | None = None,
+    after: str | None = None,
+    task_queue: str | None = None,
+) -> AgentResult[Any]:
+    """Inside a workflow, run an agent as its child. The arguments are those of `Client.start`.
+
+    Cancelling the caller cancels the run, and waits for it to end. Bad input raises Temporal's
+    `ApplicationError`, since any other exception would fail the caller's task for ever.
+    """
+    try:
+        request = launch.make_request(agent, input, context, allowed_tools, after)
+        id = f"{request.agent}-{workflow.uuid4().hex[:12]}" if id is None else launch.check_id(id)
+        shapes = launch.shapes_of(agent, output_schema)
+    except ConfigError as error:
+        raise ApplicationError(str(error), type="ConfigError", non_retryable=True) from error
+    was_cancelled = workflow.cancellation_reason() is not None
+    try:
+        raw = await workflow.execute_child_workflow(
+            WORKFLOW,
+            pack(request),
+            id=id,
+            task_queue=task_queue,
+            result_type=RawValue,
+            memo={MEMO: pack({"agent": request.agent})},
+            static_summary=title(request.agent, request.input),
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        )
+    except ChildWorkflowError as error:
+        if not isinstance(error.cause, TerminatedError | TemporalTimeoutError):
+            raise
+        return AgentResult(
+            run_id=id, error=AgentTerminatedError(message="The run was terminated from outside.")
+        )
+    # A cancelled run completes with a result, which must not swallow the caller's own cancellation.
+    if not was_cancelled and workflow.cancellation_reason() is not None:
+        raise asyncio.CancelledError
+    return launch.typed(unpack(AgentResult, raw), shapes)

@@ -1,0 +1,145 @@
+"""`RunHandle`: reading and controlling one run."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import from_json, to_json
+
+from endstop import follow as following
+from endstop import launch
+from endstop.exceptions import ControlError, RunNotFoundError
+from endstop.loop import signals
+from endstop.loop.events import Decided, Event, SignalRefused, Steered
+from endstop.loop.messages import Message
+from endstop.loop.result import AgentResult, Pending, RunStatus
+from endstop.loop.transcript import Position
+from endstop.reader import Reader, translated
+from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
+from endstop.workflows.wire import pack
+
+T = TypeVar("T", covariant=True)
+
+VERDICT_TIMEOUT = 10.0
+
+
+class RunHandle(Generic[T]):
+    """A run, by its id. Every method works while no worker is up: a control then waits for the next one."""
+
+    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes) -> None:
+        self.id = id
+        self._reader, self._shapes = reader, shapes
+
+    def __repr__(self) -> str:
+        return f"<run {self.id}>"
+
+    async def result(self) -> AgentResult[T]:
+        """Wait for the run to end. How it ended is on the result, and is never raised."""
+        return launch.typed(await self._reader.result(self.id), self._shapes)
+
+    async def status(self) -> RunStatus:
+        return await self._reader.read(
+            await self._reader.describe(self.id), RunStatus, "status", foresee=True
+        )
+
+    def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
+        """The journal after cursor `after`. With `follow`, go on until the run ends, with live text too."""
+        return following.follow(self._reader, self.id, after, live=follow)
+
+    async def transcript(self) -> list[Message]:
+        """The conversation as the model now has it. What compaction took out of it is in `events()`."""
+        at, end, more = await self._reader.describe(self.id), Position(), True
+        messages: list[Message] = []
+        while more:
+            page = await self._reader.read(at, TranscriptPage, "transcript", end.length, end.digest)
+            messages[page.start :], end, more = page.messages, page.end, page.more
+        return messages
+
+    async def pending(self) -> list[Pending]:
+        """What this run and its sub-agents await from a person."""
+        at, page = await self._reader.describe(self.id), PendingPage(items=(), more=True)
+        items: list[Pending] = []
+        while page.more:
+            page = await self._reader.read(at, PendingPage, "pending", len(items), foresee=True)
+            items += page.items
+        return items
+
+    async def cancel(self) -> None:
+        """Stop what is in flight and end the run as `cancelled`. A run that has ended stays as it is."""
+        with suppress(ControlError):
+            await self._send(signals.Cancel())
+
+    async def pause(self) -> None:
+        """Start no further step. What is in flight goes on to its end."""
+        await self._send(signals.Pause())
+
+    async def resume(self) -> None:
+        await self._send(signals.Resume())
+
+    async def steer(self, text: str) -> None:
+        """Add a message before the next model call. If there is none, it is in the result's `undelivered`."""
+        await self._submit(signals.Steer, text=text)
+
+    async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
+        """Let a call run, with `arguments` in place of its own if they are given.
+
+        Returns False if those arguments have yet to be validated, because no worker is up.
+
+        Raises:
+            ControlError: The item is unknown or already settled, or the arguments aren't valid.
+        """
+        return await self._submit(signals.Approve, id=id, arguments=arguments, by=self._who(by))
+
+    async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
+        """Refuse a call, a question or an answer. The model is told the reason."""
+        await self._submit(signals.Deny, id=id, reason=reason, by=self._who(by))
+
+    async def answer(self, id: str, text: str, *, by: str = "") -> None:
+        """Answer a question that the model asked with `ask_user`."""
+        await self._submit(signals.Answer, id=id, text=text, by=self._who(by))
+
+    def _who(self, by: str) -> str:
+        return by or self._reader.client.identity
+
+    async def _submit(self, kind: type[signals.Sendable], **fields: Any) -> bool:
+        """Send a signal, and find in the journal what the run made of it. False if it hasn't said yet."""
+        try:
+            signal = signals.read(kind.name, [from_json(to_json(fields | {"token": uuid.uuid4().hex}))])
+        except ValueError as error:
+            raise ControlError(f"This can't be sent as JSON: {error}") from None
+        if isinstance(signal, signals.Malformed):
+            raise ControlError(signal.reason)
+        # With no worker the status foresees events, but only ones that will come before this signal's.
+        cursor = (await self.status()).cursor
+        await self._send(signal)
+        give_up_at = time.monotonic() + VERDICT_TIMEOUT
+        while True:
+            at = await self._reader.describe(self.id)
+            page = await self._reader.read(at, EventPage, "events", cursor, foresee=True)
+            if page.earlier:
+                page, cursor = await self._reader.events(self.id, cursor, at)
+            elif page.more:
+                cursor = page.events[-1].cursor
+            for event in page.events:
+                if isinstance(event, SignalRefused) and event.token == signal.token:
+                    raise ControlError(event.reason)
+                if isinstance(event, Steered | Decided) and event.token == signal.token:
+                    return True
+            if not page.more and not at.is_open:
+                raise ControlError(f"Run {self.id!r} ended before it could take this.")
+            if not page.more and time.monotonic() > give_up_at:
+                return False
+            await asyncio.sleep(0.05)
+
+    async def _send(self, signal: signals.Sendable) -> None:
+        try:
+            with translated(self.id):
+                await self._reader.client.get_workflow_handle(self.id).signal(signal.name, pack(signal))
+        except RunNotFoundError:
+            await self._reader.describe(self.id)
+            raise ControlError(
+                f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}."
+            ) from None

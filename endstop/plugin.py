@@ -1,0 +1,142 @@
+"""`EndstopPlugin`: Endstop's workflow and activities, on any Temporal worker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypedDict, Unpack
+
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from endstop import listing
+from endstop.activities import definitions
+from endstop.activities.host import TemporalHost
+from endstop.activities.job import Resources
+from endstop.activities.limits import ModelLimits
+from endstop.agent import AgentConfig
+from endstop.artifacts import open_store
+from endstop.exceptions import ConfigError
+from endstop.loop.budget import Duration, count, seconds
+from endstop.loop.spec import Tuning
+from endstop.models.routing import preload
+from endstop.reader import Reader
+from endstop.registry import Registry
+from endstop.tools.artifact import artifact_reader
+from endstop.workflows.run import AgentRun
+
+HEARTBEAT_INTERVAL = 0.5
+# How long the server waits for a dead worker before it gives that worker's runs to another.
+STICKY_TIMEOUT = timedelta(seconds=2)
+# Far enough below the server's 51,200 events and 50 MB for a whole batch of calls and a carried transcript.
+MOST_HISTORY_EVENTS = 20_000
+MOST_HISTORY_BYTES = 20_000_000
+
+
+class WorkerOptions(TypedDict, total=False):
+    """
+    Attributes:
+        heartbeat_interval: How often a running step reports. It bounds the lag of live text and of a cancel.
+        heartbeat_timeout: The silence after which a step's worker is taken for dead.
+        max_concurrent_model_calls: For this worker. A call that waits spends none of its time-out.
+        model_calls_per_second: For this worker.
+        artifacts: A folder or `s3://bucket/prefix` for large results.
+        max_history_events: A run continues as new once its history has grown by this many events.
+        max_history_bytes: Or by this many bytes.
+    """
+
+    heartbeat_interval: Duration
+    heartbeat_timeout: Duration
+    max_concurrent_model_calls: int | None
+    model_calls_per_second: float | None
+    artifacts: str | None
+    max_history_events: int
+    max_history_bytes: int
+
+
+class EndstopPlugin(SimplePlugin):
+    """Pass it in `plugins=` to your own worker. With no agents, it is enough for a `Replayer`."""
+
+    def __init__(self, agents: Iterable[AgentConfig[Any]] = (), **options: Unpack[WorkerOptions]) -> None:
+        super().__init__("endstop", workflows=[AgentRun], workflow_runner=_pass_endstop_through)
+        if unknown := options.keys() - WorkerOptions.__annotations__.keys():
+            raise ConfigError(f"A worker has no option {min(unknown)!r}.")
+        self._registry = Registry(agents)
+        self._store = open_store(options.get("artifacts"))
+        self._interval = seconds(options.get("heartbeat_interval", HEARTBEAT_INTERVAL), "heartbeat_interval")
+        self._tuning = _tuning(options, self._interval)
+        at_once, rate = options.get("max_concurrent_model_calls"), options.get("model_calls_per_second")
+        self._limits = (
+            None if at_once is None else count(at_once, "max_concurrent_model_calls"),
+            None if rate is None else seconds(rate, "model_calls_per_second"),
+        )
+        # Where the user's async code runs, if not on the worker's own loop, and what a model worker serves.
+        self._home: asyncio.AbstractEventLoop | None = None
+        self._dispatched: dict[str, str] = {}
+        self._resources: dict[str, Resources] = {}
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        config = super().configure_worker(config)
+        resources = self._resources[config["task_queue"]] = Resources(
+            registry=self._registry,
+            store=self._store,
+            reader=artifact_reader(self._store),
+            home=self._home or asyncio.get_running_loop(),
+            tuning=self._tuning,
+            limits=ModelLimits(*self._limits),
+            dispatched=self._dispatched,
+        )
+        ours = definitions.define(resources, TemporalHost(Reader(config["client"])), self._interval)
+        config["activities"] = [*config.get("activities", ()), *ours]
+        # The SDK would hold heartbeats back for most of their time-out, and a cancel with them.
+        throttle, sticky = (
+            timedelta(seconds=self._interval / 2),
+            config["sticky_queue_schedule_to_start_timeout"],
+        )
+        config["max_heartbeat_throttle_interval"] = min(config["max_heartbeat_throttle_interval"], throttle)
+        config["sticky_queue_schedule_to_start_timeout"] = min(sticky, STICKY_TIMEOUT)
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        resources = self._resources[worker.task_queue]
+        # An import in the middle of a step would stall its neighbours' heartbeats.
+        for model in (*self._registry.models, *self._dispatched.values()):
+            await asyncio.to_thread(preload, model)
+        with suppress(Exception):  # The worker's own start says what is wrong with the server.
+            searchable = await listing.is_searchable(worker.client)
+            resources.tuning = self._tuning.model_copy(update={"searchable": searchable})
+        try:
+            await next(worker)
+        finally:
+            for toolset in self._registry.toolsets:
+                with suppress(Exception):
+                    await asyncio.wrap_future(
+                        asyncio.run_coroutine_threadsafe(toolset.close(), resources.home)
+                    )
+
+
+def _tuning(options: WorkerOptions, interval: float) -> Tuning:
+    default = Tuning()
+    timeout = seconds(
+        options.get("heartbeat_timeout", max(default.heartbeat_timeout, 4 * interval)), "heartbeat_timeout"
+    )
+    if timeout < 2 * interval:
+        raise ConfigError("heartbeat_timeout must be at least twice heartbeat_interval.")
+    events = count(options.get("max_history_events", default.max_history_events), "max_history_events")
+    size = count(options.get("max_history_bytes", default.max_history_bytes), "max_history_bytes")
+    if events > MOST_HISTORY_EVENTS or size > MOST_HISTORY_BYTES:
+        raise ConfigError(
+            f"A history may grow by {MOST_HISTORY_EVENTS:,} events and {MOST_HISTORY_BYTES:,} bytes."
+        )
+    return Tuning(heartbeat_timeout=timeout, max_history_events=events, max_history_bytes=size)
+
+
+def _pass_endstop_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    """A team's own workflows may then import Endstop, without the sandbox loading it again for each run."""
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    modules = ("endstop", "pydantic_core", "annotated_types", "typing_extensions")
+    return replace(runner, restrictions=runner.restrictions.with_passthrough_modules(*modules))

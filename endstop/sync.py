@@ -1,0 +1,134 @@
+"""The client and `run_agent` for code with no event loop, such as a script or a Django view."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from endstop import background
+from endstop.agent import AgentConfig
+from endstop.client import Client
+from endstop.handle import RunHandle
+from endstop.listing import RunSummary
+from endstop.loop.events import Event
+from endstop.loop.result import AgentResult, RunState
+from endstop.runner import run_agent
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+V = TypeVar("V", covariant=True)
+
+
+def run_agent_sync(
+    agent: AgentConfig[T],
+    input: str,
+    *,
+    id: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    allowed_tools: Sequence[str] | None = None,
+    after: str | None = None,
+) -> AgentResult[T]:
+    """`run_agent`, blocking. Ctrl-C cancels the run."""
+    work = run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # A notebook already runs a loop in this thread.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, lambda: asyncio.run(work)).result()
+    return asyncio.run(work)
+
+
+def _wait(work: Coroutine[Any, Any, R], timeout: float | None = None) -> R:
+    future = background.submit(work)
+    try:
+        return future.result(timeout)
+    finally:
+        future.cancel()
+
+
+def _iterate(items: AsyncIterator[R]) -> Iterator[R]:
+    async def take() -> list[R]:
+        async for item in items:
+            return [item]
+        return []
+
+    while taken := _wait(take()):
+        yield taken[0]
+
+
+def _blocking(
+    method: Callable[Concatenate[RunHandle[Any], P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate["SyncRunHandle[Any]", P], R]:
+    def call(self: "SyncRunHandle[Any]", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return _wait(method(self._run, *args, **kwargs))
+
+    call.__doc__ = method.__doc__
+    return call
+
+
+class SyncRunHandle(Generic[V]):
+    """`RunHandle`, blocking."""
+
+    def __init__(self, run: RunHandle[V]) -> None:
+        self.id = run.id
+        self._run = run
+
+    def result(self, timeout: float | None = None) -> AgentResult[V]:
+        """After `timeout` seconds this raises `TimeoutError`, and the run goes on."""
+        return _wait(self._run.result(), timeout)
+
+    def events(self, after: int = 0, *, follow: bool = True) -> Iterator[Event]:
+        return _iterate(self._run.events(after, follow=follow))
+
+    status = _blocking(RunHandle.status)
+    transcript = _blocking(RunHandle.transcript)
+    pending = _blocking(RunHandle.pending)
+    cancel = _blocking(RunHandle.cancel)
+    pause = _blocking(RunHandle.pause)
+    resume = _blocking(RunHandle.resume)
+    steer = _blocking(RunHandle.steer)
+    approve = _blocking(RunHandle.approve)
+    deny = _blocking(RunHandle.deny)
+    answer = _blocking(RunHandle.answer)
+
+
+class SyncClient:
+    """`Client`, blocking. Threads may share one. In a server that forks, connect after the fork."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @classmethod
+    def connect(
+        cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any
+    ) -> Self:
+        return cls(_wait(Client.connect(target_host, task_queue=task_queue, **options)))
+
+    @overload
+    def start(self, agent: AgentConfig[T], input: str, **options: Any) -> SyncRunHandle[T]: ...
+    @overload
+    def start(
+        self, agent: str, input: str, *, output_schema: type[T], **options: Any
+    ) -> SyncRunHandle[T]: ...
+    @overload
+    def start(self, agent: str, input: str, **options: Any) -> SyncRunHandle[Any]: ...
+    def start(self, agent: Any, input: str, **options: Any) -> SyncRunHandle[Any]:
+        return SyncRunHandle(_wait(self._client.start(agent, input, **options)))
+
+    @overload
+    def get(self, id: str, *, output_schema: type[T]) -> SyncRunHandle[T]: ...
+    @overload
+    def get(self, id: str, agent: AgentConfig[T]) -> SyncRunHandle[T]: ...
+    @overload
+    def get(self, id: str) -> SyncRunHandle[Any]: ...
+    def get(self, id: str, *args: Any, **options: Any) -> SyncRunHandle[Any]:
+        return SyncRunHandle(self._client.get(id, *args, **options))
+
+    def list(
+        self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
+    ) -> Iterator[RunSummary]:
+        return _iterate(self._client.list(agent=agent, state=state, ending=ending))

@@ -1,0 +1,160 @@
+"""The real loop and the real steps, driven in memory. Nothing here is durable, and idle waits take no time."""
+
+import asyncio
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from endstop import launch
+from endstop.activities.job import Interruption, Job, Resources
+from endstop.activities.table import run_step
+from endstop.agent import AgentConfig
+from endstop.artifacts import open_store
+from endstop.loop import closing, core, opening, signals
+from endstop.loop import steps as do
+from endstop.loop.events import Asked, Event
+from endstop.loop.messages import Message
+from endstop.loop.outcomes import Done, Inherited, Outcome, Unstarted
+from endstop.loop.result import AgentResult, Pending
+from endstop.loop.spec import RunInput, Spec
+from endstop.loop.transcript import Position
+from endstop.registry import Registry
+from endstop.tools.artifact import artifact_reader
+from endstop.workflows.perform import INTERRUPTED, interruptible
+from endstop.workflows.view import View
+
+T = TypeVar("T")
+
+
+async def run_in_memory(
+    agent: AgentConfig[T],
+    input: str,
+    *,
+    context: Mapping[str, Any] | None = None,
+    allowed_tools: Sequence[str] | None = None,
+    decide: Callable[[Pending], bool | str] = lambda pending: False,
+    on_event: Callable[[Event], object] = lambda event: None,
+) -> AgentResult[T]:
+    """Run `agent` with no server, for a test. Backoff is skipped.
+
+    Args:
+        decide: Stands in for a person. True approves and False denies. Text answers a question, and for
+            anything else is the reason for a denial.
+        on_event: Receives each event of the journal.
+    """
+    request = launch.make_request(agent, input, context, allowed_tools, None)
+    registry = Registry([agent])
+    with tempfile.TemporaryDirectory() as folder:
+        store = open_store(folder)
+        resources = Resources(registry, store, artifact_reader(store), asyncio.get_running_loop())
+        try:
+            result = await _Runs(resources, decide, on_event).run(f"{agent.name}-in-memory", request)
+        finally:
+            for toolset in registry.toolsets:
+                await toolset.close()
+    return launch.typed(result, launch.shapes_of(agent))
+
+
+class _Runs:
+    """A run and its sub-agents' runs. It is also the `Host` of their steps."""
+
+    def __init__(
+        self,
+        resources: Resources,
+        decide: Callable[[Pending], bool | str],
+        on_event: Callable[[Event], object],
+    ) -> None:
+        self._resources, self._decide, self._on_event = resources, decide, on_event
+        self._views: dict[str, View] = {}
+        self._mail: dict[str, asyncio.Queue[core.Fact | Exception]] = {}
+        self._tasks: dict[tuple[str, str], tuple[do.Work, asyncio.Task[Outcome]]] = {}
+        self._skipped = 0.0
+
+    async def run(self, id: str, request: RunInput) -> AgentResult[Any]:
+        view = self._views[id] = View(opening.begin(request, id, str(uuid.uuid4()), self._now()))
+        self._mail[id] = asyncio.Queue()
+        try:
+            while not isinstance(step := core.next_step(view.state), do.Finish):
+                view.learn(
+                    await self._wait(id, step) if isinstance(step, do.Wait) else self._start(id, step),
+                    self._now(),
+                )
+                for event in () if request.parent else view.state.events:
+                    self._on_event(event)
+                    if isinstance(event, Asked):
+                        self._mail[id].put_nowait(_decision(event.pending, self._decide(event.pending)))
+        finally:
+            for (owner, _), (_, task) in list(self._tasks.items()):
+                if owner == id:
+                    task.cancel()
+        return step.result
+
+    def _now(self) -> float:
+        return time.time() + self._skipped
+
+    def _start(self, id: str, step: do.Work | do.Interrupt) -> core.Started:
+        if isinstance(step, do.Interrupt):
+            for work, task in (self._tasks[id, lane] for lane in step.lanes):
+                if isinstance(work, do.RunChild) and work.run_id in self._mail:
+                    self._mail[work.run_id].put_nowait(signals.Cancel())
+                elif interruptible(work):
+                    task.cancel()
+            return core.Started(step)
+        task = asyncio.create_task(self._perform(step))
+        task.add_done_callback(lambda _: self._mail[id].put_nowait(_ended(step, task)))
+        self._tasks[id, step.lane] = (step, task)
+        return core.Started(step)
+
+    async def _perform(self, step: do.Work) -> Outcome:
+        if isinstance(step, do.RunChild):
+            await self.run(step.run_id, step.request)
+        elif isinstance(step, do.Send):
+            self._mail[step.run_id].put_nowait(step.signal)
+        else:
+            return await run_step(Job(self._resources, self), step)
+        return Done()
+
+    async def _wait(self, id: str, wait: do.Wait) -> core.Fact:
+        state = self._views[id].state
+        if state.retry_at and wait.until and not state.lanes and self._mail[id].empty():
+            self._skipped += max(wait.until - self._now(), 0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait.until and wait.until - self._now()):
+                fact = await self._mail[id].get()
+            if isinstance(fact, Exception):
+                raise fact
+            return fact
+        return core.Tick()
+
+    def interruption(self) -> Interruption:
+        return "cancel"
+
+    async def conversation(self, run: do.Run, position: Position) -> tuple[Spec, Sequence[Message]]:
+        state = self._views[run.id].state
+        return state.spec, state.transcript.messages[: position.length]
+
+    async def events(self, run: do.Run, after: int, through: int) -> Sequence[Event]:
+        return self._views[run.id].journal[after:through]
+
+    async def inheritance(self, run_id: str, start: int) -> Inherited:
+        return Inherited(messages=self._views[run_id].state.transcript.messages[start:], more=False)
+
+    async def result(self, run_id: str) -> AgentResult[Any]:
+        return closing.result(self._views[run_id].state)
+
+
+def _ended(step: do.Work, task: asyncio.Task[Outcome]) -> core.Ended | Exception:
+    if task.cancelled():
+        return core.Ended(step, Unstarted(reason=INTERRUPTED))
+    return error if isinstance(error := task.exception(), Exception) else core.Ended(step, task.result())
+
+
+def _decision(pending: Pending, said: bool | str) -> signals.Decision:
+    if isinstance(said, str) and pending.kind == "question":
+        return signals.Answer(id=pending.id, text=said, by="test")
+    if said is True and pending.kind != "question":
+        return signals.Approve(id=pending.id, by="test")
+    return signals.Deny(id=pending.id, reason=said if isinstance(said, str) else "", by="test")

@@ -1,0 +1,129 @@
+"""`Worker`: serves agents from a task queue."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, Self, Unpack
+
+from temporalio import worker as temporal
+
+from endstop import background
+from endstop.agent import AgentConfig
+from endstop.client import Client
+from endstop.exceptions import ConfigError
+from endstop.loop.budget import Duration, count, seconds
+from endstop.models.routing import DISPATCH, check_model, split
+from endstop.plugin import EndstopPlugin, WorkerOptions
+from endstop.workflows.perform import model_queue
+
+
+class Worker:
+    """Use it as `async with Worker(client, agents):`, or `await worker.run()` until a signal comes.
+
+    It polls and heartbeats from a thread of its own. Async tools run on the event loop that started it, where
+    the application's connections live, so one that blocks that loop stalls no other call's heartbeat.
+
+    Args:
+        drain_timeout: How long running steps get to finish when the worker stops.
+        max_concurrent_steps: Model calls, tool calls and other activities at once.
+        max_cached_runs: Runs kept in memory. Another one is replayed from its history when it wakes.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        agents: Iterable[AgentConfig[Any]],
+        *,
+        task_queue: str | None = None,
+        drain_timeout: Duration = 30,
+        max_concurrent_steps: int = 200,
+        max_cached_runs: int = 1000,
+        **options: Unpack[WorkerOptions],
+    ) -> None:
+        self.task_queue = task_queue or client.task_queue
+        self._client = client
+        self._plugin = EndstopPlugin(agents, **options)
+        self._config: dict[str, Any] = {
+            "graceful_shutdown_timeout": timedelta(seconds=seconds(drain_timeout, "drain_timeout")),
+            "max_concurrent_activities": count(max_concurrent_steps, "max_concurrent_steps"),
+            "max_cached_workflows": count(max_cached_runs, "max_cached_runs", least=2),
+        }
+        self._worker: temporal.Worker | None = None
+        self._serving: Future[None] | None = None
+
+    @classmethod
+    def for_model(cls, client: Client, name: str, model: str, **options: Any) -> Self:
+        """A worker with no agent, that serves the calls to `dispatch/NAME` with `model`."""
+        check_model(f"{DISPATCH}/{name}")
+        check_model(model)
+        if split(model)[0] == DISPATCH:
+            raise ConfigError(f"A model worker needs a model of its own to call, such as 'compat/{name}'.")
+        worker = cls(client, [], task_queue=model_queue(name), **options)
+        worker._plugin._dispatched[f"{DISPATCH}/{name}"] = model
+        return worker
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it is polling: it has started, and has neither failed nor begun to drain."""
+        return bool(self._worker and self._worker.is_running and self._serving and not self._serving.done())
+
+    async def run(self) -> None:
+        """Serve until SIGTERM or SIGINT, then drain."""
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        signals = (
+            (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        )
+        before = {
+            number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            for number in signals
+        }
+        async with self:
+            assert self._serving
+            self._serving.add_done_callback(lambda _: loop.call_soon_threadsafe(stop.set))
+            try:
+                await stop.wait()
+            finally:  # A second signal then ends the process at once.
+                _restore(before)
+
+    async def __aenter__(self) -> Self:
+        if self._serving:
+            raise ConfigError("A worker runs once. Make a new one.")
+        self._plugin._home = asyncio.get_running_loop()
+        self._worker = await background.run(self._build())
+        self._serving = background.submit(self._worker.run())
+        try:
+            while not self._worker.is_running and not self._serving.done():
+                await asyncio.sleep(0.005)
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        if self._serving.done():
+            self._serving.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        assert self._serving
+        worker, self._worker = self._worker, None
+        if worker and not self._serving.done():
+            background.submit(worker.shutdown())
+        await asyncio.shield(asyncio.wrap_future(self._serving))
+
+    async def _build(self) -> temporal.Worker:
+        return temporal.Worker(
+            self._client.temporal,
+            task_queue=self.task_queue,
+            plugins=[self._plugin],
+            # The default is a hash of every loaded module, which takes a while and which nothing here reads.
+            build_id="endstop",
+            **self._config,
+        )
+
+
+def _restore(handlers: Mapping[signal.Signals, Any]) -> None:
+    for number, handler in handlers.items():
+        with suppress(TypeError):  # A handler that wasn't set from Python can't be set back.
+            signal.signal(number, handler)

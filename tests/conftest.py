@@ -1,0 +1,76 @@
+import asyncio
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+
+from endstop import Worker
+from tests.support.provider import Provider
+from tests.support.workers import WorkerProcess
+
+OURS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API", "OPENROUTER_", "OTEL_", "TEMPORAL_", "ENDSTOP_")
+KEPT = ("ENDSTOP_TEMPORAL_BIN", "ENDSTOP_CACHE")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the developer's keys, server or data folder."""
+    for name in [name for name in os.environ if name.startswith(OURS) and name not in KEPT]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ENDSTOP_HOME", str(tmp_path / "endstop-home"))
+
+
+@pytest.fixture
+def client(isolated, endstop_client):
+    return endstop_client
+
+
+@pytest.fixture
+def provider(isolated, monkeypatch):
+    """A scripted provider on loopback. The test fails if it was sent what a real one would reject."""
+    with Provider() as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        yield provider
+    assert not provider.rejections
+
+
+@pytest.fixture
+def worker_options():
+    """Override this to change every worker of a test. A busy test machine must not look like a dead one."""
+    return {"heartbeat_interval": 0.2, "heartbeat_timeout": 30, "drain_timeout": 0.1}
+
+
+@pytest.fixture
+async def serve(client, worker_options):
+    """`await serve(agent)` starts a worker in this process, until the test ends."""
+    async with AsyncExitStack() as stack:
+
+        async def serve(*agents, **options):
+            return await stack.enter_async_context(Worker(client, agents, **worker_options | options))
+
+        yield serve
+
+
+@pytest.fixture
+def run(client, serve):
+    """`await run(agent)` serves the agent, starts a run and gives its handle."""
+
+    async def run(agent, input="Go.", **options):
+        await serve(agent)
+        return await client.start(agent, input, **options)
+
+    return run
+
+
+@pytest.fixture
+async def spawn(client, tmp_path):
+    """`await spawn(module)` starts a worker process for a module's agents, until the test ends."""
+    workers = []
+
+    async def spawn(module, **options):
+        workers.append(worker := WorkerProcess(module, tmp_path, options))
+        return await worker.start()
+
+    yield spawn
+    await asyncio.gather(*(worker.kill() for worker in workers))

@@ -1,0 +1,40 @@
+"""Looking at runs from a test."""
+
+import asyncio
+
+from endstop import ToolResult
+
+
+async def seen(run, type, count=1):
+    """The `count`th event of this type, once it has happened."""
+    async with asyncio.timeout(90):
+        async for event in run.events():
+            count -= event.type == type
+            if not count:
+                return event
+    raise AssertionError(f"The run ended with no {type}: {await run.result()}")
+
+
+async def journal(run, type=None):
+    return [event async for event in run.events(follow=False) if type in (None, event.type)]
+
+
+async def results(run):
+    return [message for message in await run.transcript() if isinstance(message, ToolResult)]
+
+
+async def statuses(run):
+    return [result.status for result in await results(run)]
+
+
+async def histories(client, run_id):
+    """Every execution's history, the first one first."""
+    found, execution = [], None
+    while execution != "":
+        found.insert(0, await client.temporal.get_workflow_handle(run_id, run_id=execution).fetch_history())
+        execution = found[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return found
+
+
+async def history_bytes(client, run_id):
+    return sum(event.ByteSize() for history in await histories(client, run_id) for event in history.events)
