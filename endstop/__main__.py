@@ -1,0 +1,6 @@
+"""`python -m endstop`."""
+
+from endstop.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""Reaching the server from a command."""
+
+from typing import TYPE_CHECKING
+
+from endstop.cli import logs
+from endstop.cli.output import note
+
+if TYPE_CHECKING:
+    from endstop.client import Client
+
+
+async def connect(task_queue: str | None = None, *, quiet: bool = False) -> "Client":
+    """The configured server, or else the local one, which is started if need be."""
+    from endstop import server
+    from endstop.client import Client
+
+    logs.adopt_temporal()
+    if not quiet and not server.is_configured() and not server.running_local():
+        note("Starting the local Temporal server. It stays up until `endstop server stop`.", "dim")
+    return await Client.connect(task_queue=task_queue)
+
+
+def address(client: "Client") -> str:
+    return client.temporal.service_client.config.target_host

@@ -1,0 +1,60 @@
+"""How a command ends: its exit status, and an error as one message with no traceback."""
+
+import asyncio
+import functools
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+import typer
+
+from endstop.cli.output import stderr, text
+from endstop.exceptions import EndstopError, ServerError
+
+
+class Status(IntEnum):
+    OK = 0
+    FAILED = 1
+    MISUSE = 2
+    NO_SERVER = 3
+    CRASHED = 70
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+def guarded(command: Callable[..., Any]) -> Callable[..., None]:
+    """`command` as Typer calls it. It may be async, and may return its `Status`."""
+
+    @functools.wraps(command)
+    def call(**arguments: Any) -> None:
+        try:
+            status = _status(command, arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            for stream in (sys.stdout, sys.stderr):  # Python would complain as it flushes them on exit.
+                os.dup2(nowhere, stream.fileno())
+            status = Status.PIPE_CLOSED
+        raise typer.Exit(int(status))
+
+    return call
+
+
+def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:
+    try:
+        status = command(**arguments)
+        return (asyncio.run(status) if inspect.iscoroutine(status) else status) or Status.OK
+    except EndstopError as error:
+        stderr().print(text("Error: ", "bold red") + text(str(error)), soft_wrap=True)
+        return Status.NO_SERVER if isinstance(error, ServerError) else Status.MISUSE
+    except KeyboardInterrupt:
+        return Status.INTERRUPTED
+    except (BrokenPipeError, typer.Exit, typer.Abort, typer.TyperException):
+        raise
+    except Exception:  # Python's own status would be 1, which a script reads as a run's typed error.
+        stderr().print(text(traceback.format_exc().rstrip()), soft_wrap=True)
+        return Status.CRASHED
