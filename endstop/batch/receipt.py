@@ -1,0 +1,59 @@
+"""What a batch has come to."""
+
+import bisect
+import math
+from collections import Counter
+
+from endstop.loop.data import Data
+from endstop.loop.usage import Usage
+
+
+class Receipt(Data):
+    """The whole results file in figures, with the rows that were there before an interruption.
+
+    Attributes:
+        batch: What the id of each of its runs begins with.
+        endings: How many runs ended each way, the commonest first. The key is "success" or a category.
+        unfinished: The items with no row yet, whether their runs have started or not.
+        usage: Of the runs that have ended.
+        p50_ms: The median of their durations, or None while none has ended.
+    """
+
+    batch: str
+    total: int
+    endings: dict[str, int]
+    unfinished: int
+    usage: Usage
+    p50_ms: int | None
+    p95_ms: int | None
+
+
+class Tally:
+    """Keeps the figures as rows come, so that a receipt after each one costs little."""
+
+    def __init__(self) -> None:
+        self._endings: Counter[str] = Counter()
+        self._durations: list[int] = []
+        self._usage = Usage()
+
+    def add(self, ending: str, usage: Usage, duration_ms: int) -> None:
+        self._endings[ending] += 1
+        self._usage += usage
+        bisect.insort(self._durations, duration_ms)
+
+    def receipt(self, batch: str, total: int) -> Receipt:
+        return Receipt(
+            batch=batch,
+            total=total,
+            endings=dict(self._endings.most_common()),
+            unfinished=total - len(self._durations),
+            usage=self._usage,
+            p50_ms=self._percentile(50),
+            p95_ms=self._percentile(95),
+        )
+
+    def _percentile(self, percent: int) -> int | None:
+        """By nearest rank, so it is the duration of a real run."""
+        return (
+            self._durations[math.ceil(len(self._durations) * percent / 100) - 1] if self._durations else None
+        )

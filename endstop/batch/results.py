@@ -1,0 +1,187 @@
+"""The results file: one row for each ended run, and the only record that a batch resumes from."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from endstop.batch import ids
+from endstop.batch.items import Item
+from endstop.batch.receipt import Receipt, Tally
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.loop.data import Data
+from endstop.loop.result import AgentResult
+from endstop.loop.usage import Usage
+
+ROW_START = b'{"run_id":"' + ids.PREFIX.encode()
+START_ANEW = "Write to another file, or delete this one to start anew."
+
+
+class Row(Data):
+    """As much of a row as resuming needs."""
+
+    run_id: str
+    id: str
+    ending: str
+    usage: Usage
+    duration_ms: int
+
+
+class Results:
+    """Every row names its batch. Until there is one, a small file beside the results does."""
+
+    def __init__(self, path: Path, agent_id: str, items: Sequence[Item]) -> None:
+        self.batch = ""
+        self._path, self._note = path, _beside(path, ".batch")
+        self._agent_id, self._items = agent_id, {item.id: item for item in items}
+        self._done: set[str] = set()
+        self._tally = Tally()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._done
+
+    def unfinished(self) -> list[Item]:
+        return [item for item in self._items.values() if item.id not in self._done]
+
+    def receipt(self) -> Receipt:
+        return self._tally.receipt(self.batch, len(self._items))
+
+    def append(self, item: Item, result: AgentResult[Any]) -> None:
+        head = {"run_id": result.run_id, "id": item.id, "input": item.input, "context": item.context}
+        row = to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
+        with _writing(self._path, EndstopError), self._path.open("ab") as file:
+            file.write(row + b"\n")
+            # A later row that a power cut takes is fetched again, but the first must outlast the note.
+            if self.is_empty:
+                file.flush()
+                os.fsync(file.fileno())
+                self._note.unlink(missing_ok=True)
+        self._count(item.id, result.ending, result.usage, result.duration_ms)
+
+    def abandon(self) -> None:
+        """Forget a batch that has no rows, so that the next one has new runs."""
+        self._note.unlink(missing_ok=True)
+
+    def load(self) -> None:
+        """Take in the rows that are there. Nothing is changed until all of them have proved to be ours."""
+        if self._path.exists():
+            whole, tail = self._read()
+            if self.is_empty and self._note.exists() and (batch := ids.batch_of(self._note.read_text())):
+                self._adopt(batch)
+            if tail:
+                self._mend(whole)
+        if not self.batch:
+            self.batch = ids.new_batch(self._agent_id)
+            with self._note.open("w") as note:
+                note.write(self.batch + "\n")
+                note.flush()
+                os.fsync(note.fileno())
+        self._path.open("ab").close()
+
+    def _read(self) -> tuple[int, bool]:
+        """How many bytes the whole rows take, and whether the last line lacks its end."""
+        whole, line = 0, b"\n"
+        with self._path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if row := _row(line):
+                    self._take(number, row)
+                elif _is_torn(line):
+                    break
+                elif line.strip():
+                    fix = "Write to another file." if self.is_empty else "Delete that line to have it redone."
+                    raise ConfigError(f"Line {number} of {self._path} isn't a batch's result. {fix}")
+                whole += len(line)
+        return whole, not line.endswith(b"\n")
+
+    def _take(self, number: int, row: Row) -> None:
+        place = f"Line {number} of {self._path}"
+        self._adopt(ids.batch_of(row.run_id) or "")
+        if not (item := self._items.get(row.id)):
+            raise ConfigError(
+                f"{place} has the id {row.id!r:.80}, which none of these inputs has: "
+                f"the file belongs to another batch. {START_ANEW}"
+            )
+        if row.run_id != ids.of_run(self.batch, item):
+            raise ConfigError(
+                f"{place} is the result of another input or context than the id {row.id!r:.80} has now. "
+                "Delete that line to run the new one, or write to another file."
+            )
+        if row.id in self._done:
+            raise ConfigError(f"{place} repeats the id {row.id!r:.80}. Delete that line.")
+        self._count(row.id, row.ending, row.usage, row.duration_ms)
+
+    def _adopt(self, batch: str) -> None:
+        if not batch.startswith(self._agent_id):
+            raise ConfigError(
+                f"{self._path} belongs to another batch: its agent, model, instructions, tools or task queue "
+                f"differed. {START_ANEW}"
+            )
+        if self.batch not in ("", batch):
+            raise ConfigError(f"{self._path} holds the rows of several batches. {START_ANEW}")
+        self.batch = batch
+
+    def _mend(self, whole: int) -> None:
+        """Drop half a row, or end a whole one."""
+        with self._path.open("r+b") as file:
+            if file.seek(0, os.SEEK_END) > whole:
+                file.truncate(whole)
+            else:
+                file.write(b"\n")
+
+    def _count(self, id: str, ending: str, usage: Usage, duration_ms: int) -> None:
+        self._done.add(id)
+        self._tally.add(ending, usage, duration_ms)
+
+
+@contextmanager
+def open_results(path: Path, agent_id: str, items: Sequence[Item]) -> Iterator[Results]:
+    """The file, locked against other batches. The system frees the lock of one that was killed."""
+    with _writing(path, ConfigError):
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"{path} isn't a regular file, so a batch couldn't resume from it.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(_beside(path, ".lock"))
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ConfigError(f"Another batch is writing {path}. Wait for it, or stop it first.") from None
+    try:
+        results = Results(path, agent_id, items)
+        with _writing(path, ConfigError):
+            results.load()
+        yield results
+    finally:
+        lock.release()
+
+
+def _row(line: bytes) -> Row | None:
+    try:
+        row = Row.model_validate_json(line)
+    except ValidationError:
+        return None
+    return row if ids.batch_of(row.run_id) else None
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether a crash left this of a row. After a power cut, what wasn't written may read as zeros."""
+    return not line.endswith(b"\n") and ROW_START.startswith(line.rstrip(b"\0")[: len(ROW_START)])
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    """Beside the file itself, whichever link names it."""
+    real = Path(os.path.realpath(path))
+    return real.with_name(f".{real.name}{suffix}")
+
+
+@contextmanager
+def _writing(path: Path, kind: type[EndstopError]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"Can't write {path}: {error.strerror}. Mend that, and run the batch again.") from error

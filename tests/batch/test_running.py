@@ -1,0 +1,133 @@
+import asyncio
+import json
+
+import pytest
+
+import endstop.batch
+from endstop import AgentConfig, ConfigError
+from endstop.batch import Item, read_items, run_batch
+from endstop.models import ModelError
+from endstop.testing import ScriptedModel, call
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "results.jsonl"
+
+
+def rows(out):
+    return [json.loads(line) for line in out.read_text().splitlines()]
+
+
+def asked(model):
+    return sorted(request.messages[0].text for request in model.requests)
+
+
+def shout(request):
+    text = request.messages[0].text
+    return ModelError("permanent", "Bad request.", status=400) if text == "bad" else text.upper()
+
+
+def test_the_public_names():
+    assert endstop.batch.__all__ == ["Item", "Receipt", "read_items", "run_batch"]
+
+
+async def test_each_item_gets_a_row_and_the_receipt_counts_them(client, serve, out):
+    await serve(AgentConfig(name="loud", model=ScriptedModel(shout).name))
+    seen = []
+    receipt = await run_batch(client, "loud", ["a", "bad", "a"], out=out, on_progress=seen.append)
+
+    assert sorted((row["id"], row["ending"], row["parsed"]) for row in rows(out)) == [
+        ("1", "success", "A"),
+        ("2", "llm_permanent_error", None),
+        ("3", "success", "A"),
+    ]
+    assert (receipt.endings, receipt.usage.llm_calls) == ({"success": 2, "llm_permanent_error": 1}, 3)
+    assert [each.unfinished for each in seen] == [3, 2, 1, 0]
+    assert sorted(item.input for item in read_items(out)) == ["a", "a", "bad"]
+
+
+async def test_a_row_holds_the_typed_answer_and_a_run_gets_its_items_context(client, out):
+    model = ScriptedModel(lambda request: call("submit_output", **request.context))
+    agent = AgentConfig(name="typed", model=model.name, output_schema=Item)
+    answer = {"id": "x", "input": "y", "context": {}}
+    await run_batch(client, agent, [Item(id="a", input="Go.", context=answer)], out=out, own_worker=True)
+    assert rows(out)[0]["parsed"] == answer
+
+
+async def test_an_interrupted_batch_stays_within_its_concurrency_and_repeats_nothing(client, serve, out):
+    held, release = asyncio.Queue(), asyncio.Event()
+
+    async def answer(request):
+        if request.messages[0].text >= "c":
+            held.put_nowait(request)
+            await release.wait()
+        return "Done."
+
+    await serve(AgentConfig(name="slow", model=(model := ScriptedModel(answer)).name))
+    first = asyncio.create_task(run_batch(client, "slow", list("abcdef"), out=out, concurrency=2))
+    await held.get(), await held.get()
+    with pytest.raises(ConfigError, match="Another batch is writing"):
+        await run_batch(client, "slow", list("abcdef"), out=out)
+    first.cancel()
+    await asyncio.wait([first])
+    assert asked(model) == list("abcd") and len(rows(out)) == 2
+
+    release.set()
+    receipt = await run_batch(client, "slow", list("abcdef"), out=out, concurrency=2)
+    assert asked(model) == sorted(row["input"] for row in rows(out)) == list("abcdef")
+    assert receipt.endings == {"success": 6}
+
+
+async def test_only_the_same_input_of_the_same_batch_is_given_an_earlier_result(client, serve, out):
+    await serve(AgentConfig(name="loud", model=(model := ScriptedModel(shout)).name))
+    await run_batch(client, "loud", ["a", "b", "c"], out=out, concurrency=1)
+    out.write_text(out.read_text().splitlines(keepends=True)[0])
+
+    await run_batch(client, "loud", ["a", "b", "edited"], out=out)
+    assert sorted(row["parsed"] for row in rows(out)) == ["A", "B", "EDITED"]
+    await run_batch(client, "loud", ["a"], out=out.with_name("second.jsonl"))
+    assert asked(model) == ["a", "a", "b", "c", "edited"]
+
+
+async def test_a_changed_agent_may_not_add_to_the_file(client, out):
+    agent = AgentConfig(name="loud", model=ScriptedModel(shout).name)
+    await run_batch(client, agent, ["a"], out=out, own_worker=True)
+    with pytest.raises(ConfigError, match="belongs to another batch"):
+        await run_batch(client, agent.with_(instructions="Whisper."), ["a", "b"], out=out, own_worker=True)
+
+
+async def test_an_agent_that_cannot_run_stops_the_batch_until_it_is_mended(client, serve, out):
+    no_key = ModelError("permanent", "The key is wrong.", status=401)
+    await serve(AgentConfig(name="loud", model=(model := ScriptedModel(no_key, no_key, shout)).name))
+    with pytest.raises(ConfigError, match="no agent named 'lod'"):
+        await run_batch(client, "lod", list("abc"), out=out, concurrency=2)
+    with pytest.raises(ConfigError, match="The key is wrong"):
+        await run_batch(client, "loud", list("abc"), out=out, concurrency=2)
+    assert asked(model) == ["a", "b"] and rows(out) == []
+
+    assert (await run_batch(client, "loud", list("abc"), out=out)).endings == {"success": 3}
+
+
+async def test_one_run_that_cannot_begin_is_only_a_row(client, serve, out):
+    await serve(AgentConfig(name="loud", model=ScriptedModel(ModelError("config", "No key."), shout).name))
+    receipt = await run_batch(client, "loud", list("abc"), out=out, concurrency=2)
+    assert receipt.endings == {"success": 2, "invalid_config": 1}
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "message"),
+    [
+        (["a", " "], {}, "item 2: The input is empty"),
+        ([Item(id="2", input="a"), "b"], {}, "item 2: The id '2' is also that of item 1"),
+        ([Item(id=1, input="a")], {}, "item 1: An id must be text"),
+        ([{"input": "a"}], {}, "item 1: Expected an Item or a string"),
+        ("inputs.csv", {}, "pass read_items"),
+        (["a"], {"concurrency": 0}, "concurrency must be"),
+        (["a"], {"own_worker": True}, "needs an AgentConfig"),
+    ],
+)
+async def test_bad_arguments_are_refused_before_anything_is_written(client, out, items, options, message):
+    with pytest.raises(ConfigError, match=message):
+        await run_batch(client, "loud", items, out=out, **options)
+    assert not out.exists()
