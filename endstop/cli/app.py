@@ -1,12 +1,13 @@
 """The list of commands."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
-from endstop.cli import serve
+from endstop.cli import controls, doctor, inspection, run, runs, serve, upkeep
 from endstop.cli.exits import guarded
+from endstop.cli.output import say
 
 app = typer.Typer(
     help="LLM agents as durable Temporal workflows. Every run that starts, ends.",
@@ -23,4 +24,33 @@ def _add(panel: str, *commands: Callable[..., Any]) -> None:
         app.command(name, rich_help_panel=panel)(guarded(command))
 
 
-_add("Operate", serve.worker, serve.model_worker, serve.dev)
+def _add_group(name: str, help: str, command: Callable[..., Any]) -> None:
+    group = typer.Typer(help=help, no_args_is_help=True)
+    group.command()(guarded(command))
+    app.add_typer(group, name=name, rich_help_panel="Operate")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"endstop {version('endstop')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
+_add("Run", run.run, runs.start, runs.result)
+_add("Look", inspection.list_, inspection.show, runs.watch)
+_add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
+_add("Control", controls.approve, controls.deny, controls.answer)
+_add("Operate", serve.worker, serve.model_worker, serve.dev, doctor.doctor)
+_add_group("server", "Stop the local server.", upkeep.stop)
+_add_group("artifacts", "Expire old artifacts.", upkeep.expire)

@@ -1,5 +1,6 @@
 """The arguments that several commands share, and how their values are read."""
 
+import getpass
 import re
 import sys
 from pathlib import Path
@@ -37,6 +38,10 @@ Context = Annotated[
 After = Annotated[str | None, typer.Option(metavar="ID", help="Go on from this ended run's transcript.")]
 AllowedTools = Annotated[
     str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name.")
+]
+Artifacts = Annotated[
+    str | None,
+    typer.Option(metavar="PLACE", help="A folder or s3://bucket/prefix. By default ENDSTOP_ARTIFACTS."),
 ]
 
 
@@ -79,6 +84,14 @@ def run_options(
         "allowed_tools": None if allowed_tools is None else allowed_tools.replace(",", " ").split(),
         "after": after,
     }
+
+
+def user() -> str:
+    """Who is recorded as having made a decision."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name. The client's identity stands in.
+        return ""
 
 
 def given(**options: Any) -> dict[str, Any]:

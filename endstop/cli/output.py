@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import TextIO
 
 from pydantic_core import to_json
 from rich.console import Console
@@ -19,16 +20,26 @@ UNSAFE = re.compile(
 
 
 class _Console(Console):
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(
+            stderr=stream is sys.stderr,
+            # FORCE_COLOR asks for colours in a log, and not for ten frames a second.
+            force_interactive=None if stream.isatty() else False,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError  # Rich would exit with 1.
 
 
 def stdout() -> Console:
-    return _Console(markup=False, emoji=False, highlight=False)
+    return _Console(sys.stdout)
 
 
 def stderr() -> Console:
-    return _Console(stderr=True, markup=False, emoji=False, highlight=False)
+    return _Console(sys.stderr)
 
 
 def safe(words: str) -> str:

@@ -11,7 +11,7 @@ import typer
 from endstop.cli import logs
 from endstop.cli.connection import address, connect
 from endstop.cli.loading import load_agents
-from endstop.cli.options import TaskQueue, duration_option, given
+from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.cli.output import say
 from endstop.exceptions import ConfigError
 from endstop.models.routing import DISPATCH, check_model
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("endstop.worker")
 
 LOOPBACK = "127.0.0.1"
-SOURCES = typer.Argument(metavar="FILE_OR_MODULE...", help="Every module-level AgentConfig is served.")
+SOURCES = typer.Argument(metavar="FILE_OR_MODULE", help="Every module-level AgentConfig is served.")
 
 ModelCalls = Annotated[int | None, typer.Option(min=1, metavar="N", help="Model calls at once.")]
 ModelRate = Annotated[float | None, typer.Option(metavar="N", help="Model calls that may start in a second.")]
@@ -54,9 +54,7 @@ def worker(
     heartbeat_timeout: Annotated[
         float | None, duration_option("The silence after which a step's worker is taken for dead.")
     ] = None,
-    artifacts: Annotated[
-        str | None, typer.Option(metavar="PLACE", help="A folder or s3://bucket/prefix for large results.")
-    ] = None,
+    artifacts: Artifacts = None,
     health_port: HealthPort = None,
     health_host: HealthHost = LOOPBACK,
     log_format: LogFormat = "text",

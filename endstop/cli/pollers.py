@@ -1,0 +1,84 @@
+"""Whether a worker is there. The server lists a dead one for minutes, so its list alone can't say."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+from temporalio.api.enums.v1 import PendingWorkflowTaskState, TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError
+
+from endstop.client import Client
+
+# A live worker begins a new poll at least once a minute.
+STALE = timedelta(seconds=75)
+# Longer than the server waits for a run's last worker before it offers the run to the others.
+PATIENCE = 3.5
+FIRST_LOOK = 1.0
+NEXT_LOOK = 10.0
+PRIVATE = "endstop-run-"
+
+
+async def recent_pollers(client: Client, task_queue: str) -> dict[str, timedelta]:
+    """The workers that may be alive, and how long ago each began a poll."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.temporal.namespace,
+        task_queue=TaskQueue(name=task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    pollers = (await client.temporal.workflow_service.describe_task_queue(request)).pollers
+    ages = {each.identity: datetime.now(UTC) - each.last_access_time.ToDatetime(UTC) for each in pollers}
+    return {identity: age for identity, age in ages.items() if age < STALE}
+
+
+async def absence(client: Client, run_id: str) -> str | None:
+    """What to tell the user if this run is open and no worker serves it."""
+    with suppress(RPCError):  # The command's own calls say what is wrong with the server or the id.
+        if queue := await _unserved_queue(client, run_id):
+            if queue.startswith(PRIVATE):
+                fix = f"Its `endstop run` has gone: run that command again with --id {shlex.quote(run_id)}"
+            else:
+                flag = f" --task-queue {shlex.quote(queue)}" * (queue != "endstop")
+                fix = f"Start one: endstop worker FILE{flag}"
+            return f"No worker is polling the task queue {queue!r}, so the run waits. {fix}"
+    return None
+
+
+@asynccontextmanager
+async def lookout(client: Client, run_id: str, tell: Callable[[str], None]) -> AsyncIterator[None]:
+    """While the block lasts, `tell` whenever the run is newly left with no worker."""
+
+    async def look() -> None:
+        await asyncio.sleep(FIRST_LOOK)
+        before = None
+        while True:
+            if (now := await absence(client, run_id)) and not before:
+                tell(now)
+            before = now
+            await asyncio.sleep(NEXT_LOOK)
+
+    looking = asyncio.create_task(look())
+    try:
+        yield
+    finally:
+        looking.cancel()
+
+
+async def _unserved_queue(client: Client, run_id: str) -> str | None:
+    """Nobody has polled it lately, or a workflow task is on it that nobody takes."""
+    handle, clock = client.temporal.get_workflow_handle(run_id), asyncio.get_running_loop().time
+    give_up_at = clock() + PATIENCE
+    while (run := await handle.describe()).status == WorkflowExecutionStatus.RUNNING:
+        if not await recent_pollers(client, run.task_queue):
+            return run.task_queue
+        task = run.raw_description.pending_workflow_task
+        if task.state != PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
+            break
+        if clock() > give_up_at:
+            return run.task_queue
+        await asyncio.sleep(0.25)
+    return None

@@ -1,0 +1,189 @@
+"""`endstop run`: one run from start to end, with a worker of its own."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from endstop.agent import AgentConfig
+from endstop.cli import logs, options
+from endstop.cli.connection import connect
+from endstop.cli.exits import Status
+from endstop.cli.investigator import investigator
+from endstop.cli.loading import load_agent
+from endstop.cli.options import duration_option, given
+from endstop.cli.output import stderr, stdout_reserved
+from endstop.cli.prompts import Prompter
+from endstop.cli.report import report
+from endstop.cli.view import View
+from endstop.exceptions import ConfigError
+from endstop.loop.data import clean
+from endstop.loop.events import RunStarted
+from endstop.loop.result import AgentResult
+
+if TYPE_CHECKING:
+    from endstop.handle import RunHandle
+
+BUDGET = "Budget (by default the agent's own)"
+SHOW_CURSOR = b"\x1b[?25h\n"
+
+
+def _count(help: str) -> Any:
+    return typer.Option(min=1, metavar="N", help=help, rich_help_panel=BUDGET)
+
+
+def run(
+    input: options.Input,
+    model: Annotated[
+        str | None,
+        typer.Option("--model", "-m", metavar="MODEL", help="By default the agent's own, or ENDSTOP_MODEL."),
+    ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option("--agent", "-a", metavar="FILE[:NAME]", help="Your own agent, or a module's."),
+    ] = None,
+    allow_commands: Annotated[
+        bool, typer.Option("--allow-commands", help="Let the built-in agent run commands that you approve.")
+    ] = False,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Running again with this id resumes the run.")
+    ] = None,
+    context: options.Context = None,
+    after: options.After = None,
+    allowed_tools: options.AllowedTools = None,
+    protocol: Annotated[
+        Literal["native", "json"] | None, typer.Option(help="json is for a model with no native tool calls.")
+    ] = None,
+    max_llm_calls: Annotated[int | None, _count("Round trips to the model.")] = None,
+    max_tool_calls: Annotated[int | None, _count("Past it the model is asked for its answer.")] = None,
+    max_tokens: Annotated[int | None, _count("Input and output tokens.")] = None,
+    max_cost_usd: Annotated[
+        float | None, typer.Option(metavar="USD", help="If the price is known.", rich_help_panel=BUDGET)
+    ] = None,
+    max_duration: Annotated[
+        float | None, duration_option("Working time, checked between steps.", rich_help_panel=BUDGET)
+    ] = None,
+    deadline: Annotated[
+        float | None, duration_option("Time since the start. It interrupts anything.", rich_help_panel=BUDGET)
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also log, with the traceback of a tool that raises.")
+    ] = False,
+    as_json: options.Json = False,
+) -> Status:
+    """Run an agent here and watch it. The built-in one answers questions about the current folder."""
+    if verbose:
+        logs.configure()
+    start = options.run_options(id, context, allowed_tools, after)
+    limits = given(
+        max_llm_calls=max_llm_calls,
+        max_tool_calls=max_tool_calls,
+        max_tokens=max_tokens,
+        max_cost_usd=max_cost_usd,
+        max_duration=max_duration,
+        deadline=deadline,
+    )
+    with stdout_reserved():
+        config = _choose(agent, model, allow_commands)
+        budget = replace(config.budget, **limits) if limits else None
+        if changes := given(model=model, protocol=protocol, budget=budget):
+            config = config.with_(**changes)
+        result = asyncio.run(_run(config, options.read_text(input), start))
+    return report(result, as_json=as_json)
+
+
+def _choose(reference: str | None, model: str | None, commands: bool) -> AgentConfig[Any]:
+    if reference is not None:
+        if commands:
+            raise ConfigError("--allow-commands is for the built-in agent. Give yours a command_tool.")
+        return load_agent(reference)
+    if not (model := model or os.environ.get("ENDSTOP_MODEL")):
+        raise ConfigError(
+            "No model is chosen. Pass one, as in --model claude-sonnet-5-5 or --model ollama/qwen3, "
+            "or set ENDSTOP_MODEL. For an agent of your own, pass --agent FILE."
+        )
+    return investigator(model, Path.cwd(), commands=commands)
+
+
+async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> AgentResult[Any]:
+    from endstop import launch
+    from endstop.cli.pollers import lookout
+    from endstop.runner import CANCEL_TIMEOUT, private_run
+
+    # Bad input is refused before a server is started for it.
+    launch.make_request(agent, input, start["context"], start["allowed_tools"], start["after"])
+    if start["id"] is not None:
+        launch.check_id(start["id"])
+    client = await connect()
+    async with private_run(agent, input, client=client, **start) as run:
+        try:
+            async with View(stderr(), run.id) as view, lookout(client, run.id, view.notice):
+                await _attend(run, view, input)
+        except BrokenPipeError:  # Nobody is watching, and no other worker would ever end this run.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CANCEL_TIMEOUT):
+                    await run.cancel()
+                    await run.result()
+            raise
+        # As JSON data, which is how `endstop result` gives it too.
+        return await client.get(run.id).result()
+
+
+async def _attend(run: "RunHandle[Any]", view: View, input: str) -> None:
+    """Show the run, prompt for what it awaits, and cancel it on Ctrl-C, until it has ended."""
+    prompter, interrupted = Prompter(run, view), asyncio.Event()
+
+    async def follow() -> None:
+        async for event in run.events():
+            view.take(event)
+            prompter.take(event)
+            if isinstance(event, RunStarted) and event.input != clean(input):
+                view.notice("This id belongs to an earlier run, so the input given now is not used.")
+
+    async def cancel_on_request() -> None:
+        await interrupted.wait()
+        view.notice("Cancelling. Press Ctrl-C again to leave at once.")
+        await run.cancel()
+        await asyncio.Future()
+
+    with _interruptible(interrupted.set):
+        tasks = [asyncio.create_task(each) for each in (follow(), prompter.attend(), cancel_on_request())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+    done.pop().result()
+
+
+@contextmanager
+def _interruptible(cancel: Callable[[], None]) -> Iterator[None]:
+    """The first SIGINT or SIGTERM calls `cancel`. The second leaves, even if a tool blocks the event loop."""
+    loop = asyncio.get_running_loop()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def first(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, second)
+        loop.call_soon_threadsafe(cancel)
+
+    def second(*_: object) -> None:
+        with suppress(OSError):
+            os.write(2, SHOW_CURSOR if sys.stderr.isatty() else b"\n")
+        os._exit(Status.INTERRUPTED)
+
+    before = {number: signal.signal(number, first) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
