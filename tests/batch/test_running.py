@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -56,17 +57,17 @@ async def test_a_row_holds_the_typed_answer_and_a_run_gets_its_items_context(cli
 
 
 async def test_an_interrupted_batch_stays_within_its_concurrency_and_repeats_nothing(client, serve, out):
-    held, release = asyncio.Queue(), asyncio.Event()
+    release = threading.Event()
 
     async def answer(request):
-        if request.messages[0].text >= "c":
-            held.put_nowait(request)
-            await release.wait()
+        while request.messages[0].text >= "c" and not release.is_set():
+            await asyncio.sleep(0.02)
         return "Done."
 
     await serve(AgentConfig(name="slow", model=(model := ScriptedModel(answer)).name))
     first = asyncio.create_task(run_batch(client, "slow", list("abcdef"), out=out, concurrency=2))
-    await held.get(), await held.get()
+    while len(model.requests) < 4:
+        await asyncio.sleep(0.02)
     with pytest.raises(ConfigError, match="Another batch is writing"):
         await run_batch(client, "slow", list("abcdef"), out=out)
     first.cancel()
