@@ -1,0 +1,159 @@
+"""Kill a worker in the middle of a run, steer the run, approve a call, and still get the typed result."""
+
+import asyncio
+import signal
+import sys
+import uuid
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from endstop import AgentResult, Client, ControlError, EndstopError, Event, RunHandle, server
+from endstop import events as on
+from rich.console import Console
+from rich.text import Text
+
+from refund_desk import Resolution, desk
+
+TICKET = "The espresso machine from order 1042 arrived with a cracked tank. Please refund it."
+STEERING = "The customer has just called, and would rather have store credit."
+
+console = Console(highlight=False, soft_wrap=True)
+
+
+class Workers:
+    """One `endstop worker` process at a time."""
+
+    def __init__(self, task_queue: str) -> None:
+        self._task_queue = task_queue
+        self._process: asyncio.subprocess.Process | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self._process is not None and self._process.returncode is not None
+
+    async def start(self) -> None:
+        agents = str(Path(__file__).with_name("refund_desk.py"))
+        options = ["--task-queue", self._task_queue, "--log-level", "error"]
+        self._process = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", "endstop", "worker", agents, *options, start_new_session=True
+        )
+        narrate(f"Started a worker, process {self._process.pid}.")
+
+    async def kill(self) -> None:
+        process, self._process = self._process, None
+        if process and process.returncode is None:
+            process.kill()
+            await process.wait()
+
+
+async def direct(run: RunHandle[Resolution], workers: Workers) -> None:
+    """Show each event, and step in. What the model does is up to the model, so no step is counted on."""
+    await workers.start()
+    has_killed = False
+    async for event in run.events():
+        show(event)
+        is_under_way = isinstance(event, on.Asked) or (isinstance(event, on.ModelStarted) and event.step > 1)
+        if is_under_way and not has_killed and (await run.status()).state != "ended":
+            has_killed = True
+            await workers.kill()
+            narrate("Killed the worker with SIGKILL. Temporal takes a few seconds to miss its heartbeat.")
+            await workers.start()
+            narrate("Sending a steering message.")
+            with suppress(ControlError):  # The run may have ended in the same instant.
+                await run.steer(STEERING)
+        if isinstance(event, on.Asked):
+            narrate("Approving the call.")
+            await run.approve(event.pending.id, by="the demo")
+    if not has_killed:
+        narrate("The run ended too soon for its worker to be killed.")
+
+
+def show(event: Event) -> None:
+    match event:
+        case on.RunStarted(input=input):
+            line(event, "ticket", input)
+        case on.ModelReplied(turn=turn):
+            calls = ", ".join(call.name for call in turn.calls)
+            line(event, "model", " → ".join(filter(None, (turn.text, calls))))
+        case on.ModelFailed(kind=kind, message=message):
+            line(event, "model", f"{kind}: {message}", "red")
+        case on.ToolEnded(result=result) if result.tool not in desk.terminals or result.status != "ok":
+            line(event, "tool", f"{result.tool} {result.status}: {result.content}")
+        case on.Steered(text=text):
+            line(event, "steer", text)
+        case on.Asked(pending=pending):
+            line(event, "waits", f"{pending.tool} {pending.arguments} needs approval", "yellow")
+        case on.Decided(decision=decision, by=by):
+            line(event, "person", f"{decision} by {by}")
+
+
+def line(event: Event, kind: str, text: str, style: str = "cyan") -> None:
+    # Models and tools may write anything, terminal escapes too.
+    flat = "".join(char if char.isprintable() else " " for char in text[:300])
+    row = Text.assemble((f"  {event.step} {kind:<7}", style), flat)
+    row.truncate(max(console.width, 110), overflow="ellipsis")
+    console.print(row)
+
+
+def narrate(text: str) -> None:
+    console.print(Text(f"» {text}", "bold"))
+
+
+def conclude(result: AgentResult[Resolution]) -> None:
+    usage = result.usage
+    narrate(f"{result.ending}, after {usage.llm_calls} model calls and {usage.tool_calls} tool calls:")
+    console.print(Text(f"  {result.error or result.parsed!r}", "red" if result.error else "green"))
+
+
+def link(client: Client, run_id: str) -> str:
+    path = f"/namespaces/{client.temporal.namespace}/workflows/{run_id}"
+    if server.is_configured():
+        return f"{path} on your server's UI"
+    local = server.running_local()
+    where = f"{local.ui_url}{path}" if local and local.ui_url else "off"
+    return f"{where}\n  The local server stays up until `endstop server stop`."
+
+
+async def main() -> int:
+    if task := asyncio.current_task():  # So that these clean up as Ctrl-C does.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    is_scripted = desk.model.startswith("scripted/")
+    narrate(
+        "The model is a script, not an LLM. All else is real."
+        if is_scripted
+        else f"The model is {desk.model}."
+    )
+
+    # On a queue of its own, where no other worker can come to the rescue.
+    id = f"demo-{uuid.uuid4().hex[:8]}"
+    client, workers = await Client.connect(task_queue=id), Workers(task_queue=id)
+    run = await client.start(desk, TICKET, id=id, context={"customer": "c7"})
+    directing = asyncio.create_task(direct(run, workers))
+    try:
+        while not directing.done():
+            await asyncio.wait([directing], timeout=0.5)
+            if workers.has_failed:
+                raise EndstopError("The worker has exited by itself. Its own message is above.")
+        await directing
+    except BaseException:
+        directing.cancel()
+        with suppress(Exception):  # No worker will ever serve it again.
+            await client.temporal.get_workflow_handle(id).terminate(rpc_timeout=timedelta(seconds=3))
+        raise
+    finally:
+        await workers.kill()
+
+    conclude(result := await run.result())
+    narrate(f"Temporal UI: {link(client, id)}")
+    return 1 if result.error else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(asyncio.run(main()))
+    except EndstopError as error:
+        sys.exit(f"Error: {error}")
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit(130)

@@ -1,0 +1,50 @@
+"""Stands in for the desk's model when none is configured.
+
+Like a model, it knows only what is in the request, so any worker can take any turn.
+"""
+
+import asyncio
+import re
+
+from endstop import Call, ToolResult, UserMessage
+from endstop.models import ModelRequest
+from endstop.testing import call
+
+from shop import Order
+
+THINKING_SECONDS = 1.0  # Long enough for a watcher to see each step, and for the demo to interrupt one.
+RETURN_DAYS = 30
+
+
+async def clerk(request: ModelRequest) -> list[str | Call]:
+    await asyncio.sleep(THINKING_SECONDS)
+    said = " ".join(m.text for m in request.messages if isinstance(m, UserMessage) and m.origin != "runner")
+    results = {m.tool: m for m in request.messages if isinstance(m, ToolResult) and m.status != "not_run"}
+
+    if re.search(r"chargeback|injur|lawyer", said, re.IGNORECASE):
+        return [call("request_handoff", summary="The customer raises a dispute, which a person must handle.")]
+    if not (number := re.search(r"\b\d{4}\b", said)):
+        return [call("ask_clarification", question="What is the number of your order?")]
+    if not (read := results.get("order_read")):
+        lookups = [call("policy_search", query=said[:80]), call("order_read", order_id=number[0])]
+        return ["I'll look up the policy and the order.", *lookups]
+    if read.status != "ok":
+        return [call("ask_clarification", question=f"I can't find order {number[0]}. Is that the number?")]
+    return _decide(Order.model_validate_json(read.content), results.get("refund_preview"), said)
+
+
+def _decide(order: Order, preview: ToolResult | None, said: str) -> list[str | Call]:
+    if order.days_since_delivery is None:
+        return [call("answer_user", text=f"Order {order.id} is on its way, and can't be refunded yet.")]
+    if order.days_since_delivery > RETURN_DAYS:
+        return [call("answer_user", text=f"Order {order.id} is past the {RETURN_DAYS} days for a refund.")]
+    if not order.refundable_cents:
+        return [call("answer_user", text=f"Order {order.id} has been refunded already.")]
+    refund = {"order_id": order.id, "cents": order.refundable_cents}
+    if not preview:
+        return ["The policy allows a full refund. I'll preview it.", call("refund_preview", **refund)]
+    if preview.status != "ok":
+        return [call("request_handoff", summary=f"The preview for order {order.id}: {preview.text}")]
+    method = "store_credit" if "store credit" in said.lower() else "original_payment"
+    reason = f"{order.item}, delivered {order.days_since_delivery} days ago."
+    return [call("request_refund_approval", **refund, method=method, reason=reason)]
