@@ -21,7 +21,6 @@ from endstop.artifacts import open_store
 from endstop.exceptions import ConfigError
 from endstop.loop.budget import Duration, count, seconds
 from endstop.loop.spec import Tuning
-from endstop.models.routing import preload
 from endstop.reader import Reader
 from endstop.registry import Registry
 from endstop.tools.artifact import artifact_reader
@@ -88,7 +87,8 @@ class EndstopPlugin(SimplePlugin):
             limits=ModelLimits(*self._limits),
             dispatched=self._dispatched,
         )
-        ours = definitions.define(resources, TemporalHost(Reader(config["client"])), self._interval)
+        host = TemporalHost(Reader(config["client"]), config["graceful_shutdown_timeout"].total_seconds())
+        ours = definitions.define(resources, host, self._interval)
         config["activities"] = [*config.get("activities", ()), *ours]
         # The SDK would hold heartbeats back for most of their time-out, and a cancel with them.
         throttle, sticky = (
@@ -101,9 +101,8 @@ class EndstopPlugin(SimplePlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         resources = self._resources[worker.task_queue]
-        # An import in the middle of a step would stall its neighbours' heartbeats.
         for model in (*self._registry.models, *self._dispatched.values()):
-            await asyncio.to_thread(preload, model)
+            await resources.load(model)
         with suppress(Exception):  # The worker's own start says what is wrong with the server.
             searchable = await listing.is_searchable(worker.client)
             resources.tuning = self._tuning.model_copy(update={"searchable": searchable})

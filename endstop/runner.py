@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from endstop import launch, telemetry
+from endstop import launch
 from endstop.agent import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError, EndstopError
@@ -54,7 +54,6 @@ async def private_run(
         agent, input, options.get("context"), options.get("allowed_tools"), options.get("after")
     )
     id = f"{agent.name}-{uuid.uuid4().hex[:12]}" if id is None else launch.check_id(id)
-    telemetry.configure()
     temporal = (client or await Client.connect()).temporal
     private = Client(temporal, task_queue=f"endstop-run-{digest(id)}")
     async with Worker(private, [agent]):

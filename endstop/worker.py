@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 
 from temporalio import worker as temporal
 
-from endstop import background
+from endstop import background, telemetry
 from endstop.agent import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
@@ -92,6 +92,7 @@ class Worker:
     async def __aenter__(self) -> Self:
         if self._serving:
             raise ConfigError("A worker runs once. Make a new one.")
+        telemetry.configure()
         self._plugin._home = asyncio.get_running_loop()
         self._worker = await background.run(self._build())
         self._serving = background.submit(self._worker.run())

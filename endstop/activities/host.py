@@ -1,5 +1,6 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,8 +36,8 @@ class Copy:
 
 
 class TemporalHost:
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, drain_timeout: float) -> None:
+        self._reader, self._drain_timeout = reader, drain_timeout
         self._copies: OrderedDict[str, Copy] = OrderedDict()
         self._cached = 0
 
@@ -44,7 +45,11 @@ class TemporalHost:
         why = activity.cancellation_details()
         if why and why.cancel_requested:
             return "cancel"
-        return "orphan" if why and not why.worker_shutdown and not activity.is_worker_shutdown() else "drain"
+        return "orphan" if why and not why.worker_shutdown else "drain"
+
+    async def drained(self) -> None:
+        await activity.wait_for_worker_shutdown()
+        await asyncio.sleep(self._drain_timeout)
 
     async def conversation(self, run: Run, position: Position) -> tuple[Spec, Sequence[Message]]:
         if (view := NEARBY.get(run.uid)) and (state := view.state).transcript.holds(position):

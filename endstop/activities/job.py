@@ -19,6 +19,7 @@ from endstop.loop.spec import Spec, Tuning
 from endstop.loop.steps import Run
 from endstop.loop.transcript import Position
 from endstop.loop.usage import Usage
+from endstop.models.routing import preload
 from endstop.registry import Registry
 from endstop.tools.base import Tool
 
@@ -30,6 +31,9 @@ class Host(Protocol):
     """How a step reads runs, and learns why it was interrupted. A read that fails raises `EndstopError`."""
 
     def interruption(self) -> Interruption: ...
+
+    async def drained(self) -> None:
+        """Wait until the worker has shut down, and its time for draining has passed."""
 
     async def conversation(self, run: Run, position: Position) -> tuple[Spec, Sequence[Message]]: ...
 
@@ -52,6 +56,13 @@ class Resources:
     limits: ModelLimits = field(default_factory=ModelLimits)
     # For a model worker: the model that serves each `dispatch/` name.
     dispatched: dict[str, str] = field(default_factory=dict)
+    _loaded: set[str] = field(default_factory=set)
+
+    async def load(self, model: str) -> None:
+        """Import a model's SDK in a thread. It takes seconds, which would stall every step's heartbeat."""
+        if model not in self._loaded:
+            await asyncio.to_thread(preload, model)
+            self._loaded.add(model)
 
 
 class Output:

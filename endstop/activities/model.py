@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
+from endstop import telemetry
 from endstop.activities import reading
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
@@ -67,9 +68,12 @@ async def generate(
     served_by = job.resources.dispatched.get(model, model)
     async with job.resources.limits.turn():
         try:
+            await job.resources.load(served_by)
             adapter, name = resolve(served_by)
+            sent = request(adapter, name)
+            telemetry.sending(sent.system, sent.messages)
             async with asyncio.timeout(timeout):
-                reply = await adapter.generate(request(adapter, name), job.output)
+                reply = await adapter.generate(sent, job.output)
             reply = reply.model_copy(update={"usage": priced(served_by, reply.usage, price)})
             return reading.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms))
         except asyncio.CancelledError:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from endstop.activities.authorise import Arguments, DeniedError, authorise, vali
 from endstop.activities.job import Job
 from endstop.activities.usercode import Running, describe
 from endstop.loop.calls import MAY_STILL_RUN
+from endstop.loop.data import REASON_LIMIT, clip, digest
 from endstop.loop.messages import Status, ToolResult
 from endstop.loop.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
 from endstop.loop.steps import CallTool, CheckEdit, Collect, Verify
@@ -72,6 +72,10 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return ran.value
     result = await _uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
     rewritten = None if arguments is given else arguments.json
+    if step.edited:  # Or the model would report what it asked for as what was done.
+        changed = clip(to_json(arguments.json).decode(), REASON_LIMIT)
+        content = f"A person changed the arguments to {changed}.\n{result.content}"
+        result = result.model_copy(update={"content": content})
     return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten)
 
 
@@ -140,7 +144,8 @@ async def collect(job: Job, step: Collect) -> Returned:
 
 
 def _context(job: Job, step: CallTool | Verify) -> ToolContext:
-    key = f"{step.run.uid}:{step.call.id}"
+    # After a workflow reset the same id may stand for another call.
+    key = f"{step.run.uid}:{step.call.id}:{digest((step.call.name, step.call.arguments))[:8]}"
     return ToolContext(
         run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write
     )
@@ -148,27 +153,30 @@ def _context(job: Job, step: CallTool | Verify) -> ToolContext:
 
 async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran:
     running = job.start(tool.bind(ctx, arguments.values), f"Tool {tool.name}")
-    ends_at = time.monotonic() + timeout
-    while True:
-        try:
-            if await running.wait(ends_at - time.monotonic()):
-                return _ran(job, tool, running)
-            return await _uninterrupted(
-                _stop(job, ctx, running, "timed_out", f"It took more than {timeout:g} s.")
-            )
-        except asyncio.CancelledError:
-            why = job.host.interruption()
-            if why == "cancel":
-                return await _uninterrupted(_stop(job, ctx, running, "cancelled", "The run was interrupted."))
-            # A missed heartbeat proves nothing, and a side effect cut in half is worse than a late one.
-            if why == "orphan" and not tool.idempotent:
-                continue
+    ending = asyncio.create_task(running.wait(timeout))
+    try:
+        await asyncio.wait([ending])
+    except asyncio.CancelledError:
+        why = job.host.interruption()
+        if why == "cancel":
+            return await _uninterrupted(_stop(job, ctx, running, "cancelled", "The run was interrupted."))
+        # A missed heartbeat proves nothing, and a side effect cut in half is worse than a late one.
+        if why == "orphan" and not tool.idempotent:
+            drained = asyncio.create_task(job.host.drained())
+            await _uninterrupted(asyncio.wait([ending, drained], return_when=asyncio.FIRST_COMPLETED))
+            drained.cancel()
+        if not ending.done():
             stopped = await _uninterrupted(
                 _stop(job, ctx, running, "outcome_unknown", "Its worker shut down.")
             )
             if tool.idempotent:
                 raise
             return stopped
+    finally:
+        ending.cancel()
+    if ending.result():
+        return _ran(job, tool, running)
+    return await _uninterrupted(_stop(job, ctx, running, "timed_out", f"It took more than {timeout:g} s."))
 
 
 def _ran(job: Job, tool: Tool, running: Running) -> Ran:

@@ -94,7 +94,9 @@ def settle(state: State, ending: Ending) -> State:
     given_up = ending.give_up_at is not None and ending.give_up_at <= state.now
     if not given_up and (state.lanes or _unfinished(state)):
         return state
-    state = replace(calls.abandon(state), lanes=(), outbox=(), paused=False)
+    # A step that is given up on may still report, so its lane is never used again. That of the hooks is.
+    lanes = tuple(lane for lane in state.lanes if lane == "report")
+    state = replace(calls.abandon(state), lanes=lanes, outbox=(), paused=False)
     if state.stage != "ready":  # Part of an inherited transcript may end between a call and its result.
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:

@@ -179,6 +179,10 @@ class Measure(_Work):
     started_at: float
     result: AgentResult[Any]
 
+    @property
+    def lane(self) -> str:
+        return "measure"
+
 
 class Interrupt(Data):
     """Cancel the steps in these lanes. Each still reports an outcome."""

@@ -63,7 +63,8 @@ class JsonProtocol:
             except ValueError as error:
                 faults.append(f"Your reply is not valid JSON: {error}.")
         fault = faults[0] if faults else 'Your reply has no complete JSON object with a known "type".'
-        raise ParseError(f"{fault} Reply with either {CALL_FORM} or {ANSWER_FORM}.")
+        attempted = bool(faults) or '"final_answer"' in text or '"tool_call"' in text
+        raise ParseError(f"{fault} Reply with either {CALL_FORM} or {ANSWER_FORM}.", attempted=attempted)
 
 
 def describe(tool: ToolSchema) -> str:

@@ -23,7 +23,14 @@ class FinalAnswer:
 
 
 class ParseError(ValueError):
-    """A reply doesn't follow the protocol. The message is written for the model."""
+    """A reply doesn't follow the protocol. The message is written for the model.
+
+    `attempted=False` says that it is mere prose. That counts as no answer, and not as an invalid one.
+    """
+
+    def __init__(self, message: str, *, attempted: bool = True) -> None:
+        super().__init__(message)
+        self.attempted = attempted
 
 
 @runtime_checkable

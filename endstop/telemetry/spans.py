@@ -8,7 +8,7 @@ import copy
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,7 @@ from pydantic_core import to_json
 
 from endstop.loop import steps as do
 from endstop.loop.data import RESULT_LIMIT, Data, clip
+from endstop.loop.messages import Message, ToolResult, Turn
 from endstop.loop.outcomes import Failed, Lost, Outcome, Replied, Returned
 from endstop.loop.usage import Usage
 from endstop.models.routing import split
@@ -77,7 +78,7 @@ def observe(step: Data) -> Iterator[Callable[[Outcome], None]]:
     if run is None or run.traceparent is None:
         yield lambda outcome: None
     elif isinstance(step, do.CallModel | do.Summarise):
-        with _span(run, f"chat {step.model}", _about_model(step), SpanKind.CLIENT) as span:
+        with _span(run, f"chat {split(step.model)[1]}", _about_model(step), SpanKind.CLIENT) as span:
             began = time.monotonic()
             yield lambda outcome: _model_ended(span, step, outcome, time.monotonic() - began)
     elif isinstance(step, do.CallTool):
@@ -90,16 +91,29 @@ def observe(step: Data) -> Iterator[Callable[[Outcome], None]]:
             yield lambda outcome: None
 
 
+def sending(system: str, messages: Sequence[Message]) -> None:
+    """Add a model's request to the current span, if content is wanted."""
+    if _wants_content(span := trace.get_current_span()):
+        _content(span, "gen_ai.system_instructions", [{"type": "text", "content": system}])
+        _content(span, "gen_ai.input.messages", [_convention(message) for message in messages])
+
+
+def _convention(message: Message) -> dict[str, Any]:
+    if isinstance(message, ToolResult):
+        response = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        return {"role": "tool", "parts": [response]}
+    calls = message.calls if isinstance(message, Turn) else ()
+    parts = [{"type": "text", "content": message.text}] * bool(message.text)
+    parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in calls]
+    return {"role": message.role, "parts": parts}
+
+
 def _model_ended(span: Span, step: do.CallModel | do.Summarise, outcome: Outcome, seconds: float) -> None:
     usage, error = Usage(), None
     if isinstance(outcome, Replied):
-        usage, turn = outcome.reply.usage, outcome.reply.turn
+        usage = outcome.reply.usage
         span.set_attribute("gen_ai.response.finish_reasons", [outcome.reply.stop])
-        parts = [{"type": "text", "content": turn.text}] * bool(turn.text)
-        parts += [
-            {"type": "tool_call", "name": call.name, "arguments": call.arguments} for call in turn.calls
-        ]
-        _content(span, "gen_ai.output.messages", [{"role": "assistant", "parts": parts}])
+        _content(span, "gen_ai.output.messages", [_convention(outcome.reply.turn)])
     elif isinstance(outcome, Failed):
         usage, error = outcome.usage, str(outcome.kind)
     else:
@@ -119,7 +133,9 @@ def _model_ended(span: Span, step: do.CallModel | do.Summarise, outcome: Outcome
 def _tool_ended(span: Span, step: do.CallTool | do.Collect, outcome: Outcome) -> None:
     _content(span, "gen_ai.tool.call.arguments", step.call.arguments)
     if not isinstance(outcome, Returned):
-        span.set_attribute("endstop.tool.status", outcome.type)
+        # The call was only handed on, to a person or a sub-agent. Its execution gets a span of its own.
+        span.update_name(f"authorise {step.call.name}")
+        span.set_attribute("gen_ai.operation.name", "authorise")
         return
     status = outcome.result.status
     span.set_attribute("endstop.tool.status", status)
@@ -202,8 +218,16 @@ def _fail(span: Span, error: str | None) -> None:
         span.set_status(StatusCode.ERROR)
 
 
+def _wants_content(span: Span) -> bool:
+    return span.is_recording() and os.environ.get(CAPTURE, "").lower() in (
+        "true",
+        "span_only",
+        "span_and_event",
+    )
+
+
 def _content(span: Span, name: str, value: Any) -> None:
-    if os.environ.get(CAPTURE, "").lower() in ("true", "span_only", "span_and_event") and span.is_recording():
+    if _wants_content(span):
         span.set_attribute(
             name, clip(value if isinstance(value, str) else to_json(value).decode(), RESULT_LIMIT)
         )

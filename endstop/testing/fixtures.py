@@ -29,7 +29,7 @@ def endstop_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator["LocalS
 def endstop_client(
     endstop_server: "LocalServer", monkeypatch: pytest.MonkeyPatch, tmp_path: Path
 ) -> "Client":
-    """A client of that server, on a fresh task queue. The environment points `run_agent` and the CLI there."""
+    """A client of that server on a fresh task queue. The environment points `run_agent` there too."""
     from endstop import Client, background
 
     for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:

@@ -1,4 +1,4 @@
-"""The real loop and the real steps, driven in memory. Nothing here is durable, and idle waits take no time."""
+"""The real loop and the real steps, driven in memory. Nothing here is durable, and backoff takes no time."""
 
 import asyncio
 import tempfile
@@ -131,6 +131,9 @@ class _Runs:
 
     def interruption(self) -> Interruption:
         return "cancel"
+
+    async def drained(self) -> None:
+        await asyncio.Future()
 
     async def conversation(self, run: do.Run, position: Position) -> tuple[Spec, Sequence[Message]]:
         state = self._views[run.id].state

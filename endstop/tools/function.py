@@ -48,9 +48,10 @@ class FunctionTool(Tool, Generic[P, R]):
             parameters=_without_titles(self._shape.schema),
         )
         super().__init__(schema, **options)
-        for option, predicate in (("approval", self.approval), ("verify", self.verify)):
-            if predicate not in (None, True, False):
-                self._check_predicate(option, predicate)
+        if not isinstance(self.approval, bool):
+            self._check_predicate("approval", self.approval)
+        if self.verify is not None:
+            self._check_predicate("verify", self.verify)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

@@ -16,6 +16,8 @@ class Shape(Generic[T]):
     """Tool arguments are always an object, so any other type travels as the field `value` of one."""
 
     def __init__(self, type_: Any, owner: str) -> None:
+        if isinstance(type_, dict):  # Pydantic would take it for one of its own core schemas.
+            raise no_schema(owner, TypeError("it is a dict, and not a type"))
         try:
             self.adapter: TypeAdapter[T] = TypeAdapter(type_)
             schema = self.adapter.json_schema()

@@ -41,8 +41,12 @@ def history() -> tuple[int, int]:
     return info.get_current_history_length(), info.get_current_history_size()
 
 
-def is_due(view: View, since: tuple[int, int]) -> bool:
+def baseline() -> tuple[int, int]:
     """What was carried in doesn't count, or a large transcript would continue as new for ever."""
+    return history() if workflow.info().continued_run_id else (0, 0)
+
+
+def is_due(view: View, since: tuple[int, int]) -> bool:
     (events, size), tuning = history(), view.state.spec.tuning
     full = events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
     return full and not view.state.lanes and not view.state.ending

@@ -32,6 +32,7 @@ class AgentRun:
         self._in_flight: list[tuple[Work, asyncio.Task[Outcome]]] = []
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
         self._indexed: str | None = None
+        self._history_is_certain = False
 
     @workflow.run
     async def run(self, request: RawValue = NO_INPUT) -> RawValue:
@@ -46,11 +47,11 @@ class AgentRun:
         return pack(result)
 
     async def _drive(self, view: View) -> AgentResult[Any]:
-        opened_with = carry.history()
+        baseline = carry.baseline()
         await self._until(lambda: True)
         self._take_in(view)
         while not isinstance(step := core.next_step(view.state), Finish):
-            if carry.is_due(view, opened_with):
+            if self._history_is_certain and carry.is_due(view, baseline):
                 carry.continue_as_new(view)
             elif isinstance(step, Wait):
                 await self._wait(view, step.until)
@@ -89,7 +90,8 @@ class AgentRun:
         info = workflow.info()
         if not (info.continued_run_id and (continuation := carry.continuation(request))):
             started_at, converter = info.workflow_start_time.timestamp(), workflow.payload_converter()
-            return inputs.first_view(request, converter, info.workflow_id, info.run_id, started_at)
+            uid = info.original_execution_run_id
+            return inputs.first_view(request, converter, info.workflow_id, uid, started_at)
         restoring = asyncio.create_task(carry.restore(continuation))
         while not restoring.done():
             await self._until(restoring.done)
@@ -125,6 +127,8 @@ class AgentRun:
 
     def _take_in(self, view: View) -> None:
         """Signals come first, so that steering overtakes an answer that arrived with it."""
+        # Around the local activity that opens a run, a replay may see another length of history.
+        self._history_is_certain = view.state.stage != "prepare"
         facts: list[core.Fact] = [*self._signals]
         for step, task in self._in_flight:
             if task.done():

@@ -1,0 +1,71 @@
+from collections import Counter
+from random import Random
+
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.loop.world import World, check_conversation, specs
+
+reached = Counter()
+
+
+@settings(
+    max_examples=600,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
+)
+@given(specs(), st.integers(0, 2**32), st.sampled_from([0, 0.03, 0.1, 0.3]))
+def any_run_keeps_the_promise(spec, seed, chaos):
+    world = World(spec, Random(seed), chaos)
+    result = world.run()
+    events, budget = world.journal, spec.settings.budget
+
+    def of(type):
+        return [event for event in events if event.type == type]
+
+    assert (result.parsed is None) != (result.error is None)
+    assert [event.ending for event in of("run_ended")] == [result.ending]
+    assert [event.cursor for event in events] == list(range(1, len(events) + 1))
+    if result.ending == "internal_error":
+        assert "set up" in result.error.message
+
+    assert world.requests <= result.usage.llm_calls <= budget.max_llm_calls
+    assert len(world.handled) <= result.usage.tool_calls <= budget.max_tool_calls
+    bad = [
+        e for e in of("model_replied") if e.kind in ("invalid_answer", "ambiguous", "no_answer", "truncated")
+    ]
+    assert len(bad) <= budget.max_parse_retries + 1
+    assert len(of("answer_rejected")) <= budget.max_rejections + 1
+    for started in of("model_started") + of("tool_started"):
+        assert not budget.deadline or started.time.timestamp() < 1_000 + budget.deadline + 1e-3
+    tokens = late_calls = 0
+    for event in events:
+        late_calls += event.type == "model_replied" and tokens >= (budget.max_tokens or float("inf"))
+        if event.type in ("model_replied", "tool_ended") and event.usage:
+            tokens += event.usage.total_tokens
+    assert late_calls <= (budget.on_max == "wrap_up")
+    assert tokens == result.usage.total_tokens
+
+    asked = [call.id for event in of("model_replied") for call in event.turn.calls]
+    assert sorted(event.result.call_id for event in of("tool_ended")) == sorted(asked)
+    check_conversation(world.view.state.transcript.messages)
+    paid = [call.id for call in world.handled if call.name == "pay"]
+    assert len(paid) == len(set(paid))
+    assert set(paid) <= {event.id for event in of("decided") if event.decision == "approved"}
+    assert {event.text for event in of("steered")} <= world.read | set(result.undelivered)
+    assert len(of("asked")) == len(of("decided"))
+    assert all(a[1] <= b[0] for a, b in zip(world.reported, world.reported[1:], strict=False))
+
+    reached.update([result.ending, *(event.method for event in of("compacted"))])
+
+
+def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
+    any_run_keeps_the_promise()
+    # Otherwise the property could hold only because the world is too tame.
+    assert reached.keys() >= {
+        *("success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "refused"),
+        *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
+        *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
+    }

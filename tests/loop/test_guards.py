@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import pytest
+
+from endstop import Budget
+from endstop.loop import core, opening, signals
+from endstop.loop import outcomes as got
+from endstop.loop import steps as do
+from endstop.loop.messages import Call, ToolResult, Turn
+from endstop.loop.models import Reply
+from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
+
+
+class Script:
+    """The loop, stepped by hand."""
+
+    def __init__(self, budget, polling=False, **settings):
+        self.now = 0
+        self.state = opening.begin(RunInput(agent="a", input="Go."), "id", "uid", 0)
+        tool = ToolSpec(name="work", description="", parameters={}, polling=polling)
+        self.answer(
+            got.Prepared(
+                spec=Spec(key="a", settings=Settings(model="m", budget=budget, **settings), tools=(tool,))
+            )
+        )
+
+    @property
+    def step(self):
+        return core.next_step(self.state)
+
+    def learn(self, fact, after=0):
+        self.now += after
+        self.state = core.apply(self.state, fact, self.now)
+
+    def answer(self, outcome, after=0):
+        self.learn(core.Started(step := self.step))
+        self.learn(core.Ended(step, outcome), after)
+
+    def call(self, arguments="{}", after=0):
+        self.answer(
+            got.Replied(reply=Reply(turn=Turn(calls=(Call(name="work", arguments=arguments),)))), after
+        )
+
+    def work(self, arguments="{}", after=0):
+        self.call(arguments, after)
+        self.answer(
+            got.Returned(result=ToolResult(call_id=self.step.call.id, tool="work", status="ok", content=""))
+        )
+
+
+def test_time_paused_or_waiting_for_a_person_is_not_working_time():
+    run = Script(Budget(max_duration=100))
+    run.call(after=10)
+    run.answer(got.NeedsPerson(kind="approval", arguments={}))
+    run.learn(signals.Deny(id="call_1"), after=86_400)
+    run.learn(signals.Pause(), after=5)
+    run.learn(signals.Resume(), after=86_400)
+    assert (run.state.worked, type(run.step)) == (15, do.CallModel)
+
+
+def test_the_deadline_counts_that_time_too():
+    run = Script(Budget(deadline=100))
+    run.learn(signals.Pause())
+    assert run.step == do.Wait(until=100)
+    run.learn(core.Tick(), after=100)
+    assert run.state.ending.error.category == "deadline"
+
+
+def test_pressure_rises_with_the_time_used():
+    run, levels = Script(Budget(max_duration=100)), []
+    for seconds in (49, 1, 29, 1, 10):
+        run.work(after=seconds)
+        levels.append([note.level for note in run.step.notes][-1:])
+    assert levels == [[], ["time_50"], ["time_50"], ["time_80"], ["time_90"]]
+
+
+@pytest.mark.parametrize(
+    ("distinct", "options", "warnings"),
+    [(3, {}, 2), (4, {}, 0), (1, {"polling": True}, 0), (1, {"detect_repeats": False}, 0)],
+)
+def test_under_four_distinct_calls_in_ten_is_a_repeat(distinct, options, warnings):
+    run = Script(Budget(max_tool_calls=99), **options)
+    for n in range(29):
+        run.work(f'{{"n": {n % distinct}}}')
+    assert sum("Change course" in message.text for message in run.state.transcript.messages) == warnings
+
+
+@pytest.mark.parametrize(("retry_after", "least", "most"), [(None, 0.5, 1), (8, 8, 10), (3_600, 60, 60)])
+def test_backoff_honours_retry_after_up_to_a_cap(retry_after, least, most):
+    delays = set()
+    for uid in "abcde":
+        run = Script(Budget())
+        run.state = replace(run.state, run=run.state.run.model_copy(update={"uid": uid}))
+        run.answer(got.Failed(kind="transient", message="busy", retry_after=retry_after))
+        delays.add(run.step.until)
+    assert least <= min(delays) <= max(delays) <= most
+    assert len(delays) == (1 if least == most else 5)
+
+
+def test_a_transcript_that_cant_be_fetched_spends_no_budget_yet_not_for_ever():
+    run = Script(Budget(max_llm_calls=1, max_llm_retries=1))
+    for _ in range(20):
+        assert isinstance(run.step, do.CallModel)
+        run.answer(got.Unstarted(reason="no answer"))
+        run.learn(core.Tick(), after=60)
+    assert (run.step.result.ending, run.step.result.usage.llm_calls) == ("internal_error", 0)
+
+
+def test_a_lost_call_counts_as_a_call_and_not_as_a_failure():
+    run = Script(Budget(max_llm_calls=3, max_llm_retries=1))
+    for _ in range(3):
+        run.answer(got.Lost(reason="lost"))
+    assert run.step.result.ending == "max_llm_calls"

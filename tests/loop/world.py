@@ -1,0 +1,249 @@
+"""A world for the pure loop in which anything may happen, in any order, and every request is checked."""
+
+import json
+
+from hypothesis import strategies as st
+
+from endstop import Budget, Call, ToolResult, Turn, Usage, UserMessage
+from endstop.loop import core, opening, signals
+from endstop.loop import outcomes as got
+from endstop.loop import steps as do
+from endstop.loop.data import clip, size
+from endstop.loop.models import Reply, ToolSchema
+from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
+from endstop.loop.transcript import with_notes
+from endstop.workflows.view import Carried, View
+from endstop.workflows.wire import adapter
+
+TOOLS = (
+    ToolSpec(name="read", description="", parameters={}, idempotent=True),
+    ToolSpec(name="pay", description="", parameters={}, approval_timeout=30, verifies=True),
+    ToolSpec(name="helper", description="", parameters={}, idempotent=True, delegates=True),
+)
+SUBMIT = ToolSchema(name="submit", description="", parameters={})
+
+
+def maybe(strategy):
+    return st.none() | st.none() | strategy
+
+
+budgets = st.builds(
+    Budget,
+    max_llm_calls=st.integers(1, 40),
+    max_tool_calls=st.integers(1, 60),
+    max_llm_retries=st.integers(1, 4),
+    max_parse_retries=st.integers(0, 4),
+    max_rejections=st.integers(0, 2),
+    max_tokens=maybe(st.integers(1, 100_000)),
+    max_cost_usd=maybe(st.floats(0.001, 1)),
+    max_duration=maybe(st.floats(1, 500)),
+    deadline=maybe(st.floats(1, 900)),
+    on_max=st.sampled_from(["stop", "wrap_up"]),
+)
+
+
+@st.composite
+def specs(draw):
+    window = draw(st.sampled_from([None, 500, 2_000, 2_000, 8_000]))
+    settings = Settings(
+        model="first",
+        fallbacks=draw(st.sampled_from([(), ("second",)])),
+        instructions="i" * draw(st.sampled_from([0, 100, 1_500, 6_000])),
+        budget=draw(budgets),
+    )
+    return Spec(
+        key="agent",
+        settings=settings,
+        tools=TOOLS,
+        withheld=("secret",),
+        terminals=draw(st.sampled_from([(SUBMIT,), ()])),
+        windows={"first": window, "second": window // 2} if window else {},
+        has_accept=draw(st.booleans()),
+        has_hooks=draw(st.booleans()),
+        has_stores=draw(st.booleans()),
+        grader=draw(st.sampled_from([None, "function", "model"])),
+    )
+
+
+def check_conversation(messages):
+    """What providers demand: each call is answered once, at once and in order, and nothing is empty."""
+    owed, ids = [], set()
+    assert not messages or isinstance(messages[0], UserMessage)
+    for message in messages:
+        if isinstance(message, ToolResult):
+            assert message.call_id == owed.pop(0)
+            assert message.text.strip()
+            continue
+        assert not owed
+        if isinstance(message, Turn):
+            owed = [call.id for call in message.calls]
+            assert ids.isdisjoint(owed)
+            ids.update(owed)
+        assert message.text.strip() or owed
+    assert not owed
+
+
+class World:
+    """Drives one run. `chaos` is how often something other than plain progress happens."""
+
+    def __init__(self, spec, random, chaos):
+        self.spec, self.random, self.chaos = spec, random, chaos
+        self.now = 1_000.0
+        self.task = "t" * random.choice([10, 10, 1_000, 5_000])
+        self.view = View(opening.begin(RunInput(agent="agent", input=self.task), "id", "uid", self.now))
+        self.journal, self.in_flight, self.interrupted = [], [], set()
+        self.requests, self.handled, self.approved, self.read, self.reported = 0, [], set(), set(), []
+
+    def run(self):
+        for _ in range(20_000):
+            step = core.next_step(self.view.state)
+            if isinstance(step, do.Finish):
+                return step.result
+            if not self.view.state.lanes and self.odd(0.2):
+                self.continue_as_new()
+            elif isinstance(step, do.Wait):
+                self.wait(step)
+            else:
+                self.start(step)
+        raise AssertionError("The run didn't end.")
+
+    def odd(self, weight=1.0):
+        return self.random.random() < self.chaos * weight
+
+    def learn(self, fact):
+        self.view.learn(fact, self.now)
+        self.journal += self.view.state.events
+
+    def continue_as_new(self):
+        carried = adapter(Carried).validate_json(self.view.carried("execution"))
+        assert carried.state.transcript == self.view.state.transcript
+        self.view = View(carried.state)
+
+    def start(self, step):
+        state = self.view.state
+        if isinstance(step, do.Interrupt):
+            self.interrupted = set(step.lanes)
+        else:
+            assert step.lane not in state.lanes
+            self.in_flight.append(step)
+        if isinstance(step, do.CallModel | do.Summarise | do.CallTool | do.RunChild):
+            assert not state.paused
+            assert not state.ending
+        if isinstance(step, do.CallModel):
+            self.check_request(state, step)
+        assert sum(isinstance(each, do.CallTool | do.RunChild) for each in self.in_flight) <= 10
+        self.learn(core.Started(step))
+
+    def check_request(self, state, step):
+        messages = state.transcript.messages
+        for in_place in (True, False):
+            check_conversation(with_notes(messages, step.notes, in_place=in_place))
+        assert len({note.level for note in step.notes}) == len(step.notes)
+        assert [m.text for m in messages if isinstance(m, UserMessage) and m.origin == "task"] == [self.task]
+        assert self.steering(messages) == [event.text for event in self.journal if event.type == "steered"]
+        assert self.tokens() <= self.spec.windows.get(step.model, float("inf")) + 1
+
+    def steering(self, messages):
+        return [m.text for m in messages if isinstance(m, UserMessage) and m.origin == "steering"]
+
+    def tokens(self):
+        return (self.spec.size + sum(map(size, self.view.state.transcript.messages))) // 4
+
+    def wait(self, wait):
+        state, random = self.view.state, self.random
+        self.now += random.choice([0, 0.1, 2, 20] if self.odd() else [0.1])
+        if self.odd(0.5):
+            self.learn(self.any_signal(state))
+        elif self.in_flight and not (state.ending and wait.until and self.odd()):
+            step = self.in_flight.pop(random.randrange(len(self.in_flight)))
+            self.learn(core.Ended(step, self.outcome(step)))
+        elif state.paused and not state.ending:
+            self.learn(signals.Resume())
+        elif state.asks and not self.odd():
+            self.learn(self.decision(random.choice(state.asks).pending.id))
+        elif wait.until is not None:
+            self.now = max(self.now, wait.until)
+            self.learn(core.Tick())
+        else:
+            assert state.asks, "The run waits for nothing."
+
+    def any_signal(self, state):
+        some_id = self.random.choice([slot.call.id for slot in state.slots] + ["nobody"])
+        steer = signals.Steer(text=f"steer {state.cursor}")
+        choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.read("steer", [{"txt": 1}])]
+        return self.random.choice(choices + [signals.Cancel()] * self.odd())
+
+    def decision(self, id):
+        edit = signals.Approve(id=id, arguments={"n": 0})
+        answer = signals.Answer(id=id, text="yes")
+        return self.random.choice([signals.Approve(id=id), edit, signals.Deny(id=id), answer])
+
+    def outcome(self, step):
+        random = self.random
+        if isinstance(step, do.Send):
+            return got.Done()
+        if self.odd(0.1):
+            return got.Unstarted(reason="no worker")
+        self.requests += isinstance(step, do.CallModel | do.Summarise)
+        self.requests += isinstance(step, do.Grade) and self.spec.grader == "model"
+        if self.odd(0.2):
+            return got.Lost(reason="lost")
+        match step:
+            case do.Prepare():
+                return got.Prepared(spec=self.spec)
+            case do.CallModel() | do.Summarise() if self.odd(0.7):
+                kinds = ["transient"] * 4 + ["overflow", "overflow", "permanent"]
+                return got.Failed(kind=random.choice(kinds), message="failed")
+            case do.Summarise():
+                text = "s" * random.choice([0, 100, 100, 50_000])
+                return got.Replied(reply=Reply(turn=Turn(text=text)))
+            case do.CallModel():
+                self.read.update(self.steering(self.view.state.transcript.messages))
+                return self.reply()
+            case do.CallTool():
+                return self.tool_outcome(step)
+            case do.Collect():
+                return self.returned(step).model_copy(update={"usage": Usage(output_tokens=50)})
+            case do.Verify() | do.CheckEdit():
+                return got.Invalid(errors="no") if self.odd() else got.Valid(value=True)
+            case do.Review():
+                ask = got.NeedsPerson(kind="confirmation", arguments={})
+                return random.choice([got.Valid(), got.Valid(), got.Invalid(errors="no"), ask])
+            case do.Report():
+                self.reported.append((step.after, step.through))
+                return got.Done(warnings=("hook",) * self.odd())
+            case do.Grade():
+                return got.Done(scores={"s": 1}, usage=Usage(llm_calls=int(self.spec.grader == "model")))
+            case _:
+                return got.Done()
+
+    def reply(self):
+        random = self.random
+        names = ["read"] * 6 + ["pay", "helper"] + ["submit", "secret", "nonsense"] * self.odd()
+        chosen = random.choices(names, k=random.choice([1, 1, 2, 3, 14]))
+        if random.random() < 0.05 + self.chaos / 4:
+            chosen = random.choice([["submit"], []])
+        spread = random.choice([1, 2, 1000]) if self.chaos else 1000
+        calls = tuple(
+            Call(name=name, arguments=json.dumps({"n": random.randrange(spread)})) for name in chosen
+        )
+        turn = Turn(text=random.choice(["", " ", "text", "x" * 3_000]), calls=calls)
+        stop = random.choice(["truncated", "paused", "discarded", "refused"]) if self.odd(0.3) else "done"
+        is_answer = chosen == ["submit"] if self.spec.terminals else not calls and turn.text.strip()
+        verdict = got.Invalid(errors="wrong") if self.odd() else got.Valid(value="answer")
+        usage = Usage(input_tokens=self.tokens(), output_tokens=10, cost_usd=0.01)
+        reply = Reply(turn=turn, stop=stop, usage=usage)
+        return got.Replied(reply=reply, verdict=verdict if is_answer and stop == "done" else None)
+
+    def tool_outcome(self, step):
+        if step.call.name == "helper":
+            return got.Delegated(agent="helper", key="agent/helper", task="help")
+        if step.call.name == "pay" and not step.approved:
+            return got.NeedsPerson(kind="approval", arguments={})
+        self.handled.append(step.call)
+        return self.returned(step)
+
+    def returned(self, step):
+        content = clip("r" * self.random.choice([0, 50, 500, 4_000, 100_000]), step.limit)
+        result = ToolResult(call_id=step.call.id, tool=step.call.name, status="ok", content=content)
+        return got.Returned(result=result)

@@ -1,0 +1,182 @@
+"""Real worker processes are killed and drained, and the server is restarted."""
+
+import asyncio
+import signal
+import threading
+
+import pytest
+from temporalio.worker import Worker as TemporalWorker
+
+from endstop import Client, EndstopPlugin, Worker
+from endstop.server import LocalServer
+from tests.support.calls import until
+from tests.support.provider import call, calls, gated, hang, say
+from tests.support.runs import history_bytes, journal, results, seen, statuses
+from tests.workflows import durable_agents
+
+AGENTS = durable_agents.__name__
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+    (path := tmp_path / "log").touch()
+    return lambda name: [line for line in path.read_text().splitlines() if line.split()[0] == name]
+
+
+@pytest.fixture
+def release(tmp_path):
+    return (tmp_path / "released").touch
+
+
+async def test_a_kill_in_a_model_call_repeats_only_that_call(spawn, serve, client, provider, log):
+    provider.script(call("note"), hang("So"), say("Done."))
+    worker = await spawn(AGENTS)
+    run = await client.start("durable", "Go.")
+    await provider.until(requests=2)
+    await worker.kill()
+    await serve(durable_agents.agent)
+    result = await run.result()
+    assert (result.parsed, result.usage.llm_calls, len(provider.requests), len(log("note"))) == (
+        "Done.",
+        3,
+        3,
+        1,
+    )
+    assert [event.kind for event in await journal(run, "model_failed")] == ["lost"]
+
+
+async def test_a_kill_in_tools_repeats_only_the_idempotent_one(spawn, serve, client, provider, log, release):
+    provider.script(call("note"), calls(("look", {}), ("charge", {}), ("ship", {})), say("Done."))
+    worker = await spawn(AGENTS)
+    run = await client.start("durable", "Go.")
+    streaming = set()
+    async for event in run.events():
+        streaming |= {event.call_id} if event.type == "text_delta" else set()
+        if len(streaming) == 3:
+            break
+    await worker.kill()
+    release()
+    await serve(durable_agents.agent)
+    assert (await run.result()).parsed == "Done."
+    assert await statuses(run) == ["ok", "ok", "outcome_unknown", "outcome_unknown"]
+    assert (len(provider.requests), len(log("note")), len(log("charge")), len(log("ship"))) == (3, 1, 1, 1)
+    first, second = log("look")
+    assert first == second, "the idempotency key is the same for both attempts"
+    charged, shipped = provider.requests[2].results[2:]
+    assert charged.startswith("[outcome_unknown] Its worker was lost.")
+    assert "may still be running" in charged
+    assert charged.endswith("Partial output:\nhalfway")
+    assert shipped.startswith("[outcome_unknown, verified]")
+
+
+async def test_a_tool_that_crashes_its_worker_gets_three_attempts(spawn, serve, client, provider, log):
+    provider.script(call("crash"), say("Done."))
+    run = await client.start("durable", "Go.")
+    for _ in range(3):
+        worker = await spawn(AGENTS)
+        assert await worker.process.wait() == 1
+    await serve(durable_agents.agent)
+    await run.result()
+    assert (await statuses(run), len(log("crash"))) == (["outcome_unknown"], 3)
+
+
+async def test_every_control_holds_across_a_kill(spawn, serve, client, provider, log):
+    provider.respond = lambda request: (
+        say("Done.")
+        if request.turns
+        else calls(("refund", {}), ("refund", {}), ("ask_user", {"question": "?"}))
+    )
+    worker = await spawn(AGENTS)
+    run, doomed = await client.start("durable", "Go."), await client.start("durable", "Stop.")
+    await asyncio.gather(seen(run, "asked", 3), seen(doomed, "asked", 3))
+    await run.steer("Before the kill.")
+    await run.pause()
+    await seen(run, "paused")
+    await worker.kill()
+    await asyncio.gather(run.approve("call_1"), run.steer("After the kill."), doomed.cancel())
+    await serve(durable_agents.agent)
+    await run.deny("call_2", "Once is enough.")
+    await run.answer("call_3", "Yes.")
+    assert ((await run.status()).state, log("refund")) == ("paused", [])
+    await run.resume()
+    assert [(await each.result()).ending for each in (run, doomed)] == ["success", "cancelled"]
+    assert (await statuses(run), len(log("refund"))) == (["ok", "denied", "ok"], 1)
+    assert provider.requests[-1].user_texts == ["Go.", "Before the kill.", "After the kill."]
+
+
+async def test_sigterm_lets_a_tool_finish(spawn, serve, client, provider, log, release):
+    provider.script(call("charge"), say("Done."))
+    worker = await spawn(AGENTS, heartbeat_timeout=30)
+    run = await client.start("durable", "Go.")
+    await until(lambda: log("charge"))
+    draining = asyncio.create_task(worker.kill(signal.SIGTERM))
+    await asyncio.sleep(1)
+    assert not draining.done()
+    release()
+    assert await draining == 0
+    await serve(durable_agents.agent)
+    assert ((await run.result()).parsed, await statuses(run)) == ("Done.", ["ok"])
+
+
+async def test_a_tool_that_draining_cuts_short_is_outcome_unknown(client, serve, provider, log, release):
+    provider.script(calls(("charge", {}), ("look", {})), say("Done."))
+    async with Worker(client, [durable_agents.agent], drain_timeout=0.1, heartbeat_timeout=30):
+        run = await client.start("durable", "Go.")
+        await until(lambda: log("charge") and log("look"))
+    release()
+    await serve(durable_agents.agent)
+    await run.result()
+    assert (await statuses(run), len(log("charge")), len(log("look"))) == (["outcome_unknown", "ok"], 1, 2)
+
+
+async def test_a_tool_that_blocks_the_event_loop_starves_no_heartbeat(serve, client, provider, log, caplog):
+    provider.script(calls(("hog", {"seconds": 6}), ("note", {}), ("hog", {"seconds": 0})), say("Done."))
+    await serve(durable_agents.agent, heartbeat_timeout=5)
+    handle = await client.start("durable", "Go.")
+    await handle.result()
+    assert await statuses(handle) == ["ok"] * 3
+    assert "Tool hog blocked the event loop" in caplog.text
+
+
+async def test_a_server_restart_is_survived_and_interrupts_no_side_effect(tmp_path, provider, log, release):
+    provider.script(call("note"), call("charge"), say("Done."))
+    server = LocalServer(tmp_path / "server", ui_port=0)
+    await server.start()
+    try:
+        client = await Client.connect(server.address)
+        async with Worker(client, [durable_agents.agent], heartbeat_interval=0.2, heartbeat_timeout=2):
+            run = await client.start("durable", "Go.")
+            waiting = asyncio.create_task(run.result())
+            await until(lambda: log("charge"))
+            await server.kill()
+            await asyncio.sleep(3)
+            await server.start()
+            await asyncio.sleep(1)
+            release()
+            assert (await waiting).parsed == "Done."
+            await until(lambda: log("charge-done"))
+        assert (len(provider.requests), len(log("note")), len(log("charge"))) == (3, 1, 1)
+        assert (await results(run))[1].status in ("ok", "outcome_unknown")
+    finally:
+        await server.kill()
+
+
+async def test_history_is_linear_with_two_workers_sharing_the_run(client, provider, log, spawn):
+    provider.respond = lambda request: call("page", n=request.turns) if request.turns < 100 else say("Done.")
+    provider.script(gated(gate := threading.Event(), call("page", n=0)))
+    plugin = EndstopPlugin([durable_agents.agent], heartbeat_timeout=30)
+    # With no eager dispatch here, activities are shared out, and the other process has to query for messages.
+    async with TemporalWorker(
+        client.temporal, task_queue=client.task_queue, plugins=[plugin], disable_eager_activity_execution=True
+    ):
+        run = await client.start("durable", "Go.")
+        await provider.until(requests=1)
+        other = await spawn(AGENTS, heartbeat_timeout=30)
+        gate.set()
+        assert (await run.result()).parsed == "Done."
+    assert provider.requests[-1].results == [f"{n:04}" * 1024 for n in range(100)]
+    assert len(provider.requests) == 101
+    assert f"page {other.pid}" in log("page")
+    assert len(set(log("page"))) == 2
+    assert await history_bytes(client, run.id) < 1_140_000
