@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from endstop.cli import controls, doctor, inspection, run, runs, serve, upkeep
+from endstop.cli import batch, controls, doctor, inspection, run, runs, serve, upkeep
 from endstop.cli.exits import guarded
 from endstop.cli.output import say
 
@@ -47,7 +47,7 @@ def _options(
     """The options that come before a command."""
 
 
-_add("Run", run.run, runs.start, runs.result)
+_add("Run", run.run, runs.start, runs.result, batch.batch)
 _add("Look", inspection.list_, inspection.show, runs.watch)
 _add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
 _add("Control", controls.approve, controls.deny, controls.answer)

@@ -13,7 +13,8 @@ from typing import Any
 import typer
 
 from endstop.cli.output import stderr, text
-from endstop.exceptions import EndstopError, ServerError
+from endstop.exceptions import ConfigError, EndstopError, ServerError
+from endstop.loop.data import clean
 
 
 class Status(IntEnum):
@@ -46,6 +47,7 @@ def guarded(command: Callable[..., Any]) -> Callable[..., None]:
 
 def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:
     try:
+        _check_encoding(arguments)
         status = command(**arguments)
         return (asyncio.run(status) if inspect.iscoroutine(status) else status) or Status.OK
     except EndstopError as error:
@@ -58,3 +60,9 @@ def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:
     except Exception:  # Python's own status would be 1, which a script reads as a run's typed error.
         stderr().print(text(traceback.format_exc().rstrip()), soft_wrap=True)
         return Status.CRASHED
+
+
+def _check_encoding(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, str) and clean(value) != value:
+            raise ConfigError(f"The {name.replace('_', ' ')} has bytes that aren't UTF-8.")

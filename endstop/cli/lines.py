@@ -225,8 +225,9 @@ def _result(event: on.ToolEnded, call: Call | None) -> Iterator[Line]:
 
 
 def _gist(content: str) -> str:
-    count = len(content.strip().splitlines())
-    return f"→ {plural(count, 'line') if count > 1 else brief(content, 50)}" if count else ""
+    said = content.strip()
+    count = said.count("\n") + 1
+    return said and f"→ {plural(count, 'line') if count > 1 else brief(said, 50)}"
 
 
 def _decision(event: on.Decided) -> Line:

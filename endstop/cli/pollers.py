@@ -3,14 +3,14 @@
 import asyncio
 import shlex
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 from temporalio.api.enums.v1 import PendingWorkflowTaskState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.client import Client
 
@@ -37,15 +37,18 @@ async def recent_pollers(client: Client, task_queue: str) -> dict[str, timedelta
 
 async def absence(client: Client, run_id: str) -> str | None:
     """What to tell the user if this run is open and no worker serves it."""
-    with suppress(RPCError):  # The command's own calls say what is wrong with the server or the id.
-        if queue := await _unserved_queue(client, run_id):
-            if queue.startswith(PRIVATE):
-                fix = f"Its `endstop run` has gone: run that command again with --id {shlex.quote(run_id)}"
-            else:
-                flag = f" --task-queue {shlex.quote(queue)}" * (queue != "endstop")
-                fix = f"Start one: endstop worker FILE{flag}"
-            return f"No worker is polling the task queue {queue!r}, so the run waits. {fix}"
-    return None
+    try:
+        queue = await _unserved_queue(client, run_id)
+    except RPCError as error:  # Of any other fault, the command's own calls say more.
+        is_down = error.status == RPCStatusCode.UNAVAILABLE
+        return "The Temporal server can't be reached, so the run waits for it." if is_down else None
+    if queue is None:
+        return None
+    if queue.startswith(PRIVATE):
+        fix = f"Its `endstop run` has gone: run that command again with --id {shlex.quote(run_id)}"
+    else:
+        fix = "Start one: endstop worker FILE" + f" --task-queue {shlex.quote(queue)}" * (queue != "endstop")
+    return f"No worker is polling the task queue {queue!r}, so the run waits. {fix}"
 
 
 @asynccontextmanager

@@ -25,6 +25,10 @@ def report(result: AgentResult[Any], *, as_json: bool) -> Status:
         if lines := list(answer(result)):
             stderr().print(text("\nThe model's last text:" if result.error else "", "dim"))
             print_lines(stdout(), lines)
+    return status_of(result)
+
+
+def status_of(result: AgentResult[Any]) -> Status:
     return Status.FAILED if result.error else Status.OK
 
 

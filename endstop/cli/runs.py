@@ -9,7 +9,7 @@ from endstop.cli.connection import connect
 from endstop.cli.exits import Status
 from endstop.cli.lines import BLANK, closing, heading, indented, print_lines
 from endstop.cli.output import note, print_json, say, stderr, stdout, text
-from endstop.cli.report import answer, report
+from endstop.cli.report import answer, report, status_of
 from endstop.cli.view import View
 from endstop.exceptions import ConfigError
 
@@ -72,21 +72,22 @@ async def watch(
 
     client = await connect()
     run, console = client.get(id), stdout()
-    async with lookout(client, id, note):
-        if as_json:
+    if as_json:
+        async with lookout(client, id, note):
             async for event in run.events(cursor or 0):
                 print_json(event)
-        else:
-            status = await run.status() if console.is_interactive else None
-            if cursor is None:
-                cursor = max(0, status.cursor - RECENT) if status else 0
-            async with View(console, id, status if cursor else None) as view:
-                if status and cursor:
-                    gap = indented(text(f"… `endstop show {id}` has the earlier events.", "dim"))
-                    view.add(heading(status.agent, status.model, id), BLANK, gap)
-                async for event in run.events(cursor):
-                    view.take(event)
+        return status_of(await run.result())
+    status = await run.status() if console.is_interactive else None
+    if cursor is None:
+        cursor = max(0, status.cursor - RECENT) if status else 0
+    view = View(console, id, status if cursor else None)
+    async with view, lookout(client, id, view.notice if console.is_interactive else note):
+        if status and cursor:
+            gap = indented(text(f"… `endstop show {id}` has the earlier events.", "dim"))
+            view.add(heading(status.agent, status.model, id), BLANK, gap)
+        async for event in run.events(cursor):
+            view.take(event)
     ended = await run.result()
-    if not as_json and (lines := list(answer(ended))):
+    if lines := list(answer(ended)):
         print_lines(console, [BLANK, *lines])
-    return Status.FAILED if ended.error else Status.OK
+    return status_of(ended)

@@ -56,6 +56,7 @@ async def test_version(cli):
         (("worker", "none.py"), "There is no file"),
         (("answer", "run-1", "not", "in", "quotes"), "in quotes"),
         (("list", "--state", "lost"), "--state"),
+        (("result", "caf\udce9"), "aren't UTF-8"),
         (("frobnicate",), "No such command"),
     ],
 )
