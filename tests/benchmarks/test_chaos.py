@@ -1,0 +1,43 @@
+import json
+import subprocess
+import sys
+
+from benchmarks.chaos.fleet import DRAIN, FREEZE, KILL, RESTART
+from benchmarks.chaos.sabotage import SABOTAGES, dealt_to
+from benchmarks.support.process import ROOT
+
+
+def chaos(folder, flags):
+    """Its exit status and its receipt."""
+    receipt = folder / "receipt.json"
+    command = [sys.executable, "-m", "benchmarks.chaos", *flags.split(), "--json", str(receipt)]
+    with subprocess.Popen(command, cwd=ROOT) as process:
+        try:
+            process.wait()
+        finally:  # If the test times out, this lets the benchmark end its own processes.
+            process.terminate()
+    return process.returncode, json.loads(receipt.read_text())
+
+
+def test_no_promise_is_broken_under_each_kind_of_fault(tmp_path):
+    status, receipt = chaos(tmp_path, "--runs 24 --at-once 16 --faults 4")
+
+    assert receipt["violations"] == []
+    assert status == 0
+    assert receipt["counts"]["process faults"] == dict.fromkeys([KILL, DRAIN, FREEZE, RESTART], 1)
+    assert receipt["counts"]["requests"].keys() == {"messages", "responses", "chat"}
+    assert receipt["counts"]["endings"]["success"] > 0
+
+
+def test_each_check_catches_its_own_sabotage(tmp_path):
+    names = list(SABOTAGES)
+
+    status, receipt = chaos(
+        tmp_path, f"--runs 35 --workers 1 --faults 0 --patience 8 --sabotage {' '.join(names)}"
+    )
+
+    caught = {
+        check for check, run, _ in receipt["violations"] if run != "-" and dealt_to(run, names) == check
+    }
+    assert caught == set(names)
+    assert status == 1
