@@ -1,0 +1,28 @@
+"""Virtual environments for what the project itself doesn't depend on."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.support.process import ROOT, BenchmarkError
+from benchmarks.support.report import progress
+
+HOME = ROOT / ".bench"
+REQUIREMENTS = Path(__file__).parent / "requirements"
+
+
+def python_of(name: str) -> Path:
+    """The interpreter of the environment that `requirements/NAME.txt` pins, made afresh if that changed."""
+    folder, pins = HOME / name, REQUIREMENTS / f"{name}.txt"
+    python, installed = folder / "bin" / "python", folder / "installed.txt"
+    if not installed.exists() or installed.read_text() != pins.read_text():
+        progress(f"Installing {name} in {folder.relative_to(ROOT)}")
+        _run(sys.executable, "-m", "venv", "--clear", folder)
+        _run(python, "-m", "pip", "install", "--quiet", "--requirement", pins)
+        installed.write_text(pins.read_text())
+    return python
+
+
+def _run(*command: str | Path) -> None:
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise BenchmarkError(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
