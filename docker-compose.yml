@@ -84,6 +84,7 @@ services:
       ENDSTOP_ARTIFACTS: /var/lib/endstop/artifacts
       # These have no value, so each is passed on only if it is set.
       ENDSTOP_TASK_QUEUE:
+      ENDSTOP_MODEL:
       ANTHROPIC_API_KEY:
       ANTHROPIC_AUTH_TOKEN:
       ANTHROPIC_BASE_URL:

@@ -73,15 +73,13 @@ class AgentConfig(Generic[T]):
 
     _settings: Settings = field(init=False, repr=False)
     _shapes: Mapping[str, Shape[Any]] = field(init=False, repr=False)
-    # The config that `with_` began from, and the name under which a worker keeps this one's code.
+    # The config that `with_` began from, and how this one's code differs from it.
     _origin: "AgentConfig[Any]" = field(init=False, repr=False)
-    _key: str = field(init=False, repr=False)
+    _changes: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self._set(**checks.frozen_collections(self))
-        self._set(
-            _settings=checks.settings(self), _shapes=checks.terminals(self), _origin=self, _key=self.name
-        )
+        self._set(_settings=checks.settings(self), _shapes=checks.terminals(self), _origin=self, _changes=())
         checks.tools(self)
         checks.code(self)
 
@@ -100,7 +98,7 @@ class AgentConfig(Generic[T]):
             changes = {"output_schema": None, "terminals": {}} | changes
         variant = replace(self, **changes)
         if variant.name == self.name:
-            variant._set(_origin=self._origin, _key=variants.key(variant, self._origin))
+            variant._set(_origin=self._origin, _changes=variants.changes(variant, self._origin))
         return variant
 
     def as_tool(

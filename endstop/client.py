@@ -28,6 +28,8 @@ class Client:
     def __init__(self, client: temporal.Client, *, task_queue: str | None = None) -> None:
         self.temporal = client
         self.task_queue = task_queue or os.environ.get("ENDSTOP_TASK_QUEUE") or "endstop"
+        if not isinstance(self.task_queue, str) or not self.task_queue.isprintable():
+            raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
         self._reader = Reader(client)
 
     @classmethod
@@ -126,8 +128,8 @@ class Client:
         self, id: str, agent: AgentConfig[Any] | None = None, *, output_schema: Any = None
     ) -> RunHandle[Any]:
         """The handle of a run. `parsed` is JSON data unless the agent or its `output_schema` is given."""
-        if not isinstance(id, str) or not id:
-            raise ConfigError(f"A run's id is a string, not {id!r}.")
+        if not isinstance(id, str) or not id or not id.isprintable():
+            raise ConfigError(f"A run's id is printable text, not {id!r}.")
         return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
 
     def list(

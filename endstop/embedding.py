@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, TerminatedError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
@@ -57,7 +57,8 @@ async def run_as_child(
     """Inside a workflow, run an agent as its child. The arguments are those of `Client.start`.
 
     Cancelling the caller cancels the run, and waits for it to end. Bad input raises Temporal's
-    `ApplicationError`, since any other exception would fail the caller's task for ever.
+    `ApplicationError`, since any other exception would fail the caller's task for ever. An `id` that
+    has been used raises its `WorkflowAlreadyStartedError`, and runs nothing.
     """
     try:
         request = launch.make_request(agent, input, context, allowed_tools, after)
@@ -71,6 +72,7 @@ async def run_as_child(
             WORKFLOW,
             pack(request),
             id=id,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             task_queue=task_queue,
             result_type=RawValue,
             memo={MEMO: pack({"agent": request.agent})},

@@ -91,23 +91,23 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The item is unknown or already settled, or the arguments aren't valid.
         """
-        return await self._submit(signals.Approve, id=id, arguments=arguments, by=self._who(by))
+        return await self._submit(signals.Approve, id=id, arguments=arguments, **self._signed(by))
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
         """Refuse a call, a question or an answer. The model is told the reason."""
-        await self._submit(signals.Deny, id=id, reason=reason, by=self._who(by))
+        await self._submit(signals.Deny, id=id, reason=reason, **self._signed(by))
 
     async def answer(self, id: str, text: str, *, by: str = "") -> None:
         """Answer a question that the model asked with `ask_user`."""
-        await self._submit(signals.Answer, id=id, text=text, by=self._who(by))
+        await self._submit(signals.Answer, id=id, text=text, **self._signed(by))
 
-    def _who(self, by: str) -> str:
-        return by or self._reader.client.identity
+    def _signed(self, by: str) -> dict[str, Any]:
+        return {"by": by or self._reader.client.identity, "sent_at": time.time()}
 
     async def _submit(self, kind: type[signals.Sendable], **fields: Any) -> bool:
         """Send a signal, and find in the journal what the run made of it. False if it hasn't said yet."""
         try:
-            signal = signals.read(kind.name, [from_json(to_json(fields | {"token": uuid.uuid4().hex}))])
+            signal = signals.read(kind.name, from_json(to_json(fields | {"token": uuid.uuid4().hex})))
         except ValueError as error:
             raise ControlError(f"This can't be sent as JSON: {error}") from None
         if isinstance(signal, signals.Malformed):
@@ -135,11 +135,11 @@ class RunHandle(Generic[T]):
             await asyncio.sleep(0.05)
 
     async def _send(self, signal: signals.Sendable) -> None:
+        await self._reader.describe(self.id)  # Another kind of workflow must not get our signals.
         try:
             with translated(self.id):
                 await self._reader.client.get_workflow_handle(self.id).signal(signal.name, pack(signal))
         except RunNotFoundError:
-            await self._reader.describe(self.id)
             raise ControlError(
                 f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}."
             ) from None

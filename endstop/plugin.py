@@ -31,7 +31,7 @@ HEARTBEAT_INTERVAL = 0.5
 STICKY_TIMEOUT = timedelta(seconds=2)
 # Far enough below the server's 51,200 events and 50 MB for a whole batch of calls and a carried transcript.
 MOST_HISTORY_EVENTS = 20_000
-MOST_HISTORY_BYTES = 20_000_000
+MOST_HISTORY_BYTES = 16_000_000
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -87,7 +87,8 @@ class EndstopPlugin(SimplePlugin):
             limits=ModelLimits(*self._limits),
             dispatched=self._dispatched,
         )
-        host = TemporalHost(Reader(config["client"]), config["graceful_shutdown_timeout"].total_seconds())
+        reader = Reader(config["client"], config.get("interceptors", ()))
+        host = TemporalHost(reader, config["graceful_shutdown_timeout"].total_seconds())
         ours = definitions.define(resources, host, self._interval)
         config["activities"] = [*config.get("activities", ()), *ours]
         # The SDK would hold heartbeats back for most of their time-out, and a cancel with them.

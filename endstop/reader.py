@@ -1,7 +1,8 @@
 """Reading runs. An open run is asked by query; an ended one, or one with no worker, is replayed here."""
 
 import asyncio
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -11,6 +12,7 @@ from temporalio import client as temporal
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Interceptor
 from temporalio.workflow import NondeterminismError
 
 from endstop import replay
@@ -37,6 +39,10 @@ PASSING = {
 }
 
 
+class ReplayError(EndstopError):
+    """This process's workflow code doesn't give the history that a run has."""
+
+
 @dataclass(frozen=True)
 class Execution:
     """One workflow execution of a run. A run that continued as new has several."""
@@ -58,10 +64,30 @@ class Execution:
         return self.id, self.description.history_length
 
 
+@dataclass(frozen=True)
+class Replayed:
+    """A run as its history records it, and as it will be once it has taken in the signals that wait."""
+
+    version: tuple[str, int]
+    recorded: View
+    foreseen: View
+
+
 class Reader:
-    def __init__(self, client: temporal.Client) -> None:
+    """`interceptors` are those of the run's worker, since a workflow interceptor may add to its history."""
+
+    def __init__(self, client: temporal.Client, interceptors: Sequence[Interceptor] = ()) -> None:
         self.client = client
-        self._last: tuple[tuple[str, int, bool], View] | None = None
+        shared = [
+            each
+            for each in client.config(active_config=True)["interceptors"]
+            if isinstance(each, Interceptor)
+        ]
+        self._interceptors = [*shared, *interceptors]
+        # The last replay is kept, since a long run is read page by page.
+        self._last: Replayed | None = None
+        # The last run that no worker answered for, and until when it isn't asked again.
+        self._silent = ("", 0.0)
 
     async def describe(self, run_id: str, execution: str | None = None) -> Execution:
         with translated(run_id):
@@ -73,25 +99,39 @@ class Reader:
         return Execution(run_id, description)
 
     async def query(
-        self, run_id: str, kind: type[D], name: str, *args: Any, timeout: float = QUERY_TIMEOUT
+        self,
+        run_id: str,
+        kind: type[D],
+        name: str,
+        *args: Any,
+        execution: str | None = None,
+        quick: bool = False,
     ) -> D:
         """Ask a worker."""
+        handle = self.client.get_workflow_handle(run_id, run_id=execution)
+        patience = timedelta(seconds=QUERY_PATIENCE if quick else QUERY_TIMEOUT)
         with translated(run_id):
-            async with asyncio.timeout(timeout):
-                handle = self.client.get_workflow_handle(run_id)
-                raw = await handle.query(
-                    name, args=args, result_type=RawValue, rpc_timeout=timedelta(seconds=timeout)
-                )
+            async with asyncio.timeout(patience.total_seconds()):
+                raw = await handle.query(name, args=args, result_type=RawValue, rpc_timeout=patience)
         if raw.payload.data == b"null":
             raise ServerError(f"Run {run_id!r} is continuing as new.")
         return unpack(kind, raw)
 
     async def read(self, at: Execution, kind: type[D], name: str, *args: Any, foresee: bool = False) -> D:
         """Ask a worker if one answers, else replay. `foresee` then takes in the signals that wait."""
-        if at.description.status == Status.RUNNING and not self._has(at, foresee):
+        is_silent = self._silent[0] == at.run_id and time.monotonic() < self._silent[1]
+        is_replayed = self._last is not None and self._last.version == at.version
+        if at.description.status == Status.RUNNING and not (is_silent or is_replayed):
+            try:
+                return await self.query(at.run_id, kind, name, *args, quick=True)
+            except ServerError:
+                self._silent = (at.run_id, time.monotonic() + 2 * QUERY_PATIENCE)
+        try:
+            page: D = getattr(await self.replay(at, foresee=foresee), name)(*args)
+        except ReplayError:
             with suppress(ServerError):
-                return await self.query(at.run_id, kind, name, *args, timeout=QUERY_PATIENCE)
-        page: D = getattr(await self.replay(at, foresee=foresee), name)(*args)
+                return await self.query(at.run_id, kind, name, *args, execution=at.id)
+            raise
         return page
 
     async def events(self, run_id: str, after: int, at: Execution | None = None) -> tuple[EventPage, int]:
@@ -99,10 +139,12 @@ class Reader:
         page = await self.read(at or await self.describe(run_id), EventPage, "events", after)
         if earlier := page.earlier:
             try:
-                view = await self.replay(await self.describe(run_id, earlier.execution))
+                page = await self.read(
+                    await self.describe(run_id, earlier.execution), EventPage, "events", after
+                )
             except RunNotFoundError:  # It is past the namespace's retention.
                 return page, earlier.through
-            page = EventPage(events=view.events(after).events, more=True)
+            page = EventPage(events=page.events, more=True)
         return page, page.events[-1].cursor if page.events else after
 
     async def result(self, run_id: str) -> AgentResult[Any]:
@@ -110,41 +152,40 @@ class Reader:
         outage = 0
         while True:
             try:
+                await self.describe(run_id)  # The id may be that of another kind of workflow.
                 with translated(run_id):
                     return unpack(AgentResult, await handle.result())
             except temporal.WorkflowFailureError:
-                return await self._cut_short(await self.describe(run_id))
+                if _stopped(at := await self.describe(run_id)):  # Otherwise it was reset, and goes on.
+                    return await self._cut_short(at)
             except ServerError as error:
                 if not is_passing(error) or (outage := outage + 1) > OUTAGE // 10:
                     raise
                 await asyncio.sleep(1)
 
     async def replay(self, at: Execution, *, foresee: bool = False) -> View:
-        """The last one is kept, since a long run is read page by page."""
-        if self._last and self._has(at, foresee):
-            return self._last[1]
+        if not (replayed := self._last) or replayed.version != at.version:
+            replayed = self._last = await self._replay(at)
+        return replayed.foreseen if foresee or not at.is_open else replayed.recorded
+
+    async def _replay(self, at: Execution) -> Replayed:
         with translated(at.run_id):
             history = await self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history()
         try:
-            view = await replay.replay(self.client, history)
+            recorded = await replay.replay(self.client, history, self._interceptors)
         except NondeterminismError as error:
-            raise EndstopError(
-                f"Run {at.run_id!r} was made by a newer Endstop. Upgrade to read it."
+            raise ReplayError(
+                f"Run {at.run_id!r} can't be replayed here: its worker has a newer Endstop, or a plugin "
+                "that this client lacks. Only a worker can read it."
             ) from error
-        if isinstance(view, str):
-            earlier = await self.replay(await self.describe(at.run_id, view))
-            view = replace(earlier, journal=list(earlier.journal))
-        stopped = _stopped(at)
-        if foresee or stopped:
-            for signal in await replay.waiting_signals(self.client, history):
-                view.learn(signal, history.events[-1].event_time.ToNanoseconds() / 1e9)
-        if stopped:
-            view.cut_short(stopped)
-        self._last = ((*at.version, foresee and at.is_open), view)
-        return view
-
-    def _has(self, at: Execution, foresee: bool) -> bool:
-        return self._last is not None and self._last[0] == (*at.version, foresee and at.is_open)
+        if isinstance(recorded, str):
+            recorded = await self.replay(await self.describe(at.run_id, recorded))
+        foreseen = replace(recorded, journal=list(recorded.journal))
+        for signal, sent_at in await replay.waiting_signals(self.client, history):
+            foreseen.learn(signal, sent_at)
+        if stopped := _stopped(at):
+            foreseen.cut_short(stopped)
+        return Replayed(at.version, recorded, foreseen)
 
     async def _cut_short(self, at: Execution) -> AgentResult[Any]:
         """With what the run had done, unless it can't be replayed, which may be why it was terminated."""

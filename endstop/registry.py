@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from endstop import variants
 from endstop.agent import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.tools.base import Toolset
@@ -19,15 +20,17 @@ class Registry:
         for agent in agents:
             if not isinstance(agent, AgentConfig):
                 raise ConfigError(f"A worker serves AgentConfig objects, and {agent!r:.80} isn't one.")
-            first = roots.setdefault(agent._key, agent)
-            if first._origin is not agent._origin:
-                raise ConfigError(f"Two different agents are named {agent.name!r}. Rename one.")
-            if (
-                agent._origin is agent
-            ):  # A variant's data comes with its runs, so the original is the default.
-                roots[agent._key] = agent
+            first = roots.setdefault(key := variants.key(agent), agent)
+            if not variants.agree(first, agent):
+                raise ConfigError(
+                    f"Two different agents are named {agent.name!r}. Give one a name of its own."
+                )
+            # A variant's data comes with its runs, so the original is the one to keep.
+            if agent._origin is agent or len(agent.tools) > len(first.tools):
+                roots[key] = agent
+        roots = {agent.name: agent for agent in roots.values()} | roots  # A lone variant answers to the name.
         self.names = sorted({agent.name for agent in roots.values()})
-        self._agents = {key: agent for root in roots.values() for key, agent in _family(root._key, root)}
+        self._agents = {key: agent for name, root in roots.items() for key, agent in _family(name, root)}
 
     def get(self, key: str) -> AgentConfig[Any] | None:
         return self._agents.get(key)

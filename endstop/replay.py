@@ -23,10 +23,12 @@ from endstop.workflows.run import NO_INPUT, AgentRun
 from endstop.workflows.view import View
 
 
-async def replay(client: Client, history: WorkflowHistory) -> View | str:
+async def replay(
+    client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()
+) -> View | str:
     """The run as its last workflow task left it, or the id of the earlier execution that still holds it."""
     seen = _split(history.events)[0]
-    if seen and (view := (await _run(client, WorkflowHistory(history.workflow_id, seen))).view):
+    if seen and (view := (await _run(client, WorkflowHistory(history.workflow_id, seen), interceptors)).view):
         return view
     start = history.events[0]
     attributes = start.workflow_execution_started_event_attributes
@@ -37,32 +39,30 @@ async def replay(client: Client, history: WorkflowHistory) -> View | str:
     return inputs.first_view(raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
 
 
-async def waiting_signals(client: Client, history: WorkflowHistory) -> list[signals.Signal]:
-    """The signals that no worker has taken in yet."""
-    waiting: list[signals.Signal] = []
+async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tuple[signals.Signal, float]]:
+    """The signals that no worker has taken in yet, each with the time at which it came."""
+    waiting: list[tuple[signals.Signal, float]] = []
     for event in _split(history.events)[1]:
         if event.HasField("workflow_execution_signaled_event_attributes"):
-            signal = event.workflow_execution_signaled_event_attributes
-            payloads = await _decode(client, history.workflow_id, signal.input.payloads)
-            waiting.append(
-                inputs.read_signal(signal.signal_name, payloads, client.data_converter.payload_converter)
-            )
+            sent = event.workflow_execution_signaled_event_attributes
+            payloads = await _decode(client, history.workflow_id, sent.input.payloads)
+            signal = inputs.read_signal(sent.signal_name, payloads, client.data_converter.payload_converter)
+            waiting.append((signal, event.event_time.ToNanoseconds() / 1e9))
     return waiting
 
 
 def _split(events: Sequence[HistoryEvent]) -> tuple[Sequence[HistoryEvent], Sequence[HistoryEvent]]:
-    """The events to replay, and those that came after the last completed workflow task."""
-    done = [i for i, event in enumerate(events) if event.HasField("workflow_task_completed_event_attributes")]
-    if not done:
-        return [], events
-    tail = range(done[-1], len(events))
-    end = next(
-        (i for i in tail if events[i].HasField("workflow_task_scheduled_event_attributes")), len(events)
-    )
-    return events[:end], events[done[-1] :]
+    """The events through the last completed workflow task's commands, and those that no task has seen."""
+    end = 0
+    for index, event in enumerate(events, start=1):
+        kind = str(event.WhichOneof("attributes"))
+        is_command = getattr(getattr(event, kind, None), "workflow_task_completed_event_id", 0)
+        if is_command or kind == "workflow_task_completed_event_attributes":
+            end = index
+    return events[:end], events[end:]
 
 
-async def _run(client: Client, history: WorkflowHistory) -> AgentRun:
+async def _run(client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor]) -> AgentRun:
     instances: list[AgentRun] = []
 
     class Capture(WorkflowInboundInterceptor):
@@ -79,7 +79,7 @@ async def _run(client: Client, history: WorkflowHistory) -> AgentRun:
         workflow_runner=UnsandboxedWorkflowRunner(),
         namespace=client.namespace,
         data_converter=client.data_converter,
-        interceptors=[Capturing()],
+        interceptors=[*interceptors, Capturing()],
         build_id="endstop-reader",
         debug_mode=True,  # A busy reader must not be taken for a deadlocked workflow.
     ).replay_workflow(history)

@@ -2,6 +2,12 @@
 
 import functools
 import inspect
+import typing
+from collections.abc import Iterable, Mapping
+from datetime import date, timedelta
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from endstop.loop.data import digest
@@ -13,23 +19,37 @@ if TYPE_CHECKING:
     from endstop.agent import AgentConfig
 
 
+DEPTH = 4
+
+
 def describe(config: "AgentConfig[Any]") -> Variant:
+    """Code goes by name, so that a service and its workers needn't be deployed at the same moment."""
+    code = (*(f"{role} {_name(part)}" for role, part in _code(config)), *config._changes)
     tools = tuple(tool.name for tool in config.tools)
-    return Variant(key=config._key, settings=config._settings, tools=tools, code=code_names(config))
+    return Variant(key=key(config), settings=config._settings, tools=tools, code=code)
 
 
-def code_names(config: "AgentConfig[Any]") -> tuple[str, ...]:
-    """Names alone, so that a service and its workers need not be deployed at the same moment."""
-    return tuple(f"{role} {_name(part)}" for role, part in _code(config))
+def key(config: "AgentConfig[Any]") -> str:
+    """Where a worker keeps this code. Runs record it, so it holds nothing that a deploy changes."""
+    return f"{config.name}+variant" if config._changes else config.name
 
 
-def key(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> str:
-    """The agent's name if it only drops tools or changes data. Other code makes another key."""
+def agree(one: "AgentConfig[Any]", other: "AgentConfig[Any]") -> bool:
+    """Whether the two differ only in data, and in which tools they keep."""
+    tools = {tool.name: tool for tool in one.tools}
+    same_tools = all(tools.get(tool.name, tool) is tool for tool in other.tools)
+    return one._origin is other._origin and _code(one) == _code(other) and same_tools
+
+
+def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str, ...]:
+    """The code that `with_` changed. It is taken at once, before that code can fill a list of its own."""
     ours, theirs = _code(config), _code(origin)
-    changes = [f"{role} {_fingerprint(part)}" for role, part in ours if (role, part) not in theirs]
-    changes += [f"no {role} {_name(part)}" for role, part in theirs if (role, part) not in ours]
-    changes += [_fingerprint(tool) for tool in config.tools if tool not in origin.tools]
-    return f"{config.name}+{digest(changes)}" if changes else config.name
+    added = [part for part in ours if part not in theirs]
+    added += [("tool", tool) for tool in config.tools if tool not in origin.tools]
+    return (
+        *(f"this {role} {_name(part)} ({digest(_fingerprint(part))[:8]})" for role, part in added),
+        *(f"a config without {role} {_name(part)}" for role, part in theirs if (role, part) not in ours),
+    )
 
 
 def _code(config: "AgentConfig[Any]") -> list[tuple[str, Any]]:
@@ -41,23 +61,30 @@ def _code(config: "AgentConfig[Any]") -> list[tuple[str, Any]]:
 
 
 def _name(part: Any) -> str:
-    return str(getattr(part, "__name__", type(part).__name__))
+    if arguments := typing.get_args(part):
+        return f"{_name(typing.get_origin(part))}[{', '.join(map(_name, arguments))}]"
+    return str(getattr(part, "__name__", None) or getattr(part, "name", type(part).__name__))
 
 
 def _fingerprint(part: Any, depth: int = 0) -> str:
-    """A name with the plain values bound to it, which tells `limit(100)` from `limit(5)`."""
-    if isinstance(part, str | int | float | None):
+    """A name with the values bound to it, which tells `limit(100)` from `limit(5)`."""
+    if isinstance(part, str | bytes | Number | date | timedelta | Enum | PurePath | None):
         return repr(part)
-    bound: list[Any] = []
+    bound: Iterable[Any] = []
     if isinstance(part, AgentTool):
-        bound = [part.name, part.approval, part.agent._key, digest(describe(part.agent))]
+        bound = [part.approval, digest(describe(part.agent))]
     elif isinstance(part, FunctionTool):
-        bound = [digest(part.schema), part.function, part.approval, part.idempotent, part.timeout]
+        bound = [part.function, part.approval, part.verify, part.idempotent, part.timeout]
     elif isinstance(part, functools.partial):
         bound = [part.func, *part.args, *part.keywords.values()]
+    elif inspect.ismethod(part):
+        bound = [part.__self__]
     elif inspect.isfunction(part):
         literals = (*part.__code__.co_consts, *part.__code__.co_names) if _name(part) == "<lambda>" else ()
-        bound = [*literals, *inspect.getclosurevars(part).nonlocals.values()]
+        bound = [*literals, *(part.__defaults__ or ()), *inspect.getclosurevars(part).nonlocals.values()]
+    elif isinstance(part, tuple | list | set | frozenset | Mapping):
+        bound = part.items() if isinstance(part, Mapping) else part
     elif not isinstance(part, type):
         bound = [value for name, value in getattr(part, "__dict__", {}).items() if not name.startswith("_")]
-    return f"{_name(part)}({', '.join(_fingerprint(value, depth + 1) for value in bound if depth < 2)})"
+    inner = [_fingerprint(value, depth + 1) for value in bound] if depth < DEPTH else []
+    return f"{_name(part)}({', '.join(sorted(inner) if isinstance(part, set | frozenset) else inner)})"

@@ -7,7 +7,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from endstop import AgentConfig, Budget, ConfigError, ModelGrader, ToolContext, tool
+from endstop import AgentConfig, Budget, ConfigError, ModelGrader, ToolContext, tool, variants
 from endstop.registry import Registry
 
 
@@ -21,6 +21,13 @@ def add(a: int, b: int) -> int:
 
 
 agent = partial(AgentConfig, name="sums", model="claude-sonnet-5-5")
+
+
+base = agent()
+
+
+def only(names):
+    return lambda call, context: call.tool in names
 
 
 def nested(depth):
@@ -68,6 +75,7 @@ def nested(depth):
         (lambda: tool(approval=lambda args: True)(add.function), r"after the tool's own \(a, b, ctx\)"),
         (lambda: tool(verify=True)(add.function), "must be a function"),
         (lambda: Registry([agent(), agent()]), "Two different agents are named 'sums'"),
+        (lambda: Registry([base.with_(policy=only({name})) for name in "ab"]), "Two different agents"),
     ],
 )
 def test_a_malformed_config_raises_where_it_is_built_and_names_the_fix(build, message):
@@ -120,3 +128,31 @@ def test_methods_and_partials_make_tools_that_can_still_be_called():
 
     ring = tool(name="ring")(partial(Till().ring, tax=2))
     assert ([*ring.schema.parameters["properties"]], ring(cents=1)) == (["cents"], 3)
+
+
+@dataclasses.dataclass
+class Limit:
+    cents: int
+
+    def check(self, call, context): ...
+
+
+@pytest.mark.parametrize(
+    ("field", "make"),
+    [
+        ("policy", lambda n: only({f"tool{n}"})),
+        ("policy", lambda n: Limit(n).check),
+        ("policy", lambda n: partial(lambda n, call, context: n, n)),
+        ("output_schema", lambda n: list[int] if n else list[str]),
+        ("tools", lambda n: [agent(name="helper", instructions=str(n)).as_tool()]),
+    ],
+)
+def test_variants_are_told_apart_by_their_code_under_a_key_that_no_deploy_changes(field, make):
+    one, same, other = (variants.describe(base.with_(**{field: make(n)})) for n in (0, 0, 1))
+    assert one.code == same.code != other.code
+    assert one.key == other.key != base.name
+
+
+def test_a_lone_variant_answers_to_its_name():
+    variant = base.with_(tools=[add])
+    assert (Registry([variant]).get("sums"), Registry([variant, base]).get("sums")) == (variant, base)

@@ -105,9 +105,9 @@ async def test_a_variants_data_travels_with_its_run(serve, client, provider):
     ("agent", "options", "message"),
     [
         ("nobody", {}, "no agent named 'nobody'. It serves: desk."),
-        (desk.with_(policy=cap(5)), {}, "not the code of this variant"),
-        (desk.with_(output_schema=Handoff), {}, "not the code of this variant"),
-        (desk.with_(tools=[tool(pay.function)]), {}, "not the code of this variant"),
+        (desk.with_(policy=cap(5)), {}, "lacks this policy"),
+        (desk.with_(output_schema=Handoff), {}, "lacks output_schema Handoff"),
+        (desk.with_(policy=cap(100), tools=[tool(pay.function)]), {}, "lacks this tool pay"),
         (AgentConfig(name="desk", model="compat/local", policy=cap(5)), {}, "lacks policy"),
         (desk, {"allowed_tools": ["lok"]}, "names 'lok', but the tools are: look, pay."),
     ],
@@ -141,6 +141,13 @@ async def test_bad_input_is_refused_before_a_run_starts(client, input, options, 
 async def test_an_unknown_run_is_a_clear_error(client, method):
     with pytest.raises(RunNotFoundError, match="There is no run 'nope'"):
         await getattr(client.get("nope"), method)()
+
+
+async def test_another_kind_of_workflow_is_not_taken_for_a_run(client):
+    await client.temporal.start_workflow("Order", id="order-1", task_queue="nobody")
+    for attempt in (client.get("order-1").result(), client.start(desk, "Go.", id="order-1")):
+        with pytest.raises(RunNotFoundError, match="of type Order"):
+            await attempt
 
 
 @pytest.mark.parametrize(
@@ -192,7 +199,9 @@ async def test_the_ui_gets_labelled_rows_and_no_markdown_from_a_model(run, clien
     handle = await run(desk.with_(tools=[post]), "**Go** `now`")
     await seen(handle, "asked")
     raw = client.temporal.get_workflow_handle(handle.id)
-    details = (await raw.query("__temporal_workflow_metadata")).current_details
+    metadata = await raw.query("__temporal_workflow_metadata")
+    assert {"steer", "approve", "cancel"} < {signal.name for signal in metadata.definition.signal_definitions}
+    details = metadata.current_details
     assert details.startswith("**Needs approval**, step 1\n\n- Model calls: 1 of 50")
     assert """- Awaits approval: `post` `{"text":"'\\n# Hi ![x](y)"}`.""" in details
     assert await (await raw.describe()).static_summary() == "desk: `**Go** 'now'`"

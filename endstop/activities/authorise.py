@@ -11,7 +11,7 @@ from endstop.activities.usercode import describe
 from endstop.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
 from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, size
 from endstop.loop.outcomes import NeedsPerson
-from endstop.loop.steps import CallTool
+from endstop.loop.steps import CallTool, Verify
 from endstop.tools.arguments import decode_arguments
 from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
@@ -40,7 +40,7 @@ async def validate(job: Job, tool: Tool, text: str) -> Arguments:
 
 
 async def authorise(
-    job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments
+    job: Job, step: CallTool | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
 ) -> Arguments | NeedsPerson:
     """The arguments to run with, or what to ask a person. Whatever can't decide denies."""
     if tool is job.resources.reader:  # It only shows more of what a permitted call returned.
@@ -76,7 +76,7 @@ async def authorise(
     return arguments
 
 
-def _policies(job: Job, step: CallTool) -> list[Policy]:
+def _policies(job: Job, step: CallTool | Verify) -> list[Policy]:
     """The agent's own first and the root's last, so that no sub-agent rewrites what was allowed above it."""
     agents = [job.resources.registry.get(key) for key in (step.run.key, *reversed(step.run.ancestors))]
     if None in agents:

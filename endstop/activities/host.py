@@ -82,6 +82,10 @@ class TemporalHost:
                 f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up."
             )
         view = await self._reader.replay(execution)
+        if view.state.stage != "ready" and (
+            earlier := view.state.request.after
+        ):  # It ended before it inherited.
+            return await self.inheritance(earlier, start)
         page = view.transcript(start, view.state.transcript.digests[start])
         return Inherited(messages=page.messages, more=page.more)
 

@@ -99,7 +99,7 @@ def _interrupted(job: Job, usage: Usage) -> Failed | Lost:
     text = clip(job.output.text, TEXT_LIMIT)
     if job.host.interruption() == "cancel":
         return Failed(kind="cancelled", message="The call was cancelled.", text=text, usage=usage)
-    return Lost(reason="Its worker shut down.", text=text)
+    return Lost(reason="Its worker shut down.", text=text, usage=usage)
 
 
 def _turn_request(step: CallModel, spec: Spec, name: str, messages: Sequence[Message]) -> ModelRequest:

@@ -53,7 +53,7 @@ def _find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     if not agent:
         raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {fix}")
     if variant:
-        has = {*variants.code_names(agent), *(f"tool {tool.name}" for tool in agent.tools)}
+        has = {*variants.describe(agent).code, *(f"tool {tool.name}" for tool in agent.tools)}
         if lacks := [
             part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has
         ]:

@@ -14,7 +14,7 @@ from endstop.activities.authorise import Arguments, DeniedError, authorise, vali
 from endstop.activities.job import Job
 from endstop.activities.usercode import Running, describe
 from endstop.loop.calls import MAY_STILL_RUN
-from endstop.loop.data import REASON_LIMIT, clip, digest
+from endstop.loop.data import digest
 from endstop.loop.messages import Status, ToolResult
 from endstop.loop.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
 from endstop.loop.steps import CallTool, CheckEdit, Collect, Verify
@@ -72,10 +72,6 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return ran.value
     result = await _uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
     rewritten = None if arguments is given else arguments.json
-    if step.edited:  # Or the model would report what it asked for as what was done.
-        changed = clip(to_json(arguments.json).decode(), REASON_LIMIT)
-        content = f"A person changed the arguments to {changed}.\n{result.content}"
-        result = result.model_copy(update={"content": content})
     return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten)
 
 
@@ -124,7 +120,9 @@ async def verify_lost(job: Job, step: Verify) -> Valid:
     ctx = _context(job, step)
     with suppress(Exception):
         if tool := await look_up(job, step.run.key, step.call.name):
-            return Valid(value=await _verify(job, tool, ctx, await validate(job, tool, step.call.arguments)))
+            # A policy may have rewritten the arguments, and it is their effect that is in question.
+            arguments = await authorise(job, step, tool, ctx, await validate(job, tool, step.call.arguments))
+            return Valid(value=isinstance(arguments, Arguments) and await _verify(job, tool, ctx, arguments))
     return Valid(value=False)
 
 

@@ -21,6 +21,7 @@ PATIENCE = 3.5
 FIRST_LOOK = 1.0
 NEXT_LOOK = 10.0
 PRIVATE = "endstop-run-"
+BATCH = "endstop-batch-"
 
 
 async def recent_pollers(client: Client, task_queue: str) -> dict[str, timedelta]:
@@ -46,6 +47,8 @@ async def absence(client: Client, run_id: str) -> str | None:
         return None
     if queue.startswith(PRIVATE):
         fix = f"Its `endstop run` has gone: run that command again with --id {shlex.quote(run_id)}"
+    elif queue.startswith(BATCH):
+        fix = "Its `endstop batch` has gone: run that command again"
     else:
         fix = "Start one: endstop worker FILE" + f" --task-queue {shlex.quote(queue)}" * (queue != "endstop")
     return f"No worker is polling the task queue {queue!r}, so the run waits. {fix}"

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 from endstop.loop import asks, children, compaction, guards
-from endstop.loop.data import RESULT_LIMIT, clip, digest
+from endstop.loop.data import REASON_LIMIT, RESULT_LIMIT, clip, digest
 from endstop.loop.events import SubAgentStarted, ToolEnded, ToolStarted
 from endstop.loop.messages import Call, Status, ToolResult
 from endstop.loop.outcomes import Delegated, Lost, NeedsPerson, Outcome, Returned, Unstarted, Valid
@@ -13,7 +12,7 @@ from endstop.loop.spec import ToolSpec
 from endstop.loop.state import Slot, State
 from endstop.loop.steps import CallTool, Collect, RunChild, Verify
 
-Declined = Literal["invalid_arguments", "not_run", "denied"]
+UNSTARTED = ("unknown_tool", "invalid_arguments", "denied", "not_run")
 
 MOST_AT_ONCE = 10
 MOST_ATTEMPTS = 3
@@ -50,16 +49,16 @@ def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> S
     return state.add(*results)
 
 
-def next_step(state: State) -> CallTool | Verify | RunChild | Collect | None:
+def next_step(state: State, at_once: int) -> CallTool | Verify | RunChild | Collect | None:
     unfinished = [slot for slot in state.slots if not slot.result]
     idle = [slot for slot in unfinished if slot.call.id not in state.lanes and not state.ask(slot.call.id)]
     if collect := collect_step(state):
         return collect
-    if not idle or state.paused or sum(slot.call.id in state.lanes for slot in unfinished) >= MOST_AT_ONCE:
+    if not idle or state.paused or sum(slot.call.id in state.lanes for slot in unfinished) >= at_once:
         return None
     slot, tool = idle[0], spec_of(state, idle[0].call)
     if slot.unverified:
-        return Verify(run=state.run, call=slot.call)
+        return Verify(run=state.run, call=slot.call, approved=slot.approved, edited=slot.edited)
     if slot.delegated:
         return children.step(state, slot, slot.delegated)
     return CallTool(
@@ -125,6 +124,14 @@ def ended(state: State, step: CallTool | Verify | RunChild | Collect, outcome: O
             return _settle(state, slot, ToolEnded(result=result))
 
 
+def starve(state: State) -> State:
+    """A sub-agent's least share would still buy it a model call, so none starts once the budget is spent."""
+    for slot in state.slots:
+        if slot.delegated and not (slot.share or slot.result) and guards.spent(state):
+            state = finish(state, slot.call, "not_run", "The run's budget is spent.")
+    return state
+
+
 def close_batch(state: State) -> State:
     """Once every call has its result, the results join the transcript in call order."""
     results = [slot.result for slot in state.slots if slot.result]
@@ -151,7 +158,16 @@ def finish(state: State, call: Call, status: Status, text: str) -> State:
 
 
 def _settle(state: State, slot: Slot, event: ToolEnded) -> State:
-    return put(state.log(event), replace(slot, result=event.result))
+    result = event.result
+    if slot.attempt > 1 and result.status in UNSTARTED:
+        text = f"An earlier attempt was lost with its worker. {MAY_STILL_RUN} This one was {result.text}"
+        result = result.model_copy(update={"status": "outcome_unknown", "content": text})
+    if slot.edited:  # Or the model would report what it asked for as what was done.
+        text = (
+            f"A person changed the arguments to {clip(slot.call.arguments, REASON_LIMIT)}.\n{result.content}"
+        )
+        result = result.model_copy(update={"content": text})
+    return put(state.log(event.model_copy(update={"result": result})), replace(slot, result=result))
 
 
 def result_of(call: Call, status: Status, text: str, *, partial: bool = False) -> ToolResult:

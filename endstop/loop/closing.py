@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from endstop.loop import answers, asks, calls, opening
+from endstop.loop import answers, asks, calls, guards, opening
 from endstop.loop import steps as do
 from endstop.loop.errors import AgentError
 from endstop.loop.events import RunEnded
@@ -49,7 +49,8 @@ def next_step(state: State, ending: Ending) -> do.Step | None:
     if step := _unfinished(state):
         return step
     if state.lanes:
-        return do.Wait(until=ending.give_up_at if "announce" in ending.duties else None)
+        limit = ending.give_up_at or guards.deadline_at(state)
+        return do.Wait(until=limit if "announce" in ending.duties else None)
     answer, task = state.candidate, state.request.input
     match ending.duties:
         case ("grade", *_) if answer:
@@ -102,8 +103,8 @@ def settle(state: State, ending: Ending) -> State:
     if ending.error:
         state = answers.release(state, "not_run", "The run ended first.")
     duties = ending.duties
-    if duties[0] == "grade" and state.spec.grader == "model" and not state.calls_left:
-        state, duties = state.warn("The grader was skipped: no model call is left in the budget."), duties[1:]
+    if duties[0] == "grade" and state.spec.grader == "model" and guards.spent(state):
+        state, duties = state.warn("The grader was skipped: the run's budget is spent."), duties[1:]
     if duties[0] == "announce":
         category = ending.error.category if ending.error else "success"
         state, duties = (

@@ -46,12 +46,15 @@ def deliver(state: State) -> State:
 
 def expire(state: State) -> State:
     for ask in state.asks:
-        if ask.expires_at is not None and ask.expires_at <= state.now and not ask.edit:
-            state = asks.close(state, ask, Decided(id=ask.pending.id, decision="expired"))
-            state = calls.finish(
-                state, calls.slot_of(state, ask.pending.id).call, "denied", "Nobody decided in time."
-            )
+        state = _expire(state, ask, state.now)
     return state
+
+
+def _expire(state: State, ask: Ask, now: float) -> State:
+    if ask.expires_at is None or now < ask.expires_at or ask.edit:
+        return state
+    state = asks.close(state, ask, Decided(id=ask.pending.id, decision="expired"))
+    return calls.finish(state, calls.slot_of(state, ask.pending.id).call, "denied", "Nobody decided in time.")
 
 
 def edit_checked(state: State, step: CheckEdit, outcome: Outcome) -> State:
@@ -78,8 +81,9 @@ def _steer(state: State, signal: say.Steer) -> State:
 
 
 def _decide(state: State, decision: say.Decision) -> State:
-    ask = state.ask(decision.id)
-    if not ask:
+    if decision.sent_at and (open_ask := state.ask(decision.id)):
+        state = _expire(state, open_ask, min(decision.sent_at, state.now))
+    if not (ask := state.ask(decision.id)):
         if how := dict(state.settled).get(decision.id):
             return _refuse(state, decision, f"{decision.id} was already {how}.")
         awaited = ", ".join(ask.pending.id for ask in state.asks) or "nothing"

@@ -36,16 +36,21 @@ class Tick:
 Fact = Started | Ended | Tick | Signal
 
 
-def next_step(state: State) -> do.Step:
+def next_step(state: State, *, crowded: bool = False) -> do.Step:
+    """A driver that is `crowded` needs a moment with nothing in flight, so no call starts beside another."""
     if state.ending:
         return closing.next_step(state, state.ending) or _report(state) or closing.finish(state)
-    if step := asks.next_step(state) or calls.next_step(state):
+    if step := asks.next_step(state) or calls.next_step(state, 1 if crowded else calls.MOST_AT_ONCE):
         return step
     if (state.between_steps or state.asks) and (report := _report(state)):
         return report
     if not state.lanes and (main := opening.next_step(state) or answers.next_step(state) or _call(state)):
         return main
-    alarms = [guards.deadline_at(state), state.retry_at, *(ask.expires_at for ask in state.asks)]
+    alarms = [
+        guards.deadline_at(state),
+        state.retry_at,
+        *(ask.expires_at for ask in state.asks if not ask.edit),
+    ]
     return do.Wait(until=min((at for at in alarms if at is not None), default=None))
 
 
@@ -63,8 +68,9 @@ def apply(state: State, fact: Fact, now: float) -> State:
         case Ended() | Tick():
             pass
         case _:
-            state = control.receive(state, fact)
-    return _settle(state)
+            # Signals that waited for a worker come together, and no time-out may fall between them.
+            return _settle(control.receive(state, fact))
+    return _settle(control.expire(state))
 
 
 def _call(state: State) -> do.Work | None:
@@ -121,7 +127,7 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
 def _settle(state: State) -> State:
     if overdue := guards.overdue(state):
         state = closing.halt(state, overdue)
-    for conclude in (control.expire, calls.close_batch, answers.conclude):
+    for conclude in (calls.starve, calls.close_batch, answers.conclude):
         state = state if state.ending else conclude(state)
     for prepare in (control.deliver, guards.check_budget, compaction.fit, guards.press):
         state = prepare(state) if state.between_steps and not state.ending else state

@@ -23,10 +23,12 @@ def take(state: State, step: CallModel | Summarise, outcome: Failed | Lost | Uns
         return _unstarted(state, step, outcome)
     if outcome.text.strip() and isinstance(step, CallModel):
         state = replace(state, output=outcome.text)
+    state = replace(guards.charge(state, outcome.usage), unstarted=0)
     if isinstance(outcome, Lost):
-        return state.log(ModelFailed(model=step.model, kind="lost", message=outcome.reason, retry_in=0))
+        lost = ModelFailed(model=step.model, kind="lost", message=outcome.reason, usage=outcome.usage)
+        return _retry(state, lost, 0)
 
-    state = replace(guards.charge(state, outcome.usage), failures=state.failures + 1, unstarted=0)
+    state = replace(state, failures=state.failures + 1)
     event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
     if outcome.kind in ("transient", "cancelled") and state.failures < state.budget.max_llm_retries:
         return _retry(state, event, _backoff(state, state.failures, outcome.retry_after))
@@ -71,7 +73,9 @@ def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) ->
 def _retry(state: State, event: ModelFailed, delay: float) -> State:
     if state.ending:
         return state.log(event)
-    return replace(state.log(event.model_copy(update={"retry_in": delay})), retry_at=state.now + delay)
+    return replace(
+        state.log(event.model_copy(update={"retry_in": delay})), retry_at=state.now + delay if delay else None
+    )
 
 
 def _refund(state: State) -> State:

@@ -44,7 +44,8 @@ def next_step(state: State) -> Prepare | Inherit | None:
 
 def ended(state: State, outcome: Outcome) -> State:
     match outcome:
-        case Prepared(spec=None):
+        # If the quick way fails, as when its worker shuts down, the thorough one has retries.
+        case Prepared(spec=None) | Lost() if state.stage == "prepare":
             return replace(state, stage="prepare_thoroughly")
         case Prepared(spec=Spec() as spec):
             state = _adopt(state, spec).warn(*outcome.warnings)

@@ -112,6 +112,7 @@ class Lost(Data):
     type: Literal["lost"] = "lost"
     reason: str
     text: str = ""
+    usage: Usage = Usage()
 
 
 class Unstarted(Data):

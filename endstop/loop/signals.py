@@ -38,25 +38,27 @@ class Cancel(_Signal):
     reason: str = ""
 
 
-class Approve(_Signal):
+class _Decision(_Signal):
+    """A workflow can't see when a signal was sent, so `sent_at` tells it one that came after a time-out."""
+
+    id: str
+    by: str = ""
+    sent_at: float | None = None
+
+
+class Approve(_Decision):
     name, short = "approve", "id"
-    id: str
     arguments: dict[str, Any] | None = None
-    by: str = ""
 
 
-class Deny(_Signal):
+class Deny(_Decision):
     name, short = "deny", "id"
-    id: str
     reason: str = ""
-    by: str = ""
 
 
-class Answer(_Signal):
+class Answer(_Decision):
     name = "answer"
-    id: str
     text: str
-    by: str = ""
 
 
 class Relay(_Signal):
@@ -82,13 +84,11 @@ KINDS: dict[str, type[Sendable]] = {
 }
 
 
-def read(name: str, payloads: list[Any]) -> Signal:
+def read(name: str, data: Any) -> Signal:
     """The signal that a name and its JSON data mean. Nothing that can be sent makes this raise."""
-    kind, data = KINDS.get(name), payloads[0] if payloads else None
-    if kind is None:
-        return malformed(name, f"No signal has this name. There are: {', '.join(list(KINDS)[:-1])}.")
-    if len(payloads) > 1:
-        return malformed(name, "A signal takes one argument.")
+    if (kind := KINDS.get(name)) is None:
+        controls = ", ".join(known for known in KINDS if known != Relay.name)
+        return malformed(name, f"No signal has this name. There are: {controls}.")
     if data in (None, ""):
         data = {}
     if isinstance(data, str) and kind.short:

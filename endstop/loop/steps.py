@@ -84,22 +84,23 @@ class Summarise(_Work):
     output_bytes: int
 
 
-class CallTool(_CallWork):
-    """Look up, validate, authorise, execute and normalise. The digest is of the recorded schema."""
-
+class _ToolWork(_CallWork):
     run: Run
-    schema_digest: str
-    limit: int
-    timeout: float
-    attempt: int = 1
     approved: bool = False
     edited: bool = False
 
 
-class Verify(_CallWork):
-    """Ask the tool's `verify` whether a call whose worker was lost took effect."""
+class CallTool(_ToolWork):
+    """Look up, validate, authorise, execute and normalise. The digest is of the recorded schema."""
 
-    run: Run
+    schema_digest: str
+    limit: int
+    timeout: float
+    attempt: int = 1
+
+
+class Verify(_ToolWork):
+    """Ask the tool's `verify` whether a call whose worker was lost took effect."""
 
 
 class RunChild(_CallWork):

@@ -7,7 +7,7 @@ from endstop.loop import answers, calls, compaction, failures, guards
 from endstop.loop import errors as why
 from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip
 from endstop.loop.events import ModelReplied, ModelStarted, TurnKind
-from endstop.loop.messages import Turn
+from endstop.loop.messages import Status, Turn
 from endstop.loop.outcomes import (
     Failed,
     Invalid,
@@ -147,9 +147,7 @@ def ended(state: State, step: CallModel | Summarise, outcome: Outcome) -> State:
 def _correct(state: State, turn: Turn, advice: str, error: why.AgentError) -> State:
     """Send a bad turn back to the model, or end with `error` if the parse budget is gone."""
     state = replace(state, bad_turns=state.bad_turns + 1)
-    status: calls.Declined = (
-        "invalid_arguments" if error.category == "schema_validation_failed" else "not_run"
-    )
+    status: Status = "invalid_arguments" if error.category == "schema_validation_failed" else "not_run"
     state = calls.decline(state, turn.calls, status, advice)
     if state.bad_turns > state.budget.max_parse_retries:
         return state.end(error)

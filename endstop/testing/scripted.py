@@ -31,6 +31,7 @@ class ScriptedModel:
 
     A step is text, a `call`, a list of both, a `ModelError` to fail with, or a function from the request to
     one of those. A function in last place answers every request from there on. Tokens are estimated.
+    Under a `Worker` the functions run in its thread, so signal to them with `threading.Event`.
 
     Args:
         name: Needed only if several processes must agree on the model's name.

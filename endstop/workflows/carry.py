@@ -12,6 +12,8 @@ from endstop.workflows.view import Carried, View
 from endstop.workflows.wire import adapter, pack, unpack
 
 ACTIVITY = "endstop.carry"
+CROWDED_EVENTS = 30_000
+CROWDED_BYTES = 32_000_000
 MARK = b'{"continues":'
 
 
@@ -41,15 +43,19 @@ def history() -> tuple[int, int]:
     return info.get_current_history_length(), info.get_current_history_size()
 
 
-def baseline() -> tuple[int, int]:
-    """What was carried in doesn't count, or a large transcript would continue as new for ever."""
-    return history() if workflow.info().continued_run_id else (0, 0)
-
-
-def is_due(view: View, since: tuple[int, int]) -> bool:
+def is_full(view: View, since: tuple[int, int]) -> bool:
     (events, size), tuning = history(), view.state.spec.tuning
-    full = events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
-    return full and not view.state.lanes and not view.state.ending
+    return events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
+
+
+def is_possible(view: View) -> bool:
+    return not view.state.lanes and not view.state.ending
+
+
+def is_crowded() -> bool:
+    """A long batch of calls never leaves its lanes empty by itself, and could reach the server's limits."""
+    events, size = history()
+    return events > CROWDED_EVENTS or size > CROWDED_BYTES
 
 
 def continue_as_new(view: View) -> NoReturn:

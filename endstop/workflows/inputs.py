@@ -1,10 +1,12 @@
 """Reading what others send to the workflow. Whatever it is, it must not fail a workflow task."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
+from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.converter import PayloadConverter
 
@@ -28,9 +30,22 @@ def decode(raw: RawValue, converter: PayloadConverter) -> Any:
         raise ValueError(f"The payload can't be read: {error}") from error
 
 
+def named(name: str) -> Callable[..., None]:
+    """A handler that the SDK takes for a method of one raw payload, yet that no number of arguments fails."""
+
+    def declared(self: Any, payload: RawValue) -> None: ...
+
+    declared.__annotations__.pop("self")
+    method = functools.wraps(declared)(lambda self, *payloads: self.signal(name, payloads))
+    handler: Callable[..., None] = workflow.signal(name=name)(method)
+    return handler
+
+
 def read_signal(name: str, payloads: Sequence[RawValue], converter: PayloadConverter) -> signals.Signal:
+    if len(payloads) > 1:
+        return signals.malformed(name, "A signal takes one argument.")
     try:
-        return signals.read(name, [decode(raw, converter) for raw in payloads])
+        return signals.read(name, decode(payloads[0], converter) if payloads else None)
     except ValueError as error:
         return signals.malformed(name, str(error))
 

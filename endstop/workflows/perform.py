@@ -42,14 +42,20 @@ def model_queue(name: str) -> str:
     return f"endstop-model:{name.removeprefix(DISPATCH)}"
 
 
+def is_local(step: do.Work) -> bool:
+    """It takes no time and runs none of the user's code, so a local activity can save two round trips."""
+    return isinstance(step, do.Measure) or (isinstance(step, do.Prepare) and not step.thorough)
+
+
 def interruptible(step: do.Work) -> bool:
-    return isinstance(
-        step, do.CallModel | do.Summarise | do.CallTool | do.Verify | do.RunChild | do.Review | do.Grade
-    ) or (isinstance(step, do.Prepare) and step.thorough)
+    """The rest are brief, or are owed however the run ends."""
+    return not (is_local(step) or isinstance(step, do.Inherit | do.Collect | do.Send | do.Report))
 
 
 async def perform(step: do.Work, spec: Spec) -> Outcome:
     match step:
+        case do.Prepare(thorough=False) | do.Measure():
+            return await _local_activity(step)
         case do.CallModel() | do.Summarise():
             return await _call_model(step, spec)
         case do.CallTool():
@@ -66,10 +72,6 @@ async def perform(step: do.Work, spec: Spec) -> Outcome:
                     step.signal.name, pack(step.signal)
                 )
             return Done()
-        case do.Prepare(thorough=False):
-            return await _local_activity(step, "prepare")
-        case do.Measure():
-            return await _local_activity(step, "telemetry")
         case do.Verify():
             queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
             return await _activity(step, spec, label("verify", step.call.name), timeout=60, queue=queue)
@@ -127,16 +129,14 @@ async def _activity(
     return unpack_outcome(raw)
 
 
-async def _local_activity(step: Data, summary: str) -> Outcome:
-    """For a step that takes no time and runs none of the user's code: it saves two trips to the server."""
+async def _local_activity(step: Data) -> Outcome:
     try:
         raw = await workflow.execute_local_activity(
             activity_name(type(step)),
             pack(step),
             result_type=RawValue,
-            summary=summary,
             start_to_close_timeout=timedelta(seconds=60),
-            retry_policy=RetryPolicy(maximum_attempts=ATTEMPTS),
+            retry_policy=RetryPolicy(maximum_attempts=1),
         )
     except FailureError as error:
         return _without_result(error.cause or error)

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
@@ -109,3 +111,12 @@ async def test_the_caller_gets_the_value_that_was_validated(schema, arguments, p
     model = ScriptedModel(call("submit_output", **arguments))
     result = await run_in_memory(AgentConfig(name="a", model=model.name, output_schema=schema), "Go.")
     assert result.parsed == parsed
+
+
+async def test_the_deadline_interrupts_a_grader_and_the_answer_stands():
+    async def grader(total, context):
+        await asyncio.Future()
+
+    result = await run_in_memory(totals(3, grader=grader, budget=Budget(deadline=2))[0], "Go.")
+    assert (result.parsed, result.scores) == (Total(cents=3), {})
+    assert "interrupted" in result.warnings[0]

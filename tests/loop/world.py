@@ -170,7 +170,7 @@ class World:
     def any_signal(self, state):
         some_id = self.random.choice([slot.call.id for slot in state.slots] + ["nobody"])
         steer = signals.Steer(text=f"steer {state.cursor}")
-        choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.read("steer", [{"txt": 1}])]
+        choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.read("steer", {"txt": 1})]
         return self.random.choice(choices + [signals.Cancel()] * self.odd())
 
     def decision(self, id):

@@ -164,3 +164,11 @@ async def test_a_child_that_is_terminated_still_reports_its_usage(run, client, p
     assert (result.parsed, result.usage.llm_calls) == ("Done.", 3)
     assert "terminated" in provider.requests[-1].results[0]
     assert [event.decision for event in await journal(handle, "decided")] == ["withdrawn"]
+
+
+async def test_no_child_starts_once_the_budget_is_spent(run, provider):
+    many = calls(*[("helper", {"task": str(n)}) for n in range(3)], input_tokens=2_000)
+    script(provider, lead=[many, say("Done.")])
+    handle = await run(agent("lead", agent("helper"), budget=Budget(max_tokens=1_000, on_max="wrap_up")))
+    assert (await handle.result()).usage.llm_calls == len(provider.requests) == 2
+    assert await statuses(handle) == ["not_run"] * 3

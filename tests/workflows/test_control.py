@@ -3,10 +3,12 @@
 import asyncio
 import random
 import threading
+import time
 
 import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
+from temporalio.worker import Replayer
 
 from endstop import (
     AgentConfig,
@@ -16,6 +18,7 @@ from endstop import (
     ConfigError,
     ControlError,
     Deny,
+    EndstopPlugin,
     Rewrite,
     ToolContext,
     Worker,
@@ -273,7 +276,9 @@ async def test_controls_and_reads_need_no_worker(desk, client, provider, paid, w
     async with Worker(client, [desk], **worker_options):
         await seen(handle, "asked")
     [pending] = await handle.pending()
+    recorded = await journal(handle)
     await handle.steer("Be brief.")
+    assert ((await handle.status()).cursor, await journal(handle)) == (len(recorded) + 1, recorded)
     assert await handle.approve(pending.id)
     with pytest.raises(ControlError, match="already approved"):
         await handle.deny(pending.id)
@@ -362,3 +367,68 @@ async def test_a_follow_up_of_a_terminated_run_is_valid_and_has_fresh_budgets(
         ("call_1", "outcome_unknown"),
         ("call_2", "ok"),
     ]
+
+
+async def test_with_no_worker_a_decision_counts_by_when_it_was_sent(
+    client, provider, worker_options, monkeypatch
+):
+    monkeypatch.setattr("endstop.reader.QUERY_PATIENCE", 0.1)
+    provider.script(calls(*[("pay", {})] * 3), say("Done."))
+    pay = tool(name="pay", approval=True, approval_timeout=6)(lambda: "paid")
+    agent = AgentConfig(name="desk", model=MODELS["chat"], tools=[pay])
+    async with Worker(client, [agent], **worker_options):
+        handle = await client.start(agent, "Go.")
+        expired_by = (await seen(handle, "asked", 3)).time.timestamp() + 6
+    raw = client.temporal.get_workflow_handle(handle.id)
+    for id in ("call_1", "call_2"):
+        await raw.signal("approve", {"id": id, "sent_at": expired_by - 5})
+    await asyncio.sleep(expired_by + 0.1 - time.time())
+    with pytest.raises(ControlError, match="already expired"):
+        await handle.approve("call_3")
+    async with Worker(client, [agent], **worker_options):
+        await handle.result()
+    assert await statuses(handle) == ["ok", "ok", "denied"]
+
+
+async def test_a_follow_up_that_never_began_passes_the_transcript_on(desk, run, client, provider):
+    provider.script(say("One."), say("Three."))
+    await (first := await run(desk, "First.")).result()
+    second = await client.start("nobody", "Second.", after=first.id)
+    assert (await second.result()).ending == "invalid_config"
+    await (await client.start(desk, "Third.", after=second.id)).result()
+    assert provider.requests[1].user_texts == ["First.", "Third."]
+
+
+async def test_signals_that_come_with_the_start_are_taken(desk, serve, client, provider):
+    provider.script(say("Done."))
+    handle = await client.start(desk, "Go.")
+    await client.temporal.get_workflow_handle(handle.id).signal("steer", "Be brief.")
+    await serve(desk)
+    await handle.result()
+    assert provider.requests[0].user_texts == ["Go.", "Be brief."]
+
+
+@pytest.mark.parametrize("signal_too", [False, True])
+async def test_temporals_cancel_is_not_lost_to_continue_as_new(
+    desk, client, provider, worker_options, signal_too
+):
+    provider.script(call("pay", cents=500))
+    async with Worker(client, [desk], **worker_options):
+        await seen(handle := await client.start(desk, "Go."), "asked")
+    raw = client.temporal.get_workflow_handle(handle.id)
+    if signal_too:
+        await raw.signal("pause")
+    await raw.cancel()
+    async with Worker(client, [desk], **worker_options):
+        assert (await handle.result()).ending == "cancelled"
+
+
+async def test_a_worker_refuses_to_act_on_a_signal_that_no_task_was_given(desk, client, provider, caplog):
+    """A query to a cold worker replays such a history. Acting on it would make the run's replays differ."""
+    provider.script(call("pay", cents=500))
+    async with Worker(client, [desk]):
+        await seen(handle := await client.start(desk, "Go."), "asked")
+    await client.temporal.get_workflow_handle(handle.id).signal("pause")
+    [history] = await histories(client, handle.id)
+    await Replayer(workflows=[], plugins=[EndstopPlugin()]).replay_workflow(history)
+    assert "AheadOfHistoryError" in caplog.text

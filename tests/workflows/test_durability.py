@@ -7,7 +7,7 @@ import threading
 import pytest
 from temporalio.worker import Worker as TemporalWorker
 
-from endstop import Client, EndstopPlugin, Worker
+from endstop import Allow, Client, Deny, EndstopPlugin, Worker
 from endstop.server import LocalServer
 from tests.support.calls import until
 from tests.support.provider import call, calls, gated, hang, say
@@ -180,3 +180,17 @@ async def test_history_is_linear_with_two_workers_sharing_the_run(client, provid
     assert f"page {other.pid}" in log("page")
     assert len(set(log("page"))) == 2
     assert await history_bytes(client, run.id) < 1_140_000
+
+
+async def test_a_second_attempt_that_is_denied_doesnt_deny_the_first(client, serve, provider, log):
+    provider.script(call("look"), say("Done."))
+    agent = durable_agents.agent.with_(
+        policy=lambda call, context: Deny("Done already.") if log("look") else Allow()
+    )
+    async with Worker(client, [agent], drain_timeout=0.1, heartbeat_timeout=30):
+        run = await client.start(agent, "Go.")
+        await until(lambda: log("look"))
+    await serve(agent)
+    await run.result()
+    [result] = await results(run)
+    assert (result.status, result.content.endswith("Done already.")) == ("outcome_unknown", True)

@@ -188,3 +188,12 @@ async def test_a_transcript_of_4_mb_carries_across_continue_as_new_and_into_a_fo
 
     assert (await (await client.start(agent, "More.", after=handle.id)).result()).parsed == "Again."
     assert provider.requests[-1].results == provider.requests[-2].results
+
+
+async def test_a_batch_that_crowds_the_history_continues_as_new_midway(serve, client, provider, monkeypatch):
+    monkeypatch.setattr("endstop.workflows.carry.CROWDED_EVENTS", 80)
+    provider.script(calls(*[("page", {"n": n, "size": 9}) for n in range(60)]), say("Done."))
+    await serve(agent := reader(), max_history_events=60)
+    await (handle := await client.start(agent, "Go.")).result()
+    assert provider.requests[1].results == [page(n, 9) for n in range(60)]
+    assert max(len(history.events) for history in await histories(client, handle.id)) < 160

@@ -1,0 +1,98 @@
+"""Everything that the workflow waits for: signals, the ends of its steps, and one timer."""
+
+import asyncio
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from endstop.loop import core, signals
+from endstop.loop.data import REASON_LIMIT, clip
+from endstop.loop.outcomes import Outcome, Unstarted
+from endstop.loop.spec import Spec
+from endstop.loop.steps import Interrupt, Work
+from endstop.workflows.perform import INTERRUPTED, interruptible, is_local, perform
+
+
+class AheadOfHistoryError(Exception):
+    """A query to a worker that had to replay has brought events that no workflow task has been given yet.
+
+    The SDK would keep what they led to, though a later replay takes them in together with whatever follows,
+    and may then decide otherwise. Raising this fails the query and drops that state.
+    """
+
+
+class Inbox:
+    """The SDK hands a workflow task over in two parts: first its signals, then all else."""
+
+    def __init__(self) -> None:
+        self.signals: list[signals.Signal] = []
+        # Whether the last facts were the end of their workflow task, as every replay sees it.
+        self.task_is_complete = False
+        self._steps: list[tuple[Work, asyncio.Task[Outcome]]] = []
+        self._alarm: tuple[float, asyncio.Task[None]] | None = None
+
+    @property
+    def awaits_local_step(self) -> bool:
+        return any(is_local(step) for step, _ in self._steps)
+
+    def start(self, step: Work | Interrupt, spec: Spec) -> None:
+        if not isinstance(step, Interrupt):
+            self._steps.append((step, asyncio.create_task(perform(step, spec))))
+            return
+        self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.
+        for work, task in self._steps:
+            if work.lane in step.lanes and interruptible(work):
+                task.cancel()
+
+    async def wait(self, until: float | None) -> None:
+        self._set_alarm(until)
+        tasks = [task for _, task in self._steps] + ([self._alarm[1]] if self._alarm else [])
+        before = _workflow_task()
+        was_cancelled = await self.until(lambda: bool(self.signals) or any(task.done() for task in tasks))
+        was_signalled = len(self.signals) > was_cancelled
+        has_fault = any(task.done() and not task.cancelled() and task.exception() for task in tasks)
+        is_news = (was_signalled or self.task_is_complete) and not (self.awaits_local_step or has_fault)
+        if is_news and _workflow_task() == before:
+            raise AheadOfHistoryError("A query raced with new events. Ask again; the run is unharmed.")
+        self.task_is_complete = not was_signalled
+
+    async def until(self, condition: Callable[[], bool]) -> bool:
+        """Wait for `condition`. True if Temporal's own cancel came, which becomes our signal."""
+        try:
+            await workflow.wait_condition(condition)
+        except asyncio.CancelledError:
+            # This lets what ended in the same task report first. If the cancel was an eviction, it raises.
+            await workflow.wait_condition(lambda: True)
+            self.signals.append(
+                signals.Cancel(reason=clip(workflow.cancellation_reason() or "", REASON_LIMIT))
+            )
+            return True
+        return False
+
+    def take(self) -> tuple[list[core.Fact], float]:
+        """What has come, and the time. Signals are first, so that steering overtakes an answer."""
+        ended: list[core.Fact] = [
+            core.Ended(step, Unstarted(reason=INTERRUPTED) if task.cancelled() else task.result())
+            for step, task in self._steps
+            if task.done()
+        ]
+        facts = [*self.signals, *(ended or [core.Tick()])]
+        self.signals, self._steps = [], [(step, task) for step, task in self._steps if not task.done()]
+        now = workflow.time()
+        if self._alarm and self._alarm[1].done():
+            now, self._alarm = max(now, self._alarm[0]), None
+        return facts, now
+
+    def _set_alarm(self, at: float | None) -> None:
+        """One timer lasts as long as its time stands, so a deadline adds nothing to each step's history."""
+        if self._alarm and self._alarm[0] != at:
+            self._alarm[1].cancel()
+            self._alarm = None
+        if at is not None and not self._alarm:
+            delay = max(at - workflow.time(), 0.001)
+            self._alarm = (at, asyncio.create_task(workflow.sleep(delay, summary="backoff or time limit")))
+
+
+def _workflow_task() -> tuple[int, int]:
+    """What tells one workflow task from the next."""
+    return workflow.time_ns(), workflow.info().get_current_history_size()

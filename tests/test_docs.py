@@ -1,0 +1,77 @@
+"""Each page's Python runs from top to bottom, on a real server and a scripted provider."""
+
+import ast
+import inspect
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from endstop import AgentResult
+from endstop.models import routing
+from tests.support.provider import call, say
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def answer(**output):
+    return call("submit_output", **output)
+
+
+# What the model says on each page. A page must use all of it.
+SCRIPTS = {
+    "README.md": [call("order_read", order_id="1042"), answer(refund_cents=4_500, reply="Sorry!")],
+    "answers.md": [answer(cents=100), answer(cents=1_000)],
+    "batch.md": [say("Done.")],
+    "control.md": [call("refund", order_id="1042", cents=9_000), say("Refunded."), say("A receipt.")],
+    "endings.md": [answer(value=[2, 3, 5])],
+    "memory.md": [say("Refunded.")],
+    "services.md": [answer(reply="On its way.")] * 2,
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+async def test_the_code_runs(page, client, provider, monkeypatch, tmp_path, request):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRACKER_TOKEN", "token")
+    monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
+    routes = dict(routing.routes)
+    request.addfinalizer(lambda: (routing.routes.clear(), routing.routes.update(routes)))
+    (tmp_path / "tickets.csv").write_text("input\nWhere is my order?\n")
+    provider.script(*SCRIPTS.get(page.name, ()))
+
+    for code in blocks(page, "python"):
+        ran = eval(compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
+        if inspect.iscoroutine(ran):
+            await ran
+    for name, test in vars(module).items():
+        if name.startswith("test_"):
+            await test(*[client] * len(inspect.signature(test).parameters))
+    assert not provider.steps
+    assert not [each for each in vars(module).values() if isinstance(each, AgentResult) and each.error]
+
+
+def test_the_documented_result_has_exactly_the_real_fields():
+    [example] = blocks(ROOT / "docs/json.md", "json")
+    result = AgentResult.model_validate_json(example)
+    assert result.model_dump(exclude_unset=True) == result.model_dump()
+    assert set(re.findall(r'"(\w+)":', example)) == set(re.findall(r'"(\w+)":', result.model_dump_json()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
