@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from endstop.agent import AgentConfig
-from endstop.authority import Allow, Ask, Deny, Rewrite, ToolCall
+from endstop.agent.authority import Allow, Ask, Deny, Rewrite, ToolCall
+from endstop.agent.config import AgentConfig
+from endstop.agent.grading import ModelGrader
 from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
-from endstop.grading import ModelGrader
 from endstop.loop.budget import Budget
 from endstop.loop.errors import (
     AgentAmbiguousTurnError,
@@ -41,8 +41,8 @@ from endstop.tools import ToolContext, ToolError, ask_user, tool
 _LAZY = {
     "Client": "client",
     "EndstopPlugin": "plugin",
-    "RunHandle": "handle",
-    "RunSummary": "listing",
+    "RunHandle": "runs.handle",
+    "RunSummary": "runs.listing",
     "SyncClient": "sync",
     "SyncRunHandle": "sync",
     "Worker": "worker",
@@ -54,10 +54,10 @@ _LAZY = {
 if TYPE_CHECKING:
     from endstop.client import Client
     from endstop.embedding import run_as_child
-    from endstop.handle import RunHandle
-    from endstop.listing import RunSummary
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
+    from endstop.runs.handle import RunHandle
+    from endstop.runs.listing import RunSummary
     from endstop.sync import SyncClient, SyncRunHandle, run_agent_sync
     from endstop.worker import Worker
 else:

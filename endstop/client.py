@@ -9,13 +9,14 @@ from temporalio import client as temporal
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from endstop import launch, listing, server, telemetry
-from endstop.agent import AgentConfig
+from endstop import server, telemetry
+from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
-from endstop.handle import RunHandle
-from endstop.listing import RunSummary
 from endstop.loop.result import RunState
-from endstop.reader import Reader, translated
+from endstop.runs import launch, listing
+from endstop.runs.handle import RunHandle
+from endstop.runs.listing import RunSummary
+from endstop.runs.reader import Reader, translated
 from endstop.workflows.display import MEMO, title
 from endstop.workflows.wire import WORKFLOW, pack
 

@@ -9,11 +9,11 @@ from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, TerminatedError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
-from endstop import launch
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.loop.errors import AgentTerminatedError
 from endstop.loop.result import AgentResult
+from endstop.runs import launch
 from endstop.workflows.display import MEMO, title
 from endstop.workflows.wire import WORKFLOW, pack, unpack
 

@@ -11,18 +11,18 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from endstop import listing
 from endstop.activities import definitions
 from endstop.activities.host import TemporalHost
 from endstop.activities.job import Resources
 from endstop.activities.limits import ModelLimits
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
+from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
 from endstop.exceptions import ConfigError
 from endstop.loop.budget import Duration, count, seconds
 from endstop.loop.spec import Tuning
-from endstop.reader import Reader
-from endstop.registry import Registry
+from endstop.runs import listing
+from endstop.runs.reader import Reader
 from endstop.tools.artifact import artifact_reader
 from endstop.workflows.run import AgentRun
 

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from endstop import launch
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.handle import RunHandle
 from endstop.loop.data import digest
 from endstop.loop.result import AgentResult
+from endstop.runs import launch
+from endstop.runs.handle import RunHandle
 from endstop.worker import Worker
 
 T = TypeVar("T")

@@ -1,19 +1,20 @@
 """The client and `run_agent` for code with no event loop, such as a script or a Django view."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from endstop import background
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.client import Client
-from endstop.handle import RunHandle
-from endstop.listing import RunSummary
 from endstop.loop.events import Event
 from endstop.loop.result import AgentResult, RunState
 from endstop.runner import run_agent
+from endstop.runs.handle import RunHandle
+from endstop.runs.listing import RunSummary
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -66,7 +67,7 @@ def _blocking(
     def call(self: "SyncRunHandle[Any]", /, *args: P.args, **kwargs: P.kwargs) -> R:
         return _wait(method(self._run, *args, **kwargs))
 
-    call.__doc__ = method.__doc__
+    functools.update_wrapper(call, method)
     return call
 
 

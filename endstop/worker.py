@@ -12,7 +12,7 @@ from typing import Any, Self, Unpack
 from temporalio import worker as temporal
 
 from endstop import background, telemetry
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
 from endstop.loop.budget import Duration, count, seconds

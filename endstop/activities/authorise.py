@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
-from endstop.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
+from endstop.agent.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
 from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, size
 from endstop.loop.outcomes import NeedsPerson
 from endstop.loop.steps import CallTool, Verify

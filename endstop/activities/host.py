@@ -17,7 +17,7 @@ from endstop.loop.result import AgentResult
 from endstop.loop.spec import Spec
 from endstop.loop.steps import Run
 from endstop.loop.transcript import Position, Transcript
-from endstop.reader import Reader
+from endstop.runs.reader import Reader
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
 from endstop.workflows.view import NEARBY, PAGE_LIMIT, EventPage, TranscriptPage

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 
 from endstop.activities import usercode
 from endstop.activities.limits import ModelLimits
+from endstop.agent.registry import Registry
 from endstop.artifacts import ArtifactStore
 from endstop.loop.data import TEXT_LIMIT
 from endstop.loop.events import Event
@@ -20,7 +21,6 @@ from endstop.loop.steps import Run
 from endstop.loop.transcript import Position
 from endstop.loop.usage import Usage
 from endstop.models.routing import preload
-from endstop.registry import Registry
 from endstop.tools.base import Tool
 
 # "orphan": the server no longer expects this attempt, which an outage of its own can cause too.

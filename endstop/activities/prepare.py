@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from endstop import telemetry, variants
+from endstop import telemetry
 from endstop.activities import stores
 from endstop.activities.job import Job
 from endstop.activities.reading import protocol_of
 from endstop.activities.usercode import describe
-from endstop.agent import AgentConfig
+from endstop.agent import variants
+from endstop.agent.config import AgentConfig
+from endstop.agent.grading import ModelGrader
+from endstop.agent.registry import Registry
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.grading import ModelGrader
 from endstop.loop.data import PAYLOAD_LIMIT, clean, size
 from endstop.loop.models import ToolSchema
 from endstop.loop.outcomes import Inherited, Misconfigured, Prepared
 from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.loop.steps import Inherit, Prepare
 from endstop.models.prices import context_window
-from endstop.registry import Registry
 from endstop.tools.base import Tool, Toolset
 from endstop.tools.handover import AgentTool
 

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.loop.data import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT, clean, clip, digest, size
 from endstop.loop.messages import Call, Turn
 from endstop.loop.outcomes import Invalid, Misconfigured, Replied, Unparsed, Valid, Verdict

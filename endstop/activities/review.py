@@ -10,9 +10,9 @@ from pydantic_core import to_json
 from endstop.activities import model
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
-from endstop.agent import AgentConfig
-from endstop.authority import Allow, Ask, Deny
-from endstop.grading import ModelGrader
+from endstop.agent.authority import Allow, Ask, Deny
+from endstop.agent.config import AgentConfig
+from endstop.agent.grading import ModelGrader
 from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clean, clip
 from endstop.loop.events import StepRecord
 from endstop.loop.messages import UserMessage

@@ -6,7 +6,7 @@ from typing import Any
 from endstop.activities.job import Job
 from endstop.activities.review import answer_text
 from endstop.activities.usercode import describe
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.loop.data import RESULT_LIMIT, clip
 from endstop.loop.outcomes import Done
 from endstop.loop.steps import Remember, Run

@@ -13,12 +13,12 @@ from endstop.activities import reading, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
 from endstop.activities.job import Job
 from endstop.activities.usercode import Running, describe
+from endstop.agent.registry import child_key
 from endstop.loop.calls import MAY_STILL_RUN
 from endstop.loop.data import digest
 from endstop.loop.messages import Status, ToolResult
 from endstop.loop.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
 from endstop.loop.steps import CallTool, CheckEdit, Collect, Verify
-from endstop.registry import child_key
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name

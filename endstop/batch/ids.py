@@ -9,7 +9,7 @@ import re
 import secrets
 from typing import Any
 
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.batch.items import Item
 from endstop.loop.data import digest
 

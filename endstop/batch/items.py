@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from endstop import launch
 from endstop.exceptions import ConfigError
 from endstop.loop.data import clean
+from endstop.runs import launch
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from endstop import launch, telemetry
-from endstop.agent import AgentConfig
+from endstop import telemetry
+from endstop.agent.config import AgentConfig
 from endstop.batch import ids
 from endstop.batch.items import Item, from_python
 from endstop.batch.receipt import Receipt
@@ -17,7 +17,8 @@ from endstop.exceptions import ConfigError, ServerError
 from endstop.loop.budget import count
 from endstop.loop.errors import AgentInvalidConfigError, AgentLLMPermanentError
 from endstop.loop.result import AgentResult
-from endstop.reader import is_passing
+from endstop.runs import launch
+from endstop.runs.reader import is_passing
 from endstop.worker import Worker
 
 CONCURRENCY = 20

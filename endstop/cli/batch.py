@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich import progress
 
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.cli.connection import connect
 from endstop.cli.exits import Status
 from endstop.cli.lines import cost, span

@@ -12,7 +12,7 @@ from endstop.cli.output import note, print_json, say
 from endstop.exceptions import ConfigError, ControlError
 
 if TYPE_CHECKING:
-    from endstop.handle import RunHandle
+    from endstop.runs.handle import RunHandle
 
 Item = Annotated[
     str | None, typer.Argument(metavar="ITEM", help="The pending item. Leave it out if there is only one.")

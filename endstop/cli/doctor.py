@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from endstop.agent.registry import Registry
 from endstop.artifacts import FolderStore, open_store
 from endstop.cli import options
 from endstop.cli.connection import address, connect
@@ -19,7 +20,6 @@ from endstop.loop.data import Data
 from endstop.models import routing
 from endstop.models.adapter import ModelError
 from endstop.models.endpoints import Endpoint
-from endstop.registry import Registry
 
 if TYPE_CHECKING:
     from endstop.client import Client
@@ -66,7 +66,8 @@ def _line(check: Check) -> Line:
 
 
 async def _server(task_queue: str | None) -> AsyncIterator[Check]:
-    from endstop import listing, server
+    from endstop import server
+    from endstop.runs import listing
 
     try:
         local = None if server.is_configured() else server.running_local()

@@ -16,7 +16,7 @@ from endstop.loop.messages import Message, ToolResult, Turn, UserMessage
 from endstop.loop.result import AgentResult, Pending, RunState, RunStatus
 
 if TYPE_CHECKING:
-    from endstop.listing import RunSummary
+    from endstop.runs.listing import RunSummary
 
 COLUMNS = ("ID", "AGENT", "STATE", "STARTED", "TOOK")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.loop.budget import Budget
 from endstop.tools import command_tool, workspace_tools
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.loop.data import digest
 

@@ -21,7 +21,7 @@ from endstop.loop import events as on
 from endstop.loop.result import Pending
 
 if TYPE_CHECKING:
-    from endstop.handle import RunHandle
+    from endstop.runs.handle import RunHandle
 
 NOBODY = "There is no terminal, so nobody could be asked."
 NOBODY_FIX = "To decide from elsewhere, use `endstop start` with a worker, then `endstop approve`."

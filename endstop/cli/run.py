@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
 from endstop.cli import logs, options
 from endstop.cli.connection import connect
 from endstop.cli.exits import Status
@@ -30,7 +30,7 @@ from endstop.loop.events import RunStarted
 from endstop.loop.result import AgentResult
 
 if TYPE_CHECKING:
-    from endstop.handle import RunHandle
+    from endstop.runs.handle import RunHandle
 
 BUDGET = "Budget (by default the agent's own)"
 SHOW_CURSOR = b"\x1b[?25h\n"
@@ -114,9 +114,9 @@ def _choose(reference: str | None, model: str | None, commands: bool) -> AgentCo
 
 
 async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> AgentResult[Any]:
-    from endstop import launch
     from endstop.cli.pollers import lookout
     from endstop.runner import CANCEL_TIMEOUT, private_run
+    from endstop.runs import launch
 
     # Bad input is refused before a server is started for it.
     launch.make_request(agent, input, start["context"], start["allowed_tools"], start["after"])

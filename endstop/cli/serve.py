@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from endstop.agent.registry import Registry
 from endstop.cli import logs
 from endstop.cli.connection import address, connect
 from endstop.cli.loading import load_agents
@@ -15,7 +16,6 @@ from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.cli.output import say
 from endstop.exceptions import ConfigError
 from endstop.models.routing import DISPATCH, check_model
-from endstop.registry import Registry
 
 if TYPE_CHECKING:
     from endstop.client import Client

@@ -16,7 +16,7 @@ from endstop.loop.events import Event
 from endstop.loop.result import RunStatus
 
 if TYPE_CHECKING:
-    from endstop.handle import RunHandle
+    from endstop.runs.handle import RunHandle
 
 FRAME = 0.1
 # The lines that may wait for one frame. There are more only while a long run is being caught up with.

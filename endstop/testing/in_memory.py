@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from endstop import launch
 from endstop.activities.job import Interruption, Job, Resources
 from endstop.activities.table import run_step
-from endstop.agent import AgentConfig
+from endstop.agent.config import AgentConfig
+from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
 from endstop.loop import closing, core, opening, signals
 from endstop.loop import steps as do
@@ -21,7 +21,7 @@ from endstop.loop.outcomes import Done, Inherited, Outcome, Unstarted
 from endstop.loop.result import AgentResult, Pending
 from endstop.loop.spec import RunInput, Spec
 from endstop.loop.transcript import Position
-from endstop.registry import Registry
+from endstop.runs import launch
 from endstop.tools.artifact import artifact_reader
 from endstop.workflows.perform import INTERRUPTED, interruptible
 from endstop.workflows.view import View

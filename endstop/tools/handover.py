@@ -10,7 +10,7 @@ from endstop.tools.base import ToolOptions
 from endstop.tools.function import FunctionTool, tool
 
 if TYPE_CHECKING:
-    from endstop.agent import AgentConfig
+    from endstop.agent.config import AgentConfig
 
 
 @tool(idempotent=True)

@@ -9,9 +9,9 @@ from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 
 from endstop import AgentResult, AgentTerminatedError
-from endstop.listing import ENDINGS
 from endstop.loop import closing
-from endstop.replay import replay
+from endstop.runs.listing import ENDINGS
+from endstop.runs.replay import replay
 from tests.upgrades.record import FOLDER, SCENARIOS
 
 # A replay asks nothing of a server.

@@ -1,4 +1,4 @@
-"""What an agent carries from one run to the next: two interfaces, and each on SQLite's full-text search."""
+"""Memory and feedback on SQLite's full-text search."""
 
 import contextlib
 import hashlib
@@ -8,15 +8,14 @@ import os
 import sqlite3
 import statistics
 import threading
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.loop.data import Data, clean, clip
-from endstop.terms import terms
-
-__all__ = ["Episode", "Feedback", "Memory", "SQLiteFeedback", "SQLiteMemory"]
+from endstop.loop.data import clean, clip
+from endstop.memory.interfaces import Episode
+from endstop.memory.terms import terms
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"Ends")
@@ -34,37 +33,6 @@ MOST_QUERY_TERMS = 200
 CANDIDATES_PER_EXAMPLE = 5
 
 _creating = threading.Lock()
-
-
-class Episode(Data):
-    """A successful run. `id` is unique to the run, and the same on every attempt to store it."""
-
-    id: str
-    input: str
-    output: str
-    scores: dict[str, float] = {}  # noqa: RUF012
-
-
-class Memory(Protocol):
-    """Notes from earlier runs. `context` is the run's trusted context. Methods may be sync or async."""
-
-    def recall(self, context: Mapping[str, Any], query: str) -> Sequence[str] | Awaitable[Sequence[str]]:
-        """The notes that bear on `query`, the most relevant first."""
-
-    def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:
-        """Storing one id twice must be the same as storing it once."""
-
-
-class Feedback(Protocol):
-    """Earlier results to imitate. `context` is the run's trusted context. Methods may be sync or async."""
-
-    def examples(
-        self, context: Mapping[str, Any], query: str
-    ) -> Sequence[Episode] | Awaitable[Sequence[Episode]]:
-        """The best-scored of the episodes that bear on `query`, the best first."""
-
-    def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:
-        """Storing one id twice must be the same as storing it once."""
 
 
 class SQLiteMemory:

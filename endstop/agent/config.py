@@ -6,10 +6,10 @@ from typing import Any, Generic, Literal, Unpack, overload
 
 from typing_extensions import TypeVar
 
-from endstop import checks, variants
-from endstop.authority import Allow, Ask, Deny, Policy
+from endstop.agent import checks, variants
+from endstop.agent.authority import Allow, Ask, Deny, Policy
+from endstop.agent.grading import ModelGrader
 from endstop.exceptions import ConfigError
-from endstop.grading import ModelGrader
 from endstop.loop.budget import Budget, Duration
 from endstop.loop.events import StepRecord
 from endstop.loop.models import ModelSettings, Price

@@ -9,7 +9,7 @@ from temporalio.converter import ActivitySerializationContext
 
 from endstop.exceptions import ServerError
 from endstop.loop import events as on
-from endstop.reader import OUTAGE, Execution, Reader, is_passing
+from endstop.runs.reader import OUTAGE, Execution, Reader, is_passing
 from endstop.workflows.wire import WORKFLOW, Beat, unpack
 
 BUSY_POLL = 0.2

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from endstop.agent.grading import ModelGrader
 from endstop.exceptions import ConfigError
-from endstop.grading import ModelGrader
 from endstop.loop.budget import Budget, count, seconds
 from endstop.loop.data import PROMPT_LIMIT, clean, faults, size
 from endstop.loop.spec import Settings
@@ -19,7 +19,7 @@ from endstop.tools.handover import AgentTool
 from endstop.tools.shape import Shape
 
 if TYPE_CHECKING:
-    from endstop.agent import AgentConfig
+    from endstop.agent.config import AgentConfig
 
 SUBMIT = "submit_output"
 READ_ARTIFACT = "read_artifact"

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from endstop import variants
-from endstop.agent import AgentConfig
+from endstop.agent import variants
+from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.loop.data import PAYLOAD_LIMIT, clean, faults, size
 from endstop.loop.errors import AgentSchemaValidationError

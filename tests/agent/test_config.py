@@ -7,8 +7,9 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from endstop import AgentConfig, Budget, ConfigError, ModelGrader, ToolContext, tool, variants
-from endstop.registry import Registry
+from endstop import AgentConfig, Budget, ConfigError, ModelGrader, ToolContext, tool
+from endstop.agent import variants
+from endstop.agent.registry import Registry
 
 
 class Total(BaseModel):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from endstop import variants
-from endstop.agent import AgentConfig
+from endstop.agent import variants
+from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.tools.base import Toolset
 from endstop.tools.handover import AgentTool

@@ -9,15 +9,15 @@ from typing import Any, Generic, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from endstop import follow as following
-from endstop import launch
 from endstop.exceptions import ControlError, RunNotFoundError
 from endstop.loop import signals
 from endstop.loop.events import Decided, Event, SignalRefused, Steered
 from endstop.loop.messages import Message
 from endstop.loop.result import AgentResult, Pending, RunStatus
 from endstop.loop.transcript import Position
-from endstop.reader import Reader, translated
+from endstop.runs import follow as following
+from endstop.runs import launch
+from endstop.runs.reader import Reader, translated
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
 

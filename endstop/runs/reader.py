@@ -15,12 +15,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Interceptor
 from temporalio.workflow import NondeterminismError
 
-from endstop import replay
 from endstop.exceptions import EndstopError, RunNotFoundError, ServerError
 from endstop.loop import closing
 from endstop.loop.data import Data
 from endstop.loop.errors import AgentError, AgentInternalError, AgentTerminatedError
 from endstop.loop.result import AgentResult
+from endstop.runs import replay
 from endstop.workflows.view import EventPage, View
 from endstop.workflows.wire import WORKFLOW, unpack
 

@@ -16,7 +16,7 @@ from endstop.tools.function import FunctionTool
 from endstop.tools.handover import AgentTool
 
 if TYPE_CHECKING:
-    from endstop.agent import AgentConfig
+    from endstop.agent.config import AgentConfig
 
 
 DEPTH = 4

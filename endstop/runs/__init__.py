@@ -1,0 +1,1 @@
+"""Starting, reading, following and controlling a run, from outside its workflow."""
