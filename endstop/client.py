@@ -17,7 +17,7 @@ from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
 from endstop.runs.listing import RunSummary
 from endstop.runs.reader import Reader, translated
-from endstop.workflows.display import MEMO, title
+from endstop.workflows.display import MEMO, at_start, title
 from endstop.workflows.wire import WORKFLOW, pack
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ class Client:
         if not isinstance(self.task_queue, str) or not self.task_queue.isprintable():
             raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
         self._reader = Reader(client)
+        self._searchable: bool | None = None
 
     @classmethod
     async def connect(
@@ -113,6 +114,7 @@ class Client:
                     task_queue=self.task_queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     memo={MEMO: pack({"agent": request.agent})},
+                    search_attributes=at_start(request.agent) if await self._is_searchable() else None,
                     static_summary=title(request.agent, request.input),
                 )
         except WorkflowAlreadyStartedError:
@@ -138,3 +140,8 @@ class Client:
     ) -> AsyncIterator[RunSummary]:
         """The runs that Temporal keeps, newest first. Its index lags behind them by a moment."""
         return listing.runs(self.temporal, agent=agent, state=state, ending=ending)
+
+    async def _is_searchable(self) -> bool:
+        if self._searchable is None:
+            self._searchable = await listing.is_searchable(self.temporal)
+        return self._searchable

@@ -1,6 +1,7 @@
 """`Worker`: serves agents from a task queue."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import Iterable, Mapping
@@ -82,6 +83,9 @@ class Worker:
             for number in signals
         }
         async with self:
+            # The SDKs' many classes live for good, and each full collection would walk them all again.
+            gc.freeze()
+            gc.set_threshold(20_000)
             assert self._serving
             self._serving.add_done_callback(lambda _: loop.call_soon_threadsafe(stop.set))
             try:

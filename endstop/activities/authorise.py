@@ -18,6 +18,9 @@ from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 
 
+SHORT = 10_000
+
+
 class DeniedError(Exception):
     """The message is for the model."""
 
@@ -35,6 +38,8 @@ async def validate(job: Job, tool: Tool, text: str) -> Arguments:
         data = decode_arguments(text, tool.schema.parameters)
         return Arguments(data, tool.validate(data))
 
+    if len(text) < SHORT and not tool.validation_may_block:
+        return load()
     arguments: Arguments = await job.call(load, f"The validator of {tool.name}")
     return arguments
 

@@ -1,10 +1,9 @@
 """From a valid answer to success: `accept` may send it back, and steering may overtake it."""
 
-from dataclasses import replace
 from typing import Any
 
 from endstop.loop import asks, calls, guards
-from endstop.loop.data import REASON_LIMIT, clip
+from endstop.loop.data import REASON_LIMIT, clip, replace
 from endstop.loop.errors import AgentRejectedError
 from endstop.loop.events import AnswerRejected
 from endstop.loop.messages import Call, Status

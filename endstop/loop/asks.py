@@ -1,7 +1,6 @@
 """The list of what a run awaits from people. A sub-agent keeps its parent's list in step with its own."""
 
-from dataclasses import replace
-
+from endstop.loop.data import replace
 from endstop.loop.events import Asked, Decided, SignalRefused
 from endstop.loop.outcomes import NeedsPerson
 from endstop.loop.result import Pending

@@ -1,10 +1,9 @@
 """A turn's calls, from the model's request to exactly one result each."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from endstop.loop import asks, children, compaction, guards
-from endstop.loop.data import REASON_LIMIT, RESULT_LIMIT, clip, digest
+from endstop.loop.data import REASON_LIMIT, RESULT_LIMIT, clip, digest, replace
 from endstop.loop.events import SubAgentStarted, ToolEnded, ToolStarted
 from endstop.loop.messages import Call, Status, ToolResult
 from endstop.loop.outcomes import Delegated, Lost, NeedsPerson, Outcome, Returned, Unstarted, Valid

@@ -1,10 +1,10 @@
 """From a decided ending to the result: stop what is in flight, answer every call, and do the last duties."""
 
-from dataclasses import replace
 from typing import Any
 
 from endstop.loop import answers, asks, calls, guards, opening
 from endstop.loop import steps as do
+from endstop.loop.data import replace
 from endstop.loop.errors import AgentError
 from endstop.loop.events import RunEnded
 from endstop.loop.outcomes import Done, Lost, Outcome, Unstarted

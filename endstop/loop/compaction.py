@@ -5,10 +5,9 @@ and the steering after it are pinned, and stay word for word.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from endstop.loop import guards
-from endstop.loop.data import RESULT_LIMIT, clip
+from endstop.loop.data import RESULT_LIMIT, clip, replace
 from endstop.loop.errors import AgentContextOverflowError
 from endstop.loop.events import Compacted
 from endstop.loop.messages import Message, ToolResult, Turn, UserMessage

@@ -1,13 +1,12 @@
 """What each signal does to a run."""
 
-from dataclasses import replace
 from typing import Any, assert_never
 
 from pydantic_core import to_json
 
 from endstop.loop import answers, asks, calls, children, closing
 from endstop.loop import signals as say
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, size
+from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, replace, size
 from endstop.loop.errors import AgentCancelledError
 from endstop.loop.events import Decided, Paused, Resumed, SignalRefused, Steered
 from endstop.loop.messages import UserMessage

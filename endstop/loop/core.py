@@ -7,11 +7,12 @@ A driver calls `next_step` until it says `Finish`. It applies `Started` for each
 Every run ends because every cycle here passes through a model call, and those are counted.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import assert_never
 
 from endstop.loop import answers, asks, calls, closing, compaction, control, guards, opening, turns
 from endstop.loop import steps as do
+from endstop.loop.data import replace
 from endstop.loop.outcomes import Done, Lost, Outcome, Unstarted
 from endstop.loop.signals import Signal
 from endstop.loop.state import State

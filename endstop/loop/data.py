@@ -1,6 +1,7 @@
 """The base of everything that is recorded, and the sizes that keep it under Temporal's limits."""
 
 from hashlib import blake2b
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_json
@@ -21,6 +22,17 @@ class Data(BaseModel):
     """An immutable record. Unknown fields are ignored, so that an older reader opens a newer record."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+if TYPE_CHECKING:
+    from dataclasses import replace as replace
+else:
+
+    def replace(record, /, **changes):
+        """The standard one goes through every field of a `State`, which each step copies many times."""
+        copy = object.__new__(type(record))
+        vars(copy).update(vars(record), **changes)
+        return copy
 
 
 def size(value: object) -> int:

@@ -1,11 +1,11 @@
 """What follows a model call that gave no turn: a retry, a smaller context, the next model, or the end."""
 
-from dataclasses import replace
 from typing import assert_never
 from zlib import crc32
 
 from endstop.loop import errors as why
 from endstop.loop import guards
+from endstop.loop.data import replace
 from endstop.loop.events import FellBack, ModelFailed
 from endstop.loop.outcomes import Failed, Lost, Unstarted
 from endstop.loop.state import State

@@ -1,11 +1,10 @@
 """The budgets that are checked between steps, the pressure before them, and the watch for repeats."""
 
 import json
-from dataclasses import replace
 
 from endstop.loop import errors as why
 from endstop.loop.budget import seconds
-from endstop.loop.data import digest
+from endstop.loop.data import digest, replace
 from endstop.loop.messages import Call
 from endstop.loop.state import State
 from endstop.loop.transcript import Note

@@ -1,10 +1,9 @@
 """From a request to a run that is ready for its first model call."""
 
-from dataclasses import replace
 from typing import TypeVar
 
 from endstop.loop.budget import seconds
-from endstop.loop.data import REASON_LIMIT, clip
+from endstop.loop.data import REASON_LIMIT, clip, replace
 from endstop.loop.errors import AgentError, AgentInternalError, AgentInvalidConfigError
 from endstop.loop.events import RunStarted
 from endstop.loop.messages import Turn, UserMessage

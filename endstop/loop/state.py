@@ -1,11 +1,11 @@
 """All that a run knows. It is plain data, so that continue-as-new can carry it whole."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from endstop.loop.budget import Budget
-from endstop.loop.data import REASON_LIMIT, clip
+from endstop.loop.data import REASON_LIMIT, clip, replace
 from endstop.loop.errors import AgentError
 from endstop.loop.events import Event, Warned
 from endstop.loop.messages import Call, Message, ToolResult, UserMessage

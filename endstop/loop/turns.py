@@ -1,11 +1,10 @@
 """The turn table: what each kind of reply leads to."""
 
-from dataclasses import replace
 from typing import assert_never
 
 from endstop.loop import answers, calls, compaction, failures, guards
 from endstop.loop import errors as why
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip
+from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, replace
 from endstop.loop.events import ModelReplied, ModelStarted, TurnKind
 from endstop.loop.messages import Status, Turn
 from endstop.loop.outcomes import (

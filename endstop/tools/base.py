@@ -53,6 +53,9 @@ class Tool(ABC):
         task_queue: Run on the workers of this queue rather than the agent's.
     """
 
+    # False where `validate` is quick and runs none of the user's code, and so needs no thread.
+    validation_may_block = True
+
     def __init__(
         self,
         schema: ToolSchema,

@@ -48,6 +48,7 @@ class FunctionTool(Tool, Generic[P, R]):
             parameters=_without_titles(self._shape.schema),
         )
         super().__init__(schema, **options)
+        self.validation_may_block = self._shape.runs_code
         if not isinstance(self.approval, bool):
             self._check_predicate("approval", self.approval)
         if self.verify is not None:

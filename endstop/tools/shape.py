@@ -30,6 +30,7 @@ class Shape(Generic[T]):
         if self.wrapped:
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
         self.schema: dict[str, Any] = schema | shared
+        self.runs_code = _runs_code(self.adapter.core_schema)
 
     def unwrap(self, arguments: dict[str, Any]) -> Any:
         if self.wrapped and "value" not in arguments:
@@ -48,4 +49,16 @@ def no_schema(owner: str, error: Exception) -> ConfigError:
     cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
     return ConfigError(
         f"{owner} has no JSON schema ({cause}). Use a Pydantic model, a dataclass, a TypedDict or JSON types."
+    )
+
+
+def _runs_code(schema: Any) -> bool:
+    """Whether validating may call a Python function: a validator, a default's factory or an initialiser."""
+    if isinstance(schema, list | tuple):
+        return any(map(_runs_code, schema))
+    if not isinstance(schema, dict):
+        return False
+    hooks = ("function", "default_factory", "post_init", "custom_init", "missing")
+    return (
+        any(map(schema.get, hooks)) or callable(schema.get("discriminator")) or _runs_code([*schema.values()])
     )

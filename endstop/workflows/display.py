@@ -3,7 +3,7 @@
 import re
 
 from temporalio import workflow
-from temporalio.common import SearchAttributeKey
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from endstop.loop.result import Pending, RunStatus
 from endstop.loop.state import State
@@ -49,10 +49,15 @@ def details(state: State, status: RunStatus) -> str:
     return "\n".join(lines)
 
 
+def at_start(agent: str) -> TypedSearchAttributes:
+    """Given with the start, they save an upsert, and a run is found before any worker has seen it."""
+    return TypedSearchAttributes([SearchAttributePair(AGENT, agent), SearchAttributePair(STATE, "running")])
+
+
 def index(status: RunStatus, *, searchable: bool) -> None:
     """Upserting an attribute that isn't registered would fail the workflow task for ever."""
     agent = status.agent[:64]
-    if not searchable:
+    if not (searchable or AGENT in workflow.info().typed_search_attributes):
         workflow.upsert_memo({MEMO: pack({"agent": agent, "state": status.state, "ending": status.ending})})
         return
     ending = [ENDING.value_set(status.ending)] if status.ending else []

@@ -30,7 +30,7 @@ class AgentRun:
         self._inbox = Inbox()
         self._baseline = (0, 0)
         self._history_is_full = False
-        self._indexed: str | None = None
+        self._indexed = workflow.info().typed_search_attributes.get(display.STATE)
 
     @workflow.run
     async def run(self, request: RawValue = NO_INPUT) -> RawValue:

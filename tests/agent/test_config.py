@@ -1,11 +1,11 @@
 import dataclasses
 import socket
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from endstop import AgentConfig, Budget, ConfigError, ModelGrader, ToolContext, tool
 from endstop.agent import variants
@@ -157,3 +157,10 @@ def test_variants_are_told_apart_by_their_code_under_a_key_that_no_deploy_change
 def test_a_lone_variant_answers_to_its_name():
     variant = base.with_(tools=[add])
     assert (Registry([variant]).get("sums"), Registry([variant, base]).get("sums")) == (variant, base)
+
+
+def test_only_validation_that_runs_the_users_code_needs_a_thread():
+    def plain(totals: list[Total], day: date | None = None) -> None: ...
+    def checked(totals: list[Annotated[int, AfterValidator(abs)]]) -> None: ...
+
+    assert [tool(each).validation_may_block for each in (plain, checked)] == [False, True]
