@@ -17,7 +17,6 @@ from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 
-
 SHORT = 10_000
 
 
