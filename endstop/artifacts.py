@@ -95,9 +95,7 @@ class S3Store:
             import obstore.store
         except ImportError as error:
             raise ConfigError("Artifacts on S3 need an extra: pip install 'endstop[s3]'") from error
-        endpoints = (
-            os.environ.get(f"AWS_{name}") for name in ("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT")
-        )
+        endpoints = (os.environ.get(f"AWS_{name}") for name in ("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"))
         endpoint = next(filter(None, endpoints), "")
         try:
             self._bucket = obstore.store.S3Store(

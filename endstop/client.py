@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from temporalio import client as temporal
 from temporalio.common import WorkflowIDReusePolicy
@@ -15,6 +15,7 @@ from endstop.exceptions import ConfigError
 from endstop.loop.result import RunState
 from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
+from endstop.runs.launch import StartOptions
 from endstop.runs.listing import RunSummary
 from endstop.runs.reader import Reader, translated
 from endstop.workflows.display import MEMO, at_start, title
@@ -35,9 +36,7 @@ class Client:
         self._searchable: bool | None = None
 
     @classmethod
-    async def connect(
-        cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any
-    ) -> Self:
+    async def connect(cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any) -> Self:
         """Connect to the server that `TEMPORAL_*` variables or a profile name, else to a local one.
 
         `options` are those of Temporal's own `Client.connect`, such as `namespace` and `data_converter`.
@@ -45,39 +44,13 @@ class Client:
         return cls(await server.connect(target_host=target_host, **options), task_queue=task_queue)
 
     @overload
-    async def start(
-        self,
-        agent: AgentConfig[T],
-        input: str,
-        *,
-        id: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        allowed_tools: Sequence[str] | None = None,
-        after: str | None = None,
-    ) -> RunHandle[T]: ...
+    async def start(self, agent: AgentConfig[T], input: str, **options: Unpack[StartOptions]) -> RunHandle[T]: ...
     @overload
     async def start(
-        self,
-        agent: str,
-        input: str,
-        *,
-        output_schema: type[T],
-        id: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        allowed_tools: Sequence[str] | None = None,
-        after: str | None = None,
+        self, agent: str, input: str, *, output_schema: type[T], **options: Unpack[StartOptions]
     ) -> RunHandle[T]: ...
     @overload
-    async def start(
-        self,
-        agent: str,
-        input: str,
-        *,
-        id: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        allowed_tools: Sequence[str] | None = None,
-        after: str | None = None,
-    ) -> RunHandle[Any]: ...
+    async def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> RunHandle[Any]: ...
     async def start(
         self,
         agent: AgentConfig[Any] | str,
@@ -102,9 +75,7 @@ class Client:
         id = f"{request.agent}-{uuid.uuid4().hex[:12]}" if id is None else launch.check_id(id)
         handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
         if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
-            raise ConfigError(
-                f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up."
-            )
+            raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
         try:
             with translated(id):
                 await self.temporal.start_workflow(
@@ -127,9 +98,7 @@ class Client:
     def get(self, id: str, agent: AgentConfig[T]) -> RunHandle[T]: ...
     @overload
     def get(self, id: str) -> RunHandle[Any]: ...
-    def get(
-        self, id: str, agent: AgentConfig[Any] | None = None, *, output_schema: Any = None
-    ) -> RunHandle[Any]:
+    def get(self, id: str, agent: AgentConfig[Any] | None = None, *, output_schema: Any = None) -> RunHandle[Any]:
         """The handle of a run. `parsed` is JSON data unless the agent or its `output_schema` is given."""
         if not isinstance(id, str) or not id or not id.isprintable():
             raise ConfigError(f"A run's id is printable text, not {id!r}.")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from temporalio import workflow
 from temporalio.common import RawValue, WorkflowIDReusePolicy
@@ -14,6 +14,7 @@ from endstop.exceptions import ConfigError
 from endstop.loop.errors import AgentTerminatedError
 from endstop.loop.result import AgentResult
 from endstop.runs import launch
+from endstop.runs.launch import StartOptions
 from endstop.workflows.display import MEMO, title
 from endstop.workflows.wire import WORKFLOW, pack, unpack
 
@@ -22,14 +23,7 @@ T = TypeVar("T")
 
 @overload
 async def run_as_child(
-    agent: AgentConfig[T],
-    input: str,
-    *,
-    id: str | None = None,
-    context: Mapping[str, Any] | None = None,
-    allowed_tools: Sequence[str] | None = None,
-    after: str | None = None,
-    task_queue: str | None = None,
+    agent: AgentConfig[T], input: str, *, task_queue: str | None = None, **options: Unpack[StartOptions]
 ) -> AgentResult[T]: ...
 @overload
 async def run_as_child(
@@ -37,11 +31,8 @@ async def run_as_child(
     input: str,
     *,
     output_schema: type[T] | None = None,
-    id: str | None = None,
-    context: Mapping[str, Any] | None = None,
-    allowed_tools: Sequence[str] | None = None,
-    after: str | None = None,
     task_queue: str | None = None,
+    **options: Unpack[StartOptions],
 ) -> AgentResult[T]: ...
 async def run_as_child(
     agent: AgentConfig[Any] | str,
@@ -82,9 +73,7 @@ async def run_as_child(
     except ChildWorkflowError as error:
         if not isinstance(error.cause, TerminatedError | TemporalTimeoutError):
             raise
-        return AgentResult(
-            run_id=id, error=AgentTerminatedError(message="The run was terminated from outside.")
-        )
+        return AgentResult(run_id=id, error=AgentTerminatedError(message="The run was terminated from outside."))
     # A cancelled run completes with a result, which must not swallow the caller's own cancellation.
     if not was_cancelled and workflow.cancellation_reason() is not None:
         raise asyncio.CancelledError

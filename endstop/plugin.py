@@ -81,7 +81,7 @@ class EndstopPlugin(SimplePlugin):
         resources = self._resources[config["task_queue"]] = Resources(
             registry=self._registry,
             store=self._store,
-            reader=artifact_reader(self._store),
+            read_artifact=artifact_reader(self._store),
             home=self._home or asyncio.get_running_loop(),
             tuning=self._tuning,
             limits=ModelLimits(*self._limits),
@@ -92,11 +92,9 @@ class EndstopPlugin(SimplePlugin):
         ours = definitions.define(resources, host, self._interval)
         config["activities"] = [*config.get("activities", ()), *ours]
         # The SDK would hold heartbeats back for most of their time-out, and a cancel with them.
-        throttle, sticky = (
-            timedelta(seconds=self._interval / 2),
-            config["sticky_queue_schedule_to_start_timeout"],
-        )
+        throttle = timedelta(seconds=self._interval / 2)
         config["max_heartbeat_throttle_interval"] = min(config["max_heartbeat_throttle_interval"], throttle)
+        sticky = config["sticky_queue_schedule_to_start_timeout"]
         config["sticky_queue_schedule_to_start_timeout"] = min(sticky, STICKY_TIMEOUT)
         return config
 
@@ -112,9 +110,7 @@ class EndstopPlugin(SimplePlugin):
         finally:
             for toolset in self._registry.toolsets:
                 with suppress(Exception):
-                    await asyncio.wrap_future(
-                        asyncio.run_coroutine_threadsafe(toolset.close(), resources.home)
-                    )
+                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), resources.home))
 
 
 def _tuning(options: WorkerOptions, interval: float) -> Tuning:
@@ -127,9 +123,7 @@ def _tuning(options: WorkerOptions, interval: float) -> Tuning:
     events = count(options.get("max_history_events", default.max_history_events), "max_history_events")
     size = count(options.get("max_history_bytes", default.max_history_bytes), "max_history_bytes")
     if events > MOST_HISTORY_EVENTS or size > MOST_HISTORY_BYTES:
-        raise ConfigError(
-            f"A history may grow by {MOST_HISTORY_EVENTS:,} events and {MOST_HISTORY_BYTES:,} bytes."
-        )
+        raise ConfigError(f"A history may grow by {MOST_HISTORY_EVENTS:,} events and {MOST_HISTORY_BYTES:,} bytes.")
     return Tuning(heartbeat_timeout=timeout, max_history_events=events, max_history_bytes=size)
 
 

@@ -46,13 +46,9 @@ async def private_run(
 ) -> AsyncIterator[RunHandle[T]]:
     """A run and its own worker, on a task queue that is derived from the run's id."""
     if not isinstance(agent, AgentConfig):
-        raise ConfigError(
-            f"run_agent takes an AgentConfig, not {agent!r}. Start one by name with Client.start."
-        )
+        raise ConfigError(f"run_agent takes an AgentConfig, not {agent!r}. Start one by name with Client.start.")
     # Bad input is refused before a server is started for it.
-    launch.make_request(
-        agent, input, options.get("context"), options.get("allowed_tools"), options.get("after")
-    )
+    launch.make_request(agent, input, options.get("context"), options.get("allowed_tools"), options.get("after"))
     id = f"{agent.name}-{uuid.uuid4().hex[:12]}" if id is None else launch.check_id(id)
     temporal = (client or await Client.connect()).temporal
     private = Client(temporal, task_queue=f"endstop-run-{digest(id)}")

@@ -5,7 +5,7 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from endstop import background
 from endstop.agent.config import AgentConfig
@@ -14,6 +14,7 @@ from endstop.loop.events import Event
 from endstop.loop.result import AgentResult, RunState
 from endstop.runner import run_agent
 from endstop.runs.handle import RunHandle
+from endstop.runs.launch import StartOptions
 from endstop.runs.listing import RunSummary
 
 P = ParamSpec("P")
@@ -104,19 +105,17 @@ class SyncClient:
         self._client = client
 
     @classmethod
-    def connect(
-        cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any
-    ) -> Self:
+    def connect(cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any) -> Self:
         return cls(_wait(Client.connect(target_host, task_queue=task_queue, **options)))
 
     @overload
-    def start(self, agent: AgentConfig[T], input: str, **options: Any) -> SyncRunHandle[T]: ...
+    def start(self, agent: AgentConfig[T], input: str, **options: Unpack[StartOptions]) -> SyncRunHandle[T]: ...
     @overload
     def start(
-        self, agent: str, input: str, *, output_schema: type[T], **options: Any
+        self, agent: str, input: str, *, output_schema: type[T], **options: Unpack[StartOptions]
     ) -> SyncRunHandle[T]: ...
     @overload
-    def start(self, agent: str, input: str, **options: Any) -> SyncRunHandle[Any]: ...
+    def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> SyncRunHandle[Any]: ...
     def start(self, agent: Any, input: str, **options: Any) -> SyncRunHandle[Any]:
         return SyncRunHandle(_wait(self._client.start(agent, input, **options)))
 

@@ -17,7 +17,8 @@ from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
 from endstop.loop.budget import Duration, count, seconds
-from endstop.models.routing import DISPATCH, check_model, split
+from endstop.loop.models import DISPATCH
+from endstop.models.routing import check_model, split
 from endstop.plugin import EndstopPlugin, WorkerOptions
 from endstop.workflows.perform import model_queue
 
@@ -59,12 +60,12 @@ class Worker:
     @classmethod
     def for_model(cls, client: Client, name: str, model: str, **options: Any) -> Self:
         """A worker with no agent, that serves the calls to `dispatch/NAME` with `model`."""
-        check_model(f"{DISPATCH}/{name}")
+        check_model(served := f"{DISPATCH}/{name}")
         check_model(model)
         if split(model)[0] == DISPATCH:
             raise ConfigError(f"A model worker needs a model of its own to call, such as 'compat/{name}'.")
-        worker = cls(client, [], task_queue=model_queue(name), **options)
-        worker._plugin._dispatched[f"{DISPATCH}/{name}"] = model
+        worker = cls(client, [], task_queue=model_queue(served), **options)
+        worker._plugin._dispatched[served] = model
         return worker
 
     @property
@@ -75,13 +76,8 @@ class Worker:
     async def run(self) -> None:
         """Serve until SIGTERM or SIGINT, then drain."""
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        signals = (
-            (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        )
-        before = {
-            number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-            for number in signals
-        }
+        signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set)) for number in signals}
         async with self:
             # The SDKs' many classes live for good, and each full collection would walk them all again.
             gc.freeze()

@@ -120,11 +120,7 @@ async def main() -> int:
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     is_scripted = desk.model.startswith("scripted/")
-    narrate(
-        "The model is a script, not an LLM. All else is real."
-        if is_scripted
-        else f"The model is {desk.model}."
-    )
+    narrate("The model is a script, not an LLM. All else is real." if is_scripted else f"The model is {desk.model}.")
 
     # On a queue of its own, where no other worker can come to the rescue.
     id = f"demo-{uuid.uuid4().hex[:8]}"

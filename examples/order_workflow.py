@@ -57,9 +57,7 @@ class OrderClaim:
         match result.parsed:
             case RefundRequest(order_id=order_id, cents=cents) if cents <= LARGE_REFUND_CENTS:
                 refund = Refund(order_id, cents)
-                reply = await workflow.execute_activity(
-                    pay, refund, start_to_close_timeout=timedelta(seconds=30)
-                )
+                reply = await workflow.execute_activity(pay, refund, start_to_close_timeout=timedelta(seconds=30))
                 return Outcome(reply, refund)
             case Answer(text=reply) | Clarification(question=reply):
                 return Outcome(reply)

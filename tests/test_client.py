@@ -50,26 +50,19 @@ def cap(cents):
     return lambda call, context: Allow() if call.arguments["cents"] <= cents else Deny()
 
 
-desk = AgentConfig(
-    name="desk", model="compat/local", instructions="Base.", tools=[pay, look], output_schema=Total
-)
+desk = AgentConfig(name="desk", model="compat/local", instructions="Base.", tools=[pay, look], output_schema=Total)
 DONE = call("submit_output", cents=3)
 
 
 async def test_the_same_id_is_one_run_also_after_it_ended(run, client, provider):
     provider.script(gated(gate := threading.Event(), DONE))
-    first = await run(desk, id="ticket-41")
-    second = await client.start(desk, "Go.", id="ticket-41")
+    first = await run(desk, id="twice")
+    second = await client.start(desk, "Go.", id="twice")
     gate.set()
     result = await first.result()
-    third = await client.start(desk, "Something else.", id="ticket-41")
-    assert (
-        await second.result()
-        == await third.result()
-        == await client.get("ticket-41", desk).result()
-        == result
-    )
-    assert (result.run_id, len(provider.requests)) == ("ticket-41", 1)
+    third = await client.start(desk, "Something else.", id="twice")
+    assert await second.result() == await third.result() == await client.get("twice", desk).result() == result
+    assert (result.run_id, len(provider.requests)) == ("twice", 1)
 
 
 async def test_by_name_parsed_is_json_unless_a_type_is_given(serve, client, provider):
@@ -92,9 +85,7 @@ async def test_the_result_names_its_terminal(run, provider):
 async def test_a_variants_data_travels_with_its_run(serve, client, provider):
     provider.script(call("look"))
     await serve(desk)
-    variant = desk.with_(
-        model="gpt-6-luna", instructions="Brief.", tools=[look], budget=Budget(max_llm_calls=1)
-    )
+    variant = desk.with_(model="gpt-6-luna", instructions="Brief.", tools=[look], budget=Budget(max_llm_calls=1))
     assert (await (await client.start(variant, "Go.")).result()).ending == "max_llm_calls"
     [request] = provider.requests
     assert (request.model, request.system) == ("gpt-6-luna", "Brief.")
@@ -144,8 +135,8 @@ async def test_an_unknown_run_is_a_clear_error(client, method):
 
 
 async def test_another_kind_of_workflow_is_not_taken_for_a_run(client):
-    await client.temporal.start_workflow("Order", id="order-1", task_queue="nobody")
-    for attempt in (client.get("order-1").result(), client.start(desk, "Go.", id="order-1")):
+    await client.temporal.start_workflow("Order", id="not-a-run", task_queue="nobody")
+    for attempt in (client.get("not-a-run").result(), client.start(desk, "Go.", id="not-a-run")):
         with pytest.raises(RunNotFoundError, match="of type Order"):
             await attempt
 
@@ -162,9 +153,7 @@ async def test_another_kind_of_workflow_is_not_taken_for_a_run(client):
 )
 async def test_a_malformed_start_from_elsewhere_ends_typed(serve, client, args, tmp_path):
     await serve(desk)
-    raw = await client.temporal.start_workflow(
-        "AgentRun", args=args, id=str(tmp_path), task_queue=client.task_queue
-    )
+    raw = await client.temporal.start_workflow("AgentRun", args=args, id=str(tmp_path), task_queue=client.task_queue)
     assert (await raw.result())["error"]["category"] == "invalid_config"
     assert (await client.get(raw.id).status()).ending == "invalid_config"
 
@@ -206,18 +195,14 @@ async def test_the_ui_gets_labelled_rows_and_no_markdown_from_a_model(run, clien
     assert """- Awaits approval: `post` `{"text":"'\\n# Hi ![x](y)"}`.""" in details
     assert await (await raw.describe()).static_summary() == "desk: `**Go** 'now'`"
     [history] = await histories(client, handle.id)
-    labels = [
-        json.loads(e.user_metadata.summary.data) for e in history.events if e.user_metadata.summary.data
-    ]
+    labels = [json.loads(e.user_metadata.summary.data) for e in history.events if e.user_metadata.summary.data]
     assert labels[-2:] == ["model: compat/local", "tool: post"]
 
 
 @pytest.mark.parametrize("registered", [True, False])
 async def test_runs_are_listed_with_or_without_search_attributes(client, provider, registered):
     if not registered:
-        request = RegisterNamespaceRequest(
-            namespace="plain", workflow_execution_retention_period={"seconds": 86_400}
-        )
+        request = RegisterNamespaceRequest(namespace="plain", workflow_execution_retention_period={"seconds": 86_400})
         await client.temporal.workflow_service.register_namespace(request)
         client = await Client.connect(namespace="plain")
     provider.script(DONE, refusal(), call("pay", cents=1), hang())

@@ -40,9 +40,7 @@ class Stamping(Interceptor):
 async def ticket(client, provider):
     plugins = [EndstopPlugin([desk], heartbeat_timeout=30)]
     options = {"task_queue": client.task_queue}
-    async with Worker(
-        client.temporal, workflows=[Ticket], plugins=plugins, interceptors=[Stamping()], **options
-    ):
+    async with Worker(client.temporal, workflows=[Ticket], plugins=plugins, interceptors=[Stamping()], **options):
         yield lambda id, child: client.temporal.start_workflow(Ticket.run, child, id=id, **options)
 
 

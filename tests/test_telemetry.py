@@ -40,9 +40,7 @@ class Receiver:
                 self.spans += [span for scope in resource.scope_spans for span in scope.spans]
         else:
             for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:
-                self.metrics |= {
-                    each.name: each for scope in resource.scope_metrics for each in scope.metrics
-                }
+                self.metrics |= {each.name: each for scope in resource.scope_metrics for each in scope.metrics}
         return web.Response()
 
 
@@ -78,9 +76,7 @@ async def test_one_trace_stays_whole_across_a_kill_and_continue_as_new(receiver,
     assert len(await histories(client, run.id)) > 1
 
     caller = request.get_span_context()
-    assert (
-        {span.trace_id.hex() for span in receiver.spans} == {result.trace_id} == {f"{caller.trace_id:032x}"}
-    )
+    assert {span.trace_id.hex() for span in receiver.spans} == {result.trace_id} == {f"{caller.trace_id:032x}"}
     names = {span.span_id: span.name for span in receiver.spans} | {caller.span_id.to_bytes(8): "request"}
     assert Counter((names[span.parent_span_id], span.name) for span in receiver.spans) == {
         ("request", "invoke_agent lead"): 1,
@@ -107,9 +103,7 @@ async def test_one_trace_stays_whole_across_a_kill_and_continue_as_new(receiver,
     assert {"gen_ai.client.token.usage", "gen_ai.client.operation.duration"} < receiver.metrics.keys()
 
 
-async def test_a_script_flushes_on_exit_and_records_content_on_request(
-    receiver, client, provider, monkeypatch
-):
+async def test_a_script_flushes_on_exit_and_records_content_on_request(receiver, client, provider, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
     provider.script(say("Paris."))

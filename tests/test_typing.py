@@ -55,13 +55,9 @@ def handler(name, kinds):
 
 def test_parsed_is_inferred_and_a_match_on_error_is_checked_for_exhaustiveness(tmp_path):
     lacking = [kind for kind in CATEGORIES if kind is not endstop.AgentStuckError]
-    (program := tmp_path / "program.py").write_text(
-        PROGRAM + handler("whole", CATEGORIES) + handler("part", lacking)
-    )
+    (program := tmp_path / "program.py").write_text(PROGRAM + handler("whole", CATEGORIES) + handler("part", lacking))
     root = Path(__file__).parents[1]
-    checked = subprocess.run(
-        [sys.executable, "-m", "mypy", program], cwd=root, capture_output=True, text=True
-    )
+    checked = subprocess.run([sys.executable, "-m", "mypy", program], cwd=root, capture_output=True, text=True)
     [error] = [line for line in checked.stdout.splitlines() if ": error:" in line]
     assert f"program.py:{len(program.read_text().splitlines())}:" in error
     assert 'incompatible type "AgentStuckError"' in error

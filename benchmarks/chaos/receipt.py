@@ -38,9 +38,7 @@ class Receipt:
         found = {name: [each for each in self.violations if each.check == name] for name in PROMISES}
         rows = [(name, promise, len(found[name])) for name, promise in PROMISES.items()]
         lines += ["", table(("check", "promise", "violations"), rows), ""]
-        lines += [
-            f"{check}, {run}: {what}" for some in found.values() for check, run, what in some[:MOST_SHOWN]
-        ]
+        lines += [f"{check}, {run}: {what}" for some in found.values() for check, run, what in some[:MOST_SHOWN]]
         return "\n".join([*lines, "FAILED" if self.violations else "PASSED"])
 
 
@@ -59,9 +57,7 @@ def violations(
     for caller in callers:
         id = caller.plan.id
         evidence = Evidence(caller, sent[id], starts[id])
-        found += [
-            Violation(name, id, what) for name, (_, check) in CHECKS.items() for what in check(evidence)
-        ]
+        found += [Violation(name, id, what) for name, (_, check) in CHECKS.items() for what in check(evidence)]
     return found
 
 

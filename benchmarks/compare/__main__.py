@@ -34,9 +34,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__.partition("\n")[0])
     add = parser.add_argument
     add("--only", nargs="+", choices=TITLES, default=list(TITLES), help="the contenders to run")
-    add(
-        "--steps", nargs="+", type=int, default=[10, 25, 50, 100], help="of single runs; the most is repeated"
-    )
+    add("--steps", nargs="+", type=int, default=[10, 25, 50, 100], help="of single runs; the most is repeated")
     add("--runs", type=int, default=100, help="concurrent runs")
     add("--run-steps", type=int, default=5, help="the steps of each of those")
     add("--repeats", type=int, default=3)

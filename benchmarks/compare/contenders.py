@@ -32,14 +32,10 @@ async def enter(rig: Rig, name: str) -> Contender:
         return (await (await client.start(agents.READER, task.prompt(), id=task.name)).result()).unwrap()
 
     async def as_workflow(task: Task) -> str:
-        return str(
-            await rig.temporal.execute_workflow(WORKFLOW, task.prompt(), id=task.name, task_queue=name)
-        )
+        return str(await rig.temporal.execute_workflow(WORKFLOW, task.prompt(), id=task.name, task_queue=name))
 
     if name == ENDSTOP:
         return Contender(name, await rig.worker(name, agents.__name__), as_agent)
     rig.env["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
     module, python = (PEERS[name], python_of(name)) if name in PEERS else (FLOOR, sys.executable)
-    return Contender(
-        name, await rig.spawn(f"benchmarks.compare.workers.{module}", name, python=python), as_workflow
-    )
+    return Contender(name, await rig.spawn(f"benchmarks.compare.workers.{module}", name, python=python), as_workflow)

@@ -23,6 +23,7 @@ from tests.support.provider import Provider
 Row = tuple[str, str, str]
 
 PARTS = ("start-up", "cancel", "recovery", "memory")
+CANCEL_TARGET = 2
 RECOVERY_TARGET = 15
 KILLED_IN = {
     agents.MODEL_CALL: "a model call",
@@ -56,6 +57,10 @@ def start_up(arguments: tuple[str, ...]) -> float:
     return time.perf_counter() - began
 
 
+def always_within(target: float, times: list[float]) -> str:
+    return verdict(f"always within {target}", max(times) <= target)
+
+
 async def measure(probes: Probes, options: argparse.Namespace) -> AsyncIterator[Row]:
     repeats = range(options.repeats)
     if "start-up" in options.only:
@@ -64,12 +69,12 @@ async def measure(probes: Probes, options: argparse.Namespace) -> AsyncIterator[
             yield f"{title} (s)", spread([start_up(arguments) for _ in repeats]), ""
     if "cancel" in options.only:
         for step, title in CANCELLED_IN.items():
-            yield f"Cancel stops {title} (s)", spread([await probes.cancellation(step) for _ in repeats]), ""
+            times = [await probes.cancellation(step) for _ in repeats]
+            yield f"Cancel stops {title} (s)", spread(times), always_within(CANCEL_TARGET, times)
     if "recovery" in options.only:
         for step, title in KILLED_IN.items():
             times = [await probes.recovery(step) for _ in repeats]
-            target = verdict(f"always within {RECOVERY_TARGET}", max(times) <= RECOVERY_TARGET)
-            yield f"Recovery from a kill in {title} (s)", spread(times), target
+            yield f"Recovery from a kill in {title} (s)", spread(times), always_within(RECOVERY_TARGET, times)
     if "memory" in options.only:
         idle, loaded = await probes.memory(options.waiting)
         yield "An idle worker (MB)", figure(idle / 1e6), ""

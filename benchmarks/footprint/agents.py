@@ -44,9 +44,7 @@ def gated_tool() -> str:
     return "Done."
 
 
-IDLER = AgentConfig(
-    name="idler", model="compat/local", tools=[idempotent_tool, async_tool, sync_tool, gated_tool]
-)
+IDLER = AgentConfig(name="idler", model="compat/local", tools=[idempotent_tool, async_tool, sync_tool, gated_tool])
 AGENTS = [IDLER]
 MODEL_CALL = "model_call"
 

@@ -58,9 +58,7 @@ class Probes:
         await self._vary_phase()
         disconnects, began = len(self._provider.disconnects), time.perf_counter()
         await run.cancel()
-        await until(
-            lambda: len(self._provider.disconnects) > disconnects or self._logged(run, "ended"), every=0.005
-        )
+        await until(lambda: len(self._provider.disconnects) > disconnects or self._logged(run, "ended"), every=0.005)
         seconds = time.perf_counter() - began
         await self._finish(run, "cancelled")
         return seconds
@@ -71,9 +69,7 @@ class Probes:
 
     async def _stuck_in(self, step: str) -> RunHandle[str]:
         run = await self._start(step)
-        await until(
-            lambda: self._model.requests[run.id] if step == MODEL_CALL else self._logged(run, "started")
-        )
+        await until(lambda: self._model.requests[run.id] if step == MODEL_CALL else self._logged(run, "started"))
         return run
 
     async def _waiting(self) -> RunHandle[str]:

@@ -51,9 +51,7 @@ async def main(options: argparse.Namespace) -> None:
     async with open_rig() as rig:
         provider = await ProviderProcess.start(rig)
         if "prompt" in options.only:
-            print(
-                "-", await extremes.large_prompt(rig, provider, options.extreme_steps, options.prompt_bytes)
-            )
+            print("-", await extremes.large_prompt(rig, provider, options.extreme_steps, options.prompt_bytes))
         if "carry" in options.only:
             print("-", await extremes.carried_transcript(rig, provider, options.carry_bytes))
         if "shared" in options.only:

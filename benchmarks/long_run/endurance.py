@@ -66,9 +66,7 @@ async def endure(steps: int, steps_per_kill: int, window: int) -> Endurance:
     return Endurance(
         steps=steps,
         seconds=arrivals[-1].time - arrivals[0].time,
-        paused=sum(
-            end - start for start, end in gaps if any(start < up and end > down for down, up in outages)
-        ),
+        paused=sum(end - start for start, end in gaps if any(start < up and end > down for down, up in outages)),
         history_bytes=sum(execution.size for execution in chain),
         peak_memory=peak,
         kills=len(outages),

@@ -52,9 +52,7 @@ async def carried_transcript(rig: Rig, provider: ProviderProcess, size: int) -> 
 
 async def two_workers(rig: Rig, provider: ProviderProcess, steps: int, dispatch: str) -> str:
     task = Task(dispatch, steps)
-    workers = await asyncio.gather(
-        *(rig.spawn(counting_worker.__name__, task.name, dispatch) for _ in range(2))
-    )
+    workers = await asyncio.gather(*(rig.spawn(counting_worker.__name__, task.name, dispatch) for _ in range(2)))
     seconds = await _finish(rig, provider, task)
     first, second = [Counter(await worker.ask()) for worker in workers]
     both, history = first + second, await history_bytes(rig.temporal, task.name)

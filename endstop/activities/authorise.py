@@ -47,14 +47,12 @@ async def authorise(
     job: Job, step: CallTool | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
 ) -> Arguments | NeedsPerson:
     """The arguments to run with, or what to ask a person. Whatever can't decide denies."""
-    if tool is job.resources.reader:  # It only shows more of what a permitted call returned.
+    if tool is job.resources.read_artifact:  # It only shows more of what a permitted call returned.
         return arguments
     reasons: list[str] = []
     try:
         for policy in _policies(job, step):
-            call = ToolCall(
-                tool=tool.name, arguments=arguments.values, agent=step.run.agent, run_id=step.run.id
-            )
+            call = ToolCall(tool=tool.name, arguments=arguments.values, agent=step.run.agent, run_id=step.run.id)
             match ruling := await job.call(partial(policy, call, step.run.context), "The policy"):
                 case Allow():
                     pass
@@ -74,9 +72,7 @@ async def authorise(
     except DeniedError:
         raise
     except Exception as error:
-        raise DeniedError(
-            f"The call was denied, because the check on it failed. {describe(error)}"
-        ) from error
+        raise DeniedError(f"The call was denied, because the check on it failed. {describe(error)}") from error
     return arguments
 
 
@@ -98,6 +94,4 @@ async def _rewrite(job: Job, tool: Tool, ruling: Rewrite, before: Arguments) -> 
 async def _needs_approval(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:
     if not callable(tool.approval):
         return bool(tool.approval)
-    return bool(
-        await job.call(bind_by_name(tool.approval, ctx, arguments.values), f"Approval of {tool.name}")
-    )
+    return bool(await job.call(bind_by_name(tool.approval, ctx, arguments.values), f"Approval of {tool.name}"))

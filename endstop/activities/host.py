@@ -78,13 +78,9 @@ class TemporalHost:
     async def inheritance(self, run_id: str, start: int) -> Inherited:
         execution = await self._reader.describe(run_id)
         if execution.is_open:
-            raise ConfigError(
-                f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up."
-            )
+            raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
         view = await self._reader.replay(execution)
-        if view.state.stage != "ready" and (
-            earlier := view.state.request.after
-        ):  # It ended before it inherited.
+        if view.state.stage != "ready" and (earlier := view.state.request.after):  # It ended before it inherited.
             return await self.inheritance(earlier, start)
         page = view.transcript(start, view.state.transcript.digests[start])
         return Inherited(messages=page.messages, more=page.more)

@@ -50,7 +50,7 @@ class Resources:
 
     registry: Registry
     store: ArtifactStore
-    reader: Tool
+    read_artifact: Tool
     home: asyncio.AbstractEventLoop
     tuning: Tuning = field(default_factory=Tuning)
     limits: ModelLimits = field(default_factory=ModelLimits)

@@ -43,18 +43,12 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     def request(adapter: Adapter, name: str) -> ModelRequest:
         if isinstance(step, Summarise):
             return _summary_request(step, name, messages)
-        return _turn_request(
-            step, spec, name, with_notes(messages, step.notes, in_place=adapter.signs_prefix)
-        )
+        return _turn_request(step, spec, name, with_notes(messages, step.notes, in_place=adapter.signs_prefix))
 
     price = spec.settings.prices.get(step.model)
     outcome = await generate(job, step.model, request, spec.settings.model_timeout, price)
     # A model worker has none of the agent's code, and leaves the reading to the agent's own queue.
-    if (
-        not isinstance(outcome, Replied)
-        or isinstance(step, Summarise)
-        or step.model in job.resources.dispatched
-    ):
+    if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
         return outcome
     try:
         return await reading.read(job, step.run, spec, outcome)

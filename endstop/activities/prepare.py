@@ -55,15 +55,11 @@ def _find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
         raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {fix}")
     if variant:
         has = {*variants.describe(agent).code, *(f"tool {tool.name}" for tool in agent.tools)}
-        if lacks := [
-            part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has
-        ]:
+        if lacks := [part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has]:
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(lacks)}. {fix}")
     names = registry.tool_names(key)
     if not request.parent and names is not None and (unknown := set(request.allowed_tools or ()) - names):
-        raise ConfigError(
-            f"allowed_tools names {min(unknown)!r}, but the tools are: {', '.join(sorted(names))}."
-        )
+        raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {', '.join(sorted(names))}.")
     return agent
 
 
@@ -72,9 +68,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
     settings = variant.settings if variant else agent._settings
     sources = [tool for tool in agent.tools if not variant or tool.name in variant.tools]
     has_stores = agent.memory is not None or agent.feedback is not None
-    is_slow = (
-        has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
-    )
+    is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
     if is_slow and not step.thorough:
         return Prepared(spec=None)
 
@@ -117,7 +111,7 @@ async def _tools(
                 withheld.append(tool.name)
     # It is offered from the start: a list that grew later would void the prompt cache and signed thinking.
     if offered:
-        offered.append(job.resources.reader)
+        offered.append(job.resources.read_artifact)
     return tuple(map(_spec, offered)), tuple(withheld)
 
 
@@ -147,9 +141,7 @@ def _spec(tool: Tool) -> ToolSpec:
 
 def _terminal(name: str, schema: dict[str, Any]) -> ToolSchema:
     purpose = schema.get("description", "Give your final answer.")
-    return ToolSchema(
-        name=name, description=f"{purpose}\nThis ends the task. Call it alone.", parameters=schema
-    )
+    return ToolSchema(name=name, description=f"{purpose}\nThis ends the task. Call it alone.", parameters=schema)
 
 
 async def _protocol(

@@ -41,9 +41,7 @@ async def read(job: Job, run: Run, spec: Spec, replied: Replied) -> Replied:
         verdict = _text_answer(turn.text)
     if len(turn.calls) == 1 and turn.calls[0].name in spec.terminal_names:
         recorded = spec.terminals[spec.terminal_names.index(turn.calls[0].name)]
-        verdict = await judge(
-            job, run.key, recorded.name, turn.calls[0].arguments, digest(recorded.parameters)
-        )
+        verdict = await judge(job, run.key, recorded.name, turn.calls[0].arguments, digest(recorded.parameters))
     reply = replied.reply.model_copy(update={"turn": turn})
     return bounded(replied.model_copy(update={"reply": reply, "verdict": verdict}))
 
@@ -53,9 +51,7 @@ async def judge(
 ) -> Valid | Invalid | Misconfigured:
     agent = job.resources.registry.get(key)
     if not (shape := agent and agent._shapes.get(terminal)):
-        return Misconfigured(
-            message=f"A deploy removed {terminal!r} from agent {key!r} while this run needed it."
-        )
+        return Misconfigured(message=f"A deploy removed {terminal!r} from agent {key!r} while this run needed it.")
     try:
         value = await job.call(partial(_validate, shape, arguments), f"The validator of {terminal}")
     except Exception as error:
@@ -85,9 +81,7 @@ def bounded(replied: Replied) -> Replied:
     return Replied(reply=replied.reply.model_copy(update=changes), duration_ms=replied.duration_ms)
 
 
-async def _parse(
-    job: Job, protocol: TextProtocol | None, spec: Spec, turn: Turn
-) -> tuple[Turn, Verdict | None]:
+async def _parse(job: Job, protocol: TextProtocol | None, spec: Spec, turn: Turn) -> tuple[Turn, Verdict | None]:
     turn = Turn(text=turn.text)
     if not protocol:
         return turn, Misconfigured(message="A deploy removed the agent's protocol while this run needed it.")
@@ -115,9 +109,8 @@ def _terminal_call(spec: Spec, answer: FinalAnswer) -> Call:
         raise ParseError(f"Name the kind of your answer. It is one of: {', '.join(names)}.")
     output = answer.output
     # Text protocols invite the bare value where the schema wraps one.
-    if not isinstance(output, dict) and [*spec.terminals[names.index(name)].parameters["properties"]] == [
-        "value"
-    ]:
+    fields = [*spec.terminals[names.index(name)].parameters["properties"]]
+    if fields == ["value"] and not isinstance(output, dict):
         output = {"value": output}
     return Call(name=name, arguments=to_json(output).decode())
 

@@ -36,7 +36,7 @@ async def make(
         text += f"\nPartial output:\n{clean(partial)}"
     artifact = None
     if len(text) > step.limit or size(text) > step.limit:
-        text, artifact = await _excerpt(job, step, text)
+        text, artifact = await _store(job, step, text)
     return ToolResult(
         call_id=step.call.id,
         tool=step.call.name,
@@ -69,16 +69,19 @@ def _decode(data: bytes) -> str:
         return f"[{len(data)} bytes that aren't UTF-8 text]\n{data.decode(errors='backslashreplace')}"
 
 
-async def _excerpt(job: Job, step: CallTool | Collect, text: str) -> tuple[str, str | None]:
+async def _store(job: Job, step: CallTool | Collect, text: str) -> tuple[str, str | None]:
+    """An excerpt of `text`, and the key of the artifact that holds it all."""
     # The key can't be guessed, so a model reaches only the artifacts that its transcript names.
-    key: str | None = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
-    assert key
+    key = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
     try:
         async with asyncio.timeout(STORE_TIMEOUT):
             await job.resources.store.put(key, text)
-        rest = f"Page through or search the whole with read_artifact, artifact={key}."
     except Exception as error:
         log.warning("A large result of %s couldn't be stored: %s", step.call.name, describe(error))
-        key, rest = None, "The rest couldn't be stored, and is lost."
+        return _excerpt(text, step.limit, "The rest couldn't be stored, and is lost."), None
+    return _excerpt(text, step.limit, f"Page through or search the whole with read_artifact, artifact={key}."), key
+
+
+def _excerpt(text: str, limit: int, rest: str) -> str:
     head = f"[Excerpt of a result of {len(text)} characters. {rest}]\n"
-    return head + clip(text, step.limit - size(head)), key
+    return head + clip(text, limit - size(head))

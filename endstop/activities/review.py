@@ -46,9 +46,7 @@ async def review(job: Job, step: Review) -> Valid | Invalid | NeedsPerson:
         case Ask():
             shape = agent._shapes.get(step.terminal or "")
             arguments = step.value if shape and not shape.wrapped else {"value": step.value}
-            return NeedsPerson(
-                kind="confirmation", arguments=arguments, reason=clip(said.reason, REASON_LIMIT)
-            )
+            return NeedsPerson(kind="confirmation", arguments=arguments, reason=clip(said.reason, REASON_LIMIT))
         case Deny(reason) | (str() as reason) if reason:
             return Invalid(errors=clip(reason, REASON_LIMIT))
         case _:
@@ -85,9 +83,7 @@ def answer_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
 
 
-async def _on_answer(
-    job: Job, agent: AgentConfig[Any], function: Any, step: Review | Grade, name: str
-) -> Any:
+async def _on_answer(job: Job, agent: AgentConfig[Any], function: Any, step: Review | Grade, name: str) -> Any:
     shape = agent._shapes.get(step.terminal or "")
     answer = await job.call(partial(shape.load, step.value), "The validator") if shape else step.value
     return await job.call(partial(function, answer, step.run.context), name, TIMEOUT)
@@ -99,9 +95,7 @@ async def _ask_model(job: Job, agent: AgentConfig[Any], grader: ModelGrader, ste
     outcome = await model.generate(
         job,
         grader.model,
-        lambda _, name: ModelRequest(
-            model=name, system=system, messages=[material], context=step.run.context
-        ),
+        lambda _, name: ModelRequest(model=name, system=system, messages=[material], context=step.run.context),
         TIMEOUT,
         agent.prices.get(grader.model),
     )

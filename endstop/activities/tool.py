@@ -53,9 +53,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
     try:
         given = await validate(job, tool, step.call.arguments)
     except Exception as error:
-        return await answer(
-            "invalid_arguments", reading.why_invalid(error, tool.schema.parameters, step.schema_digest)
-        )
+        return await answer("invalid_arguments", reading.why_invalid(error, tool.schema.parameters, step.schema_digest))
 
     ctx = _context(job, step)
     try:
@@ -76,8 +74,8 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
 
 
 async def look_up(job: Job, key: str, name: str) -> Tool | None:
-    if name == job.resources.reader.name:
-        return job.resources.reader
+    if name == job.resources.read_artifact.name:
+        return job.resources.read_artifact
     sources = agent.tools if (agent := job.resources.registry.get(key)) else ()
     if tool := next((each for each in sources if isinstance(each, Tool) and each.name == name), None):
         return tool
@@ -101,9 +99,7 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
         agent = job.resources.registry.get(step.key)
         if agent and not agent._shapes:
             answer = step.arguments.get("value")
-            return (
-                Valid(value=answer) if isinstance(answer, str) else Invalid(errors="value: must be a string")
-            )
+            return Valid(value=answer) if isinstance(answer, str) else Invalid(errors="value: must be a string")
         verdict = await reading.judge(job, step.key, step.tool, text)
         return Invalid(errors=verdict.message) if isinstance(verdict, Misconfigured) else verdict
     try:
@@ -135,18 +131,14 @@ async def collect(job: Job, step: Collect) -> Returned:
         result = await results.make(job, step, status, text, partial=ended.output)
     else:
         several = ended.terminal not in (None, "submit_output")
-        result = await results.make(
-            job, step, "ok", {ended.terminal: ended.parsed} if several else ended.parsed
-        )
+        result = await results.make(job, step, "ok", {ended.terminal: ended.parsed} if several else ended.parsed)
     return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage)
 
 
 def _context(job: Job, step: CallTool | Verify) -> ToolContext:
     # After a workflow reset the same id may stand for another call.
     key = f"{step.run.uid}:{step.call.id}:{digest((step.call.name, step.call.arguments))[:8]}"
-    return ToolContext(
-        run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write
-    )
+    return ToolContext(run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write)
 
 
 async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran:
@@ -164,9 +156,7 @@ async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments,
             await _uninterrupted(asyncio.wait([ending, drained], return_when=asyncio.FIRST_COMPLETED))
             drained.cancel()
         if not ending.done():
-            stopped = await _uninterrupted(
-                _stop(job, ctx, running, "outcome_unknown", "Its worker shut down.")
-            )
+            stopped = await _uninterrupted(_stop(job, ctx, running, "outcome_unknown", "Its worker shut down."))
             if tool.idempotent:
                 raise
             return stopped
@@ -214,9 +204,7 @@ async def _verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) 
     if not tool.verify:
         return False
     try:
-        return bool(
-            await job.call(bind_by_name(tool.verify, ctx, arguments.values), f"Verify of {tool.name}")
-        )
+        return bool(await job.call(bind_by_name(tool.verify, ctx, arguments.values), f"Verify of {tool.name}"))
     except Exception as error:
         log.warning("The verify function of tool %s raised", tool.name, exc_info=error)
         return False

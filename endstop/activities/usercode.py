@@ -31,9 +31,7 @@ class Running:
         else:
             # A thread of its own, so that one that hangs neither drains a pool nor keeps the process alive.
             arguments = (self._run_sync, function)
-            threading.Thread(
-                target=contextvars.copy_context().run, args=arguments, name=name, daemon=True
-            ).start()
+            threading.Thread(target=contextvars.copy_context().run, args=arguments, name=name, daemon=True).start()
 
     async def wait(self, timeout: float) -> bool:
         """Whether it ended within `timeout`."""
@@ -107,9 +105,7 @@ def _watched(awaitable: Awaitable[Any], name: str) -> Generator[Any, Any, Any]:
             return stop.value
         finally:
             if (held := time.monotonic() - began) > BLOCKING:
-                log.warning(
-                    "%s blocked the event loop for %.1f s. Make it a plain def, or await.", name, held
-                )
+                log.warning("%s blocked the event loop for %.1f s. Make it a plain def, or await.", name, held)
         try:
             resume, sent = steps.send, (yield waiting_for)
         except BaseException as error:

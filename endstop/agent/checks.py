@@ -49,9 +49,7 @@ def settings(config: "AgentConfig[Any]") -> Settings:
     if not isinstance(config.instructions, str):
         raise _wrong(config, "instructions", "a string")
     if size(instructions := clean(config.instructions)) > PROMPT_LIMIT:
-        raise ConfigError(
-            f"The instructions of agent {config.name!r} pass {PROMPT_LIMIT:,} bytes. Shorten them."
-        )
+        raise ConfigError(f"The instructions of agent {config.name!r} pass {PROMPT_LIMIT:,} bytes. Shorten them.")
     if config.context_window is not None:
         count(config.context_window, f"The context_window of agent {config.name!r}")
     if config.protocol not in ("native", "json") and not _has(config.protocol, "render", "parse"):
@@ -132,6 +130,4 @@ def _has(value: object, *methods: str) -> bool:
 
 
 def _wrong(config: "AgentConfig[Any]", name: str, wanted: str) -> ConfigError:
-    return ConfigError(
-        f"The {name} of agent {config.name!r} must be {wanted}, not {getattr(config, name)!r:.80}."
-    )
+    return ConfigError(f"The {name} of agent {config.name!r} must be {wanted}, not {getattr(config, name)!r:.80}.")

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from endstop.exceptions import ConfigError
-from endstop.models.routing import DISPATCH, check_model, split
+from endstop.loop.models import DISPATCH
+from endstop.models.routing import check_model, split
 
 
 @dataclass(frozen=True)

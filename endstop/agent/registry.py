@@ -22,9 +22,7 @@ class Registry:
                 raise ConfigError(f"A worker serves AgentConfig objects, and {agent!r:.80} isn't one.")
             first = roots.setdefault(key := variants.key(agent), agent)
             if not variants.agree(first, agent):
-                raise ConfigError(
-                    f"Two different agents are named {agent.name!r}. Give one a name of its own."
-                )
+                raise ConfigError(f"Two different agents are named {agent.name!r}. Give one a name of its own.")
             # A variant's data comes with its runs, so the original is the one to keep.
             if agent._origin is agent or len(agent.tools) > len(first.tools):
                 roots[key] = agent

@@ -49,9 +49,7 @@ def json_lines(text: str) -> Iterator[Record]:
             value, start = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             near = "" if error.lineno == line else f" on line {error.lineno}"
-            raise ConfigError(
-                f"line {line}: This isn't JSON. At column {error.colno}{near}: {error.msg}."
-            ) from None
+            raise ConfigError(f"line {line}: This isn't JSON. At column {error.colno}{near}: {error.msg}.") from None
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"line {line}: This JSON can't be read: {error}") from None
         yield Record(line, _json_fields(line, value))

@@ -61,9 +61,7 @@ def _recognise(text: str) -> Format:
         return "lines"
     # Lines above a header are dropped as a title, which would lose inputs if this is no table after all.
     if any(line.strip() for line in text.split("\n", header.line)[: header.line - 1]):
-        raise ConfigError(
-            f'line {header.line}: This may be a header, or an input. Give the format: "csv" or "lines".'
-        )
+        raise ConfigError(f'line {header.line}: This may be a header, or an input. Give the format: "csv" or "lines".')
     return "csv"
 
 

@@ -54,6 +54,4 @@ class Tally:
 
     def _percentile(self, percent: int) -> int | None:
         """By nearest rank, so it is the duration of a real run."""
-        return (
-            self._durations[math.ceil(len(self._durations) * percent / 100) - 1] if self._durations else None
-        )
+        return self._durations[math.ceil(len(self._durations) * percent / 100) - 1] if self._durations else None

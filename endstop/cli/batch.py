@@ -45,9 +45,7 @@ async def batch(
         Path,
         typer.Option("--out", "-o", metavar="FILE", help="The results, as JSON Lines. It resumes from them."),
     ],
-    concurrency: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Runs at once. By default 20.")
-    ] = None,
+    concurrency: Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at once. By default 20.")] = None,
     context: Context = None,
     format: Annotated[
         Literal["jsonl", "csv", "lines"] | None,
@@ -92,9 +90,7 @@ def _agent(reference: str, task_queue: str | None) -> AgentConfig[Any] | str:
     if not set(reference) & set(".:/\\"):
         return check_name(reference, "An agent")
     if task_queue:
-        raise ConfigError(
-            f"With {reference} the batch brings its own worker. Drop --task-queue, or give a name."
-        )
+        raise ConfigError(f"With {reference} the batch brings its own worker. Drop --task-queue, or give a name.")
     return load_agent(reference)
 
 

@@ -80,9 +80,7 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     except EndstopError as error:
         yield Check(name="server", status="broken", message=str(error))
         return
-    where = (
-        f"The local one, with {f'its UI at {local.ui_url}' if local.ui_url else 'no UI'}." if local else ""
-    )
+    where = f"The local one, with {f'its UI at {local.ui_url}' if local.ui_url else 'no UI'}." if local else ""
     message = f"{address(client)}, namespace {client.temporal.namespace}. {where}".strip()
     yield Check(name="server", status="ok", message=message)
     yield await _workers(client)
@@ -109,9 +107,7 @@ async def _workers(client: "Client") -> Check:
         message = f"None polls {queue}. `endstop start` needs one, and `endstop run` doesn't."
         return Check(name="workers", status="warning", message=message)
     seen = ", ".join(f"{name} ({max(0, age.total_seconds()):.0f} s ago)" for name, age in pollers.items())
-    return Check(
-        name="workers", status="ok", message=f"{plural(len(pollers), 'worker')} polled {queue}: {seen}."
-    )
+    return Check(name="workers", status="ok", message=f"{plural(len(pollers), 'worker')} polled {queue}: {seen}.")
 
 
 def _keys() -> Check:

@@ -37,9 +37,7 @@ class Health:
         if not worker.is_running:
             return "draining"
         try:  # A worker that has lost its server goes on trying, and shows no sign of it.
-            await client.temporal.workflow_service.get_system_info(
-                GetSystemInfoRequest(), timeout=PROBE_TIMEOUT
-            )
+            await client.temporal.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=PROBE_TIMEOUT)
         except RPCError:
             return "server_unreachable"
         return "polling"

@@ -28,17 +28,13 @@ def duration_option(help: str, **more: Any) -> Any:
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="The task, or - to read it from stdin.")]
 Json = Annotated[bool, typer.Option("--json", help="Print nothing but JSON on stdout.")]
-TaskQueue = Annotated[
-    str | None, typer.Option(metavar="NAME", help="By default ENDSTOP_TASK_QUEUE, else endstop.")
-]
+TaskQueue = Annotated[str | None, typer.Option(metavar="NAME", help="By default ENDSTOP_TASK_QUEUE, else endstop.")]
 Context = Annotated[
     str | None,
     typer.Option(metavar="JSON", help="Trusted data for tools and policies: a JSON object, or @FILE."),
 ]
 After = Annotated[str | None, typer.Option(metavar="ID", help="Go on from this ended run's transcript.")]
-AllowedTools = Annotated[
-    str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name.")
-]
+AllowedTools = Annotated[str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name.")]
 Artifacts = Annotated[
     str | None,
     typer.Option(metavar="PLACE", help="A folder or s3://bucket/prefix. By default ENDSTOP_ARTIFACTS."),
@@ -74,9 +70,7 @@ def read_object(given: str | None, flag: str) -> dict[str, Any] | None:
     return value
 
 
-def run_options(
-    id: str | None, context: str | None, allowed_tools: str | None, after: str | None
-) -> dict[str, Any]:
+def run_options(id: str | None, context: str | None, allowed_tools: str | None, after: str | None) -> dict[str, Any]:
     """The flags of `run` and `start` as the arguments of `Client.start`."""
     return {
         "id": id,

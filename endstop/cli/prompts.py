@@ -151,9 +151,7 @@ class Prompter:
 
     async def _edit(self, name: str, value: object) -> object:
         is_text = isinstance(value, str)
-        while typed := await self._read(
-            exact(name)[1:-1], f"{'text' if is_text else 'JSON'}; Enter keeps it"
-        ):
+        while typed := await self._read(exact(name)[1:-1], f"{'text' if is_text else 'JSON'}; Enter keeps it"):
             try:
                 return typed if is_text else from_json(typed, allow_inf_nan=False)
             except ValueError as error:
@@ -161,9 +159,7 @@ class Prompter:
         return value
 
     async def _read(self, question: str, hint: str) -> str:
-        self._console.print(
-            text(f"  {question} ", "bold") + text(f"[{hint}] ", "dim"), end="", soft_wrap=True
-        )
+        self._console.print(text(f"  {question} ", "bold") + text(f"[{hint}] ", "dim"), end="", soft_wrap=True)
         try:
             return await self._keyboard.line()
         except (asyncio.CancelledError, EOFError):

@@ -20,9 +20,7 @@ RECENT = 300
 async def start(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="The name of an agent that a worker serves.")],
     input: options.Input,
-    id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="The same id twice is one run.")
-    ] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same id twice is one run.")] = None,
     context: options.Context = None,
     after: options.After = None,
     allowed_tools: options.AllowedTools = None,

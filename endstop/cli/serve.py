@@ -15,7 +15,8 @@ from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.cli.output import say
 from endstop.exceptions import ConfigError
-from endstop.models.routing import DISPATCH, check_model
+from endstop.loop.models import DISPATCH
+from endstop.models.routing import check_model
 
 if TYPE_CHECKING:
     from endstop.client import Client
@@ -87,9 +88,7 @@ def model_worker(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Agents reach it as the model dispatch/NAME.")],
     model: Annotated[
         str | None,
-        typer.Option(
-            "--model", "-m", metavar="MODEL", help="By default NAME if that is a model, else compat/NAME."
-        ),
+        typer.Option("--model", "-m", metavar="MODEL", help="By default NAME if that is a model, else compat/NAME."),
     ] = None,
     max_concurrent_model_calls: ModelCalls = None,
     model_calls_per_second: ModelRate = None,

@@ -36,9 +36,7 @@ class EventPrinter:
         print_lines(self._console, self._narrator.lines(event))
 
 
-async def print_events(
-    run: "RunHandle[Any]", console: Console | None = None, *, starts: bool = False
-) -> None:
+async def print_events(run: "RunHandle[Any]", console: Console | None = None, *, starts: bool = False) -> None:
     """Print a run's events as lines until it ends."""
     show = EventPrinter(run.id, console, starts=starts)
     async for event in run.events():

@@ -56,9 +56,7 @@ def reject(state: State, reason: str) -> State:
     was_text = state.candidate and not state.candidate.call
     state = release(state, "denied", advice)
     if state.rejections > state.budget.max_rejections:
-        message = (
-            f"{state.rejections} answers were rejected. Raise max_rejections, or say more of what is wanted."
-        )
+        message = f"{state.rejections} answers were rejected. Raise max_rejections, or say more of what is wanted."
         return state.end(AgentRejectedError(message=f"{message} The last reason: {reason}", reason=reason))
     return state.tell(advice) if was_text else state
 
@@ -67,9 +65,7 @@ def conclude(state: State) -> State:
     if not (candidate := state.candidate) or "main" in state.lanes:
         return state
     if state.inbox and guards.will_be_read(state):
-        return release(
-            asks.withdraw(state), "not_run", "A new message came first. Read it, then answer again."
-        )
+        return release(asks.withdraw(state), "not_run", "A new message came first. Read it, then answer again.")
     if not candidate.accepted:
         return state
     return replace(release(state, "ok", "Accepted."), candidate=candidate).end(None)

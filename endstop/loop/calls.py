@@ -11,7 +11,7 @@ from endstop.loop.spec import ToolSpec
 from endstop.loop.state import Slot, State
 from endstop.loop.steps import CallTool, Collect, RunChild, Verify
 
-UNSTARTED = ("unknown_tool", "invalid_arguments", "denied", "not_run")
+NEVER_RAN = ("unknown_tool", "invalid_arguments", "denied", "not_run")
 
 MOST_AT_ONCE = 10
 MOST_ATTEMPTS = 3
@@ -34,9 +34,7 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
             state = finish(state, call, "denied", "This tool is not allowed in this run.")
         elif not state.spec.tool(call.name):
             names = ", ".join([*(tool.name for tool in state.spec.tools), *state.spec.terminal_names])
-            state = finish(
-                state, call, "unknown_tool", clip(f"No such tool. There are: {names or 'none'}.", 2000)
-            )
+            state = finish(state, call, "unknown_tool", clip(f"No such tool. There are: {names or 'none'}.", 2000))
     return state
 
 
@@ -76,9 +74,7 @@ def collect_step(state: State) -> Collect | None:
     for slot in state.slots:
         if slot.child_ended and not slot.result and slot.call.id not in state.lanes:
             call = slot.call.model_copy(update={"arguments": "{}"})
-            return Collect(
-                run=state.run, call=call, run_id=children.run_id(state, call), limit=result_limit(state)
-            )
+            return Collect(run=state.run, call=call, run_id=children.run_id(state, call), limit=result_limit(state))
     return None
 
 
@@ -94,9 +90,7 @@ def ended(state: State, step: CallTool | Verify | RunChild | Collect, outcome: O
     match outcome:
         case _ if slot.unverified:
             verified = isinstance(outcome, Valid) and outcome.value is True
-            return _settle(
-                state, slot, ToolEnded(result=slot.unverified.model_copy(update={"verified": verified}))
-            )
+            return _record(state, slot, ToolEnded(result=slot.unverified.model_copy(update={"verified": verified})))
         case Unstarted() if slot.attempt == 1 and not slot.child_ended:
             return finish(state, slot.call, "not_run", outcome.reason)
         case _ if isinstance(step, RunChild):
@@ -104,7 +98,7 @@ def ended(state: State, step: CallTool | Verify | RunChild | Collect, outcome: O
         case Returned():
             state = guards.charge(state, outcome.usage) if outcome.usage else state
             event = ToolEnded(**{name: value for name, value in outcome if name != "type"})
-            return _settle(state, slot, event)
+            return _record(state, slot, event)
         case NeedsPerson():
             return asks.open(state, slot.call.id, slot.call.name, outcome, tool.approval_timeout)
         case Delegated():
@@ -115,12 +109,10 @@ def ended(state: State, step: CallTool | Verify | RunChild | Collect, outcome: O
             assert isinstance(outcome, Lost | Unstarted)
             partial = outcome.text if isinstance(outcome, Lost) else ""
             text = f"{outcome.reason} {MAY_STILL_RUN}" + (f"\nPartial output:\n{partial}" if partial else "")
-            result = result_of(
-                slot.call, "outcome_unknown", clip(text, result_limit(state)), partial=bool(partial)
-            )
+            result = result_of(slot.call, "outcome_unknown", clip(text, result_limit(state)), partial=bool(partial))
             if tool.verifies:
                 return put(state, replace(slot, unverified=result))
-            return _settle(state, slot, ToolEnded(result=result))
+            return _record(state, slot, ToolEnded(result=result))
 
 
 def starve(state: State) -> State:
@@ -153,18 +145,16 @@ def abandon(state: State) -> State:
 
 
 def finish(state: State, call: Call, status: Status, text: str) -> State:
-    return _settle(state, slot_of(state, call.id), ToolEnded(result=result_of(call, status, text)))
+    return _record(state, slot_of(state, call.id), ToolEnded(result=result_of(call, status, text)))
 
 
-def _settle(state: State, slot: Slot, event: ToolEnded) -> State:
+def _record(state: State, slot: Slot, event: ToolEnded) -> State:
     result = event.result
-    if slot.attempt > 1 and result.status in UNSTARTED:
+    if slot.attempt > 1 and result.status in NEVER_RAN:
         text = f"An earlier attempt was lost with its worker. {MAY_STILL_RUN} This one was {result.text}"
         result = result.model_copy(update={"status": "outcome_unknown", "content": text})
     if slot.edited:  # Or the model would report what it asked for as what was done.
-        text = (
-            f"A person changed the arguments to {clip(slot.call.arguments, REASON_LIMIT)}.\n{result.content}"
-        )
+        text = f"A person changed the arguments to {clip(slot.call.arguments, REASON_LIMIT)}.\n{result.content}"
         result = result.model_copy(update={"content": text})
     return put(state.log(event.model_copy(update={"result": result})), replace(slot, result=result))
 
@@ -175,9 +165,7 @@ def result_of(call: Call, status: Status, text: str, *, partial: bool = False) -
 
 def result_limit(state: State) -> int:
     """The bytes that one result may take, so that the whole batch leaves room in the window."""
-    batch = min(
-        BATCH_LIMIT, compaction.capacity(state, 0.5) - compaction.capacity(state, 0.25) or BATCH_LIMIT
-    )
+    batch = min(BATCH_LIMIT, compaction.capacity(state, 0.5) - compaction.capacity(state, 0.25) or BATCH_LIMIT)
     return max(SMALLEST_RESULT, min(RESULT_LIMIT, batch // len(state.slots)))
 
 

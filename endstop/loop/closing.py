@@ -107,10 +107,7 @@ def settle(state: State, ending: Ending) -> State:
         state, duties = state.warn("The grader was skipped: the run's budget is spent."), duties[1:]
     if duties[0] == "announce":
         category = ending.error.category if ending.error else "success"
-        state, duties = (
-            state.log(RunEnded(ending=category, error=ending.error, usage=state.usage)),
-            duties[1:],
-        )
+        state, duties = state.log(RunEnded(ending=category, error=ending.error, usage=state.usage)), duties[1:]
     return replace(state, ending=replace(ending, duties=duties))
 
 

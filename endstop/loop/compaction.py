@@ -105,11 +105,8 @@ def fit(state: State) -> State:
 
 def _trim(transcript: Transcript, target: int, most: int) -> list[Message]:
     """Drop old exchanges, then shorten the last one's results. Drop that too only if it won't fit at all."""
-    messages, sizes, marker = (
-        transcript.messages,
-        transcript.sizes,
-        UserMessage(origin="runner", text=DROPPED),
-    )
+    messages, sizes = transcript.messages, transcript.sizes
+    marker = UserMessage(origin="runner", text=DROPPED)
     pinned = sum(sizes[index] for index in _pinned(messages)) + SMALLEST_PART
     room = target - pinned
     for message, size in zip(messages, sizes, strict=True):
@@ -144,9 +141,7 @@ def _cut(transcript: Transcript, room: int) -> int:
 
 
 def _pinned(messages: Sequence[Message]) -> set[int]:
-    said = [
-        (index, message.origin) for index, message in enumerate(messages) if isinstance(message, UserMessage)
-    ]
+    said = [(index, message.origin) for index, message in enumerate(messages) if isinstance(message, UserMessage)]
     task = max(index for index, origin in said if origin == "task")
     return {task, *(index for index, origin in said if origin == "steering" and index > task)}
 

@@ -116,9 +116,7 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
             return closing.ended(state, step, outcome)
         case do.Report():
             assert isinstance(outcome, Done | Lost | Unstarted)
-            warnings = (
-                outcome.warnings if isinstance(outcome, Done) else [f"A hook was cut off: {outcome.reason}"]
-            )
+            warnings = outcome.warnings if isinstance(outcome, Done) else [f"A hook was cut off: {outcome.reason}"]
             # A hook's failure waits for the next record, or a failing hook would be called for ever.
             return replace(state.warn(*warnings), report_due=state.report_due)
         case _:

@@ -60,9 +60,7 @@ def take(state: State, step: CallModel | Summarise, outcome: Failed | Lost | Uns
 
 def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) -> State:
     """No request was sent, so no budget is spent. A bound of its own keeps this from going on for ever."""
-    event = ModelFailed(
-        model=step.model, kind="cancelled" if state.ending else "lost", message=outcome.reason
-    )
+    event = ModelFailed(model=step.model, kind="cancelled" if state.ending else "lost", message=outcome.reason)
     state = replace(state, unstarted=state.unstarted + 1)
     if state.unstarted < MOST_UNSTARTED:
         return _refund(_retry(state, event, _backoff(state, state.unstarted, None)))

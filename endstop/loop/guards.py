@@ -37,9 +37,7 @@ def charge(state: State, usage: Usage) -> State:
     first_unpriced = usage.unpriced_calls and not state.usage.unpriced_calls
     state = replace(state, usage=state.usage + usage)
     if first_unpriced and state.budget.max_cost_usd:
-        return state.warn(
-            "max_cost_usd is unenforced for a model whose price is unknown. Give it in `prices`."
-        )
+        return state.warn("max_cost_usd is unenforced for a model whose price is unknown. Give it in `prices`.")
     return state
 
 
@@ -51,9 +49,7 @@ def overdue(state: State) -> why.AgentDeadlineError | None:
     if (at := deadline_at(state)) is None or state.now < at:
         return None
     limit = seconds(state.budget.deadline)
-    return why.AgentDeadlineError(
-        message=f"The deadline of {limit:g} s passed. Raise `deadline`.", limit=limit
-    )
+    return why.AgentDeadlineError(message=f"The deadline of {limit:g} s passed. Raise `deadline`.", limit=limit)
 
 
 def spent(state: State) -> why.AgentError | None:

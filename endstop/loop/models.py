@@ -8,6 +8,9 @@ from endstop.loop.data import Data
 from endstop.loop.messages import Turn
 from endstop.loop.usage import Usage
 
+# The prefix of a model whose calls go to a task queue of their own.
+DISPATCH = "dispatch"
+
 # "config" is a fault that only the worker can see, such as a missing key. No request was sent.
 FailureKind = Literal["transient", "permanent", "overflow", "config"]
 

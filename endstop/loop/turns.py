@@ -56,37 +56,23 @@ def take(state: State, kind: TurnKind, turn: Turn, replied: Replied) -> State:
             state = calls.decline(state, turn.calls, "not_run", "The turn was a refusal.")
             return state.end(why.AgentRefusedError(message=message, reason=reason))
         case "invalid_answer":
-            message = (
-                "The model gave no valid answer. Loosen or describe the schema, or try a stronger model."
-            )
+            message = "The model gave no valid answer. Loosen or describe the schema, or try a stronger model."
             error = why.AgentSchemaValidationError(message=f"{message}\n{problem}", errors=problem)
-            return _correct(
-                state, turn, f"That is not valid. Correct it and send it again.\n{problem}", error
-            )
+            return _correct(state, turn, f"That is not valid. Correct it and send it again.\n{problem}", error)
         case "ambiguous":
-            advice = (
-                f"Nothing ran. Finish your other calls first, then call {' or '.join(names)} once, alone."
-            )
-            message = (
-                "The model kept mixing its answer with other calls. Tell it to answer in a turn of its own."
-            )
+            advice = f"Nothing ran. Finish your other calls first, then call {' or '.join(names)} once, alone."
+            message = "The model kept mixing its answer with other calls. Tell it to answer in a turn of its own."
             tools = tuple(dict.fromkeys(call.name for call in turn.calls))
             return _correct(state, turn, advice, why.AgentAmbiguousTurnError(message=message, tools=tools))
         case "no_answer":
             owed = f"call {' or '.join(names)}" if names else "write an answer"
-            message = (
-                f"The model would not {owed}. Ask for that in the instructions, or try a stronger model."
-            )
+            message = f"The model would not {owed}. Ask for that in the instructions, or try a stronger model."
             advice = problem or f"The task is still open. To finish it, {owed}."
-            return _correct(
-                state, turn, advice, why.AgentSchemaNotCalledError(message=message, terminals=names)
-            )
+            return _correct(state, turn, advice, why.AgentSchemaNotCalledError(message=message, terminals=names))
         case "truncated":
             advice = "Your reply was cut off by the output limit, so nothing in it ran. Send a shorter one."
             message = "The model kept hitting its output limit. Raise max_output_tokens, or ask for less."
-            return _correct(
-                state, turn, advice, why.AgentOutputTruncatedError(message=f"{message} {problem}".strip())
-            )
+            return _correct(state, turn, advice, why.AgentOutputTruncatedError(message=f"{message} {problem}".strip()))
         case _:
             assert_never(kind)
 
@@ -156,9 +142,7 @@ def _correct(state: State, turn: Turn, advice: str, error: why.AgentError) -> St
 def _name_calls(state: State, turn: Turn) -> tuple[State, Turn]:
     numbered = enumerate(turn.calls, start=state.calls_named + 1)
     named = tuple(call.model_copy(update={"id": f"call_{number}"}) for number, call in numbered)
-    return replace(state, calls_named=state.calls_named + len(named)), turn.model_copy(
-        update={"calls": named}
-    )
+    return replace(state, calls_named=state.calls_named + len(named)), turn.model_copy(update={"calls": named})
 
 
 def _problem(replied: Replied) -> str:

@@ -28,9 +28,7 @@ class Memory(Protocol):
 class Feedback(Protocol):
     """Earlier results to imitate. `context` is the run's trusted context. Methods may be sync or async."""
 
-    def examples(
-        self, context: Mapping[str, Any], query: str
-    ) -> Sequence[Episode] | Awaitable[Sequence[Episode]]:
+    def examples(self, context: Mapping[str, Any], query: str) -> Sequence[Episode] | Awaitable[Sequence[Episode]]:
         """The best-scored of the episodes that bear on `query`, the best first."""
 
     def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:

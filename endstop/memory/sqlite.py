@@ -59,9 +59,7 @@ class SQLiteFeedback:
     `scope` is as for `SQLiteMemory`. A run with no score, or a mean not over `above`, is never an example.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, scope: str | None, limit: int = 3, above: float = 0.0
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, scope: str | None, limit: int = 3, above: float = 0.0) -> None:
         if not isinstance(above, int | float) or math.isnan(above):
             raise ConfigError(f"above= must be a number, not {above!r}.")
         self._episodes = _Episodes("feedback", path, scope)
@@ -83,9 +81,7 @@ class _Episodes:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
             raise ConfigError(f"The {use} needs the path of a file, not {path!r}.")
         if scope is not None and not (isinstance(scope, str) and scope):
-            raise ConfigError(
-                f"scope= is a key of the run's context, or None to share one {use}: not {scope!r}."
-            )
+            raise ConfigError(f"scope= is a key of the run's context, or None to share one {use}: not {scope!r}.")
         self._use = use
         self._path = Path(path).expanduser().absolute()
         self._scope = scope
@@ -107,9 +103,7 @@ class _Episodes:
                     (added.lastrowid, shelf, words),
                 )
 
-    def find(
-        self, context: Mapping[str, Any], query: str, limit: int, above: float | None = None
-    ) -> list[Episode]:
+    def find(self, context: Mapping[str, Any], query: str, limit: int, above: float | None = None) -> list[Episode]:
         """The most relevant first, and among equals the best-scored, then the newest."""
         shelf = self._shelf(context)
         wanted = list(dict.fromkeys(terms(query)))
@@ -168,13 +162,9 @@ class _Episodes:
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and owner != APPLICATION_ID:
-            raise ConfigError(
-                f"{self._path} is another program's database. Give the {self._use} its own file."
-            )
+            raise ConfigError(f"{self._path} is another program's database. Give the {self._use} its own file.")
         if version > FORMAT:
-            raise ConfigError(
-                f"{self._path} is in format {version}, and we read up to {FORMAT}. Upgrade Endstop."
-            )
+            raise ConfigError(f"{self._path} is in format {version}, and we read up to {FORMAT}. Upgrade Endstop.")
         return int(version) if tables else 0
 
     def _create(self, database: sqlite3.Connection) -> None:

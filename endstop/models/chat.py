@@ -7,11 +7,11 @@ from endstop.loop.data import clean
 from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
 from endstop.models import legal
 from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.chat_calls import Drafts
 from endstop.models.lenient import loads
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
-from endstop.models.reader import Json, Reader, Stop, tokens
 
 API = "chat"
 STOPS: dict[str, Stop] = {
@@ -31,7 +31,7 @@ ANY_ID, OPENAI_ID, MISTRAL_ID = (
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class ChatReader(Reader):
+class ChatAssembler(Assembler):
     api = API
 
     def __init__(self, request: ModelRequest, stream: Stream) -> None:
@@ -53,9 +53,7 @@ class ChatReader(Reader):
             elif choice.get("delta") is not None:
                 self.read_delta(choice["delta"])
             elif choice.get("message") and not (self.text or self.drafts.drafts):
-                calls = [
-                    call | {"index": n} for n, call in enumerate(choice["message"].get("tool_calls") or ())
-                ]
+                calls = [call | {"index": n} for n, call in enumerate(choice["message"].get("tool_calls") or ())]
                 self.read_delta(choice["message"] | {"tool_calls": calls})
             if choice.get("finish_reason"):
                 self.finish(choice["finish_reason"], choice.get("native_finish_reason") or "")
@@ -90,11 +88,7 @@ class ChatReader(Reader):
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
         last = self.details[-1] if self.details else {}
         field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        if (
-            field
-            and not last.get("signature")
-            and all(last.get(k) == detail.get(k) for k in ("type", "index"))
-        ):
+        if field and not last.get("signature") and all(last.get(k) == detail.get(k) for k in ("type", "index")):
             text = (last.get(field) or "") + (detail.get(field) or "")
             last.update({key: value for key, value in detail.items() if value} | {field: text})
         else:
@@ -150,7 +144,7 @@ class ChatAdapter(OpenAIAdapter):
     """Chat Completions, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`."""
 
     path = "/chat/completions"
-    reader = ChatReader
+    assembler = ChatAssembler
 
     def body(self, request: ModelRequest) -> Json:
         limit = "max_completion_tokens" if OPENAI_MODEL.match(request.model) else "max_tokens"

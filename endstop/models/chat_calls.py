@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from endstop.models.reader import Json, as_json_text
+from endstop.models.assembler import Json, as_json_text
 
 
 @dataclass
@@ -87,9 +87,7 @@ class Drafts:
         if draft.is_whole or (id_ and draft.id and id_ != draft.id):
             return True
         # A different name is the rest of this one only while nothing else has come.
-        return name != draft.name and (
-            bool(draft.pieces) or (draft.name in self.tools and name in self.tools)
-        )
+        return name != draft.name and (bool(draft.pieces) or (draft.name in self.tools and name in self.tools))
 
     def finished(self) -> list[Draft]:
         calls: list[Draft] = []

@@ -68,9 +68,7 @@ PRESETS = {
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         official=True,
     ),
-    "openai": Endpoint(
-        "responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), official=True
-    ),
+    "openai": Endpoint("responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), official=True),
     "compat": Endpoint("chat", "", "ENDSTOP_COMPAT_BASE_URL", ("ENDSTOP_COMPAT_API_KEY",), needs_key=False),
     "ollama": Endpoint(
         "chat", "http://localhost:11434/v1", "ENDSTOP_OLLAMA_BASE_URL", ("OLLAMA_API_KEY",), needs_key=False

@@ -58,9 +58,7 @@ def kind_of(facts: str, status: int | None) -> FailureKind:
     if status not in (401, 429) and "rate_limit" not in facts and OVERFLOW.search(facts):
         return "overflow"
     if status is None:
-        return (
-            "permanent" if PERMANENT_TYPES.search(facts) and not PASSING_TYPES.search(facts) else "transient"
-        )
+        return "permanent" if PERMANENT_TYPES.search(facts) and not PASSING_TYPES.search(facts) else "transient"
     return "transient" if status >= 500 or status in PASSING_STATUSES else "permanent"
 
 

@@ -36,14 +36,10 @@ class JsonProtocol:
             parts.append("Then stop. The results come in the next message; never write them yourself.")
         parts.append("## Final answer")
         if not terminals:
-            parts.append(
-                'When you are done, reply:\n{"type": "final_answer", "output": "YOUR ANSWER AS TEXT"}'
-            )
+            parts.append('When you are done, reply:\n{"type": "final_answer", "output": "YOUR ANSWER AS TEXT"}')
         elif len(terminals) == 1:
             parts.append('When you are done, reply:\n{"type": "final_answer", "output": {...}}')
-            parts.append(
-                f'"output" is an object that fits this JSON Schema:\n{dumps(terminals[0].parameters)}'
-            )
+            parts.append(f'"output" is an object that fits this JSON Schema:\n{dumps(terminals[0].parameters)}')
         else:
             parts += ["There are several kinds of answer.", *map(describe, terminals)]
             parts.append(
@@ -68,9 +64,7 @@ class JsonProtocol:
 
 
 def describe(tool: ToolSchema) -> str:
-    return "\n".join(
-        filter(None, [f"### {tool.name}", tool.description, f"Schema: {dumps(tool.parameters)}"])
-    )
+    return "\n".join(filter(None, [f"### {tool.name}", tool.description, f"Schema: {dumps(tool.parameters)}"]))
 
 
 def objects(text: str) -> Iterator[str]:

@@ -10,10 +10,10 @@ from endstop.loop.data import clean
 from endstop.loop.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.models import legal
 from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
 from endstop.models.parts import Part, is_stale, unpack
-from endstop.models.reader import Json, Reader, Stop, tokens
 from endstop.models.sdk import SdkAdapter, ambient_headers
 
 API = "messages"
@@ -36,7 +36,7 @@ STOPS: dict[str, Stop] = {
 DELTA_FIELDS = ("text", "thinking", "signature", "partial_json", "content")
 
 
-class MessagesReader(Reader):
+class MessagesAssembler(Assembler):
     api = API
 
     def __init__(self, request: ModelRequest, stream: Stream) -> None:
@@ -89,23 +89,17 @@ class MessagesReader(Reader):
             read = self.counts.get("cache_read_input_tokens", 0)
             written = self.counts.get("cache_creation_input_tokens", 0)
             # Here alone, `input_tokens` leaves out what the cache served or took in.
-            self.count(
-                self.counts.get("input_tokens", 0) + read + written, usage.get("output_tokens"), read, written
-            )
+            self.count(self.counts.get("input_tokens", 0) + read + written, usage.get("output_tokens"), read, written)
 
     def parts(self) -> list[Part]:
         parts = []
         for start, deltas in self.blocks:
-            block = start | {
-                field: (start.get(field) or "") + "".join(more) for field, more in deltas.items()
-            }
+            block = start | {field: (start.get(field) or "") + "".join(more) for field, more in deltas.items()}
             arguments = block.pop("partial_json", None)
             if block["type"] == "text":
                 parts.append(Part(clean(block.get("text") or ""), {}))
             elif block["type"] == "tool_use":
-                parts.append(
-                    Part(self.call(block.get("id"), block.get("name"), arguments or block.get("input")), {})
-                )
+                parts.append(Part(self.call(block.get("id"), block.get("name"), arguments or block.get("input")), {}))
             elif block["type"] in THINKING:
                 # Thinking that was cut off has no signature, and would be refused.
                 parts += [Part(None, block)] if block.get("signature") or block.get("data") else []
@@ -118,7 +112,7 @@ class MessagesAdapter(SdkAdapter[Any]):
     """Messages, on `anthropic.AsyncAnthropic` or one of its cloud variants."""
 
     path = "/v1/messages"
-    reader = MessagesReader
+    assembler = MessagesAssembler
     stream_class = AsyncStream[object]
     signs_prefix = True
 
@@ -146,9 +140,7 @@ class MessagesAdapter(SdkAdapter[Any]):
             "messages": render(request),
         }
         if request.system.strip():  # A second one lets an agent's runs share its tools and instructions.
-            body["system"] = [
-                {"type": "text", "text": request.system} | ({"cache_control": cache} if cache else {})
-            ]
+            body["system"] = [{"type": "text", "text": request.system} | ({"cache_control": cache} if cache else {})]
         if settings.reasoning_effort:
             body["output_config"] = {"effort": settings.reasoning_effort}
             if THINKS_ON_REQUEST.search(request.model):
@@ -162,9 +154,7 @@ class MessagesAdapter(SdkAdapter[Any]):
                 }
                 for tool in request.tools
             ]
-            body["tool_choice"] = tool_choice(
-                request, thinks="thinking" in body or "thinking" in settings.extra
-            )
+            body["tool_choice"] = tool_choice(request, thinks="thinking" in body or "thinking" in settings.extra)
         return body
 
 

@@ -58,9 +58,7 @@ def as_text(messages: Sequence[Message]) -> list[Message]:
                     ids = {call.id: call.provider_id or call.id for call in calls}
                     rewritten.append(Turn(text=envelope(calls) if calls and not text.strip() else text))
                 case ToolResult(call_id=call_id):
-                    results.append(
-                        f"Result of {message.tool} (id {ids.get(call_id, call_id)}):\n{message.text}"
-                    )
+                    results.append(f"Result of {message.tool} (id {ids.get(call_id, call_id)}):\n{message.text}")
         if results:
             rewritten.append(UserMessage(origin="runner", text="\n\n".join(results)))
     return rewritten

@@ -7,9 +7,9 @@ from endstop.loop.data import clean
 from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
 from endstop.models import legal
 from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.assembler import Assembler, Json
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
-from endstop.models.reader import Json, Reader
 
 API = "responses"
 ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -18,7 +18,7 @@ REASONING_FIELDS = ("type", "id", "summary", "encrypted_content", "content", "si
 GAP = "\n\n"
 
 
-class ResponsesReader(Reader):
+class ResponsesAssembler(Assembler):
     api = API
 
     def __init__(self, request: ModelRequest, stream: Stream) -> None:
@@ -83,17 +83,13 @@ class ResponsesReader(Reader):
         reasoned = spoke = False
         for item in self.output:
             # Reasoning is tied to the items after it by their ids. Without it, they need none.
-            fields = {
-                key: item[key] for key in (("id", "phase") if reasoned else ("phase",)) if item.get(key)
-            }
+            fields = {key: item[key] for key in (("id", "phase") if reasoned else ("phase",)) if item.get(key)}
             if item.get("type") == "reasoning" and (item.get("encrypted_content") or item.get("content")):
                 kept = {key: item[key] for key in REASONING_FIELDS if item.get(key)}
                 parts.append(Part(None, {"summary": []} | kept))
                 reasoned = True
             elif item.get("type") == "function_call":
-                parts.append(
-                    Part(self.call(item.get("call_id"), item.get("name"), item.get("arguments")), fields)
-                )
+                parts.append(Part(self.call(item.get("call_id"), item.get("name"), item.get("arguments")), fields))
             elif text := clean(said(item, "text")):
                 parts.append(Part(GAP + text if spoke else text, fields))
                 spoke = True
@@ -105,16 +101,14 @@ def said(item: Json, field: str) -> str:
     if item.get("type") != "message":
         return ""
     content = item.get("content") or ()
-    return "".join(
-        part.get(field) or "" for part in ([{"text": content}] if isinstance(content, str) else content)
-    )
+    return "".join(part.get(field) or "" for part in ([{"text": content}] if isinstance(content, str) else content))
 
 
 class ResponsesAdapter(OpenAIAdapter):
     """Responses, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`."""
 
     path = "/responses"
-    reader = ResponsesReader
+    assembler = ResponsesAssembler
 
     def body(self, request: ModelRequest) -> Json:
         effort = request.settings.reasoning_effort
@@ -144,9 +138,7 @@ def tool_choice(request: ModelRequest) -> Json | str | None:
     if names is None or not OPENAI_MODEL.match(request.model):
         return None
     allowed = [{"type": "function", "name": name} for name in names]
-    return (
-        allowed[0] if len(allowed) == 1 else {"type": "allowed_tools", "mode": "required", "tools": allowed}
-    )
+    return allowed[0] if len(allowed) == 1 else {"type": "allowed_tools", "mode": "required", "tools": allowed}
 
 
 def render(request: ModelRequest) -> Iterator[Json]:

@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from endstop.exceptions import ConfigError
+from endstop.loop.models import DISPATCH
 from endstop.models.adapter import Adapter, ModelError
 from endstop.models.endpoints import PRESETS, Access, Api, Endpoint, is_http_url
 
 if TYPE_CHECKING:
     from endstop.models.sdk import SdkAdapter
 
-DISPATCH = "dispatch"
 
 # Names that need no prefix.
 FAMILIES = {
@@ -27,9 +27,7 @@ routes: dict[str, Endpoint | Adapter] = dict(PRESETS)
 connected: dict[asyncio.AbstractEventLoop, dict[tuple[Endpoint, Access, bool], "SdkAdapter[Any]"]] = {}
 
 
-def register_endpoint(
-    prefix: str, *, base_url: str, api: Api = "chat", api_key_env: str | None = None
-) -> None:
+def register_endpoint(prefix: str, *, base_url: str, api: Api = "chat", api_key_env: str | None = None) -> None:
     """Serve the models named `prefix/NAME` from `base_url`, in this whole process.
 
     Args:
@@ -60,9 +58,7 @@ def checked_prefix(prefix: str) -> str:
     if prefix == DISPATCH:
         raise ConfigError(f"The prefix {DISPATCH!r} is reserved. Choose another.")
     if not isinstance(prefix, str) or not re.fullmatch(r"[\w.-]+", prefix):
-        raise ConfigError(
-            f"A model prefix is letters, digits, '_', '.' and '-', with no slash: not {prefix!r}."
-        )
+        raise ConfigError(f"A model prefix is letters, digits, '_', '.' and '-', with no slash: not {prefix!r}.")
     return prefix
 
 

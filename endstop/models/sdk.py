@@ -19,9 +19,9 @@ from endstop.exceptions import ConfigError
 from endstop.loop.models import Reply
 from endstop.models import sse
 from endstop.models.adapter import ModelError, ModelRequest, Stream
+from endstop.models.assembler import Assembler, Json
 from endstop.models.endpoints import Access
 from endstop.models.errors import redacted
-from endstop.models.reader import Json, Reader
 
 Client = TypeVar("Client")
 
@@ -39,7 +39,7 @@ class SdkAdapter(ABC, Generic[Client]):
     """
 
     path: ClassVar[str]
-    reader: ClassVar[type[Reader]]
+    assembler: ClassVar[type[Assembler]]
     stream_class: ClassVar[Any]
     signs_prefix = False
 
@@ -64,9 +64,7 @@ class SdkAdapter(ABC, Generic[Client]):
         try:
             adapter = cls(cls.open_client(access, official=official))
         except Exception as error:  # Such as a proxy or a certificate in the environment that can't be used.
-            raise redacted(
-                ModelError("config", f"No client could be made: {told(error)}"), [access.key]
-            ) from None
+            raise redacted(ModelError("config", f"No client could be made: {told(error)}"), [access.key]) from None
         adapter.encodes_body = True
         return adapter
 
@@ -84,11 +82,11 @@ class SdkAdapter(ABC, Generic[Client]):
         return client
 
     async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
-        client, reader = self.client, self.reader(request, stream)
+        client, assembler = self.client, self.assembler(request, stream)
         try:
             client = client or await self.chosen_client(request.context)
-            await self.exchange(client, request, reader)
-            return reader.reply()
+            await self.exchange(client, request, assembler)
+            return assembler.reply()
         except ModelError as error:
             failure = error
         except Exception as error:
@@ -106,7 +104,7 @@ class SdkAdapter(ABC, Generic[Client]):
         except Exception as error:
             raise ModelError("config", f"The function that picks a client raised {told(error)}") from None
 
-    async def exchange(self, client: Any, request: ModelRequest, reader: Reader) -> None:
+    async def exchange(self, client: Any, request: ModelRequest, assembler: Assembler) -> None:
         try:
             body = merged(self.body(request), request.settings.extra)
             payload = {"content": to_json(body, inf_nan_mode="null")} if self.encodes_body else {"body": body}
@@ -121,24 +119,24 @@ class SdkAdapter(ABC, Generic[Client]):
         except (TypeError, ValueError, ImportError) as error:
             raise ModelError("config", f"The request could not be made: {told(error)}") from None
         except Exception as error:
-            return report(error, reader)
+            return report(error, assembler)
         try:
             async with aclosing(events_of(opened)) as events:
-                await consume(events, reader)
+                await consume(events, assembler)
                 # llama.cpp hangs up after a stream without notice, which would fail the next request.
                 if opened.response.headers.get("server") != "llama.cpp":
                     await drain(events)
         except Exception as error:
-            report(error, reader)
+            report(error, assembler)
         finally:
             await opened.response.aclose()
 
 
-async def consume(events: AsyncGenerator[Any], reader: Reader) -> None:
+async def consume(events: AsyncGenerator[Any], assembler: Assembler) -> None:
     async for event in events:
         if isinstance(event, dict):
-            reader.feed(event)
-        if reader.ended or event == sse.DONE:
+            assembler.feed(event)
+        if assembler.ended or event == sse.DONE:
             break
 
 
@@ -156,12 +154,12 @@ def events_of(opened: Any) -> AsyncGenerator[Any]:
     return sse.events(opened.response.aiter_bytes())
 
 
-def report(error: Exception, reader: Reader) -> None:
-    """Give the reader an error that the server sent. Raise any other again."""
+def report(error: Exception, assembler: Assembler) -> None:
+    """Give the assembler an error that the server sent. Raise any other again."""
     response = getattr(error, "response", None)
     if not hasattr(error, "body") or response is None:
         raise error
-    reader.fail(error.body, response.status_code, response.headers)
+    assembler.fail(error.body, response.status_code, response.headers)
 
 
 def merged(body: Json, extra: Mapping[str, Any]) -> Json:
@@ -180,9 +178,7 @@ def told(error: BaseException) -> str:
 def secrets(client: Any) -> Iterator[str]:
     if client is None:
         return
-    found = [
-        getattr(client, name, None) for name in ("api_key", "auth_token", "access_token", "aws_secret_key")
-    ]
+    found = [getattr(client, name, None) for name in ("api_key", "auth_token", "access_token", "aws_secret_key")]
     found += [value for name, value in client.default_headers.items() if SECRET_HEADER.search(name.lower())]
     found += [client.base_url.password, *client.base_url.params.values()]
     yield from (secret.removeprefix("Bearer ") for secret in found if isinstance(secret, str))

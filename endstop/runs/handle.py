@@ -41,9 +41,7 @@ class RunHandle(Generic[T]):
         return launch.typed(await self._reader.result(self.id), self._shapes)
 
     async def status(self) -> RunStatus:
-        return await self._reader.read(
-            await self._reader.describe(self.id), RunStatus, "status", foresee=True
-        )
+        return await self._reader.read(await self._reader.describe(self.id), RunStatus, "status", foresee=True)
 
     def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """The journal after cursor `after`. With `follow`, go on until the run ends, with live text too."""
@@ -140,6 +138,4 @@ class RunHandle(Generic[T]):
             with translated(self.id):
                 await self._reader.client.get_workflow_handle(self.id).signal(signal.name, pack(signal))
         except RunNotFoundError:
-            raise ControlError(
-                f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}."
-            ) from None
+            raise ControlError(f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}.") from None

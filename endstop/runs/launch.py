@@ -1,7 +1,7 @@
 """From a caller's arguments to a workflow's input, and from its result to the caller's type."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -20,6 +20,15 @@ LONGEST_ID = 200
 
 # The caller's type for each terminal. The key None stands for any terminal.
 Shapes = Mapping[str | None, Shape[Any]]
+
+
+class StartOptions(TypedDict, total=False):
+    """What every way of starting a run takes. `Client.start` says what they mean."""
+
+    id: str | None
+    context: Mapping[str, Any] | None
+    allowed_tools: Sequence[str] | None
+    after: str | None
 
 
 def make_request(
@@ -52,9 +61,7 @@ def make_request(
     if fault := request.fault():
         raise ConfigError(fault)
     if size(request) > PAYLOAD_LIMIT:
-        raise ConfigError(
-            f"The input and the instructions together pass {PAYLOAD_LIMIT:,} bytes. Shorten one."
-        )
+        raise ConfigError(f"The input and the instructions together pass {PAYLOAD_LIMIT:,} bytes. Shorten one.")
     return request
 
 
@@ -67,7 +74,7 @@ def check_id(id: object) -> str:
 def shapes_of(agent: AgentConfig[Any] | str | None, output_schema: Any = None) -> Shapes:
     if output_schema is not None:
         return {None: Shape(output_schema, "The output_schema")}
-    return {name: shape for name, shape in agent._shapes.items()} if isinstance(agent, AgentConfig) else {}  # noqa: C416
+    return dict(agent._shapes.items()) if isinstance(agent, AgentConfig) else {}
 
 
 def typed(result: AgentResult[Any], shapes: Shapes) -> AgentResult[Any]:
@@ -79,8 +86,6 @@ def typed(result: AgentResult[Any], shapes: Shapes) -> AgentResult[Any]:
             raise InvalidArgumentsError(f"The answer came by {result.terminal!r}, which this config lacks.")
         return result.model_copy(update={"parsed": shape.load(result.parsed)})
     except Exception as error:  # A validator may raise anything.
-        message = (
-            f"The run succeeded, but its answer doesn't fit this caller's type. Read it untyped.\n{error}"
-        )
+        message = f"The run succeeded, but its answer doesn't fit this caller's type. Read it untyped.\n{error}"
         mismatch = AgentSchemaValidationError(message=message, errors=str(error))
         return result.model_copy(update={"parsed": None, "error": mismatch})

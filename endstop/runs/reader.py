@@ -78,11 +78,7 @@ class Reader:
 
     def __init__(self, client: temporal.Client, interceptors: Sequence[Interceptor] = ()) -> None:
         self.client = client
-        shared = [
-            each
-            for each in client.config(active_config=True)["interceptors"]
-            if isinstance(each, Interceptor)
-        ]
+        shared = [each for each in client.config(active_config=True)["interceptors"] if isinstance(each, Interceptor)]
         self._interceptors = [*shared, *interceptors]
         # The last replay is kept, since a long run is read page by page.
         self._last: Replayed | None = None
@@ -93,9 +89,7 @@ class Reader:
         with translated(run_id):
             description = await self.client.get_workflow_handle(run_id, run_id=execution).describe()
         if description.workflow_type != WORKFLOW:
-            raise RunNotFoundError(
-                f"{run_id!r} is a workflow of type {description.workflow_type}, not a run."
-            )
+            raise RunNotFoundError(f"{run_id!r} is a workflow of type {description.workflow_type}, not a run.")
         return Execution(run_id, description)
 
     async def query(
@@ -139,9 +133,7 @@ class Reader:
         page = await self.read(at or await self.describe(run_id), EventPage, "events", after)
         if earlier := page.earlier:
             try:
-                page = await self.read(
-                    await self.describe(run_id, earlier.execution), EventPage, "events", after
-                )
+                page = await self.read(await self.describe(run_id, earlier.execution), EventPage, "events", after)
             except RunNotFoundError:  # It is past the namespace's retention.
                 return page, earlier.through
             page = EventPage(events=page.events, more=True)
@@ -216,9 +208,7 @@ def translated(run_id: str) -> Iterator[None]:
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
             raise RunNotFoundError(f"There is no run {run_id!r}. Check the id, and the server.") from error
-        raise ServerError(
-            f"The Temporal server failed a request on run {run_id!r}: {error.message}"
-        ) from error
+        raise ServerError(f"The Temporal server failed a request on run {run_id!r}: {error.message}") from error
     except (TimeoutError, temporal.WorkflowQueryFailedError) as error:
         raise ServerError(f"No worker answered for run {run_id!r}. {error}".strip()) from error
 

@@ -23,9 +23,7 @@ from endstop.workflows.run import NO_INPUT, AgentRun
 from endstop.workflows.view import View
 
 
-async def replay(
-    client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()
-) -> View | str:
+async def replay(client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()) -> View | str:
     """The run as its last workflow task left it, or the id of the earlier execution that still holds it."""
     seen = _split(history.events)[0]
     if seen and (view := (await _run(client, WorkflowHistory(history.workflow_id, seen), interceptors)).view):

@@ -248,8 +248,6 @@ async def _ui_flags(binary: Path, port: int) -> list[str]:
 def _has_exited(process: psutil.Process) -> bool:
     """An orphan may stay a zombie for good. It lets go of its ports when its last thread has gone."""
     try:
-        return not process.is_running() or (
-            process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
-        )
+        return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
     except psutil.NoSuchProcess:
         return True

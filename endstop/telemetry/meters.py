@@ -45,6 +45,4 @@ def model_ended(about: dict[str, Any], usage: Usage, seconds: float, error: str 
 
 
 def tool_ended(agent: str, tool: str, status: str, seconds: float) -> None:
-    _tool_time.record(
-        seconds, {"gen_ai.agent.name": agent, "gen_ai.tool.name": tool, "endstop.tool.status": status}
-    )
+    _tool_time.record(seconds, {"gen_ai.agent.name": agent, "gen_ai.tool.name": tool, "endstop.tool.status": status})

@@ -38,9 +38,7 @@ def configure() -> None:
         log.warning("An OTLP endpoint is set, but nothing is exported. Install Endstop's `otel` extra.")
         return
     if os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc":
-        log.warning(
-            "Endstop exports OTLP over HTTP. For gRPC, set the SDK up in a module that the worker loads."
-        )
+        log.warning("Endstop exports OTLP over HTTP. For gRPC, set the SDK up in a module that the worker loads.")
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = Resource.create({"service.name": "endstop"})

@@ -62,9 +62,7 @@ def close_run(step: do.Measure) -> None:
         "gen_ai.request.model": step.model,
         "endstop.ending": result.ending,
     }
-    span = _span_with_id(
-        run.traceparent, step.caller, f"invoke_agent {run.agent}", step.started_at, attributes
-    )
+    span = _span_with_id(run.traceparent, step.caller, f"invoke_agent {run.agent}", step.started_at, attributes)
     # Under other names than a call's, or a backend that sums the trace would count each token twice.
     span.set_attributes({f"endstop.usage.{name}": value for name, value in result.usage if value is not None})
     _fail(span, result.error.category if result.error else None)
@@ -147,11 +145,7 @@ def _tool_ended(span: Span, step: do.CallTool | do.Collect, outcome: Outcome) ->
 def _child_ended(step: do.Collect, outcome: Outcome) -> None:
     own, name = step.run.traceparent_of(step.call.id), f"execute_tool {step.call.name}"
     began = time.time() - (outcome.duration_ms / 1000 if isinstance(outcome, Returned) else 0)
-    span = (
-        _span_with_id(own, step.run.traceparent, name, began, _about_tool(step))
-        if own
-        else trace.INVALID_SPAN
-    )
+    span = _span_with_id(own, step.run.traceparent, name, began, _about_tool(step)) if own else trace.INVALID_SPAN
     _tool_ended(span, step, outcome)
     span.end()
 
@@ -176,9 +170,7 @@ def _about_tool(step: do.CallTool | do.Collect) -> dict[str, Any]:
 
 def _span(run: do.Run, name: str, attributes: dict[str, Any], kind: SpanKind) -> Any:
     tracer = trace.get_tracer("endstop") if run.traceparent else trace.NoOpTracer()
-    return tracer.start_as_current_span(
-        name, _context(run.traceparent), kind, attributes, record_exception=False
-    )
+    return tracer.start_as_current_span(name, _context(run.traceparent), kind, attributes, record_exception=False)
 
 
 @dataclass
@@ -228,6 +220,4 @@ def _wants_content(span: Span) -> bool:
 
 def _content(span: Span, name: str, value: Any) -> None:
     if _wants_content(span):
-        span.set_attribute(
-            name, clip(value if isinstance(value, str) else to_json(value).decode(), RESULT_LIMIT)
-        )
+        span.set_attribute(name, clip(value if isinstance(value, str) else to_json(value).decode(), RESULT_LIMIT))

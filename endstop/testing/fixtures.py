@@ -26,9 +26,7 @@ def endstop_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator["LocalS
 
 
 @pytest.fixture
-def endstop_client(
-    endstop_server: "LocalServer", monkeypatch: pytest.MonkeyPatch, tmp_path: Path
-) -> "Client":
+def endstop_client(endstop_server: "LocalServer", monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> "Client":
     """A client of that server on a fresh task queue. The environment points `run_agent` there too."""
     from endstop import Client, background
 

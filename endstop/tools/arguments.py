@@ -88,9 +88,7 @@ def alternatives(schema: Any, root: Schema) -> list[Schema]:
             seen.add(id(schema))
             if isinstance(reference := schema.get("$ref"), str):
                 pending.append(referent(reference, root))
-            elif "type" not in schema and isinstance(
-                union := schema.get("anyOf") or schema.get("oneOf"), list
-            ):
+            elif "type" not in schema and isinstance(union := schema.get("anyOf") or schema.get("oneOf"), list):
                 pending.extend(union)
             else:
                 found.append(schema)

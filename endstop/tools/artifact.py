@@ -57,8 +57,7 @@ def _hits(text: str, search: str, offset: int) -> str:
     if not hits:
         return f"[No hits in characters {offset} to {len(text)}.]"
     shown, _ = fill_page(
-        f"offset {hit.start()}: {text[max(hit.start() - CONTEXT, 0) : hit.end() + CONTEXT]}"
-        for hit in hits[:MOST_HITS]
+        f"offset {hit.start()}: {text[max(hit.start() - CONTEXT, 0) : hit.end() + CONTEXT]}" for hit in hits[:MOST_HITS]
     )
     more = len(shown) < len(hits)
     onward = f"There are more. Next offset: {hits[len(shown)].start()}." if more else "There are no more."

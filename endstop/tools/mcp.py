@@ -107,9 +107,7 @@ class MCPServer(Toolset):
         offered = {listing.name for listing in listings}
         # A misspelt name must not leave the tool that it meant without its approval.
         if missing := {*(self._only or ()), *self._per_tool} - offered:
-            raise ConfigError(
-                f"{self._target} has no tool {min(missing)!r}. It has: {', '.join(sorted(offered))}."
-            )
+            raise ConfigError(f"{self._target} has no tool {min(missing)!r}. It has: {', '.join(sorted(offered))}.")
         tools: dict[str, Tool] = {}
         for listing in sorted(listings, key=lambda listing: listing.name):
             if self._only is None or listing.name in self._only:
@@ -145,9 +143,7 @@ def _check_options(name: str, options: ToolOptions) -> None:
     if not isinstance(options, Mapping):
         raise ConfigError(f"per_tool= of MCP server {name!r} maps names to options: {{'approval': True}}.")
     if unknown := options.keys() - known:
-        raise ConfigError(
-            f"MCP server {name!r} has no option {min(unknown)!r}. Tools have: {', '.join(known)}."
-        )
+        raise ConfigError(f"MCP server {name!r} has no option {min(unknown)!r}. Tools have: {', '.join(known)}.")
     for option in ("timeout", "approval_timeout"):
         if (duration := options.get(option)) is not None:
             seconds(duration, f"The {option} of MCP server {name!r}")

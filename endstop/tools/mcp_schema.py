@@ -25,9 +25,7 @@ def for_models(schema: Schema) -> Schema:
             required += branch.get("required", ()) if combiner == "allOf" else ()
             for name, field in branch.get("properties", {}).items():
                 if properties.setdefault(name, field) != field:
-                    properties[name] = {
-                        "allOf" if combiner == "allOf" else "anyOf": [properties[name], field]
-                    }
+                    properties[name] = {"allOf" if combiner == "allOf" else "anyOf": [properties[name], field]}
     dropped = {*COMBINERS, "not", "enum", "required", "$schema"}
     plain = {key: value for key, value in top.items() if key not in dropped}
     plain |= {"type": "object", "properties": properties}
@@ -44,9 +42,7 @@ def check_arguments(schema: Schema, arguments: dict[str, Any]) -> None:
         # With a registry of our own, nothing is ever fetched.
         validator = dialect(_repaired(schema), registry=referencing.Registry())
         faults = list(itertools.islice(validator.iter_errors(arguments), MOST_ERRORS))
-    except (
-        Exception
-    ):  # The fault is the schema's, such as a pattern that Python lacks. The server will judge.
+    except Exception:  # The fault is the schema's, such as a pattern that Python lacks. The server will judge.
         return
     lines = [f"{'.'.join(map(str, f.absolute_path)) or 'arguments'}: {clip(f.message, 300)}" for f in faults]
     if lines:

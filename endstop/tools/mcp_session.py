@@ -203,9 +203,7 @@ async def _http(target: Endpoint) -> AsyncIterator[Any]:
 
     timeout = httpx2.Timeout(10, read=None, pool=None)  # Each call has its tool's time-out.
     async with (
-        httpx2.AsyncClient(
-            headers=target.headers, timeout=timeout, event_hooks={"response": [note_status]}
-        ) as http,
+        httpx2.AsyncClient(headers=target.headers, timeout=timeout, event_hooks={"response": [note_status]}) as http,
         streamable_http_client(
             target.url, http_client=http, max_sse_event_size=LARGEST_EVENT, keep_open_on_network_error=True
         ) as streams,

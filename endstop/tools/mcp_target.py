@@ -63,9 +63,7 @@ class Endpoint(Target):
         except (ValueError, AttributeError):
             raise ConfigError(f"url= of {owner} must be an http:// or https:// URL.") from None
         self.url = url
-        self.headers = {
-            name: value.strip() for name, value in _strings(headers, f"headers= of {owner}").items()
-        }
+        self.headers = {name: value.strip() for name, value in _strings(headers, f"headers= of {owner}").items()}
         for name, value in self.headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise ConfigError(f"Header {name!r} of {owner} has a character that HTTP doesn't allow.")

@@ -3,9 +3,7 @@
 import re
 from collections.abc import Iterable
 
-SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|credentials?|authorization|cookie)($|[_-])", re.IGNORECASE
-)
+SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|credentials?|authorization|cookie)($|[_-])", re.IGNORECASE)
 SHORTEST_SECRET = 4
 
 

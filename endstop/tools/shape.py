@@ -59,6 +59,4 @@ def _runs_code(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return False
     hooks = ("function", "default_factory", "post_init", "custom_init", "missing")
-    return (
-        any(map(schema.get, hooks)) or callable(schema.get("discriminator")) or _runs_code([*schema.values()])
-    )
+    return any(map(schema.get, hooks)) or callable(schema.get("discriminator")) or _runs_code([*schema.values()])

@@ -9,7 +9,7 @@ from temporalio.common import RawValue, RetryPolicy
 
 from endstop.loop.data import PROMPT_LIMIT, Data
 from endstop.workflows.view import Carried, View
-from endstop.workflows.wire import adapter, pack, unpack
+from endstop.workflows.wire import pack, unpack, validator
 
 ACTIVITY = "endstop.carry"
 CROWDED_EVENTS = 30_000
@@ -82,5 +82,5 @@ async def restore(continuation: Continuation) -> View:
         page = unpack(CarryPage, raw)
         parts.append(page.text)
         more = page.more
-    carried: Carried = adapter(Carried).validate_json("".join(parts))
+    carried: Carried = validator(Carried).validate_json("".join(parts))
     return View(carried.state, carried.generations)

@@ -57,7 +57,8 @@ def at_start(agent: str) -> TypedSearchAttributes:
 def index(status: RunStatus, *, searchable: bool) -> None:
     """Upserting an attribute that isn't registered would fail the workflow task for ever."""
     agent = status.agent[:64]
-    if not (searchable or AGENT in workflow.info().typed_search_attributes):
+    given_at_start = workflow.info().typed_search_attributes.get(AGENT)
+    if not (searchable or given_at_start):
         workflow.upsert_memo({MEMO: pack({"agent": agent, "state": status.state, "ending": status.ending})})
         return
     ending = [ENDING.value_set(status.ending)] if status.ending else []

@@ -63,9 +63,7 @@ class Inbox:
         except asyncio.CancelledError:
             # This lets what ended in the same task report first. If the cancel was an eviction, it raises.
             await workflow.wait_condition(lambda: True)
-            self.signals.append(
-                signals.Cancel(reason=clip(workflow.cancellation_reason() or "", REASON_LIMIT))
-            )
+            self.signals.append(signals.Cancel(reason=clip(workflow.cancellation_reason() or "", REASON_LIMIT)))
             return True
         return False
 

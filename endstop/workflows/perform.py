@@ -12,17 +12,18 @@ from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
 from endstop.loop import steps as do
 from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, Data, clip
+from endstop.loop.models import DISPATCH
 from endstop.loop.outcomes import Done, Failed, Lost, Outcome, Replied, Unstarted
 from endstop.loop.spec import Spec
 from endstop.workflows.display import MEMO, label, title
 from endstop.workflows.wire import WORKFLOW, pack, unpack_outcome
 
-DISPATCH = "dispatch/"
 # Each activity enforces its own time-out, and heartbeats find a dead worker. Temporal's limit is a backstop,
 # with room for validation, a policy, `verify` and a wait for a rate limit.
 MARGIN = 3_600.0
 # For steps that are safe to repeat. All others get one attempt, and the loop decides what follows.
 ATTEMPTS = 5
+VERIFY_TIMEOUT = 60.0
 
 INTERRUPTED = "The run was interrupted before this began."
 
@@ -38,8 +39,10 @@ def activity_name(kind: type) -> str:
     return f"endstop.{kind.__name__}"
 
 
-def model_queue(name: str) -> str:
-    return f"endstop-model:{name.removeprefix(DISPATCH)}"
+def model_queue(model: str) -> str | None:
+    """The task queue of a dispatched model. Any other is called on the run's own."""
+    prefix, _, name = model.partition("/")
+    return f"endstop-model:{name}" if prefix == DISPATCH else None
 
 
 def is_local(step: do.Work) -> bool:
@@ -59,22 +62,13 @@ async def perform(step: do.Work, spec: Spec) -> Outcome:
         case do.CallModel() | do.Summarise():
             return await _call_model(step, spec)
         case do.CallTool():
-            queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
-            return await _activity(
-                step, spec, label("tool", step.call.name), timeout=step.timeout, queue=queue
-            )
+            return await _tool_activity(step, spec, "tool", step.timeout)
+        case do.Verify():
+            return await _tool_activity(step, spec, "verify", VERIFY_TIMEOUT)
         case do.RunChild():
             return await _run_child(step)
         case do.Send():
-            # The other run may have ended, and then it no longer needs to know.
-            with suppress(FailureError):
-                await workflow.get_external_workflow_handle(step.run_id).signal(
-                    step.signal.name, pack(step.signal)
-                )
-            return Done()
-        case do.Verify():
-            queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
-            return await _activity(step, spec, label("verify", step.call.name), timeout=60, queue=queue)
+            return await _send(step)
         case do.Collect():
             return await _activity(step, spec, label("result", step.call.name), attempts=ATTEMPTS)
         case do.Prepare() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
@@ -87,7 +81,7 @@ async def perform(step: do.Work, spec: Spec) -> Outcome:
 
 async def _call_model(step: do.CallModel | do.Summarise, spec: Spec) -> Outcome:
     summary = label("model" if isinstance(step, do.CallModel) else "summary", step.model)
-    queue = model_queue(step.model) if step.model.startswith(DISPATCH) else None
+    queue = model_queue(step.model)
     outcome = await _activity(step, spec, summary, timeout=spec.settings.model_timeout, queue=queue)
     if not (queue and isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
         return outcome
@@ -100,6 +94,11 @@ async def _call_model(step: do.CallModel | do.Summarise, spec: Spec) -> Outcome:
     # The call was made and paid for, so it must not be refunded as one that never began.
     text = clip(outcome.reply.turn.text, TEXT_LIMIT)
     return Failed(kind="transient", message=read.reason, text=text, usage=outcome.reply.usage)
+
+
+async def _tool_activity(step: do.CallTool | do.Verify, spec: Spec, kind: str, timeout: float) -> Outcome:
+    queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
+    return await _activity(step, spec, label(kind, step.call.name), timeout=timeout, queue=queue)
 
 
 async def _activity(
@@ -149,12 +148,16 @@ def _without_result(cause: BaseException) -> Lost | Unstarted:
         return Unstarted(reason=INTERRUPTED)
     if isinstance(cause, TemporalTimeoutError):
         beat: Any = next(iter(cause.last_heartbeat_details), None)
-        return Lost(
-            reason="Its worker was lost.", text=beat.get("text", "") if isinstance(beat, dict) else ""
-        )
+        return Lost(reason="Its worker was lost.", text=beat.get("text", "") if isinstance(beat, dict) else "")
     if isinstance(cause, ApplicationError) and cause.type == "NotFoundError":
         return Unstarted(reason="The worker that took it doesn't run Endstop.")
     return Lost(reason=clip(f"Its worker failed: {cause}", REASON_LIMIT))
+
+
+async def _send(step: do.Send) -> Outcome:
+    with suppress(FailureError):  # The other run may have ended, and then it no longer needs to know.
+        await workflow.get_external_workflow_handle(step.run_id).signal(step.signal.name, pack(step.signal))
+    return Done()
 
 
 async def _run_child(step: do.RunChild) -> Outcome:

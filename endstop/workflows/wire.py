@@ -36,7 +36,7 @@ def pack(value: object) -> RawValue:
 
 
 def unpack(kind: type[T], raw: RawValue) -> T:
-    value: T = adapter(kind).validate_json(raw.payload.data)  # type: ignore[arg-type]  # Types are hashable.
+    value: T = validator(kind).validate_json(raw.payload.data)  # type: ignore[arg-type]  # Types are hashable.
     return value
 
 
@@ -45,7 +45,7 @@ def unpack_outcome(raw: RawValue) -> Outcome:
 
 
 @cache
-def adapter(kind: type) -> TypeAdapter[Any]:
+def validator(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 

@@ -10,9 +10,7 @@ def results_of():
 
     async def results_of(tools, *calls, **options):
         model = ScriptedModel(list(calls), "Done.")
-        result = await run_in_memory(
-            AgentConfig(name="agent", model=model.name, tools=tools), "Go.", **options
-        )
+        result = await run_in_memory(AgentConfig(name="agent", model=model.name, tools=tools), "Go.", **options)
         assert result.parsed == "Done."
         return [message for message in model.requests[1].messages if message.role == "tool"]
 

@@ -84,13 +84,9 @@ async def test_memory_and_feedback_reach_the_next_run_of_the_same_tenant_only(se
     agent, model = totals(4711, 2, 3, 4, grader=lambda total, context: 1, **stores)
     await serve(agent)
     contexts = [{"tenant": "a"}, {"tenant": "b"}, {"tenant": "a"}, {}]
-    ends = [
-        await (await client.start(agent, "Sum the invoices.", context=each)).result() for each in contexts
-    ]
+    ends = [await (await client.start(agent, "Sum the invoices.", context=each)).result() for each in contexts]
     assert [request.system.count("4711") for request in model.requests] == [0, 0, 2, 0]
-    assert [(result.ending, len(result.warnings)) for result in ends] == [("success", 0)] * 3 + [
-        ("success", 4)
-    ]
+    assert [(result.ending, len(result.warnings)) for result in ends] == [("success", 0)] * 3 + [("success", 4)]
 
 
 class Awkward(BaseModel):

@@ -58,9 +58,7 @@ async def test_a_bad_call_never_reaches_the_handler(results_of):
         (StopIteration(), "StopIteration"),
     ],
 )
-async def test_a_handler_that_raises_has_failed_and_is_not_run_again(
-    results_of, error, text, is_async, caplog
-):
+async def test_a_handler_that_raises_has_failed_and_is_not_run_again(results_of, error, text, is_async, caplog):
     caplog.set_level("ERROR", "endstop")  # The test runner can't report half a surrogate pair.
     runs = []
 
@@ -71,9 +69,7 @@ async def test_a_handler_that_raises_has_failed_and_is_not_run_again(
     async def fail_async() -> None:
         fail()
 
-    [result] = await results_of(
-        [tool(name="fail", idempotent=True)(fail_async if is_async else fail)], call("fail")
-    )
+    [result] = await results_of([tool(name="fail", idempotent=True)(fail_async if is_async else fail)], call("fail"))
     assert (result.status, runs) == ("failed", [1])
     assert text in result.content
 
@@ -134,9 +130,7 @@ async def test_a_time_out_stops_the_handler_and_keeps_its_partial_output(results
     crawled, sent = await results_of([crawl, send], call("crawl"), call("send"), context={"landed": True})
     assert sorted(stopped) == ["async", "sync"]
     assert (crawled.status, crawled.partial, crawled.verified) == ("timed_out", True, False)
-    assert crawled.content.endswith(
-        "may still be running. Check before you try it again.\nPartial output:\npage 1"
-    )
+    assert crawled.content.endswith("may still be running. Check before you try it again.\nPartial output:\npage 1")
     assert sent.text.startswith("[timed_out, verified] It took more than 0.3 s.")
     assert sent.content.endswith("sent 1 of 2")
 
@@ -154,9 +148,7 @@ async def test_ten_calls_run_at_once_and_results_keep_their_order():
         return n
 
     model = ScriptedModel([call("work", n=n) for n in range(20)], "Done.")
-    await run_in_memory(
-        AgentConfig(name="a", model=model.name, tools=[work], budget=Budget(max_tool_calls=20)), "Go."
-    )
+    await run_in_memory(AgentConfig(name="a", model=model.name, tools=[work], budget=Budget(max_tool_calls=20)), "Go.")
     assert [message.text for message in model.requests[1].messages[2:]] == [str(n) for n in range(20)]
     assert max(most) == 10
 
@@ -200,9 +192,7 @@ async def test_a_tool_runs_on_its_own_task_queue_or_not_at_all(run, client):
 async def test_an_mcp_server_that_is_killed_mid_call_is_reopened_for_the_next(run, client, tmp_path):
     gated = {"add": {"approval": True}}
     server = MCPServer("kit", command=mcp_server.COMMAND, env={"TOKEN": "hunter2-token"}, per_tool=gated)
-    model = ScriptedModel(
-        call("kit__hang", marker=str(tmp_path / "pid")), call("kit__add", a=1, b=2), "Done."
-    )
+    model = ScriptedModel(call("kit__hang", marker=str(tmp_path / "pid")), call("kit__add", a=1, b=2), "Done.")
     handle = await run(AgentConfig(name="a", model=model.name, tools=[server]))
     os.kill(await mcp_server.pid_in_call(tmp_path / "pid"), signal.SIGKILL)
     await handle.approve((await seen(handle, "asked")).pending.id)
@@ -214,8 +204,6 @@ async def test_an_mcp_server_that_is_killed_mid_call_is_reopened_for_the_next(ru
 
 
 async def test_an_mcp_server_that_cant_be_started_is_invalid_config():
-    agent = AgentConfig(
-        name="a", model=ScriptedModel().name, tools=[MCPServer("kit", command=["no-such-program"])]
-    )
+    agent = AgentConfig(name="a", model=ScriptedModel().name, tools=[MCPServer("kit", command=["no-such-program"])])
     result = await run_in_memory(agent, "Go.")
     assert (result.ending, "'kit' can't be listed" in result.error.message) == ("invalid_config", True)

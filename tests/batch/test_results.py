@@ -78,9 +78,7 @@ def test_another_batchs_file_is_refused_and_left_as_it_is(out, items, agent, mes
     assert out.read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    "content", [b'{"id": "a", "input": "Tea"}', b"notes", b"id,input\na,Tea\n", b"\xff\xfe"]
-)
+@pytest.mark.parametrize("content", [b'{"id": "a", "input": "Tea"}', b"notes", b"id,input\na,Tea\n", b"\xff\xfe"])
 def test_a_file_of_something_else_is_refused_and_left_as_it_is(out, content):
     out.write_bytes(content)
     with pytest.raises(ConfigError, match=r"Line 1 .* isn't a batch's result"):

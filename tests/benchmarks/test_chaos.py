@@ -32,12 +32,8 @@ def test_no_promise_is_broken_under_each_kind_of_fault(tmp_path):
 def test_each_check_catches_its_own_sabotage(tmp_path):
     names = list(SABOTAGES)
 
-    status, receipt = chaos(
-        tmp_path, f"--runs 35 --workers 1 --faults 0 --patience 8 --sabotage {' '.join(names)}"
-    )
+    status, receipt = chaos(tmp_path, f"--runs 35 --workers 1 --faults 0 --patience 8 --sabotage {' '.join(names)}")
 
-    caught = {
-        check for check, run, _ in receipt["violations"] if run != "-" and dealt_to(run, names) == check
-    }
+    caught = {check for check, run, _ in receipt["violations"] if run != "-" and dealt_to(run, names) == check}
     assert caught == set(names)
     assert status == 1

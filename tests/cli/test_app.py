@@ -67,9 +67,7 @@ async def test_a_mistake_is_named_before_any_server_is_started(cli, monkeypatch,
     assert not Path(os.environ["ENDSTOP_HOME"]).exists()
 
 
-@pytest.mark.parametrize(
-    ("stdin", "message"), [(b"caf\xe9", "byte 4"), (b"x" * 1_000_001, "longer")], ids=len
-)
+@pytest.mark.parametrize(("stdin", "message"), [(b"caf\xe9", "byte 4"), (b"x" * 1_000_001, "longer")], ids=len)
 async def test_unusable_stdin_is_refused(cli, stdin, message):
     outcome = await cli(*RUN, "-", stdin=stdin)
     assert outcome.status == 2 and message in outcome.err

@@ -99,10 +99,7 @@ async def test_with_no_worker_the_commands_say_so(cli, launch, client, impatient
     id = started.json["id"]
     waiting = [launch("result", id), launch("watch", id, "--json")]
     for outcome in (started, await cli("steer", id, "Hurry."), await cli("pause", id)):
-        assert (
-            outcome.status == 0
-            and f"No worker is polling the task queue '{client.task_queue}'" in outcome.err
-        )
+        assert outcome.status == 0 and f"No worker is polling the task queue '{client.task_queue}'" in outcome.err
     for process in waiting:
         await process.expect("No worker is polling")
         process.signal(signal.SIGINT)
@@ -110,9 +107,7 @@ async def test_with_no_worker_the_commands_say_so(cli, launch, client, impatient
     assert (await client.get(id).status()).state == "paused"
 
 
-async def test_a_killed_worker_that_the_server_still_lists_is_not_believed(
-    cli, launch, client, agents, impatient
-):
+async def test_a_killed_worker_that_the_server_still_lists_is_not_believed(cli, launch, client, agents, impatient):
     worker = launch("worker", agents("desk = AgentConfig(name='desk', model=ScriptedModel('Hi.').name)"))
     assert (await (await client.start("desk", "Go.")).result()).parsed == "Hi."
     worker.signal(signal.SIGKILL)

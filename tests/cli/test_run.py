@@ -60,9 +60,7 @@ async def test_with_no_terminal_a_command_is_denied_with_the_reason(cli, client,
 
 async def test_a_typed_error_exits_with_1_and_its_text_is_disarmed(cli, client, provider):
     provider.script(say(HOSTILE))
-    outcome = await cli(
-        *RUN, "--id", id := client.task_queue, "--max-llm-calls", "1", "--protocol", "json", "Go."
-    )
+    outcome = await cli(*RUN, "--id", id := client.task_queue, "--max-llm-calls", "1", "--protocol", "json", "Go.")
     assert outcome.status == 1 and "✗ max_llm_calls" in outcome.err and DISARMED in outcome.out
     assert "tools" not in provider.requests[0].body
     for args in (("result",), ("watch",), ("show",), ("show", "--transcript"), ("result", "--json")):

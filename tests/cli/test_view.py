@@ -15,9 +15,7 @@ from endstop.loop import events as on
 from endstop.loop.errors import AgentCancelledError
 from tests.cli.harness import CONTROLS, DISARMED, HOSTILE
 
-STARTED = on.RunStarted(
-    cursor=1, agent="desk", input="Go.", model="scripted/x", budget=Budget(max_tokens=5000)
-)
+STARTED = on.RunStarted(cursor=1, agent="desk", input="Go.", model="scripted/x", budget=Budget(max_tokens=5000))
 
 
 def terminal(height=24):

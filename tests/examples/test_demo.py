@@ -11,9 +11,7 @@ from tests.support.provider import http_error
 @pytest.fixture
 def demo(client, examples):
     def demo():
-        done = subprocess.run(
-            [sys.executable, examples / "demo.py"], capture_output=True, text=True, timeout=150
-        )
+        done = subprocess.run([sys.executable, examples / "demo.py"], capture_output=True, text=True, timeout=150)
         workers = re.findall(r"process (\d+)", done.stdout)
         assert workers and not any(psutil.pid_exists(int(pid)) for pid in workers)
         assert "Traceback" not in done.stderr

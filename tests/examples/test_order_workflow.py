@@ -76,9 +76,7 @@ async def test_only_a_client_with_the_key_reads_a_run(example, client, monkeypat
                 await asyncio.sleep(0.02)
             assert (await seen(run, "text_delta")).text == STREAMED
             stored = await on_the_server(client, run.id)
-            replies = [
-                await query_reply(client, run.id, name) for name in (*QUERIES, "__temporal_workflow_metadata")
-            ]
+            replies = [await query_reply(client, run.id, name) for name in (*QUERIES, "__temporal_workflow_metadata")]
             assert TOOL_RESULT in (await run.transcript())[-1].text
         finally:
             model.release.set()

@@ -33,9 +33,7 @@ def any_run_keeps_the_promise(spec, seed, chaos):
 
     assert world.requests <= result.usage.llm_calls <= budget.max_llm_calls
     assert len(world.handled) <= result.usage.tool_calls <= budget.max_tool_calls
-    bad = [
-        e for e in of("model_replied") if e.kind in ("invalid_answer", "ambiguous", "no_answer", "truncated")
-    ]
+    bad = [e for e in of("model_replied") if e.kind in ("invalid_answer", "ambiguous", "no_answer", "truncated")]
     assert len(bad) <= budget.max_parse_retries + 1
     assert len(of("answer_rejected")) <= budget.max_rejections + 1
     for started in of("model_started") + of("tool_started"):

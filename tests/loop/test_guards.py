@@ -19,9 +19,7 @@ class Script:
         self.state = opening.begin(RunInput(agent="a", input="Go."), "id", "uid", 0)
         tool = ToolSpec(name="work", description="", parameters={}, polling=polling)
         self.answer(
-            got.Prepared(
-                spec=Spec(key="a", settings=Settings(model="m", budget=budget, **settings), tools=(tool,))
-            )
+            got.Prepared(spec=Spec(key="a", settings=Settings(model="m", budget=budget, **settings), tools=(tool,)))
         )
 
     @property
@@ -37,15 +35,11 @@ class Script:
         self.learn(core.Ended(step, outcome), after)
 
     def call(self, arguments="{}", after=0):
-        self.answer(
-            got.Replied(reply=Reply(turn=Turn(calls=(Call(name="work", arguments=arguments),)))), after
-        )
+        self.answer(got.Replied(reply=Reply(turn=Turn(calls=(Call(name="work", arguments=arguments),)))), after)
 
     def work(self, arguments="{}", after=0):
         self.call(arguments, after)
-        self.answer(
-            got.Returned(result=ToolResult(call_id=self.step.call.id, tool="work", status="ok", content=""))
-        )
+        self.answer(got.Returned(result=ToolResult(call_id=self.step.call.id, tool="work", status="ok", content="")))
 
 
 def test_time_paused_or_waiting_for_a_person_is_not_working_time():

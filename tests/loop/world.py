@@ -13,7 +13,7 @@ from endstop.loop.models import Reply, ToolSchema
 from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.loop.transcript import with_notes
 from endstop.workflows.view import Carried, View
-from endstop.workflows.wire import adapter
+from endstop.workflows.wire import validator
 
 TOOLS = (
     ToolSpec(name="read", description="", parameters={}, idempotent=True),
@@ -115,7 +115,7 @@ class World:
         self.journal += self.view.state.events
 
     def continue_as_new(self):
-        carried = adapter(Carried).validate_json(self.view.carried("execution"))
+        carried = validator(Carried).validate_json(self.view.carried("execution"))
         assert carried.state.transcript == self.view.state.transcript
         self.view = View(carried.state)
 
@@ -224,9 +224,7 @@ class World:
         if random.random() < 0.05 + self.chaos / 4:
             chosen = random.choice([["submit"], []])
         spread = random.choice([1, 2, 1000]) if self.chaos else 1000
-        calls = tuple(
-            Call(name=name, arguments=json.dumps({"n": random.randrange(spread)})) for name in chosen
-        )
+        calls = tuple(Call(name=name, arguments=json.dumps({"n": random.randrange(spread)})) for name in chosen)
         turn = Turn(text=random.choice(["", " ", "text", "x" * 3_000]), calls=calls)
         stop = random.choice(["truncated", "paused", "discarded", "refused"]) if self.odd(0.3) else "done"
         is_answer = chosen == ["submit"] if self.spec.terminals else not calls and turn.text.strip()

@@ -64,13 +64,11 @@ def calls_of(reply):
 
 def streamed(*events):
     """A step that sends exactly these events."""
-    return raw(
-        "".join(f"data: {json.dumps(event)}\n\n" for event in events), content_type="text/event-stream"
-    )
+    return raw("".join(f"data: {json.dumps(event)}\n\n" for event in events), content_type="text/event-stream")
 
 
 def assemble(reader_class, events, watcher=None, **options):
-    reader = reader_class(request_for("m", **options), watcher or Watcher())
+    assembler = reader_class(request_for("m", **options), watcher or Watcher())
     for event in events:
-        reader.feed(event)
-    return reader.reply()
+        assembler.feed(event)
+    return assembler.reply()

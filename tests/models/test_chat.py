@@ -4,7 +4,7 @@ import pytest
 
 from endstop.loop.messages import Call, Turn, UserMessage
 from endstop.models import ModelError
-from endstop.models.chat import ChatReader, render
+from endstop.models.chat import ChatAssembler, render
 from tests.models.harness import TASK, answered, ask, assemble, calls_of, request_for, staled, streamed
 
 ONE, TWO = '{"id": 1}', '{"id": 2}'
@@ -19,7 +19,7 @@ def chunk(finish=None, **delta):
 
 
 def reply_to(*pieces):
-    return assemble(ChatReader, [*(chunk(tool_calls=[one]) for one in pieces), chunk("stop")])
+    return assemble(ChatAssembler, [*(chunk(tool_calls=[one]) for one in pieces), chunk("stop")])
 
 
 ONE_CALL = {
@@ -89,7 +89,7 @@ def test_broken_arguments_stay_broken(pieces):
 
 def test_the_legacy_function_call_is_a_call():
     events = [chunk(function_call={"name": "read", "arguments": ONE}), chunk("function_call")]
-    assert calls_of(assemble(ChatReader, events)) == [("read", {"id": 1})]
+    assert calls_of(assemble(ChatAssembler, events)) == [("read", {"id": 1})]
 
 
 TAGGED = '<tool_call>\n{"name": "read", "arguments": {"id": 1}}\n</tool_call>'
@@ -105,13 +105,13 @@ TAGGED = '<tool_call>\n{"name": "read", "arguments": {"id": 1}}\n</tool_call>'
     ],
 )
 def test_tags_are_calls_only_when_they_are_the_whole_reply(text, count):
-    reply = assemble(ChatReader, [chunk("stop", content=text)])
+    reply = assemble(ChatAssembler, [chunk("stop", content=text)])
     assert (calls_of(reply), reply.turn.text) == ([("read", {"id": 1})] * count, "" if count else text)
 
 
 def test_content_may_be_a_list_of_parts():
     content = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "Hello."}]
-    assert assemble(ChatReader, [chunk("stop", content=content)]).turn == Turn(text="Hello.")
+    assert assemble(ChatAssembler, [chunk("stop", content=content)]).turn == Turn(text="Hello.")
 
 
 @pytest.mark.parametrize(
@@ -125,19 +125,19 @@ def test_content_may_be_a_list_of_parts():
     ],
 )
 def test_finish_reasons(events, stop):
-    assert assemble(ChatReader, events).stop == stop
+    assert assemble(ChatAssembler, events).stop == stop
 
 
 @pytest.mark.parametrize("event", [chunk("error"), chunk("abort"), chunk("")])
 def test_a_reply_that_the_server_gave_up_on_is_a_failure(event):
     with pytest.raises(ModelError) as raised:
-        assemble(ChatReader, [chunk(content="Half"), event])
+        assemble(ChatAssembler, [chunk(content="Half"), event])
     assert raised.value.kind == "transient"
 
 
 def test_thinking_that_is_only_in_the_total_counts_as_output():
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 45}
-    assert assemble(ChatReader, [chunk("stop") | {"usage": usage}]).usage.output_tokens == 35
+    assert assemble(ChatAssembler, [chunk("stop") | {"usage": usage}]).usage.output_tokens == 35
 
 
 async def test_events_of_the_wrong_shape_are_a_transient_failure(provider):
@@ -149,9 +149,7 @@ async def test_events_of_the_wrong_shape_are_a_transient_failure(provider):
 
 async def test_a_gemini_signature_returns_with_its_call(provider):
     signed = {"google": {"thought_signature": "abc"}}
-    provider.respond = lambda _: streamed(
-        chunk("stop", tool_calls=[piece("read", ONE, extra_content=signed)])
-    )
+    provider.respond = lambda _: streamed(chunk("stop", tool_calls=[piece("read", ONE, extra_content=signed)]))
     await ask("gemini-3-pro", [TASK, *answered((await ask("gemini-3-pro")).turn)])
     assert provider.requests[1].body["messages"][2]["tool_calls"][0]["extra_content"] == signed
 

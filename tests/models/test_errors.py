@@ -19,13 +19,7 @@ from endstop.models.errors import classify, redacted, retry_after
         (400, {"error": "the input length exceeds the context length"}),
         (
             400,
-            [
-                {
-                    "error": {
-                        "message": "The input token count (9) exceeds the maximum number of tokens allowed"
-                    }
-                }
-            ],
+            [{"error": {"message": "The input token count (9) exceeds the maximum number of tokens allowed"}}],
         ),
         (400, {"error": "Trying to keep the first 9 tokens when context the overflows."}),
         (422, {"error": "`inputs` tokens + `max_new_tokens` must be <= 4096"}),

@@ -20,9 +20,9 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(strings, inner, max_size=3),
     max_leaves=6,
 )
-prose = st.lists(
-    st.sampled_from(["So ", "it's", '"', "{", "}", "{x}", "```json\n", "\n", '{"a": 1}', "]"])
-).map("".join)
+prose = st.lists(st.sampled_from(["So ", "it's", '"', "{", "}", "{x}", "```json\n", "\n", '{"a": 1}', "]"])).map(
+    "".join
+)
 
 
 @pytest.mark.parametrize(
@@ -112,10 +112,7 @@ def test_each_character_is_scanned_a_bounded_number_of_times(monkeypatch, unit):
 
 
 def test_instructions_show_the_tools_and_how_to_answer():
-    one, two = (
-        ToolSchema(name=name, description="", parameters={"required": [name]})
-        for name in ("reply", "pass_on")
-    )
+    one, two = (ToolSchema(name=name, description="", parameters={"required": [name]}) for name in ("reply", "pass_on"))
     render = JsonProtocol().render
     assert all(tool.description in render(TOOLS, []) for tool in TOOLS)
     assert "tool_call" not in render([], [])

@@ -2,7 +2,7 @@ import pytest
 
 from endstop.loop.messages import Turn, UserMessage
 from endstop.loop.models import ModelSettings
-from endstop.models.messages import MessagesReader, render
+from endstop.models.messages import MessagesAssembler, render
 from tests.models.harness import TASK, answered, ask, assemble, failure, request_for, staled
 from tests.support.provider import call, say
 
@@ -12,9 +12,7 @@ USE = {"type": "tool_use", "id": "toolu_1", "name": "read", "input": {"id": 7}}
 
 
 def whole(*content, stop_reason="tool_use", **fields):
-    return assemble(
-        MessagesReader, [{"type": "message", "content": content, "stop_reason": stop_reason, **fields}]
-    )
+    return assemble(MessagesAssembler, [{"type": "message", "content": content, "stop_reason": stop_reason, **fields}])
 
 
 async def test_signed_thinking_survives_a_growing_transcript_and_a_changed_prefix(provider):

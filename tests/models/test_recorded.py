@@ -13,9 +13,7 @@ from tests.support.provider import MODELS, raw
 
 FILE = Path(__file__).parents[3] / "shared" / "recorded-replies" / "replies.jsonl"
 if not FILE.exists():
-    pytest.skip(
-        f"The recorded replies are not part of the project, and {FILE} is absent.", allow_module_level=True
-    )
+    pytest.skip(f"The recorded replies are not part of the project, and {FILE} is absent.", allow_module_level=True)
 
 RECORDS = [json.loads(line) for line in FILE.read_text().split("\n") if line]
 MALFORMED = [record for record in RECORDS if '"tool_use_failed"' in record["body"]]

@@ -1,7 +1,7 @@
 import pytest
 
 from endstop.models import ModelError
-from endstop.models.responses import ResponsesReader, render
+from endstop.models.responses import ResponsesAssembler, render
 from tests.models.harness import TASK, Watcher, answered, assemble, calls_of, request_for, staled
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
@@ -20,13 +20,13 @@ def ending(*output, status="completed", **fields):
 def test_reasoning_and_phases_return_as_they_came_even_after_a_compaction():
     output = [REASONING, message("Looking.", id="msg_1", phase="commentary"), CALL]
     output.append(message("Found.", id="msg_2", phase="final_answer"))
-    reply = assemble(ResponsesReader, [ending(*output)], watcher := Watcher())
+    reply = assemble(ResponsesAssembler, [ending(*output)], watcher := Watcher())
     assert reply.turn.text == watcher.text == "Looking.\n\nFound."
     assert list(render(request_for("m", staled([TASK, *answered(reply.turn)]))))[2:-1] == output
 
 
 def test_reasoning_that_could_not_be_sent_back_is_not_kept():
-    reply = assemble(ResponsesReader, [ending({"type": "reasoning", "id": "rs_1", "summary": []}, CALL)])
+    reply = assemble(ResponsesAssembler, [ending({"type": "reasoning", "id": "rs_1", "summary": []}, CALL)])
     assert reply.turn.native is None
 
 
@@ -38,7 +38,7 @@ def test_items_come_from_their_events_when_the_last_one_has_no_output():
         {"type": "response.function_call_arguments.delta", "output_index": 2, "delta": '{"id": 7}'},
         ending(),
     ]
-    reply = assemble(ResponsesReader, events)
+    reply = assemble(ResponsesAssembler, events)
     assert (reply.turn.text, calls_of(reply)) == ("Looking.", [("read", {"id": 7})])
     assert reply.turn.native.items[0] == REASONING
 
@@ -52,7 +52,7 @@ def test_items_come_from_their_events_when_the_last_one_has_no_output():
     ],
 )
 def test_an_incomplete_response_runs_nothing(event, stop):
-    assert assemble(ResponsesReader, [event]).stop == stop
+    assert assemble(ResponsesAssembler, [event]).stop == stop
 
 
 @pytest.mark.parametrize(
@@ -62,5 +62,5 @@ def test_an_incomplete_response_runs_nothing(event, stop):
 def test_a_failed_response_is_classified_and_its_tokens_are_counted(code, kind):
     event = ending(status="failed", error={"code": code, "message": "No."}, usage={"input_tokens": 5})
     with pytest.raises(ModelError) as raised:
-        assemble(ResponsesReader, [event], watcher := Watcher())
+        assemble(ResponsesAssembler, [event], watcher := Watcher())
     assert (raised.value.kind, watcher.usage.input_tokens) == (kind, 5)

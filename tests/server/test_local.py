@@ -26,16 +26,10 @@ async def test_it_is_on_loopback_with_a_ui_long_retention_and_our_attributes(tmp
     server = LocalServer(tmp_path / "server")
     await server.start()
     client = await Client.connect(server.address)
-    namespace = await client.workflow_service.describe_namespace(
-        DescribeNamespaceRequest(namespace="default")
-    )
+    namespace = await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
     assert namespace.config.workflow_execution_retention_ttl.ToTimedelta().days == 30
-    found = await client.operator_service.list_search_attributes(
-        ListSearchAttributesRequest(namespace="default")
-    )
-    assert found.custom_attributes == dict.fromkeys(
-        SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
-    )
+    found = await client.operator_service.list_search_attributes(ListSearchAttributesRequest(namespace="default"))
+    assert found.custom_attributes == dict.fromkeys(SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
     assert {c.laddr.ip for c in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
     ui = http.client.HTTPConnection(server.ui_url.removeprefix("http://"))
     ui.request("GET", "/")
@@ -89,13 +83,9 @@ async def test_a_strangers_server_that_wins_the_port_is_not_adopted(server, tmp_
     assert is_alive(server.pid)
 
 
-async def test_a_failed_first_start_is_explained_and_leaves_no_half_made_database(
-    server, script, monkeypatch
-):
+async def test_a_failed_first_start_is_explained_and_leaves_no_half_made_database(server, script, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setenv(
-            "ENDSTOP_TEMPORAL_BIN", str(script("broken", 'echo half > "$4"; echo disk full; exit 1'))
-        )
+        patch.setenv("ENDSTOP_TEMPORAL_BIN", str(script("broken", 'echo half > "$4"; echo disk full; exit 1')))
         with pytest.raises(ServerError, match=r"(?s)exited as it started.*disk full"):
             await server.start()
     await server.start()

@@ -116,9 +116,7 @@ def build():
                 raise MCPError(types.INVALID_PARAMS, "Not today.")
             case "media":
                 notes = types.TextResourceContents(uri="file:///notes.txt", text="Some notes.")
-                report = types.BlobResourceContents(
-                    uri="file:///a.pdf", blob="QUI=", mime_type="application/pdf"
-                )
+                report = types.BlobResourceContents(uri="file:///a.pdf", blob="QUI=", mime_type="application/pdf")
                 blocks = [
                     types.ImageContent(data="QUJD" * 1000, mime_type="image/png"),
                     types.ResourceLink(name="log", uri="file:///log.txt"),

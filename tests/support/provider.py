@@ -96,11 +96,7 @@ class Provider:
         chat_routes = ("COMPAT", "OLLAMA", "OPENROUTER", "GEMINI")
         urls = ["OPENAI_BASE_URL", *(f"ENDSTOP_{route}_BASE_URL" for route in chat_routes)]
         keys = [f"{name}_API_KEY" for name in ("ANTHROPIC", "OPENAI", "ENDSTOP_COMPAT", *chat_routes[1:])]
-        return (
-            {"ANTHROPIC_BASE_URL": self.url}
-            | dict.fromkeys(urls, f"{self.url}/v1")
-            | dict.fromkeys(keys, KEY)
-        )
+        return {"ANTHROPIC_BASE_URL": self.url} | dict.fromkeys(urls, f"{self.url}/v1") | dict.fromkeys(keys, KEY)
 
     def script(self, *steps: Step | Responder) -> None:
         """Queue the answers to the next requests."""

@@ -39,9 +39,7 @@ class Format:
         return {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
 
     def overflow(self) -> HttpError:
-        return HttpError(
-            400, "Your input exceeds the context window of this model.", "context_length_exceeded"
-        )
+        return HttpError(400, "Your input exceeds the context window of this model.", "context_length_exceeded")
 
 
 class Messages(Format):

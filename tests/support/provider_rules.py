@@ -128,9 +128,7 @@ def responses_faults(request: Request) -> Iterator[str]:
         if item.get("type") == "reasoning":
             if request.body.get("store") is False and not item.get("encrypted_content"):
                 yield f"Item {item.get('id')!r} not found. Items are not kept when `store` is false."
-            if following.get("type") not in ("reasoning", "function_call", "message") or not following.get(
-                "id"
-            ):
+            if following.get("type") not in ("reasoning", "function_call", "message") or not following.get("id"):
                 yield f"The reasoning item {item.get('id')!r} came without the item that follows it."
         elif item.get("type") == "function_call":
             yield from argument_faults(item["arguments"])

@@ -48,9 +48,7 @@ async def main(module, options):
     if dispatch := options.pop("dispatch", None):
         worker = Worker.for_model(client, *dispatch, **options)
     else:
-        agents = [
-            each for each in vars(importlib.import_module(module)).values() if isinstance(each, AgentConfig)
-        ]
+        agents = [each for each in vars(importlib.import_module(module)).values() if isinstance(each, AgentConfig)]
         worker = Worker(client, agents, **options)
     serving = asyncio.create_task(worker.run())
     while not worker.is_running and not serving.done():

@@ -99,9 +99,7 @@ def test_what_is_no_finite_object_is_refused(text):
         decode_arguments(text, SCHEMA)
 
 
-@pytest.mark.parametrize(
-    "schema", [{"$ref": "#"}, {"$ref": "other.json"}, {"properties": {"a": True}}, {"anyOf": 7}]
-)
+@pytest.mark.parametrize("schema", [{"$ref": "#"}, {"$ref": "other.json"}, {"properties": {"a": True}}, {"anyOf": 7}])
 def test_an_odd_schema_changes_nothing(schema):
     assert decode_arguments('{"a": "[1]", "b": null}', schema) == {"a": "[1]", "b": None}
 

@@ -40,9 +40,7 @@ async def test_pages_are_bounded_and_add_up_to_the_whole(reader_of, unit):
 async def test_a_search_gives_every_hit_once_with_its_offset(reader_of):
     reader = await reader_of("".join("🙂" * 495 + "A.(b)" for _ in range(50)))
     found = "\n".join([page async for page in pages(reader, search="a.(B)")])
-    assert [int(offset) for offset in re.findall(r"offset (\d+): 🙂+A", found)] == list(
-        range(495, 25_000, 500)
-    )
+    assert [int(offset) for offset in re.findall(r"offset (\d+): 🙂+A", found)] == list(range(495, 25_000, 500))
     assert await call(reader, artifact=KEY, search="A.*") == "[No hits in characters 0 to 25000.]"
 
 

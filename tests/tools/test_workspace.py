@@ -100,9 +100,7 @@ async def test_clutter_is_skipped_unless_it_is_asked_for(use, root):
     assert await use("search_files", pattern="needle", path=".git") == ".git/config:1: needle"
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 async def test_other_encodings_and_line_ends_read_the_same(use, root, encoding):
     (root / "menu.txt").write_bytes("café\r\ncrème\r\n".encode(encoding))
     assert await use("read_file", path="menu.txt") == "1: café\n2: crème"
@@ -132,9 +130,7 @@ async def test_paging_gives_everything_once(use, root):
 
     for n in range(800):
         (root / f"src/{n:04}.log").touch()
-    assert await all_pages(use, "list_files", glob="*.log") == [
-        f"src/{n:04}.log (0 bytes)" for n in range(800)
-    ]
+    assert await all_pages(use, "list_files", glob="*.log") == [f"src/{n:04}.log (0 bytes)" for n in range(800)]
 
 
 async def test_a_huge_file_is_not_read_whole(use, root):

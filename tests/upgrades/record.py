@@ -146,9 +146,7 @@ async def record(client, provider, name, folder):
         "result": result.model_dump(mode="json"),
         "events": [event.model_dump(mode="json") for event in await journal(run)],
         "transcript": [message.model_dump(mode="json") for message in await run.transcript()],
-        "histories": {
-            id: [each.to_json_dict() for each in await histories(client, id)] for id in (name, *children)
-        },
+        "histories": {id: [each.to_json_dict() for each in await histories(client, id)] for id in (name, *children)},
     }
 
 
@@ -169,9 +167,7 @@ async def main(folder):
                     saved = await record(client, provider, name, folder)
                     if name in missing:
                         FOLDER.mkdir(exist_ok=True)
-                        (FOLDER / f"{name}.json.gz").write_bytes(
-                            gzip.compress(without_traces(saved), mtime=0)
-                        )
+                        (FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(without_traces(saved), mtime=0))
                         print(name, saved["result"]["error"] and saved["result"]["error"]["category"])
     finally:
         await server.kill()

@@ -16,9 +16,7 @@ def before():
     def retired() -> None: ...
 
     tools = [ask_user, lookup, retired]
-    return AgentConfig(
-        name="desk", model=MODELS["messages"], instructions="Old.", tools=tools, output_schema=Answer
-    )
+    return AgentConfig(name="desk", model=MODELS["messages"], instructions="Old.", tools=tools, output_schema=Answer)
 
 
 def after():
@@ -30,11 +28,7 @@ def after():
     def lookup(key: str) -> str:
         return f"new {key}"
 
-    return (
-        before()
-        .with_(name="other")
-        .with_(name="desk", instructions="New.", tools=[lookup], output_schema=Answer)
-    )
+    return before().with_(name="other").with_(name="desk", instructions="New.", tools=[lookup], output_schema=Answer)
 
 
 async def test_a_deploy_changes_instructions_tools_and_schema_under_a_live_run(client, serve, provider):
@@ -60,10 +54,7 @@ async def test_a_deploy_changes_instructions_tools_and_schema_under_a_live_run(c
         "ok",
     ]
     _, _, old_arguments, ran, old_answer = provider.requests[-1].results
-    assert (
-        'The schema has changed. It is now: {"additionalProperties":false,"properties":{"key"'
-        in old_arguments
-    )
+    assert 'The schema has changed. It is now: {"additionalProperties":false,"properties":{"key"' in old_arguments
     assert (ran, '"confidence":{' in old_answer) == ("new a", True)
 
     await (await client.start("desk", "Go.")).result()

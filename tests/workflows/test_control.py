@@ -61,9 +61,7 @@ def desk(paid, provider):
 
 
 async def test_temporals_own_cancel_stops_a_tool_and_a_follow_up_is_valid(desk, run, client, provider, paid):
-    provider.script(
-        calls(("wait", {}), ("pay", {"cents": 500}), ("pay", {"cents": 1}), thinking="hm"), say("Fine.")
-    )
+    provider.script(calls(("wait", {}), ("pay", {"cents": 500}), ("pay", {"cents": 1}), thinking="hm"), say("Fine."))
     first = await run(desk)
     await seen(first, "asked")
     await until(lambda: set(paid) == {"waiting", 1})
@@ -132,9 +130,7 @@ async def test_steering_waits_for_the_results_of_the_calls_in_flight(desk, run, 
 
 
 @pytest.mark.parametrize(("calls_allowed", "answer", "undelivered"), [(2, 2, ()), (1, 1, ("Wait!",))])
-async def test_steering_overtakes_an_answer_if_budget_remains(
-    desk, run, provider, calls_allowed, answer, undelivered
-):
+async def test_steering_overtakes_an_answer_if_budget_remains(desk, run, provider, calls_allowed, answer, undelivered):
     gate = threading.Event()
     provider.script(gated(gate, call("submit_output", value=1)), call("submit_output", value=2))
     budget = Budget(max_llm_calls=calls_allowed, max_parse_retries=0)
@@ -236,9 +232,7 @@ async def test_a_policy_allows_denies_rewrites_and_asks_and_denies_if_it_fails(d
 
 async def test_what_was_approved_runs_as_it_was_shown(desk, run, provider, paid):
     provider.script(call("pay", cents=500), say("Done."))
-    handle = await run(
-        desk.with_(policy=lambda call, context: Rewrite({"cents": call.arguments["cents"] * 2}))
-    )
+    handle = await run(desk.with_(policy=lambda call, context: Rewrite({"cents": call.arguments["cents"] * 2})))
     pending = (await seen(handle, "asked")).pending
     await handle.approve(pending.id)
     await handle.result()
@@ -329,9 +323,7 @@ async def test_watchers_see_text_once_and_add_nothing_to_history(desk, run, clie
         assert live[:2] == ["Half a th", None]
         assert "".join(live[2:]) in ("", "Whole.")
     assert [event async for event in handle.events(after=5)] == recorded[5:]
-    kinds = {
-        event.WhichOneof("attributes") for past in await histories(client, handle.id) for event in past.events
-    }
+    kinds = {event.WhichOneof("attributes") for past in await histories(client, handle.id) for event in past.events}
     assert not [kind for kind in kinds if "signal" in kind or "update" in kind]
 
 
@@ -351,9 +343,7 @@ async def test_hooks_get_every_event_once_and_their_failure_ends_nothing(desk, r
     assert (records[-1].events[-1].type, records[-1].context) == ("run_ended", {"tenant": 7})
 
 
-async def test_a_follow_up_of_a_terminated_run_is_valid_and_has_fresh_budgets(
-    desk, run, client, provider, paid
-):
+async def test_a_follow_up_of_a_terminated_run_is_valid_and_has_fresh_budgets(desk, run, client, provider, paid):
     provider.script(call("wait"), call("pay", cents=1), say("Done."))
     desk = desk.with_(budget=Budget(max_llm_calls=2))
     first = await run(desk)
@@ -369,9 +359,7 @@ async def test_a_follow_up_of_a_terminated_run_is_valid_and_has_fresh_budgets(
     ]
 
 
-async def test_with_no_worker_a_decision_counts_by_when_it_was_sent(
-    client, provider, worker_options, monkeypatch
-):
+async def test_with_no_worker_a_decision_counts_by_when_it_was_sent(client, provider, worker_options, monkeypatch):
     monkeypatch.setattr("endstop.runs.reader.QUERY_PATIENCE", 0.1)
     provider.script(calls(*[("pay", {})] * 3), say("Done."))
     pay = tool(name="pay", approval=True, approval_timeout=6)(lambda: "paid")
@@ -409,9 +397,7 @@ async def test_signals_that_come_with_the_start_are_taken(desk, serve, client, p
 
 
 @pytest.mark.parametrize("signal_too", [False, True])
-async def test_temporals_cancel_is_not_lost_to_continue_as_new(
-    desk, client, provider, worker_options, signal_too
-):
+async def test_temporals_cancel_is_not_lost_to_continue_as_new(desk, client, provider, worker_options, signal_too):
     provider.script(call("pay", cents=500))
     async with Worker(client, [desk], **worker_options):
         await seen(handle := await client.start(desk, "Go."), "asked")

@@ -83,9 +83,7 @@ async def test_a_tool_that_crashes_its_worker_gets_three_attempts(spawn, serve, 
 
 async def test_every_control_holds_across_a_kill(spawn, serve, client, provider, log):
     provider.respond = lambda request: (
-        say("Done.")
-        if request.turns
-        else calls(("refund", {}), ("refund", {}), ("ask_user", {"question": "?"}))
+        say("Done.") if request.turns else calls(("refund", {}), ("refund", {}), ("ask_user", {"question": "?"}))
     )
     worker = await spawn(AGENTS)
     run, doomed = await client.start("durable", "Go."), await client.start("durable", "Stop.")
@@ -184,9 +182,7 @@ async def test_history_is_linear_with_two_workers_sharing_the_run(client, provid
 
 async def test_a_second_attempt_that_is_denied_doesnt_deny_the_first(client, serve, provider, log):
     provider.script(call("look"), say("Done."))
-    agent = durable_agents.agent.with_(
-        policy=lambda call, context: Deny("Done already.") if log("look") else Allow()
-    )
+    agent = durable_agents.agent.with_(policy=lambda call, context: Deny("Done already.") if log("look") else Allow())
     async with Worker(client, [agent], drain_timeout=0.1, heartbeat_timeout=30):
         run = await client.start(agent, "Go.")
         await until(lambda: log("look"))

@@ -86,9 +86,7 @@ def as_json(step):
         return step
     if [name for name, _ in step.calls] == ["submit_output"]:
         return step.with_(calls=(), text=f'{{"type": "final_answer", "output": {step.calls[0][1]}}}')
-    each = [
-        {"id": str(n), "name": name, "args": json.loads(args)} for n, (name, args) in enumerate(step.calls)
-    ]
+    each = [{"id": str(n), "name": name, "args": json.loads(args)} for n, (name, args) in enumerate(step.calls)]
     return step.with_(calls=(), text=json.dumps({"type": "tool_call", "calls": each}))
 
 
@@ -262,9 +260,7 @@ async def test_stuck_after_two_warnings(route):
 
 
 async def test_rejected(route):
-    result = await route(
-        GOOD, GOOD, accept=lambda total, context: "Too low.", budget=Budget(max_rejections=1)
-    )
+    result = await route(GOOD, GOOD, accept=lambda total, context: "Too low.", budget=Budget(max_rejections=1))
     assert (result.error.category, result.error.reason) == ("rejected", "Too low.")
     assert "Too low." in last_words(route.provider)
 
@@ -285,23 +281,17 @@ async def test_a_bug_in_the_workflow_is_internal_error(provider, run, monkeypatc
 
 
 async def test_a_dispatched_call_that_nobody_claims_is_a_transient_failure(run):
-    agent = AgentConfig(
-        name="sums", model="dispatch/nobody", model_timeout=0.2, budget=Budget(max_llm_retries=2)
-    )
+    agent = AgentConfig(name="sums", model="dispatch/nobody", model_timeout=0.2, budget=Budget(max_llm_retries=2))
     result = await (await run(agent)).result()
     assert (result.error.category, result.usage.llm_calls) == ("max_llm_retries", 2)
     assert "endstop-model:nobody" in result.error.message
 
 
 async def test_fallbacks_take_over_across_providers_within_the_same_budgets(provider, run):
-    provider.script(
-        WORK.with_(thinking="mine"), http_error(402), WORK.with_(thinking="ours"), BUSY, BUSY, GOOD
-    )
+    provider.script(WORK.with_(thinking="mine"), http_error(402), WORK.with_(thinking="ours"), BUSY, BUSY, GOOD)
     first, *others = MODELS.values()
     budget = Budget(max_llm_retries=2)
-    agent = AgentConfig(
-        name="sums", model=first, fallbacks=others, tools=[add], output_schema=Total, budget=budget
-    )
+    agent = AgentConfig(name="sums", model=first, fallbacks=others, tools=[add], output_schema=Total, budget=budget)
     result = await (handle := await run(agent)).result()
     assert [request.api for request in provider.requests] == ["messages"] * 2 + ["responses"] * 3 + ["chat"]
     assert (result.parsed, result.usage.llm_calls) == (Total(cents=3), 6)

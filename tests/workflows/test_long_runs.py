@@ -24,9 +24,7 @@ def sign() -> str:
 
 def reader(model=CLAUDE, steps=99, **options):
     budget = Budget(max_llm_calls=steps, max_tool_calls=999)
-    return AgentConfig(
-        **{"name": "reader", "model": model, "tools": [page, sign], "budget": budget} | options
-    )
+    return AgentConfig(**{"name": "reader", "model": model, "tools": [page, sign], "budget": budget} | options)
 
 
 def is_summary(request):
@@ -116,9 +114,7 @@ async def test_a_summary_that_fails_or_runs_on_doesnt_stop_the_run(run, provider
     pages(provider, 15, summary)
     handle = await run(reader(context_window=10_000))
     assert ((await handle.result()).parsed, provider.overflows) == ("Done.", [])
-    assert {event.method for event in await journal(handle, "compacted")} == {
-        "summary" if summary.text else "trim"
-    }
+    assert {event.method for event in await journal(handle, "compacted")} == {"summary" if summary.text else "trim"}
 
 
 async def test_a_large_result_is_excerpted_and_the_rest_can_be_searched(run, provider):
@@ -170,9 +166,7 @@ async def test_a_large_prompt_is_recorded_once_and_not_at_each_step(run, client,
     assert await history_bytes(client, handle.id) < 1_000_000
 
 
-async def test_a_transcript_of_4_mb_carries_across_continue_as_new_and_into_a_follow_up(
-    serve, client, provider
-):
+async def test_a_transcript_of_4_mb_carries_across_continue_as_new_and_into_a_follow_up(serve, client, provider):
     batch = calls(*[("page", {"n": n, "size": 30_000}) for n in range(48)])
     provider.script(batch, batch, batch, call("sign"), say("Done."), say("Again."))
     agent = reader("compat/unknown")

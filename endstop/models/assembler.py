@@ -21,7 +21,7 @@ Stop = Literal["done", "truncated", "refused", "paused", "discarded"]
 NAME_DEBRIS = re.compile(r"\A(functions|tools?|default_api)[.:]|<\|.*|:\d+\Z", re.DOTALL)
 
 
-class Reader(ABC):
+class Assembler(ABC):
     """One reply, assembled from plain JSON events with no I/O. A whole reply may come as a single event."""
 
     api: ClassVar[str]
@@ -79,15 +79,11 @@ class Reader(ABC):
         if name not in self.tools and (bare := NAME_DEBRIS.sub("", name)) in self.tools:
             name = bare
         text = clean(as_json_text(arguments))
-        return Call(
-            name=name, arguments=text if text.strip() else "{}", provider_id=clean(str(provider_id or ""))
-        )
+        return Call(name=name, arguments=text if text.strip() else "{}", provider_id=clean(str(provider_id or "")))
 
     def reply(self) -> Reply:
         if self.stop is None:
-            raise ModelError(
-                "transient", "The stream ended before the model finished: it has no stop reason."
-            )
+            raise ModelError("transient", "The stream ended before the model finished: it has no stop reason.")
         if self.half_pair:
             self.stream.write(clean(self.half_pair))
         # Some servers close the JSON of a call that the limit cut, and report an ordinary ending.
