@@ -6,7 +6,8 @@ approve and deny. Some runs have sub-agents or a small window, and many continue
 
 The seed fixes each run's plan, the provider's reply to its Nth request, and the order of the process faults.
 It can't fix the timing, so the same seed meets other races each time. The checks read the provider's log, the
-tools' own log and what each caller was told, never a run's journal. A violation makes the exit status 1.
+tools' own log and what each caller was told, never a run's journal. Then every history is replayed. A
+violation makes the exit status 1.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.chaos import plan, receipt, sabotage
+from benchmarks.chaos import histories, plan, receipt, sabotage
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.fleet import QUEUE, Fleet
 from benchmarks.chaos.model import Model
@@ -80,15 +81,15 @@ async def main(options: argparse.Namespace) -> int:
             await storm(callers, fleet, options)
             await rig.end_processes()
             await rig.server.start()  # The time limit may have passed in an outage.
-            continued = await rig.temporal.count_workflows("ExecutionStatus = 'ContinuedAsNew'")
+            stored = await histories.examine(rig.temporal)
             log = tool_log.read(rig.folder)
 
     broken = f", sabotaged: {', '.join(options.sabotage)}" if options.sabotage else ""
     made = receipt.Receipt(
         f"{options.runs:,} runs on {options.workers} workers in {time.monotonic() - began:.0f} s, "
         f"seed {options.seed}{broken}",
-        receipt.counts(callers, provider.requests, log, fleet, model, continued.count),
-        receipt.violations(callers, provider.requests, log, fleet),
+        receipt.counts(callers, provider.requests, log, fleet, model, stored),
+        receipt.violations(callers, provider.requests, log, fleet, stored),
     )
     print(made)
     if options.json:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.checks import CHECKS, Evidence
 from benchmarks.chaos.fleet import Fleet
+from benchmarks.chaos.histories import Histories
 from benchmarks.chaos.model import Model, conversation_of, run_of
 from benchmarks.support.report import table
 from benchmarks.support.tool_log import Line
 from tests.support.provider import Request
 
 PROMISES = {name: promise for name, (promise, _) in CHECKS.items()}
+PROMISES["replay"] = "every history replays"
 PROMISES["workers"] = "no worker crashed or failed to drain"
 MOST_SHOWN = 10
 
@@ -43,12 +45,13 @@ class Receipt:
 
 
 def violations(
-    callers: Sequence[Caller], requests: Sequence[Request], log: Sequence[Line], fleet: Fleet
+    callers: Sequence[Caller], requests: Sequence[Request], log: Sequence[Line], fleet: Fleet, stored: Histories
 ) -> list[Violation]:
     sent: defaultdict[str, list[Request]] = defaultdict(list)
     for request in requests:
         sent[run_of(conversation_of(request) or "")].append(request)
     found = [Violation("workers", "-", mishap) for mishap in fleet.mishaps]
+    found += [Violation("replay", *failure) for failure in stored.unreplayable]
     found += [Violation("conversation", "-", f"A request lacks its task: {each.body}") for each in sent[""]]
     starts: defaultdict[str, list[Line]] = defaultdict(list)
     for line in log:
@@ -67,7 +70,7 @@ def counts(
     log: Sequence[Line],
     fleet: Fleet,
     model: Model,
-    continuations: int,
+    stored: Histories,
 ) -> dict[str, dict[str, int]]:
     starts = [line for line in log if line.event == "started"]
     tallies = {
@@ -82,7 +85,8 @@ def counts(
         "along the way": {
             "sub-agents": sum("#" in name for seen in model.seen.values() for name in seen.requests),
             "summaries": model.summaries,
-            "continued as new": continuations,
+            "continued as new": stored.continued,
+            "tasks retaken after a stale cache": stored.retaken,
             "calls that died with a worker": len(starts) - sum(line.event == "ended" for line in log),
             "calls tried again": len(starts) - len({line.ticket for line in starts}),
             "messages undelivered": sum(len(each.result.undelivered) for each in callers if each.result),

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from temporalio import activity
+from temporalio import activity, workflow
 
 from endstop import Message, ToolResult, UserMessage
 from endstop.activities import definitions
@@ -14,6 +14,8 @@ from endstop.activities.job import Host, Job
 from endstop.activities.table import run_step
 from endstop.loop.outcomes import Done
 from endstop.loop.steps import CallModel, CallTool
+from endstop.workflows import inbox
+from endstop.workflows.perform import perform
 
 VARIABLE = "BENCHMARK_SABOTAGE"
 
@@ -69,6 +71,7 @@ SABOTAGES: dict[str, tuple[type, Callable[[Job, Any], Awaitable[Any]]]] = {
     "steering": (CallModel, _drop_steering),
     "authority": (CallTool, _approve_itself),
     "conversation": (CallModel, _drop_results),
+    "replay": (CallModel, run_step),  # It is the workflow that `install` breaks for this one.
 }
 
 
@@ -85,5 +88,10 @@ def install() -> None:
         kind, instead = SABOTAGES[dealt_to(activity.info().workflow_id or "", names)]
         return await (instead if isinstance(step, kind) else run_step)(job, step)
 
+    async def dawdling(step: Any, spec: Any) -> Any:
+        if dealt_to(workflow.info().workflow_id, names) == "replay":
+            await workflow.sleep(0.001)
+        return await perform(step, spec)
+
     if names:
-        definitions.run_step = sabotaged
+        definitions.run_step, inbox.perform = sabotaged, dawdling

@@ -17,7 +17,8 @@ class AheadOfHistoryError(Exception):
     """A query to a worker that had to replay has brought events that no workflow task has been given yet.
 
     The SDK would keep what they led to, though a later replay takes them in together with whatever follows,
-    and may then decide otherwise. Raising this fails the query and drops that state.
+    and may then decide otherwise. Raising this fails the query and drops that state. Events around a task that
+    was begun and lost can't be told from a real task's: there the SDK's own check fails one task, and replays.
     """
 
 
@@ -30,6 +31,7 @@ class Inbox:
         self.task_is_complete = False
         self._steps: list[tuple[Work, asyncio.Task[Outcome]]] = []
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
+        self._seen: tuple[tuple[int, int], int] | None = None
 
     @property
     def awaits_local_step(self) -> bool:
@@ -47,22 +49,22 @@ class Inbox:
     async def wait(self, until: float | None) -> None:
         self._set_alarm(until)
         tasks = [task for _, task in self._steps] + ([self._alarm[1]] if self._alarm else [])
-        before = _workflow_task()
         was_cancelled = await self.until(lambda: bool(self.signals) or any(task.done() for task in tasks))
-        was_signalled = len(self.signals) > was_cancelled
-        has_fault = any(task.done() and not task.cancelled() and task.exception() for task in tasks)
-        is_news = (was_signalled or self.task_is_complete) and not (self.awaits_local_step or has_fault)
-        if is_news and _workflow_task() == before:
-            raise AheadOfHistoryError("A query raced with new events. Ask again; the run is unharmed.")
-        self.task_is_complete = not was_signalled
+        self.task_is_complete = len(self.signals) == was_cancelled
 
     async def until(self, condition: Callable[[], bool]) -> bool:
         """Wait for `condition`. True if Temporal's own cancel came, which becomes our signal."""
+
+        def is_met() -> bool:  # The SDK asks after every hand-over, also one that ends no wait.
+            self._refuse_events_without_a_task()
+            return condition()
+
         try:
-            await workflow.wait_condition(condition)
+            await workflow.wait_condition(is_met)
         except asyncio.CancelledError:
             # This lets what ended in the same task report first. If the cancel was an eviction, it raises.
             await workflow.wait_condition(lambda: True)
+            self._refuse_events_without_a_task()
             self.signals.append(signals.Cancel(reason=clip(workflow.cancellation_reason() or "", REASON_LIMIT)))
             return True
         return False
@@ -90,7 +92,10 @@ class Inbox:
             delay = max(at - workflow.time(), 0.001)
             self._alarm = (at, asyncio.create_task(workflow.sleep(delay, summary="backoff or time limit")))
 
-
-def _workflow_task() -> tuple[int, int]:
-    """What tells one workflow task from the next."""
-    return workflow.time_ns(), workflow.info().get_current_history_size()
+    def _refuse_events_without_a_task(self) -> None:
+        """The time and the history's size move with each workflow task, and its length with each event."""
+        info = workflow.info()
+        task, length = (workflow.time_ns(), info.get_current_history_size()), info.get_current_history_length()
+        last, self._seen = self._seen, (task, length)
+        if last and last[0] == task and last[1] != length and not self.awaits_local_step:
+            raise AheadOfHistoryError("A query raced with new events. Ask again; the run is unharmed.")

@@ -6,6 +6,9 @@ from benchmarks.chaos.fleet import DRAIN, FREEZE, KILL, RESTART
 from benchmarks.chaos.sabotage import SABOTAGES, dealt_to
 from benchmarks.support.process import ROOT
 
+# With this seed, several of the runs that each sabotage is dealt do what it breaks.
+SABOTAGED = "--seed 4 --runs 40 --workers 1 --faults 0 --patience 8"
+
 
 def chaos(folder, flags):
     """Its exit status and its receipt."""
@@ -32,7 +35,7 @@ def test_no_promise_is_broken_under_each_kind_of_fault(tmp_path):
 def test_each_check_catches_its_own_sabotage(tmp_path):
     names = list(SABOTAGES)
 
-    status, receipt = chaos(tmp_path, f"--runs 35 --workers 1 --faults 0 --patience 8 --sabotage {' '.join(names)}")
+    status, receipt = chaos(tmp_path, f"{SABOTAGED} --sabotage {' '.join(names)}")
 
     caught = {check for check, run, _ in receipt["violations"] if run != "-" and dealt_to(run, names) == check}
     assert caught == set(names)

@@ -8,7 +8,6 @@ import time
 import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.worker import Replayer
 
 from endstop import (
     AgentConfig,
@@ -18,7 +17,6 @@ from endstop import (
     ConfigError,
     ControlError,
     Deny,
-    EndstopPlugin,
     Rewrite,
     ToolContext,
     Worker,
@@ -407,14 +405,3 @@ async def test_temporals_cancel_is_not_lost_to_continue_as_new(desk, client, pro
     await raw.cancel()
     async with Worker(client, [desk], **worker_options):
         assert (await handle.result()).ending == "cancelled"
-
-
-async def test_a_worker_refuses_to_act_on_a_signal_that_no_task_was_given(desk, client, provider, caplog):
-    """A query to a cold worker replays such a history. Acting on it would make the run's replays differ."""
-    provider.script(call("pay", cents=500))
-    async with Worker(client, [desk]):
-        await seen(handle := await client.start(desk, "Go."), "asked")
-    await client.temporal.get_workflow_handle(handle.id).signal("pause")
-    [history] = await histories(client, handle.id)
-    await Replayer(workflows=[], plugins=[EndstopPlugin()]).replay_workflow(history)
-    assert "AheadOfHistoryError" in caplog.text

@@ -1,0 +1,32 @@
+"""Every history that the storm left, replayed as a fresh worker would."""
+
+from dataclasses import dataclass, field
+
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
+from temporalio.client import Client
+from temporalio.worker import Replayer
+
+from endstop import EndstopPlugin
+
+NON_DETERMINISM = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMINISTIC_ERROR
+
+
+@dataclass
+class Histories:
+    """`retaken` counts the tasks that a worker failed because its cached state differed from the history."""
+
+    continued: int = 0
+    retaken: int = 0
+    unreplayable: list[tuple[str, str]] = field(default_factory=list)
+
+
+async def examine(client: Client) -> Histories:
+    found, replayer = Histories(), Replayer(workflows=[], plugins=[EndstopPlugin()])
+    async with replayer.workflow_replay_iterator(client.list_workflows().map_histories()) as replays:
+        async for replay in replays:
+            events = replay.history.events
+            found.continued += events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
+            found.retaken += sum(each.workflow_task_failed_event_attributes.cause == NON_DETERMINISM for each in events)
+            if replay.replay_failure:
+                found.unreplayable.append((replay.history.workflow_id.partition("/")[0], str(replay.replay_failure)))
+    return found
