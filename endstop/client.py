@@ -1,7 +1,6 @@
 """`Client`: how a service starts runs and finds them again."""
 
 import os
-import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -72,7 +71,7 @@ class Client:
             after: An ended run whose transcript this one goes on from, with fresh budgets.
         """
         request = launch.make_request(agent, input, context, allowed_tools, after, telemetry.current())
-        id = f"{request.agent}-{uuid.uuid4().hex[:12]}" if id is None else launch.check_id(id)
+        id = launch.run_id(request.agent, id)
         handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
         if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
             raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
@@ -89,7 +88,7 @@ class Client:
                     static_summary=title(request.agent, request.input),
                 )
         except WorkflowAlreadyStartedError:
-            await self._reader.describe(id)  # The id may be that of another kind of workflow.
+            await listing.check_agent((await self._reader.describe(id)).description, request.agent)
         return handle
 
     @overload

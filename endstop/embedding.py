@@ -53,7 +53,7 @@ async def run_as_child(
     """
     try:
         request = launch.make_request(agent, input, context, allowed_tools, after)
-        id = f"{request.agent}-{workflow.uuid4().hex[:12]}" if id is None else launch.check_id(id)
+        id = launch.run_id(request.agent, id, workflow.uuid4)
         shapes = launch.shapes_of(agent, output_schema)
     except ConfigError as error:
         raise ApplicationError(str(error), type="ConfigError", non_retryable=True) from error

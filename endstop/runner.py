@@ -1,23 +1,28 @@
 """`run_agent`: one call, which brings its own worker."""
 
 import asyncio
-import uuid
+import logging
+import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
-from endstop.exceptions import ConfigError, EndstopError
+from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
 from endstop.loop.data import digest
 from endstop.loop.result import AgentResult
-from endstop.runs import launch
+from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
+from endstop.runs.reader import Reader
 from endstop.worker import Worker
 
 T = TypeVar("T")
 
+log = logging.getLogger("endstop")
+
 CANCEL_TIMEOUT = 10
+LOOK_EVERY = 3.0
 
 
 async def run_agent(
@@ -37,7 +42,30 @@ async def run_agent(
     """
     options: dict[str, Any] = {"id": id, "context": context, "allowed_tools": allowed_tools, "after": after}
     async with private_run(agent, input, client=client, **options) as run:
-        return await run.result()
+        telling = asyncio.create_task(_tell_of_waits(run))
+        try:
+            return await run.result()
+        finally:
+            telling.cancel()
+
+
+async def _tell_of_waits(run: RunHandle[Any]) -> None:
+    """A script that waits for a person would otherwise seem to hang."""
+    told: set[str] = set()
+    version = None
+    while True:
+        await asyncio.sleep(LOOK_EVERY)
+        with suppress(EndstopError):
+            at = await run._reader.describe(run.id)
+            if at.version == version or not (await listing.summarise(at.description)).state.startswith("needs_"):
+                continue
+            for item in await run.pending():
+                if item.id not in told:
+                    told.add(item.id)
+                    verb = "answer" if item.kind == "question" else "approve"
+                    command = shlex.join(["endstop", verb, run.id, item.id])
+                    log.warning("The run waits for a person, on %s. Go on with: %s", item.tool, command)
+            version = at.version
 
 
 @asynccontextmanager
@@ -49,8 +77,11 @@ async def private_run(
         raise ConfigError(f"run_agent takes an AgentConfig, not {agent!r}. Start one by name with Client.start.")
     # Bad input is refused before a server is started for it.
     launch.make_request(agent, input, options.get("context"), options.get("allowed_tools"), options.get("after"))
-    id = f"{agent.name}-{uuid.uuid4().hex[:12]}" if id is None else launch.check_id(id)
+    is_named, id = id is not None, launch.run_id(agent.name, id)
     temporal = (client or await Client.connect()).temporal
+    if is_named:  # Another agent's run must not be served by a worker that lacks its tools.
+        with suppress(RunNotFoundError):
+            await listing.check_agent((await Reader(temporal).describe(id)).description, agent.name)
     private = Client(temporal, task_queue=f"endstop-run-{digest(id)}")
     async with Worker(private, [agent]):
         run = private.get(id, agent)

@@ -81,7 +81,11 @@ class SyncRunHandle(Generic[V]):
 
     def result(self, timeout: float | None = None) -> AgentResult[V]:
         """After `timeout` seconds this raises `TimeoutError`, and the run goes on."""
-        return _wait(self._run.result(), timeout)
+        try:
+            return _wait(self._run.result(), timeout)
+        except TimeoutError:
+            why = "It goes on. Check that a worker is up, and whether `pending()` has something for a person."
+            raise TimeoutError(f"Run {self.id!r} didn't end within {timeout} s. {why}") from None
 
     def events(self, after: int = 0, *, follow: bool = True) -> Iterator[Event]:
         return _iterate(self._run.events(after, follow=follow))

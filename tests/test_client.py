@@ -12,6 +12,7 @@ from endstop import (
     Budget,
     Client,
     ConfigError,
+    ControlError,
     Deny,
     RunNotFoundError,
     ServerError,
@@ -63,6 +64,32 @@ async def test_the_same_id_is_one_run_also_after_it_ended(run, client, provider)
     third = await client.start(desk, "Something else.", id="twice")
     assert await second.result() == await third.result() == await client.get("twice", desk).result() == result
     assert (result.run_id, len(provider.requests)) == ("twice", 1)
+
+
+async def test_an_id_never_gives_another_agents_answer_or_a_wrong_type(run, client, provider):
+    provider.script(DONE)
+    await (handle := await run(desk)).result()
+    other = AgentConfig(name="other", model="compat/local")
+    for attempt in (client.start("other", "Go.", id=handle.id), run_agent(other, "Go.", id=handle.id)):
+        with pytest.raises(ConfigError, match="taken by a run of agent 'desk'"):
+            await attempt
+    as_text = await client.get(handle.id, other.with_(name="desk")).result()
+    assert (as_text.parsed, as_text.ending) == (None, "schema_validation_failed")
+
+
+async def test_run_agent_says_how_to_end_a_wait_for_a_person(client, provider, monkeypatch, caplog):
+    monkeypatch.setattr("endstop.runner.LOOK_EVERY", 0.05)
+    provider.script(call("pay", cents=3), DONE)
+    running = asyncio.create_task(run_agent(desk, "Go.", id="waits"))
+    while "endstop approve waits call_1" not in caplog.text:
+        await asyncio.sleep(0.05)
+    with pytest.raises(TimeoutError, match=r"'waits' didn't end within 0\.3 s"):
+        await asyncio.to_thread(lambda: SyncClient.connect().get("waits").result(timeout=0.3))
+    with pytest.raises(ControlError, match=r"item's `\.id`"):
+        await client.get("waits").approve(*await client.get("waits").pending())
+    await client.get("waits").approve("call_1")
+    assert (await running).parsed == Total(cents=3)
+    assert caplog.text.count("endstop approve") == 1
 
 
 async def test_by_name_parsed_is_json_unless_a_type_is_given(serve, client, provider):
@@ -117,11 +144,13 @@ async def test_what_the_worker_lacks_is_refused(serve, client, provider, agent, 
         (" ", {}, "empty"),
         ({"q": 1}, {}, "must be a string"),
         ("Go.", {"context": {"db": object()}}, "dict of JSON data"),
+        ("Go.", {"context": "x"}, "dict of JSON data, not str"),
+        ("Go.", {"allowed_tools": "pay"}, "list of names"),
         ("Go.", {"context": {"blob": "x" * 70_000}}, "Pass ids"),
         ("Go.", {"allowed_tools": "look"}, "allowed_tools"),
         ("Go.", {"id": ""}, "A run's id"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 async def test_bad_input_is_refused_before_a_run_starts(client, input, options, message):
     with pytest.raises(ConfigError, match=message):

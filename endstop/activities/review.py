@@ -1,5 +1,6 @@
 """The user's code on a valid answer and on the record: `accept`, the grader and the hooks."""
 
+import logging
 import math
 from collections.abc import Mapping
 from functools import partial
@@ -22,6 +23,8 @@ from endstop.loop.usage import Usage
 from endstop.models.adapter import ModelRequest
 from endstop.tools.arguments import decode_arguments
 
+log = logging.getLogger("endstop")
+
 # `accept` and a grader may do real work, such as running tests.
 TIMEOUT = 180
 MOST_SCORES = 100
@@ -39,7 +42,8 @@ async def review(job: Job, step: Review) -> Valid | Invalid | NeedsPerson:
     try:
         said = await _on_answer(job, agent, agent.accept, step, "accept") if agent.accept else True
     except Exception as error:
-        return Invalid(errors=f"The check on it failed. {describe(error)}")
+        log.warning("The accept function of agent %s raised", agent.name, exc_info=error)
+        return Invalid(errors=f"The `accept` function failed. {describe(error)}")
     match said:
         case True | None | Allow():
             return Valid()

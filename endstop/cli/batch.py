@@ -187,8 +187,9 @@ def _written(receipt: "Receipt", out: Path) -> str:
     usage = receipt.usage
     lines = {ending: f"{count:,}" for ending, count in receipt.endings.items()}
     lines["unfinished"] = f"{receipt.unfinished:,}"
-    lines["tokens"] = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
-    lines["cost"] = cost(usage).removeprefix("cost ")
+    scope = ", by the finished runs" if receipt.unfinished else ""
+    lines["tokens"] = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{scope}"
+    lines["cost"] = cost(usage).removeprefix("cost ") + scope
     if receipt.p50_ms is not None and receipt.p95_ms is not None:
         lines["duration"] = f"p50 {span(receipt.p50_ms / 1000)}, p95 {span(receipt.p95_ms / 1000)}"
     lines["results"] = str(out)

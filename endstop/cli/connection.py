@@ -1,9 +1,11 @@
 """Reaching the server from a command."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from endstop.cli import logs
 from endstop.cli.output import note
+from endstop.exceptions import RunNotFoundError
 
 if TYPE_CHECKING:
     from endstop.client import Client
@@ -22,3 +24,15 @@ async def connect(task_queue: str | None = None, *, quiet: bool = False) -> "Cli
 
 def address(client: "Client") -> str:
     return client.temporal.service_client.config.target_host
+
+
+async def reuse(client: "Client", id: str | None) -> str | None:
+    """What to tell the user if a start with this id would find a run, and not begin one."""
+    from endstop.runs.reader import Reader
+
+    if id:
+        with suppress(RunNotFoundError):
+            is_open = (await Reader(client.temporal).describe(id)).is_open
+            state = "goes on" if is_open else "has ended"
+            return f"This id belongs to an earlier run, which {state}. What is given now is not used."
+    return None

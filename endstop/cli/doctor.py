@@ -49,7 +49,7 @@ def doctor(
 
     async def examine() -> list[Check]:
         on_server = [check async for check in _server(task_queue)]
-        return [*on_server, _keys(), *_models(sorted(models)), await _artifacts()]
+        return [*on_server, _keys(needed=not models), *_models(sorted(models)), await _artifacts()]
 
     checks = asyncio.run(examine())
     if as_json:
@@ -110,11 +110,14 @@ async def _workers(client: "Client") -> Check:
     return Check(name="workers", status="ok", message=f"{plural(len(pollers), 'worker')} polled {queue}: {seen}.")
 
 
-def _keys() -> Check:
+def _keys(*, needed: bool) -> Check:
+    """A key is `needed` unless the models are known, each of which has a check of its own."""
     endpoints = [route for route in routing.routes.values() if isinstance(route, Endpoint)]
     names = dict.fromkeys(name for endpoint in endpoints for name in endpoint.key_envs)
     if present := [name for name in names if os.environ.get(name, "").strip()]:
         return Check(name="keys", status="ok", message=f"Set here: {', '.join(present)}.")
+    if not needed:
+        return Check(name="keys", status="ok", message="None is set here.")
     message = "None is set here. A worker needs one, such as ANTHROPIC_API_KEY, unless its model is local."
     return Check(name="keys", status="warning", message=message)
 

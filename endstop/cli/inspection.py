@@ -1,7 +1,7 @@
 """Looking at runs as they stand: `list` and `show`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, assert_never
+from typing import TYPE_CHECKING, Annotated, Any, assert_never, cast, get_args
 
 import typer
 from rich.text import Text
@@ -23,7 +23,7 @@ COLUMNS = ("ID", "AGENT", "STATE", "STARTED", "TOOK")
 
 async def list_(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
-    state: Annotated[RunState | None, typer.Option(help="Only the runs in this state.")] = None,
+    state: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of: {', '.join(get_args(RunState))}.")] = None,
     ending: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this ending: success, or an error's category.")
     ] = None,
@@ -31,10 +31,13 @@ async def list_(
     as_json: options.Json = False,
 ) -> None:
     """List runs, newest first."""
+    from endstop.runs.listing import check_filters
+
+    check_filters(state, ending)
     client = await connect()
     table: list[tuple[Text, ...]] = []
     count, is_cut = 0, False
-    async for run in client.list(agent=agent, state=state, ending=ending):
+    async for run in client.list(agent=agent, state=cast(RunState, state), ending=ending):
         if is_cut := 0 < limit < (count := count + 1):
             break
         if as_json:
@@ -57,7 +60,10 @@ async def show(
     as_json: options.Json = False,
 ) -> None:
     """Print a run's journal, its status, and what it awaits."""
-    run, console = (await connect()).get(id), stdout()
+    from endstop.cli.pollers import absence
+
+    client = await connect()
+    run, console = client.get(id), stdout()
     status = await run.status()
     pending = await run.pending() if status.awaiting else []
     result = await run.result() if status.state == "ended" else None
@@ -78,6 +84,8 @@ async def show(
             print_event(event)
     # Last, where it is still on the screen after a long journal.
     print_lines(console, [BLANK, *_standing(status, pending, result)])
+    if not result and (notice := await absence(client, id)):
+        note(notice)
 
 
 def _row(run: "RunSummary") -> tuple[Text, ...]:

@@ -33,7 +33,9 @@ Context = Annotated[
     str | None,
     typer.Option(metavar="JSON", help="Trusted data for tools and policies: a JSON object, or @FILE."),
 ]
-After = Annotated[str | None, typer.Option(metavar="ID", help="Go on from this ended run's transcript.")]
+After = Annotated[
+    str | None, typer.Option(metavar="ID", help="Go on from this ended run's transcript. Its context isn't carried.")
+]
 AllowedTools = Annotated[str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name.")]
 Artifacts = Annotated[
     str | None,

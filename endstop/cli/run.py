@@ -15,7 +15,7 @@ import typer
 
 from endstop.agent.config import AgentConfig
 from endstop.cli import logs, options
-from endstop.cli.connection import connect
+from endstop.cli.connection import connect, reuse
 from endstop.cli.exits import Status
 from endstop.cli.investigator import investigator
 from endstop.cli.loading import load_agent
@@ -25,8 +25,6 @@ from endstop.cli.prompts import Prompter
 from endstop.cli.report import report
 from endstop.cli.view import View
 from endstop.exceptions import ConfigError
-from endstop.loop.data import clean
-from endstop.loop.events import RunStarted
 from endstop.loop.result import AgentResult
 
 if TYPE_CHECKING:
@@ -122,11 +120,13 @@ async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> Ag
     launch.make_request(agent, input, start["context"], start["allowed_tools"], start["after"])
     if start["id"] is not None:
         launch.check_id(start["id"])
-    client = await connect()
+    reused = await reuse(client := await connect(), start["id"])
     async with private_run(agent, input, client=client, **start) as run:
         try:
             async with View(stderr(), run.id) as view, lookout(client, run.id, view.notice):
-                await _attend(run, view, input)
+                if reused:
+                    view.notice(reused)
+                await _attend(run, view)
         except BrokenPipeError:  # Nobody is watching, and no other worker would ever end this run.
             with suppress(TimeoutError):
                 async with asyncio.timeout(CANCEL_TIMEOUT):
@@ -137,7 +137,7 @@ async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> Ag
         return await client.get(run.id).result()
 
 
-async def _attend(run: "RunHandle[Any]", view: View, input: str) -> None:
+async def _attend(run: "RunHandle[Any]", view: View) -> None:
     """Show the run, prompt for what it awaits, and cancel it on Ctrl-C, until it has ended."""
     prompter, interrupted = Prompter(run, view), asyncio.Event()
 
@@ -145,8 +145,6 @@ async def _attend(run: "RunHandle[Any]", view: View, input: str) -> None:
         async for event in run.events():
             view.take(event)
             prompter.take(event)
-            if isinstance(event, RunStarted) and event.input != clean(input):
-                view.notice("This id belongs to an earlier run, so the input given now is not used.")
 
     async def cancel_on_request() -> None:
         await interrupted.wait()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from endstop.cli import options
-from endstop.cli.connection import connect
+from endstop.cli.connection import connect, reuse
 from endstop.cli.exits import Status
 from endstop.cli.lines import BLANK, closing, heading, indented, print_lines
 from endstop.cli.output import note, print_json, say, stderr, stdout, text
@@ -34,7 +34,10 @@ async def start(
         raise ConfigError(f"AGENT is an agent's name. To run a file, use: endstop run --agent {agent} INPUT")
     task, given = options.read_text(input), options.run_options(id, context, allowed_tools, after)
     client = await connect(task_queue)
+    reused = await reuse(client, id)
     run = await client.start(agent, task, **given)
+    if reused:
+        note(reused)
     if as_json:
         print_json(await run.status())
     else:

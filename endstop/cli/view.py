@@ -4,19 +4,19 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from rich.console import Console
 from rich.live import Live
 
 from endstop.cli.lines import Line, Narrator, indented, plural, print_lines
-from endstop.cli.output import stdout, text
+from endstop.cli.output import text
 from endstop.cli.progress import Progress
 from endstop.loop.events import Event
 from endstop.loop.result import RunStatus
 
 if TYPE_CHECKING:
-    from endstop.runs.handle import RunHandle
+    pass
 
 FRAME = 0.1
 # The lines that may wait for one frame. There are more only while a long run is being caught up with.
@@ -24,23 +24,13 @@ BACKLOG = 400
 
 
 class EventPrinter:
-    """Prints each event that it is called with as plain lines, to stdout unless it is given a console.
+    """Prints each event that it is called with as plain lines. With `starts`, a call gets one as it begins too."""
 
-    With `starts`, a call gets a line when it starts as well as when it ends.
-    """
-
-    def __init__(self, run_id: str, console: Console | None = None, *, starts: bool = False) -> None:
-        self._console, self._narrator = console or stdout(), Narrator(run_id, starts=starts)
+    def __init__(self, run_id: str, console: Console, *, starts: bool = False) -> None:
+        self._console, self._narrator = console, Narrator(run_id, starts=starts)
 
     def __call__(self, event: Event) -> None:
         print_lines(self._console, self._narrator.lines(event))
-
-
-async def print_events(run: "RunHandle[Any]", console: Console | None = None, *, starts: bool = False) -> None:
-    """Print a run's events as lines until it ends."""
-    show = EventPrinter(run.id, console, starts=starts)
-    async for event in run.events():
-        show(event)
 
 
 class View:

@@ -56,8 +56,9 @@ def reject(state: State, reason: str) -> State:
     was_text = state.candidate and not state.candidate.call
     state = release(state, "denied", advice)
     if state.rejections > state.budget.max_rejections:
-        message = f"{state.rejections} answers were rejected. Raise max_rejections, or say more of what is wanted."
-        return state.end(AgentRejectedError(message=f"{message} The last reason: {reason}", reason=reason))
+        fix = "Check `accept`, say more of what is wanted, or raise max_rejections."
+        message = f"{state.rejections} answers were rejected. The last reason: {reason}\n{fix}"
+        return state.end(AgentRejectedError(message=message, reason=reason))
     return state.tell(advice) if was_text else state
 
 

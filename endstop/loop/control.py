@@ -14,6 +14,8 @@ from endstop.loop.outcomes import Invalid, Lost, Outcome, Unstarted, Valid
 from endstop.loop.state import Ask, State
 from endstop.loop.steps import CheckEdit, Send
 
+UNCHECKED = "A worker has yet to check them, and if they aren't valid it is open again."
+
 
 def receive(state: State, signal: say.Signal) -> State:
     match signal:
@@ -65,7 +67,11 @@ def edit_checked(state: State, step: CheckEdit, outcome: Outcome) -> State:
         return _carry_out(state, ask, ask.edit, outcome.value)
     assert isinstance(outcome, Invalid | Lost | Unstarted)
     reason = outcome.errors if isinstance(outcome, Invalid) else outcome.reason
-    return _refuse(asks.put(state, replace(ask, edit=None)), ask.edit, f"The arguments were not taken: {reason}")
+    return _refuse(
+        asks.put(state, replace(ask, edit=None)),
+        ask.edit,
+        f"The arguments, which replace all the old ones, were not taken: {reason}",
+    )
 
 
 def _steer(state: State, signal: say.Steer) -> State:
@@ -86,7 +92,7 @@ def _decide(state: State, decision: say.Decision) -> State:
         awaited = ", ".join(ask.pending.id for ask in state.asks) or "nothing"
         return _refuse(state, decision, f"{decision.id} is not pending. The run awaits: {awaited}.")
     if ask.edit:
-        return _refuse(state, decision, f"{decision.id} was already approved with other arguments.")
+        return _refuse(state, decision, f"{decision.id} was already approved with other arguments. {UNCHECKED}")
     if isinstance(decision, say.Approve) and ask.pending.kind == "question":
         return _refuse(state, decision, f"{decision.id} is a question: answer or deny it.")
     if isinstance(decision, say.Answer) and ask.pending.kind != "question":

@@ -73,7 +73,8 @@ def split(name: str) -> tuple[str, str]:
 def check_model(name: str) -> None:
     """Raise `ConfigError` unless this process knows where to send `name`."""
     if not isinstance(name, str) or not name.isprintable() or not name or name != name.strip():
-        raise ConfigError(f"A model is a name such as 'claude-sonnet-5-5' or 'ollama/qwen3', not {name!r}.")
+        fix = " Pass its `.name`." * hasattr(name, "name")
+        raise ConfigError(f"A model is a name such as 'claude-sonnet-5-5' or 'ollama/qwen3', not {name!r}.{fix}")
     prefix, wire_name = split(name)
     if prefix != DISPATCH and prefix not in routes:
         prefixes = ", ".join(f"{known}/" for known in (*routes, DISPATCH))
@@ -121,9 +122,3 @@ def preload(name: str) -> None:
     if isinstance(route := routes.get(split(name)[0]), Endpoint):
         adapter_class(route.api)
     context_window(name)
-
-
-async def close_clients() -> None:
-    """Close the clients that `resolve` made on this event loop. Registered adapters are left alone."""
-    for adapter in connected.pop(asyncio.get_running_loop(), {}).values():
-        await adapter.close()

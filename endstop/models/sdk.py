@@ -68,10 +68,6 @@ class SdkAdapter(ABC, Generic[Client]):
         adapter.encodes_body = True
         return adapter
 
-    async def close(self) -> None:
-        if self.client is not None:
-            await self.client.close()
-
     def adopt(self, client: Any) -> Any:
         """`client`, as this adapter will use it."""
         package = self.stream_class.__module__.partition(".")[0]

@@ -41,7 +41,12 @@ class RunHandle(Generic[T]):
         return launch.typed(await self._reader.result(self.id), self._shapes)
 
     async def status(self) -> RunStatus:
-        return await self._reader.read(await self._reader.describe(self.id), RunStatus, "status", foresee=True)
+        at = await self._reader.describe(self.id)
+        status = await self._reader.read(at, RunStatus, "status", foresee=True)
+        if status.state == "ended" and at.is_open and (await self._reader.describe(self.id)).is_open:
+            # Its end is decided, but there is no result until a worker has closed it.
+            return status.model_copy(update={"state": "running", "ending": None})
+        return status
 
     def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """The journal after cursor `after`. With `follow`, go on until the run ends, with live text too."""
@@ -104,6 +109,8 @@ class RunHandle(Generic[T]):
 
     async def _submit(self, kind: type[signals.Sendable], **fields: Any) -> bool:
         """Send a signal, and find in the journal what the run made of it. False if it hasn't said yet."""
+        if isinstance(fields.get("id"), Pending):
+            raise ControlError("Pass the pending item's `.id`, and not the item.")
         try:
             signal = signals.read(kind.name, from_json(to_json(fields | {"token": uuid.uuid4().hex})))
         except ValueError as error:

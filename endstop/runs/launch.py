@@ -1,6 +1,7 @@
 """From a caller's arguments to a workflow's input, and from its result to the caller's type."""
 
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from pydantic import ValidationError
@@ -20,6 +21,7 @@ LONGEST_ID = 200
 
 # The caller's type for each terminal. The key None stands for any terminal.
 Shapes = Mapping[str | None, Shape[Any]]
+TEXT: Shape[str] = Shape(str, "Plain text")
 
 
 class StartOptions(TypedDict, total=False):
@@ -42,8 +44,12 @@ def make_request(
     """A request that is fit to send, or a `ConfigError`."""
     if not isinstance(input, str):
         raise ConfigError(f"The input must be a string, not {type(input).__name__}.")
+    if not isinstance(context, Mapping | None):
+        raise ConfigError(f"The context must be a dict of JSON data, not {type(context).__name__}.")
+    if isinstance(allowed_tools, str):
+        raise ConfigError(f"allowed_tools is a list of names, such as [{allowed_tools!r}].")
     try:
-        data = from_json(to_json({} if context is None else dict(context)), allow_inf_nan=False)
+        data = from_json(to_json(dict(context or {})), allow_inf_nan=False)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"The context must be a dict of JSON data. {error}") from None
     try:
@@ -65,6 +71,10 @@ def make_request(
     return request
 
 
+def run_id(agent: str, given: str | None, draw: Callable[[], uuid.UUID] = uuid.uuid4) -> str:
+    return f"{agent}-{draw().hex[:12]}" if given is None else check_id(given)
+
+
 def check_id(id: object) -> str:
     if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id.encode()) > LONGEST_ID:
         raise ConfigError(f"A run's id is 1 to {LONGEST_ID} bytes of printable text, not {id!r:.80}.")
@@ -74,7 +84,7 @@ def check_id(id: object) -> str:
 def shapes_of(agent: AgentConfig[Any] | str | None, output_schema: Any = None) -> Shapes:
     if output_schema is not None:
         return {None: Shape(output_schema, "The output_schema")}
-    return dict(agent._shapes.items()) if isinstance(agent, AgentConfig) else {}
+    return (dict(agent._shapes.items()) or {None: TEXT}) if isinstance(agent, AgentConfig) else {}
 
 
 def typed(result: AgentResult[Any], shapes: Shapes) -> AgentResult[Any]:

@@ -44,12 +44,18 @@ async def is_searchable(client: Client) -> bool:
     return True
 
 
-async def runs(
-    client: Client, *, agent: str | None, state: str | None, ending: str | None
-) -> AsyncIterator[RunSummary]:
+def check_filters(state: str | None, ending: str | None) -> None:
+    if state in ENDINGS:
+        raise ConfigError(f"{state!r} is an ending, and not a state. Filter by ending.")
     for what, given, known in (("state", state, get_args(RunState)), ("ending", ending, ENDINGS)):
         if given is not None and given not in known:
             raise ConfigError(f"There is no {what} {given!r}. There are: {', '.join(known)}.")
+
+
+async def runs(
+    client: Client, *, agent: str | None, state: str | None, ending: str | None
+) -> AsyncIterator[RunSummary]:
+    check_filters(state, ending)
     terms = [f"WorkflowType = '{WORKFLOW}'", "ExecutionStatus != 'ContinuedAsNew'"]
     if state or ending:
         terms.append(f"ExecutionStatus {'!=' if ending or state == 'ended' else '='} 'Running'")
@@ -58,14 +64,14 @@ async def runs(
         terms += [f"({name} = '{value}' OR {name} IS NULL)" for name, value in wanted.items() if value]
     try:
         async for execution in client.list_workflows(" AND ".join(terms)):
-            run = await _summary(execution)
+            run = await summarise(execution)
             if agent in (None, run.agent) and state in (None, run.state) and ending in (None, run.ending):
                 yield run
     except RPCError as error:
         raise ServerError(f"The Temporal server couldn't list runs: {error.message}") from error
 
 
-async def _summary(execution: WorkflowExecution) -> RunSummary:
+async def summarise(execution: WorkflowExecution) -> RunSummary:
     memo: dict[str, Any] = await execution.memo_value(MEMO, {})
     indexed, is_open = execution.typed_search_attributes, execution.status == Status.RUNNING
     ending = IMPOSED.get(execution.status or Status.RUNNING) or indexed.get(ENDING) or memo.get("ending")
@@ -78,3 +84,9 @@ async def _summary(execution: WorkflowExecution) -> RunSummary:
         started_at=execution.start_time,
         ended_at=execution.close_time,
     )
+
+
+async def check_agent(execution: WorkflowExecution, agent: str) -> None:
+    """A repeated id finds its run, whose result must never pass for that of another agent."""
+    if (owner := (await summarise(execution)).agent) not in ("", agent):
+        raise ConfigError(f"The id {execution.id!r} is taken by a run of agent {owner!r}. Use another id.")

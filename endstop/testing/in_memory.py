@@ -1,6 +1,7 @@
 """The real loop and the real steps, driven in memory. Nothing here is durable, and backoff takes no time."""
 
 import asyncio
+import inspect
 import tempfile
 import time
 import uuid
@@ -13,6 +14,7 @@ from endstop.activities.table import run_step
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
+from endstop.exceptions import ConfigError
 from endstop.loop import closing, core, opening, signals
 from endstop.loop import steps as do
 from endstop.loop.events import Asked, Event
@@ -45,6 +47,8 @@ async def run_in_memory(
             anything else is the reason for a denial.
         on_event: Receives each event of the journal.
     """
+    if not callable(decide) or inspect.iscoroutinefunction(decide):
+        raise ConfigError("`decide` is a plain function of the pending item, such as `lambda item: True`.")
     request = launch.make_request(agent, input, context, allowed_tools, None)
     registry = Registry([agent])
     with tempfile.TemporaryDirectory() as folder:
@@ -78,10 +82,8 @@ class _Runs:
         self._mail[id] = asyncio.Queue()
         try:
             while not isinstance(step := core.next_step(view.state), do.Finish):
-                view.learn(
-                    await self._wait(id, step) if isinstance(step, do.Wait) else self._start(id, step),
-                    self._now(),
-                )
+                fact = await self._wait(id, step) if isinstance(step, do.Wait) else self._start(id, step)
+                view.learn(fact, self._now())
                 for event in () if request.parent else view.state.events:
                     self._on_event(event)
                     if isinstance(event, Asked):
@@ -156,6 +158,8 @@ def _ended(step: do.Work, task: asyncio.Task[Outcome]) -> core.Ended | Exception
 
 
 def _decision(pending: Pending, said: bool | str) -> signals.Decision:
+    if not isinstance(said, bool | str):
+        raise ConfigError(f"`decide` must return True, False or text, not {said!r:.80}.")
     if isinstance(said, str) and pending.kind == "question":
         return signals.Answer(id=pending.id, text=said, by="test")
     if said is True and pending.kind != "question":

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from endstop.exceptions import ConfigError
 from endstop.loop.data import size
 from endstop.loop.messages import Call, Turn
 from endstop.loop.models import Reply
@@ -38,6 +39,9 @@ class ScriptedModel:
     """
 
     def __init__(self, *steps: Step, name: str | None = None) -> None:
+        for step in steps:
+            if not (isinstance(step, ModelError) or callable(step) or _parts(step) is not None):
+                raise ConfigError(_not_a_step(step))
         self.name = f"scripted/{name or next(_numbers)}"
         self.requests: list[ModelRequest] = []
         self._steps = deque(steps)
@@ -66,12 +70,22 @@ class _Scripts:
             raise ModelError("config", f"This process has no scripted model {request.model!r}.")
         if isinstance(said := await model._next(request), ModelError):
             raise said
-        parts = [said] if isinstance(said, str | Call) else said
+        if (parts := _parts(said)) is None:
+            raise ModelError("config", _not_a_step(said))
         text = "".join(part for part in parts if isinstance(part, str))
         turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)))
         stream.write(text)
         sent = size((request.system, request.tools, request.messages))
         return Reply(turn=turn, usage=Usage(input_tokens=sent // 4, output_tokens=size(turn) // 4))
+
+
+def _parts(said: object) -> Sequence[str | Call] | None:
+    parts: Sequence[Any] = said if isinstance(said, list | tuple) else [said]
+    return parts if all(isinstance(part, str | Call) for part in parts) else None
+
+
+def _not_a_step(said: object) -> str:
+    return f'A script can\'t say {said!r:.80}. Give text or a call, such as call("submit_output", field=...).'
 
 
 _SCRIPTS = _Scripts()

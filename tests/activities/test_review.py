@@ -27,7 +27,7 @@ async def test_accept_sends_answers_back_on_a_budget_of_its_own():
     assert (await run_in_memory(agent, "Go.")).parsed == Total(cents=3)
     low, broken = (message.text for message in model.requests[2].messages if message.role == "tool")
     assert low == "[denied] Your answer was not accepted: Too low."
-    assert "The check on it failed. KeyError" in broken
+    assert "The `accept` function failed. KeyError" in broken
 
 
 async def test_accept_can_ask_a_person_who_may_deny_or_amend(run):

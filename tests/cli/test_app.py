@@ -55,7 +55,7 @@ async def test_version(cli):
         (("start", "agents.py", "Why?"), "endstop run --agent"),
         (("worker", "none.py"), "There is no file"),
         (("answer", "run-1", "not", "in", "quotes"), "in quotes"),
-        (("list", "--state", "lost"), "--state"),
+        (("list", "--state", "lost"), "no state 'lost'"),
         (("result", "caf\udce9"), "aren't UTF-8"),
         (("frobnicate",), "No such command"),
     ],

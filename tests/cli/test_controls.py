@@ -92,6 +92,7 @@ async def test_runs_are_listed_by_agent_state_and_ending(cli, client, serve):
     assert [row.split()[2] for row in table.out.splitlines()] == ["STATE", "needs_approval"]
     assert "--limit 0" in table.err
     assert (await cli("list", "--ending", "fine")).status == 2
+    assert "is an ending" in (await cli("list", "--state", "success")).err
 
 
 async def test_with_no_worker_the_commands_say_so(cli, launch, client, impatient):
@@ -105,6 +106,16 @@ async def test_with_no_worker_the_commands_say_so(cli, launch, client, impatient
         process.signal(signal.SIGINT)
         assert (await process.outcome()).status == 130
     assert (await client.get(id).status()).state == "paused"
+
+
+async def test_a_run_cancelled_with_no_worker_is_open_to_every_command_until_one_comes(cli, client, serve, impatient):
+    id = (await cli("start", "desk", "Go.")).out.strip()
+    assert (await cli("cancel", id)).out == f"Cancelling {id}.\n"
+    shown = await cli("show", id)
+    assert "running" in shown.out and "No worker is polling" in shown.err
+    assert "an earlier run, which goes on" in (await cli("start", "desk", "Again.", "--id", id)).err
+    await serve(desk())
+    assert (await client.get(id).result()).ending == (await client.get(id).status()).ending == "cancelled"
 
 
 async def test_a_killed_worker_that_the_server_still_lists_is_not_believed(cli, launch, client, agents, impatient):

@@ -1,6 +1,7 @@
 import pytest
 
 from endstop.models import routing
+from tests.models.harness import close_clients
 from tests.support.provider import MODELS, Provider
 
 
@@ -13,7 +14,7 @@ async def provider(monkeypatch):
         for name, value in provider.env.items():
             monkeypatch.setenv(name, value)
         yield provider
-        await routing.close_clients()
+        await close_clients()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Calling an adapter as the runner does."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from endstop.loop.messages import ToolResult, UserMessage
 from endstop.loop.models import ToolSchema
 from endstop.loop.usage import Usage
-from endstop.models import ModelError, ModelRequest
+from endstop.models import ModelError, ModelRequest, routing
 from endstop.models.routing import resolve
 from tests.support.provider import raw
 
@@ -72,3 +73,9 @@ def assemble(reader_class, events, watcher=None, **options):
     for event in events:
         assembler.feed(event)
     return assembler.reply()
+
+
+async def close_clients():
+    """A worker keeps its clients for good, while each test has an event loop of its own."""
+    for adapter in routing.connected.pop(asyncio.get_running_loop(), {}).values():
+        await adapter.client.close()

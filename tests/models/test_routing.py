@@ -6,8 +6,8 @@ import pytest
 
 from endstop.exceptions import ConfigError
 from endstop.models import Reply, Turn, register_adapter, register_endpoint
-from endstop.models.routing import check_model, close_clients, resolve
-from tests.models.harness import ask, failure
+from endstop.models.routing import check_model, resolve
+from tests.models.harness import ask, close_clients, failure
 from tests.support.provider import KEY, say
 
 
