@@ -81,7 +81,8 @@ class Worker:
         async with self:
             # The SDKs' many classes live for good, and each full collection would walk them all again.
             gc.freeze()
-            gc.set_threshold(20_000)
+            # Fewer young collections save CPU. Full ones must not thin out too, or ended runs would pile up.
+            gc.set_threshold(10_000, 1, 1)
             assert self._serving
             self._serving.add_done_callback(lambda _: loop.call_soon_threadsafe(stop.set))
             try:
