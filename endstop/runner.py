@@ -89,8 +89,14 @@ async def private_run(
             yield await private.start(agent, input, id=id, **options)
         except asyncio.CancelledError:
             # No other worker serves this queue, so a run that was left would never end.
-            with suppress(EndstopError, TimeoutError):
-                async with asyncio.timeout(CANCEL_TIMEOUT):
-                    await run.cancel()
-                    await run.result()
+            with suppress(EndstopError):
+                await abandon(run)
             raise
+
+
+async def abandon(run: RunHandle[Any]) -> None:
+    """Cancel a private run, and give it a moment to end while its worker is still up."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(CANCEL_TIMEOUT):
+            await run.cancel()
+            await run.result()

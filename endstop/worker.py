@@ -2,17 +2,15 @@
 
 import asyncio
 import gc
-import signal
-import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AsyncExitStack
 from datetime import timedelta
 from typing import Any, Self, Unpack
 
 from temporalio import worker as temporal
 
-from endstop import background, telemetry
+from endstop import background, interrupts, telemetry
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
@@ -76,19 +74,17 @@ class Worker:
     async def run(self) -> None:
         """Serve until SIGTERM or SIGINT, then drain."""
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set)) for number in signals}
-        async with self:
-            # The SDKs' many classes live for good, and each full collection would walk them all again.
-            gc.freeze()
-            # Fewer young collections save CPU. Full ones must not thin out too, or ended runs would pile up.
-            gc.set_threshold(10_000, 1, 1)
-            assert self._serving
-            self._serving.add_done_callback(lambda _: loop.call_soon_threadsafe(stop.set))
-            try:
+        async with AsyncExitStack() as serving:
+            # The signals are given back before the drain, so that a second one ends the process at once.
+            with interrupts.handled(lambda *_: loop.call_soon_threadsafe(stop.set)):
+                await serving.enter_async_context(self)
+                # The SDKs' many classes live for good, and each full collection would walk them all again.
+                gc.freeze()
+                # Fewer young collections save CPU. Full ones must not thin out too, or ended runs would pile up.
+                gc.set_threshold(10_000, 1, 1)
+                assert self._serving
+                self._serving.add_done_callback(lambda _: loop.call_soon_threadsafe(stop.set))
                 await stop.wait()
-            finally:  # A second signal then ends the process at once.
-                _restore(before)
 
     async def __aenter__(self) -> Self:
         if self._serving:
@@ -123,9 +119,3 @@ class Worker:
             build_id="endstop",
             **self._config,
         )
-
-
-def _restore(handlers: Mapping[signal.Signals, Any]) -> None:
-    for number, handler in handlers.items():
-        with suppress(TypeError):  # A handler that wasn't set from Python can't be set back.
-            signal.signal(number, handler)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from rich import progress
 
+from endstop import interrupts
 from endstop.agent.config import AgentConfig
 from endstop.cli.connection import connect
 from endstop.cli.exits import Status
@@ -98,23 +99,15 @@ async def _wait(running: "asyncio.Task[Receipt]", own_worker: bool) -> bool:
     """False if Ctrl-C or SIGTERM came first. A second one ends the process at once."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     running.add_done_callback(lambda _: stop.set())
-    before = {
-        number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
+    with interrupts.handled(lambda *_: loop.call_soon_threadsafe(stop.set)):
         await stop.wait()
-        for number in before:
-            signal.signal(number, signal.SIG_DFL)
+        interrupts.handle(signal.SIG_DFL)
         if running.cancel():
             fate = "wait for the next time, once their steps end" if own_worker else "go on"
             note(f"Stopping. Open runs {fate}. Run the same command again to finish the batch.")
         with suppress(asyncio.CancelledError):
             await running
         return not running.cancelled()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class Meter:

@@ -2,17 +2,16 @@
 
 import asyncio
 import os
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from endstop import interrupts
 from endstop.agent.config import AgentConfig
 from endstop.cli import logs, options
 from endstop.cli.connection import connect, reuse
@@ -113,7 +112,7 @@ def _choose(reference: str | None, model: str | None, commands: bool) -> AgentCo
 
 async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> AgentResult[Any]:
     from endstop.cli.pollers import lookout
-    from endstop.runner import CANCEL_TIMEOUT, private_run
+    from endstop.runner import abandon, private_run
     from endstop.runs import launch
 
     # Bad input is refused before a server is started for it.
@@ -128,10 +127,7 @@ async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> Ag
                     view.notice(reused)
                 await _attend(run, view)
         except BrokenPipeError:  # Nobody is watching, and no other worker would ever end this run.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(CANCEL_TIMEOUT):
-                    await run.cancel()
-                    await run.result()
+            await abandon(run)
             raise
         # As JSON data, which is how `endstop result` gives it too.
         return await client.get(run.id).result()
@@ -163,15 +159,12 @@ async def _attend(run: "RunHandle[Any]", view: View) -> None:
     done.pop().result()
 
 
-@contextmanager
-def _interruptible(cancel: Callable[[], None]) -> Iterator[None]:
+def _interruptible(cancel: Callable[[], None]) -> AbstractContextManager[None]:
     """The first SIGINT or SIGTERM calls `cancel`. The second leaves, even if a tool blocks the event loop."""
     loop = asyncio.get_running_loop()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
     def first(*_: object) -> None:
-        for number in numbers:
-            signal.signal(number, second)
+        interrupts.handle(second)
         loop.call_soon_threadsafe(cancel)
 
     def second(*_: object) -> None:
@@ -179,9 +172,4 @@ def _interruptible(cancel: Callable[[], None]) -> Iterator[None]:
             os.write(2, SHOW_CURSOR if sys.stderr.isatty() else b"\n")
         os._exit(Status.INTERRUPTED)
 
-    before = {number: signal.signal(number, first) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    return interrupts.handled(first)

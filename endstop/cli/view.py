@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from rich.console import Console
 from rich.live import Live
@@ -14,9 +14,6 @@ from endstop.cli.output import text
 from endstop.cli.progress import Progress
 from endstop.loop.events import Event
 from endstop.loop.result import RunStatus
-
-if TYPE_CHECKING:
-    pass
 
 FRAME = 0.1
 # The lines that may wait for one frame. There are more only while a long run is being caught up with.

@@ -5,7 +5,7 @@ from typing import Any
 from endstop.loop import answers, asks, calls, guards, opening
 from endstop.loop import steps as do
 from endstop.loop.data import replace
-from endstop.loop.errors import AgentError
+from endstop.loop.errors import AgentError, ending_of
 from endstop.loop.events import RunEnded
 from endstop.loop.outcomes import Done, Lost, Outcome, Unstarted
 from endstop.loop.result import AgentResult
@@ -106,8 +106,8 @@ def settle(state: State, ending: Ending) -> State:
     if duties[0] == "grade" and state.spec.grader == "model" and guards.spent(state):
         state, duties = state.warn("The grader was skipped: the run's budget is spent."), duties[1:]
     if duties[0] == "announce":
-        category = ending.error.category if ending.error else "success"
-        state, duties = state.log(RunEnded(ending=category, error=ending.error, usage=state.usage)), duties[1:]
+        event = RunEnded(ending=ending_of(ending.error), error=ending.error, usage=state.usage)
+        state, duties = state.log(event), duties[1:]
     return replace(state, ending=replace(ending, duties=duties))
 
 

@@ -67,11 +67,8 @@ def edit_checked(state: State, step: CheckEdit, outcome: Outcome) -> State:
         return _carry_out(state, ask, ask.edit, outcome.value)
     assert isinstance(outcome, Invalid | Lost | Unstarted)
     reason = outcome.errors if isinstance(outcome, Invalid) else outcome.reason
-    return _refuse(
-        asks.put(state, replace(ask, edit=None)),
-        ask.edit,
-        f"The arguments, which replace all the old ones, were not taken: {reason}",
-    )
+    reopened = asks.put(state, replace(ask, edit=None))
+    return _refuse(reopened, ask.edit, f"The arguments, which replace all the old ones, were not taken: {reason}")
 
 
 def _steer(state: State, signal: say.Steer) -> State:

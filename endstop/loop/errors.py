@@ -155,3 +155,7 @@ AgentError = Annotated[
     | AgentInternalError,
     Field(discriminator="category"),
 ]
+
+
+def ending_of(error: AgentError | None) -> str:
+    return error.category if error else "success"

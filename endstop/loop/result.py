@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar, cast
 from endstop.exceptions import EndstopError
 from endstop.loop.budget import Budget
 from endstop.loop.data import Data
-from endstop.loop.errors import AgentError
+from endstop.loop.errors import AgentError, ending_of
 from endstop.loop.usage import Usage
 
 T = TypeVar("T", covariant=True)
@@ -39,7 +39,7 @@ class AgentResult(Data, Generic[T]):
     @property
     def ending(self) -> str:
         """The error's category, or "success"."""
-        return self.error.category if self.error else "success"
+        return ending_of(self.error)
 
     def unwrap(self) -> T:
         """`parsed`, or an `AgentRunError` that holds this result."""

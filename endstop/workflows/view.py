@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from endstop.loop import closing, core
 from endstop.loop.data import PROMPT_LIMIT, Data, size
-from endstop.loop.errors import AgentError
+from endstop.loop.errors import AgentError, ending_of
 from endstop.loop.events import Event
 from endstop.loop.messages import Message
 from endstop.loop.result import Pending, RunState, RunStatus
@@ -81,7 +81,7 @@ class View:
             id=state.run.id,
             agent=state.run.agent,
             state="ended" if over else _doing(state),
-            ending=(ending.error.category if ending.error else "success") if ending and over else None,
+            ending=ending_of(ending.error) if ending and over else None,
             model=state.model,
             step=state.llm_calls,
             usage=state.usage,
