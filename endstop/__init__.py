@@ -7,8 +7,8 @@ from endstop.agent.authority import Allow, Ask, Deny, Rewrite, ToolCall
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
-from endstop.loop.budget import Budget
-from endstop.loop.errors import (
+from endstop.records.budget import Budget
+from endstop.records.errors import (
     AgentAmbiguousTurnError,
     AgentCancelledError,
     AgentContextOverflowError,
@@ -30,11 +30,11 @@ from endstop.loop.errors import (
     AgentStuckError,
     AgentTerminatedError,
 )
-from endstop.loop.events import Event, StepRecord
-from endstop.loop.messages import Call, Message, ToolResult, Turn, UserMessage
-from endstop.loop.models import ModelSettings, Price
-from endstop.loop.result import AgentResult, AgentRunError, Pending, RunStatus
-from endstop.loop.usage import Usage
+from endstop.records.events import Event, StepRecord
+from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
+from endstop.records.models import ModelSettings, Price
+from endstop.records.result import AgentResult, AgentRunError, Pending, RunStatus
+from endstop.records.usage import Usage
 from endstop.tools import ToolContext, ToolError, ask_user, tool
 
 # These load Temporal's SDK, which takes a while, so they are imported on first use.

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from endstop.exceptions import ConfigError
 from endstop.folders import data_folder
-from endstop.loop.data import clean
+from endstop.records.data import clean
 
 KEY = re.compile(r"[0-9a-f]{32}")
 

@@ -11,7 +11,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from endstop import server, telemetry
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
-from endstop.loop.result import RunState
+from endstop.records.result import RunState
 from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
 from endstop.runs.launch import StartOptions

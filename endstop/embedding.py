@@ -11,8 +11,8 @@ from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
-from endstop.loop.errors import AgentTerminatedError
-from endstop.loop.result import AgentResult
+from endstop.records.errors import AgentTerminatedError
+from endstop.records.result import AgentResult
 from endstop.runs import launch
 from endstop.runs.launch import StartOptions
 from endstop.workflows.display import MEMO, title

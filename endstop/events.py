@@ -1,6 +1,6 @@
 """The events that `RunHandle.events()` yields and hooks receive. Each has a `type`, for JSON and `match`."""
 
-from endstop.loop.events import (
+from endstop.records.events import (
     AnswerRejected,
     Asked,
     Compacted,

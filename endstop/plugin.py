@@ -19,8 +19,8 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
 from endstop.exceptions import ConfigError
-from endstop.loop.budget import Duration, count, seconds
-from endstop.loop.spec import Tuning
+from endstop.records.budget import Duration, count, seconds
+from endstop.records.spec import Tuning
 from endstop.runs import listing
 from endstop.runs.reader import Reader
 from endstop.tools.artifact import artifact_reader
@@ -72,7 +72,7 @@ class EndstopPlugin(SimplePlugin):
             None if rate is None else seconds(rate, "model_calls_per_second"),
         )
         # Where the user's async code runs, if not on the worker's own loop, and what a model worker serves.
-        self._home: asyncio.AbstractEventLoop | None = None
+        self._user_loop: asyncio.AbstractEventLoop | None = None
         self._dispatched: dict[str, str] = {}
         self._resources: dict[str, Resources] = {}
 
@@ -82,7 +82,7 @@ class EndstopPlugin(SimplePlugin):
             registry=self._registry,
             store=self._store,
             read_artifact=artifact_reader(self._store),
-            home=self._home or asyncio.get_running_loop(),
+            user_loop=self._user_loop or asyncio.get_running_loop(),
             tuning=self._tuning,
             limits=ModelLimits(*self._limits),
             dispatched=self._dispatched,
@@ -110,7 +110,7 @@ class EndstopPlugin(SimplePlugin):
         finally:
             for toolset in self._registry.toolsets:
                 with suppress(Exception):
-                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), resources.home))
+                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), resources.user_loop))
 
 
 def _tuning(options: WorkerOptions, interval: float) -> Tuning:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
-from endstop.loop.data import digest
-from endstop.loop.result import AgentResult
+from endstop.records.data import digest
+from endstop.records.result import AgentResult
 from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
 from endstop.runs.reader import Reader
@@ -41,22 +41,22 @@ async def run_agent(
     cancelled, so is the run. The other arguments are those of `Client.start`.
     """
     options: dict[str, Any] = {"id": id, "context": context, "allowed_tools": allowed_tools, "after": after}
-    async with private_run(agent, input, client=client, **options) as run:
-        telling = asyncio.create_task(_tell_of_waits(run))
+    async with private_run(agent, input, client=client, **options) as (run, private):
+        telling = asyncio.create_task(_tell_of_waits(run, Reader(private.temporal)))
         try:
             return await run.result()
         finally:
             telling.cancel()
 
 
-async def _tell_of_waits(run: RunHandle[Any]) -> None:
+async def _tell_of_waits(run: RunHandle[Any], reader: Reader) -> None:
     """A script that waits for a person would otherwise seem to hang."""
     told: set[str] = set()
     version = None
     while True:
         await asyncio.sleep(LOOK_EVERY)
         with suppress(EndstopError):
-            at = await run._reader.describe(run.id)
+            at = await reader.describe(run.id)
             if at.version == version or not (await listing.summarise(at.description)).state.startswith("needs_"):
                 continue
             for item in await run.pending():
@@ -71,8 +71,8 @@ async def _tell_of_waits(run: RunHandle[Any]) -> None:
 @asynccontextmanager
 async def private_run(
     agent: AgentConfig[T], input: str, *, id: str | None, client: Client | None, **options: Any
-) -> AsyncIterator[RunHandle[T]]:
-    """A run and its own worker, on a task queue that is derived from the run's id."""
+) -> AsyncIterator[tuple[RunHandle[T], Client]]:
+    """A run and its client. It has a worker of its own, on a task queue that is derived from the run's id."""
     if not isinstance(agent, AgentConfig):
         raise ConfigError(f"run_agent takes an AgentConfig, not {agent!r}. Start one by name with Client.start.")
     # Bad input is refused before a server is started for it.
@@ -86,7 +86,7 @@ async def private_run(
     async with Worker(private, [agent]):
         run = private.get(id, agent)
         try:
-            yield await private.start(agent, input, id=id, **options)
+            yield await private.start(agent, input, id=id, **options), private
         except asyncio.CancelledError:
             # No other worker serves this queue, so a run that was left would never end.
             with suppress(EndstopError):

@@ -10,8 +10,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 from endstop import background
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
-from endstop.loop.events import Event
-from endstop.loop.result import AgentResult, RunState
+from endstop.records.events import Event
+from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
 from endstop.runs.handle import RunHandle
 from endstop.runs.launch import StartOptions

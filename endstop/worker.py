@@ -14,11 +14,21 @@ from endstop import background, interrupts, telemetry
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
-from endstop.loop.budget import Duration, count, seconds
-from endstop.loop.models import DISPATCH
 from endstop.models.routing import check_model, split
 from endstop.plugin import EndstopPlugin, WorkerOptions
+from endstop.records.budget import Duration, count, seconds
+from endstop.records.models import DISPATCH
 from endstop.workflows.perform import model_queue
+
+
+class _WorkerPlugin(EndstopPlugin):
+    """The plugin, with what only our own `Worker` sets."""
+
+    def serve_model(self, dispatched_name: str, model: str) -> None:
+        self._dispatched[dispatched_name] = model
+
+    def run_user_code_on(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._user_loop = loop
 
 
 class Worker:
@@ -46,7 +56,7 @@ class Worker:
     ) -> None:
         self.task_queue = task_queue or client.task_queue
         self._client = client
-        self._plugin = EndstopPlugin(agents, **options)
+        self._plugin = _WorkerPlugin(agents, **options)
         self._config: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=seconds(drain_timeout, "drain_timeout")),
             "max_concurrent_activities": count(max_concurrent_steps, "max_concurrent_steps"),
@@ -63,7 +73,7 @@ class Worker:
         if split(model)[0] == DISPATCH:
             raise ConfigError(f"A model worker needs a model of its own to call, such as 'compat/{name}'.")
         worker = cls(client, [], task_queue=model_queue(served), **options)
-        worker._plugin._dispatched[served] = model
+        worker._plugin.serve_model(served, model)
         return worker
 
     @property
@@ -90,7 +100,7 @@ class Worker:
         if self._serving:
             raise ConfigError("A worker runs once. Make a new one.")
         telemetry.configure()
-        self._plugin._home = asyncio.get_running_loop()
+        self._plugin.run_user_code_on(asyncio.get_running_loop())
         self._worker = await background.run(self._build())
         self._serving = background.submit(self._worker.run())
         try:

@@ -12,8 +12,8 @@ from endstop import Message, ToolResult, UserMessage
 from endstop.activities import definitions
 from endstop.activities.job import Host, Job
 from endstop.activities.table import run_step
-from endstop.loop.outcomes import Done
-from endstop.loop.steps import CallModel, CallTool
+from endstop.records.outcomes import Done
+from endstop.records.steps import CallModel, CallTool
 from endstop.workflows import inbox
 from endstop.workflows.perform import perform
 

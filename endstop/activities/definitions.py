@@ -11,8 +11,8 @@ from temporalio.common import RawValue
 from endstop.activities.host import TemporalHost
 from endstop.activities.job import Job, Output, Resources
 from endstop.activities.table import STEPS, run_step
-from endstop.loop import steps as do
-from endstop.loop.data import Data, clean
+from endstop.records import steps as do
+from endstop.records.data import Data, clean
 from endstop.workflows import carry
 from endstop.workflows.perform import activity_name
 from endstop.workflows.wire import Beat, pack, unpack

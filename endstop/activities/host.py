@@ -10,17 +10,17 @@ from temporalio import activity
 
 from endstop.activities.job import Interruption
 from endstop.exceptions import ConfigError
-from endstop.loop.events import Event
-from endstop.loop.messages import Message
-from endstop.loop.outcomes import Inherited
-from endstop.loop.result import AgentResult
-from endstop.loop.spec import Spec
-from endstop.loop.steps import Run
-from endstop.loop.transcript import Position, Transcript
+from endstop.records.events import Event
+from endstop.records.messages import Message
+from endstop.records.outcomes import Inherited
+from endstop.records.result import AgentResult
+from endstop.records.spec import Spec
+from endstop.records.steps import RunRef
+from endstop.records.transcript import Position, Transcript
 from endstop.runs.reader import Reader
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
-from endstop.workflows.view import NEARBY, PAGE_LIMIT, EventPage, TranscriptPage
+from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage
 
 CACHE_LIMIT = 64_000_000
 
@@ -51,8 +51,8 @@ class TemporalHost:
         await activity.wait_for_worker_shutdown()
         await asyncio.sleep(self._drain_timeout)
 
-    async def conversation(self, run: Run, position: Position) -> tuple[Spec, Sequence[Message]]:
-        if (view := NEARBY.get(run.uid)) and (state := view.state).transcript.holds(position):
+    async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
+        if (view := LOCAL_RUNS.get(run.uid)) and (state := view.state).transcript.holds(position):
             return state.spec, state.transcript.messages[: position.length]
         copy = self._copies.get(run.uid) or Copy(await self._reader.query(run.id, Spec, "spec"), Transcript())
         transcript, more = copy.transcript, True
@@ -64,8 +64,8 @@ class TemporalHost:
         self._keep(run.uid, Copy(copy.spec, transcript))
         return copy.spec, transcript.messages[: position.length]
 
-    async def events(self, run: Run, after: int, through: int) -> Sequence[Event]:
-        journal = view.journal if (view := NEARBY.get(run.uid)) else []
+    async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]:
+        journal = view.journal if (view := LOCAL_RUNS.get(run.uid)) else []
         if journal and journal[0].cursor <= after + 1 and through <= journal[-1].cursor:
             return journal[after + 1 - journal[0].cursor : through + 1 - journal[0].cursor]
         events: list[Event] = []

@@ -11,16 +11,17 @@ from endstop.activities import usercode
 from endstop.activities.limits import ModelLimits
 from endstop.agent.registry import Registry
 from endstop.artifacts import ArtifactStore
-from endstop.loop.data import TEXT_LIMIT
-from endstop.loop.events import Event
-from endstop.loop.messages import Message
-from endstop.loop.outcomes import Inherited
-from endstop.loop.result import AgentResult
-from endstop.loop.spec import Spec, Tuning
-from endstop.loop.steps import Run
-from endstop.loop.transcript import Position
-from endstop.loop.usage import Usage
+from endstop.models.prices import context_window
 from endstop.models.routing import preload
+from endstop.records.data import TEXT_LIMIT
+from endstop.records.events import Event
+from endstop.records.messages import Message
+from endstop.records.outcomes import Inherited
+from endstop.records.result import AgentResult
+from endstop.records.spec import Spec, Tuning
+from endstop.records.steps import RunRef
+from endstop.records.transcript import Position
+from endstop.records.usage import Usage
 from endstop.tools.base import Tool
 
 # "orphan": the server no longer expects this attempt, which an outage of its own can cause too.
@@ -35,9 +36,9 @@ class Host(Protocol):
     async def drained(self) -> None:
         """Wait until the worker has shut down, and its time for draining has passed."""
 
-    async def conversation(self, run: Run, position: Position) -> tuple[Spec, Sequence[Message]]: ...
+    async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]: ...
 
-    async def events(self, run: Run, after: int, through: int) -> Sequence[Event]: ...
+    async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]: ...
 
     async def inheritance(self, run_id: str, start: int) -> Inherited: ...
 
@@ -46,12 +47,12 @@ class Host(Protocol):
 
 @dataclass
 class Resources:
-    """What a worker's steps share. The user's async code runs on `home`."""
+    """What a worker's steps share. The user's async code runs on `user_loop`."""
 
     registry: Registry
     store: ArtifactStore
     read_artifact: Tool
-    home: asyncio.AbstractEventLoop
+    user_loop: asyncio.AbstractEventLoop
     tuning: Tuning = field(default_factory=Tuning)
     limits: ModelLimits = field(default_factory=ModelLimits)
     # For a model worker: the model that serves each `dispatch/` name.
@@ -59,9 +60,10 @@ class Resources:
     _loaded: set[str] = field(default_factory=set)
 
     async def load(self, model: str) -> None:
-        """Import a model's SDK in a thread. It takes seconds, which would stall every step's heartbeat."""
+        """Import a model's SDK and the price catalogue in a thread, since that takes seconds."""
         if model not in self._loaded:
             await asyncio.to_thread(preload, model)
+            await asyncio.to_thread(context_window, model)
             self._loaded.add(model)
 
 
@@ -110,7 +112,7 @@ class Job:
         return round((time.monotonic() - self.began) * 1000)
 
     def start(self, function: Callable[[], Any], name: str) -> usercode.Running:
-        return usercode.Running(function, name, self.resources.home)
+        return usercode.Running(function, name, self.resources.user_loop)
 
     async def call(self, function: Callable[[], Any], name: str, timeout: float = 30) -> Any:
         """Run some of the user's code. Whatever goes wrong in it is an `Exception` here."""

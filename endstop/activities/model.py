@@ -5,22 +5,22 @@ import logging
 from collections.abc import Callable, Sequence
 
 from endstop import telemetry
-from endstop.activities import reading
+from endstop.activities import replies
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.exceptions import EndstopError
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, size
-from endstop.loop.messages import Message, ToolResult, Turn, UserMessage
-from endstop.loop.models import Price
-from endstop.loop.outcomes import Failed, Lost, Replied, Unstarted
-from endstop.loop.spec import Spec
-from endstop.loop.steps import CallModel, Summarise
-from endstop.loop.transcript import with_notes
-from endstop.loop.usage import Usage
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.prices import priced
 from endstop.models.protocol import as_text
 from endstop.models.routing import resolve
+from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clip, size
+from endstop.records.messages import Message, ToolResult, Turn, UserMessage
+from endstop.records.models import Price
+from endstop.records.outcomes import Failed, Lost, Replied, Unstarted
+from endstop.records.spec import Spec
+from endstop.records.steps import CallModel, Summarise
+from endstop.records.transcript import with_notes
+from endstop.records.usage import Usage
 
 log = logging.getLogger("endstop")
 
@@ -51,7 +51,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
         return outcome
     try:
-        return await reading.read(job, step.run, spec, outcome)
+        return await replies.read(job, step.run, spec, outcome)
     except asyncio.CancelledError:
         return _interrupted(job, outcome.reply.usage)
 
@@ -69,7 +69,7 @@ async def generate(
             async with asyncio.timeout(timeout):
                 reply = await adapter.generate(sent, job.output)
             reply = reply.model_copy(update={"usage": priced(served_by, reply.usage, price)})
-            return reading.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms))
+            return replies.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms))
         except asyncio.CancelledError:
             return _interrupted(job, priced(served_by, job.output.usage, price))
         except TimeoutError:

@@ -9,21 +9,21 @@ from typing import Any
 from endstop import telemetry
 from endstop.activities import stores
 from endstop.activities.job import Job
-from endstop.activities.reading import protocol_of
+from endstop.activities.replies import protocol_of
 from endstop.activities.usercode import describe
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.agent.registry import Registry
+from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.loop.data import PAYLOAD_LIMIT, clean, size
-from endstop.loop.models import ToolSchema
-from endstop.loop.outcomes import Inherited, Misconfigured, Prepared
-from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
-from endstop.loop.steps import Inherit, Prepare
 from endstop.models.prices import context_window
+from endstop.records.data import PAYLOAD_LIMIT, clean, size
+from endstop.records.models import ToolSchema
+from endstop.records.outcomes import Inherited, Misconfigured, Prepared
+from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
+from endstop.records.steps import Inherit, Prepare
 from endstop.tools.base import Tool, Toolset
-from endstop.tools.handover import AgentTool
 
 LISTING_ATTEMPTS = 3
 
@@ -65,7 +65,7 @@ def _find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
 
 async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepared:
     request, variant = step.request, step.request.variant
-    settings = variant.settings if variant else agent._settings
+    settings = variant.settings if variant else agent.derived.settings
     sources = [tool for tool in agent.tools if not variant or tool.name in variant.tools]
     has_stores = agent.memory is not None or agent.feedback is not None
     is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
@@ -73,7 +73,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
         return Prepared(spec=None)
 
     tools, withheld = await _tools(job, sources, request.allowed_tools)
-    terminals = tuple(_terminal(name, shape.schema) for name, shape in agent._shapes.items())
+    terminals = tuple(_terminal(name, shape.schema) for name, shape in agent.derived.shapes.items())
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
             raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")

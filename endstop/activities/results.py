@@ -9,9 +9,9 @@ from pydantic_core import to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
-from endstop.loop.data import clean, clip, size
-from endstop.loop.messages import Status, ToolResult
-from endstop.loop.steps import CallTool, Collect
+from endstop.records.data import clean, clip, size
+from endstop.records.messages import Status, ToolResult
+from endstop.records.steps import CallTool, Collect
 
 log = logging.getLogger("endstop")
 

@@ -14,13 +14,13 @@ from endstop.activities.usercode import describe
 from endstop.agent.authority import Allow, Ask, Deny
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clean, clip
-from endstop.loop.events import StepRecord
-from endstop.loop.messages import UserMessage
-from endstop.loop.outcomes import Done, Failed, Invalid, NeedsPerson, Replied, Valid
-from endstop.loop.steps import Grade, Report, Review
-from endstop.loop.usage import Usage
 from endstop.models.adapter import ModelRequest
+from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clean, clip
+from endstop.records.events import StepRecord
+from endstop.records.messages import UserMessage
+from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Replied, Valid
+from endstop.records.steps import Grade, Report, Review
+from endstop.records.usage import Usage
 from endstop.tools.arguments import decode_arguments
 
 log = logging.getLogger("endstop")
@@ -48,7 +48,7 @@ async def review(job: Job, step: Review) -> Valid | Invalid | NeedsPerson:
         case True | None | Allow():
             return Valid()
         case Ask():
-            shape = agent._shapes.get(step.terminal or "")
+            shape = agent.derived.shapes.get(step.terminal or "")
             arguments = step.value if shape and not shape.wrapped else {"value": step.value}
             return NeedsPerson(kind="confirmation", arguments=arguments, reason=clip(said.reason, REASON_LIMIT))
         case Deny(reason) | (str() as reason) if reason:
@@ -88,7 +88,7 @@ def answer_text(value: Any) -> str:
 
 
 async def _on_answer(job: Job, agent: AgentConfig[Any], function: Any, step: Review | Grade, name: str) -> Any:
-    shape = agent._shapes.get(step.terminal or "")
+    shape = agent.derived.shapes.get(step.terminal or "")
     answer = await job.call(partial(shape.load, step.value), "The validator") if shape else step.value
     return await job.call(partial(function, answer, step.run.context), name, TIMEOUT)
 

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities import model, prepare, reading, review, stores, tool
+from endstop.activities import model, prepare, replies, review, stores, tool
 from endstop.activities.job import Job
-from endstop.loop import steps as do
-from endstop.loop.data import Data
-from endstop.loop.outcomes import Done, Outcome
-from endstop.loop.transcript import Position
+from endstop.records import steps as do
+from endstop.records.data import Data
+from endstop.records.outcomes import Done, Outcome
+from endstop.records.transcript import Position
 from endstop.workflows.perform import Read
 
 
@@ -22,7 +22,7 @@ async def run_step(job: Job, step: Data) -> Outcome:
 
 async def _read(job: Job, step: Read) -> Outcome:
     spec, _ = await job.host.conversation(step.run, Position())
-    return await reading.read(job, step.run, spec, step.replied)
+    return await replies.read(job, step.run, spec, step.replied)
 
 
 async def _measure(job: Job, step: do.Measure) -> Outcome:

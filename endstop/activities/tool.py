@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
-from endstop.activities import reading, results
+from endstop.activities import replies, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
 from endstop.activities.job import Job
 from endstop.activities.usercode import Running, describe
 from endstop.agent.registry import child_key
 from endstop.loop.calls import MAY_STILL_RUN
-from endstop.loop.data import digest
-from endstop.loop.messages import Status, ToolResult
-from endstop.loop.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
-from endstop.loop.steps import CallTool, CheckEdit, Collect, Verify
+from endstop.records.data import digest
+from endstop.records.messages import Status, ToolResult
+from endstop.records.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
+from endstop.records.steps import CallTool, CheckEdit, Collect, Verify
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
@@ -53,7 +53,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
     try:
         given = await validate(job, tool, step.call.arguments)
     except Exception as error:
-        return await answer("invalid_arguments", reading.why_invalid(error, tool.schema.parameters, step.schema_digest))
+        return await answer("invalid_arguments", replies.why_invalid(error, tool.schema.parameters, step.schema_digest))
 
     ctx = _context(job, step)
     try:
@@ -97,17 +97,17 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
     text = to_json(step.arguments).decode()
     if step.terminal:
         agent = job.resources.registry.get(step.key)
-        if agent and not agent._shapes:
+        if agent and not agent.derived.shapes:
             answer = step.arguments.get("value")
             return Valid(value=answer) if isinstance(answer, str) else Invalid(errors="value: must be a string")
-        verdict = await reading.judge(job, step.key, step.tool, text)
+        verdict = await replies.judge(job, step.key, step.tool, text)
         return Invalid(errors=verdict.message) if isinstance(verdict, Misconfigured) else verdict
     try:
         if not (tool := await look_up(job, step.key, step.tool)):
             return Invalid(errors="This tool has been removed.")
         await validate(job, tool, text)
     except Exception as error:
-        return Invalid(errors=reading.why_invalid(error, {}, None))
+        return Invalid(errors=replies.why_invalid(error, {}, None))
     return Valid()
 
 

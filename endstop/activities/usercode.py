@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from endstop.loop.data import REASON_LIMIT, clip
+from endstop.records.data import REASON_LIMIT, clip
 
 log = logging.getLogger("endstop")
 
@@ -21,13 +21,13 @@ BLOCKING = 1.0
 class Running:
     """A sync or async function on its way. A thread can't be interrupted, so it is only ever abandoned."""
 
-    def __init__(self, function: Callable[[], Any], name: str, home: asyncio.AbstractEventLoop) -> None:
-        self._name, self._home, self._here = name, home, asyncio.get_running_loop()
+    def __init__(self, function: Callable[[], Any], name: str, user_loop: asyncio.AbstractEventLoop) -> None:
+        self._name, self._user_loop, self._here = name, user_loop, asyncio.get_running_loop()
         self._outcome: asyncio.Future[tuple[Any, BaseException | None]] = self._here.create_future()
         self._task: asyncio.Task[None] | None = None
         self._cancelled = False
         if inspect.iscoroutinefunction(function):
-            home.call_soon_threadsafe(self._spawn, function)
+            user_loop.call_soon_threadsafe(self._spawn, function)
         else:
             # A thread of its own, so that one that hangs neither drains a pool nor keeps the process alive.
             arguments = (self._run_sync, function)
@@ -51,34 +51,34 @@ class Running:
         if not self._outcome.done() and not self._cancelled:
             self._cancelled = True
             with suppress(RuntimeError):  # The loop has closed.
-                self._home.call_soon_threadsafe(self._interrupt)
+                self._user_loop.call_soon_threadsafe(self._interrupt)
 
     def _run_sync(self, function: Callable[[], Any]) -> None:
         try:
             value = function()
             if inspect.isawaitable(value):
-                self._home.call_soon_threadsafe(self._spawn, lambda: value)
+                self._user_loop.call_soon_threadsafe(self._spawn, lambda: value)
             else:
-                self._report(value, None)
+                self._finish(value, None)
         except BaseException as error:
-            self._report(None, error)
+            self._finish(None, error)
 
     def _spawn(self, function: Callable[[], Awaitable[Any]]) -> None:
-        self._task = self._home.create_task(self._run_async(function), name=self._name)
+        self._task = self._user_loop.create_task(self._run_async(function), name=self._name)
         if self._cancelled:
             self._interrupt()
 
     def _interrupt(self) -> None:
         if self._task:  # A turn of the loop later it has begun, and so will report.
-            self._home.call_soon(self._task.cancel)
+            self._user_loop.call_soon(self._task.cancel)
 
     async def _run_async(self, function: Callable[[], Awaitable[Any]]) -> None:
         try:
-            self._report(await _watched(function(), self._name), None)
+            self._finish(await _watched(function(), self._name), None)
         except BaseException as error:
-            self._report(None, error)
+            self._finish(None, error)
 
-    def _report(self, value: Any, error: BaseException | None) -> None:
+    def _finish(self, value: Any, error: BaseException | None) -> None:
         with suppress(RuntimeError):
             self._here.call_soon_threadsafe(self._outcome.set_result, (value, error))
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from endstop.agent.grading import ModelGrader
+from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
-from endstop.loop.budget import Budget, count, seconds
-from endstop.loop.data import PROMPT_LIMIT, clean, faults, size
-from endstop.loop.spec import Settings
 from endstop.models.routing import check_model
+from endstop.records.budget import Budget, count, seconds
+from endstop.records.data import PROMPT_LIMIT, clean, faults, size
+from endstop.records.spec import Settings
 from endstop.tools.base import Tool, Toolset, check_name
-from endstop.tools.handover import AgentTool
 from endstop.tools.shape import Shape
 
 if TYPE_CHECKING:
@@ -89,9 +89,9 @@ def tools(config: "AgentConfig[Any]") -> None:
     for name, times in Counter(tool.name for tool in config.tools).items():
         if times > 1:
             raise ConfigError(f"Agent {config.name!r} has {times} tools named {name!r}. Rename with name=.")
-        if name in config._shapes:
+        if name in config.derived.shapes:
             raise ConfigError(f"In agent {config.name!r}, {name!r} names a tool and a terminal. Rename one.")
-    if READ_ARTIFACT in (*config._shapes, *(tool.name for tool in config.tools)):
+    if READ_ARTIFACT in (*config.derived.shapes, *(tool.name for tool in config.tools)):
         raise ConfigError(f"{READ_ARTIFACT!r} is a built-in tool. Rename the one in agent {config.name!r}.")
     if _depth(config) > MOST_DEPTH:
         raise ConfigError(f"Sub-agents nest more than {MOST_DEPTH} deep under {config.name!r}. Flatten them.")

@@ -9,15 +9,15 @@ from typing_extensions import TypeVar
 from endstop.agent import checks, variants
 from endstop.agent.authority import Allow, Ask, Deny, Policy
 from endstop.agent.grading import ModelGrader
+from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
-from endstop.loop.budget import Budget, Duration
-from endstop.loop.events import StepRecord
-from endstop.loop.models import ModelSettings, Price
-from endstop.loop.spec import Settings
 from endstop.memory import Feedback, Memory
 from endstop.models.protocol import TextProtocol
+from endstop.records.budget import Budget, Duration
+from endstop.records.events import StepRecord
+from endstop.records.models import ModelSettings, Price
+from endstop.records.spec import Settings
 from endstop.tools.base import Tool, ToolOptions, Toolset
-from endstop.tools.handover import AgentTool
 from endstop.tools.shape import Shape
 
 T = TypeVar("T", default=str, covariant=True)
@@ -71,15 +71,11 @@ class AgentConfig(Generic[T]):
     memory: Memory | None = None
     feedback: Feedback | None = None
 
-    _settings: Settings = field(init=False, repr=False)
-    _shapes: Mapping[str, Shape[Any]] = field(init=False, repr=False)
-    # The config that `with_` began from, and how this one's code differs from it.
-    _origin: "AgentConfig[Any]" = field(init=False, repr=False)
-    _changes: tuple[str, ...] = field(init=False, repr=False)
+    derived: "Derived" = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self._set(**checks.frozen_collections(self))
-        self._set(_settings=checks.settings(self), _shapes=checks.terminals(self), _origin=self, _changes=())
+        _set(self, **checks.frozen_collections(self))
+        _set(self, derived=Derived(checks.settings(self), checks.terminals(self), origin=self))
         checks.tools(self)
         checks.code(self)
 
@@ -98,7 +94,8 @@ class AgentConfig(Generic[T]):
             changes = {"output_schema": None, "terminals": {}} | changes
         variant = replace(self, **changes)
         if variant.name == self.name:
-            variant._set(_origin=self._origin, _changes=variants.changes(variant, self._origin))
+            origin = self.derived.origin
+            _set(variant, derived=replace(variant.derived, origin=origin, changes=variants.changes(variant, origin)))
         return variant
 
     def as_tool(
@@ -107,6 +104,18 @@ class AgentConfig(Generic[T]):
         """This agent as a tool of another. Each call is a child run, on a share of the parent's budget."""
         return AgentTool(self, name, description, **options)
 
-    def _set(self, **values: Any) -> None:
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """What Endstop works out from a config, once. It is no part of the public surface."""
+
+    settings: Settings
+    shapes: Mapping[str, Shape[Any]]
+    # The config that `with_` began from, and how this one's code differs from it.
+    origin: AgentConfig[Any]
+    changes: tuple[str, ...] = ()
+
+
+def _set(config: AgentConfig[Any], **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(config, name, value)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from endstop.exceptions import ConfigError
-from endstop.loop.models import DISPATCH
 from endstop.models.routing import check_model, split
+from endstop.records.models import DISPATCH
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
+from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
 from endstop.tools.base import Toolset
-from endstop.tools.handover import AgentTool
 
 
 class Registry:
@@ -24,7 +24,7 @@ class Registry:
             if not variants.agree(first, agent):
                 raise ConfigError(f"Two different agents are named {agent.name!r}. Give one a name of its own.")
             # A variant's data comes with its runs, so the original is the one to keep.
-            if agent._origin is agent or len(agent.tools) > len(first.tools):
+            if agent.derived.origin is agent or len(agent.tools) > len(first.tools):
                 roots[key] = agent
         roots = {agent.name: agent for agent in roots.values()} | roots  # A lone variant answers to the name.
         self.names = sorted({agent.name for agent in roots.values()})

@@ -10,10 +10,10 @@ from numbers import Number
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from endstop.loop.data import digest
-from endstop.loop.spec import Variant
+from endstop.agent.subagent import AgentTool
+from endstop.records.data import digest
+from endstop.records.spec import Variant
 from endstop.tools.function import FunctionTool
-from endstop.tools.handover import AgentTool
 
 if TYPE_CHECKING:
     from endstop.agent.config import AgentConfig
@@ -24,21 +24,21 @@ DEPTH = 4
 
 def describe(config: "AgentConfig[Any]") -> Variant:
     """Code goes by name, so that a service and its workers needn't be deployed at the same moment."""
-    code = (*(f"{role} {_name(part)}" for role, part in _code(config)), *config._changes)
+    code = (*(f"{role} {_name(part)}" for role, part in _code(config)), *config.derived.changes)
     tools = tuple(tool.name for tool in config.tools)
-    return Variant(key=key(config), settings=config._settings, tools=tools, code=code)
+    return Variant(key=key(config), settings=config.derived.settings, tools=tools, code=code)
 
 
 def key(config: "AgentConfig[Any]") -> str:
     """Where a worker keeps this code. Runs record it, so it holds nothing that a deploy changes."""
-    return f"{config.name}+variant" if config._changes else config.name
+    return f"{config.name}+variant" if config.derived.changes else config.name
 
 
 def agree(one: "AgentConfig[Any]", other: "AgentConfig[Any]") -> bool:
     """Whether the two differ only in data, and in which tools they keep."""
     tools = {tool.name: tool for tool in one.tools}
     same_tools = all(tools.get(tool.name, tool) is tool for tool in other.tools)
-    return one._origin is other._origin and _code(one) == _code(other) and same_tools
+    return one.derived.origin is other.derived.origin and _code(one) == _code(other) and same_tools
 
 
 def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str, ...]:

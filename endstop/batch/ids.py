@@ -11,7 +11,7 @@ from typing import Any
 
 from endstop.agent.config import AgentConfig
 from endstop.batch.items import Item
-from endstop.loop.data import digest
+from endstop.records.data import digest
 
 PREFIX = "batch-"
 BATCH_ID = re.compile(PREFIX + r"[0-9a-f]{8}-[0-9a-f]{12}")

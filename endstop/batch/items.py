@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from endstop.exceptions import ConfigError
-from endstop.loop.data import clean
+from endstop.records.data import clean
 from endstop.runs import launch
 
 

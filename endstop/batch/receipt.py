@@ -4,8 +4,8 @@ import bisect
 import math
 from collections import Counter
 
-from endstop.loop.data import Data
-from endstop.loop.usage import Usage
+from endstop.records.data import Data
+from endstop.records.usage import Usage
 
 
 class Receipt(Data):

@@ -14,9 +14,9 @@ from endstop.batch import ids
 from endstop.batch.items import Item
 from endstop.batch.receipt import Receipt, Tally
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.loop.data import Data
-from endstop.loop.result import AgentResult
-from endstop.loop.usage import Usage
+from endstop.records.data import Data
+from endstop.records.result import AgentResult
+from endstop.records.usage import Usage
 
 ROW_START = b'{"run_id":"' + ids.PREFIX.encode()
 START_ANEW = "Write to another file, or delete this one to start anew."

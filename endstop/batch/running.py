@@ -14,9 +14,9 @@ from endstop.batch.receipt import Receipt
 from endstop.batch.results import Results, open_results
 from endstop.client import Client
 from endstop.exceptions import ConfigError, ServerError
-from endstop.loop.budget import count
-from endstop.loop.errors import AgentInvalidConfigError, AgentLLMPermanentError
-from endstop.loop.result import AgentResult
+from endstop.records.budget import count
+from endstop.records.errors import AgentInvalidConfigError, AgentLLMPermanentError
+from endstop.records.result import AgentResult
 from endstop.runs import launch
 from endstop.runs.reader import is_passing
 from endstop.worker import Worker

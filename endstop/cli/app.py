@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from endstop.cli import batch, controls, doctor, inspection, run, runs, serve, upkeep
+from endstop.cli.commands import batch, controls, doctor, inspection, run, runs, serve, upkeep
+from endstop.cli.display.output import say
 from endstop.cli.exits import guarded
-from endstop.cli.output import say
 
 app = typer.Typer(
     help="LLM agents as durable Temporal workflows. Every run that starts, ends.",

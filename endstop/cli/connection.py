@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from endstop.cli import logs
-from endstop.cli.output import note
+from endstop.cli.display.output import note
 from endstop.exceptions import RunNotFoundError
 
 if TYPE_CHECKING:

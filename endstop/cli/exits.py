@@ -7,24 +7,14 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from enum import IntEnum
 from typing import Any
 
 import typer
 
-from endstop.cli.output import stderr, text
+from endstop.cli.display.output import stderr, text
+from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, EndstopError, ServerError
-from endstop.loop.data import clean
-
-
-class Status(IntEnum):
-    OK = 0
-    FAILED = 1
-    MISUSE = 2
-    NO_SERVER = 3
-    CRASHED = 70
-    INTERRUPTED = 130
-    PIPE_CLOSED = 141
+from endstop.records.data import clean
 
 
 def guarded(command: Callable[..., Any]) -> Callable[..., None]:

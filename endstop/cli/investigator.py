@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from endstop.agent.config import AgentConfig
-from endstop.loop.budget import Budget
+from endstop.records.budget import Budget
 from endstop.tools import command_tool, workspace_tools
 
 INSTRUCTIONS = """\

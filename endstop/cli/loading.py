@@ -13,7 +13,7 @@ from typing import Any
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
-from endstop.loop.data import digest
+from endstop.records.data import digest
 
 # The line to show is the user's own, not the one in a library that it called.
 LIBRARIES = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
@@ -33,7 +33,7 @@ def load_agent(reference: str) -> AgentConfig[Any]:
     if name in agents:
         return agents[name]
     fitting = list(dict.fromkeys(agent for agent in agents.values() if name in ("", agent.name)))
-    originals = [agent for agent in fitting if agent._origin is agent]
+    originals = [agent for agent in fitting if agent.derived.origin is agent]
     if len(chosen := originals if name and originals else fitting) == 1:
         return chosen[0]
     fault = "has several agents" if chosen else f"has no agent {name!r}"

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any, Literal
 
-from endstop.cli.output import safe
+from endstop.cli.display.output import safe
 
 Format = Literal["text", "json"]
 Level = Literal["debug", "info", "warning", "error"]

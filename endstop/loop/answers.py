@@ -3,13 +3,13 @@
 from typing import Any
 
 from endstop.loop import asks, calls, guards
-from endstop.loop.data import REASON_LIMIT, clip, replace
-from endstop.loop.errors import AgentRejectedError
-from endstop.loop.events import AnswerRejected
-from endstop.loop.messages import Call, Status
-from endstop.loop.outcomes import Invalid, Lost, NeedsPerson, Outcome, Unstarted, Valid
 from endstop.loop.state import Candidate, State
-from endstop.loop.steps import Review
+from endstop.records.data import REASON_LIMIT, clip, replace
+from endstop.records.errors import AgentRejectedError
+from endstop.records.events import AnswerRejected
+from endstop.records.messages import Call, Status
+from endstop.records.outcomes import Invalid, Lost, NeedsPerson, Outcome, Unstarted, Valid
+from endstop.records.steps import Review
 
 
 def hold(state: State, value: Any, call: Call | None) -> State:

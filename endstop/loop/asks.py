@@ -1,12 +1,12 @@
 """The list of what a run awaits from people. A sub-agent keeps its parent's list in step with its own."""
 
-from endstop.loop.data import replace
-from endstop.loop.events import Asked, Decided, SignalRefused
-from endstop.loop.outcomes import NeedsPerson
-from endstop.loop.result import Pending
-from endstop.loop.signals import Relay
-from endstop.loop.state import Ask, State
-from endstop.loop.steps import CheckEdit, Send
+from endstop.loop.state import OpenItem, State
+from endstop.records.data import replace
+from endstop.records.events import Asked, Decided, SignalRefused
+from endstop.records.outcomes import NeedsPerson
+from endstop.records.result import Pending
+from endstop.records.signals import Relay
+from endstop.records.steps import CheckEdit, Send
 
 # How many settled items are remembered, to tell a late decision from an unknown one.
 MOST_SETTLED = 100
@@ -32,19 +32,19 @@ def open(state: State, id: str, tool: str, need: NeedsPerson, timeout: float | N
         id=id, kind=need.kind, agent=state.run.agent, tool=tool, arguments=need.arguments, reason=need.reason
     )
     expires_at = state.now + timeout if timeout else None
-    return add(state, Ask(pending=pending, key=state.run.key, expires_at=expires_at))
+    return add(state, OpenItem(pending=pending, key=state.run.key, expires_at=expires_at))
 
 
-def add(state: State, ask: Ask) -> State:
+def add(state: State, ask: OpenItem) -> State:
     state = replace(state, asks=(*state.asks, ask)).log(Asked(pending=ask.pending))
     return _relay(state, ask, still_open=True)
 
 
-def put(state: State, ask: Ask) -> State:
+def put(state: State, ask: OpenItem) -> State:
     return replace(state, asks=tuple(ask if old.pending.id == ask.pending.id else old for old in state.asks))
 
 
-def close(state: State, ask: Ask, event: Decided) -> State:
+def close(state: State, ask: OpenItem, event: Decided) -> State:
     how = f"{event.decision} by {event.by}" if event.by else event.decision
     if ask.edit and event.decision == "withdrawn":
         reason = f"{event.id} was withdrawn while the arguments were being checked."
@@ -65,7 +65,7 @@ def withdraw(state: State, *, child: str | None = None) -> State:
     return state
 
 
-def _relay(state: State, ask: Ask, *, still_open: bool) -> State:
+def _relay(state: State, ask: OpenItem, *, still_open: bool) -> State:
     if not (parent := state.request.parent):
         return state
     id = f"{parent.call_id}.{ask.pending.id}"

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from endstop.loop import asks, children, compaction, guards
-from endstop.loop.data import REASON_LIMIT, RESULT_LIMIT, clip, digest, replace
-from endstop.loop.events import SubAgentStarted, ToolEnded, ToolStarted
-from endstop.loop.messages import Call, Status, ToolResult
-from endstop.loop.outcomes import Delegated, Lost, NeedsPerson, Outcome, Returned, Unstarted, Valid
-from endstop.loop.spec import ToolSpec
 from endstop.loop.state import Slot, State
-from endstop.loop.steps import CallTool, Collect, RunChild, Verify
+from endstop.records.data import REASON_LIMIT, RESULT_LIMIT, clip, digest, replace
+from endstop.records.events import SubAgentStarted, ToolEnded, ToolStarted
+from endstop.records.messages import Call, Status, ToolResult
+from endstop.records.outcomes import Delegated, Lost, NeedsPerson, Outcome, Returned, Unstarted, Valid
+from endstop.records.spec import ToolSpec
+from endstop.records.steps import CallTool, Collect, RunChild, Verify
 
 NEVER_RAN = ("unknown_tool", "invalid_arguments", "denied", "not_run")
 
@@ -115,7 +115,7 @@ def ended(state: State, step: CallTool | Verify | RunChild | Collect, outcome: O
             return _record(state, slot, ToolEnded(result=result))
 
 
-def starve(state: State) -> State:
+def skip_unfunded_children(state: State) -> State:
     """A sub-agent's least share would still buy it a model call, so none starts once the budget is spent."""
     for slot in state.slots:
         if slot.delegated and not (slot.share or slot.result) and guards.spent(state):

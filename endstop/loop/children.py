@@ -1,11 +1,11 @@
 """Sub-agents: what each takes from its parent's budget and authority."""
 
-from endstop.loop.budget import seconds
-from endstop.loop.messages import Call
-from endstop.loop.outcomes import Delegated
-from endstop.loop.spec import Lineage, RunInput
 from endstop.loop.state import Slot, State
-from endstop.loop.steps import RunChild
+from endstop.records.budget import seconds
+from endstop.records.messages import Call
+from endstop.records.outcomes import Delegated
+from endstop.records.spec import Lineage, RunInput
+from endstop.records.steps import RunChild
 
 # A share is a budget, so it has to be positive even when nothing is left.
 LEAST_SHARE = 1e-9

@@ -3,15 +3,15 @@
 from typing import Any
 
 from endstop.loop import answers, asks, calls, guards, opening
-from endstop.loop import steps as do
-from endstop.loop.data import replace
-from endstop.loop.errors import AgentError, ending_of
-from endstop.loop.events import RunEnded
-from endstop.loop.outcomes import Done, Lost, Outcome, Unstarted
-from endstop.loop.result import AgentResult
 from endstop.loop.state import Ending, State
-from endstop.loop.transcript import Transcript
-from endstop.loop.usage import Usage
+from endstop.records import steps as do
+from endstop.records.data import replace
+from endstop.records.errors import AgentError, ending_of
+from endstop.records.events import RunEnded
+from endstop.records.outcomes import Done, Lost, Outcome, Unstarted
+from endstop.records.result import AgentResult
+from endstop.records.transcript import Transcript
+from endstop.records.usage import Usage
 
 # How long interrupted steps get to report. It covers a sub-agent's last hook.
 GRACE = 45.0

@@ -7,15 +7,15 @@ and the steering after it are pinned, and stay word for word.
 from collections.abc import Sequence
 
 from endstop.loop import guards
-from endstop.loop.data import RESULT_LIMIT, clip, replace
-from endstop.loop.errors import AgentContextOverflowError
-from endstop.loop.events import Compacted
-from endstop.loop.messages import Message, ToolResult, Turn, UserMessage
-from endstop.loop.models import Reply
 from endstop.loop.state import State
-from endstop.loop.steps import Summarise
-from endstop.loop.transcript import Note, Transcript, staled
-from endstop.loop.usage import Usage
+from endstop.records.data import RESULT_LIMIT, clip, replace
+from endstop.records.errors import AgentContextOverflowError
+from endstop.records.events import Compacted
+from endstop.records.messages import Message, ToolResult, Turn, UserMessage
+from endstop.records.models import Reply
+from endstop.records.steps import Summarise
+from endstop.records.transcript import Note, Transcript, mark_stale
+from endstop.records.usage import Usage
 
 # Shares of the window
 SUMMARISE_PAST = 0.8
@@ -153,6 +153,6 @@ def _without_start(messages: Sequence[Message], cut: int, stand_in: UserMessage)
 
 def _rewrite(state: State, messages: Sequence[Message]) -> State:
     """The prefix changes here, so nothing that was signed over it or placed in it holds any more."""
-    transcript = Transcript().add(*staled(messages))
+    transcript = Transcript().add(*mark_stale(messages))
     note = Note(level="compacted", text=CARRY_ON, position=len(transcript))
     return replace(state, transcript=transcript, notes=(note,), overflowed=False, summary_failed=False)

@@ -5,14 +5,14 @@ from typing import Any, assert_never
 from pydantic_core import to_json
 
 from endstop.loop import answers, asks, calls, children, closing
-from endstop.loop import signals as say
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, replace, size
-from endstop.loop.errors import AgentCancelledError
-from endstop.loop.events import Decided, Paused, Resumed, SignalRefused, Steered
-from endstop.loop.messages import UserMessage
-from endstop.loop.outcomes import Invalid, Lost, Outcome, Unstarted, Valid
-from endstop.loop.state import Ask, State
-from endstop.loop.steps import CheckEdit, Send
+from endstop.loop.state import OpenItem, State
+from endstop.records import signals as say
+from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clip, replace, size
+from endstop.records.errors import AgentCancelledError
+from endstop.records.events import Decided, Paused, Resumed, SignalRefused, Steered
+from endstop.records.messages import UserMessage
+from endstop.records.outcomes import Invalid, Lost, Outcome, Unstarted, Valid
+from endstop.records.steps import CheckEdit, Send
 
 UNCHECKED = "A worker has yet to check them, and if they aren't valid it is open again."
 
@@ -28,7 +28,7 @@ def receive(state: State, signal: say.Signal) -> State:
         case say.Cancel():
             message = clip(f"The run was cancelled. {signal.reason}".strip(), REASON_LIMIT)
             return closing.halt(state, AgentCancelledError(message=message))
-        case say.Approve() | say.Deny() | say.Answer():
+        case say.Approval() | say.Denial() | say.Answer():
             return _decide(state, signal)
         case say.Relay():
             return _relayed(state, signal)
@@ -51,7 +51,7 @@ def expire(state: State) -> State:
     return state
 
 
-def _expire(state: State, ask: Ask, now: float) -> State:
+def _expire(state: State, ask: OpenItem, now: float) -> State:
     if ask.expires_at is None or now < ask.expires_at or ask.edit:
         return state
     state = asks.close(state, ask, Decided(id=ask.pending.id, decision="expired"))
@@ -90,16 +90,16 @@ def _decide(state: State, decision: say.Decision) -> State:
         return _refuse(state, decision, f"{decision.id} is not pending. The run awaits: {awaited}.")
     if ask.edit:
         return _refuse(state, decision, f"{decision.id} was already approved with other arguments. {UNCHECKED}")
-    if isinstance(decision, say.Approve) and ask.pending.kind == "question":
+    if isinstance(decision, say.Approval) and ask.pending.kind == "question":
         return _refuse(state, decision, f"{decision.id} is a question: answer or deny it.")
     if isinstance(decision, say.Answer) and ask.pending.kind != "question":
         return _refuse(state, decision, f"{decision.id} is not a question: approve or deny it.")
-    if isinstance(decision, say.Approve) and decision.arguments is not None:
+    if isinstance(decision, say.Approval) and decision.arguments is not None:
         return asks.put(state, replace(ask, edit=decision))
     return _carry_out(state, ask, decision)
 
 
-def _carry_out(state: State, ask: Ask, decision: say.Decision, edited_answer: Any = None) -> State:
+def _carry_out(state: State, ask: OpenItem, decision: say.Decision, edited_answer: Any = None) -> State:
     event = _event(decision)
     state = asks.close(state, ask, event)
     if ask.child:
@@ -123,9 +123,9 @@ def _carry_out(state: State, ask: Ask, decision: say.Decision, edited_answer: An
 def _event(decision: say.Decision) -> Decided:
     id, by, token = decision.id, decision.by, decision.token
     match decision:
-        case say.Approve():
+        case say.Approval():
             return Decided(id=id, by=by, token=token, decision="approved", arguments=decision.arguments)
-        case say.Deny():
+        case say.Denial():
             return Decided(id=id, by=by, token=token, decision="denied", text=decision.reason)
         case say.Answer():
             return Decided(id=id, by=by, token=token, decision="answered", text=decision.text)
@@ -140,7 +140,7 @@ def _relayed(state: State, relay: say.Relay) -> State:
         state = asks.close(state, known, Decided(id=relay.id, decision="withdrawn"))
     if not relay.pending:
         return state
-    return asks.add(state, Ask(pending=relay.pending, key=relay.key, child=children.run_id(state, slot.call)))
+    return asks.add(state, OpenItem(pending=relay.pending, key=relay.key, child=children.run_id(state, slot.call)))
 
 
 def _refuse(state: State, signal: say.Sendable, reason: str) -> State:

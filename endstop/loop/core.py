@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from endstop.loop import answers, asks, calls, closing, compaction, control, guards, opening, turns
-from endstop.loop import steps as do
-from endstop.loop.data import replace
-from endstop.loop.outcomes import Done, Lost, Outcome, Unstarted
-from endstop.loop.signals import Signal
 from endstop.loop.state import State
+from endstop.records import steps as do
+from endstop.records.data import replace
+from endstop.records.outcomes import Done, Lost, Outcome, Unstarted
+from endstop.records.signals import Signal
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,8 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
 def _settle(state: State) -> State:
     if overdue := guards.overdue(state):
         state = closing.halt(state, overdue)
-    for conclude in (calls.starve, calls.close_batch, answers.conclude):
+    for conclude in (calls.skip_unfunded_children, calls.close_batch, answers.conclude):
         state = state if state.ending else conclude(state)
-    for prepare in (control.deliver, guards.check_budget, compaction.fit, guards.press):
+    for prepare in (control.deliver, guards.check_budget, compaction.fit, guards.add_budget_note):
         state = prepare(state) if state.between_steps and not state.ending else state
     return closing.settle(state, state.ending) if state.ending else state

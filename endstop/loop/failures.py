@@ -3,14 +3,14 @@
 from typing import assert_never
 from zlib import crc32
 
-from endstop.loop import errors as why
 from endstop.loop import guards
-from endstop.loop.data import replace
-from endstop.loop.events import FellBack, ModelFailed
-from endstop.loop.outcomes import Failed, Lost, Unstarted
 from endstop.loop.state import State
-from endstop.loop.steps import CallModel, Summarise
-from endstop.loop.usage import Usage
+from endstop.records import errors as why
+from endstop.records.data import replace
+from endstop.records.events import FellBack, ModelFailed
+from endstop.records.outcomes import Failed, Lost, Unstarted
+from endstop.records.steps import CallModel, Summarise
+from endstop.records.usage import Usage
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30.0

@@ -2,13 +2,13 @@
 
 import json
 
-from endstop.loop import errors as why
-from endstop.loop.budget import seconds
-from endstop.loop.data import digest, replace
-from endstop.loop.messages import Call
 from endstop.loop.state import State
-from endstop.loop.transcript import Note
-from endstop.loop.usage import Usage
+from endstop.records import errors as why
+from endstop.records.budget import seconds
+from endstop.records.data import digest, replace
+from endstop.records.messages import Call
+from endstop.records.transcript import Note
+from endstop.records.usage import Usage
 
 REPEAT_WINDOW = 10
 LEAST_DISTINCT = 4
@@ -84,7 +84,7 @@ def check_budget(state: State) -> State:
     return state if will_be_read(state) else state.end(spent(state))
 
 
-def press(state: State) -> State:
+def add_budget_note(state: State) -> State:
     """Add the most urgent note that is due, unless one as urgent has been sent."""
     calls = (state.llm_calls + 1) / state.budget.max_llm_calls
     time = state.worked / seconds(state.budget.max_duration) if state.budget.max_duration else 0

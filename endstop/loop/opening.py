@@ -2,16 +2,16 @@
 
 from typing import TypeVar
 
-from endstop.loop.budget import seconds
-from endstop.loop.data import REASON_LIMIT, clip, replace
-from endstop.loop.errors import AgentError, AgentInternalError, AgentInvalidConfigError
-from endstop.loop.events import RunStarted
-from endstop.loop.messages import Turn, UserMessage
-from endstop.loop.outcomes import Inherited, Lost, Misconfigured, Outcome, Prepared, Unstarted
-from endstop.loop.spec import Lineage, RunInput, Settings, Spec
 from endstop.loop.state import State
-from endstop.loop.steps import Inherit, Prepare, Run
-from endstop.loop.transcript import staled
+from endstop.records.budget import seconds
+from endstop.records.data import REASON_LIMIT, clip, replace
+from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidConfigError
+from endstop.records.events import RunStarted
+from endstop.records.messages import Turn, UserMessage
+from endstop.records.outcomes import Inherited, Lost, Misconfigured, Outcome, Prepared, Unstarted
+from endstop.records.spec import Lineage, RunInput, Settings, Spec
+from endstop.records.steps import Inherit, Prepare, RunRef
+from endstop.records.transcript import mark_stale
 
 N = TypeVar("N", int, float)
 
@@ -21,7 +21,7 @@ TASK_EXCERPT = 16_000
 
 def begin(request: RunInput, run_id: str, uid: str, now: float) -> State:
     parent, variant = request.parent, request.variant
-    run = Run(
+    run = RunRef(
         id=run_id,
         uid=uid,
         agent=request.agent,
@@ -51,7 +51,7 @@ def ended(state: State, outcome: Outcome) -> State:
             return replace(state, stage="inherit") if state.request.after else _ready(state)
         case Inherited():
             # The earlier run's notes and instructions aren't carried, so its signatures no longer hold.
-            state = state.add(*staled(outcome.messages))
+            state = state.add(*mark_stale(outcome.messages))
             return state if outcome.more else _ready(state)
         case Misconfigured():
             return _fail(state, AgentInvalidConfigError(message=clip(outcome.message, REASON_LIMIT)))

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from endstop.loop.budget import Budget
-from endstop.loop.data import REASON_LIMIT, clip, replace
-from endstop.loop.errors import AgentError
-from endstop.loop.events import Event, Warned
-from endstop.loop.messages import Call, Message, ToolResult, UserMessage
-from endstop.loop.outcomes import Delegated
-from endstop.loop.result import Pending
-from endstop.loop.signals import Approve
-from endstop.loop.spec import Lineage, RunInput, Spec
-from endstop.loop.steps import Run, Send
-from endstop.loop.transcript import Note, Transcript
-from endstop.loop.usage import Usage
+from endstop.records.budget import Budget
+from endstop.records.data import REASON_LIMIT, clip, replace
+from endstop.records.errors import AgentError
+from endstop.records.events import Event, Warned
+from endstop.records.messages import Call, Message, ToolResult, UserMessage
+from endstop.records.outcomes import Delegated
+from endstop.records.result import Pending
+from endstop.records.signals import Approval
+from endstop.records.spec import Lineage, RunInput, Spec
+from endstop.records.steps import RunRef, Send
+from endstop.records.transcript import Note, Transcript
+from endstop.records.usage import Usage
 
 MOST_WARNINGS = 20
 
@@ -38,14 +38,14 @@ class Slot:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ask:
+class OpenItem:
     """Something awaited from a person, here or by the sub-agent `child`. `edit` awaits its validation."""
 
     pending: Pending
     key: str
     expires_at: float | None = None
     child: str | None = None
-    edit: Approve | None = None
+    edit: Approval | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class Ending:
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    run: Run
+    run: RunRef
     request: RunInput
     spec: Spec
     stage: Literal["prepare", "prepare_thoroughly", "inherit", "ready", "failed"] = "prepare"
@@ -116,7 +116,7 @@ class State:
     paused: bool = False
     inbox: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
-    asks: tuple[Ask, ...] = ()
+    asks: tuple[OpenItem, ...] = ()
     settled: tuple[tuple[str, str], ...] = ()
     outbox: tuple[Send, ...] = ()
 
@@ -146,7 +146,7 @@ class State:
         """Whether every call has its result, so that a message may join the transcript."""
         return self.stage == "ready" and not (self.slots or self.candidate or "main" in self.lanes)
 
-    def ask(self, id: str) -> Ask | None:
+    def ask(self, id: str) -> OpenItem | None:
         return next((ask for ask in self.asks if ask.pending.id == id), None)
 
     def log(self, event: Event) -> "State":

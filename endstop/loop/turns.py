@@ -3,11 +3,12 @@
 from typing import assert_never
 
 from endstop.loop import answers, calls, compaction, failures, guards
-from endstop.loop import errors as why
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, clip, replace
-from endstop.loop.events import ModelReplied, ModelStarted, TurnKind
-from endstop.loop.messages import Status, Turn
-from endstop.loop.outcomes import (
+from endstop.loop.state import State
+from endstop.records import errors as why
+from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clip, replace
+from endstop.records.events import ModelReplied, ModelStarted, TurnKind
+from endstop.records.messages import Status, Turn
+from endstop.records.outcomes import (
     Failed,
     Invalid,
     Lost,
@@ -18,10 +19,9 @@ from endstop.loop.outcomes import (
     Unstarted,
     Valid,
 )
-from endstop.loop.spec import Spec
-from endstop.loop.state import State
-from endstop.loop.steps import CallModel, Summarise
-from endstop.loop.usage import Usage
+from endstop.records.spec import Spec
+from endstop.records.steps import CallModel, Summarise
+from endstop.records.usage import Usage
 
 
 def classify(spec: Spec, replied: Replied) -> TurnKind:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Protocol
 
-from endstop.loop.data import Data
+from endstop.records.data import Data
 
 
 class Episode(Data):

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.loop.data import clean, clip
 from endstop.memory.interfaces import Episode
 from endstop.memory.terms import terms
+from endstop.records.data import clean, clip
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"Ends")

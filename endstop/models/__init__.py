@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from endstop.loop.messages import Call, Message, Native, ToolResult, Turn, UserMessage
-from endstop.loop.models import Reply, ToolSchema
 from endstop.models.adapter import Adapter, ModelError, ModelRequest, Stream
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.models.routing import register_adapter, register_endpoint
+from endstop.records.messages import Call, Message, Native, ToolResult, Turn, UserMessage
+from endstop.records.models import Reply, ToolSchema
 
 if TYPE_CHECKING:
     from endstop.models.chat import ChatAdapter

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from endstop.loop.messages import Message
-from endstop.loop.models import FailureKind, ModelSettings, Reply, ToolSchema
-from endstop.loop.usage import Usage
+from endstop.records.messages import Message
+from endstop.records.models import FailureKind, ModelSettings, Reply, ToolSchema
+from endstop.records.usage import Usage
 
 
 @dataclass(frozen=True, kw_only=True)

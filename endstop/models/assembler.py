@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from endstop.loop.data import REASON_LIMIT, clean, clip
-from endstop.loop.messages import Call
-from endstop.loop.models import Reply
-from endstop.loop.usage import Usage
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.errors import classify, describe, innermost
 from endstop.models.parts import Part, pack
+from endstop.records.data import REASON_LIMIT, clean, clip
+from endstop.records.messages import Call
+from endstop.records.models import Reply
+from endstop.records.usage import Usage
 
 Json = dict[str, Any]
 Stop = Literal["done", "truncated", "refused", "paused", "discarded"]

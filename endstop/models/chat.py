@@ -3,15 +3,15 @@
 import re
 from typing import Any
 
-from endstop.loop.data import clean
-from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
-from endstop.models import legal
+from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.chat_calls import Drafts
 from endstop.models.lenient import loads
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
+from endstop.records.data import clean
+from endstop.records.messages import Call, ToolResult, Turn, UserMessage
 
 API = "chat"
 STOPS: dict[str, Stop] = {
@@ -161,7 +161,7 @@ class ChatAdapter(OpenAIAdapter):
                 {
                     "name": tool.name,
                     "description": tool.description,
-                    "parameters": legal.parameters(tool.parameters),
+                    "parameters": normalise.parameters(tool.parameters),
                 }
                 for tool in request.tools
             ]
@@ -183,9 +183,9 @@ def tool_choice(request: ModelRequest) -> Json | str | None:
 def render(request: ModelRequest) -> list[Json]:
     """Neighbouring user messages share one, since many chat templates insist that roles alternate."""
     model, mistral = request.model, MISTRAL.search(request.model)
-    ids = legal.CallIds(MISTRAL_ID if mistral else OPENAI_ID if OPENAI_MODEL.match(model) else ANY_ID)
+    ids = normalise.CallIds(MISTRAL_ID if mistral else OPENAI_ID if OPENAI_MODEL.match(model) else ANY_ID)
     rendered: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
-    for message in legal.conversation(request):
+    for message in normalise.conversation(request):
         last = rendered[-1] if rendered else {}
         match message:
             case ToolResult():
@@ -193,11 +193,11 @@ def render(request: ModelRequest) -> list[Json]:
             case Turn() if message.calls or message.text.strip():
                 rendered.append(assistant(message, model, ids))
             case UserMessage() if last.get("role") == "user":
-                last["content"] = text_parts(last["content"]) + text_parts(legal.user_text(message))
+                last["content"] = text_parts(last["content"]) + text_parts(normalise.user_text(message))
             case UserMessage():
                 if mistral and last.get("role") == "tool":  # It lets only the model speak after a result.
                     rendered.append({"role": "assistant", "content": "I have the results."})
-                rendered.append({"role": "user", "content": legal.user_text(message)})
+                rendered.append({"role": "user", "content": normalise.user_text(message)})
     return rendered
 
 
@@ -205,12 +205,12 @@ def text_parts(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def assistant(turn: Turn, model: str, ids: legal.CallIds) -> Json:
+def assistant(turn: Turn, model: str, ids: normalise.CallIds) -> Json:
     message: Json = {"role": "assistant", "content": turn.text if turn.text.strip() else None}
     calls: list[dict[str, Any]] = []
     for content, fields in unpack(turn, API, model):
         if isinstance(content, Call):
-            function = {"name": legal.call_name(content), "arguments": legal.argument_text(content)}
+            function = {"name": normalise.call_name(content), "arguments": normalise.argument_text(content)}
             calls.append({"id": ids.assign(content), "type": "function", "function": function, **fields})
         elif content is None:
             message |= fields

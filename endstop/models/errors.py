@@ -9,9 +9,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from endstop.loop.data import clip
-from endstop.loop.models import FailureKind
 from endstop.models.adapter import ModelError
+from endstop.records.data import clip
+from endstop.records.models import FailureKind
 
 MESSAGE_LIMIT = 1_500
 SCANNED = 20_000

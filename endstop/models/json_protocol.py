@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from endstop.loop.messages import Call
-from endstop.loop.models import ToolSchema
 from endstop.models.lenient import dumps, loads
 from endstop.models.protocol import FinalAnswer, ParseError
+from endstop.records.messages import Call
+from endstop.records.models import ToolSchema
 
 CALL_FORM = '{"type": "tool_call", "calls": [{"id": "1", "name": "TOOL NAME", "args": {...}}]}'
 ANSWER_FORM = '{"type": "final_answer", "output": ...}'

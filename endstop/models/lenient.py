@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from endstop.loop.data import clean
+from endstop.records.data import clean
 
 DEEPEST = 64
 TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"

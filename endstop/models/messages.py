@@ -6,15 +6,15 @@ from typing import Any
 
 from anthropic import AsyncAnthropic, AsyncStream, omit
 
-from endstop.loop.data import clean
-from endstop.loop.messages import Call, Message, ToolResult, Turn, UserMessage
-from endstop.models import legal
+from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
 from endstop.models.parts import Part, is_stale, unpack
 from endstop.models.sdk import SdkAdapter, ambient_headers
+from endstop.records.data import clean
+from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 
 API = "messages"
 # The API wants a limit, and thinking spends it. Every current model allows this much.
@@ -150,7 +150,7 @@ class MessagesAdapter(SdkAdapter[Any]):
                 {
                     "name": tool.name,
                     "description": tool.description,
-                    "input_schema": legal.parameters(tool.parameters),
+                    "input_schema": normalise.parameters(tool.parameters),
                 }
                 for tool in request.tools
             ]
@@ -170,8 +170,8 @@ def tool_choice(request: ModelRequest, *, thinks: bool) -> Json | None:
 def render(request: ModelRequest) -> list[Json]:
     """Results travel as the user's blocks, and neighbours of one role share a message."""
     rendered: list[Json] = []
-    ids = legal.CallIds()
-    for message in legal.conversation(request):
+    ids = normalise.CallIds()
+    for message in normalise.conversation(request):
         role = "assistant" if message.role == "assistant" else "user"
         content = blocks(message, request.model, ids)
         if rendered and rendered[-1]["role"] == role:
@@ -181,7 +181,7 @@ def render(request: ModelRequest) -> list[Json]:
     return rendered
 
 
-def blocks(message: Message, model: str, ids: legal.CallIds) -> list[Json]:
+def blocks(message: Message, model: str, ids: normalise.CallIds) -> list[Json]:
     match message:
         case ToolResult():
             result: Json = {"type": "tool_result", "tool_use_id": ids.of(message), "content": message.text}
@@ -192,15 +192,15 @@ def blocks(message: Message, model: str, ids: legal.CallIds) -> list[Json]:
                 content.pop()
             return content
         case UserMessage():
-            return [{"type": "text", "text": legal.user_text(message)}]
+            return [{"type": "text", "text": normalise.user_text(message)}]
 
 
-def turn_blocks(turn: Turn, model: str, ids: legal.CallIds) -> Iterator[Json]:
+def turn_blocks(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]:
     for content, fields in unpack(turn, API, model):
         if isinstance(content, str):
             yield {"type": "text", "text": content}
         elif isinstance(content, Call):
-            name, arguments = legal.call_name(content), legal.argument_object(content)
+            name, arguments = normalise.call_name(content), normalise.argument_object(content)
             yield {"type": "tool_use", "id": ids.assign(content), "name": name, "input": arguments}
         elif not (is_stale(turn) and fields["type"] in THINKING):
             yield fields

@@ -7,8 +7,8 @@ provider can read, and slots that mark where the text and the calls stood among 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from endstop.loop.messages import Call, Native, Turn
 from endstop.models.lenient import plain
+from endstop.records.messages import Call, Native, Turn
 
 SLOT = "$slot"
 

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from endstop.loop.models import DISPATCH, Price
-from endstop.loop.usage import Usage
 from endstop.models.endpoints import Endpoint
 from endstop.models.routing import routes, split
+from endstop.records.models import DISPATCH, Price
+from endstop.records.usage import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Protocol, runtime_checkable
 
-from endstop.loop.messages import Call, Message, ToolResult, Turn, UserMessage
-from endstop.loop.models import ToolSchema
 from endstop.models.lenient import dumps, loads
+from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
+from endstop.records.models import ToolSchema
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from endstop.loop.data import clean
-from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
-from endstop.models import legal
+from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
+from endstop.records.data import clean
+from endstop.records.messages import Call, ToolResult, Turn, UserMessage
 
 API = "responses"
 ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -124,7 +124,7 @@ class ResponsesAdapter(OpenAIAdapter):
             # Strict is the default, and would make every optional parameter required.
             body["tools"] = [
                 {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
-                | {"parameters": legal.parameters(tool.parameters)}
+                | {"parameters": normalise.parameters(tool.parameters)}
                 for tool in request.tools
             ]
             body["tool_choice"] = tool_choice(request)
@@ -144,25 +144,25 @@ def tool_choice(request: ModelRequest) -> Json | str | None:
 def render(request: ModelRequest) -> Iterator[Json]:
     if request.system.strip():  # Some models leave `instructions` out of the cached prefix.
         yield {"role": "system", "content": request.system}
-    ids = legal.CallIds()
-    for message in legal.conversation(request):
+    ids = normalise.CallIds()
+    for message in normalise.conversation(request):
         match message:
             case ToolResult():
                 yield {"type": "function_call_output", "call_id": ids.of(message), "output": message.text}
             case Turn():
                 yield from turn_items(message, request.model, ids)
             case UserMessage():
-                yield {"role": "user", "content": legal.user_text(message)}
+                yield {"role": "user", "content": normalise.user_text(message)}
 
 
-def turn_items(turn: Turn, model: str, ids: legal.CallIds) -> Iterator[Json]:
+def turn_items(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]:
     parts = unpack(turn, API, model)
     while parts and parts[-1].content is None:  # Reasoning that led to nothing is refused.
         parts.pop()
     for content, fields in parts:
         if isinstance(content, Call):
-            call = {"type": "function_call", "call_id": ids.assign(content), "name": legal.call_name(content)}
-            yield call | {"arguments": legal.argument_text(content)} | fields
+            call = {"type": "function_call", "call_id": ids.assign(content), "name": normalise.call_name(content)}
+            yield call | {"arguments": normalise.argument_text(content)} | fields
         elif isinstance(content, str):
             text = {"type": "output_text", "text": content.removeprefix(GAP), "annotations": []}
             yield {"type": "message", "role": "assistant", "status": "completed", "content": [text]} | fields

@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from endstop.exceptions import ConfigError
-from endstop.loop.models import DISPATCH
 from endstop.models.adapter import Adapter, ModelError
 from endstop.models.endpoints import PRESETS, Access, Api, Endpoint, is_http_url
+from endstop.records.models import DISPATCH
 
 if TYPE_CHECKING:
     from endstop.models.sdk import SdkAdapter
@@ -116,9 +116,6 @@ def adapter_class(api: Api) -> "type[SdkAdapter[Any]]":
 
 
 def preload(name: str) -> None:
-    """Import what calls to `name` will need, which takes a second or so. No key is needed."""
-    from endstop.models.prices import context_window  # It imports this module.
-
+    """Import the SDK that calls to `name` will need, which takes a second or so. No key is needed."""
     if isinstance(route := routes.get(split(name)[0]), Endpoint):
         adapter_class(route.api)
-    context_window(name)

@@ -16,12 +16,12 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
-from endstop.loop.models import Reply
 from endstop.models import sse
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.endpoints import Access
 from endstop.models.errors import redacted
+from endstop.records.models import Reply
 
 Client = TypeVar("Client")
 
@@ -115,7 +115,7 @@ class SdkAdapter(ABC, Generic[Client]):
         except (TypeError, ValueError, ImportError) as error:
             raise ModelError("config", f"The request could not be made: {told(error)}") from None
         except Exception as error:
-            return report(error, assembler)
+            return pass_on(error, assembler)
         try:
             async with aclosing(events_of(opened)) as events:
                 await consume(events, assembler)
@@ -123,7 +123,7 @@ class SdkAdapter(ABC, Generic[Client]):
                 if opened.response.headers.get("server") != "llama.cpp":
                     await drain(events)
         except Exception as error:
-            report(error, assembler)
+            pass_on(error, assembler)
         finally:
             await opened.response.aclose()
 
@@ -150,7 +150,7 @@ def events_of(opened: Any) -> AsyncGenerator[Any]:
     return sse.events(opened.response.aiter_bytes())
 
 
-def report(error: Exception, assembler: Assembler) -> None:
+def pass_on(error: Exception, assembler: Assembler) -> None:
     """Give the assembler an error that the server sent. Raise any other again."""
     response = getattr(error, "response", None)
     if not hasattr(error, "body") or response is None:

@@ -8,7 +8,7 @@ from temporalio.common import RawValue
 from temporalio.converter import ActivitySerializationContext
 
 from endstop.exceptions import ServerError
-from endstop.loop import events as on
+from endstop.records import events as on
 from endstop.runs.reader import OUTAGE, Execution, Reader, is_passing
 from endstop.workflows.wire import WORKFLOW, Beat, unpack
 

@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 from pydantic_core import from_json, to_json
 
 from endstop.exceptions import ControlError, RunNotFoundError
-from endstop.loop import signals
-from endstop.loop.events import Decided, Event, SignalRefused, Steered
-from endstop.loop.messages import Message
-from endstop.loop.result import AgentResult, Pending, RunStatus
-from endstop.loop.transcript import Position
+from endstop.records import signals
+from endstop.records.events import Decided, Event, SignalRefused, Steered
+from endstop.records.messages import Message
+from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.records.transcript import Position
 from endstop.runs import follow as following
 from endstop.runs import launch
 from endstop.runs.reader import Reader, translated
@@ -42,7 +42,7 @@ class RunHandle(Generic[T]):
 
     async def status(self) -> RunStatus:
         at = await self._reader.describe(self.id)
-        status = await self._reader.read(at, RunStatus, "status", foresee=True)
+        status = await self._reader.read(at, RunStatus, "status", include_pending_signals=True)
         if status.state == "ended" and at.is_open and (await self._reader.describe(self.id)).is_open:
             # Its end is decided, but there is no result until a worker has closed it.
             return status.model_copy(update={"state": "running", "ending": None})
@@ -66,7 +66,7 @@ class RunHandle(Generic[T]):
         at, page = await self._reader.describe(self.id), PendingPage(items=(), more=True)
         items: list[Pending] = []
         while page.more:
-            page = await self._reader.read(at, PendingPage, "pending", len(items), foresee=True)
+            page = await self._reader.read(at, PendingPage, "pending", len(items), include_pending_signals=True)
             items += page.items
         return items
 
@@ -94,11 +94,11 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The item is unknown or already settled, or the arguments aren't valid.
         """
-        return await self._submit(signals.Approve, id=id, arguments=arguments, **self._signed(by))
+        return await self._submit(signals.Approval, id=id, arguments=arguments, **self._signed(by))
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
         """Refuse a call, a question or an answer. The model is told the reason."""
-        await self._submit(signals.Deny, id=id, reason=reason, **self._signed(by))
+        await self._submit(signals.Denial, id=id, reason=reason, **self._signed(by))
 
     async def answer(self, id: str, text: str, *, by: str = "") -> None:
         """Answer a question that the model asked with `ask_user`."""
@@ -117,13 +117,13 @@ class RunHandle(Generic[T]):
             raise ControlError(f"This can't be sent as JSON: {error}") from None
         if isinstance(signal, signals.Malformed):
             raise ControlError(signal.reason)
-        # With no worker the status foresees events, but only ones that will come before this signal's.
+        # With no worker the status counts waiting signals too, whose events all come before this one's.
         cursor = (await self.status()).cursor
         await self._send(signal)
         give_up_at = time.monotonic() + VERDICT_TIMEOUT
         while True:
             at = await self._reader.describe(self.id)
-            page = await self._reader.read(at, EventPage, "events", cursor, foresee=True)
+            page = await self._reader.read(at, EventPage, "events", cursor, include_pending_signals=True)
             if page.earlier:
                 page, cursor = await self._reader.events(self.id, cursor, at)
             elif page.more:

@@ -10,10 +10,10 @@ from pydantic_core import from_json, to_json
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
-from endstop.loop.data import PAYLOAD_LIMIT, clean, faults, size
-from endstop.loop.errors import AgentSchemaValidationError
-from endstop.loop.result import AgentResult
-from endstop.loop.spec import RunInput
+from endstop.records.data import PAYLOAD_LIMIT, clean, faults, size
+from endstop.records.errors import AgentSchemaValidationError
+from endstop.records.result import AgentResult
+from endstop.records.spec import RunInput
 from endstop.tools.base import InvalidArgumentsError, check_name
 from endstop.tools.shape import Shape
 
@@ -84,7 +84,7 @@ def check_id(id: object) -> str:
 def shapes_of(agent: AgentConfig[Any] | str | None, output_schema: Any = None) -> Shapes:
     if output_schema is not None:
         return {None: Shape(output_schema, "The output_schema")}
-    return (dict(agent._shapes.items()) or {None: TEXT}) if isinstance(agent, AgentConfig) else {}
+    return (dict(agent.derived.shapes.items()) or {None: TEXT}) if isinstance(agent, AgentConfig) else {}
 
 
 def typed(result: AgentResult[Any], shapes: Shapes) -> AgentResult[Any]:

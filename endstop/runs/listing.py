@@ -9,9 +9,9 @@ from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.exceptions import ConfigError, ServerError
-from endstop.loop.data import Data
-from endstop.loop.errors import AgentError
-from endstop.loop.result import RunState
+from endstop.records.data import Data
+from endstop.records.errors import AgentError
+from endstop.records.result import RunState
 from endstop.tools.base import check_name
 from endstop.workflows.display import AGENT, ENDING, MEMO, STATE
 from endstop.workflows.wire import WORKFLOW

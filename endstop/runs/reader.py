@@ -17,11 +17,11 @@ from temporalio.workflow import NondeterminismError
 
 from endstop.exceptions import EndstopError, RunNotFoundError, ServerError
 from endstop.loop import closing
-from endstop.loop.data import Data
-from endstop.loop.errors import AgentError, AgentInternalError, AgentTerminatedError
-from endstop.loop.result import AgentResult
+from endstop.records.data import Data
+from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
+from endstop.records.result import AgentResult
 from endstop.runs import replay
-from endstop.workflows.view import EventPage, View
+from endstop.workflows.view import EventPage, RunView
 from endstop.workflows.wire import WORKFLOW, unpack
 
 D = TypeVar("D", bound=Data)
@@ -69,8 +69,8 @@ class Replayed:
     """A run as its history records it, and as it will be once it has taken in the signals that wait."""
 
     version: tuple[str, int]
-    recorded: View
-    foreseen: View
+    recorded: RunView
+    with_pending_signals: RunView
 
 
 class Reader:
@@ -111,8 +111,10 @@ class Reader:
             raise ServerError(f"Run {run_id!r} is continuing as new.")
         return unpack(kind, raw)
 
-    async def read(self, at: Execution, kind: type[D], name: str, *args: Any, foresee: bool = False) -> D:
-        """Ask a worker if one answers, else replay. `foresee` then takes in the signals that wait."""
+    async def read(
+        self, at: Execution, kind: type[D], name: str, *args: Any, include_pending_signals: bool = False
+    ) -> D:
+        """Ask a worker if one answers, else replay. `include_pending_signals` then takes in the signals that wait."""
         is_silent = self._silent[0] == at.run_id and time.monotonic() < self._silent[1]
         is_replayed = self._last is not None and self._last.version == at.version
         if at.description.status == Status.RUNNING and not (is_silent or is_replayed):
@@ -121,7 +123,7 @@ class Reader:
             except ServerError:
                 self._silent = (at.run_id, time.monotonic() + 2 * QUERY_PATIENCE)
         try:
-            page: D = getattr(await self.replay(at, foresee=foresee), name)(*args)
+            page: D = getattr(await self.replay(at, include_pending_signals=include_pending_signals), name)(*args)
         except ReplayError:
             with suppress(ServerError):
                 return await self.query(at.run_id, kind, name, *args, execution=at.id)
@@ -155,10 +157,10 @@ class Reader:
                     raise
                 await asyncio.sleep(1)
 
-    async def replay(self, at: Execution, *, foresee: bool = False) -> View:
+    async def replay(self, at: Execution, *, include_pending_signals: bool = False) -> RunView:
         if not (replayed := self._last) or replayed.version != at.version:
             replayed = self._last = await self._replay(at)
-        return replayed.foreseen if foresee or not at.is_open else replayed.recorded
+        return replayed.with_pending_signals if include_pending_signals or not at.is_open else replayed.recorded
 
     async def _replay(self, at: Execution) -> Replayed:
         with translated(at.run_id):
@@ -172,12 +174,12 @@ class Reader:
             ) from error
         if isinstance(recorded, str):
             recorded = await self.replay(await self.describe(at.run_id, recorded))
-        foreseen = replace(recorded, journal=list(recorded.journal))
+        with_pending_signals = replace(recorded, journal=list(recorded.journal))
         for signal, sent_at in await replay.waiting_signals(self.client, history):
-            foreseen.learn(signal, sent_at)
+            with_pending_signals.learn(signal, sent_at)
         if stopped := _stopped(at):
-            foreseen.cut_short(stopped)
-        return Replayed(at.version, recorded, foreseen)
+            with_pending_signals.cut_short(stopped)
+        return Replayed(at.version, recorded, with_pending_signals)
 
     async def _cut_short(self, at: Execution) -> AgentResult[Any]:
         """With what the run had done, unless it can't be replayed, which may be why it was terminated."""

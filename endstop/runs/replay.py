@@ -17,13 +17,13 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from endstop.loop import signals
+from endstop.records import signals
 from endstop.workflows import carry, inputs
 from endstop.workflows.run import NO_INPUT, AgentRun
-from endstop.workflows.view import View
+from endstop.workflows.view import RunView
 
 
-async def replay(client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()) -> View | str:
+async def replay(client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()) -> RunView | str:
     """The run as its last workflow task left it, or the id of the earlier execution that still holds it."""
     seen = _split(history.events)[0]
     if seen and (view := (await _run(client, WorkflowHistory(history.workflow_id, seen), interceptors)).view):

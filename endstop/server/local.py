@@ -15,7 +15,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNa
 from temporalio.service import ConnectConfig, RPCError, ServiceClient
 
 from endstop.exceptions import ServerError
-from endstop.loop.data import Data
+from endstop.records.data import Data
 from endstop.server.binary import find_binary
 from endstop.server.lock import locked
 from endstop.server.ports import HOST, free_port, is_free

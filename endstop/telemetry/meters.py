@@ -4,8 +4,8 @@ from typing import Any
 
 from opentelemetry import metrics
 
-from endstop.loop.result import AgentResult
-from endstop.loop.usage import Usage
+from endstop.records.result import AgentResult
+from endstop.records.usage import Usage
 
 SECONDS = [0.01 * 2**power for power in range(20)]
 TOKENS = [4.0**power for power in range(12)]

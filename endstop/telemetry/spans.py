@@ -19,12 +19,12 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from pydantic_core import to_json
 
-from endstop.loop import steps as do
-from endstop.loop.data import RESULT_LIMIT, Data, clip
-from endstop.loop.messages import Message, ToolResult, Turn
-from endstop.loop.outcomes import Failed, Lost, Outcome, Replied, Returned
-from endstop.loop.usage import Usage
 from endstop.models.routing import split
+from endstop.records import steps as do
+from endstop.records.data import RESULT_LIMIT, Data, clip
+from endstop.records.messages import Message, ToolResult, Turn
+from endstop.records.outcomes import Failed, Lost, Outcome, Replied, Returned
+from endstop.records.usage import Usage
 from endstop.telemetry import meters
 from endstop.telemetry.setup import is_measuring, is_tracing
 
@@ -72,7 +72,7 @@ def close_run(step: do.Measure) -> None:
 @contextmanager
 def observe(step: Data) -> Iterator[Callable[[Outcome], None]]:
     """Make a step's span current, so that the user's own spans join the trace. Yields its recorder."""
-    run: do.Run | None = getattr(step, "run", None)
+    run: do.RunRef | None = getattr(step, "run", None)
     if run is None or run.traceparent is None:
         yield lambda outcome: None
     elif isinstance(step, do.CallModel | do.Summarise):
@@ -150,7 +150,7 @@ def _child_ended(step: do.Collect, outcome: Outcome) -> None:
     span.end()
 
 
-def _about(run: do.Run, operation: str) -> dict[str, Any]:
+def _about(run: do.RunRef, operation: str) -> dict[str, Any]:
     return {
         "gen_ai.operation.name": operation,
         "gen_ai.agent.name": run.agent,
@@ -168,7 +168,7 @@ def _about_tool(step: do.CallTool | do.Collect) -> dict[str, Any]:
     return {**_about(step.run, "execute_tool"), "gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}
 
 
-def _span(run: do.Run, name: str, attributes: dict[str, Any], kind: SpanKind) -> Any:
+def _span(run: do.RunRef, name: str, attributes: dict[str, Any], kind: SpanKind) -> Any:
     tracer = trace.get_tracer("endstop") if run.traceparent else trace.NoOpTracer()
     return tracer.start_as_current_span(name, _context(run.traceparent), kind, attributes, record_exception=False)
 

@@ -15,18 +15,19 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
 from endstop.exceptions import ConfigError
-from endstop.loop import closing, core, opening, signals
-from endstop.loop import steps as do
-from endstop.loop.events import Asked, Event
-from endstop.loop.messages import Message
-from endstop.loop.outcomes import Done, Inherited, Outcome, Unstarted
-from endstop.loop.result import AgentResult, Pending
-from endstop.loop.spec import RunInput, Spec
-from endstop.loop.transcript import Position
+from endstop.loop import closing, core, opening
+from endstop.records import signals
+from endstop.records import steps as do
+from endstop.records.events import Asked, Event
+from endstop.records.messages import Message
+from endstop.records.outcomes import Done, Inherited, Outcome, Unstarted
+from endstop.records.result import AgentResult, Pending
+from endstop.records.spec import RunInput, Spec
+from endstop.records.transcript import Position
 from endstop.runs import launch
 from endstop.tools.artifact import artifact_reader
 from endstop.workflows.perform import INTERRUPTED, interruptible
-from endstop.workflows.view import View
+from endstop.workflows.view import RunView
 
 T = TypeVar("T")
 
@@ -72,13 +73,13 @@ class _Runs:
         on_event: Callable[[Event], object],
     ) -> None:
         self._resources, self._decide, self._on_event = resources, decide, on_event
-        self._views: dict[str, View] = {}
+        self._views: dict[str, RunView] = {}
         self._mail: dict[str, asyncio.Queue[core.Fact | Exception]] = {}
         self._tasks: dict[tuple[str, str], tuple[do.Work, asyncio.Task[Outcome]]] = {}
         self._skipped = 0.0
 
     async def run(self, id: str, request: RunInput) -> AgentResult[Any]:
-        view = self._views[id] = View(opening.begin(request, id, str(uuid.uuid4()), self._now()))
+        view = self._views[id] = RunView(opening.begin(request, id, str(uuid.uuid4()), self._now()))
         self._mail[id] = asyncio.Queue()
         try:
             while not isinstance(step := core.next_step(view.state), do.Finish):
@@ -137,11 +138,11 @@ class _Runs:
     async def drained(self) -> None:
         await asyncio.Future()
 
-    async def conversation(self, run: do.Run, position: Position) -> tuple[Spec, Sequence[Message]]:
+    async def conversation(self, run: do.RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         state = self._views[run.id].state
         return state.spec, state.transcript.messages[: position.length]
 
-    async def events(self, run: do.Run, after: int, through: int) -> Sequence[Event]:
+    async def events(self, run: do.RunRef, after: int, through: int) -> Sequence[Event]:
         return self._views[run.id].journal[after:through]
 
     async def inheritance(self, run_id: str, start: int) -> Inherited:
@@ -163,5 +164,5 @@ def _decision(pending: Pending, said: bool | str) -> signals.Decision:
     if isinstance(said, str) and pending.kind == "question":
         return signals.Answer(id=pending.id, text=said, by="test")
     if said is True and pending.kind != "question":
-        return signals.Approve(id=pending.id, by="test")
-    return signals.Deny(id=pending.id, reason=said if isinstance(said, str) else "", by="test")
+        return signals.Approval(id=pending.id, by="test")
+    return signals.Denial(id=pending.id, reason=said if isinstance(said, str) else "", by="test")

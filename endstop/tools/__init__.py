@@ -4,8 +4,8 @@ from endstop.tools.base import Tool, ToolError
 from endstop.tools.command import command_tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import tool
-from endstop.tools.handover import ask_user
 from endstop.tools.mcp import MCPServer
+from endstop.tools.question import ask_user
 from endstop.tools.workspace import workspace_tools
 
 __all__ = [

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from endstop.exceptions import ConfigError
-from endstop.loop.budget import Duration, seconds
-from endstop.loop.models import ToolSchema
+from endstop.records.budget import Duration, seconds
+from endstop.records.models import ToolSchema
 from endstop.tools.context import ToolContext
 
 Predicate = Callable[..., Any]

@@ -13,7 +13,7 @@ from typing import Annotated
 from pydantic import Field
 
 from endstop.exceptions import ConfigError
-from endstop.loop.budget import Duration
+from endstop.records.budget import Duration
 from endstop.tools.base import DEFAULT_TIMEOUT, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import tool

@@ -10,7 +10,7 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from endstop.exceptions import ConfigError
-from endstop.loop.models import ToolSchema
+from endstop.records.models import ToolSchema
 from endstop.tools.base import Predicate, Tool, ToolOptions
 from endstop.tools.context import ToolContext
 from endstop.tools.shape import Shape, no_schema

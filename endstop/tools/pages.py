@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from endstop.loop.data import size
+from endstop.records.data import size
 
 PAGE_LIMIT = 12_000
 

@@ -6,7 +6,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
-from endstop.loop.data import faults
+from endstop.records.data import faults
 from endstop.tools.base import InvalidArgumentsError
 
 T = TypeVar("T")

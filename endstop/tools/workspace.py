@@ -15,7 +15,7 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from endstop.exceptions import ConfigError
-from endstop.loop.data import clean
+from endstop.records.data import clean
 from endstop.tools import files
 from endstop.tools.base import Tool, ToolError
 from endstop.tools.context import ToolContext

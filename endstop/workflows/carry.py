@@ -7,8 +7,8 @@ from pydantic_core import from_json
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
-from endstop.loop.data import PROMPT_LIMIT, Data
-from endstop.workflows.view import Carried, View
+from endstop.records.data import PROMPT_LIMIT, Data
+from endstop.workflows.view import Carried, RunView
 from endstop.workflows.wire import pack, unpack, validator
 
 ACTIVITY = "endstop.carry"
@@ -43,12 +43,12 @@ def history() -> tuple[int, int]:
     return info.get_current_history_length(), info.get_current_history_size()
 
 
-def is_full(view: View, since: tuple[int, int]) -> bool:
+def is_full(view: RunView, since: tuple[int, int]) -> bool:
     (events, size), tuning = history(), view.state.spec.tuning
     return events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
 
 
-def is_possible(view: View) -> bool:
+def is_possible(view: RunView) -> bool:
     return not view.state.lanes and not view.state.ending
 
 
@@ -58,14 +58,14 @@ def is_crowded() -> bool:
     return events > CROWDED_EVENTS or size > CROWDED_BYTES
 
 
-def continue_as_new(view: View) -> NoReturn:
+def continue_as_new(view: RunView) -> NoReturn:
     execution = workflow.info().run_id
     text = view.carried(execution).encode()
     inline = from_json(text) if len(text) <= PROMPT_LIMIT else None
     workflow.continue_as_new(pack(Continuation(continues=execution, carried=inline)))
 
 
-async def restore(continuation: Continuation) -> View:
+async def restore(continuation: Continuation) -> RunView:
     """Copy everything into this execution's history, so that it never depends on one that may expire."""
     parts = [] if continuation.carried is None else [pack(continuation.carried).payload.data.decode()]
     more = not parts
@@ -83,4 +83,4 @@ async def restore(continuation: Continuation) -> View:
         parts.append(page.text)
         more = page.more
     carried: Carried = validator(Carried).validate_json("".join(parts))
-    return View(carried.state, carried.generations)
+    return RunView(carried.state, carried.generations)

@@ -5,8 +5,8 @@ import re
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
-from endstop.loop.result import Pending, RunStatus
 from endstop.loop.state import State
+from endstop.records.result import Pending, RunStatus
 from endstop.workflows.wire import pack
 
 AGENT = SearchAttributeKey.for_keyword("EndstopAgent")

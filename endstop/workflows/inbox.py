@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from endstop.loop import core, signals
-from endstop.loop.data import REASON_LIMIT, clip
-from endstop.loop.outcomes import Outcome, Unstarted
-from endstop.loop.spec import Spec
-from endstop.loop.steps import Interrupt, Work
+from endstop.loop import core
+from endstop.records import signals
+from endstop.records.data import REASON_LIMIT, clip
+from endstop.records.outcomes import Outcome, Unstarted
+from endstop.records.spec import Spec
+from endstop.records.steps import Interrupt, Work
 from endstop.workflows.perform import INTERRUPTED, interruptible, is_local, perform
 
 

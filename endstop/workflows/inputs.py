@@ -10,11 +10,12 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.converter import PayloadConverter
 
-from endstop.loop import core, opening, signals
-from endstop.loop.data import PAYLOAD_LIMIT, REASON_LIMIT, clip, faults, size
-from endstop.loop.errors import AgentInvalidConfigError
-from endstop.loop.spec import RunInput
-from endstop.workflows.view import View
+from endstop.loop import core, opening
+from endstop.records import signals
+from endstop.records.data import PAYLOAD_LIMIT, REASON_LIMIT, clip, faults, size
+from endstop.records.errors import AgentInvalidConfigError
+from endstop.records.spec import RunInput
+from endstop.workflows.view import RunView
 from endstop.workflows.wire import JSON
 
 EXAMPLE = '{"agent": "desk", "input": "..."}'
@@ -50,7 +51,7 @@ def read_signal(name: str, payloads: Sequence[RawValue], converter: PayloadConve
         return signals.malformed(name, str(error))
 
 
-def first_view(raw: RawValue, converter: PayloadConverter, run_id: str, uid: str, now: float) -> View:
+def first_view(raw: RawValue, converter: PayloadConverter, run_id: str, uid: str, now: float) -> RunView:
     """A run at its start, or already at its end if its input is no good."""
     try:
         request = RunInput.model_validate(decode(raw, converter))
@@ -58,7 +59,7 @@ def first_view(raw: RawValue, converter: PayloadConverter, run_id: str, uid: str
     except ValueError as error:
         cause = faults(error) if isinstance(error, ValidationError) else error
         request, fault = RunInput(agent="", input=""), f"The input must be like {EXAMPLE}. {cause}"
-    view = View(opening.begin(request, run_id, uid, now))
+    view = RunView(opening.begin(request, run_id, uid, now))
     if fault:
         view.state = view.state.end(AgentInvalidConfigError(message=clip(fault, REASON_LIMIT)))
         view.learn(core.Tick(), now)

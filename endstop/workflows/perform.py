@@ -10,11 +10,11 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError, TimeoutType
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
-from endstop.loop import steps as do
-from endstop.loop.data import REASON_LIMIT, TEXT_LIMIT, Data, clip
-from endstop.loop.models import DISPATCH
-from endstop.loop.outcomes import Done, Failed, Lost, Outcome, Replied, Unstarted
-from endstop.loop.spec import Spec
+from endstop.records import steps as do
+from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, Data, clip
+from endstop.records.models import DISPATCH
+from endstop.records.outcomes import Done, Failed, Lost, Outcome, Replied, Unstarted
+from endstop.records.spec import Spec
 from endstop.workflows.display import MEMO, label, title
 from endstop.workflows.wire import WORKFLOW, pack, unpack_outcome
 
@@ -31,7 +31,7 @@ INTERRUPTED = "The run was interrupted before this began."
 class Read(Data):
     """Parse and validate a dispatched model's reply, on the agent's own queue."""
 
-    run: do.Run
+    run: do.RunRef
     replied: Replied
 
 

@@ -9,13 +9,13 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from endstop.loop import closing, core
-from endstop.loop.data import REASON_LIMIT, clip
-from endstop.loop.errors import AgentInternalError
-from endstop.loop.result import AgentResult
-from endstop.loop.steps import Finish, Wait
+from endstop.records.data import REASON_LIMIT, clip
+from endstop.records.errors import AgentInternalError
+from endstop.records.result import AgentResult
+from endstop.records.steps import Finish, Wait
 from endstop.workflows import carry, display, inputs
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
-from endstop.workflows.view import NEARBY, View
+from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
 
 NO_INPUT = pack(None)
@@ -26,7 +26,7 @@ NO_INPUT = pack(None)
 @workflow.defn(name=WORKFLOW, sandboxed=False, failure_exception_types=[TypeError])
 class AgentRun:
     def __init__(self) -> None:
-        self.view: View | None = None
+        self.view: RunView | None = None
         self._inbox = Inbox()
         self._baseline = (0, 0)
         self._history_is_full = False
@@ -46,7 +46,7 @@ class AgentRun:
             self._show(self.view)
         return pack(result)
 
-    async def _drive(self, view: View) -> AgentResult[Any]:
+    async def _drive(self, view: RunView) -> AgentResult[Any]:
         self._take_in(view)
         while not isinstance(step := core.next_step(view.state, crowded=carry.is_crowded()), Finish):
             if self._history_is_full and carry.is_possible(view):
@@ -88,7 +88,7 @@ class AgentRun:
     def spec(self) -> RawValue:
         return pack(self.view and self.view.spec())
 
-    async def _open(self, request: RawValue) -> View:
+    async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()
         if not (info.continued_run_id and (continuation := carry.continuation(request))):
             await self._inbox.until(lambda: True)  # A cancel may have come with the start.
@@ -101,27 +101,27 @@ class AgentRun:
         self._baseline = carry.history()
         return restoring.result()
 
-    async def _wait(self, view: View, until: float | None) -> None:
+    async def _wait(self, view: RunView, until: float | None) -> None:
         if not workflow.unsafe.is_replaying():
-            NEARBY[view.state.run.uid] = view
+            LOCAL_RUNS[view.state.run.uid] = view
         self._show(view)
         await self._inbox.wait(until)
         # Around a local activity, a replay may see another length of history.
         self._history_is_full = not self._inbox.awaits_local_step and carry.is_full(view, self._baseline)
         self._take_in(view)
 
-    def _take_in(self, view: View) -> None:
+    def _take_in(self, view: RunView) -> None:
         facts, now = self._inbox.take()
         for fact in facts:
             view.learn(fact, now)
 
-    async def _continue_as_new(self, view: View) -> None:
+    async def _continue_as_new(self, view: RunView) -> None:
         if self._inbox.task_is_complete:
             carry.continue_as_new(view)
         # Temporal's cancel may be next in this task, and it would not reach the new execution.
         await self._wait(view, until=0)
 
-    def _show(self, view: View) -> None:
+    def _show(self, view: RunView) -> None:
         state, status = view.state, view.status()
         workflow.set_current_details(display.details(state, status))
         if status.state != self._indexed and (state.model or status.ending):

@@ -9,14 +9,14 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from endstop.loop import closing, core
-from endstop.loop.data import PROMPT_LIMIT, Data, size
-from endstop.loop.errors import AgentError, ending_of
-from endstop.loop.events import Event
-from endstop.loop.messages import Message
-from endstop.loop.result import Pending, RunState, RunStatus
-from endstop.loop.spec import Spec
 from endstop.loop.state import State
-from endstop.loop.transcript import Position
+from endstop.records.data import PROMPT_LIMIT, Data, size
+from endstop.records.errors import AgentError, ending_of
+from endstop.records.events import Event
+from endstop.records.messages import Message
+from endstop.records.result import Pending, RunState, RunStatus
+from endstop.records.spec import Spec
+from endstop.records.transcript import Position
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Carried:
 
 
 @dataclass
-class View:
+class RunView:
     """A run's state, and the events of its current execution."""
 
     state: State
@@ -126,7 +126,7 @@ class View:
 
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.
-NEARBY: WeakValueDictionary[str, View] = WeakValueDictionary()
+LOCAL_RUNS: WeakValueDictionary[str, RunView] = WeakValueDictionary()
 
 
 def _doing(state: State) -> RunState:

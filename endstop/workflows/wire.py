@@ -12,8 +12,8 @@ from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from endstop.loop.data import Data
-from endstop.loop.outcomes import Outcome
+from endstop.records.data import Data
+from endstop.records.outcomes import Outcome
 
 T = TypeVar("T")
 

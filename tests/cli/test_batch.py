@@ -7,7 +7,8 @@ from subprocess import PIPE
 import pytest
 
 from endstop import AgentConfig, ask_user
-from endstop.cli import batch, main
+from endstop.cli import main
+from endstop.cli.commands import batch
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, call
 

@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 
 from endstop import Budget
-from endstop.loop import core, opening, signals
-from endstop.loop import outcomes as got
-from endstop.loop import steps as do
-from endstop.loop.messages import Call, ToolResult, Turn
-from endstop.loop.models import Reply
-from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
+from endstop.loop import core, opening
+from endstop.records import outcomes as got
+from endstop.records import signals
+from endstop.records import steps as do
+from endstop.records.messages import Call, ToolResult, Turn
+from endstop.records.models import Reply
+from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
 
 
 class Script:
@@ -46,7 +47,7 @@ def test_time_paused_or_waiting_for_a_person_is_not_working_time():
     run = Script(Budget(max_duration=100))
     run.call(after=10)
     run.answer(got.NeedsPerson(kind="approval", arguments={}))
-    run.learn(signals.Deny(id="call_1"), after=86_400)
+    run.learn(signals.Denial(id="call_1"), after=86_400)
     run.learn(signals.Pause(), after=5)
     run.learn(signals.Resume(), after=86_400)
     assert (run.state.worked, type(run.step)) == (15, do.CallModel)

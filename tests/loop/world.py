@@ -5,14 +5,15 @@ import json
 from hypothesis import strategies as st
 
 from endstop import Budget, Call, ToolResult, Turn, Usage, UserMessage
-from endstop.loop import core, opening, signals
-from endstop.loop import outcomes as got
-from endstop.loop import steps as do
-from endstop.loop.data import clip, size
-from endstop.loop.models import Reply, ToolSchema
-from endstop.loop.spec import RunInput, Settings, Spec, ToolSpec
-from endstop.loop.transcript import with_notes
-from endstop.workflows.view import Carried, View
+from endstop.loop import core, opening
+from endstop.records import outcomes as got
+from endstop.records import signals
+from endstop.records import steps as do
+from endstop.records.data import clip, size
+from endstop.records.models import Reply, ToolSchema
+from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
+from endstop.records.transcript import with_notes
+from endstop.workflows.view import Carried, RunView
 from endstop.workflows.wire import validator
 
 TOOLS = (
@@ -90,7 +91,7 @@ class World:
         self.spec, self.random, self.chaos = spec, random, chaos
         self.now = 1_000.0
         self.task = "t" * random.choice([10, 10, 1_000, 5_000])
-        self.view = View(opening.begin(RunInput(agent="agent", input=self.task), "id", "uid", self.now))
+        self.view = RunView(opening.begin(RunInput(agent="agent", input=self.task), "id", "uid", self.now))
         self.journal, self.in_flight, self.interrupted = [], [], set()
         self.requests, self.handled, self.approved, self.read, self.reported = 0, [], set(), set(), []
 
@@ -117,7 +118,7 @@ class World:
     def continue_as_new(self):
         carried = validator(Carried).validate_json(self.view.carried("execution"))
         assert carried.state.transcript == self.view.state.transcript
-        self.view = View(carried.state)
+        self.view = RunView(carried.state)
 
     def start(self, step):
         state = self.view.state
@@ -174,9 +175,9 @@ class World:
         return self.random.choice(choices + [signals.Cancel()] * self.odd())
 
     def decision(self, id):
-        edit = signals.Approve(id=id, arguments={"n": 0})
+        edit = signals.Approval(id=id, arguments={"n": 0})
         answer = signals.Answer(id=id, text="yes")
-        return self.random.choice([signals.Approve(id=id), edit, signals.Deny(id=id), answer])
+        return self.random.choice([signals.Approval(id=id), edit, signals.Denial(id=id), answer])
 
     def outcome(self, step):
         random = self.random

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from endstop.loop.messages import ToolResult, UserMessage
-from endstop.loop.models import ToolSchema
-from endstop.loop.usage import Usage
 from endstop.models import ModelError, ModelRequest, routing
 from endstop.models.routing import resolve
+from endstop.records.messages import ToolResult, UserMessage
+from endstop.records.models import ToolSchema
+from endstop.records.usage import Usage
 from tests.support.provider import raw
 
 TASK = UserMessage(text="Where is order 7?")
@@ -52,7 +52,7 @@ def answered(turn, first=1):
     return [turn.model_copy(update={"calls": calls}), *results]
 
 
-def staled(messages):
+def mark_stale(messages):
     def stale(turn):
         return turn.model_copy(update={"native": turn.native.model_copy(update={"stale": True})})
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from endstop.loop.messages import Call, ToolResult, Turn, UserMessage
-from endstop.loop.models import ModelSettings, ToolSchema
-from endstop.loop.usage import Usage
+from endstop.records.messages import Call, ToolResult, Turn, UserMessage
+from endstop.records.models import ModelSettings, ToolSchema
+from endstop.records.usage import Usage
 from tests.models.harness import TASK, Watcher, answered, ask, calls_of, failure
 from tests.support import provider as steps
 from tests.support.provider import KEY, MODELS, call, calls, http_error, raw, say

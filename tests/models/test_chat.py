@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from endstop.loop.messages import Call, Turn, UserMessage
 from endstop.models import ModelError
 from endstop.models.chat import ChatAssembler, render
-from tests.models.harness import TASK, answered, ask, assemble, calls_of, request_for, staled, streamed
+from endstop.records.messages import Call, Turn, UserMessage
+from tests.models.harness import TASK, answered, ask, assemble, calls_of, mark_stale, request_for, streamed
 
 ONE, TWO = '{"id": 1}', '{"id": 2}'
 
@@ -160,7 +160,7 @@ async def test_openrouter_reasoning_returns_whole_until_it_is_stale(provider):
     events = [chunk(reasoning="ignored", reasoning_details=[block | fields]) for fields in pieces]
     provider.respond = lambda _: streamed(*events, chunk("stop", tool_calls=[piece("read", ONE)]))
     messages = [TASK, *answered((await ask(model)).turn)]
-    await ask(model, messages), await ask(model, staled(messages))
+    await ask(model, messages), await ask(model, mark_stale(messages))
     fresh, stale = (request.body["messages"][2] for request in provider.requests[1:])
     assert fresh["reasoning_details"] == [block | {"text": "Let me look.", "signature": "abc"}]
     assert stale.keys() == {"role", "content", "tool_calls"}

@@ -1,9 +1,9 @@
 import pytest
 
-from endstop.loop.messages import Turn, UserMessage
-from endstop.loop.models import ModelSettings
 from endstop.models.messages import MessagesAssembler, render
-from tests.models.harness import TASK, answered, ask, assemble, failure, request_for, staled
+from endstop.records.messages import Turn, UserMessage
+from endstop.records.models import ModelSettings
+from tests.models.harness import TASK, answered, ask, assemble, failure, mark_stale, request_for
 from tests.support.provider import call, say
 
 MODEL = "claude-sonnet-5-5"
@@ -24,7 +24,7 @@ async def test_signed_thinking_survives_a_growing_transcript_and_a_changed_prefi
 
     compacted = [UserMessage(text="A summary."), *messages[4:]]
     assert "signature" in str(await failure(MODEL, compacted))
-    messages = staled(compacted)
+    messages = mark_stale(compacted)
     for n in range(3, 5):
         messages += answered((await ask(MODEL, messages)).turn, n)
     assert str(provider.requests[-1].body).count("'signature'") == 1

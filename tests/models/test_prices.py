@@ -1,10 +1,10 @@
 import genai_prices
 import pytest
 
-from endstop.loop.models import Price
-from endstop.loop.usage import Usage
 from endstop.models import register_endpoint
 from endstop.models.prices import context_window, priced
+from endstop.records.models import Price
+from endstop.records.usage import Usage
 
 COUNTS = {"input_tokens": 1000, "output_tokens": 100, "cache_read_tokens": 600, "cache_write_tokens": 300}
 USAGE = Usage(**COUNTS)

@@ -2,7 +2,7 @@ import pytest
 
 from endstop.models import ModelError
 from endstop.models.responses import ResponsesAssembler, render
-from tests.models.harness import TASK, Watcher, answered, assemble, calls_of, request_for, staled
+from tests.models.harness import TASK, Watcher, answered, assemble, calls_of, mark_stale, request_for
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
 CALL = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "read", "arguments": "{}"}
@@ -22,7 +22,7 @@ def test_reasoning_and_phases_return_as_they_came_even_after_a_compaction():
     output.append(message("Found.", id="msg_2", phase="final_answer"))
     reply = assemble(ResponsesAssembler, [ending(*output)], watcher := Watcher())
     assert reply.turn.text == watcher.text == "Looking.\n\nFound."
-    assert list(render(request_for("m", staled([TASK, *answered(reply.turn)]))))[2:-1] == output
+    assert list(render(request_for("m", mark_stale([TASK, *answered(reply.turn)]))))[2:-1] == output
 
 
 def test_reasoning_that_could_not_be_sent_back_is_not_kept():

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from endstop.artifacts import open_store
-from endstop.loop.data import size
+from endstop.records.data import size
 from endstop.tools.artifact import artifact_reader
 from endstop.tools.base import InvalidArgumentsError, ToolError
 from tests.support.calls import call

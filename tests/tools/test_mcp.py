@@ -198,7 +198,7 @@ async def test_a_server_that_cannot_be_opened_is_named_without_its_secrets(http)
 
 
 async def test_a_program_that_never_answers_is_given_up_and_ended(monkeypatch):
-    monkeypatch.setattr("endstop.tools.mcp_session.OPEN_TIMEOUT", 0.3)
+    monkeypatch.setattr("endstop.tools.mcp.session.OPEN_TIMEOUT", 0.3)
     program = "import sys; sys.stdin.read()"
     with pytest.raises(ToolError, match="no answer within"):
         await MCPServer("mute", command=[sys.executable, "-c", program]).tools()
@@ -207,7 +207,7 @@ async def test_a_program_that_never_answers_is_given_up_and_ended(monkeypatch):
 
 async def test_an_old_list_is_fetched_again_on_the_same_session(stdio, monkeypatch):
     pid, tools = await use(stdio, "pid"), await stdio.tools()
-    monkeypatch.setattr("endstop.tools.mcp_session.LISTING_LIFETIME", 0)
+    monkeypatch.setattr("endstop.tools.mcp.session.LISTING_LIFETIME", 0)
     fresh = await stdio.tools()
     assert fresh is not tools
     assert [tool.schema for tool in fresh] == [tool.schema for tool in tools]

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from endstop.tools.base import InvalidArgumentsError
-from endstop.tools.mcp_schema import check_arguments, for_models
+from endstop.tools.mcp.schema import check_arguments, for_models
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 EITHER = {

@@ -5,7 +5,7 @@ import re
 import psutil
 import pytest
 
-from endstop.loop.data import size
+from endstop.records.data import size
 from endstop.tools import files
 from endstop.tools.base import ToolError
 from endstop.tools.context import ToolContext

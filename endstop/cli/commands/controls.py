@@ -1,0 +1,149 @@
+"""Controlling a run in flight. Each control also works with no worker up, and then waits for one."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from endstop.cli.connection import connect
+from endstop.cli.display.lines import awaited
+from endstop.cli.display.output import note, print_json, say
+from endstop.cli.options import Json, RunId, read_object, read_text, user
+from endstop.exceptions import ConfigError, ControlError
+
+if TYPE_CHECKING:
+    from endstop.runs.handle import RunHandle
+
+Item = Annotated[
+    str | None, typer.Argument(metavar="ITEM", help="The pending item. Leave it out if there is only one.")
+]
+
+
+async def steer(
+    id: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")],
+    as_json: Json = False,
+) -> None:
+    """Give the model a message before its next call."""
+    message = read_text(text)
+
+    async def send(run: "RunHandle[Any]") -> str:
+        await run.steer(message)
+        return "The model gets the message before its next call."
+
+    await _control(id, send, as_json)
+
+
+async def pause(id: RunId, as_json: Json = False) -> None:
+    """Start no further step. What is in flight goes on to its end."""
+
+    async def send(run: "RunHandle[Any]") -> str:
+        await run.pause()
+        return f"Paused {id}."
+
+    await _control(id, send, as_json)
+
+
+async def resume(id: RunId, as_json: Json = False) -> None:
+    """Let a paused run go on."""
+
+    async def send(run: "RunHandle[Any]") -> str:
+        await run.resume()
+        return f"Resumed {id}."
+
+    await _control(id, send, as_json)
+
+
+async def cancel(id: RunId, as_json: Json = False) -> None:
+    """Stop what is in flight, and end the run as cancelled."""
+
+    async def send(run: "RunHandle[Any]") -> str:
+        await run.cancel()
+        ending = (await run.status()).ending
+        return f"{id} has ended as {ending}." if ending else f"Cancelling {id}."
+
+    await _control(id, send, as_json)
+
+
+async def approve(
+    id: RunId,
+    item: Item = None,
+    arguments: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="All the arguments to use instead: an object, or @FILE."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Let a call run, or confirm an answer."""
+    edited = read_object(arguments, "--arguments")
+
+    async def send(run: "RunHandle[Any]") -> str:
+        chosen = item or await _only_item(run)
+        if await run.approve(chosen, edited, by=user()):
+            return f"Approved {chosen}."
+        return f"Sent the approval of {chosen}. It holds only if a worker finds the arguments valid."
+
+    await _control(id, send, as_json)
+
+
+async def deny(
+    id: RunId,
+    item: Item = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="The model reads it.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Refuse a call, a question or an answer."""
+
+    async def send(run: "RunHandle[Any]") -> str:
+        chosen = item or await _only_item(run)
+        await run.deny(chosen, reason, by=user())
+        return f"Denied {chosen}."
+
+    await _control(id, send, as_json)
+
+
+async def answer(
+    id: RunId,
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="[ITEM] TEXT", help="The item if several are pending, and the answer or -."),
+    ],
+    as_json: Json = False,
+) -> None:
+    """Answer the model's question."""
+    if len(words) > 2:
+        raise ConfigError('Put the answer in quotes: endstop answer ID [ITEM] "TEXT"')
+    text = read_text(words[-1])
+
+    async def send(run: "RunHandle[Any]") -> str:
+        chosen = words[0] if len(words) == 2 else await _only_item(run)
+        if words == [chosen]:
+            raise ConfigError(f"{chosen} is the question's id. Give the answer after it.")
+        await run.answer(chosen, text, by=user())
+        return f"Answered {chosen}."
+
+    await _control(id, send, as_json)
+
+
+async def _control(id: str, send: Callable[["RunHandle[Any]"], Awaitable[str]], as_json: bool) -> None:
+    from endstop.cli.pollers import absence
+
+    client = await connect()
+    outcome = await send(run := client.get(id))
+    if as_json:
+        print_json(await run.status())
+    else:
+        say(outcome)
+    if notice := await absence(client, id):
+        note(notice)
+
+
+async def _only_item(run: "RunHandle[Any]") -> str:
+    match await run.pending():
+        case [item]:
+            return item.id
+        case []:
+            raise ControlError(f"Run {run.id!r} awaits nothing.")
+        case items:
+            listed = "".join(f"\n  {awaited(item)}" for item in items)
+            raise ControlError(f"Run {run.id!r} awaits several things. Name one after its id:{listed}")

@@ -1,0 +1,149 @@
+"""`endstop doctor`: what is set up, what isn't, and what is broken."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from endstop.agent.registry import Registry
+from endstop.artifacts import FolderStore, open_store
+from endstop.cli import options
+from endstop.cli.connection import address, connect
+from endstop.cli.display.lines import Line, plural, print_lines
+from endstop.cli.display.output import print_json, stdout, stdout_reserved, text
+from endstop.cli.loading import load_agents
+from endstop.cli.status import Status
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.models import routing
+from endstop.models.adapter import ModelError
+from endstop.models.endpoints import Endpoint
+from endstop.records.data import Data
+
+if TYPE_CHECKING:
+    from endstop.client import Client
+
+MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "red")}
+# Always the same key, so that checks leave one small artifact at most.
+PROBE = "0" * 32
+
+
+class Check(Data):
+    name: str
+    status: Literal["ok", "warning", "broken"]
+    message: str
+
+
+def doctor(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE_OR_MODULE", help="Also check the keys that these agents need."),
+    ] = None,
+    task_queue: options.TaskQueue = None,
+    as_json: options.Json = False,
+) -> Status:
+    """Check the server, workers, search attributes, keys and artifact store. No model is called."""
+    with stdout_reserved():
+        models = Registry(load_agents(sources or ())).models | {os.environ.get("ENDSTOP_MODEL", "")} - {""}
+
+    async def examine() -> list[Check]:
+        on_server = [check async for check in _server(task_queue)]
+        return [*on_server, _keys(needed=not models), *_models(sorted(models)), await _artifacts()]
+
+    checks = asyncio.run(examine())
+    if as_json:
+        print_json({"checks": checks})
+    else:
+        print_lines(stdout(), map(_line, checks))
+    broken = {check.name for check in checks if check.status == "broken"}
+    return Status.NO_SERVER if "server" in broken else Status.FAILED if broken else Status.OK
+
+
+def _line(check: Check) -> Line:
+    mark, style = MARKS[check.status]
+    return Line(text(f"{mark} ", style) + text(f"{check.name:19}", "bold"), text(check.message))
+
+
+async def _server(task_queue: str | None) -> AsyncIterator[Check]:
+    from endstop import server
+    from endstop.runs import listing
+
+    try:
+        local = None if server.is_configured() else server.running_local()
+        if not local and not server.is_configured():
+            message = "None is configured. The local one isn't running, and starts when a command needs it."
+            yield Check(name="server", status="warning", message=message)
+            return
+        client = await connect(task_queue)
+        searchable = await listing.is_searchable(client.temporal)
+    except EndstopError as error:
+        yield Check(name="server", status="broken", message=str(error))
+        return
+    where = f"The local one, with {f'its UI at {local.ui_url}' if local.ui_url else 'no UI'}." if local else ""
+    message = f"{address(client)}, namespace {client.temporal.namespace}. {where}".strip()
+    yield Check(name="server", status="ok", message=message)
+    yield await _workers(client)
+    names = ", ".join(server.SEARCH_ATTRIBUTES)
+    missing = f"Register these as Keyword, or listing reads every run: {names}."
+    yield Check(
+        name="search_attributes",
+        status="ok" if searchable else "warning",
+        message=f"Registered: {names}." if searchable else missing,
+    )
+
+
+async def _workers(client: "Client") -> Check:
+    from temporalio.service import RPCError
+
+    from endstop.cli.pollers import recent_pollers
+
+    queue = f"the task queue {client.task_queue!r}"
+    try:
+        pollers = await recent_pollers(client, client.task_queue)
+    except RPCError as error:
+        return Check(name="workers", status="warning", message=f"Can't look at {queue}: {error.message}")
+    if not pollers:
+        message = f"None polls {queue}. `endstop start` needs one, and `endstop run` doesn't."
+        return Check(name="workers", status="warning", message=message)
+    seen = ", ".join(f"{name} ({max(0, age.total_seconds()):.0f} s ago)" for name, age in pollers.items())
+    return Check(name="workers", status="ok", message=f"{plural(len(pollers), 'worker')} polled {queue}: {seen}.")
+
+
+def _keys(*, needed: bool) -> Check:
+    """A key is `needed` unless the models are known, each of which has a check of its own."""
+    endpoints = [route for route in routing.routes.values() if isinstance(route, Endpoint)]
+    names = dict.fromkeys(name for endpoint in endpoints for name in endpoint.key_envs)
+    if present := [name for name in names if os.environ.get(name, "").strip()]:
+        return Check(name="keys", status="ok", message=f"Set here: {', '.join(present)}.")
+    if not needed:
+        return Check(name="keys", status="ok", message="None is set here.")
+    message = "None is set here. A worker needs one, such as ANTHROPIC_API_KEY, unless its model is local."
+    return Check(name="keys", status="warning", message=message)
+
+
+def _models(models: Iterable[str]) -> Iterator[Check]:
+    for model in models:
+        try:
+            routing.check_model(model)
+            if isinstance(route := routing.routes.get(routing.split(model)[0]), Endpoint):
+                route.access(model)
+        except (ConfigError, ModelError) as error:
+            yield Check(name="model", status="broken", message=str(error))
+        else:
+            yield Check(name="model", status="ok", message=f"{model} lacks no setting here.")
+
+
+async def _artifacts() -> Check:
+    from endstop.activities.usercode import describe
+
+    try:
+        store = open_store()
+        await store.put(PROBE, "Written by endstop doctor.")
+        if await store.get(PROBE) is None:
+            raise OSError("what was written can't be read back")
+    except Exception as error:  # A bucket's errors have no common class.
+        cause = describe(error).partition("\n")[0]
+        return Check(name="artifacts", status="broken", message=f"The store is unusable. {cause}")
+    place = store.folder if isinstance(store, FolderStore) else os.environ["ENDSTOP_ARTIFACTS"]
+    return Check(name="artifacts", status="ok", message=f"{place} can be written and read.")

@@ -1,0 +1,145 @@
+"""Looking at runs as they stand: `list` and `show`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, assert_never, cast, get_args
+
+import typer
+from rich.text import Text
+
+from endstop.cli import options
+from endstop.cli.connection import connect
+from endstop.cli.display.lines import BLANK, Line, awaited, in_full, print_lines, span, spent
+from endstop.cli.display.live import EventPrinter
+from endstop.cli.display.output import note, print_json, stdout, text
+from endstop.cli.display.result import answer
+from endstop.records.messages import Message, ToolResult, Turn, UserMessage
+from endstop.records.result import AgentResult, Pending, RunState, RunStatus
+
+if TYPE_CHECKING:
+    from endstop.runs.listing import RunSummary
+
+COLUMNS = ("ID", "AGENT", "STATE", "STARTED", "TOOK")
+
+
+async def list_(
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    state: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of: {', '.join(get_args(RunState))}.")] = None,
+    ending: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this ending: success, or an error's category.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="The most to list, or 0 for all.")] = 50,
+    as_json: options.Json = False,
+) -> None:
+    """List runs, newest first."""
+    from endstop.runs.listing import check_filters
+
+    check_filters(state, ending)
+    client = await connect()
+    table: list[tuple[Text, ...]] = []
+    count, is_cut = 0, False
+    async for run in client.list(agent=agent, state=cast(RunState, state), ending=ending):
+        if is_cut := 0 < limit < (count := count + 1):
+            break
+        if as_json:
+            print_json(run)
+        else:
+            table.append(_row(run))
+    if table:
+        _print_table([tuple(text(name, "dim") for name in COLUMNS), *table])
+    if is_cut:
+        note(f"These are the newest {limit}. Pass --limit 0 for all.", "dim")
+    if not count and not as_json:
+        note("There are no such runs." if agent or state or ending else "There are no runs.", "dim")
+
+
+async def show(
+    id: options.RunId,
+    transcript: Annotated[
+        bool, typer.Option("--transcript", help="The conversation, whole, in place of the journal.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Print a run's journal, its status, and what it awaits."""
+    from endstop.cli.pollers import absence
+
+    client = await connect()
+    run, console = client.get(id), stdout()
+    status = await run.status()
+    pending = await run.pending() if status.awaiting else []
+    result = await run.result() if status.state == "ended" else None
+    if as_json:
+        shown: dict[str, Any] = {"status": status, "pending": pending, "result": result}
+        if transcript:
+            shown["transcript"] = await run.transcript()
+        else:
+            shown["events"] = [event async for event in run.events(follow=False)]
+        print_json(shown)
+        return
+    if transcript:
+        for message in await run.transcript():
+            print_lines(console, _message(message))
+    else:
+        print_event = EventPrinter(id, console)
+        async for event in run.events(follow=False):
+            print_event(event)
+    # Last, where it is still on the screen after a long journal.
+    print_lines(console, [BLANK, *_standing(status, pending, result)])
+    if not result and (notice := await absence(client, id)):
+        note(notice)
+
+
+def _row(run: "RunSummary") -> tuple[Text, ...]:
+    started = run.started_at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    took = span((run.ended_at - run.started_at).total_seconds()) if run.ended_at else ""
+    return text(run.id), text(run.agent), _state(run.state, run.ending), text(started), text(took)
+
+
+def _print_table(table: list[tuple[Text, ...]]) -> None:
+    """No cell is cut or wrapped, since ids are there to be copied."""
+    widths = [max(cell.cell_len for cell in column) for column in zip(*table, strict=True)]
+    console = stdout()
+    for cells in table:
+        padded = (cell + " " * (width - cell.cell_len) for cell, width in zip(cells, widths, strict=True))
+        row = Text("  ").join(padded)
+        row.rstrip()
+        console.print(row, soft_wrap=True)
+
+
+def _state(state: RunState, ending: str | None) -> Text:
+    if ending:
+        return text(ending, "green" if ending == "success" else "red")
+    return text(state, "blue" if state == "running" else "yellow")
+
+
+def _standing(status: RunStatus, pending: list[Pending], result: AgentResult[Any] | None) -> Iterator[Line]:
+    def field(name: str, body: Text) -> Line:
+        return Line(text(f"{name:9}", "dim"), body)
+
+    yield field("run", text(status.id))
+    yield field("agent", text(f"{status.agent}  {status.model}"))
+    yield field("state", _state(status.state, status.ending))
+    if status.budget:
+        yield field("step", text(f"{status.step} of at most {status.budget.max_llm_calls}"))
+    yield field("spent", text(spent(status.usage)))
+    for item in pending:
+        yield field("awaiting", text(awaited(item), "yellow"))
+        yield from (Line(Text(" " * 11), line) for line in in_full(item))
+    if result and result.error:
+        yield field("error", text(result.error.message))
+    elif result:
+        yield from (BLANK, *answer(result))
+
+
+def _message(message: Message) -> Iterator[Line]:
+    match message:
+        case UserMessage():
+            title, parts = f"user ({message.origin})", [message.text]
+        case Turn():
+            calls = [f"{call.id}: {call.name} {call.arguments}" for call in message.calls]
+            title, parts = "assistant", [message.text, *calls]
+        case ToolResult():
+            title, parts = f"{message.tool} ({message.call_id})", [message.text]
+        case _:
+            assert_never(message)
+    yield Line(Text(), text(title, "bold cyan"))
+    yield from (Line(Text("  "), text(part)) for part in parts if part)

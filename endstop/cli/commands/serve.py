@@ -1,0 +1,179 @@
+"""The commands that serve a task queue: `worker`, `model-worker` and `dev`."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from endstop.agent.registry import Registry
+from endstop.cli import logs
+from endstop.cli.connection import address, connect
+from endstop.cli.display.output import say
+from endstop.cli.loading import load_agents
+from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
+from endstop.exceptions import ConfigError
+from endstop.models.routing import check_model
+from endstop.records.models import DISPATCH
+
+if TYPE_CHECKING:
+    from endstop.client import Client
+    from endstop.worker import Worker
+
+log = logging.getLogger("endstop.worker")
+
+LOOPBACK = "127.0.0.1"
+SOURCES = typer.Argument(metavar="FILE_OR_MODULE", help="Every module-level AgentConfig is served.")
+
+ModelCalls = Annotated[int | None, typer.Option(min=1, metavar="N", help="Model calls at once.")]
+ModelRate = Annotated[float | None, typer.Option(metavar="N", help="Model calls that may start in a second.")]
+Drain = Annotated[float | None, duration_option("How long running steps get after SIGTERM. By default 30s.")]
+Heartbeat = Annotated[float | None, duration_option("How often a running step reports. By default 0.5s.")]
+HealthPort = Annotated[
+    int | None, typer.Option(min=0, max=65_535, metavar="PORT", help="Answer GET /health on this port.")
+]
+HealthHost = Annotated[str, typer.Option(metavar="HOST", help="The address that /health listens on.")]
+LogFormat = Annotated[logs.Format, typer.Option(help="Logs go to stderr.")]
+LogLevel = Annotated[logs.Level, typer.Option(help="The least that is logged.")]
+
+
+def worker(
+    sources: Annotated[list[str], SOURCES],
+    task_queue: TaskQueue = None,
+    max_concurrent_steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Model and tool calls at once. By default 200.")
+    ] = None,
+    max_concurrent_model_calls: ModelCalls = None,
+    model_calls_per_second: ModelRate = None,
+    max_cached_runs: Annotated[
+        int | None, typer.Option(min=2, metavar="N", help="Runs kept in memory. By default 1000.")
+    ] = None,
+    drain_timeout: Drain = None,
+    heartbeat_interval: Heartbeat = None,
+    heartbeat_timeout: Annotated[
+        float | None, duration_option("The silence after which a step's worker is taken for dead.")
+    ] = None,
+    artifacts: Artifacts = None,
+    health_port: HealthPort = None,
+    health_host: HealthHost = LOOPBACK,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+) -> None:
+    """Serve agents until SIGTERM or Ctrl-C, then drain."""
+    from endstop.worker import Worker
+
+    logs.configure(log_format, log_level)
+    agents = load_agents(sources)
+    names = ", ".join(Registry(agents).names)
+    options = given(
+        max_concurrent_steps=max_concurrent_steps,
+        max_concurrent_model_calls=max_concurrent_model_calls,
+        model_calls_per_second=model_calls_per_second,
+        max_cached_runs=max_cached_runs,
+        drain_timeout=drain_timeout,
+        heartbeat_interval=heartbeat_interval,
+        heartbeat_timeout=heartbeat_timeout,
+        artifacts=artifacts,
+    )
+
+    def build(client: "Client") -> Worker:
+        return Worker(client, agents, task_queue=task_queue, **options)
+
+    asyncio.run(_serve(build, names, health_host, health_port))
+
+
+def model_worker(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Agents reach it as the model dispatch/NAME.")],
+    model: Annotated[
+        str | None,
+        typer.Option("--model", "-m", metavar="MODEL", help="By default NAME if that is a model, else compat/NAME."),
+    ] = None,
+    max_concurrent_model_calls: ModelCalls = None,
+    model_calls_per_second: ModelRate = None,
+    drain_timeout: Drain = None,
+    heartbeat_interval: Heartbeat = None,
+    health_port: HealthPort = None,
+    health_host: HealthHost = LOOPBACK,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+) -> None:
+    """Serve the calls to dispatch/NAME, with none of the agents' code."""
+    from endstop.worker import Worker
+
+    logs.configure(log_format, log_level)
+    name = name.removeprefix(f"{DISPATCH}/")
+    model = model or _default_model(name)
+    options = given(
+        # What it can't start yet stays on the queue, for another model worker to take.
+        max_concurrent_steps=max_concurrent_model_calls,
+        model_calls_per_second=model_calls_per_second,
+        drain_timeout=drain_timeout,
+        heartbeat_interval=heartbeat_interval,
+    )
+
+    def build(client: "Client") -> Worker:
+        return Worker.for_model(client, name, model, **options)
+
+    asyncio.run(_serve(build, f"{DISPATCH}/{name} with {model}", health_host, health_port))
+
+
+def dev(sources: Annotated[list[str] | None, SOURCES] = None, task_queue: TaskQueue = None) -> None:
+    """Start the local server and the Temporal UI, and a worker for any agents that are given."""
+    from endstop import server
+    from endstop.worker import Worker
+
+    agents = load_agents(sources or ())
+    names = ", ".join(Registry(agents).names)
+
+    async def develop() -> None:
+        client = await connect(task_queue)
+        local = None if server.is_configured() else server.running_local()
+        say(f"Server       {address(client)}{'' if local else ' (configured, so no local one is started)'}")
+        if local:
+            say(f"Temporal UI  {local.ui_url or 'off'}")
+        if not agents:
+            say("Worker       none: name a file of agents, as in `endstop dev agents.py`")
+            return
+        say(f"Worker       {names}, on the task queue {client.task_queue}")
+        logs.configure()
+        await _serve(lambda client: Worker(client, agents, task_queue=task_queue), names, LOOPBACK, None)
+
+    asyncio.run(develop())
+
+
+def _default_model(name: str) -> str:
+    try:
+        check_model(name)
+    except ConfigError:
+        return f"compat/{name}"
+    return name
+
+
+async def _serve(build: Callable[["Client"], "Worker"], what: str, host: str, port: int | None) -> None:
+    from endstop import telemetry
+    from endstop.cli.health import Health
+
+    health = Health()
+
+    async def narrate() -> None:
+        while not worker.is_running:
+            await asyncio.sleep(0.02)
+        health.started(client, worker)
+        log.info("Serving %s on the task queue %s at %s.", what, worker.task_queue, address(client))
+        while worker.is_running:
+            await asyncio.sleep(0.2)
+        log.info("Draining. A second signal stops the worker at once.")
+
+    with nullcontext() if port is None else health.served(host, port) as url:
+        if url:
+            log.info("The health check is at %s", url)
+        telemetry.configure()
+        worker = build(client := await connect(quiet=True))
+        narration = asyncio.create_task(narrate())
+        try:
+            await worker.run()
+        finally:
+            narration.cancel()
+    log.info("Stopped.")

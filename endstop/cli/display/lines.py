@@ -1,0 +1,254 @@
+"""A run's events as lines for a person to read."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, assert_never
+
+from rich.console import Console
+from rich.text import Text
+
+from endstop.cli.display.output import brief, exact, text
+from endstop.records import events as on
+from endstop.records.errors import AgentError
+from endstop.records.messages import Call
+from endstop.records.result import Pending
+from endstop.records.usage import Usage
+
+INDENT = 5
+# The journal has every text whole, and `endstop show --json` prints it.
+MOST_LINES = 12
+MOST_CHARACTERS = 1_500
+
+PROBLEMS = {
+    "invalid_answer": "The answer isn't valid.",
+    "ambiguous": "It answered and called tools at once.",
+    "no_answer": "It gave no answer.",
+    "truncated": "The output limit cut it off.",
+    "refused": "It refused.",
+}
+
+
+class Line(NamedTuple):
+    """`body`, with `margin` to the left of its first row. On a terminal, `one_row` cuts it short."""
+
+    margin: Text
+    body: Text
+    one_row: bool = False
+
+
+BLANK = Line(Text(), Text())
+
+
+def marked(mark: str, style: str, *parts: Text, one_row: bool = False) -> Line:
+    """A line within a step."""
+    return Line(text(f"{' ' * INDENT}{mark} ", style), Text("  ").join(filter(None, parts)), one_row)
+
+
+def numbered(step: int, body: Text) -> Line:
+    """The line that opens a step."""
+    return Line(text(f"{step:>{INDENT - 2}}  ", "bold blue"), body)
+
+
+def indented(body: Text) -> Line:
+    return Line(Text(" " * INDENT), body)
+
+
+def rows(console: Console, line: Line) -> Iterator[Text]:
+    """A terminal gets rows that fit it. A pipe gets long ones, which are better for grep."""
+    width = max(10, console.width - line.margin.cell_len)
+    if not console.is_terminal:
+        parts = list(line.body.split(allow_blank=True))
+    elif line.one_row:
+        parts = list(line.body.wrap(console, width, overflow="ellipsis", no_wrap=True))
+    else:
+        parts = list(line.body.wrap(console, width, overflow="fold"))
+    for number, part in enumerate(parts):
+        row = Text.assemble(" " * line.margin.cell_len if number else line.margin, part)
+        row.rstrip()
+        yield row
+
+
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    if printed := [row for line in lines for row in rows(console, line)]:
+        console.print(Text("\n").join(printed), soft_wrap=True)
+
+
+class Narrator:
+    """Gives each event its lines. With `starts`, a call gets a line when it starts as well as ends."""
+
+    def __init__(self, run_id: str, *, starts: bool = False) -> None:
+        self._run_id, self._starts = run_id, starts
+        self._calls: dict[str, Call] = {}
+
+    def lines(self, event: on.Event) -> list[Line]:
+        match event:
+            case on.RunStarted():
+                task = Line(text("  ❯  ", "bold blue"), text(excerpt(event.input), "bold"))  # noqa: RUF001
+                return [heading(event.agent, event.model, self._run_id), BLANK, task, BLANK]
+            case on.ModelStarted():
+                return [numbered(event.step, text(f"asking {event.model}", "dim"))] * self._starts
+            case on.ModelReplied():
+                self._calls = {} if event.kind == "answer" else {call.id: call for call in event.turn.calls}
+                return list(_reply(event))
+            case on.ModelFailed():
+                again = "" if event.retry_in is None else f" Trying again in {span(event.retry_in)}."
+                failure = text(f"{event.model} · {event.kind}", "yellow")
+                return [numbered(event.step, failure), indented(text(excerpt(event.message) + again, "dim"))]
+            case on.FellBack():
+                return [_remark("↪", f"Falling back to {event.model}.")]
+            case on.ToolStarted():
+                self._calls[event.call.id] = event.call
+                attempt = text(f"attempt {event.attempt}" * (event.attempt > 1), "yellow")
+                started = marked("→", "dim", called(event.call), attempt, one_row=True)
+                return [started] * (self._starts or event.attempt > 1)
+            case on.SubAgentStarted():
+                return [_remark("↳", f"{event.agent} takes this on, as run {event.run_id}", "dim")]
+            case on.ToolEnded():
+                return list(_result(event, self._calls.get(event.result.call_id)))
+            case on.Asked():
+                return [_remark("?", f"Awaiting {awaited(event.pending)}")]
+            case on.Decided():
+                return [_decision(event)]
+            case on.Steered():
+                return [_remark("»", f"Steered: {event.text}", "magenta")]
+            case on.Paused():
+                return [_remark("‖", "Paused.")]
+            case on.Resumed():
+                return [_remark("▸", "Resumed.", "green")]
+            case on.SignalRefused():
+                return [_remark("!", f"The signal {event.signal} was refused. {event.reason}")]
+            case on.AnswerRejected():
+                return [_remark("↩", f"The answer was sent back. {event.reason}")]
+            case on.Compacted():
+                sizes = f"{event.bytes_before:,} to {event.bytes_after:,} bytes"
+                return [_remark("≡", f"The transcript went from {sizes} ({event.method}).", "dim")]
+            case on.Warned():
+                return [_remark("!", event.message)]
+            case on.RunEnded():
+                return [BLANK, *closing(event.error, event.usage)]
+            case on.TextDelta() | on.TextReset():
+                return []
+            case _:
+                assert_never(event)
+
+
+def heading(agent: str, model: str, run_id: str) -> Line:
+    return Line(Text(), Text("  ").join([text(agent, "bold"), text(model, "cyan"), text(run_id, "dim")]))
+
+
+def closing(error: AgentError | None, usage: Usage) -> list[Line]:
+    ending = text(f"✗ {error.category}", "bold red") if error else text("✓ success", "bold green")
+    lines = [Line(Text(), ending + text(f"  {spent(usage)}", "dim"))]
+    return [*lines, Line(Text("  "), text(error.message))] if error else lines
+
+
+def called(call: Call) -> Text:
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        arguments = None
+    shown = _pairs(arguments) if isinstance(arguments, dict) else call.arguments
+    return text(brief(call.name, 70), "cyan") + text(f" {brief(shown, 60)}".rstrip())
+
+
+def awaited(item: Pending) -> str:
+    what = {
+        "approval": f"approval of {item.tool}",
+        "question": f"an answer to “{brief(str(item.arguments.get('question')), 200)}”",
+        "confirmation": "confirmation of the answer",
+    }
+    return f"{what[item.kind]} ({item.id})"
+
+
+def excerpt(words: str) -> str:
+    whole = words.strip()
+    start = "\n".join(whole[:MOST_CHARACTERS].split("\n")[:MOST_LINES])
+    return start if start == whole else f"{start} … [{len(whole) - len(start):,} more characters]"
+
+
+def spent(usage: Usage) -> str:
+    counts = plural(usage.llm_calls, "model call"), plural(usage.tool_calls, "tool call")
+    return " · ".join([*counts, f"{amount(usage.total_tokens)} tokens", cost(usage)])
+
+
+def cost(usage: Usage) -> str:
+    if usage.cost_usd is None:
+        return "cost unknown" if usage.unpriced_calls else "$0"
+    return f"{'at least ' * bool(usage.unpriced_calls)}${usage.cost_usd:.{4 if usage.cost_usd < 1 else 2}f}"
+
+
+def plural(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def amount(number: int) -> str:
+    if number < 1_000:
+        return str(number)
+    return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:.2f}M"
+
+
+def span(seconds: float) -> str:
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _reply(event: on.ModelReplied) -> Iterator[Line]:
+    tokens = f"{amount(event.usage.input_tokens)} in, {amount(event.usage.output_tokens)} out"
+    kind = [event.kind] * (event.kind in ("answer", "summary"))
+    facts = [event.model, span(event.duration_ms / 1000), tokens, *kind]
+    yield numbered(event.step, text(" · ".join(facts), "dim"))
+    # An answer in plain text is printed whole, as the result.
+    if event.turn.text.strip() and (event.turn.calls or not kind):
+        yield indented(text(excerpt(event.turn.text)))
+    # A turn's calls are told the details, and each has a line of its own.
+    if event.kind in PROBLEMS:
+        yield _remark("!", PROBLEMS[event.kind])
+
+
+def _result(event: on.ToolEnded, call: Call | None) -> Iterator[Line]:
+    result = event.result
+    what = called(call or Call(name=result.tool))
+    took = text(span(event.duration_ms / 1000) if event.duration_ms else "", "dim")
+    if result.status == "ok":
+        yield marked("✓", "green", what, took, text(_gist(result.content), "dim"), one_row=True)
+    else:
+        style = "yellow" if result.status in ("denied", "not_run", "cancelled") else "red"
+        status = result.status + ", verified" * result.verified
+        yield marked("✗", style, what, text(status, style), took)
+        yield marked(" ", "", text(brief(result.content, 200), "dim"))
+    if event.rewritten is not None:
+        yield marked(" ", "", text(f"The policy made it: {brief(_pairs(event.rewritten), 200)}", "dim"))
+
+
+def _gist(content: str) -> str:
+    said = content.strip()
+    count = said.count("\n") + 1
+    return said and f"→ {plural(count, 'line') if count > 1 else brief(said, 50)}"
+
+
+def _decision(event: on.Decided) -> Line:
+    edited = "" if event.arguments is None else f", as {_pairs(event.arguments)}"
+    words = f"{event.id} {event.decision}{event.by and f' by {event.by}'}{edited}"
+    style = "green" if event.decision in ("approved", "answered") else "yellow"
+    return _remark("•", f"{words}: {event.text}" if event.text else words, style)
+
+
+def _remark(mark: str, words: str, style: str = "yellow") -> Line:
+    return marked(mark, style, text(excerpt(words), style))
+
+
+def _pairs(arguments: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+
+
+def in_full(item: Pending) -> list[Text]:
+    """All that a person needs to rule on `item`. Nothing is cut, and nothing is invisible."""
+    lines = [text(item.reason, "italic")] if item.reason else []
+    for name, value in item.arguments.items():
+        label = name if name.isidentifier() and name.isascii() else exact(name)
+        lines.append(text(f"{label}: ", "dim") + text(exact(value), "bold"))
+    return lines or [text("No arguments.", "dim")]

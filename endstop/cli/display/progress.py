@@ -1,0 +1,124 @@
+"""What a run is doing now and what it has spent, kept up from its events in constant space."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from rich.console import Console
+from rich.text import Text
+
+from endstop.cli.display.lines import (
+    Line,
+    amount,
+    awaited,
+    called,
+    cost,
+    indented,
+    marked,
+    numbered,
+    rows,
+    span,
+)
+from endstop.cli.display.output import text
+from endstop.records import events as on
+from endstop.records.budget import Budget
+from endstop.records.result import RunStatus
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+BAR = 10
+KEPT_CHARACTERS = 2_000
+MODEL_ROWS = 8
+TOOL_ROWS = 3
+
+
+@dataclass
+class Flight:
+    """A model call or a tool call that has yet to end, with the end of what it has streamed."""
+
+    label: Text
+    since: datetime
+    tail: str = ""
+
+
+class Progress:
+    """Given a `status`, it starts from there, and counts none of the events that this already covers."""
+
+    def __init__(self, status: RunStatus | None = None) -> None:
+        status = status or RunStatus(id="", agent="", state="running")
+        self.budget: Budget | None = status.budget
+        self.usage, self.step = status.usage, status.step
+        self._tool_calls, self._counted = status.usage.tool_calls, status.cursor
+        self._paused = status.state == "paused"
+        self._awaiting = {id: id for id in status.awaiting}
+        self._flights: dict[str | None, Flight] = {}
+
+    def take(self, event: on.Event) -> None:
+        if event.cursor > self._counted:
+            self._count(event)
+        match event:
+            case on.RunStarted():
+                self.budget = event.budget
+            case on.ModelStarted():
+                self._flights[None] = Flight(text(event.model, "dim"), event.time)
+            case on.ModelReplied() | on.ModelFailed() | on.TextReset():
+                self._flights.pop(None, None)
+            case on.ToolStarted():
+                self._flights[event.call.id] = Flight(called(event.call), event.time)
+            case on.ToolEnded():
+                self._flights.pop(event.result.call_id, None)
+            case on.TextDelta() if flight := self._flights.get(event.call_id):
+                flight.tail = (flight.tail + event.text)[-KEPT_CHARACTERS:]
+            case on.Asked():
+                self._flights.pop(event.pending.id, None)
+                self._awaiting[event.pending.id] = awaited(event.pending)
+            case on.Decided():
+                self._awaiting.pop(event.id, None)
+            case on.Paused() | on.Resumed():
+                self._paused = isinstance(event, on.Paused)
+            case on.RunEnded():
+                self.usage = event.usage
+
+    def _count(self, event: on.Event) -> None:
+        self.step = event.step
+        if isinstance(event, on.ModelReplied | on.ModelFailed | on.ToolEnded) and event.usage:
+            self.usage += event.usage
+        if isinstance(event, on.ModelReplied) and event.kind == "calls":
+            self._tool_calls += len(event.turn.calls)
+
+    def meter(self) -> Text:
+        """How much of each budget is used."""
+        if not (budget := self.budget):
+            return text("starting", "dim")
+        most_tokens = f"/{amount(budget.max_tokens)}" if budget.max_tokens else ""
+        facts = [
+            f"step {self.step}/{budget.max_llm_calls}",
+            f"tools {min(self._tool_calls, budget.max_tool_calls)}/{budget.max_tool_calls}",
+            f"{amount(self.usage.total_tokens)}{most_tokens} tokens",
+            cost(self.usage) + (f" of ${budget.max_cost_usd:g}" if budget.max_cost_usd else ""),
+        ]
+        return text(" · ".join(facts), "dim")
+
+    def _bar(self) -> Text:
+        filled = min(BAR, math.ceil(BAR * self.step / self.budget.max_llm_calls)) if self.budget else 0
+        style = "yellow" if filled > 0.7 * BAR else "blue"
+        return text("━" * filled, style) + text(f"{'─' * (BAR - filled)}  ", "dim")
+
+    def picture(self, console: Console) -> Text:
+        """What is in flight, and under it the meter. It always fits the screen."""
+        now = datetime.now(UTC)
+        spinner = SPINNER[int(now.timestamp() * 10) % len(SPINNER)]
+        above: list[Text] = []
+        for call_id, flight in self._flights.items():
+            took = text(span(max(1, (now - flight.since).total_seconds())), "dim")
+            tail = text(flight.tail.strip(), "dim" if call_id else "")
+            if call_id:
+                head, body = marked(spinner, "blue", flight.label, took, one_row=True), marked(" ", "", tail)
+            else:
+                head = numbered(self.step, Text(" ").join([flight.label, text(spinner, "blue"), took]))
+                body = indented(tail)
+            above += rows(console, head)
+            above += list(rows(console, body))[-(TOOL_ROWS if call_id else MODEL_ROWS) :] if tail else []
+        waits = ["paused"] * self._paused + [f"awaiting {what}" for what in self._awaiting.values()]
+        footer = [self._bar() + self.meter(), *([text(", ".join(waits[:5]), "yellow")] if waits else [])]
+        below = [row for body in footer for row in rows(console, Line(Text(), body, one_row=True))]
+        return Text("\n").join([*above, Text(), *below][-max(1, console.height - 1) :])

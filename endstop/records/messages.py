@@ -1,0 +1,81 @@
+"""What a transcript is made of, in a form that belongs to no provider."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from endstop.records.data import Data
+
+Status = Literal[
+    "unknown_tool",
+    "invalid_arguments",
+    "denied",
+    "not_run",
+    "ok",
+    "failed",
+    "timed_out",
+    "cancelled",
+    "outcome_unknown",
+]
+
+
+class UserMessage(Data):
+    """Text for the model: from the caller, an operator, the runner or a summary."""
+
+    role: Literal["user"] = "user"
+    origin: Literal["task", "steering", "runner", "summary"] = "task"
+    text: str
+
+
+class Call(Data):
+    """A tool call. `arguments` is the text that the model wrote, which may not be JSON.
+
+    The loop sets `id`, unique in a transcript. The provider's own id may be missing or repeated.
+    """
+
+    id: str = ""
+    name: str
+    arguments: str = "{}"
+    provider_id: str = ""
+
+
+class Native(Data):
+    """What only the model that wrote a turn can read back, such as its signed thinking."""
+
+    api: str
+    model: str
+    items: tuple[dict[str, Any], ...] = ()
+    # Set once anything before this turn has changed, which voids a signature over the prefix.
+    stale: bool = False
+
+
+class Turn(Data):
+    """One reply of the model."""
+
+    role: Literal["assistant"] = "assistant"
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    native: Native | None = None
+
+
+class ToolResult(Data):
+    """The one result that a call gets."""
+
+    role: Literal["tool"] = "tool"
+    call_id: str
+    tool: str
+    status: Status
+    content: str
+    partial: bool = False
+    verified: bool = False
+    artifact: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The result as the model reads it: never empty, and a failure never looks like a success."""
+        body = self.content if self.content.strip() else "(no output)"
+        marks = [self.status] * (self.status != "ok") + ["verified"] * self.verified
+        return f"[{', '.join(marks)}] {body}" if marks else body
+
+
+Message = Annotated[UserMessage | Turn | ToolResult, Field(discriminator="role")]

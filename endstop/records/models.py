@@ -1,0 +1,57 @@
+"""What the loop knows of models: how they are set up, and what one round trip gives back."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, NonNegativeFloat, PositiveInt
+
+from endstop.records.data import Data
+from endstop.records.messages import Turn
+from endstop.records.usage import Usage
+
+# The prefix of a model whose calls go to a task queue of their own.
+DISPATCH = "dispatch"
+
+# "config" is a fault that only the worker can see, such as a missing key. No request was sent.
+FailureKind = Literal["transient", "permanent", "overflow", "config"]
+
+
+class ModelSettings(Data):
+    """Settings for each model call. `extra` is merged into the request's body as it stands."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    max_output_tokens: PositiveInt | None = None
+    reasoning_effort: str | None = None
+    extra: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Price(Data):
+    """US dollars per million tokens. A cache price that isn't given is the input price."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+class ToolSchema(Data):
+    """A tool as the model sees it. `parameters` is the JSON Schema of an object."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Reply(Data):
+    """A round trip that gave a turn.
+
+    `stop` is "done" when the model finished, "truncated" when a limit cut it off, "paused" when the provider
+    wants the turn sent back to go on, and "discarded" when the provider says that the turn is malformed.
+    """
+
+    turn: Turn
+    stop: Literal["done", "truncated", "refused", "paused", "discarded"] = "done"
+    detail: str = ""
+    usage: Usage = Usage()

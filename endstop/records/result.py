@@ -1,0 +1,86 @@
+"""How a run ended, and where a run stands."""
+
+from typing import Any, Generic, Literal, TypeVar, cast
+
+from endstop.exceptions import EndstopError
+from endstop.records.budget import Budget
+from endstop.records.data import Data
+from endstop.records.errors import AgentError, ending_of
+from endstop.records.usage import Usage
+
+T = TypeVar("T", covariant=True)
+
+RunState = Literal["running", "paused", "needs_approval", "needs_input", "ended"]
+
+
+class AgentResult(Data, Generic[T]):
+    """Exactly one of `parsed` and `error`.
+
+    Attributes:
+        output: The model's last text, which is partial if the run was interrupted.
+        terminal: The terminal tool that gave `parsed`.
+        scores: What the grader gave.
+        undelivered: Steering messages that no model read.
+        warnings: What went wrong without ending the run, such as a cost cap that couldn't be enforced.
+    """
+
+    run_id: str = ""
+    parsed: T | None = None
+    error: AgentError | None = None
+    output: str = ""
+    terminal: str | None = None
+    usage: Usage = Usage()
+    scores: dict[str, float] = {}  # noqa: RUF012
+    duration_ms: int = 0
+    trace_id: str | None = None
+    undelivered: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def ending(self) -> str:
+        """The error's category, or "success"."""
+        return ending_of(self.error)
+
+    def unwrap(self) -> T:
+        """`parsed`, or an `AgentRunError` that holds this result."""
+        if self.error:
+            raise AgentRunError(self)
+        return cast(T, self.parsed)
+
+
+class AgentRunError(EndstopError):
+    """Raised by `unwrap()` for a run that ended without an answer."""
+
+    def __init__(self, result: AgentResult[Any]) -> None:
+        super().__init__(result)
+        self.result = result
+        self.error = cast(AgentError, result.error)
+
+    def __str__(self) -> str:
+        return f"{self.error.category}: {self.error.message}"
+
+
+class Pending(Data):
+    """What a run awaits from a person: leave to make a call, an answer, or a word that its answer stands."""
+
+    id: str
+    kind: Literal["approval", "question", "confirmation"]
+    agent: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str = ""
+
+
+class RunStatus(Data):
+    """Where a run stands. `step` counts its own model calls, and `awaiting` holds the ids of `pending()`."""
+
+    id: str
+    agent: str
+    state: RunState
+    ending: str | None = None
+    model: str = ""
+    step: int = 0
+    usage: Usage = Usage()
+    budget: Budget | None = None
+    awaiting: tuple[str, ...] = ()
+    cursor: int = 0

@@ -1,0 +1,108 @@
+"""What reaches a run from outside. Each is a Temporal signal, and its JSON is part of the contract."""
+
+from typing import Any, ClassVar
+
+from pydantic import ConfigDict, ValidationError
+
+from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, Data, clip, faults, size
+from endstop.records.result import Pending
+
+
+class _Signal(Data):
+    """`token` comes back in the event that answers the signal, which is how a sender gets its verdict."""
+
+    # A misspelt `arguments` must not approve the call as it stood.
+    model_config = ConfigDict(extra="forbid")
+    name: ClassVar[str]
+    # The field that a bare string stands for.
+    short: ClassVar[str | None] = None
+
+    token: str = ""
+
+
+class Steer(_Signal):
+    name, short = "steer", "text"
+    text: str
+
+
+class Pause(_Signal):
+    name = "pause"
+
+
+class Resume(_Signal):
+    name = "resume"
+
+
+class Cancel(_Signal):
+    name, short = "cancel", "reason"
+    reason: str = ""
+
+
+class _Decision(_Signal):
+    """A workflow can't see when a signal was sent, so `sent_at` tells it one that came after a time-out."""
+
+    id: str
+    by: str = ""
+    sent_at: float | None = None
+
+
+class Approval(_Decision):
+    name, short = "approve", "id"
+    arguments: dict[str, Any] | None = None
+
+
+class Denial(_Decision):
+    name, short = "deny", "id"
+    reason: str = ""
+
+
+class Answer(_Decision):
+    name = "answer"
+    text: str
+
+
+class Relay(_Signal):
+    """A sub-agent tells its parent that it awaits `pending`, or that it no longer awaits `id`."""
+
+    name = "relay"
+    id: str
+    pending: Pending | None = None
+    key: str = ""
+
+
+class Malformed(_Signal):
+    signal: str
+    reason: str
+
+
+Decision = Approval | Denial | Answer
+Sendable = Steer | Pause | Resume | Cancel | Decision | Relay
+Signal = Sendable | Malformed
+
+KINDS: dict[str, type[Sendable]] = {
+    kind.name: kind for kind in (Steer, Pause, Resume, Cancel, Approval, Denial, Answer, Relay)
+}
+
+
+def read(name: str, data: Any) -> Signal:
+    """The signal that a name and its JSON data mean. Nothing that can be sent makes this raise."""
+    if (kind := KINDS.get(name)) is None:
+        controls = ", ".join(known for known in KINDS if known != Relay.name)
+        return malformed(name, f"No signal has this name. There are: {controls}.")
+    if data in (None, ""):
+        data = {}
+    if isinstance(data, str) and kind.short:
+        data = {kind.short: data}
+    try:
+        signal = kind.model_validate(data)
+        if kind is not Relay and size(signal) > TEXT_LIMIT:
+            return malformed(name, f"A signal may take {TEXT_LIMIT:,} bytes.", signal.token)
+    except ValidationError as error:
+        return malformed(name, faults(error))
+    except ValueError as error:
+        return malformed(name, str(error))
+    return signal
+
+
+def malformed(name: str, reason: str, token: str = "") -> Malformed:
+    return Malformed(signal=clip(name, 200), reason=clip(reason, REASON_LIMIT), token=clip(token, 200))

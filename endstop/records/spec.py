@@ -1,0 +1,139 @@
+"""What a run is started with, and the description of its agent that it records once."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import ConfigDict, PositiveFloat, PositiveInt
+
+from endstop.records.budget import Budget
+from endstop.records.data import CONTEXT_LIMIT, PROMPT_LIMIT, Data, size
+from endstop.records.models import ModelSettings, Price, ToolSchema
+
+
+class Settings(Data):
+    """The part of an agent that is data, and so can travel with a run."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str
+    instructions: str = ""
+    budget: Budget = Budget()
+    protocol: Literal["native", "json", "custom"] = "native"
+    model_timeout: PositiveFloat = 600
+    model_settings: ModelSettings = ModelSettings()
+    fallbacks: tuple[str, ...] = ()
+    context_window: PositiveInt | None = None
+    summary_model: str | None = None
+    prices: dict[str, Price] = {}  # noqa: RUF012
+    detect_repeats: bool = True
+
+
+class Variant(Data):
+    """The caller's own config: its data, and the names of the code that the worker must have for it."""
+
+    key: str
+    settings: Settings
+    tools: tuple[str, ...]
+    code: tuple[str, ...]
+
+
+class Lineage(Data):
+    """What a sub-agent's run takes from its parent. The limits are its share of the parent's budget."""
+
+    run_id: str
+    call_id: str
+    key: str
+    ancestors: tuple[str, ...]
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
+    max_duration: float | None = None
+
+
+class RunInput(Data):
+    """The workflow's input. A field that isn't known is refused, since it may have been meant as a limit."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    agent: str
+    input: str
+    context: dict[str, Any] = {}  # noqa: RUF012
+    allowed_tools: tuple[str, ...] | None = None
+    after: str | None = None
+    traceparent: str | None = None
+    variant: Variant | None = None
+    parent: Lineage | None = None
+
+    def fault(self) -> str | None:
+        """Why no run can be made of this, if so."""
+        if not self.input.strip():
+            return "The input is empty. Give the agent something to do."
+        if (actual := size(self.input)) > PROMPT_LIMIT:
+            return (
+                f"The input takes {actual:,} bytes, and the limit is {PROMPT_LIMIT:,}. "
+                "Give the agent a tool that reads it in parts."
+            )
+        if (actual := size(self.context)) > CONTEXT_LIMIT:
+            return (
+                f"The context takes {actual:,} bytes, and the limit is {CONTEXT_LIMIT:,}. "
+                "Pass ids in it, and let tools look up the rest."
+            )
+        return None
+
+
+class ToolSpec(ToolSchema):
+    timeout: float = 180
+    idempotent: bool = False
+    approval_timeout: float | None = None
+    polling: bool = False
+    task_queue: str | None = None
+    delegates: bool = False
+    verifies: bool = False
+
+
+class Tuning(Data):
+    """The worker's settings that the workflow acts on. They are recorded, so that every replay agrees."""
+
+    heartbeat_timeout: float = 5
+    max_history_events: int = 3_000
+    max_history_bytes: int = 8_000_000
+    searchable: bool = False
+
+
+class Spec(Data):
+    """The agent as this run knows it, whatever is deployed later.
+
+    `key` finds its code on a worker. `appendix` follows the instructions: the protocol and what was recalled.
+    `withheld` names the tools that the run's allowlist leaves out.
+    """
+
+    key: str
+    settings: Settings
+    appendix: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    withheld: tuple[str, ...] = ()
+    terminals: tuple[ToolSchema, ...] = ()
+    windows: dict[str, int] = {}  # noqa: RUF012
+    has_accept: bool = False
+    has_hooks: bool = False
+    has_stores: bool = False
+    grader: Literal["function", "model"] | None = None
+    tuning: Tuning = Tuning()
+    # The run's own span, or "" if the worker only keeps metrics; None if it has no telemetry.
+    traceparent: str | None = None
+
+    @property
+    def system(self) -> str:
+        return "\n\n".join(part for part in (self.settings.instructions, self.appendix) if part)
+
+    @cached_property
+    def terminal_names(self) -> tuple[str, ...]:
+        return tuple(terminal.name for terminal in self.terminals)
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes that every request carries besides the transcript."""
+        schemas = [(tool.name, tool.description, tool.parameters) for tool in (*self.tools, *self.terminals)]
+        return size(self.system) + (size(schemas) if self.settings.protocol == "native" else 0)
+
+    def tool(self, name: str) -> ToolSpec | None:
+        return next((tool for tool in self.tools if tool.name == name), None)

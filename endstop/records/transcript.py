@@ -1,0 +1,74 @@
+"""The conversation so far, with the digests by which a worker knows that its copy is right."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from pydantic_core import to_json
+
+from endstop.records.data import Data
+from endstop.records.messages import Message, Turn, UserMessage
+
+
+class Position(Data):
+    """The end of a transcript's first `length` messages."""
+
+    length: int = 0
+    digest: str = ""
+
+
+class Note(Data):
+    """Advice for the model that stays out of the transcript. `position` is where it was first sent."""
+
+    level: str
+    text: str
+    position: int
+
+
+@dataclass(frozen=True)
+class Transcript:
+    messages: tuple[Message, ...] = ()
+    sizes: tuple[int, ...] = ()
+    digests: tuple[str, ...] = ("",)
+    size: int = 0
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    @property
+    def end(self) -> Position:
+        return Position(length=len(self), digest=self.digests[-1])
+
+    def holds(self, position: Position) -> bool:
+        return position.length <= len(self) and self.digests[position.length] == position.digest
+
+    def add(self, *messages: Message) -> "Transcript":
+        sizes, digests = list(self.sizes), list(self.digests)
+        for message in messages:
+            encoded = to_json(message)
+            sizes.append(len(encoded))
+            digests.append(blake2b(digests[-1].encode() + encoded, digest_size=8).hexdigest())
+        added = sum(sizes[len(self) :])
+        return Transcript(self.messages + messages, tuple(sizes), tuple(digests), self.size + added)
+
+
+def mark_stale(messages: Iterable[Message]) -> list[Message]:
+    """`messages`, marked as no longer following the prefix that they were signed over."""
+    return [
+        message.model_copy(update={"native": message.native.model_copy(update={"stale": True})})
+        if isinstance(message, Turn) and message.native
+        else message
+        for message in messages
+    ]
+
+
+def with_notes(messages: Sequence[Message], notes: Sequence[Note], *, in_place: bool) -> list[Message]:
+    """What a model is sent: every note where it first stood, or else only the current ones, at the end."""
+    sent = list(messages)
+    if in_place:
+        for note in reversed(notes):
+            sent.insert(note.position, UserMessage(origin="runner", text=note.text))
+        return sent
+    passing = [note for note in notes if note.level == "compacted" and note.position == len(messages)]
+    lasting = [note for note in notes if note.level != "compacted"]
+    return sent + [UserMessage(origin="runner", text=note.text) for note in passing + lasting[-1:]]
