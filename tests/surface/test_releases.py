@@ -1,0 +1,37 @@
+"""A program that was written against a release keeps working. CONTRIBUTING.md says how to use this guard."""
+
+import pytest
+
+from tests.surface import pins
+from tests.surface.rules import Break, breaks
+
+# Differences from a release that were judged to break no program, each with its reason. For example:
+#     (Break("endstop.Worker(max_cached_runs)", "default", was=1000, now=2000), "It only changes speed and memory."),
+ACCEPTED: list[tuple[Break, str]] = []
+
+
+@pytest.fixture(scope="module")
+def today():
+    return pins.surface()
+
+
+@pytest.fixture(scope="module")
+def differences(today):
+    assert "0.1.0" in pins.releases()
+    return [(version, each) for version, release in pins.releases().items() for each in breaks(release, today)]
+
+
+def test_nothing_that_a_release_offered_is_broken(differences):
+    accepted = [each for each, _ in ACCEPTED]
+    broken = [f"{version}: {each!r}" for version, each in differences if each not in accepted]
+    assert not broken, "\n".join(broken)
+
+
+def test_each_accepted_change_is_real_and_has_its_reason(differences):
+    found = [each for _, each in differences]
+    assert [each for each, reason in ACCEPTED if each not in found or not reason] == []
+
+
+def test_every_public_name_was_added_on_purpose(today):
+    listed = set(pins.NAMES.read_text().splitlines())
+    assert set(today) == listed, "If this is meant, run: python -m tests.surface"
