@@ -9,7 +9,8 @@ from pydantic_core import to_json
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.agent.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
-from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clip, size
+from endstop.records.data import clip, size
+from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.steps import CallTool, Verify
 from endstop.tools.arguments import decode_arguments

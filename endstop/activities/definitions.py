@@ -14,7 +14,6 @@ from endstop.activities.table import STEPS, run_step
 from endstop.records import steps as do
 from endstop.records.data import Data, clean
 from endstop.workflows import carry
-from endstop.workflows.perform import activity_name
 from endstop.workflows.wire import Beat, pack, unpack
 
 # Watchers poll several times a second, so they only need the end of the text.
@@ -24,8 +23,8 @@ Activity = Callable[[RawValue], Awaitable[RawValue]]
 
 
 def define(resources: Resources, host: TemporalHost, interval: float) -> list[Activity]:
-    def for_step(kind: type[Data]) -> Activity:
-        @activity.defn(name=activity_name(kind))
+    def for_step(kind: type[do.Payload]) -> Activity:
+        @activity.defn(name=kind.activity)
         async def run(raw: RawValue) -> RawValue:
             step, job = unpack(kind, raw), Job(resources, host)
             with _heartbeats(interval, lambda: _beat(step, job.output)):

@@ -10,6 +10,7 @@ from temporalio import activity
 
 from endstop.activities.job import Interruption
 from endstop.exceptions import ConfigError
+from endstop.records.data import digest
 from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
@@ -90,9 +91,10 @@ class TemporalHost:
 
     async def carry(self, run_id: str, request: CarryRequest) -> CarryPage:
         view = await self._reader.replay(await self._reader.describe(run_id, request.execution))
-        rest = view.carried(request.execution)[request.offset :]
+        whole = view.carried(request.execution)
+        rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)
-        return CarryPage(text=text, more=len(text) < len(rest))
+        return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
 
     def _keep(self, uid: str, copy: Copy) -> None:
         if old := self._copies.pop(uid, None):

@@ -13,8 +13,8 @@ from endstop.agent.registry import Registry
 from endstop.artifacts import ArtifactStore
 from endstop.models.prices import context_window
 from endstop.models.routing import preload
-from endstop.records.data import TEXT_LIMIT
 from endstop.records.events import Event
+from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult

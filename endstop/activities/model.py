@@ -13,7 +13,8 @@ from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.prices import priced
 from endstop.models.protocol import as_text
 from endstop.models.routing import resolve
-from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clip, size
+from endstop.records.data import clip, size
+from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Message, ToolResult, Turn, UserMessage
 from endstop.records.models import Price
 from endstop.records.outcomes import Failed, Lost, Replied, Unstarted

@@ -18,7 +18,8 @@ from endstop.agent.registry import Registry
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.models.prices import context_window
-from endstop.records.data import PAYLOAD_LIMIT, clean, size
+from endstop.records.data import clean, size
+from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Inherited, Misconfigured, Prepared
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec

@@ -10,7 +10,8 @@ from endstop.activities.usercode import describe
 from endstop.agent.config import AgentConfig
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
-from endstop.records.data import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT, clean, clip, digest, size
+from endstop.records.data import clean, clip, digest, size
+from endstop.records.limits import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Call, Turn
 from endstop.records.outcomes import Invalid, Misconfigured, Replied, Unparsed, Valid, Verdict
 from endstop.records.spec import Settings, Spec

@@ -15,11 +15,12 @@ from endstop.agent.authority import Allow, Ask, Deny
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.models.adapter import ModelRequest
-from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clean, clip
+from endstop.records.data import clean, clip
 from endstop.records.events import StepRecord
+from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import UserMessage
 from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Replied, Valid
-from endstop.records.steps import Grade, Report, Review
+from endstop.records.steps import Grade, Review, RunHooks
 from endstop.records.usage import Usage
 from endstop.tools.arguments import decode_arguments
 
@@ -69,7 +70,7 @@ async def grade(job: Job, step: Grade) -> Done:
         return Done(warnings=(f"The grader failed. {describe(error)}",))
 
 
-async def report(job: Job, step: Report) -> Done:
+async def run_hooks(job: Job, step: RunHooks) -> Done:
     run, agent = step.run, job.resources.registry.get(step.run.key)
     events = tuple(await job.host.events(run, step.after, step.through))
     record = StepRecord(run_id=run.id, agent=run.agent, context=run.context, step=step.step, events=events)

@@ -8,7 +8,8 @@ from endstop.activities.review import answer_text
 from endstop.activities.usercode import describe
 from endstop.agent.config import AgentConfig
 from endstop.memory import Episode
-from endstop.records.data import RESULT_LIMIT, clip
+from endstop.records.data import clip
+from endstop.records.limits import RESULT_LIMIT
 from endstop.records.outcomes import Done
 from endstop.records.steps import Remember, RunRef
 

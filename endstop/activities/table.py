@@ -7,42 +7,42 @@ from endstop import telemetry
 from endstop.activities import model, prepare, replies, review, stores, tool
 from endstop.activities.job import Job
 from endstop.records import steps as do
-from endstop.records.data import Data
-from endstop.records.outcomes import Done, Outcome
+from endstop.records.outcomes import Done, Outcome, Replied
 from endstop.records.transcript import Position
-from endstop.workflows.perform import Read
 
 
-async def run_step(job: Job, step: Data) -> Outcome:
+async def run_step(job: Job, step: do.Payload) -> Outcome:
     with telemetry.observe(step) as record:
         outcome = await STEPS[type(step)](job, step)
         record(outcome)
         return outcome
 
 
-async def _read(job: Job, step: Read) -> Outcome:
+async def _read(job: Job, step: do.ReadReply) -> Replied:
     spec, _ = await job.host.conversation(step.run, Position())
     return await replies.read(job, step.run, spec, step.replied)
 
 
-async def _measure(job: Job, step: do.Measure) -> Outcome:
+async def _measure(job: Job, step: do.Measure) -> Done:
     telemetry.close_run(step)
     return Done()
 
 
-STEPS: dict[type[Data], Callable[[Job, Any], Awaitable[Outcome]]] = {
-    do.Prepare: prepare.prepare,
-    do.Inherit: prepare.inherit,
-    do.CallModel: model.call_model,
-    do.Summarise: model.call_model,
-    Read: _read,
-    do.CallTool: tool.call_tool,
-    do.Verify: tool.verify_lost,
-    do.CheckEdit: tool.check_edit,
-    do.Collect: tool.collect,
-    do.Review: review.review,
-    do.Grade: review.grade,
-    do.Report: review.report,
-    do.Remember: stores.remember,
-    do.Measure: _measure,
-}
+STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
+    [
+        do.Prepare.done_by(prepare.prepare),
+        do.Inherit.done_by(prepare.inherit),
+        do.CallModel.done_by(model.call_model),
+        do.Summarise.done_by(model.call_model),
+        do.ReadReply.done_by(_read),
+        do.CallTool.done_by(tool.call_tool),
+        do.Verify.done_by(tool.verify_lost),
+        do.CheckEdit.done_by(tool.check_edit),
+        do.Collect.done_by(tool.collect),
+        do.Review.done_by(review.review),
+        do.Grade.done_by(review.grade),
+        do.RunHooks.done_by(review.run_hooks),
+        do.Remember.done_by(stores.remember),
+        do.Measure.done_by(_measure),
+    ]
+)

@@ -14,7 +14,6 @@ from endstop.activities.authorise import Arguments, DeniedError, authorise, vali
 from endstop.activities.job import Job
 from endstop.activities.usercode import Running, describe
 from endstop.agent.registry import child_key
-from endstop.loop.calls import MAY_STILL_RUN
 from endstop.records.data import digest
 from endstop.records.messages import Status, ToolResult
 from endstop.records.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
@@ -29,6 +28,7 @@ log = logging.getLogger("endstop")
 
 # How long an interrupted handler gets to stop.
 GRACE = 1.0
+MAY_STILL_RUN = "It may have taken effect, and it may still be running. Check before you try it again."
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from endstop.records.data import REASON_LIMIT, clip
+from endstop.records.data import clip
+from endstop.records.limits import REASON_LIMIT
 
 log = logging.getLogger("endstop")
 

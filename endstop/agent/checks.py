@@ -13,7 +13,8 @@ from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
 from endstop.models.routing import check_model
 from endstop.records.budget import Budget, count, seconds
-from endstop.records.data import PROMPT_LIMIT, clean, faults, size
+from endstop.records.data import clean, faults, size
+from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.spec import Settings
 from endstop.tools.base import Tool, Toolset, check_name
 from endstop.tools.shape import Shape

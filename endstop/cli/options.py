@@ -10,7 +10,7 @@ import typer
 from pydantic_core import from_json
 
 from endstop.exceptions import ConfigError
-from endstop.records.data import PROMPT_LIMIT
+from endstop.records.limits import PROMPT_LIMIT
 
 SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 

@@ -1,14 +1,14 @@
 """From a valid answer to success: `accept` may send it back, and steering may overtake it."""
 
-from typing import Any
+from typing import Any, assert_never
 
 from endstop.loop import asks, calls, guards
 from endstop.loop.state import Candidate, State
-from endstop.records.data import REASON_LIMIT, clip, replace
+from endstop.records.data import replace
 from endstop.records.errors import AgentRejectedError
 from endstop.records.events import AnswerRejected
 from endstop.records.messages import Call, Status
-from endstop.records.outcomes import Invalid, Lost, NeedsPerson, Outcome, Unstarted, Valid
+from endstop.records.outcomes import Invalid, Lost, NeedsPerson, Unstarted, Valid
 from endstop.records.steps import Review
 
 
@@ -17,12 +17,12 @@ def hold(state: State, value: Any, call: Call | None) -> State:
 
 
 def next_step(state: State) -> Review | None:
-    if not state.candidate or state.asks or state.paused:
+    if not state.candidate or state.people.asks or state.people.paused:
         return None
     return Review(run=state.run, terminal=state.candidate.terminal, value=state.candidate.value)
 
 
-def reviewed(state: State, outcome: Outcome) -> State:
+def reviewed(state: State, outcome: Valid | Invalid | NeedsPerson | Lost | Unstarted) -> State:
     if state.ending or not (candidate := state.candidate):
         return state
     match outcome:
@@ -31,11 +31,12 @@ def reviewed(state: State, outcome: Outcome) -> State:
         case Invalid():
             return reject(state, outcome.errors)
         case NeedsPerson():
-            id = candidate.call.id if candidate.call else f"answer_{state.llm_calls}"
+            id = candidate.call.id if candidate.call else f"answer_{state.spent.llm_calls}"
             return asks.open(state, id, candidate.terminal or "answer", outcome)
+        case Lost() | Unstarted():
+            return reject(state, state.words.not_checked.format(reason=outcome.reason))
         case _:
-            assert isinstance(outcome, Lost | Unstarted)
-            return reject(state, f"The answer could not be checked. {outcome.reason}")
+            assert_never(outcome)
 
 
 def accept(state: State) -> State:
@@ -50,14 +51,13 @@ def amend(state: State, value: Any) -> State:
 
 
 def reject(state: State, reason: str) -> State:
-    reason = clip(reason, REASON_LIMIT)
-    state = replace(state.log(AnswerRejected(reason=reason)), rejections=state.rejections + 1)
-    advice = f"Your answer was not accepted: {reason}"
+    reason, rejections = state.brief(reason), state.spent.rejections + 1
+    state = state.log(AnswerRejected(reason=reason)).with_(replace(state.spent, rejections=rejections))
+    advice = state.words.not_accepted.format(reason=reason)
     was_text = state.candidate and not state.candidate.call
     state = release(state, "denied", advice)
-    if state.rejections > state.budget.max_rejections:
-        fix = "Check `accept`, say more of what is wanted, or raise max_rejections."
-        message = f"{state.rejections} answers were rejected. The last reason: {reason}\n{fix}"
+    if rejections > state.budget.max_rejections:
+        message = state.words.rejected.format(count=rejections, reason=reason)
         return state.end(AgentRejectedError(message=message, reason=reason))
     return state.tell(advice) if was_text else state
 
@@ -65,11 +65,11 @@ def reject(state: State, reason: str) -> State:
 def conclude(state: State) -> State:
     if not (candidate := state.candidate) or "main" in state.lanes:
         return state
-    if state.inbox and guards.will_be_read(state):
-        return release(asks.withdraw(state), "not_run", "A new message came first. Read it, then answer again.")
+    if state.people.inbox and guards.will_be_read(state):
+        return release(asks.withdraw(state), "not_run", state.words.overtaken)
     if not candidate.accepted:
         return state
-    return replace(release(state, "ok", "Accepted."), candidate=candidate).end(None)
+    return replace(release(state, "ok", state.words.accepted), candidate=candidate).end(None)
 
 
 def release(state: State, status: Status, text: str) -> State:

@@ -5,24 +5,21 @@ from endstop.records.data import replace
 from endstop.records.events import Asked, Decided, SignalRefused
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.result import Pending
-from endstop.records.signals import Relay
+from endstop.records.signals import Decision, Relay
 from endstop.records.steps import CheckEdit, Send
-
-# How many settled items are remembered, to tell a late decision from an unknown one.
-MOST_SETTLED = 100
 
 
 def next_step(state: State) -> Send | CheckEdit | None:
-    if state.outbox and "send" not in state.lanes:
-        return state.outbox[0]
-    for ask in state.asks:
-        if ask.edit and ask.edit.arguments is not None and "edit" not in state.lanes:
+    if state.people.outbox and "send" not in state.lanes:
+        return state.people.outbox[0]
+    for item in state.people.asks:
+        if item.edit and item.edit.arguments is not None and "edit" not in state.lanes:
             return CheckEdit(
-                id=ask.pending.id,
-                key=ask.key,
-                tool=ask.pending.tool,
-                arguments=ask.edit.arguments,
-                terminal=ask.pending.kind == "confirmation",
+                id=item.pending.id,
+                key=item.key,
+                tool=item.pending.tool,
+                arguments=item.edit.arguments,
+                terminal=item.pending.kind == "confirmation",
             )
     return None
 
@@ -35,40 +32,45 @@ def open(state: State, id: str, tool: str, need: NeedsPerson, timeout: float | N
     return add(state, OpenItem(pending=pending, key=state.run.key, expires_at=expires_at))
 
 
-def add(state: State, ask: OpenItem) -> State:
-    state = replace(state, asks=(*state.asks, ask)).log(Asked(pending=ask.pending))
-    return _relay(state, ask, still_open=True)
+def add(state: State, item: OpenItem) -> State:
+    state = state.with_(replace(state.people, asks=(*state.people.asks, item))).log(Asked(pending=item.pending))
+    return _relay(state, item, still_open=True)
 
 
-def put(state: State, ask: OpenItem) -> State:
-    return replace(state, asks=tuple(ask if old.pending.id == ask.pending.id else old for old in state.asks))
+def put(state: State, item: OpenItem) -> State:
+    items = tuple(item if old.pending.id == item.pending.id else old for old in state.people.asks)
+    return state.with_(replace(state.people, asks=items))
 
 
-def close(state: State, ask: OpenItem, event: Decided) -> State:
-    how = f"{event.decision} by {event.by}" if event.by else event.decision
-    if ask.edit and event.decision == "withdrawn":
-        reason = f"{event.id} was withdrawn while the arguments were being checked."
-        state = state.log(SignalRefused(signal=ask.edit.name, reason=reason, token=ask.edit.token))
-    state = replace(
-        state.log(event),
-        asks=tuple(other for other in state.asks if other.pending.id != event.id),
-        settled=(*state.settled, (event.id, how[:200]))[-MOST_SETTLED:],
+def close(state: State, item: OpenItem, event: Decided) -> State:
+    rules, words = state.rules, state.words
+    how = words.settled_by.format(decision=event.decision, by=event.by) if event.by else event.decision
+    if item.edit and event.decision == "withdrawn":
+        reason = words.edit_withdrawn.format(id=event.id)
+        state = state.log(SignalRefused(signal=item.edit.name, reason=reason, token=item.edit.token))
+    people = replace(
+        state.people,
+        asks=tuple(other for other in state.people.asks if other.pending.id != event.id),
+        settled=(*state.people.settled, (event.id, how[: rules.largest_name]))[-rules.most_settled :],
     )
-    return _relay(state, ask, still_open=False)
+    return _relay(state.log(event).with_(people), item, still_open=False)
+
+
+def send(state: State, run_id: str, signal: Decision | Relay) -> State:
+    return state.with_(replace(state.people, outbox=(*state.people.outbox, Send(run_id=run_id, signal=signal))))
 
 
 def withdraw(state: State, *, child: str | None = None) -> State:
     """Close, undecided, what one sub-agent awaits, or else everything."""
-    for ask in state.asks:
-        if child in (None, ask.child):
-            state = close(state, ask, Decided(id=ask.pending.id, decision="withdrawn"))
+    for item in state.people.asks:
+        if child in (None, item.child):
+            state = close(state, item, Decided(id=item.pending.id, decision="withdrawn"))
     return state
 
 
-def _relay(state: State, ask: OpenItem, *, still_open: bool) -> State:
+def _relay(state: State, item: OpenItem, *, still_open: bool) -> State:
     if not (parent := state.request.parent):
         return state
-    id = f"{parent.call_id}.{ask.pending.id}"
-    pending = ask.pending.model_copy(update={"id": id}) if still_open else None
-    send = Send(run_id=parent.run_id, signal=Relay(id=id, pending=pending, key=ask.key))
-    return replace(state, outbox=(*state.outbox, send))
+    id = f"{parent.call_id}.{item.pending.id}"
+    pending = item.pending.model_copy(update={"id": id}) if still_open else None
+    return send(state, parent.run_id, Relay(id=id, pending=pending, key=item.key))

@@ -1,40 +1,37 @@
-"""A turn's calls, from the model's request to exactly one result each."""
+"""A turn's calls, from the model's request to exactly one result each. `slots.py` has the phases between."""
 
 from collections.abc import Sequence
+from typing import assert_never
 
-from endstop.loop import asks, children, compaction, guards
-from endstop.loop.state import Slot, State
-from endstop.records.data import REASON_LIMIT, RESULT_LIMIT, clip, digest, replace
+from endstop.loop import asks, children, compaction, guards, repeats
+from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Open, Slot, Unverified
+from endstop.loop.state import State
+from endstop.records.data import clip, digest, replace
 from endstop.records.events import SubAgentStarted, ToolEnded, ToolStarted
 from endstop.records.messages import Call, Status, ToolResult
-from endstop.records.outcomes import Delegated, Lost, NeedsPerson, Outcome, Returned, Unstarted, Valid
+from endstop.records.outcomes import Delegated, Done, Lost, NeedsPerson, Returned, Unstarted, Valid
 from endstop.records.spec import ToolSpec
 from endstop.records.steps import CallTool, Collect, RunChild, Verify
 
 NEVER_RAN = ("unknown_tool", "invalid_arguments", "denied", "not_run")
 
-MOST_AT_ONCE = 10
-MOST_ATTEMPTS = 3
-BATCH_LIMIT = 2_000_000
-SMALLEST_RESULT = 600
-
-MAY_STILL_RUN = "It may have taken effect, and it may still be running. Check before you try it again."
-
 
 def open_batch(state: State, calls: Sequence[Call]) -> State:
+    words = state.words
     if not guards.will_be_read(state):
-        return decline(state, calls, "not_run", "The run's budget is spent.")
-    state = replace(state, slots=tuple(Slot(call=call) for call in calls))
+        return decline(state, calls, "not_run", words.budget_spent)
+    state = replace(state, slots=tuple(Open(call=call) for call in calls))
     for call in calls:
-        if state.tool_calls == state.budget.max_tool_calls:
-            state = finish(state, call, "not_run", "No tool calls are left. Give your final answer now.")
+        if state.spent.tool_calls == state.budget.max_tool_calls:
+            state = finish(state, call, "not_run", words.no_calls_left)
             continue
-        state = guards.count_call(state, call)
+        state = repeats.note(guards.count_tool_call(state), call)
         if call.name in state.spec.withheld:
-            state = finish(state, call, "denied", "This tool is not allowed in this run.")
+            state = finish(state, call, "denied", words.withheld)
         elif not state.spec.tool(call.name):
             names = ", ".join([*(tool.name for tool in state.spec.tools), *state.spec.terminal_names])
-            state = finish(state, call, "unknown_tool", clip(f"No such tool. There are: {names or 'none'}.", 2000))
+            text = clip(words.no_such_tool.format(names=names or words.no_tools), state.rules.largest_tool_list)
+            state = finish(state, call, "unknown_tool", text)
     return state
 
 
@@ -47,32 +44,38 @@ def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> S
 
 
 def next_step(state: State, at_once: int) -> CallTool | Verify | RunChild | Collect | None:
-    unfinished = [slot for slot in state.slots if not slot.result]
-    idle = [slot for slot in unfinished if slot.call.id not in state.lanes and not state.ask(slot.call.id)]
     if collect := collect_step(state):
         return collect
-    if not idle or state.paused or sum(slot.call.id in state.lanes for slot in unfinished) >= at_once:
+    if state.people.paused or sum(slot.call.id in state.lanes for slot in state.slots) >= at_once:
         return None
-    slot, tool = idle[0], spec_of(state, idle[0].call)
-    if slot.unverified:
-        return Verify(run=state.run, call=slot.call, approved=slot.approved, edited=slot.edited)
-    if slot.delegated:
-        return children.step(state, slot, slot.delegated)
+    for slot in state.slots:
+        if slot.call.id in state.lanes or state.open_item(slot.call.id):
+            continue
+        match slot:
+            case Open():
+                return _tool_step(state, slot)
+            case Unverified():
+                return Verify(run=state.run, call=slot.call, approved=slot.approved, edited=slot.edited)
+            case HandedOver():
+                return children.step(state, slot)
+            case ChildRunning() | ChildEnded() | Finished():
+                pass
+            case _:
+                assert_never(slot)
+    return None
+
+
+def _tool_step(state: State, slot: Open) -> CallTool:
+    tool = spec_of(state, slot.call)
+    limit = result_limit(state)
     return CallTool(
-        run=state.run,
-        call=slot.call,
-        schema_digest=digest(tool.parameters),
-        limit=result_limit(state),
-        timeout=tool.timeout,
-        attempt=slot.attempt,
-        approved=slot.approved,
-        edited=slot.edited,
+        run=state.run, schema_digest=digest(tool.parameters), limit=limit, timeout=tool.timeout, **slot.basics
     )
 
 
 def collect_step(state: State) -> Collect | None:
     for slot in state.slots:
-        if slot.child_ended and not slot.result and slot.call.id not in state.lanes:
+        if isinstance(slot, ChildEnded) and slot.call.id not in state.lanes:
             call = slot.call.model_copy(update={"arguments": "{}"})
             return Collect(run=state.run, call=call, run_id=children.run_id(state, call), limit=result_limit(state))
     return None
@@ -81,66 +84,98 @@ def collect_step(state: State) -> Collect | None:
 def started(state: State, step: CallTool | RunChild) -> State:
     if isinstance(step, CallTool):
         return state.log(ToolStarted(call=step.call, attempt=step.attempt))
-    state = put(state, replace(slot_of(state, step.call.id), share=step.request.parent))
+    slot = slot_of(state, step.call.id)
+    assert isinstance(slot, HandedOver) and step.request.parent
+    state = put(state, ChildRunning(**slot.basics, delegated=slot.delegated, share=step.request.parent))
     return state.log(SubAgentStarted(call_id=step.call.id, agent=step.request.agent, run_id=step.run_id))
 
 
-def ended(state: State, step: CallTool | Verify | RunChild | Collect, outcome: Outcome) -> State:
+def tool_ended(state: State, step: CallTool, outcome: Returned | NeedsPerson | Delegated | Lost | Unstarted) -> State:
     slot, tool = slot_of(state, step.call.id), spec_of(state, step.call)
     match outcome:
-        case _ if slot.unverified:
-            verified = isinstance(outcome, Valid) and outcome.value is True
-            return _record(state, slot, ToolEnded(result=slot.unverified.model_copy(update={"verified": verified})))
-        case Unstarted() if slot.attempt == 1 and not slot.child_ended:
-            return finish(state, slot.call, "not_run", outcome.reason)
-        case _ if isinstance(step, RunChild):
-            return put(asks.withdraw(state, child=step.run_id), replace(slot, child_ended=True))
         case Returned():
-            state = guards.charge(state, outcome.usage) if outcome.usage else state
-            event = ToolEnded(**{name: value for name, value in outcome if name != "type"})
-            return _record(state, slot, event)
+            return _returned(state, slot, outcome)
         case NeedsPerson():
             return asks.open(state, slot.call.id, slot.call.name, outcome, tool.approval_timeout)
         case Delegated():
-            return put(state, replace(slot, delegated=outcome))
-        case Lost() if tool.idempotent and slot.attempt < MOST_ATTEMPTS and isinstance(step, CallTool):
+            return put(state, HandedOver(**slot.basics, delegated=outcome))
+        case Unstarted() if slot.attempt == 1:
+            return finish(state, slot.call, "not_run", outcome.reason)
+        case Lost() if tool.idempotent and slot.attempt < state.rules.most_attempts:
             return put(state, replace(slot, attempt=slot.attempt + 1))
+        case Lost() | Unstarted():
+            return _unknown(state, slot, outcome)
         case _:
-            assert isinstance(outcome, Lost | Unstarted)
-            partial = outcome.text if isinstance(outcome, Lost) else ""
-            text = f"{outcome.reason} {MAY_STILL_RUN}" + (f"\nPartial output:\n{partial}" if partial else "")
-            result = result_of(slot.call, "outcome_unknown", clip(text, result_limit(state)), partial=bool(partial))
-            if tool.verifies:
-                return put(state, replace(slot, unverified=result))
-            return _record(state, slot, ToolEnded(result=result))
+            assert_never(outcome)
+
+
+def verified(state: State, step: Verify, outcome: Valid | Lost | Unstarted) -> State:
+    slot = slot_of(state, step.call.id)
+    assert isinstance(slot, Unverified)
+    happened = isinstance(outcome, Valid) and outcome.value is True
+    return _record(state, slot, ToolEnded(result=slot.unverified.model_copy(update={"verified": happened})))
+
+
+def child_ended(state: State, step: RunChild, outcome: Done | Lost | Unstarted) -> State:
+    slot = slot_of(state, step.call.id)
+    assert isinstance(slot, ChildRunning)
+    if isinstance(outcome, Unstarted) and slot.attempt == 1:
+        return finish(state, slot.call, "not_run", outcome.reason)
+    ended = ChildEnded(**slot.basics, delegated=slot.delegated, share=slot.share)
+    return put(asks.withdraw(state, child=step.run_id), ended)
+
+
+def collected(state: State, step: Collect, outcome: Returned | Lost | Unstarted) -> State:
+    slot = slot_of(state, step.call.id)
+    return _returned(state, slot, outcome) if isinstance(outcome, Returned) else _unknown(state, slot, outcome)
+
+
+def _returned(state: State, slot: Slot, outcome: Returned) -> State:
+    state = guards.charge(state, outcome.usage) if outcome.usage else state
+    event = ToolEnded(
+        result=outcome.result, duration_ms=outcome.duration_ms, rewritten=outcome.rewritten, usage=outcome.usage
+    )
+    return _record(state, slot, event)
+
+
+def _unknown(state: State, slot: Slot, outcome: Lost | Unstarted) -> State:
+    partial = outcome.text if isinstance(outcome, Lost) else ""
+    text = f"{outcome.reason} {state.words.may_still_run}"
+    if partial:
+        text += state.words.partial_output.format(text=partial)
+    result = result_of(slot.call, "outcome_unknown", clip(text, result_limit(state)), partial=bool(partial))
+    if spec_of(state, slot.call).verifies:
+        return put(state, Unverified(**slot.basics, unverified=result))
+    return _record(state, slot, ToolEnded(result=result))
 
 
 def skip_unfunded_children(state: State) -> State:
     """A sub-agent's least share would still buy it a model call, so none starts once the budget is spent."""
     for slot in state.slots:
-        if slot.delegated and not (slot.share or slot.result) and guards.spent(state):
-            state = finish(state, slot.call, "not_run", "The run's budget is spent.")
+        if isinstance(slot, HandedOver) and guards.spent(state):
+            state = finish(state, slot.call, "not_run", state.words.budget_spent)
     return state
 
 
 def close_batch(state: State) -> State:
     """Once every call has its result, the results join the transcript in call order."""
-    results = [slot.result for slot in state.slots if slot.result]
+    results = [slot.result for slot in state.slots if isinstance(slot, Finished)]
     if not state.slots or len(results) < len(state.slots):
         return state
     state = replace(state.add(*results), slots=())
-    return state if state.ending else guards.check_repeats(state)
+    return state if state.ending else repeats.check(state)
 
 
 def abandon(state: State) -> State:
     """Give each open call a truthful result, because the run is ending."""
+    words = state.words
     for slot in state.slots:
-        if slot.result:
+        if isinstance(slot, Finished):
             continue
-        if slot.call.id in state.lanes or slot.attempt > 1 or slot.share or slot.unverified:
-            state = finish(state, slot.call, "outcome_unknown", f"The run ended meanwhile. {MAY_STILL_RUN}")
+        if isinstance(slot, Open | HandedOver) and slot.attempt == 1 and slot.call.id not in state.lanes:
+            state = finish(state, slot.call, "not_run", words.ended_first)
         else:
-            state = finish(state, slot.call, "not_run", "The run ended first.")
+            state = finish(state, slot.call, "outcome_unknown", f"{words.ended_meanwhile} {words.may_still_run}")
     return close_batch(state)
 
 
@@ -149,14 +184,14 @@ def finish(state: State, call: Call, status: Status, text: str) -> State:
 
 
 def _record(state: State, slot: Slot, event: ToolEnded) -> State:
-    result = event.result
+    result, words = event.result, state.words
     if slot.attempt > 1 and result.status in NEVER_RAN:
-        text = f"An earlier attempt was lost with its worker. {MAY_STILL_RUN} This one was {result.text}"
+        text = words.earlier_attempt.format(may_still_run=words.may_still_run, result=result.text)
         result = result.model_copy(update={"status": "outcome_unknown", "content": text})
-    if slot.edited:  # Or the model would report what it asked for as what was done.
-        text = f"A person changed the arguments to {clip(slot.call.arguments, REASON_LIMIT)}.\n{result.content}"
+    if slot.edited:  # Or the model would say that what it asked for was done.
+        text = words.edited.format(arguments=state.brief(slot.call.arguments), result=result.content)
         result = result.model_copy(update={"content": text})
-    return put(state.log(event.model_copy(update={"result": result})), replace(slot, result=result))
+    return put(state.log(event.model_copy(update={"result": result})), Finished(**slot.basics, result=result))
 
 
 def result_of(call: Call, status: Status, text: str, *, partial: bool = False) -> ToolResult:
@@ -165,8 +200,10 @@ def result_of(call: Call, status: Status, text: str, *, partial: bool = False) -
 
 def result_limit(state: State) -> int:
     """The bytes that one result may take, so that the whole batch leaves room in the window."""
-    batch = min(BATCH_LIMIT, compaction.capacity(state, 0.5) - compaction.capacity(state, 0.25) or BATCH_LIMIT)
-    return max(SMALLEST_RESULT, min(RESULT_LIMIT, batch // len(state.slots)))
+    rules = state.rules
+    low, high = (compaction.capacity(state, share) for share in rules.batch_shares)
+    batch = min(rules.largest_batch, high - low or rules.largest_batch)
+    return max(rules.smallest_result, min(rules.largest_result, batch // len(state.slots)))
 
 
 def slot_of(state: State, call_id: str) -> Slot:
@@ -175,7 +212,7 @@ def slot_of(state: State, call_id: str) -> Slot:
 
 def spec_of(state: State, call: Call) -> ToolSpec:
     tool = state.spec.tool(call.name)
-    assert tool, "a call to an unknown tool is answered when its batch opens"
+    assert tool  # A call to an unknown tool is answered when its batch opens.
     return tool
 
 

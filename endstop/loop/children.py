@@ -1,21 +1,19 @@
 """Sub-agents: what each takes from its parent's budget and authority."""
 
-from endstop.loop.state import Slot, State
+from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver
+from endstop.loop.state import State
 from endstop.records.budget import seconds
 from endstop.records.messages import Call
-from endstop.records.outcomes import Delegated
 from endstop.records.spec import Lineage, RunInput
 from endstop.records.steps import RunChild
-
-# A share is a budget, so it has to be positive even when nothing is left.
-LEAST_SHARE = 1e-9
 
 
 def run_id(state: State, call: Call) -> str:
     return f"{state.run.id}/{call.id}"
 
 
-def step(state: State, slot: Slot, delegated: Delegated) -> RunChild:
+def step(state: State, slot: HandedOver) -> RunChild:
+    delegated = slot.delegated
     request = RunInput(
         agent=delegated.agent,
         input=delegated.task,
@@ -29,10 +27,10 @@ def step(state: State, slot: Slot, delegated: Delegated) -> RunChild:
 
 def _share(state: State, call: Call, key: str) -> Lineage:
     """What is neither spent nor promised is split among the batch's sub-agents that have yet to start."""
-    budget, usage = state.budget, state.usage
+    budget, usage = state.budget, state.spent.usage
     names = {tool.name for tool in state.spec.tools if tool.delegates}
-    open_slots = [slot for slot in state.slots if slot.call.name in names and not slot.result]
-    promised = [slot.share for slot in open_slots if slot.share]
+    open_slots = [slot for slot in state.slots if slot.call.name in names and not isinstance(slot, Finished)]
+    promised = [slot.share for slot in open_slots if isinstance(slot, ChildRunning | ChildEnded)]
     waiting = max(1, len(open_slots) - len(promised))
     tokens = cost = duration = None
     if budget.max_tokens:
@@ -40,9 +38,9 @@ def _share(state: State, call: Call, key: str) -> Lineage:
         tokens = max(1, left // waiting)
     if budget.max_cost_usd:
         spent = (usage.cost_usd or 0) + sum(share.max_cost_usd or 0 for share in promised)
-        cost = max(LEAST_SHARE, (budget.max_cost_usd - spent) / waiting)
+        cost = max(state.rules.least_share, (budget.max_cost_usd - spent) / waiting)
     if budget.max_duration:
-        duration = max(LEAST_SHARE, seconds(budget.max_duration) - state.worked)
+        duration = max(state.rules.least_share, seconds(budget.max_duration) - state.clock.worked)
     return Lineage(
         run_id=state.run.id,
         call_id=call.id,

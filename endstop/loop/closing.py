@@ -8,13 +8,10 @@ from endstop.records import steps as do
 from endstop.records.data import replace
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.events import RunEnded
-from endstop.records.outcomes import Done, Lost, Outcome, Unstarted
+from endstop.records.outcomes import Done, Lost, Unstarted
 from endstop.records.result import AgentResult
 from endstop.records.transcript import Transcript
 from endstop.records.usage import Usage
-
-# How long interrupted steps get to report. It covers a sub-agent's last hook.
-GRACE = 45.0
 
 
 def halt(state: State, error: AgentError) -> State:
@@ -29,12 +26,12 @@ def halt(state: State, error: AgentError) -> State:
 
 def interrupted(state: State) -> State:
     assert state.ending
-    return replace(state, ending=replace(state.ending, give_up_at=state.now + GRACE))
+    return replace(state, ending=replace(state.ending, give_up_at=state.now + state.rules.grace))
 
 
 def cut_short(state: State, error: AgentError) -> State:
     """The state of a run that got no chance to close, with a result for every call."""
-    state = replace(state, events=())
+    state = state.with_(replace(state.journal, events=()))
     if state.ending and "announce" not in state.ending.duties:
         return state
     if state.ending and not state.ending.error:
@@ -64,28 +61,22 @@ def next_step(state: State, ending: Ending) -> do.Step | None:
                 run=state.run,
                 caller=state.request.traceparent,
                 model=state.model,
-                started_at=state.started_at,
+                started_at=state.clock.started_at,
                 result=result(state).model_copy(update={"parsed": None, "output": "", "undelivered": ()}),
             )
         case _:
             return None
 
 
-def ended(state: State, step: do.Grade | do.Remember | do.Measure, outcome: Outcome) -> State:
+def ended(state: State, duty: do.Duty, outcome: Done | Lost | Unstarted) -> State:
     assert state.ending
-    assert isinstance(outcome, Done | Lost | Unstarted)
-    duty = type(step).__name__.lower()
     if not isinstance(outcome, Done):
         asked_a_model = duty == "grade" and state.spec.grader == "model" and isinstance(outcome, Lost)
-        warning = f"The {duty} step was cut off: {outcome.reason}"
+        warning = state.words.duty_cut_off.format(duty=duty, reason=outcome.reason)
         outcome = Done(warnings=(warning,), usage=Usage(llm_calls=int(asked_a_model)))
-    duties = tuple(other for other in state.ending.duties if other != duty)
-    return replace(
-        state.warn(*outcome.warnings),
-        ending=replace(state.ending, duties=duties),
-        scores=state.scores | outcome.scores,
-        usage=state.usage + outcome.usage,
-    )
+    ending = replace(state.ending, duties=tuple(other for other in state.ending.duties if other != duty))
+    state = state.warn(*outcome.warnings).with_(replace(state.spent, usage=state.spent.usage + outcome.usage))
+    return replace(state, ending=ending, scores=state.scores | outcome.scores)
 
 
 def settle(state: State, ending: Ending) -> State:
@@ -95,18 +86,18 @@ def settle(state: State, ending: Ending) -> State:
     given_up = ending.give_up_at is not None and ending.give_up_at <= state.now
     if not given_up and (state.lanes or _unfinished(state)):
         return state
-    # A step that is given up on may still report, so its lane is never used again. That of the hooks is.
+    # A step that is given up on may still end, so its lane is never used again. That of the hooks is.
     lanes = tuple(lane for lane in state.lanes if lane == "report")
-    state = replace(calls.abandon(state), lanes=lanes, outbox=(), paused=False)
+    state = replace(calls.abandon(state), lanes=lanes).with_(replace(state.people, outbox=(), paused=False))
     if state.stage != "ready":  # Part of an inherited transcript may end between a call and its result.
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:
-        state = answers.release(state, "not_run", "The run ended first.")
+        state = answers.release(state, "not_run", state.words.ended_first)
     duties = ending.duties
     if duties[0] == "grade" and state.spec.grader == "model" and guards.spent(state):
-        state, duties = state.warn("The grader was skipped: the run's budget is spent."), duties[1:]
+        state, duties = state.warn(state.words.grader_skipped), duties[1:]
     if duties[0] == "announce":
-        event = RunEnded(ending=ending_of(ending.error), error=ending.error, usage=state.usage)
+        event = RunEnded(ending=ending_of(ending.error), error=ending.error, usage=state.spent.usage)
         state, duties = state.log(event), duties[1:]
     return replace(state, ending=replace(ending, duties=duties))
 
@@ -115,10 +106,6 @@ def _unfinished(state: State) -> do.Work | None:
     """What even a cancel doesn't skip: a sub-agent's usage, and the transcript that a follow-up needs."""
     inheriting = state.stage == "inherit" and "main" not in state.lanes
     return opening.next_step(state) if inheriting else calls.collect_step(state)
-
-
-def finish(state: State) -> do.Finish:
-    return do.Finish(result=result(state))
 
 
 def result(state: State) -> AgentResult[Any]:
@@ -130,10 +117,10 @@ def result(state: State) -> AgentResult[Any]:
         error=error,
         output=state.output,
         terminal=answer.terminal if answer else None,
-        usage=state.usage,
+        usage=state.spent.usage,
         scores=state.scores,
-        duration_ms=round((state.now - state.started_at) * 1000),
+        duration_ms=round((state.now - state.clock.started_at) * 1000),
         trace_id=state.run.traceparent.split("-")[1] if state.run.traceparent else None,
-        undelivered=state.unread,
-        warnings=state.warnings,
+        undelivered=state.people.unread,
+        warnings=state.journal.warnings,
     )

@@ -5,16 +5,15 @@ from typing import Any, assert_never
 from pydantic_core import to_json
 
 from endstop.loop import answers, asks, calls, children, closing
+from endstop.loop.slots import ChildRunning
 from endstop.loop.state import OpenItem, State
 from endstop.records import signals as say
-from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, clip, replace, size
+from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError
 from endstop.records.events import Decided, Paused, Resumed, SignalRefused, Steered
 from endstop.records.messages import UserMessage
-from endstop.records.outcomes import Invalid, Lost, Outcome, Unstarted, Valid
-from endstop.records.steps import CheckEdit, Send
-
-UNCHECKED = "A worker has yet to check them, and if they aren't valid it is open again."
+from endstop.records.outcomes import Invalid, Lost, Unstarted, Valid
+from endstop.records.steps import CheckEdit
 
 
 def receive(state: State, signal: say.Signal) -> State:
@@ -22,11 +21,13 @@ def receive(state: State, signal: say.Signal) -> State:
         case say.Steer():
             return _steer(state, signal)
         case say.Pause():
-            return state if state.paused or state.ending else replace(state.log(Paused()), paused=True)
+            if state.people.paused or state.ending:
+                return state
+            return state.log(Paused()).with_(replace(state.people, paused=True))
         case say.Resume():
-            return replace(state.log(Resumed()), paused=False) if state.paused else state
+            return state.log(Resumed()).with_(replace(state.people, paused=False)) if state.people.paused else state
         case say.Cancel():
-            message = clip(f"The run was cancelled. {signal.reason}".strip(), REASON_LIMIT)
+            message = state.brief(state.words.cancelled.format(reason=signal.reason).strip())
             return closing.halt(state, AgentCancelledError(message=message))
         case say.Approval() | say.Denial() | say.Answer():
             return _decide(state, signal)
@@ -39,83 +40,85 @@ def receive(state: State, signal: say.Signal) -> State:
 
 
 def deliver(state: State) -> State:
-    """Steering joins the transcript between steps, and so never parts a call from its result."""
-    if not state.inbox:
+    """Steering joins the transcript between rounds, and so never parts a call from its result."""
+    if not state.people.inbox:
         return state
-    return replace(state.add(*(UserMessage(origin="steering", text=text) for text in state.inbox)), inbox=())
+    messages = [UserMessage(origin="steering", text=text) for text in state.people.inbox]
+    return state.add(*messages).with_(replace(state.people, inbox=()))
 
 
 def expire(state: State) -> State:
-    for ask in state.asks:
-        state = _expire(state, ask, state.now)
+    for item in state.people.asks:
+        state = _expire(state, item, state.now)
     return state
 
 
-def _expire(state: State, ask: OpenItem, now: float) -> State:
-    if ask.expires_at is None or now < ask.expires_at or ask.edit:
+def _expire(state: State, item: OpenItem, now: float) -> State:
+    if item.expires_at is None or now < item.expires_at or item.edit:
         return state
-    state = asks.close(state, ask, Decided(id=ask.pending.id, decision="expired"))
-    return calls.finish(state, calls.slot_of(state, ask.pending.id).call, "denied", "Nobody decided in time.")
+    state = asks.close(state, item, Decided(id=item.pending.id, decision="expired"))
+    return calls.finish(state, calls.slot_of(state, item.pending.id).call, "denied", state.words.expired)
 
 
-def edit_checked(state: State, step: CheckEdit, outcome: Outcome) -> State:
+def edit_checked(state: State, step: CheckEdit, outcome: Valid | Invalid | Lost | Unstarted) -> State:
     """An edit that doesn't validate is refused, and its item stays open for another decision."""
-    ask = state.ask(step.id)
-    if not ask or not ask.edit:
+    item = state.open_item(step.id)
+    if not item or not item.edit:
         return state
     if isinstance(outcome, Valid):
-        return _carry_out(state, ask, ask.edit, outcome.value)
-    assert isinstance(outcome, Invalid | Lost | Unstarted)
+        return _carry_out(state, item, item.edit, outcome.value)
     reason = outcome.errors if isinstance(outcome, Invalid) else outcome.reason
-    reopened = asks.put(state, replace(ask, edit=None))
-    return _refuse(reopened, ask.edit, f"The arguments, which replace all the old ones, were not taken: {reason}")
+    reopened = asks.put(state, replace(item, edit=None))
+    return _refuse(reopened, item.edit, state.words.edit_invalid.format(reason=reason))
 
 
 def _steer(state: State, signal: say.Steer) -> State:
     if not signal.text.strip():
-        return _refuse(state, signal, "The message is empty.")
-    if size((*state.unread, signal.text)) > TEXT_LIMIT:
-        return _refuse(state, signal, f"At most {TEXT_LIMIT:,} bytes of steering can wait for the model.")
-    state = replace(state, inbox=(*state.inbox, signal.text), unread=(*state.unread, signal.text))
+        return _refuse(state, signal, state.words.empty_message)
+    if size((*state.people.unread, signal.text)) > (limit := state.rules.largest_text):
+        return _refuse(state, signal, state.words.too_much_steering.format(limit=limit))
+    people = state.people
+    state = state.with_(replace(people, inbox=(*people.inbox, signal.text), unread=(*people.unread, signal.text)))
     return state.log(Steered(text=signal.text, token=signal.token))
 
 
 def _decide(state: State, decision: say.Decision) -> State:
-    if decision.sent_at and (open_ask := state.ask(decision.id)):
-        state = _expire(state, open_ask, min(decision.sent_at, state.now))
-    if not (ask := state.ask(decision.id)):
-        if how := dict(state.settled).get(decision.id):
-            return _refuse(state, decision, f"{decision.id} was already {how}.")
-        awaited = ", ".join(ask.pending.id for ask in state.asks) or "nothing"
-        return _refuse(state, decision, f"{decision.id} is not pending. The run awaits: {awaited}.")
-    if ask.edit:
-        return _refuse(state, decision, f"{decision.id} was already approved with other arguments. {UNCHECKED}")
-    if isinstance(decision, say.Approval) and ask.pending.kind == "question":
-        return _refuse(state, decision, f"{decision.id} is a question: answer or deny it.")
-    if isinstance(decision, say.Answer) and ask.pending.kind != "question":
-        return _refuse(state, decision, f"{decision.id} is not a question: approve or deny it.")
+    words = state.words
+    if decision.sent_at and (waiting := state.open_item(decision.id)):
+        state = _expire(state, waiting, min(decision.sent_at, state.now))
+    if not (item := state.open_item(decision.id)):
+        if how := dict(state.people.settled).get(decision.id):
+            return _refuse(state, decision, words.already_settled.format(id=decision.id, how=how))
+        awaited = ", ".join(item.pending.id for item in state.people.asks) or words.nothing
+        return _refuse(state, decision, words.not_pending.format(id=decision.id, awaited=awaited))
+    if item.edit:
+        return _refuse(state, decision, words.edit_waits.format(id=decision.id))
+    if isinstance(decision, say.Approval) and item.pending.kind == "question":
+        return _refuse(state, decision, words.is_question.format(id=decision.id))
+    if isinstance(decision, say.Answer) and item.pending.kind != "question":
+        return _refuse(state, decision, words.is_no_question.format(id=decision.id))
     if isinstance(decision, say.Approval) and decision.arguments is not None:
-        return asks.put(state, replace(ask, edit=decision))
-    return _carry_out(state, ask, decision)
+        return asks.put(state, replace(item, edit=decision))
+    return _carry_out(state, item, decision)
 
 
-def _carry_out(state: State, ask: OpenItem, decision: say.Decision, edited_answer: Any = None) -> State:
+def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answer: Any = None) -> State:
     event = _event(decision)
-    state = asks.close(state, ask, event)
-    if ask.child:
+    state = asks.close(state, item, event)
+    if item.child:
         passed_on = decision.model_copy(update={"id": decision.id.partition(".")[2]})
-        return replace(state, outbox=(*state.outbox, Send(run_id=ask.child, signal=passed_on)))
-    if ask.pending.kind == "confirmation":
+        return asks.send(state, item.child, passed_on)
+    if item.pending.kind == "confirmation":
         if event.decision == "denied":
-            return answers.reject(state, event.text or "A person did not accept this answer.")
+            return answers.reject(state, event.text or state.words.not_confirmed)
         return answers.accept(state) if event.arguments is None else answers.amend(state, edited_answer)
     slot = calls.slot_of(state, decision.id)
     if event.decision == "answered":
         return calls.finish(state, slot.call, "ok", event.text)
     if event.decision == "denied":
-        return calls.finish(state, slot.call, "denied", f"A person denied this call. {event.text}".strip())
+        return calls.finish(state, slot.call, "denied", state.words.denied.format(reason=event.text).strip())
     # What runs is what the approver saw or wrote, which a policy may have made differ from the model's own.
-    arguments = ask.pending.arguments if event.arguments is None else event.arguments
+    arguments = item.pending.arguments if event.arguments is None else event.arguments
     call = slot.call.model_copy(update={"arguments": to_json(arguments).decode()})
     return calls.put(state, replace(slot, call=call, approved=True, edited=event.arguments is not None))
 
@@ -133,10 +136,10 @@ def _event(decision: say.Decision) -> Decided:
 
 def _relayed(state: State, relay: say.Relay) -> State:
     call_id = relay.id.partition(".")[0]
-    slot = next((slot for slot in state.slots if slot.call.id == call_id and slot.share), None)
-    if not slot or slot.child_ended or slot.result or relay.id == call_id:
+    slot = next((slot for slot in state.slots if slot.call.id == call_id), None)
+    if not isinstance(slot, ChildRunning) or relay.id == call_id:
         return state
-    if known := state.ask(relay.id):
+    if known := state.open_item(relay.id):
         state = asks.close(state, known, Decided(id=relay.id, decision="withdrawn"))
     if not relay.pending:
         return state
@@ -144,4 +147,4 @@ def _relayed(state: State, relay: say.Relay) -> State:
 
 
 def _refuse(state: State, signal: say.Sendable, reason: str) -> State:
-    return state.log(SignalRefused(signal=signal.name, reason=clip(reason, REASON_LIMIT), token=signal.token))
+    return state.log(SignalRefused(signal=signal.name, reason=state.brief(reason), token=signal.token))

@@ -1,21 +1,59 @@
 """The loop: `next_step` says what to do, and `apply` takes in what happened.
 
-A driver calls `next_step` until it says `Finish`. It applies `Started` for each step that it starts, and
-`Ended` when that step reports; several may be in flight. Signals and the clock are facts too. After each fact
-`_settle` draws the conclusions that need no outside help, so `next_step` only has to read the state.
+A driver calls `next_step` until it says `Finish`. It applies `Started` for each step that it starts, and `Ended`
+when that step has its outcome. Several steps may be in flight, each in its own lane. Signals and the clock are facts
+too. After each fact `_settle` draws the conclusions that need no outside help, so `next_step` only reads the state.
 
-Every run ends because every cycle here passes through a model call, and those are counted.
+    opening ──► model call ──► turn ──► answer ──► closing ──► Finish
+                  ▲    │         │         │
+                  │    ▼         ▼         ▼
+                  │  failure   calls    rejected, or overtaken by steering
+                  └────┴─────────┴─────────┘
+
+The same facts always give the same state, by the rules of the version that the run began on (`versions.py`). So a
+replay of its history rebuilds a run exactly, on any later release.
+
+Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent is
+not, and has a bound of its own. Only a wait for a person has none, unless the agent sets one.
+
+`State.end` decides the ending, and the first decision stands. These are all the ways there:
+
+    success                   answers.conclude   An answer is valid and accepted, and no steering waits.
+    rejected                  answers.reject     `accept` or a person sent back too many answers.
+    refused                   turns.take         The model or its provider's filter refused.
+    schema_validation_failed  turns.take         The parse budget ran out on an invalid answer,
+    ambiguous_tool_turn       turns.take         on an answer beside other calls,
+    schema_not_called         turns.take         on a turn with no answer,
+    output_truncated          turns.take         or on a turn that was cut off.
+    max_llm_retries           failures.take      The last model failed too often in a row,
+    llm_permanent_error       failures.take      or in a way that no retry mends.
+    context_overflow          compaction.fit     What must be kept doesn't fit the window.
+    max_tokens                guards.spent       A budget is gone, between two rounds.
+    max_cost                  guards.spent
+    max_duration              guards.spent
+    max_llm_calls             guards.spent
+    deadline                  guards.overdue     At any moment. It interrupts the steps in flight,
+    cancelled                 control.receive    and so does this.
+    stuck                     repeats.check      The model went on repeating itself after its warnings.
+    invalid_config            opening.begin      The input is no good.
+    invalid_config            opening.ended      The worker can't describe the agent, or find the run to follow.
+    invalid_config            failures.take      The last model has no key or no route.
+    invalid_config            turns.ended        A deploy removed what reads the answer.
+    internal_error            opening.ended      No worker could set the run up,
+    internal_error            failures.take      or begin a model call.
+    internal_error            closing.cut_short  The workflow caught a fault of Endstop's own.
+    terminated                closing.cut_short  Temporal ended the workflow, and a reader closes the run.
 """
 
 from dataclasses import dataclass
 from typing import assert_never
 
-from endstop.loop import answers, asks, calls, closing, compaction, control, guards, opening, turns
+from endstop.loop import admission, answers, asks, calls, closing, compaction, control, guards, opening, turns
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.data import replace
 from endstop.records.outcomes import Done, Lost, Outcome, Unstarted
-from endstop.records.signals import Signal
+from endstop.records.signals import Received, Signal
 
 
 @dataclass(frozen=True)
@@ -34,28 +72,29 @@ class Tick:
     """Only time has passed."""
 
 
-Fact = Started | Ended | Tick | Signal
+Fact = Started | Ended | Tick | Received | Signal
 
 
 def next_step(state: State, *, crowded: bool = False) -> do.Step:
     """A driver that is `crowded` needs a moment with nothing in flight, so no call starts beside another."""
     if state.ending:
-        return closing.next_step(state, state.ending) or _report(state) or closing.finish(state)
-    if step := asks.next_step(state) or calls.next_step(state, 1 if crowded else calls.MOST_AT_ONCE):
+        return closing.next_step(state, state.ending) or _hooks(state) or do.Finish(result=closing.result(state))
+    if step := asks.next_step(state) or calls.next_step(state, 1 if crowded else state.rules.most_calls_at_once):
         return step
-    if (state.between_steps or state.asks) and (report := _report(state)):
-        return report
-    if not state.lanes and (main := opening.next_step(state) or answers.next_step(state) or _call(state)):
+    if (state.between_rounds or state.people.asks) and (hooks := _hooks(state)):
+        return hooks
+    if not state.lanes and (main := opening.next_step(state) or answers.next_step(state) or _model_call(state)):
         return main
     alarms = [
         guards.deadline_at(state),
-        state.retry_at,
-        *(ask.expires_at for ask in state.asks if not ask.edit),
+        state.retries.retry_at,
+        *(item.expires_at for item in state.people.asks if not item.edit),
     ]
     return do.Wait(until=min((at for at in alarms if at is not None), default=None))
 
 
 def apply(state: State, fact: Fact, now: float) -> State:
+    """The state after `fact`. Its journal holds the events that this fact led to."""
     state = guards.tick(state, now)
     match fact:
         case Started(do.Interrupt()):
@@ -69,21 +108,23 @@ def apply(state: State, fact: Fact, now: float) -> State:
         case Ended() | Tick():
             pass
         case _:
+            signal = admission.read_signal(state.rules, fact) if isinstance(fact, Received) else fact
             # Signals that waited for a worker come together, and no time-out may fall between them.
-            return _settle(control.receive(state, fact))
+            return _settle(control.receive(state, signal))
     return _settle(control.expire(state))
 
 
-def _call(state: State) -> do.Work | None:
-    if not state.between_steps or state.paused or state.retry_at:
+def _model_call(state: State) -> do.Work | None:
+    if not state.between_rounds or state.people.paused or state.retries.retry_at:
         return None
     return compaction.summary_step(state) or turns.model_step(state)
 
 
-def _report(state: State) -> do.Report | None:
-    if not (state.spec.has_hooks and state.report_due) or "report" in state.lanes or "main" in state.lanes:
+def _hooks(state: State) -> do.RunHooks | None:
+    journal = state.journal
+    if not (state.spec.has_hooks and journal.report_due) or "report" in state.lanes or "main" in state.lanes:
         return None
-    return do.Report(run=state.run, step=state.llm_calls, after=state.reported, through=state.cursor)
+    return do.RunHooks(run=state.run, step=state.spent.llm_calls, after=journal.reported, through=journal.cursor)
 
 
 def _started(state: State, step: do.Work) -> State:
@@ -92,8 +133,8 @@ def _started(state: State, step: do.Work) -> State:
             return turns.started(state, step)
         case do.CallTool() | do.RunChild():
             return calls.started(state, step)
-        case do.Report():
-            return replace(state, reported=step.through, report_due=False)
+        case do.RunHooks():
+            return state.with_(replace(state.journal, reported=step.through, report_due=False))
         case _:
             return state
 
@@ -101,26 +142,38 @@ def _started(state: State, step: do.Work) -> State:
 def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
     match step:
         case do.Prepare() | do.Inherit():
-            return opening.ended(state, outcome)
+            return opening.ended(state, step.checked(outcome))
         case do.CallModel() | do.Summarise():
-            return turns.ended(state, step, outcome)
-        case do.CallTool() | do.Verify() | do.RunChild() | do.Collect():
-            return calls.ended(state, step, outcome)
+            return turns.ended(state, step, step.checked(outcome))
+        case do.CallTool():
+            return calls.tool_ended(state, step, step.checked(outcome))
+        case do.Verify():
+            return calls.verified(state, step, step.checked(outcome))
+        case do.RunChild():
+            return calls.child_ended(state, step, step.checked(outcome))
+        case do.Collect():
+            return calls.collected(state, step, step.checked(outcome))
         case do.CheckEdit():
-            return control.edit_checked(state, step, outcome)
+            return control.edit_checked(state, step, step.checked(outcome))
         case do.Send():
-            return replace(state, outbox=state.outbox[1:])
+            return state.with_(replace(state.people, outbox=state.people.outbox[1:]))
         case do.Review():
-            return answers.reviewed(state, outcome)
+            return answers.reviewed(state, step.checked(outcome))
         case do.Grade() | do.Remember() | do.Measure():
-            return closing.ended(state, step, outcome)
-        case do.Report():
-            assert isinstance(outcome, Done | Lost | Unstarted)
-            warnings = outcome.warnings if isinstance(outcome, Done) else [f"A hook was cut off: {outcome.reason}"]
-            # A hook's failure waits for the next record, or a failing hook would be called for ever.
-            return replace(state.warn(*warnings), report_due=state.report_due)
+            return closing.ended(state, step.duty, step.checked(outcome))
+        case do.RunHooks():
+            return _hooks_ended(state, step.checked(outcome))
         case _:
             assert_never(step)
+
+
+def _hooks_ended(state: State, outcome: Done | Lost | Unstarted) -> State:
+    if isinstance(outcome, Done):
+        warned = state.warn(*outcome.warnings)
+    else:
+        warned = state.warn(state.words.hook_cut_off.format(reason=outcome.reason))
+    # A hook's failure waits for the next record, or a failing hook would be called for ever.
+    return warned.with_(replace(warned.journal, report_due=state.journal.report_due))
 
 
 def _settle(state: State) -> State:
@@ -129,5 +182,5 @@ def _settle(state: State) -> State:
     for conclude in (calls.skip_unfunded_children, calls.close_batch, answers.conclude):
         state = state if state.ending else conclude(state)
     for prepare in (control.deliver, guards.check_budget, compaction.fit, guards.add_budget_note):
-        state = prepare(state) if state.between_steps and not state.ending else state
+        state = prepare(state) if state.between_rounds and not state.ending else state
     return closing.settle(state, state.ending) if state.ending else state

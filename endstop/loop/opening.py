@@ -2,24 +2,23 @@
 
 from typing import TypeVar
 
-from endstop.loop.state import State
+from endstop.loop.state import Clock, State
+from endstop.loop.versions import Version
 from endstop.records.budget import seconds
-from endstop.records.data import REASON_LIMIT, clip, replace
+from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidConfigError
 from endstop.records.events import RunStarted
 from endstop.records.messages import Turn, UserMessage
-from endstop.records.outcomes import Inherited, Lost, Misconfigured, Outcome, Prepared, Unstarted
+from endstop.records.outcomes import Inherited, Lost, Misconfigured, Prepared, Unstarted
 from endstop.records.spec import Lineage, RunInput, Settings, Spec
 from endstop.records.steps import Inherit, Prepare, RunRef
 from endstop.records.transcript import mark_stale
 
 N = TypeVar("N", int, float)
 
-# What the journal, memory and a grader are shown of a long task.
-TASK_EXCERPT = 16_000
 
-
-def begin(request: RunInput, run_id: str, uid: str, now: float) -> State:
+def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, fault: str | None = None) -> State:
+    """A new run. With a `fault` in its input, its ending is decided already."""
     parent, variant = request.parent, request.variant
     run = RunRef(
         id=run_id,
@@ -30,7 +29,8 @@ def begin(request: RunInput, run_id: str, uid: str, now: float) -> State:
         ancestors=parent.ancestors if parent else (),
     )
     unknown = Spec(key=run.key, settings=Settings(model=""))
-    return State(run=run, request=request, spec=unknown, started_at=now, now=now)
+    state = State(version=rules.number, run=run, request=request, spec=unknown, clock=Clock(started_at=now, now=now))
+    return state.end(AgentInvalidConfigError(message=state.brief(fault))) if fault else state
 
 
 def next_step(state: State) -> Prepare | Inherit | None:
@@ -38,10 +38,10 @@ def next_step(state: State) -> Prepare | Inherit | None:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
     if state.stage in ("ready", "failed"):
         return None
-    return Prepare(run=state.run, request=_brief(state.request), thorough=state.stage != "prepare")
+    return Prepare(run=state.run, request=_brief(state), thorough=state.stage != "prepare")
 
 
-def ended(state: State, outcome: Outcome) -> State:
+def ended(state: State, outcome: Prepared | Inherited | Misconfigured | Lost | Unstarted) -> State:
     match outcome:
         # If the quick way fails, as when its worker shuts down, the thorough one has retries.
         case Prepared(spec=None) | Lost() if state.stage == "prepare":
@@ -54,10 +54,10 @@ def ended(state: State, outcome: Outcome) -> State:
             state = state.add(*mark_stale(outcome.messages))
             return state if outcome.more else _ready(state)
         case Misconfigured():
-            return _fail(state, AgentInvalidConfigError(message=clip(outcome.message, REASON_LIMIT)))
+            return _fail(state, AgentInvalidConfigError(message=state.brief(outcome.message)))
         case _:
             assert isinstance(outcome, Lost | Unstarted)
-            return _fail(state, AgentInternalError(message=f"The run couldn't be set up: {outcome.reason}"))
+            return _fail(state, AgentInternalError(message=state.words.not_set_up.format(reason=outcome.reason)))
 
 
 def _fail(state: State, error: AgentError) -> State:
@@ -79,13 +79,13 @@ def _ready(state: State) -> State:
     return replace(
         state.add(UserMessage(origin="task", text=state.request.input)),
         stage="ready",
-        request=_brief(state.request).model_copy(update={"variant": None}),
+        request=_brief(state).model_copy(update={"variant": None}),
         calls_named=max((int(id.removeprefix("call_")) for id in ids), default=0),
     )
 
 
-def _brief(request: RunInput) -> RunInput:
-    return request.model_copy(update={"input": clip(request.input, TASK_EXCERPT)})
+def _brief(state: State) -> RunInput:
+    return state.request.model_copy(update={"input": clip(state.request.input, state.rules.task_excerpt)})
 
 
 def _within(settings: Settings, parent: Lineage) -> Settings:

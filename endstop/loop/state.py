@@ -1,40 +1,25 @@
-"""All that a run knows. It is plain data, so that continue-as-new can carry it whole."""
+"""All that a run knows. It is plain data, so that continue-as-new can carry it whole.
+
+It is stored with its groups flattened, so a field's name is unique among them all, and is never changed.
+"""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from endstop.loop.slots import Slot
+from endstop.loop.versions import VERSIONS, Version, Words
 from endstop.records.budget import Budget
-from endstop.records.data import REASON_LIMIT, clip, replace
+from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError
 from endstop.records.events import Event, Warned
-from endstop.records.messages import Call, Message, ToolResult, UserMessage
-from endstop.records.outcomes import Delegated
+from endstop.records.messages import Call, Message, UserMessage
 from endstop.records.result import Pending
 from endstop.records.signals import Approval
-from endstop.records.spec import Lineage, RunInput, Spec
-from endstop.records.steps import RunRef, Send
+from endstop.records.spec import RunInput, Spec
+from endstop.records.steps import Duty, RunRef, Send
 from endstop.records.transcript import Note, Transcript
 from endstop.records.usage import Usage
-
-MOST_WARNINGS = 20
-
-Duty = Literal["grade", "remember", "announce", "measure"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Slot:
-    """One call of the current turn, on its way to a result. `call` holds the arguments as they now stand."""
-
-    call: Call
-    attempt: int = 1
-    approved: bool = False
-    edited: bool = False
-    delegated: Delegated | None = None
-    share: Lineage | None = None
-    child_ended: bool = False
-    unverified: ToolResult | None = None
-    result: ToolResult | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,46 +58,56 @@ class Ending:
 
 
 @dataclass(frozen=True, kw_only=True)
-class State:
-    run: RunRef
-    request: RunInput
-    spec: Spec
-    stage: Literal["prepare", "prepare_thoroughly", "inherit", "ready", "failed"] = "prepare"
-    lanes: tuple[str, ...] = ()
+class Clock:
+    started_at: float
+    now: float
+    # The time that counts toward `max_duration`.
+    worked: float = 0
 
-    # The conversation
-    transcript: Transcript = field(default_factory=Transcript)
-    notes: tuple[Note, ...] = ()
-    slots: tuple[Slot, ...] = ()
-    candidate: Candidate | None = None
-    output: str = ""
-    calls_named: int = 0
 
-    # What is spent. The counts are this run's own, while `usage` includes its sub-agents.
+@dataclass(frozen=True, kw_only=True)
+class Spent:
+    """The counts are this run's own, while `usage` includes its sub-agents."""
+
     usage: Usage = field(default_factory=Usage)
     llm_calls: int = 0
     tool_calls: int = 0
     bad_turns: int = 0
     rejections: int = 0
-    started_at: float
-    now: float
-    worked: float = 0
     wrapped_up: bool = False
 
-    # The provider
+
+@dataclass(frozen=True, kw_only=True)
+class Retries:
+    """How the latest model calls went wrong. The counts are of calls in a row."""
+
     fallbacks_used: int = 0
     failures: int = 0
     unstarted: int = 0
     retry_at: float | None = None
 
-    # The guards. `measured` is the bytes and tokens of the last request that the provider counted.
+
+@dataclass(frozen=True, kw_only=True)
+class Repeats:
+    """`recent_calls` holds each call's name, and a digest of its arguments."""
+
     recent_calls: tuple[tuple[str, str], ...] = ()
     repeat_warnings: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """`measured` is the weight and the tokens of the last request that the provider counted."""
+
     measured: tuple[int, int] | None = None
     overflowed: bool = False
     summary_failed: bool = False
 
-    # People. `inbox` is the steering not yet in the transcript, and `unread` all that no model has read.
+
+@dataclass(frozen=True, kw_only=True)
+class People:
+    """`inbox` is the steering not yet in the transcript, and `unread` all that no model has read."""
+
     paused: bool = False
     inbox: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
@@ -120,14 +115,68 @@ class State:
     settled: tuple[tuple[str, str], ...] = ()
     outbox: tuple[Send, ...] = ()
 
-    # The record. `events` holds only those of the last transition.
+
+@dataclass(frozen=True, kw_only=True)
+class Journal:
+    """`events` holds only those of the last transition. The hooks have had those through cursor `reported`."""
+
     events: tuple[Event, ...] = ()
     cursor: int = 0
     reported: int = 0
     report_due: bool = False
     warnings: tuple[str, ...] = ()
+
+
+Group = Clock | Spent | Retries | Repeats | Window | People | Journal
+GROUPS: dict[type[Group], str] = {
+    Clock: "clock",
+    Spent: "spent",
+    Retries: "retries",
+    Repeats: "repeats",
+    Window: "window",
+    People: "people",
+    Journal: "journal",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    version: int = 1
+    run: RunRef
+    request: RunInput
+    spec: Spec
+    stage: Literal["prepare", "prepare_thoroughly", "inherit", "ready", "failed"] = "prepare"
+    lanes: tuple[str, ...] = ()
+
+    transcript: Transcript = field(default_factory=Transcript)
+    notes: tuple[Note, ...] = ()
+    slots: tuple[Slot, ...] = ()
+    calls_named: int = 0
+
+    output: str = ""
+    candidate: Candidate | None = None
     scores: dict[str, float] = field(default_factory=dict)
     ending: Ending | None = None
+
+    clock: Clock
+    spent: Spent = Spent()
+    retries: Retries = Retries()
+    repeats: Repeats = Repeats()
+    window: Window = Window()
+    people: People = People()
+    journal: Journal = Journal()
+
+    @property
+    def rules(self) -> Version:
+        return VERSIONS[self.version]
+
+    @property
+    def words(self) -> Words:
+        return self.rules.words
+
+    @property
+    def now(self) -> float:
+        return self.clock.now
 
     @property
     def budget(self) -> Budget:
@@ -135,30 +184,39 @@ class State:
 
     @property
     def model(self) -> str:
-        return (self.spec.settings.model, *self.spec.settings.fallbacks)[self.fallbacks_used]
+        return (self.spec.settings.model, *self.spec.settings.fallbacks)[self.retries.fallbacks_used]
 
     @property
     def calls_left(self) -> int:
-        return self.budget.max_llm_calls - self.llm_calls
+        return self.budget.max_llm_calls - self.spent.llm_calls
 
     @property
-    def between_steps(self) -> bool:
+    def between_rounds(self) -> bool:
         """Whether every call has its result, so that a message may join the transcript."""
         return self.stage == "ready" and not (self.slots or self.candidate or "main" in self.lanes)
 
-    def ask(self, id: str) -> OpenItem | None:
-        return next((ask for ask in self.asks if ask.pending.id == id), None)
+    def with_(self, *groups: Group) -> "State":
+        """With each of these in place of the group of its kind."""
+        changes: dict[str, Any] = {GROUPS[type(group)]: group for group in groups}
+        return replace(self, **changes)
+
+    def open_item(self, id: str) -> OpenItem | None:
+        return next((item for item in self.people.asks if item.pending.id == id), None)
+
+    def brief(self, reason: str) -> str:
+        return clip(reason, self.rules.largest_reason)
 
     def log(self, event: Event) -> "State":
-        time = datetime.fromtimestamp(self.now, UTC)
-        stamped = event.model_copy(update={"cursor": self.cursor + 1, "step": self.llm_calls, "time": time})
-        return replace(self, events=(*self.events, stamped), cursor=stamped.cursor, report_due=True)
+        journal, time = self.journal, datetime.fromtimestamp(self.now, UTC)
+        stamped = event.model_copy(update={"cursor": journal.cursor + 1, "step": self.spent.llm_calls, "time": time})
+        return self.with_(replace(journal, events=(*journal.events, stamped), cursor=stamped.cursor, report_due=True))
 
     def warn(self, *messages: str) -> "State":
         state = self
-        for message in (clip(message, REASON_LIMIT) for message in messages):
-            kept = tuple(dict.fromkeys((*state.warnings, message)))[:MOST_WARNINGS]
-            state = replace(state.log(Warned(message=message)), warnings=kept)
+        for message in map(self.brief, messages):
+            state = state.log(Warned(message=message))
+            kept = tuple(dict.fromkeys((*state.journal.warnings, message)))[: self.rules.most_warnings]
+            state = state.with_(replace(state.journal, warnings=kept))
         return state
 
     def add(self, *messages: Message) -> "State":

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.errors import classify, describe, innermost
 from endstop.models.parts import Part, pack
-from endstop.records.data import REASON_LIMIT, clean, clip
+from endstop.records.data import clean, clip
+from endstop.records.limits import REASON_LIMIT
 from endstop.records.messages import Call
 from endstop.records.models import Reply
 from endstop.records.usage import Usage

@@ -1,19 +1,13 @@
-"""The base of everything that is recorded, and the sizes that keep it under Temporal's limits."""
+"""The base of everything that is recorded, and how it is measured and cut.
+
+Every version of the loop decides by these functions, so what they return never changes.
+"""
 
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import to_json
-
-# Temporal refuses a payload of 2 MB. These are bytes of JSON, and leave room for a codec's base64.
-PAYLOAD_LIMIT = 1_400_000
-PROMPT_LIMIT = 1_000_000
-ANSWER_LIMIT = 500_000
-TEXT_LIMIT = 256_000
-CONTEXT_LIMIT = 64_000
-RESULT_LIMIT = 32_000
-REASON_LIMIT = 4_000
 
 MOST_FAULTS = 20
 
@@ -66,5 +60,6 @@ def faults(error: ValidationError) -> str:
     """One line for each fault, with its place and without the value, which may be large or secret."""
     found = error.errors(include_url=False, include_input=False)
     lines = [f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}" for fault in found]
-    more = [f"and {len(lines) - MOST_FAULTS} more"] * (len(lines) > MOST_FAULTS)
-    return "\n".join(lines[:MOST_FAULTS] + more)
+    if len(lines) > MOST_FAULTS:
+        lines[MOST_FAULTS:] = [f"and {len(lines) - MOST_FAULTS} more"]
+    return "\n".join(lines)

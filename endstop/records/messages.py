@@ -19,7 +19,14 @@ Status = Literal[
 ]
 
 
-class UserMessage(Data):
+class _Message(Data):
+    @property
+    def file_tokens(self) -> int:
+        """What the message takes of a model's window beyond its own bytes, as a file held by reference does."""
+        return 0
+
+
+class UserMessage(_Message):
     """Text for the model: from the caller, an operator, the runner or a summary."""
 
     role: Literal["user"] = "user"
@@ -49,7 +56,7 @@ class Native(Data):
     stale: bool = False
 
 
-class Turn(Data):
+class Turn(_Message):
     """One reply of the model."""
 
     role: Literal["assistant"] = "assistant"
@@ -58,7 +65,7 @@ class Turn(Data):
     native: Native | None = None
 
 
-class ToolResult(Data):
+class ToolResult(_Message):
     """The one result that a call gets."""
 
     role: Literal["tool"] = "tool"
@@ -74,7 +81,9 @@ class ToolResult(Data):
     def text(self) -> str:
         """The result as the model reads it: never empty, and a failure never looks like a success."""
         body = self.content if self.content.strip() else "(no output)"
-        marks = [self.status] * (self.status != "ok") + ["verified"] * self.verified
+        marks: list[str] = [] if self.status == "ok" else [self.status]
+        if self.verified:
+            marks.append("verified")
         return f"[{', '.join(marks)}] {body}" if marks else body
 
 

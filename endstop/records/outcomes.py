@@ -1,4 +1,4 @@
-"""What a step reports back. These are the results of activities, so they are in every history."""
+"""How a step ended. Most of these are the results of activities, so they are in every history."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,10 +1,11 @@
 """What reaches a run from outside. Each is a Temporal signal, and its JSON is part of the contract."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ConfigDict
 
-from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, Data, clip, faults, size
+from endstop.records.data import Data
 from endstop.records.result import Pending
 
 
@@ -84,25 +85,11 @@ KINDS: dict[str, type[Sendable]] = {
 }
 
 
-def read(name: str, data: Any) -> Signal:
-    """The signal that a name and its JSON data mean. Nothing that can be sent makes this raise."""
-    if (kind := KINDS.get(name)) is None:
-        controls = ", ".join(known for known in KINDS if known != Relay.name)
-        return malformed(name, f"No signal has this name. There are: {controls}.")
-    if data in (None, ""):
-        data = {}
-    if isinstance(data, str) and kind.short:
-        data = {kind.short: data}
-    try:
-        signal = kind.model_validate(data)
-        if kind is not Relay and size(signal) > TEXT_LIMIT:
-            return malformed(name, f"A signal may take {TEXT_LIMIT:,} bytes.", signal.token)
-    except ValidationError as error:
-        return malformed(name, faults(error))
-    except ValueError as error:
-        return malformed(name, str(error))
-    return signal
+@dataclass(frozen=True)
+class Received:
+    """What was sent to the workflow under a name, as JSON data. `unreadable` says why there is none."""
 
-
-def malformed(name: str, reason: str, token: str = "") -> Malformed:
-    return Malformed(signal=clip(name, 200), reason=clip(reason, REASON_LIMIT), token=clip(token, 200))
+    name: str
+    data: Any = None
+    unreadable: str | None = None
+    arguments: int = 1

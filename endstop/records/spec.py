@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 
 from endstop.records.budget import Budget
-from endstop.records.data import CONTEXT_LIMIT, PROMPT_LIMIT, Data, size
+from endstop.records.data import Data, size
 from endstop.records.models import ModelSettings, Price, ToolSchema
 
 
@@ -62,22 +62,6 @@ class RunInput(Data):
     traceparent: str | None = None
     variant: Variant | None = None
     parent: Lineage | None = None
-
-    def fault(self) -> str | None:
-        """Why no run can be made of this, if so."""
-        if not self.input.strip():
-            return "The input is empty. Give the agent something to do."
-        if (actual := size(self.input)) > PROMPT_LIMIT:
-            return (
-                f"The input takes {actual:,} bytes, and the limit is {PROMPT_LIMIT:,}. "
-                "Give the agent a tool that reads it in parts."
-            )
-        if (actual := size(self.context)) > CONTEXT_LIMIT:
-            return (
-                f"The context takes {actual:,} bytes, and the limit is {CONTEXT_LIMIT:,}. "
-                "Pass ids in it, and let tools look up the rest."
-            )
-        return None
 
 
 class ToolSpec(ToolSchema):

@@ -1,13 +1,38 @@
-"""What the loop asks to have done. A step that runs as an activity is that activity's whole input."""
+"""What the loop asks to have done, and the outcome that each step gives.
 
-from typing import Any
+Most steps run as an activity, whose whole input they are. Its name is in every history, so it never changes.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast, get_args
 
 from endstop.records.data import Data, digest
 from endstop.records.messages import Call
+from endstop.records.outcomes import (
+    Delegated,
+    Done,
+    Failed,
+    Inherited,
+    Invalid,
+    Lost,
+    Misconfigured,
+    NeedsPerson,
+    Outcome,
+    Prepared,
+    Replied,
+    Returned,
+    Unstarted,
+    Valid,
+)
 from endstop.records.result import AgentResult
 from endstop.records.signals import Decision, Relay
 from endstop.records.spec import RunInput
 from endstop.records.transcript import Note, Position
+
+Own = TypeVar("Own")
+
+# What a run owes once its ending is decided.
+Duty = Literal["grade", "remember", "announce", "measure"]
 
 
 class RunRef(Data):
@@ -33,7 +58,29 @@ class RunRef(Data):
         return f"{version}-{trace_id}-{digest((self.uid, call_id))}-{flags}"
 
 
-class _Work(Data):
+class Gives(Generic[Own]):
+    """Pairs a step with its own outcomes. Any step may also be `Lost` or `Unstarted`."""
+
+    def checked(self, outcome: Outcome) -> Own | Lost | Unstarted:
+        """`outcome`, which has come over the wire, if this step can give it."""
+        [own] = get_args(vars(type(self))["__orig_bases__"][-1])
+        if not isinstance(outcome, own | Lost | Unstarted):
+            raise TypeError(f"{type(self).__name__} can't end in {outcome.type!r}")
+        return cast(Own, outcome)
+
+    @classmethod
+    def done_by(cls, function: Callable[[Any, Self], Awaitable[Own | Lost | Unstarted]]) -> tuple[type[Self], Any]:
+        """A row for a table of steps, whose function the type checker holds to this step's outcomes."""
+        return cls, function
+
+
+class Payload(Data):
+    """A step as it is sent to a worker."""
+
+    activity: ClassVar[str]
+
+
+class _Work(Payload):
     @property
     def lane(self) -> str:
         """At most one step is in flight in each lane."""
@@ -48,22 +95,28 @@ class _CallWork(_Work):
         return self.call.id
 
 
-class Prepare(_Work):
+class Prepare(_Work, Gives[Prepared | Misconfigured]):
     """Describe the agent. Unless `thorough`, decline if that takes I/O or the user's code."""
+
+    activity = "endstop.Prepare"
 
     run: RunRef
     request: RunInput
     thorough: bool
 
 
-class Inherit(_Work):
+class Inherit(_Work, Gives[Inherited | Misconfigured]):
     """Fetch a page of an ended run's transcript."""
+
+    activity = "endstop.Inherit"
 
     run_id: str
     start: int
 
 
-class CallModel(_Work):
+class CallModel(_Work, Gives[Replied | Failed]):
+    activity = "endstop.CallModel"
+
     run: RunRef
     number: int
     model: str
@@ -72,8 +125,10 @@ class CallModel(_Work):
     wrap_up: bool = False
 
 
-class Summarise(_Work):
+class Summarise(_Work, Gives[Replied | Failed]):
     """Summarise the first `cut` messages, read in at most `input_bytes`, into at most `output_bytes`."""
+
+    activity = "endstop.Summarise"
 
     run: RunRef
     number: int
@@ -84,14 +139,25 @@ class Summarise(_Work):
     output_bytes: int
 
 
+class ReadReply(Payload, Gives[Replied]):
+    """Parse and validate a dispatched model's reply, on the agent's own queue. It is part of a `CallModel`."""
+
+    activity = "endstop.Read"
+
+    run: RunRef
+    replied: Replied
+
+
 class _ToolWork(_CallWork):
     run: RunRef
     approved: bool = False
     edited: bool = False
 
 
-class CallTool(_ToolWork):
+class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated]):
     """Look up, validate, authorise, execute and normalise. The digest is of the recorded schema."""
+
+    activity = "endstop.CallTool"
 
     schema_digest: str
     limit: int
@@ -99,25 +165,31 @@ class CallTool(_ToolWork):
     attempt: int = 1
 
 
-class Verify(_ToolWork):
+class Verify(_ToolWork, Gives[Valid]):
     """Ask the tool's `verify` whether a call whose worker was lost took effect."""
 
+    activity = "endstop.Verify"
 
-class RunChild(_CallWork):
+
+class RunChild(_CallWork, Gives[Done]):
     run_id: str
     request: RunInput
 
 
-class Collect(_CallWork):
+class Collect(_CallWork, Gives[Returned]):
     """Turn a sub-agent's ending, whatever it was, into a result."""
+
+    activity = "endstop.Collect"
 
     run: RunRef
     run_id: str
     limit: int
 
 
-class CheckEdit(_Work):
+class CheckEdit(_Work, Gives[Valid | Invalid]):
     """Validate the arguments that an approver gave in place of the model's."""
+
+    activity = "endstop.CheckEdit"
 
     id: str
     key: str
@@ -130,7 +202,7 @@ class CheckEdit(_Work):
         return "edit"
 
 
-class Send(_Work):
+class Send(_Work, Gives[Done]):
     run_id: str
     signal: Decision | Relay
 
@@ -145,21 +217,31 @@ class _AnswerWork(_Work):
     value: Any
 
 
-class Review(_AnswerWork):
+class Review(_AnswerWork, Gives[Valid | Invalid | NeedsPerson]):
     """Put a valid answer before `accept`."""
 
+    activity = "endstop.Review"
 
-class Grade(_AnswerWork):
+
+class Grade(_AnswerWork, Gives[Done]):
+    activity = "endstop.Grade"
+    duty: ClassVar[Duty] = "grade"
+
     task: str
 
 
-class Remember(_AnswerWork):
+class Remember(_AnswerWork, Gives[Done]):
+    activity = "endstop.Remember"
+    duty: ClassVar[Duty] = "remember"
+
     task: str
     scores: dict[str, float]
 
 
-class Report(_Work):
+class RunHooks(_Work, Gives[Done]):
     """Give the hooks the events after cursor `after`, up to `through`."""
+
+    activity = "endstop.Report"
 
     run: RunRef
     step: int
@@ -171,8 +253,11 @@ class Report(_Work):
         return "report"
 
 
-class Measure(_Work):
+class Measure(_Work, Gives[Done]):
     """Record the run's own span and metrics, now that its ending is known."""
+
+    activity = "endstop.Measure"
+    duty: ClassVar[Duty] = "measure"
 
     run: RunRef
     caller: str | None
@@ -186,7 +271,7 @@ class Measure(_Work):
 
 
 class Interrupt(Data):
-    """Cancel the steps in these lanes. Each still reports an outcome."""
+    """Cancel the steps in these lanes. Each still gives an outcome."""
 
     lanes: tuple[str, ...]
 
@@ -215,7 +300,7 @@ Work = (
     | Review
     | Grade
     | Remember
-    | Report
+    | RunHooks
     | Measure
 )
 Step = Work | Interrupt | Wait | Finish

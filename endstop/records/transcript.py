@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from pydantic_core import to_json
-
 from endstop.records.data import Data
+from endstop.records.encoding import encode
 from endstop.records.messages import Message, Turn, UserMessage
 
 
@@ -27,10 +26,13 @@ class Note(Data):
 
 @dataclass(frozen=True)
 class Transcript:
+    """`sizes` are bytes, which payloads are limited by. What a model's window is limited by is the weight."""
+
     messages: tuple[Message, ...] = ()
     sizes: tuple[int, ...] = ()
     digests: tuple[str, ...] = ("",)
     size: int = 0
+    file_tokens: int = 0
 
     def __len__(self) -> int:
         return len(self.messages)
@@ -39,17 +41,25 @@ class Transcript:
     def end(self) -> Position:
         return Position(length=len(self), digest=self.digests[-1])
 
+    def weight(self, bytes_per_token: float) -> int:
+        return self.size + int(self.file_tokens * bytes_per_token)
+
+    def weights(self, bytes_per_token: float) -> list[int]:
+        sized = zip(self.messages, self.sizes, strict=True)
+        return [size + int(message.file_tokens * bytes_per_token) for message, size in sized]
+
     def holds(self, position: Position) -> bool:
         return position.length <= len(self) and self.digests[position.length] == position.digest
 
     def add(self, *messages: Message) -> "Transcript":
         sizes, digests = list(self.sizes), list(self.digests)
         for message in messages:
-            encoded = to_json(message)
+            encoded = encode(message)
             sizes.append(len(encoded))
             digests.append(blake2b(digests[-1].encode() + encoded, digest_size=8).hexdigest())
         added = sum(sizes[len(self) :])
-        return Transcript(self.messages + messages, tuple(sizes), tuple(digests), self.size + added)
+        tokens = self.file_tokens + sum(message.file_tokens for message in messages)
+        return Transcript(self.messages + messages, tuple(sizes), tuple(digests), self.size + added, tokens)
 
 
 def mark_stale(messages: Iterable[Message]) -> list[Message]:

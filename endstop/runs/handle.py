@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar
 from pydantic_core import from_json, to_json
 
 from endstop.exceptions import ControlError, RunNotFoundError
+from endstop.loop import admission
+from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records.events import Decided, Event, SignalRefused, Steered
 from endstop.records.messages import Message
@@ -112,9 +114,10 @@ class RunHandle(Generic[T]):
         if isinstance(fields.get("id"), Pending):
             raise ControlError("Pass the pending item's `.id`, and not the item.")
         try:
-            signal = signals.read(kind.name, from_json(to_json(fields | {"token": uuid.uuid4().hex})))
+            data = from_json(to_json(fields | {"token": uuid.uuid4().hex}))
         except ValueError as error:
             raise ControlError(f"This can't be sent as JSON: {error}") from None
+        signal = admission.read_signal(latest(), signals.Received(kind.name, data))
         if isinstance(signal, signals.Malformed):
             raise ControlError(signal.reason)
         # With no worker the status counts waiting signals too, whose events all come before this one's.

@@ -10,8 +10,11 @@ from pydantic_core import from_json, to_json
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
-from endstop.records.data import PAYLOAD_LIMIT, clean, faults, size
+from endstop.loop import admission
+from endstop.loop.versions import latest
+from endstop.records.data import clean, faults, size
 from endstop.records.errors import AgentSchemaValidationError
+from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.result import AgentResult
 from endstop.records.spec import RunInput
 from endstop.tools.base import InvalidArgumentsError, check_name
@@ -64,7 +67,7 @@ def make_request(
         )
     except ValidationError as error:
         raise ConfigError(f"The run can't be started. {faults(error)}") from None
-    if fault := request.fault():
+    if fault := admission.input_fault(latest(), request):
         raise ConfigError(fault)
     if size(request) > PAYLOAD_LIMIT:
         raise ConfigError(f"The input and the instructions together pass {PAYLOAD_LIMIT:,} bytes. Shorten one.")

@@ -17,6 +17,7 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
+from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.workflows import carry, inputs
 from endstop.workflows.run import NO_INPUT, AgentRun
@@ -34,17 +35,17 @@ async def replay(client: Client, history: WorkflowHistory, interceptors: Sequenc
     if continuation := carry.continuation(raw):
         return continuation.continues
     converter, uid = client.data_converter.payload_converter, attributes.original_execution_run_id
-    return inputs.first_view(raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
+    return inputs.first_view(latest(), raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
 
 
-async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tuple[signals.Signal, float]]:
+async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tuple[signals.Received, float]]:
     """The signals that no worker has taken in yet, each with the time at which it came."""
-    waiting: list[tuple[signals.Signal, float]] = []
+    waiting: list[tuple[signals.Received, float]] = []
     for event in _split(history.events)[1]:
         if event.HasField("workflow_execution_signaled_event_attributes"):
             sent = event.workflow_execution_signaled_event_attributes
             payloads = await _decode(client, history.workflow_id, sent.input.payloads)
-            signal = inputs.read_signal(sent.signal_name, payloads, client.data_converter.payload_converter)
+            signal = inputs.receive(sent.signal_name, payloads, client.data_converter.payload_converter)
             waiting.append((signal, event.event_time.ToNanoseconds() / 1e9))
     return waiting
 

@@ -21,7 +21,8 @@ from pydantic_core import to_json
 
 from endstop.models.routing import split
 from endstop.records import steps as do
-from endstop.records.data import RESULT_LIMIT, Data, clip
+from endstop.records.data import Data, clip
+from endstop.records.limits import RESULT_LIMIT
 from endstop.records.messages import Message, ToolResult, Turn
 from endstop.records.outcomes import Failed, Lost, Outcome, Replied, Returned
 from endstop.records.usage import Usage

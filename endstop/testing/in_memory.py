@@ -16,6 +16,7 @@ from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
 from endstop.exceptions import ConfigError
 from endstop.loop import closing, core, opening
+from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records import steps as do
 from endstop.records.events import Asked, Event
@@ -26,7 +27,7 @@ from endstop.records.spec import RunInput, Spec
 from endstop.records.transcript import Position
 from endstop.runs import launch
 from endstop.tools.artifact import artifact_reader
-from endstop.workflows.perform import INTERRUPTED, interruptible
+from endstop.workflows.perform import interruptible
 from endstop.workflows.view import RunView
 
 T = TypeVar("T")
@@ -79,13 +80,13 @@ class _Runs:
         self._skipped = 0.0
 
     async def run(self, id: str, request: RunInput) -> AgentResult[Any]:
-        view = self._views[id] = RunView(opening.begin(request, id, str(uuid.uuid4()), self._now()))
+        view = self._views[id] = RunView(opening.begin(latest(), request, id, str(uuid.uuid4()), self._now()))
         self._mail[id] = asyncio.Queue()
         try:
             while not isinstance(step := core.next_step(view.state), do.Finish):
                 fact = await self._wait(id, step) if isinstance(step, do.Wait) else self._start(id, step)
                 view.learn(fact, self._now())
-                for event in () if request.parent else view.state.events:
+                for event in () if request.parent else view.state.journal.events:
                     self._on_event(event)
                     if isinstance(event, Asked):
                         self._mail[id].put_nowait(_decision(event.pending, self._decide(event.pending)))
@@ -122,7 +123,7 @@ class _Runs:
 
     async def _wait(self, id: str, wait: do.Wait) -> core.Fact:
         state = self._views[id].state
-        if state.retry_at and wait.until and not state.lanes and self._mail[id].empty():
+        if state.retries.retry_at and wait.until and not state.lanes and self._mail[id].empty():
             self._skipped += max(wait.until - self._now(), 0)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait.until and wait.until - self._now()):
@@ -154,7 +155,7 @@ class _Runs:
 
 def _ended(step: do.Work, task: asyncio.Task[Outcome]) -> core.Ended | Exception:
     if task.cancelled():
-        return core.Ended(step, Unstarted(reason=INTERRUPTED))
+        return core.Ended(step, Unstarted(reason=latest().words.interrupted))
     return error if isinstance(error := task.exception(), Exception) else core.Ended(step, task.result())
 
 

@@ -7,13 +7,13 @@ from pydantic_core import from_json
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
-from endstop.records.data import PROMPT_LIMIT, Data
-from endstop.workflows.view import Carried, RunView
-from endstop.workflows.wire import pack, unpack, validator
+from endstop.loop.versions import Version
+from endstop.records.data import Data, replace
+from endstop.records.limits import PROMPT_LIMIT
+from endstop.workflows.view import RunView
+from endstop.workflows.wire import pack, unpack
 
 ACTIVITY = "endstop.carry"
-CROWDED_EVENTS = 30_000
-CROWDED_BYTES = 32_000_000
 MARK = b'{"continues":'
 
 
@@ -22,6 +22,7 @@ class Continuation(Data):
 
     continues: str
     carried: dict[str, Any] | None = None
+    version: int = 1
 
 
 class CarryRequest(Data):
@@ -30,8 +31,11 @@ class CarryRequest(Data):
 
 
 class CarryPage(Data):
+    """`whole` is a digest of the text that this is a page of. Two releases may write one state differently."""
+
     text: str
     more: bool
+    whole: str = ""
 
 
 def continuation(raw: RawValue) -> Continuation | None:
@@ -52,35 +56,40 @@ def is_possible(view: RunView) -> bool:
     return not view.state.lanes and not view.state.ending
 
 
-def is_crowded() -> bool:
+def is_crowded(view: RunView) -> bool:
     """A long batch of calls never leaves its lanes empty by itself, and could reach the server's limits."""
-    events, size = history()
-    return events > CROWDED_EVENTS or size > CROWDED_BYTES
+    (events, size), rules = history(), view.state.rules
+    return events > rules.crowded_events or size > rules.crowded_bytes
 
 
 def continue_as_new(view: RunView) -> NoReturn:
     execution = workflow.info().run_id
     text = view.carried(execution).encode()
     inline = from_json(text) if len(text) <= PROMPT_LIMIT else None
-    workflow.continue_as_new(pack(Continuation(continues=execution, carried=inline)))
+    workflow.continue_as_new(pack(Continuation(continues=execution, carried=inline, version=view.state.version)))
 
 
-async def restore(continuation: Continuation) -> RunView:
+async def restore(continuation: Continuation, rules: Version) -> RunView:
     """Copy everything into this execution's history, so that it never depends on one that may expire."""
-    parts = [] if continuation.carried is None else [pack(continuation.carried).payload.data.decode()]
-    more = not parts
-    while more:
+    carried = continuation.carried or from_json(await _fetch(continuation.continues))
+    view = RunView.restored(carried)
+    view.state = replace(view.state, version=rules.number)
+    return view
+
+
+async def _fetch(execution: str) -> str:
+    pages: list[CarryPage] = []
+    while not pages or pages[-1].more:
         raw = await workflow.execute_activity(
             ACTIVITY,
-            pack(CarryRequest(execution=continuation.continues, offset=sum(map(len, parts)))),
+            pack(CarryRequest(execution=execution, offset=sum(len(page.text) for page in pages))),
             result_type=RawValue,
             summary="carry the run over",
             start_to_close_timeout=timedelta(minutes=5),
             heartbeat_timeout=timedelta(seconds=10),
             retry_policy=RetryPolicy(maximum_attempts=20, maximum_interval=timedelta(seconds=10)),
         )
-        page = unpack(CarryPage, raw)
-        parts.append(page.text)
-        more = page.more
-    carried: Carried = validator(Carried).validate_json("".join(parts))
-    return RunView(carried.state, carried.generations)
+        pages.append(unpack(CarryPage, raw))
+        if pages[-1].whole != pages[0].whole:  # An upgrade came between two pages.
+            pages = []
+    return "".join(page.text for page in pages)

@@ -34,18 +34,18 @@ def title(agent: str, task: str) -> str:
 
 
 def details(state: State, status: RunStatus) -> str:
-    budget, usage = state.budget, state.usage
+    budget, usage = state.budget, state.spent.usage
     cost = "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
     lines = [
-        f"**{(status.ending or status.state).replace('_', ' ').capitalize()}**, step {state.llm_calls}",
+        f"**{(status.ending or status.state).replace('_', ' ').capitalize()}**, step {state.spent.llm_calls}",
         "",
-        f"- Model calls: {state.llm_calls} of {budget.max_llm_calls}, with {literal(state.model, 100)}",
-        f"- Tool calls: {state.tool_calls} of {budget.max_tool_calls}",
+        f"- Model calls: {state.spent.llm_calls} of {budget.max_llm_calls}, with {literal(state.model, 100)}",
+        f"- Tool calls: {state.spent.tool_calls} of {budget.max_tool_calls}",
         f"- Tokens: {usage.total_tokens:,}" + (f" of {budget.max_tokens:,}" if budget.max_tokens else ""),
         f"- Cost: {cost}" + (f" of ${budget.max_cost_usd:g}" if budget.max_cost_usd else ""),
     ]
     lines += [f"- Running: {literal(s.call.name, 64)}" for s in state.slots if s.call.id in state.lanes]
-    lines += [_awaited(ask.pending) for ask in state.asks[:MOST_SHOWN]]
+    lines += [_awaited(item.pending) for item in state.people.asks[:MOST_SHOWN]]
     return "\n".join(lines)
 
 

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from endstop.loop import core
+from endstop.loop.state import State
 from endstop.records import signals
-from endstop.records.data import REASON_LIMIT, clip
 from endstop.records.outcomes import Outcome, Unstarted
-from endstop.records.spec import Spec
 from endstop.records.steps import Interrupt, Work
-from endstop.workflows.perform import INTERRUPTED, interruptible, is_local, perform
+from endstop.workflows.perform import interruptible, is_local, perform
 
 
 class AheadOfHistoryError(Exception):
@@ -27,7 +26,7 @@ class Inbox:
     """The SDK hands a workflow task over in two parts: first its signals, then all else."""
 
     def __init__(self) -> None:
-        self.signals: list[signals.Signal] = []
+        self.signals: list[signals.Received | signals.Cancel] = []
         # Whether the last facts were the end of their workflow task, as every replay sees it.
         self.task_is_complete = False
         self._steps: list[tuple[Work, asyncio.Task[Outcome]]] = []
@@ -38,9 +37,9 @@ class Inbox:
     def awaits_local_step(self) -> bool:
         return any(is_local(step) for step, _ in self._steps)
 
-    def start(self, step: Work | Interrupt, spec: Spec) -> None:
+    def start(self, step: Work | Interrupt, state: State) -> None:
         if not isinstance(step, Interrupt):
-            self._steps.append((step, asyncio.create_task(perform(step, spec))))
+            self._steps.append((step, asyncio.create_task(perform(step, state))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.
         for work, task in self._steps:
@@ -63,21 +62,25 @@ class Inbox:
         try:
             await workflow.wait_condition(is_met)
         except asyncio.CancelledError:
-            # This lets what ended in the same task report first. If the cancel was an eviction, it raises.
+            # This lets what ended in the same task be taken in first. If the cancel was an eviction, it raises.
             await workflow.wait_condition(lambda: True)
             self._refuse_events_without_a_task()
-            self.signals.append(signals.Cancel(reason=clip(workflow.cancellation_reason() or "", REASON_LIMIT)))
+            self.signals.append(signals.Cancel(reason=workflow.cancellation_reason() or ""))
             return True
         return False
 
-    def take(self) -> tuple[list[core.Fact], float]:
+    def take(self, state: State) -> tuple[list[core.Fact], float]:
         """What has come, and the time. Signals are first, so that steering overtakes an answer."""
         ended: list[core.Fact] = [
-            core.Ended(step, Unstarted(reason=INTERRUPTED) if task.cancelled() else task.result())
+            core.Ended(step, Unstarted(reason=state.words.interrupted) if task.cancelled() else task.result())
             for step, task in self._steps
             if task.done()
         ]
-        facts = [*self.signals, *(ended or [core.Tick()])]
+        received = [
+            signals.Cancel(reason=state.brief(each.reason)) if isinstance(each, signals.Cancel) else each
+            for each in self.signals
+        ]
+        facts = [*received, *(ended or [core.Tick()])]
         self.signals, self._steps = [], [(step, task) for step, task in self._steps if not task.done()]
         now = workflow.time()
         if self._alarm and self._alarm[1].done():

@@ -4,21 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import from_json
 from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.converter import PayloadConverter
 
-from endstop.loop import core, opening
-from endstop.records import signals
-from endstop.records.data import PAYLOAD_LIMIT, REASON_LIMIT, clip, faults, size
-from endstop.records.errors import AgentInvalidConfigError
-from endstop.records.spec import RunInput
+from endstop.loop import admission, core, opening
+from endstop.loop.versions import Version
+from endstop.records.signals import Received
 from endstop.workflows.view import RunView
-from endstop.workflows.wire import JSON
-
-EXAMPLE = '{"agent": "desk", "input": "..."}'
+from endstop.workflows.wire import JSON, WORKFLOW
 
 
 def decode(raw: RawValue, converter: PayloadConverter) -> Any:
@@ -42,25 +37,20 @@ def named(name: str) -> Callable[..., None]:
     return handler
 
 
-def read_signal(name: str, payloads: Sequence[RawValue], converter: PayloadConverter) -> signals.Signal:
-    if len(payloads) > 1:
-        return signals.malformed(name, "A signal takes one argument.")
+def receive(name: str, payloads: Sequence[RawValue], converter: PayloadConverter) -> Received:
+    """What was sent, for the loop to read by the rules of its run's version."""
     try:
-        return signals.read(name, decode(payloads[0], converter) if payloads else None)
+        return Received(name, decode(payloads[0], converter) if len(payloads) == 1 else None, arguments=len(payloads))
     except ValueError as error:
-        return signals.malformed(name, str(error))
+        return Received(name, unreadable=str(error), arguments=len(payloads))
 
 
-def first_view(raw: RawValue, converter: PayloadConverter, run_id: str, uid: str, now: float) -> RunView:
+def first_view(
+    rules: Version, raw: RawValue, converter: PayloadConverter, run_id: str, uid: str, now: float
+) -> RunView:
     """A run at its start, or already at its end if its input is no good."""
-    try:
-        request = RunInput.model_validate(decode(raw, converter))
-        fault = request.fault() or ("The input is too large." if size(request) > PAYLOAD_LIMIT else None)
-    except ValueError as error:
-        cause = faults(error) if isinstance(error, ValidationError) else error
-        request, fault = RunInput(agent="", input=""), f"The input must be like {EXAMPLE}. {cause}"
-    view = RunView(opening.begin(request, run_id, uid, now))
+    request, fault = admission.read_input(rules, receive(WORKFLOW, [raw], converter))
+    view = RunView(opening.begin(rules, request, run_id, uid, now, fault))
     if fault:
-        view.state = view.state.end(AgentInvalidConfigError(message=clip(fault, REASON_LIMIT)))
         view.learn(core.Tick(), now)
     return view

@@ -10,11 +10,11 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError, TimeoutType
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
+from endstop.loop.state import State
 from endstop.records import steps as do
-from endstop.records.data import REASON_LIMIT, TEXT_LIMIT, Data, clip
+from endstop.records.data import clip
 from endstop.records.models import DISPATCH
 from endstop.records.outcomes import Done, Failed, Lost, Outcome, Replied, Unstarted
-from endstop.records.spec import Spec
 from endstop.workflows.display import MEMO, label, title
 from endstop.workflows.wire import WORKFLOW, pack, unpack_outcome
 
@@ -24,19 +24,6 @@ MARGIN = 3_600.0
 # For steps that are safe to repeat. All others get one attempt, and the loop decides what follows.
 ATTEMPTS = 5
 VERIFY_TIMEOUT = 60.0
-
-INTERRUPTED = "The run was interrupted before this began."
-
-
-class Read(Data):
-    """Parse and validate a dispatched model's reply, on the agent's own queue."""
-
-    run: do.RunRef
-    replied: Replied
-
-
-def activity_name(kind: type) -> str:
-    return f"endstop.{kind.__name__}"
 
 
 def model_queue(model: str) -> str | None:
@@ -52,61 +39,61 @@ def is_local(step: do.Work) -> bool:
 
 def interruptible(step: do.Work) -> bool:
     """The rest are brief, or are owed however the run ends."""
-    return not (is_local(step) or isinstance(step, do.Inherit | do.Collect | do.Send | do.Report))
+    return not (is_local(step) or isinstance(step, do.Inherit | do.Collect | do.Send | do.RunHooks))
 
 
-async def perform(step: do.Work, spec: Spec) -> Outcome:
+async def perform(step: do.Work, state: State) -> Outcome:
     match step:
         case do.Prepare(thorough=False) | do.Measure():
-            return await _local_activity(step)
+            return await _local_activity(step, state)
         case do.CallModel() | do.Summarise():
-            return await _call_model(step, spec)
+            return await _call_model(step, state)
         case do.CallTool():
-            return await _tool_activity(step, spec, "tool", step.timeout)
+            return await _tool_activity(step, state, "tool", step.timeout)
         case do.Verify():
-            return await _tool_activity(step, spec, "verify", VERIFY_TIMEOUT)
+            return await _tool_activity(step, state, "verify", VERIFY_TIMEOUT)
         case do.RunChild():
-            return await _run_child(step)
+            return await _run_child(step, state)
         case do.Send():
             return await _send(step)
         case do.Collect():
-            return await _activity(step, spec, label("result", step.call.name), attempts=ATTEMPTS)
+            return await _activity(step, state, label("result", step.call.name), attempts=ATTEMPTS)
         case do.Prepare() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
-            return await _activity(step, spec, type(step).__name__.lower(), attempts=ATTEMPTS)
-        case do.Grade() | do.Report():
-            return await _activity(step, spec, "hooks" if isinstance(step, do.Report) else "grade")
+            return await _activity(step, state, step.activity.removeprefix("endstop.").lower(), attempts=ATTEMPTS)
+        case do.Grade() | do.RunHooks():
+            return await _activity(step, state, "hooks" if isinstance(step, do.RunHooks) else "grade")
         case _:
             assert_never(step)
 
 
-async def _call_model(step: do.CallModel | do.Summarise, spec: Spec) -> Outcome:
+async def _call_model(step: do.CallModel | do.Summarise, state: State) -> Outcome:
     summary = label("model" if isinstance(step, do.CallModel) else "summary", step.model)
     queue = model_queue(step.model)
-    outcome = await _activity(step, spec, summary, timeout=spec.settings.model_timeout, queue=queue)
+    outcome = await _activity(step, state, summary, timeout=state.spec.settings.model_timeout, queue=queue)
     if not (queue and isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
         return outcome
     try:
-        read = await _activity(Read(run=step.run, replied=outcome), spec, "read the reply", attempts=ATTEMPTS)
+        read = await _activity(do.ReadReply(run=step.run, replied=outcome), state, "read the reply", attempts=ATTEMPTS)
     except asyncio.CancelledError:
-        read = Unstarted(reason=INTERRUPTED)
+        read = Unstarted(reason=state.words.interrupted)
     if not isinstance(read, Lost | Unstarted):
         return read
     # The call was made and paid for, so it must not be refunded as one that never began.
-    text = clip(outcome.reply.turn.text, TEXT_LIMIT)
+    text = clip(outcome.reply.turn.text, state.rules.largest_text)
     return Failed(kind="transient", message=read.reason, text=text, usage=outcome.reply.usage)
 
 
-async def _tool_activity(step: do.CallTool | do.Verify, spec: Spec, kind: str, timeout: float) -> Outcome:
-    queue = tool.task_queue if (tool := spec.tool(step.call.name)) else None
-    return await _activity(step, spec, label(kind, step.call.name), timeout=timeout, queue=queue)
+async def _tool_activity(step: do.CallTool | do.Verify, state: State, kind: str, timeout: float) -> Outcome:
+    queue = tool.task_queue if (tool := state.spec.tool(step.call.name)) else None
+    return await _activity(step, state, label(kind, step.call.name), timeout=timeout, queue=queue)
 
 
 async def _activity(
-    step: Data, spec: Spec, summary: str, *, timeout: float = 0, queue: str | None = None, attempts: int = 1
+    step: do.Payload, state: State, summary: str, *, timeout: float = 0, queue: str | None = None, attempts: int = 1
 ) -> Outcome:
     try:
         raw = await workflow.execute_activity(
-            activity_name(type(step)),
+            step.activity,
             pack(step),
             result_type=RawValue,
             summary=summary,
@@ -114,44 +101,44 @@ async def _activity(
             # On the run's own queue a step waits for a worker for as long as that takes.
             schedule_to_start_timeout=timedelta(seconds=timeout) if queue else None,
             start_to_close_timeout=timedelta(seconds=timeout + MARGIN),
-            heartbeat_timeout=timedelta(seconds=spec.tuning.heartbeat_timeout),
+            heartbeat_timeout=timedelta(seconds=state.spec.tuning.heartbeat_timeout),
             retry_policy=RetryPolicy(maximum_attempts=attempts),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
     except ActivityError as error:
         cause = error.cause
         if isinstance(cause, TemporalTimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
-            reason = f"No worker on the task queue {queue!r} took it within {timeout:g} s."
-            is_tool = isinstance(step, do.CallTool)
+            reason = state.words.not_taken.format(queue=queue, timeout=timeout)
+            is_tool = isinstance(step, do.CallTool | do.Verify)
             return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
-        return _without_result(cause or error)
+        return _without_result(state, cause or error)
     return unpack_outcome(raw)
 
 
-async def _local_activity(step: Data) -> Outcome:
+async def _local_activity(step: do.Payload, state: State) -> Outcome:
     try:
         raw = await workflow.execute_local_activity(
-            activity_name(type(step)),
+            step.activity,
             pack(step),
             result_type=RawValue,
             start_to_close_timeout=timedelta(seconds=60),
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
     except FailureError as error:
-        return _without_result(error.cause or error)
+        return _without_result(state, error.cause or error)
     return unpack_outcome(raw)
 
 
-def _without_result(cause: BaseException) -> Lost | Unstarted:
+def _without_result(state: State, cause: BaseException) -> Lost | Unstarted:
     # An activity that has begun its work answers a cancel with a result, so this one hadn't.
     if isinstance(cause, CancelledError):
-        return Unstarted(reason=INTERRUPTED)
+        return Unstarted(reason=state.words.interrupted)
     if isinstance(cause, TemporalTimeoutError):
         beat: Any = next(iter(cause.last_heartbeat_details), None)
-        return Lost(reason="Its worker was lost.", text=beat.get("text", "") if isinstance(beat, dict) else "")
+        return Lost(reason=state.words.worker_lost, text=beat.get("text", "") if isinstance(beat, dict) else "")
     if isinstance(cause, ApplicationError) and cause.type == "NotFoundError":
-        return Unstarted(reason="The worker that took it doesn't run Endstop.")
-    return Lost(reason=clip(f"Its worker failed: {cause}", REASON_LIMIT))
+        return Unstarted(reason=state.words.not_our_worker)
+    return Lost(reason=state.brief(state.words.worker_failed.format(cause=cause)))
 
 
 async def _send(step: do.Send) -> Outcome:
@@ -160,7 +147,7 @@ async def _send(step: do.Send) -> Outcome:
     return Done()
 
 
-async def _run_child(step: do.RunChild) -> Outcome:
+async def _run_child(step: do.RunChild, state: State) -> Outcome:
     starting = asyncio.ensure_future(
         workflow.start_child_workflow(
             WORKFLOW,
@@ -179,7 +166,7 @@ async def _run_child(step: do.RunChild) -> Outcome:
             child = await starting
             child.cancel()
     except FailureError as error:
-        return Unstarted(reason=clip(f"The sub-agent couldn't be started: {error}", REASON_LIMIT))
+        return Unstarted(reason=state.brief(state.words.child_not_started.format(cause=error)))
     # However the child ended, the next step reads that from its history.
     with suppress(FailureError):
         await child

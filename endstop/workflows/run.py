@@ -9,11 +9,12 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from endstop.loop import closing, core
-from endstop.records.data import REASON_LIMIT, clip
+from endstop.loop.versions import VERSIONS
+from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
 from endstop.records.result import AgentResult
 from endstop.records.steps import Finish, Wait
-from endstop.workflows import carry, display, inputs
+from endstop.workflows import carry, display, inputs, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
@@ -27,6 +28,7 @@ NO_INPUT = pack(None)
 class AgentRun:
     def __init__(self) -> None:
         self.view: RunView | None = None
+        self._rules = VERSIONS[1]
         self._inbox = Inbox()
         self._baseline = (0, 0)
         self._history_is_full = False
@@ -37,7 +39,7 @@ class AgentRun:
         try:
             self.view = await self._open(request)
             result = await self._drive(self.view)
-        except AheadOfHistoryError:
+        except (AheadOfHistoryError, versioning.NewerRunError):
             raise
         except Exception as error:
             workflow.logger.exception("The run hit a fault in Endstop")
@@ -48,19 +50,19 @@ class AgentRun:
 
     async def _drive(self, view: RunView) -> AgentResult[Any]:
         self._take_in(view)
-        while not isinstance(step := core.next_step(view.state, crowded=carry.is_crowded()), Finish):
+        while not isinstance(step := core.next_step(view.state, crowded=carry.is_crowded(view)), Finish):
             if self._history_is_full and carry.is_possible(view):
                 await self._continue_as_new(view)
             elif isinstance(step, Wait):
                 await self._wait(view, step.until)
             else:
                 view.learn(core.Started(step), workflow.time())
-                self._inbox.start(step, view.state.spec)
+                self._inbox.start(step, view.state)
         return step.result
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        self._inbox.signals.append(inputs.read_signal(name, payloads, workflow.payload_converter()))
+        self._inbox.signals.append(inputs.receive(name, payloads, workflow.payload_converter()))
 
     # `signal` would take these too, but the Temporal UI offers only those that are named.
     steer, pause, resume, cancel = map(inputs.named, ("steer", "pause", "resume", "cancel"))
@@ -91,10 +93,13 @@ class AgentRun:
     async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()
         if not (info.continued_run_id and (continuation := carry.continuation(request))):
+            self._rules = versioning.record()
             await self._inbox.until(lambda: True)  # A cancel may have come with the start.
             started_at, uid = info.workflow_start_time.timestamp(), info.original_execution_run_id
-            return inputs.first_view(request, workflow.payload_converter(), info.workflow_id, uid, started_at)
-        restoring = asyncio.create_task(carry.restore(continuation))
+            converter = workflow.payload_converter()
+            return inputs.first_view(self._rules, request, converter, info.workflow_id, uid, started_at)
+        self._rules = versioning.record(continuation.version)
+        restoring = asyncio.create_task(carry.restore(continuation, self._rules))
         while not restoring.done():
             await self._inbox.until(restoring.done)
         # What was carried in doesn't count, or a large transcript would continue as new for ever.
@@ -111,7 +116,7 @@ class AgentRun:
         self._take_in(view)
 
     def _take_in(self, view: RunView) -> None:
-        facts, now = self._inbox.take()
+        facts, now = self._inbox.take(view.state)
         for fact in facts:
             view.learn(fact, now)
 
@@ -129,7 +134,8 @@ class AgentRun:
             display.index(status, searchable=state.spec.tuning.searchable)
 
     def _crash(self, cause: Exception) -> AgentResult[Any]:
-        error = AgentInternalError(message=clip(f"A fault in Endstop ended the run: {cause!r}", REASON_LIMIT))
+        message = self._rules.words.crashed.format(cause=cause)
+        error = AgentInternalError(message=clip(message, self._rules.largest_reason))
         if not self.view:
             return AgentResult(run_id=workflow.info().workflow_id, error=error)
         with suppress(Exception):  # The state may be what is broken.

@@ -3,20 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
 
 from endstop.loop import closing, core
-from endstop.loop.state import State
-from endstop.records.data import PROMPT_LIMIT, Data, size
+from endstop.loop.state import GROUPS, State
+from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.events import Event
+from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.result import Pending, RunState, RunStatus
 from endstop.records.spec import Spec
 from endstop.records.transcript import Position
+from endstop.workflows.wire import validator
 
 T = TypeVar("T")
 
@@ -53,14 +55,6 @@ class PendingPage(Data):
 
 
 @dataclass
-class Carried:
-    """What continue-as-new takes along."""
-
-    state: State
-    generations: tuple[Generation, ...] = ()
-
-
-@dataclass
 class RunView:
     """A run's state, and the events of its current execution."""
 
@@ -83,22 +77,22 @@ class RunView:
             state="ended" if over else _doing(state),
             ending=ending_of(ending.error) if ending and over else None,
             model=state.model,
-            step=state.llm_calls,
-            usage=state.usage,
+            step=state.spent.llm_calls,
+            usage=state.spent.usage,
             budget=state.budget if state.model else None,
-            awaiting=tuple(ask.pending.id for ask in state.asks),
-            cursor=state.cursor,
+            awaiting=tuple(ask.pending.id for ask in state.people.asks),
+            cursor=state.journal.cursor,
         )
 
     def pending(self, start: int = 0) -> PendingPage:
-        items = [ask.pending for ask in self.state.asks[start:]]
+        items = [ask.pending for ask in self.state.people.asks[start:]]
         page = _page((item, size(item)) for item in items)
         return PendingPage(items=page, more=len(page) < len(items))
 
     def events(self, after: int = 0) -> EventPage:
         if earlier := next((each for each in self.generations if after < each.through), None):
             return EventPage(earlier=earlier, more=True)
-        skipped = max(0, after - (self.state.cursor - len(self.journal)))
+        skipped = max(0, after - (self.state.journal.cursor - len(self.journal)))
         page = _page((event, size(event)) for event in islice(self.journal, skipped, None))
         return EventPage(events=page, more=skipped + len(page) < len(self.journal))
 
@@ -116,13 +110,23 @@ class RunView:
         """As JSON, for the execution that follows `execution`."""
         generations = self.generations
         if self.journal:
-            generations += (Generation(execution=execution, through=self.state.cursor),)
-        state: dict[str, Any] = vars(self.state) | {"events": ()}
-        return to_json({"state": state, "generations": generations}).decode()
+            generations += (Generation(execution=execution, through=self.state.journal.cursor),)
+        flat = dict(vars(self.state))
+        for name in GROUPS.values():
+            flat |= vars(flat.pop(name))
+        return to_json({"state": flat | {"events": ()}, "generations": generations}).decode()
+
+    @classmethod
+    def restored(cls, carried: dict[str, Any]) -> Self:
+        """From what `carried` wrote, on this release or an earlier one."""
+        # Each group takes its own fields, and ignores the rest.
+        grouped = carried["state"] | dict.fromkeys(GROUPS.values(), carried["state"])
+        generations = tuple(map(Generation.model_validate, carried["generations"]))
+        return cls(validator(State).validate_python(grouped), generations)
 
     def _become(self, state: State) -> None:
         self.state = state
-        self.journal += state.events
+        self.journal += state.journal.events
 
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.
@@ -130,11 +134,11 @@ LOCAL_RUNS: WeakValueDictionary[str, RunView] = WeakValueDictionary()
 
 
 def _doing(state: State) -> RunState:
-    if state.paused:
+    if state.people.paused:
         return "paused"
-    if any(ask.pending.kind != "question" for ask in state.asks):
+    if any(ask.pending.kind != "question" for ask in state.people.asks):
         return "needs_approval"
-    return "needs_input" if state.asks else "running"
+    return "needs_input" if state.people.asks else "running"
 
 
 def _page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:

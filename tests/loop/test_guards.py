@@ -4,6 +4,7 @@ import pytest
 
 from endstop import Budget
 from endstop.loop import core, opening
+from endstop.loop.versions import latest
 from endstop.records import outcomes as got
 from endstop.records import signals
 from endstop.records import steps as do
@@ -17,7 +18,7 @@ class Script:
 
     def __init__(self, budget, polling=False, **settings):
         self.now = 0
-        self.state = opening.begin(RunInput(agent="a", input="Go."), "id", "uid", 0)
+        self.state = opening.begin(latest(), RunInput(agent="a", input="Go."), "id", "uid", 0)
         tool = ToolSpec(name="work", description="", parameters={}, polling=polling)
         self.answer(
             got.Prepared(spec=Spec(key="a", settings=Settings(model="m", budget=budget, **settings), tools=(tool,)))
@@ -50,7 +51,7 @@ def test_time_paused_or_waiting_for_a_person_is_not_working_time():
     run.learn(signals.Denial(id="call_1"), after=86_400)
     run.learn(signals.Pause(), after=5)
     run.learn(signals.Resume(), after=86_400)
-    assert (run.state.worked, type(run.step)) == (15, do.CallModel)
+    assert (run.state.clock.worked, type(run.step)) == (15, do.CallModel)
 
 
 def test_the_deadline_counts_that_time_too():

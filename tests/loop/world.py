@@ -1,11 +1,13 @@
 """A world for the pure loop in which anything may happen, in any order, and every request is checked."""
 
 import json
+from dataclasses import replace
 
 from hypothesis import strategies as st
 
 from endstop import Budget, Call, ToolResult, Turn, Usage, UserMessage
 from endstop.loop import core, opening
+from endstop.loop.versions import latest
 from endstop.records import outcomes as got
 from endstop.records import signals
 from endstop.records import steps as do
@@ -13,8 +15,7 @@ from endstop.records.data import clip, size
 from endstop.records.models import Reply, ToolSchema
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.records.transcript import with_notes
-from endstop.workflows.view import Carried, RunView
-from endstop.workflows.wire import validator
+from endstop.workflows.view import RunView
 
 TOOLS = (
     ToolSpec(name="read", description="", parameters={}, idempotent=True),
@@ -87,11 +88,12 @@ def check_conversation(messages):
 class World:
     """Drives one run. `chaos` is how often something other than plain progress happens."""
 
-    def __init__(self, spec, random, chaos):
+    def __init__(self, spec, random, chaos, request=None):
         self.spec, self.random, self.chaos = spec, random, chaos
         self.now = 1_000.0
         self.task = "t" * random.choice([10, 10, 1_000, 5_000])
-        self.view = RunView(opening.begin(RunInput(agent="agent", input=self.task), "id", "uid", self.now))
+        request = request or RunInput(agent="agent", input=self.task)
+        self.view = RunView(opening.begin(latest(), request, "id", "uid", self.now))
         self.journal, self.in_flight, self.interrupted = [], [], set()
         self.requests, self.handled, self.approved, self.read, self.reported = 0, [], set(), set(), []
 
@@ -113,12 +115,11 @@ class World:
 
     def learn(self, fact):
         self.view.learn(fact, self.now)
-        self.journal += self.view.state.events
+        self.journal += self.view.state.journal.events
 
     def continue_as_new(self):
-        carried = validator(Carried).validate_json(self.view.carried("execution"))
-        assert carried.state.transcript == self.view.state.transcript
-        self.view = RunView(carried.state)
+        before, self.view = self.view.state, RunView.restored(json.loads(self.view.carried("execution")))
+        assert self.view.state == before.with_(replace(before.journal, events=()))
 
     def start(self, step):
         state = self.view.state
@@ -128,7 +129,7 @@ class World:
             assert step.lane not in state.lanes
             self.in_flight.append(step)
         if isinstance(step, do.CallModel | do.Summarise | do.CallTool | do.RunChild):
-            assert not state.paused
+            assert not state.people.paused
             assert not state.ending
         if isinstance(step, do.CallModel):
             self.check_request(state, step)
@@ -158,21 +159,21 @@ class World:
         elif self.in_flight and not (state.ending and wait.until and self.odd()):
             step = self.in_flight.pop(random.randrange(len(self.in_flight)))
             self.learn(core.Ended(step, self.outcome(step)))
-        elif state.paused and not state.ending:
+        elif state.people.paused and not state.ending:
             self.learn(signals.Resume())
-        elif state.asks and not self.odd():
-            self.learn(self.decision(random.choice(state.asks).pending.id))
+        elif state.people.asks and not self.odd():
+            self.learn(self.decision(random.choice(state.people.asks).pending.id))
         elif wait.until is not None:
             self.now = max(self.now, wait.until)
             self.learn(core.Tick())
         else:
-            assert state.asks, "The run waits for nothing."
+            assert state.people.asks, "The run waits for nothing."
 
     def any_signal(self, state):
         some_id = self.random.choice([slot.call.id for slot in state.slots] + ["nobody"])
-        steer = signals.Steer(text=f"steer {state.cursor}")
-        choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.read("steer", {"txt": 1})]
-        return self.random.choice(choices + [signals.Cancel()] * self.odd())
+        steer = signals.Steer(text=f"steer {state.journal.cursor}")
+        choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.Received("steer", {"txt": 1})]
+        return self.random.choice([*choices, signals.Cancel()] if self.odd() else choices)
 
     def decision(self, id):
         edit = signals.Approval(id=id, arguments={"n": 0})
@@ -205,12 +206,14 @@ class World:
                 return self.tool_outcome(step)
             case do.Collect():
                 return self.returned(step).model_copy(update={"usage": Usage(output_tokens=50)})
-            case do.Verify() | do.CheckEdit():
+            case do.Verify():
+                return got.Valid(value=not self.odd())
+            case do.CheckEdit():
                 return got.Invalid(errors="no") if self.odd() else got.Valid(value=True)
             case do.Review():
                 ask = got.NeedsPerson(kind="confirmation", arguments={})
                 return random.choice([got.Valid(), got.Valid(), got.Invalid(errors="no"), ask])
-            case do.Report():
+            case do.RunHooks():
                 self.reported.append((step.after, step.through))
                 return got.Done(warnings=("hook",) * self.odd())
             case do.Grade():

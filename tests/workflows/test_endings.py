@@ -273,7 +273,7 @@ async def test_a_missing_key_is_invalid_config(provider, run, monkeypatch):
 
 
 async def test_a_bug_in_the_workflow_is_internal_error(provider, run, monkeypatch):
-    monkeypatch.setattr("endstop.loop.guards.check_repeats", lambda state: 1 / 0)
+    monkeypatch.setattr("endstop.loop.repeats.check", lambda state: 1 / 0)
     provider.script(WORK)
     result = await (await run(AgentConfig(name="sums", model=MODELS["chat"], tools=[add]))).result()
     assert (result.error.category, result.usage.llm_calls, len(provider.requests)) == ("internal_error", 1, 1)

@@ -1,11 +1,12 @@
 """Guards, compaction and sizes, against a provider that signs its prefix and enforces its window."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from endstop import AgentConfig, Budget, tool
-from endstop.loop.guards import PRESSURE
+from endstop.loop.versions import VERSIONS, latest
 from tests.support.provider import MODELS, call, calls, http_error, say
 from tests.support.runs import histories, history_bytes, journal, results, seen
 
@@ -41,6 +42,10 @@ def pages(provider, count, summary=None, size=4096):
         return say("Done.") if n is None else call("page", n=n, size=size).with_(thinking=f"page {n}")
 
     provider.respond = respond
+
+
+WORDS = latest().words
+PRESSURE = {"calls_70": WORDS.most_of_calls, "calls_90": WORDS.last_of_calls, "wrap_up": WORDS.wrap_up}
 
 
 def notes(request):
@@ -185,7 +190,7 @@ async def test_a_transcript_of_4_mb_carries_across_continue_as_new_and_into_a_fo
 
 
 async def test_a_batch_that_crowds_the_history_continues_as_new_midway(serve, client, provider, monkeypatch):
-    monkeypatch.setattr("endstop.workflows.carry.CROWDED_EVENTS", 80)
+    monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), crowded_events=80))
     provider.script(calls(*[("page", {"n": n, "size": 9}) for n in range(60)]), say("Done."))
     await serve(agent := reader(), max_history_events=60)
     await (handle := await client.start(agent, "Go.")).result()

@@ -1,0 +1,63 @@
+"""Whether what reaches a run from outside is well formed: its input, and each signal."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from endstop.loop.versions import Version
+from endstop.records.data import clip, faults, size
+from endstop.records.signals import KINDS, Malformed, Received, Relay, Signal
+from endstop.records.spec import RunInput
+
+
+def input_fault(rules: Version, request: RunInput) -> str | None:
+    """Why no run can be made of this input and context, if so."""
+    if not request.input.strip():
+        return rules.words.empty_input
+    if (actual := size(request.input)) > rules.largest_input:
+        return rules.words.long_input.format(size=actual, limit=rules.largest_input)
+    if (actual := size(request.context)) > rules.largest_context:
+        return rules.words.long_context.format(size=actual, limit=rules.largest_context)
+    return None
+
+
+def read_input(rules: Version, received: Received) -> tuple[RunInput, str | None]:
+    """The request that the workflow's argument means, and why it can't be run, if so."""
+    try:
+        if received.unreadable is not None:
+            raise ValueError(received.unreadable)
+        request = RunInput.model_validate(received.data)
+        too_large = rules.words.long_request if size(request) > rules.largest_request else None
+        return request, input_fault(rules, request) or too_large
+    except ValueError as error:
+        return RunInput(agent="", input=""), rules.words.malformed_input.format(cause=_cause(error))
+
+
+def read_signal(rules: Version, received: Received) -> Signal:
+    """The signal that a name and its JSON data mean. Nothing that can be sent makes this raise."""
+
+    def malformed(reason: str, token: str = "") -> Malformed:
+        name, token = clip(received.name, rules.largest_name), clip(token, rules.largest_name)
+        return Malformed(signal=name, reason=clip(reason, rules.largest_reason), token=token)
+
+    if received.arguments > 1:
+        return malformed(rules.words.several_arguments)
+    if received.unreadable is not None:
+        return malformed(received.unreadable)
+    if received.name not in (*rules.controls, Relay.name):
+        return malformed(rules.words.unknown_signal.format(names=", ".join(rules.controls)))
+    kind = KINDS[received.name]
+    data: Any = {} if received.data in (None, "") else received.data
+    if isinstance(data, str) and kind.short:
+        data = {kind.short: data}
+    try:
+        signal = kind.model_validate(data)
+        if kind is not Relay and size(signal) > rules.largest_text:
+            return malformed(rules.words.long_signal.format(limit=rules.largest_text), signal.token)
+    except ValueError as error:
+        return malformed(_cause(error))
+    return signal
+
+
+def _cause(error: ValueError) -> str:
+    return faults(error) if isinstance(error, ValidationError) else str(error)

@@ -1,0 +1,218 @@
+"""All that the loop decides by: every number, size and sentence, for each version of the loop.
+
+A run keeps the version that it began on, and is read by replaying it. So a released version never changes. The
+defaults below are version 1's. To change one, give the new value to the newest version if that is unreleased, and
+otherwise add a version. To change a rule, add a field whose default is the old rule.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words:
+    """What the loop says. Even an error's message is part of a replay, since it is in the run's events."""
+
+    # To the model, about a turn
+    was_refusal: str = "The turn was a refusal."
+    correct_answer: str = "That is not valid. Correct it and send it again.\n{problem}"
+    answer_alone: str = "Nothing ran. Finish your other calls first, then call {terminals} once, alone."
+    still_open: str = "The task is still open. To finish it, {owed}."
+    owed_call: str = "call {terminals}"
+    owed_text: str = "write an answer"
+    between_terminals: str = " or "
+    was_cut_off: str = "Your reply was cut off by the output limit, so nothing in it ran. Send a shorter one."
+    repeating: str = "You are repeating the same calls. Change course, or answer with what you have."
+
+    # To the model, about an answer
+    accepted: str = "Accepted."
+    not_accepted: str = "Your answer was not accepted: {reason}"
+    not_checked: str = "The answer could not be checked. {reason}"
+    not_confirmed: str = "A person did not accept this answer."
+    overtaken: str = "A new message came first. Read it, then answer again."
+
+    # To the model, about a call
+    budget_spent: str = "The run's budget is spent."
+    no_calls_left: str = "No tool calls are left. Give your final answer now."
+    withheld: str = "This tool is not allowed in this run."
+    no_such_tool: str = "No such tool. There are: {names}."
+    no_tools: str = "none"
+    ended_first: str = "The run ended first."
+    ended_meanwhile: str = "The run ended meanwhile."
+    may_still_run: str = "It may have taken effect, and it may still be running. Check before you try it again."
+    partial_output: str = "\nPartial output:\n{text}"
+    earlier_attempt: str = "An earlier attempt was lost with its worker. {may_still_run} This one was {result}"
+    edited: str = "A person changed the arguments to {arguments}.\n{result}"
+    denied: str = "A person denied this call. {reason}"
+    expired: str = "Nobody decided in time."
+
+    # To the model, about its window and its budgets
+    summary: str = "Summary of the earlier steps:\n{text}"
+    carry_on: str = "Earlier steps were condensed to make room. Carry on from here, and don't redo them."
+    dropped: str = "[Earlier steps were dropped here to make room.]"
+    half_of_time: str = "Half of your time is gone. Keep to what the task needs."
+    most_of_calls: str = "Most of your turns are gone. Consolidate what you have found."
+    most_of_time: str = "Most of your time is gone. Consolidate what you have found."
+    last_of_calls: str = "You are almost out of turns. Finish now, with the best answer you have."
+    last_of_time: str = "You are almost out of time. Finish now, with the best answer you have."
+    wrap_up: str = "This is your last turn, and no tool will run. Answer now, with what you have."
+
+    # Why a step gave no outcome of its own
+    interrupted: str = "The run was interrupted before this began."
+    worker_lost: str = "Its worker was lost."
+    worker_failed: str = "Its worker failed: {cause}"
+    not_our_worker: str = "The worker that took it doesn't run Endstop."
+    not_taken: str = "No worker on the task queue {queue!r} took it within {timeout:g} s."
+    child_not_started: str = "The sub-agent couldn't be started: {cause}"
+
+    # Endings
+    refused: str = "The model refused. Change the request, or try another model. {reason}"
+    no_valid_answer: str = (
+        "The model gave no valid answer. Loosen or describe the schema, or try a stronger model.\n{problem}"
+    )
+    ambiguous: str = "The model kept mixing its answer with other calls. Tell it to answer in a turn of its own."
+    no_answer: str = "The model would not {owed}. Ask for that in the instructions, or try a stronger model."
+    truncated: str = "The model kept hitting its output limit. Raise max_output_tokens, or ask for less. {problem}"
+    rejected: str = (
+        "{count} answers were rejected. The last reason: {reason}\n"
+        "Check `accept`, say more of what is wanted, or raise max_rejections."
+    )
+    stuck: str = "The model kept repeating calls to {tools}. If that is meant, set polling=True."
+    overflow: str = (
+        "The instructions, the tools and the task alone don't fit the window of {model}. "
+        "Shorten them, or use a model with a larger window."
+    )
+    permanent: str = "The provider of {model} rejected the request: {cause}"
+    max_retries: str = (
+        "{model} failed {count} times in a row. Raise max_llm_retries, or add fallbacks. The last failure: {cause}"
+    )
+    max_tokens: str = "The run used {used:,} tokens of {limit:,}. Raise max_tokens."
+    max_cost: str = "The run cost ${used:.4f} of ${limit:.4f}. Raise max_cost_usd."
+    max_duration: str = "The run worked for {used:.1f} s of {limit:g} s. Raise max_duration."
+    max_calls: str = "{used} model calls gave no answer. Raise max_llm_calls, or narrow the task."
+    deadline: str = "The deadline of {limit:g} s passed. Raise `deadline`."
+    cancelled: str = "The run was cancelled. {reason}"
+    never_began: str = "No worker could begin a model call: {reason}"
+    not_set_up: str = "The run couldn't be set up: {reason}"
+    crashed: str = "A fault in Endstop ended the run: {cause!r}"
+
+    # Warnings
+    unpriced: str = "max_cost_usd is unenforced for a model whose price is unknown. Give it in `prices`."
+    told_to_stop: str = "The model was told to stop repeating calls to {tools}."
+    no_summary: str = "No summary was made: {reason}"
+    empty_summary: str = "the model wrote none."
+    hook_cut_off: str = "A hook was cut off: {reason}"
+    duty_cut_off: str = "The {duty} step was cut off: {reason}"
+    grader_skipped: str = "The grader was skipped: the run's budget is spent."
+
+    # To whoever sent a bad input
+    malformed_input: str = 'The input must be like {{"agent": "desk", "input": "..."}}. {cause}'
+    empty_input: str = "The input is empty. Give the agent something to do."
+    long_input: str = (
+        "The input takes {size:,} bytes, and the limit is {limit:,}. Give the agent a tool that reads it in parts."
+    )
+    long_context: str = (
+        "The context takes {size:,} bytes, and the limit is {limit:,}. Pass ids in it, and let tools look up the rest."
+    )
+    long_request: str = "The input is too large."
+
+    # To whoever sent a signal that was refused
+    unknown_signal: str = "No signal has this name. There are: {names}."
+    several_arguments: str = "A signal takes one argument."
+    long_signal: str = "A signal may take {limit:,} bytes."
+    empty_message: str = "The message is empty."
+    too_much_steering: str = "At most {limit:,} bytes of steering can wait for the model."
+    already_settled: str = "{id} was already {how}."
+    settled_by: str = "{decision} by {by}"
+    not_pending: str = "{id} is not pending. The run awaits: {awaited}."
+    nothing: str = "nothing"
+    edit_waits: str = (
+        "{id} was already approved with other arguments. "
+        "A worker has yet to check them, and if they aren't valid it is open again."
+    )
+    edit_invalid: str = "The arguments, which replace all the old ones, were not taken: {reason}"
+    edit_withdrawn: str = "{id} was withdrawn while the arguments were being checked."
+    is_question: str = "{id} is a question: answer or deny it."
+    is_no_question: str = "{id} is not a question: approve or deny it."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    """Sizes are bytes of JSON, and times are seconds."""
+
+    number: int = 1
+    words: Words = Words()
+    # The signals that an operator may send.
+    controls: tuple[str, ...] = ("steer", "pause", "resume", "cancel", "approve", "deny", "answer")
+
+    # Sizes. Temporal refuses a payload of 2 MB, and these leave room for a codec's base64.
+    largest_request: int = 1_400_000
+    largest_input: int = 1_000_000
+    largest_context: int = 64_000
+    largest_text: int = 256_000
+    largest_reason: int = 4_000
+    largest_name: int = 200
+    largest_tool_list: int = 2_000
+    # What the journal, memory and a grader are shown of a long task.
+    task_excerpt: int = 16_000
+    most_warnings: int = 20
+    # How many settled items are remembered, to tell a late decision from an unknown one.
+    most_settled: int = 100
+
+    # Calls
+    most_calls_at_once: int = 10
+    most_attempts: int = 3
+    largest_batch: int = 2_000_000
+    largest_result: int = 32_000
+    smallest_result: int = 600
+    # A batch's results may fill the window from the first of these shares to the second.
+    batch_shares: tuple[float, float] = (0.25, 0.5)
+    # A sub-agent's share is a budget, so it has to be positive even when nothing is left.
+    least_share: float = 1e-9
+
+    # Compaction. The first four are shares of the window.
+    summarise_past: float = 0.8
+    trim_past: float = 0.9
+    trim_to: float = 0.7
+    useful_summary: float = 0.1
+    # Of the room that a summary leaves, the newest exchanges get one part in 3, and the summary one in 4.
+    parts_for_recent: int = 3
+    parts_for_summary: int = 4
+    bytes_per_token: float = 4.0
+    bytes_per_token_range: tuple[float, float] = (1.5, 6)
+    # For a model whose tokens haven't been counted.
+    cautious_bytes_per_token: int = 2
+    # With no known window, this stands in for one: continue-as-new has to carry the transcript.
+    largest_transcript: int = 12_000_000
+    smallest_part: int = 200
+
+    # The shares of its calls and of its time at which the model is told to hurry.
+    call_notes: tuple[float, float] = (0.7, 0.9)
+    time_notes: tuple[float, float, float] = (0.5, 0.8, 0.9)
+
+    # Repeats
+    repeat_window: int = 10
+    least_distinct: int = 4
+    most_repeat_warnings: int = 2
+
+    # Retries. A wait that the provider asks for is lengthened by up to one part in 4.
+    first_backoff: float = 0.5
+    longest_backoff: float = 30.0
+    shortest_retry_after: float = 0.01
+    longest_retry_after: float = 60.0
+    parts_for_jitter: int = 4
+    most_unstarted: int = 20
+
+    # How long interrupted steps get to end. It covers a sub-agent's last hook.
+    grace: float = 45.0
+
+    # Past either of these, no call starts beside another, so that the run can continue as new.
+    crowded_events: int = 30_000
+    crowded_bytes: int = 32_000_000
+
+
+VERSIONS = {version.number: version for version in [Version()]}
+
+
+def latest() -> Version:
+    """The version on which new runs begin."""
+    return VERSIONS[max(VERSIONS)]

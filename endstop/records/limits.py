@@ -1,0 +1,9 @@
+"""The sizes to which activities and clients keep, in bytes of JSON. The loop has its own, for each version."""
+
+# Temporal refuses a payload of 2 MB. These leave room for a codec's base64.
+PAYLOAD_LIMIT = 1_400_000
+PROMPT_LIMIT = 1_000_000
+ANSWER_LIMIT = 500_000
+TEXT_LIMIT = 256_000
+RESULT_LIMIT = 32_000
+REASON_LIMIT = 4_000

@@ -1,0 +1,188 @@
+"""A released version of the loop never changes, and a newer one leaves its runs alone."""
+
+import ast
+import json
+import lzma
+import re
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+from temporalio.client import WorkflowExecutionStatus
+
+from endstop import AgentConfig, Turn, UserMessage, Worker, ask_user
+from endstop.loop import compaction, core, opening
+from endstop.loop.state import GROUPS, State
+from endstop.loop.versions import VERSIONS, latest
+from endstop.records.encoding import encode
+from endstop.records.messages import Call, Native, ToolResult
+from endstop.records.signals import Received
+from endstop.records.spec import RunInput
+from endstop.records.transcript import Transcript
+from endstop.runs.listing import ENDINGS
+from endstop.workflows.view import RunView
+from endstop.workflows.wire import pack, unpack_outcome
+from tests.support.provider import call, say
+from tests.support.runs import histories, seen
+from tests.upgrades.tapes import FOLDER, decided, values
+
+RELEASED = sorted(int(path.name.partition(".")[0]) for path in FOLDER.glob("*.values.json"))
+LOOP = Path(core.__file__).parent
+
+
+@cache
+def tapes(number):
+    return json.loads(lzma.decompress((FOLDER / f"{number}.tapes.json.xz").read_bytes()))
+
+
+def play(number):
+    """Where today's code first decides otherwise than a version's tapes, if it does."""
+    for index, tape in enumerate(tapes(number)):
+        view = RunView(opening.begin(VERSIONS[number], RunInput(**tape["request"]), "id", "uid", tape["now"]))
+        in_flight = {}
+        for now, expected, *entry in tape["facts"]:
+            match entry:
+                case ["carry", carried]:
+                    view = RunView.restored(carried)
+                    continue
+                case ["start"]:
+                    fact = core.Started(step := core.next_step(view.state))
+                    in_flight[getattr(step, "lane", None)] = step
+                case ["end", lane, outcome]:
+                    fact = core.Ended(in_flight.pop(lane), unpack_outcome(pack(outcome)))
+                case ["signal", name, data]:
+                    fact = Received(name, data)
+                case _:
+                    fact = core.Tick()
+            view.learn(fact, now)
+            if decided(view.state) != expected:
+                return f"Tape {index} differs after {fact!r:.500}: {view.state.journal.events!r:.1000}"
+    return None
+
+
+@pytest.mark.parametrize("number", RELEASED)
+def test_a_released_version_keeps_its_numbers_and_words(number):
+    frozen = json.loads((FOLDER / f"{number}.values.json").read_text())
+    assert {name: values(VERSIONS[number])[name] for name in frozen} == frozen
+
+
+@pytest.mark.parametrize("number", RELEASED)
+def test_a_released_version_decides_as_it_did(number):
+    assert play(number) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"summarise_past": 0.75},
+        {"first_backoff": 1},
+        {"most_calls_at_once": 9},
+        {"words": replace(VERSIONS[1].words, carry_on="Go on.")},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_the_tapes_notice_a_change(change, monkeypatch):
+    monkeypatch.setitem(VERSIONS, 1, replace(VERSIONS[1], **change))
+    assert "differs" in play(1)
+
+
+@pytest.mark.parametrize("path", sorted({*LOOP.glob("*.py")} - {LOOP / "versions.py"}), ids=lambda path: path.name)
+def test_the_loop_has_no_sentence_or_threshold_outside_its_versions(path):
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    assert not [text for text in constants if isinstance(text, str) and re.search(r"\w \w", text)]
+    # The larger ones round a delay, bound an exponent, scale a checksum and make milliseconds.
+    assert {number for number in constants if isinstance(number, int | float)} <= {0, 1, 2, 3, 16, 32, 1000}
+
+
+def test_the_theory_lists_every_ending():
+    assert set(re.findall(r"^    (\w+) +\w+\.\w+", core.__doc__, re.MULTILINE)) == set(ENDINGS)
+
+
+def test_no_two_fields_of_the_state_share_a_stored_name():
+    names = [field.name for kind in (State, *GROUPS) for field in fields(kind)]
+    assert len(names) == len(set(names))
+
+
+class Illustrated(UserMessage):
+    """A message as a later release might have it."""
+
+    pictures: tuple[str, ...] = ()
+
+    @property
+    def file_tokens(self):
+        return 1_000 * len(self.pictures)
+
+
+def test_messages_are_encoded_as_format_1_wrote_them():
+    native = Native(api="a", model="m", items=({"z": [1.5, None], "a": "é"},))
+    turn = Turn(text="\n", calls=(Call(id="c", name="n"),), native=native)
+    assert encode(turn).decode() == (
+        '{"role":"assistant","text":"\\n","calls":[{"id":"c","name":"n","arguments":"{}","provider_id":""}],'
+        '"native":{"api":"a","model":"m","items":[{"z":[1.5,null],"a":"é"}],"stale":false}}'
+    )
+    assert encode(ToolResult(call_id="c", tool="n", status="ok", content="")).decode() == (
+        '{"role":"tool","call_id":"c","tool":"n","status":"ok","content":"","partial":false,"verified":false,'
+        '"artifact":null}'
+    )
+
+
+def test_a_new_field_changes_only_the_messages_that_use_it():
+    plain, unused, used = UserMessage(text="Hi."), Illustrated(text="Hi."), Illustrated(text="Hi.", pictures=("p",))
+    assert Transcript().add(unused).end == Transcript().add(plain).end
+    assert encode(used) == encode(plain)[:-1] + b',"pictures":["p"]}'
+
+
+def test_a_message_weighs_its_tokens_beside_its_bytes():
+    state = opening.begin(latest(), RunInput(agent="a", input="Go."), "id", "uid", 0)
+    after = state.add(Illustrated(text="Hi.", pictures=("p", "q")))
+    assert after.transcript.size < 100
+    assert compaction.load(after) - compaction.load(state) == after.transcript.size + 8_000
+    assert after.transcript.weights(4) == [after.transcript.size + 8_000]
+
+
+def newer():
+    return replace(latest(), number=latest().number + 1, words=replace(latest().words, denied="New words."))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_history_events": 1}], ids=["one-execution", "continued"])
+async def test_a_run_keeps_the_version_that_it_began_on(client, serve, provider, monkeypatch, options):
+    agent = AgentConfig(name="agent", model="claude-sonnet-5-5", tools=[ask_user])
+    provider.respond = lambda request: say("Done.") if request.results else call("ask_user", question="Sure?")
+    async with Worker(client, [agent], **options):
+        old = await client.start(agent, "Go.")
+        await seen(old, "asked")
+    version = newer()
+    monkeypatch.setitem(VERSIONS, version.number, version)
+    await serve(agent, **options)
+    new = await client.start(agent, "Go.")
+    for run, words in ((old, "A person denied this call."), (new, "New words.")):
+        await run.deny((await seen(run, "asked")).pending.id)
+        await run.result()
+        assert provider.requests[-1].results == [f"[denied] {words}"]
+        assert (await run.transcript())[2].content == words
+
+
+async def test_a_worker_that_is_too_old_for_a_run_leaves_it_to_a_newer_one(client, serve, provider, monkeypatch):
+    agent = AgentConfig(name="agent", model="claude-sonnet-5-5", tools=[ask_user])
+    provider.script(call("ask_user", question="Sure?"), say("Done."))
+    version = newer()
+    monkeypatch.setitem(VERSIONS, version.number, version)
+    async with Worker(client, [agent]):
+        run = await client.start(agent, "Go.")
+        await seen(run, "asked")
+    monkeypatch.delitem(VERSIONS, version.number)
+    handle = client.temporal.get_workflow_handle(run.id)
+    async with Worker(client, [agent]):
+        await handle.signal("deny", "call_1")
+        async for event in handle.fetch_history_events(wait_new_event=True):
+            if event.HasField("workflow_task_failed_event_attributes"):
+                break
+    assert (await handle.describe()).status == WorkflowExecutionStatus.RUNNING
+    monkeypatch.setitem(VERSIONS, version.number, version)
+    await serve(agent)
+    assert (await run.result()).parsed == "Done."
+    assert provider.requests[-1].results == ["[denied] New words."]
+    assert len(await histories(client, run.id)) == 1
