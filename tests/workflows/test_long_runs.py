@@ -4,9 +4,11 @@ import json
 from dataclasses import replace
 
 import pytest
+from temporalio.activity import in_activity
 
 from endstop import AgentConfig, Budget, tool
 from endstop.loop.versions import VERSIONS, latest
+from endstop.workflows.view import RunView
 from tests.support.provider import MODELS, call, calls, http_error, say
 from tests.support.runs import histories, history_bytes, journal, results, seen
 
@@ -196,3 +198,15 @@ async def test_a_batch_that_crowds_the_history_continues_as_new_midway(serve, cl
     await (handle := await client.start(agent, "Go.")).result()
     assert provider.requests[1].results == [page(n, 9) for n in range(60)]
     assert max(len(history.events) for history in await histories(client, handle.id)) < 160
+
+
+async def test_an_upgrade_between_two_pages_of_a_carry_begins_the_copy_again(serve, client, provider, monkeypatch):
+    carried, padding = RunView.carried, iter([" " * 99])
+    monkeypatch.setattr(
+        RunView, "carried", lambda view, id: (next(padding, "") if in_activity() else "") + carried(view, id)
+    )
+    provider.script(calls(*[("page", {"n": n, "size": 30_000}) for n in range(40)]), say("Done."))
+    await serve(agent := reader("compat/unknown"), max_history_bytes=1_000_000)
+    assert (await (await client.start(agent, "Go.")).result()).parsed == "Done."
+    assert next(padding, None) is None
+    assert provider.requests[-1].results == [page(n, 30_000) for n in range(40)]
