@@ -42,7 +42,8 @@ def members(cls):
     """The public methods, properties and constants of a class, with those inherited from Endstop's classes."""
     found = {name: member for base in reversed(cls.__mro__) if is_ours(base) for name, member in vars(base).items()}
     public = {name: each for name, each in found.items() if not name.startswith("_") or name in SPECIAL_METHODS}
-    return {name: member for name, member in public.items() if not hasattr(BaseModel, name)}
+    fields = getattr(cls, "__dataclass_fields__", {})
+    return {name: member for name, member in public.items() if name not in fields and not hasattr(BaseModel, name)}
 
 
 def _class(name, cls, public):
