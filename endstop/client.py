@@ -24,7 +24,13 @@ T = TypeVar("T")
 
 
 class Client:
-    """Wraps a Temporal client. Give it your own to keep your data converter, codec and interceptors."""
+    """Starts runs and finds them again. Wrap your own Temporal client to keep your converter, codec and interceptors.
+
+    `task_queue` is where runs start: by default `ENDSTOP_TASK_QUEUE`, else "endstop".
+
+    Raises:
+        ConfigError: `task_queue` isn't printable text.
+    """
 
     def __init__(self, client: temporal.Client, *, task_queue: str | None = None) -> None:
         self.temporal = client
@@ -36,9 +42,13 @@ class Client:
 
     @classmethod
     async def connect(cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any) -> Self:
-        """Connect to the server that `TEMPORAL_*` variables or a profile name, else to a local one.
+        """Return a client of the server that `target_host`, `TEMPORAL_*` or a profile names, else of the local one.
 
         `options` are those of Temporal's own `Client.connect`, such as `namespace` and `data_converter`.
+
+        Raises:
+            ConfigError: The settings are unusable, or they give an API key, TLS or a namespace with no address.
+            ServerError: The server can't be started or reached, or it lacks the namespace.
         """
         return cls(await server.connect(target_host=target_host, **options), task_queue=task_queue)
 
@@ -61,14 +71,19 @@ class Client:
         allowed_tools: Sequence[str] | None = None,
         after: str | None = None,
     ) -> RunHandle[Any]:
-        """Start a run, or find the one that already has this `id`, even if it has ended.
+        """Start a run and return its handle. If a run already has this `id`, even an ended one, return that run's.
 
         Args:
             agent: A config, whose data travels with the run, or the name of one that the worker has.
-            output_schema: For an agent given by name, the type of `parsed`. Without it that is JSON data.
+            output_schema: For an agent given by name, the type of `parsed`. Without it, `parsed` is JSON data.
             context: Trusted JSON data for tools and policies. The model can neither see nor set it.
             allowed_tools: The only tools that this run and its sub-agents may use.
             after: An ended run whose transcript this one goes on from, with fresh budgets.
+
+        Raises:
+            ConfigError: An argument is malformed, `id` belongs to another agent's run, or the run `after` hasn't ended.
+            RunNotFoundError: No run has the id `after`.
+            ServerError: The Temporal server can't be reached, or it refused the request.
         """
         request = launch.make_request(agent, input, context, allowed_tools, after, telemetry.current())
         id = launch.run_id(request.agent, id)
@@ -98,7 +113,13 @@ class Client:
     @overload
     def get(self, id: str) -> RunHandle[Any]: ...
     def get(self, id: str, agent: AgentConfig[Any] | None = None, *, output_schema: Any = None) -> RunHandle[Any]:
-        """The handle of a run. `parsed` is JSON data unless the agent or its `output_schema` is given."""
+        """Return the handle of a run. The server isn't asked, so an unknown id raises only when the handle is used.
+
+        The result's `parsed` is JSON data unless the agent or its `output_schema` is given.
+
+        Raises:
+            ConfigError: `id` isn't printable text, or `output_schema` has no JSON Schema.
+        """
         if not isinstance(id, str) or not id or not id.isprintable():
             raise ConfigError(f"A run's id is printable text, not {id!r}.")
         return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
@@ -106,7 +127,10 @@ class Client:
     def list(
         self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
     ) -> AsyncIterator[RunSummary]:
-        """The runs that Temporal keeps, newest first. Its index lags behind them by a moment."""
+        """Yield the runs that Temporal still keeps, newest first. The list lags behind the runs by a moment.
+
+        Iterating raises `ConfigError` for an unknown `state` or `ending`, and `ServerError` if the server fails.
+        """
         return listing.runs(self.temporal, agent=agent, state=state, ending=ending)
 
     async def _is_searchable(self) -> bool:

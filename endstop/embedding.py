@@ -1,4 +1,4 @@
-"""An agent as one step of a team's own workflow."""
+"""An agent's run as a child of your own workflow."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -45,11 +45,14 @@ async def run_as_child(
     after: str | None = None,
     task_queue: str | None = None,
 ) -> AgentResult[Any]:
-    """Inside a workflow, run an agent as its child. The arguments are those of `Client.start`.
+    """Inside a workflow, run an agent as its child and return the result. The arguments are those of `Client.start`.
 
-    Cancelling the caller cancels the run, and waits for it to end. Bad input raises Temporal's
-    `ApplicationError`, since any other exception would fail the caller's task for ever. An `id` that
-    has been used raises its `WorkflowAlreadyStartedError`, and runs nothing.
+    Cancelling the caller cancels the run, and waits for it to end. `task_queue` is the caller's by default.
+
+    Raises:
+        ApplicationError: An argument is malformed. Any other exception would fail the caller's task for ever.
+        WorkflowAlreadyStartedError: The `id` has been used. Nothing is run.
+        ChildWorkflowError: The run's workflow failed, or was cancelled before it began.
     """
     try:
         request = launch.make_request(agent, input, context, allowed_tools, after)

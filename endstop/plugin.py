@@ -35,15 +35,16 @@ MOST_HISTORY_BYTES = 16_000_000
 
 
 class WorkerOptions(TypedDict, total=False):
-    """
+    """The options that `Worker` and `EndstopPlugin` share.
+
     Attributes:
-        heartbeat_interval: How often a running step reports. It bounds the lag of live text and of a cancel.
-        heartbeat_timeout: The silence after which a step's worker is taken for dead.
-        max_concurrent_model_calls: For this worker. A call that waits spends none of its time-out.
-        model_calls_per_second: For this worker.
+        heartbeat_interval: How often an activity sends a heartbeat. Live text and a cancel lag by up to this.
+        heartbeat_timeout: How long an activity may send none before its worker is presumed dead.
+        max_concurrent_model_calls: The most model calls at once on this worker. Waiting isn't part of a time-out.
+        model_calls_per_second: The most model calls that this worker starts in a second.
         artifacts: A folder or `s3://bucket/prefix` for large results.
         max_history_events: A run continues as new once its history has grown by this many events.
-        max_history_bytes: Or by this many bytes.
+        max_history_bytes: It also does so once its history has grown by this many bytes.
     """
 
     heartbeat_interval: Duration
@@ -56,7 +57,11 @@ class WorkerOptions(TypedDict, total=False):
 
 
 class EndstopPlugin(SimplePlugin):
-    """Pass it in `plugins=` to your own worker. With no agents, it is enough for a `Replayer`."""
+    """Serves agents on your own Temporal worker: pass it in `plugins=`. A `Replayer` needs it too, with no agents.
+
+    Raises:
+        ConfigError: An option is unknown or invalid, an agent isn't an `AgentConfig`, or two agents share a name.
+    """
 
     def __init__(self, agents: Iterable[AgentConfig[Any]] = (), **options: Unpack[WorkerOptions]) -> None:
         super().__init__("endstop", workflows=[AgentRun], workflow_runner=_pass_endstop_through)
@@ -128,7 +133,7 @@ def _tuning(options: WorkerOptions, interval: float) -> Tuning:
 
 
 def _pass_endstop_through(runner: WorkflowRunner | None) -> WorkflowRunner:
-    """A team's own workflows may then import Endstop, without the sandbox loading it again for each run."""
+    """Let the user's workflows import Endstop without the sandbox loading it again for each run."""
     runner = runner or SandboxedWorkflowRunner()
     if not isinstance(runner, SandboxedWorkflowRunner):
         return runner

@@ -1,4 +1,4 @@
-"""`run_agent`: one call, which brings its own worker."""
+"""`run_agent`: a run from start to end in one call, with a worker of its own."""
 
 import asyncio
 import logging
@@ -35,10 +35,16 @@ async def run_agent(
     after: str | None = None,
     client: Client | None = None,
 ) -> AgentResult[T]:
-    """Run `agent` to its end in this process, on the configured server or else on a local one.
+    """Run `agent` in this process and return its result. A run that fails sets `error` on the result.
 
-    If the process dies, calling this again with the same `id` resumes the run. If the task that awaits it is
-    cancelled, so is the run. The other arguments are those of `Client.start`.
+    It uses the server of `client`, else the configured one, else a local one. If the process dies, calling this
+    again with the same `id` resumes the run. If the task that awaits it is cancelled, so is the run. The other
+    arguments are those of `Client.start`.
+
+    Raises:
+        ConfigError: An argument is malformed, `id` belongs to another agent's run, or the run `after` hasn't ended.
+        RunNotFoundError: No run has the id `after`.
+        ServerError: The Temporal server can't be reached, or it refused the request.
     """
     options: dict[str, Any] = {"id": id, "context": context, "allowed_tools": allowed_tools, "after": after}
     async with private_run(agent, input, client=client, **options) as (run, private):
@@ -50,7 +56,7 @@ async def run_agent(
 
 
 async def _tell_of_waits(run: RunHandle[Any], reader: Reader) -> None:
-    """A script that waits for a person would otherwise seem to hang."""
+    """Log each item that awaits a person, since the script would otherwise seem to hang."""
     told: set[str] = set()
     version = None
     while True:

@@ -32,7 +32,7 @@ def run_agent_sync(
     allowed_tools: Sequence[str] | None = None,
     after: str | None = None,
 ) -> AgentResult[T]:
-    """`run_agent`, blocking. Ctrl-C cancels the run."""
+    """`run_agent`, blocking: it returns and raises the same. Ctrl-C cancels the run."""
     work = run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after)
     try:
         asyncio.get_running_loop()
@@ -73,14 +73,20 @@ def _blocking(
 
 
 class SyncRunHandle(Generic[V]):
-    """`RunHandle`, blocking."""
+    """`RunHandle` with blocking methods, which return and raise the same. `SyncClient` makes these."""
 
     def __init__(self, run: RunHandle[V]) -> None:
         self.id = run.id
         self._run = run
 
     def result(self, timeout: float | None = None) -> AgentResult[V]:
-        """After `timeout` seconds this raises `TimeoutError`, and the run goes on."""
+        """Wait for the run to end, and return its result. A run that fails sets `error` on the result.
+
+        Raises:
+            TimeoutError: `timeout` seconds passed first. The run goes on.
+            RunNotFoundError: No run has this id.
+            ServerError: The Temporal server can't be reached, or it refused the request.
+        """
         try:
             return _wait(self._run.result(), timeout)
         except TimeoutError:
@@ -88,6 +94,7 @@ class SyncRunHandle(Generic[V]):
             raise TimeoutError(f"Run {self.id!r} didn't end within {timeout} s. {why}") from None
 
     def events(self, after: int = 0, *, follow: bool = True) -> Iterator[Event]:
+        """`RunHandle.events` as a blocking iterator: it yields and raises the same."""
         return _iterate(self._run.events(after, follow=follow))
 
     status = _blocking(RunHandle.status)
@@ -110,6 +117,7 @@ class SyncClient:
 
     @classmethod
     def connect(cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any) -> Self:
+        """Return a client. The arguments and errors are those of `Client.connect`."""
         return cls(_wait(Client.connect(target_host, task_queue=task_queue, **options)))
 
     @overload
@@ -121,6 +129,7 @@ class SyncClient:
     @overload
     def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> SyncRunHandle[Any]: ...
     def start(self, agent: Any, input: str, **options: Any) -> SyncRunHandle[Any]:
+        """Start a run and return its handle. The arguments and errors are those of `Client.start`."""
         return SyncRunHandle(_wait(self._client.start(agent, input, **options)))
 
     @overload
@@ -130,9 +139,11 @@ class SyncClient:
     @overload
     def get(self, id: str) -> SyncRunHandle[Any]: ...
     def get(self, id: str, *args: Any, **options: Any) -> SyncRunHandle[Any]:
+        """Return the handle of a run. The arguments and errors are those of `Client.get`."""
         return SyncRunHandle(self._client.get(id, *args, **options))
 
     def list(
         self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
     ) -> Iterator[RunSummary]:
+        """`Client.list` as a blocking iterator: it yields and raises the same."""
         return _iterate(self._client.list(agent=agent, state=state, ending=ending))

@@ -32,15 +32,19 @@ class _WorkerPlugin(EndstopPlugin):
 
 
 class Worker:
-    """Use it as `async with Worker(client, agents):`, or `await worker.run()` until a signal comes.
+    """Serves agents. Use `async with Worker(client, agents):`, or `await worker.run()` in a process of its own.
 
     It polls and heartbeats from a thread of its own. Async tools run on the event loop that started it, where
-    the application's connections live, so one that blocks that loop stalls no other call's heartbeat.
+    the application's connections live. A tool that blocks that loop doesn't stop the heartbeats.
 
     Args:
         drain_timeout: How long running steps get to finish when the worker stops.
         max_concurrent_steps: Model calls, tool calls and other activities at once.
-        max_cached_runs: Runs kept in memory. Another one is replayed from its history when it wakes.
+        max_cached_runs: Runs kept in memory. Any other run is replayed from its history when it wakes.
+        options: As for `EndstopPlugin`. See `WorkerOptions`.
+
+    Raises:
+        ConfigError: An option is unknown or invalid, an agent isn't an `AgentConfig`, or two agents share a name.
     """
 
     def __init__(
@@ -67,7 +71,11 @@ class Worker:
 
     @classmethod
     def for_model(cls, client: Client, name: str, model: str, **options: Any) -> Self:
-        """A worker with no agent, that serves the calls to `dispatch/NAME` with `model`."""
+        """Return a worker with no agent, which serves the calls to `dispatch/NAME` by calling `model`.
+
+        Raises:
+            ConfigError: `name` or an option is invalid, or `model` is unknown or is itself dispatched.
+        """
         check_model(served := f"{DISPATCH}/{name}")
         check_model(model)
         if split(model)[0] == DISPATCH:
@@ -82,10 +90,13 @@ class Worker:
         return bool(self._worker and self._worker.is_running and self._serving and not self._serving.done())
 
     async def run(self) -> None:
-        """Serve until SIGTERM or SIGINT, then drain."""
+        """Serve until SIGTERM or SIGINT, and return once running steps have had `drain_timeout` to finish.
+
+        It raises `ConfigError` if this worker has run before, and Temporal's own error if polling fails for good.
+        """
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         async with AsyncExitStack() as serving:
-            # The signals are given back before the drain, so that a second one ends the process at once.
+            # The earlier handlers are restored before the drain, so that a second signal ends the process at once.
             with interrupts.handled(lambda *_: loop.call_soon_threadsafe(stop.set)):
                 await serving.enter_async_context(self)
                 # The SDKs' many classes live for good, and each full collection would walk them all again.
@@ -97,6 +108,7 @@ class Worker:
                 await stop.wait()
 
     async def __aenter__(self) -> Self:
+        """Return the worker once it is polling. It raises what `run` does."""
         if self._serving:
             raise ConfigError("A worker runs once. Make a new one.")
         telemetry.configure()
@@ -114,6 +126,7 @@ class Worker:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        """Stop polling, and give running steps `drain_timeout` to finish. If the worker failed, raise its error."""
         assert self._serving
         worker, self._worker = self._worker, None
         if worker and not self._serving.done():

@@ -48,7 +48,7 @@ class Workers:
 
 
 async def direct(run: RunHandle[Resolution], workers: Workers) -> None:
-    """Show each event, and step in. What the model does is up to the model, so no step is counted on."""
+    """Show each event, and intervene. A real model may act otherwise, so no particular call is assumed."""
     await workers.start()
     has_killed = False
     async for event in run.events():

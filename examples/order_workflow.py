@@ -1,4 +1,4 @@
-"""A team's own Temporal workflow, with the refund desk as one typed step and every payload encrypted.
+"""A team's own Temporal workflow, with the refund desk as a typed child run and every payload encrypted.
 
 Run it with `PAYLOAD_KEY=$(openssl rand -hex 32) python order_workflow.py`.
 """

@@ -1,4 +1,4 @@
-"""What a `policy` is shown, and what it and `accept` may say."""
+"""What a `policy` is given, and what it and `accept` may return."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass

@@ -29,24 +29,27 @@ Scores = Mapping[str, float] | float
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AgentConfig(Generic[T]):
-    """An agent whose runs end in a `T`. A malformed one raises `ConfigError` here, where it is built.
+    """An agent whose runs end in a `T`.
 
     Args:
         output_schema: The type of the answer, which the model gives by calling `submit_output`.
         terminals: Several kinds of answer, each under the name of the tool that gives it.
         protocol: "json", or your own `TextProtocol`, for a model with no native tool calling.
         model_timeout: How long one model call may take.
-        fallbacks: The models that take over, in turn, when one fails for good.
+        fallbacks: The models that take over, in turn, when one can't be used or keeps failing.
         context_window: In tokens, if the price catalogue doesn't know it or you want less used.
         summary_model: Writes the summaries when the window fills up. By default, the run's own model.
         prices: For models that the catalogue lacks, by their names as given here.
         detect_repeats: Whether a model that keeps making the same calls is warned, and then stopped.
-        policy: Rules on each call, from the call and the trusted context.
-        hooks: Each receives every step's record.
+        policy: Given each tool call and the trusted context, returns `Allow`, `Deny`, `Ask` or `Rewrite`.
+        hooks: Each is given a `StepRecord` before each model call, at a wait for a person, and at the end.
         accept: Given a valid answer and the context. False, a reason or `Deny` sends it back.
-        grader: Given the accepted answer and the context, and fills `scores`.
-        memory: Recalled into the instructions before a run, and stored to after one that succeeds.
-        feedback: Likewise, for the best-scored earlier results, which are shown as examples.
+        grader: Given the accepted answer and the context, returns the result's `scores`.
+        memory: Adds notes from earlier runs to the instructions, and stores each run that succeeds.
+        feedback: Adds the best-scored earlier results as examples, and stores each run that succeeds.
+
+    Raises:
+        ConfigError: A field is malformed. The message names the fix.
     """
 
     name: str
@@ -86,7 +89,13 @@ class AgentConfig(Generic[T]):
     @overload
     def with_(self, **changes: Any) -> "AgentConfig[T]": ...
     def with_(self, **changes: Any) -> "AgentConfig[Any]":
-        """A copy with these fields changed. Changed data travels with a run; changed code needs a worker."""
+        """Return a copy with these fields changed.
+
+        Changed data, such as the model, travels with each run. With changed code, a worker must serve the copy too.
+
+        Raises:
+            ConfigError: A field is unknown or malformed.
+        """
         known = [each.name for each in fields(self) if each.init]
         if unknown := changes.keys() - known:
             raise ConfigError(f"An agent has no field {min(unknown)!r}. It has: {', '.join(known)}.")
@@ -101,7 +110,11 @@ class AgentConfig(Generic[T]):
     def as_tool(
         self, *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
     ) -> Tool:
-        """This agent as a tool of another. Each call is a child run, on a share of the parent's budget."""
+        """Return this agent as a tool for another. Each call is a child run, on a share of the parent's budget.
+
+        Raises:
+            ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout` or `polling`.
+        """
         return AgentTool(self, name, description, **options)
 
 

@@ -14,6 +14,9 @@ class ModelGrader:
 
     Args:
         criteria: Each score's name, and what it measures.
+
+    Raises:
+        ConfigError: The model is unknown or dispatched, or there are no criteria.
     """
 
     model: str

@@ -26,7 +26,7 @@ class Registry:
             # A variant's data comes with its runs, so the original is the one to keep.
             if agent.derived.origin is agent or len(agent.tools) > len(first.tools):
                 roots[key] = agent
-        roots = {agent.name: agent for agent in roots.values()} | roots  # A lone variant answers to the name.
+        roots = {agent.name: agent for agent in roots.values()} | roots  # A lone variant is found by name too.
         self.names = sorted({agent.name for agent in roots.values()})
         self._agents = {key: agent for name, root in roots.items() for key, agent in _family(name, root)}
 

@@ -1,4 +1,4 @@
-"""Telling a config's code from another's, across processes, so that no variant is silently ignored."""
+"""Comparing the code of two configs, across processes, so that no variant is silently ignored."""
 
 import functools
 import inspect
@@ -23,7 +23,7 @@ DEPTH = 4
 
 
 def describe(config: "AgentConfig[Any]") -> Variant:
-    """Code goes by name, so that a service and its workers needn't be deployed at the same moment."""
+    """Code is identified by name, so that a service and its workers needn't be deployed at the same moment."""
     code = (*(f"{role} {_name(part)}" for role, part in _code(config)), *config.derived.changes)
     tools = tuple(tool.name for tool in config.tools)
     return Variant(key=key(config), settings=config.derived.settings, tools=tools, code=code)
@@ -42,7 +42,7 @@ def agree(one: "AgentConfig[Any]", other: "AgentConfig[Any]") -> bool:
 
 
 def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str, ...]:
-    """The code that `with_` changed. It is taken at once, before that code can fill a list of its own."""
+    """The code that `with_` changed. It is fingerprinted now, since values bound to it may change as it runs."""
     ours, theirs = _code(config), _code(origin)
     added = [part for part in ours if part not in theirs]
     added += [("tool", tool) for tool in config.tools if tool not in origin.tools]

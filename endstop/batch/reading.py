@@ -28,16 +28,17 @@ SUFFIXES: dict[str, Format] = {
 def read_items(
     path: str | os.PathLike[str], *, format: Format | None = None, encoding: str | None = None
 ) -> list[Item]:
-    """Read JSON Lines or CSV with an `input` and optionally an `id` and a `context`, or an input a line.
+    """Return the items in a file: JSON Lines, CSV, or plain text with one input on each line.
 
-    Where the file has no ids, an item's id is its position, from 1.
+    A row has an `input`, and optionally an `id` and a `context`. Where the file has no ids, an item's id
+    is its position, from 1.
 
     Args:
         format: By default the file's suffix tells, or else its content.
         encoding: For a file that is neither UTF-8 nor begins with a byte order mark.
 
     Raises:
-        ConfigError: It names the line and the cause.
+        ConfigError: The file can't be read, is empty or is malformed. The message names the line and the cause.
     """
     path = Path(path)
     if format is not None and format not in PARSERS:

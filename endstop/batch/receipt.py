@@ -1,4 +1,4 @@
-"""What a batch has come to."""
+"""A batch's totals."""
 
 import bisect
 import math
@@ -9,13 +9,13 @@ from endstop.records.usage import Usage
 
 
 class Receipt(Data):
-    """The whole results file in figures, with the rows that were there before an interruption.
+    """The totals of a results file, including the rows that were there before an interruption.
 
     Attributes:
         batch: What the id of each of its runs begins with.
         endings: How many runs ended each way, the commonest first. The key is "success" or a category.
         unfinished: The items with no row yet, whether their runs have started or not.
-        usage: Of the runs that have ended.
+        usage: The sum over the runs that have ended.
         p50_ms: The median of their durations, or None while none has ended.
     """
 

@@ -33,7 +33,7 @@ class Row(Data):
 
 
 class Results:
-    """Every row names its batch. Until there is one, a small file beside the results does."""
+    """Every row holds the batch's id. Until there is a row, a small file beside the results holds it."""
 
     def __init__(self, path: Path, agent_id: str, items: Sequence[Item]) -> None:
         self.batch = ""
@@ -57,7 +57,7 @@ class Results:
         row = to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
         with _writing(self._path, EndstopError), self._path.open("ab") as file:
             file.write(row + b"\n")
-            # A later row that a power cut takes is fetched again, but the first must outlast the note.
+            # The first row must be on disk before the id's file is deleted. A later one can be fetched again.
             if self.is_empty:
                 file.flush()
                 os.fsync(file.fileno())
@@ -169,7 +169,7 @@ def _row(line: bytes) -> Row | None:
 
 
 def _is_torn(line: bytes) -> bool:
-    """Whether a crash left this of a row. After a power cut, what wasn't written may read as zeros."""
+    """Whether this is a row that a crash cut short. After a power cut, what wasn't written may read as zeros."""
     return not line.endswith(b"\n") and ROW_START.startswith(line.rstrip(b"\0")[: len(ROW_START)])
 
 

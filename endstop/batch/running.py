@@ -40,8 +40,8 @@ async def run_batch(
 ) -> Receipt:
     """Run `agent` on each item, and add a line of JSON to `out` as each run ends.
 
-    Called again with the same `out`, after whatever interruption, it repeats no run and no row. Cancelling it
-    cancels no run, so that none is lost.
+    Called again with the same `out`, after any interruption, it repeats no run and no row. Cancelling this call
+    leaves its runs open, so that none is lost.
 
     Args:
         agent: A config or a name, as for `Client.start`.
@@ -50,8 +50,13 @@ async def run_batch(
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
         on_progress: Receives the receipt so far, before any run starts and after each row.
 
+    Returns:
+        The receipt for every row in `out`, including those from before an interruption.
+
     Raises:
-        ConfigError: An item is unfit, `out` is in use or isn't this batch's, or the agent can't run at all.
+        ConfigError: An item is invalid, `out` is in use or isn't this batch's, or the agent can't run at all.
+        ServerError: The Temporal server stayed unreachable, or it refused a request.
+        EndstopError: A row couldn't be written.
     """
     count(concurrency, "concurrency")
     if own_worker and not isinstance(agent, AgentConfig):
@@ -128,7 +133,7 @@ class Lanes:
         return await self._client.get(id).result()
 
     async def _hold(self, fault: str) -> None:
-        """Wait for some run to fare better. If none does, a mistyped name has cost one round, not all."""
+        """Wait for another run to write a row. If every lane fails this way, stop before more items are tried."""
         self._held += 1
         if self._held == self.width:
             self._results.abandon()

@@ -50,7 +50,9 @@ async def absence(client: Client, run_id: str) -> str | None:
     elif queue.startswith(BATCH):
         fix = "Its `endstop batch` has gone: run that command again"
     else:
-        fix = "Start one: endstop worker FILE" + f" --task-queue {shlex.quote(queue)}" * (queue != "endstop")
+        fix = "Start one: endstop worker FILE"
+        if queue != "endstop":
+            fix += f" --task-queue {shlex.quote(queue)}"
     return f"No worker is polling the task queue {queue!r}, so the run waits. {fix}"
 
 
@@ -75,7 +77,7 @@ async def lookout(client: Client, run_id: str, tell: Callable[[str], None]) -> A
 
 
 async def _unserved_queue(client: Client, run_id: str) -> str | None:
-    """Nobody has polled it lately, or a workflow task is on it that nobody takes."""
+    """The run's task queue, if nobody has polled it lately or nobody takes the workflow task on it."""
     handle, clock = client.temporal.get_workflow_handle(run_id), asyncio.get_running_loop().time
     give_up_at = clock() + PATIENCE
     while (run := await handle.describe()).status == WorkflowExecutionStatus.RUNNING:

@@ -1,4 +1,4 @@
-"""What the runner asks of a store."""
+"""The interfaces of the memory and feedback stores."""
 
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Protocol
@@ -19,17 +19,17 @@ class Memory(Protocol):
     """Notes from earlier runs. `context` is the run's trusted context. Methods may be sync or async."""
 
     def recall(self, context: Mapping[str, Any], query: str) -> Sequence[str] | Awaitable[Sequence[str]]:
-        """The notes that bear on `query`, the most relevant first."""
+        """Return the notes that are relevant to `query`, the most relevant first. An exception ends no run."""
 
     def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:
-        """Storing one id twice must be the same as storing it once."""
+        """Keep a successful run, once for each `id` even if this is called twice. An exception ends no run."""
 
 
 class Feedback(Protocol):
     """Earlier results to imitate. `context` is the run's trusted context. Methods may be sync or async."""
 
     def examples(self, context: Mapping[str, Any], query: str) -> Sequence[Episode] | Awaitable[Sequence[Episode]]:
-        """The best-scored of the episodes that bear on `query`, the best first."""
+        """Return the best-scored episodes that are relevant to `query`, the best first. An exception ends no run."""
 
     def store(self, context: Mapping[str, Any], episode: Episode) -> Awaitable[None] | None:
-        """Storing one id twice must be the same as storing it once."""
+        """Keep a successful run, once for each `id` even if this is called twice. An exception ends no run."""

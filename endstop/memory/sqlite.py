@@ -36,9 +36,12 @@ _creating = threading.Lock()
 
 
 class SQLiteMemory:
-    """Recalls the earlier runs whose input or output shares the most telling words with the new input.
+    """Recalls the earlier runs whose input or output best matches the words of the new input.
 
-    `scope` is the key of the trusted context that parts tenants, or None for one memory that all share.
+    `scope` is the key of the trusted context that separates tenants, or None for one memory that all share.
+
+    Raises:
+        ConfigError: `path` or `scope` is invalid, or `limit` isn't from 1 to 1,000.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, scope: str | None, limit: int = 5) -> None:
@@ -46,10 +49,17 @@ class SQLiteMemory:
         self._limit = _checked_limit(limit)
 
     def recall(self, context: Mapping[str, Any], query: str) -> list[str]:
+        """Return up to `limit` notes, each an earlier run's input and output, the most relevant first.
+
+        Raises:
+            ConfigError: `context` lacks the scope's key, or the file is another program's or in a newer format.
+            EndstopError: The file can't be read or written.
+        """
         found = self._episodes.find(context, query, self._limit)
         return [f"Input: {episode.input}\nOutput: {episode.output}" for episode in found]
 
     def store(self, context: Mapping[str, Any], episode: Episode) -> None:
+        """Keep an episode, unless its `id` is already stored. It raises what `recall` does."""
         self._episodes.add(context, episode, found_by=(episode.input, episode.output))
 
 
@@ -57,6 +67,9 @@ class SQLiteFeedback:
     """Of the earlier runs with the most similar input, gives those with the best mean score.
 
     `scope` is as for `SQLiteMemory`. A run with no score, or a mean not over `above`, is never an example.
+
+    Raises:
+        ConfigError: `path`, `scope` or `above` is invalid, or `limit` isn't from 1 to 1,000.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, scope: str | None, limit: int = 3, above: float = 0.0) -> None:
@@ -67,15 +80,22 @@ class SQLiteFeedback:
         self._above = above
 
     def examples(self, context: Mapping[str, Any], query: str) -> list[Episode]:
+        """Return up to `limit` episodes with a similar input, the best mean score first.
+
+        Raises:
+            ConfigError: `context` lacks the scope's key, or the file is another program's or in a newer format.
+            EndstopError: The file can't be read or written.
+        """
         found = self._episodes.find(context, query, self._limit * CANDIDATES_PER_EXAMPLE, self._above)
         return sorted(found, key=lambda episode: -statistics.fmean(episode.scores.values()))[: self._limit]
 
     def store(self, context: Mapping[str, Any], episode: Episode) -> None:
+        """Keep an episode, unless its `id` is already stored. It raises what `examples` does."""
         self._episodes.add(context, episode, found_by=(episode.input,))
 
 
 class _Episodes:
-    """The file. Each use and tenant has a shelf in it, and each operation has a connection of its own."""
+    """The SQLite file. A `shelf` is the rows of one use and one tenant. Each operation opens its own connection."""
 
     def __init__(self, use: str, path: str | os.PathLike[str], scope: str | None) -> None:
         if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):

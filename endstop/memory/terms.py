@@ -7,7 +7,7 @@ import unicodedata
 LONGEST_TEXT = 20_000
 LONGEST_TERM = 64
 
-# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces don't part the words.
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where spaces don't separate the words.
 UNSPACED = re.compile(
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af]+)"
 )

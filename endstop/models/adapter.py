@@ -1,4 +1,4 @@
-"""What an adapter is given, and what it owes."""
+"""What an adapter is given, and what it must do."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class ModelRequest:
 
 
 class Stream(Protocol):
-    """Where an adapter reports as it goes, so that a call that is cut short still shows what it got."""
+    """Receives a reply as it arrives, so that a call that is cut short keeps its text and token counts."""
 
     def write(self, text: str) -> None:
         """Add a piece of the reply's visible text."""
@@ -35,7 +35,7 @@ class Stream(Protocol):
 
 
 class ModelError(Exception):
-    """A failed round trip, classified. An adapter raises this, and never retries."""
+    """A failed model call. An adapter raises this and never retries: `kind` tells the run what to do next."""
 
     def __init__(
         self, kind: FailureKind, message: str, *, status: int | None = None, retry_after: float | None = None
@@ -47,11 +47,15 @@ class ModelError(Exception):
 
 
 class Adapter(Protocol):
-    """One wire format."""
+    """Calls models in one wire format. Register your own with `register_adapter`."""
 
     @property
     def signs_prefix(self) -> bool:
-        """Whether anything that was once sent must be sent again in place, even a passing note."""
+        """Whether the provider signs the conversation, so that even a temporary note must be sent again in place."""
 
     async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
-        """Make exactly one request. Report tokens in `usage`; the runner adds calls and cost."""
+        """Make exactly one request, and return the reply. Put its tokens in `usage`; Endstop adds calls and cost.
+
+        Raises:
+            ModelError: The request failed.
+        """

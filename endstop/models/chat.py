@@ -141,7 +141,13 @@ def without_thinking(text: str) -> str:
 
 
 class ChatAdapter(OpenAIAdapter):
-    """Chat Completions, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`."""
+    """Chat Completions, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`.
+
+    `client` may also be a function, sync or async, from the run's trusted context to such a client.
+
+    Raises:
+        ConfigError: `client` is neither a function nor an async client of that SDK.
+    """
 
     path = "/chat/completions"
     assembler = ChatAssembler

@@ -16,7 +16,7 @@ class Draft:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     fields: Json = field(default_factory=dict)
-    # The call before it in the same place, if this may be only that call sent again.
+    # The previous call at this index, if this one may be a repeat of it.
     echoes: "Draft | None" = None
 
     @property
@@ -44,7 +44,7 @@ def is_object(text: str) -> bool:
 
 
 class Drafts:
-    """By the book, `index` tells calls apart. In practice it may be missing, constant or ever rising."""
+    """In the specification, `index` tells calls apart. In practice it may be missing, constant or ever rising."""
 
     def __init__(self, tools: Collection[str]) -> None:
         self.tools = tools

@@ -29,7 +29,7 @@ class Endpoint:
     base_url_env: str = ""
     key_envs: tuple[str, ...] = ()
     needs_key: bool = True
-    # Only the maker's own API may see what else its SDK reads from the environment, such as extra headers.
+    # Only the provider's official API is sent what else its SDK reads from the environment, such as headers.
     official: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""What a provider's error means for the run. The body counts for more than the status."""
+"""What a provider's error means for the run. The body takes precedence over the status."""
 
 import json
 import math
@@ -29,7 +29,7 @@ SPENT = re.compile(
     r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|billing_hard_limit|billing_not_active"
     r"|spend_limit_(reached|exceeded)|usage_limit_exceeded"
 )
-# What stands for a status inside a stream, whose own is already 200.
+# An error inside a stream comes after the status 200, so its type has to say what kind it is.
 PERMANENT_TYPES = re.compile(
     r"invalid_request|invalid_prompt|invalid_api_key|authentication_error|permission_error|not_found"
     r"|billing_error|request_too_large"

@@ -27,9 +27,13 @@ TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class JsonProtocol:
-    """The envelope may be bare or fenced, with prose around it. The last valid one wins."""
+    """The text protocol behind `protocol="json"`: each reply is one JSON object, with calls or the final answer.
+
+    The object may be in a code fence or have prose around it. If there are several, the last valid one is used.
+    """
 
     def render(self, tools: Sequence[ToolSchema], terminals: Sequence[ToolSchema]) -> str:
+        """Return the instructions for the system prompt: the tools, their schemas and the form of a reply."""
         parts = ["# How to reply", "Every reply of yours is exactly one JSON object."]
         if tools:
             parts += ["## Tools", *map(describe, tools), f"To call one or more tools, reply:\n{CALL_FORM}"]
@@ -49,6 +53,11 @@ class JsonProtocol:
         return "\n\n".join(parts)
 
     def parse(self, text: str) -> Sequence[Call] | FinalAnswer:
+        """Return the calls or the final answer in a reply.
+
+        Raises:
+            ParseError: The reply holds neither in a valid form.
+        """
         faults = []
         for candidate in reversed(list(objects(text))):
             try:

@@ -1,4 +1,4 @@
-"""JSON as models write it. Slips of spelling are forgiven, but nothing that is missing is ever supplied."""
+"""JSON as models write it. Small syntax errors are accepted, but nothing that is missing is filled in."""
 
 import json
 import math
@@ -26,7 +26,7 @@ PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 def loads(text: str) -> Any:
     """The finite, valid JSON data that `text` means, or a `ValueError`.
 
-    Forgiven: raw line breaks in strings, trailing commas, single quotes, bare keys and Python's constants.
+    Accepted: raw line breaks in strings, trailing commas, single quotes, bare keys and Python's constants.
     """
     try:
         try:

@@ -109,7 +109,13 @@ class MessagesAssembler(Assembler):
 
 
 class MessagesAdapter(SdkAdapter[Any]):
-    """Messages, on `anthropic.AsyncAnthropic` or one of its cloud variants."""
+    """Messages, on `anthropic.AsyncAnthropic` or one of its cloud variants.
+
+    `client` may also be a function, sync or async, from the run's trusted context to such a client.
+
+    Raises:
+        ConfigError: `client` is neither a function nor an async client of that SDK.
+    """
 
     path = "/v1/messages"
     assembler = MessagesAssembler

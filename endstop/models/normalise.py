@@ -48,7 +48,7 @@ def user_text(message: UserMessage) -> str:
 
 
 class CallIds:
-    """The ids on the wire of one conversation's calls: the provider's own where it will do."""
+    """The ids on the wire of one conversation's calls: the provider's own where that is valid."""
 
     def __init__(self, legal: re.Pattern[str] = IDENTIFIER) -> None:
         self.legal = legal

@@ -52,7 +52,7 @@ def list_cost(model: str, usage: Usage) -> float | None:
             cache_write_tokens=usage.cache_write_tokens,
         )
         return float(entry.model.calc_price(tokens, entry.provider).total_price)
-    except Exception:  # Counts that don't add up must not cost the reply that came with them.
+    except Exception:  # Inconsistent counts leave the call unpriced. They must not fail it.
         return None
 
 

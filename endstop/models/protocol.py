@@ -25,7 +25,7 @@ class FinalAnswer:
 class ParseError(ValueError):
     """A reply doesn't follow the protocol. The message is written for the model.
 
-    `attempted=False` says that it is mere prose. That counts as no answer, and not as an invalid one.
+    `attempted=False` says that the reply is only prose. That counts as no answer, and not as an invalid one.
     """
 
     def __init__(self, message: str, *, attempted: bool = True) -> None:
@@ -38,10 +38,14 @@ class TextProtocol(Protocol):
     """How a model is told of its tools in the system prompt, and how its text is read."""
 
     def render(self, tools: Sequence[ToolSchema], terminals: Sequence[ToolSchema]) -> str:
-        """The instructions to add to the system prompt."""
+        """Return the instructions to add to the system prompt."""
 
     def parse(self, text: str) -> Sequence[Call] | FinalAnswer:
-        """What a reply asks for, or a `ParseError`."""
+        """Return the calls or the final answer in a reply.
+
+        Raises:
+            ParseError: The reply doesn't follow the protocol.
+        """
 
 
 def as_text(messages: Sequence[Message]) -> list[Message]:

@@ -74,7 +74,7 @@ class ResponsesAssembler(Assembler):
         if key in self.finished:
             return self.finished[key]
         item, text = self.started[key], "".join(self.deltas.get(key, ()))
-        if item.get("type") == "reasoning":  # What it started with is not all of it.
+        if item.get("type") == "reasoning":  # The first event holds only the start of it.
             return {}
         return item | {"content": text, "arguments": text or item.get("arguments")}
 
@@ -105,7 +105,13 @@ def said(item: Json, field: str) -> str:
 
 
 class ResponsesAdapter(OpenAIAdapter):
-    """Responses, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`."""
+    """Responses, on `openai.AsyncOpenAI` or `openai.AsyncAzureOpenAI`.
+
+    `client` may also be a function, sync or async, from the run's trusted context to such a client.
+
+    Raises:
+        ConfigError: `client` is neither a function nor an async client of that SDK.
+    """
 
     path = "/responses"
     assembler = ResponsesAssembler

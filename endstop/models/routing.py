@@ -33,6 +33,9 @@ def register_endpoint(prefix: str, *, base_url: str, api: Api = "chat", api_key_
     Args:
         base_url: As that API's SDK takes it: with `/v1` for "chat" and "responses", without for "messages".
         api_key_env: The variable that holds the key, if the server wants one. It is read at each call.
+
+    Raises:
+        ConfigError: An argument is malformed, or `prefix` is the reserved "dispatch".
     """
     if api not in ("chat", "responses", "messages"):
         raise ConfigError(f"api must be 'chat', 'responses' or 'messages', not {api!r}.")
@@ -45,7 +48,11 @@ def register_endpoint(prefix: str, *, base_url: str, api: Api = "chat", api_key_
 
 
 def register_adapter(prefix: str, adapter: Adapter) -> None:
-    """Serve the models named `prefix/NAME` with `adapter`, in this whole process."""
+    """Serve the models named `prefix/NAME` with `adapter`, in this whole process.
+
+    Raises:
+        ConfigError: `adapter` lacks `generate` or `signs_prefix`, or `prefix` is malformed or is "dispatch".
+    """
     if isinstance(adapter, type) or not (hasattr(adapter, "generate") and hasattr(adapter, "signs_prefix")):
         raise ConfigError(
             f"The adapter for {prefix!r} must be an object with `generate` and `signs_prefix`. "
@@ -73,7 +80,7 @@ def split(name: str) -> tuple[str, str]:
 def check_model(name: str) -> None:
     """Raise `ConfigError` unless this process knows where to send `name`."""
     if not isinstance(name, str) or not name.isprintable() or not name or name != name.strip():
-        fix = " Pass its `.name`." * hasattr(name, "name")
+        fix = " Pass its `.name`." if hasattr(name, "name") else ""
         raise ConfigError(f"A model is a name such as 'claude-sonnet-5-5' or 'ollama/qwen3', not {name!r}.{fix}")
     prefix, wire_name = split(name)
     if prefix != DISPATCH and prefix not in routes:

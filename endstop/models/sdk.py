@@ -1,7 +1,7 @@
 """One streamed round trip through an official SDK's client.
 
-The SDK does the addressing, authentication and connection pooling. Its typed methods are passed over for its
-generic `post`, since they walk the whole conversation on every call and build a model for every event.
+The SDK does the addressing, authentication and connection pooling. Its generic `post` is used, since
+its typed methods walk the whole conversation on every call and build a model for every event.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from endstop.records.models import Reply
 
 Client = TypeVar("Client")
 
-# The runner owns both retries and the time-out.
+# The run does its own retries and has its own time-out.
 OPTIONS = {"max_retries": 0, "timeout": None}
 # How many seconds a server gets to end the response after its last event.
 LINGER = 1.0
@@ -78,6 +78,11 @@ class SdkAdapter(ABC, Generic[Client]):
         return client
 
     async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
+        """Make one request, stream its text to `stream`, and return the reply.
+
+        Raises:
+            ModelError: The request failed, for any reason. Keys are removed from the message.
+        """
         client, assembler = self.client, self.assembler(request, stream)
         try:
             client = client or await self.chosen_client(request.context)

@@ -20,16 +20,19 @@ class Budget:
     """What a run may spend. Durations are seconds or timedeltas.
 
     Args:
-        max_llm_calls: Round trips to a model, including failed, lost, summary and wrap-up calls.
-        max_tool_calls: Working calls. Past it the model is asked for its answer.
-        max_llm_retries: Provider failures in a row.
-        max_parse_retries: Corrections after the first bad turn.
+        max_llm_calls: Model calls, including failed, lost, summary and wrap-up calls.
+        max_tool_calls: Calls to tools other than terminals. After that many, the model is asked for its answer.
+        max_llm_retries: The number of provider failures in a row at which the run gives a model up.
+        max_parse_retries: How often the model is corrected after a bad turn. One more bad turn ends the run.
         max_rejections: Answers that `accept` may send back.
         max_tokens: Input and output tokens, with those of sub-agents. Checked between steps.
-        max_cost_usd: The same in dollars, for models whose price is known.
+        max_cost_usd: Cost in US dollars, counted like `max_tokens`, for models whose price is known.
         max_duration: Working time, without pauses and waits for a person. Checked between steps.
-        deadline: Time since the start, whatever it went on. It interrupts anything.
+        deadline: All time since the start, including waits. It interrupts whatever is running.
         on_max: With "wrap_up", the last call that the budget allows asks for the answer.
+
+    Raises:
+        ConfigError: A limit has the wrong type or is out of range, or `on_max` is unknown.
     """
 
     max_llm_calls: int = 50

@@ -26,7 +26,7 @@ class AgentAmbiguousTurnError(_Error):
 
 
 class AgentSchemaNotCalledError(_Error):
-    """The model wrote text, or nothing, though an answer was owed."""
+    """The model wrote plain text, or nothing, when it had to give an answer."""
 
     category: Literal["schema_not_called"] = "schema_not_called"
     terminals: tuple[str, ...]
@@ -55,7 +55,7 @@ class AgentMaxLLMRetriesError(_Error):
 
 
 class AgentLLMPermanentError(_Error):
-    """The provider rejected the request in a way that no retry mends."""
+    """The provider rejected the request, and a retry wouldn't help."""
 
     category: Literal["llm_permanent_error"] = "llm_permanent_error"
     model: str
@@ -70,34 +70,46 @@ class AgentContextOverflowError(_Error):
 
 
 class AgentMaxLLMCallsError(_Error):
+    """The run made `limit` model calls, its `max_llm_calls`, and has no answer."""
+
     category: Literal["max_llm_calls"] = "max_llm_calls"
     limit: int
 
 
 class AgentMaxTokensError(_Error):
+    """The run reached `max_tokens`. `used` includes sub-agents, and may be over `limit`."""
+
     category: Literal["max_tokens"] = "max_tokens"
     limit: int
     used: int
 
 
 class AgentMaxCostError(_Error):
+    """The run reached `max_cost_usd`. `limit` and `used` are US dollars."""
+
     category: Literal["max_cost"] = "max_cost"
     limit: float
     used: float
 
 
 class AgentMaxDurationError(_Error):
+    """The run's working time reached `max_duration`. `limit` and `used` are seconds."""
+
     category: Literal["max_duration"] = "max_duration"
     limit: float
     used: float
 
 
 class AgentDeadlineError(_Error):
+    """The run's `deadline` passed, `limit` seconds after its start."""
+
     category: Literal["deadline"] = "deadline"
     limit: float
 
 
 class AgentCancelledError(_Error):
+    """The run was cancelled, by its own signal or through Temporal."""
+
     category: Literal["cancelled"] = "cancelled"
 
 
@@ -128,7 +140,7 @@ class AgentInvalidConfigError(_Error):
 
 
 class AgentInternalError(_Error):
-    """A fault in Endstop, or in the machinery under it."""
+    """A fault in Endstop, or in something that it depends on."""
 
     category: Literal["internal_error"] = "internal_error"
 

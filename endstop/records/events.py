@@ -19,7 +19,7 @@ TurnKind = Literal[
 
 
 class _Event(Data):
-    """`cursor` counts a run's events from 1. `step` is how many model calls it had begun."""
+    """`cursor` counts a run's events from 1. `step` is the number of model calls that the run had begun."""
 
     cursor: int = 0
     step: int = 0
@@ -27,6 +27,8 @@ class _Event(Data):
 
 
 class RunStarted(_Event):
+    """The run began, with this agent, input, model and budget."""
+
     type: Literal["run_started"] = "run_started"
     agent: str
     input: str
@@ -35,6 +37,8 @@ class RunStarted(_Event):
 
 
 class ModelStarted(_Event):
+    """A model call began."""
+
     type: Literal["model_started"] = "model_started"
     model: str
 
@@ -63,12 +67,14 @@ class ModelFailed(_Event):
 
 
 class FellBack(_Event):
+    """The next of the agent's `fallbacks` took over. `model` is the new one."""
+
     type: Literal["fell_back"] = "fell_back"
     model: str
 
 
 class ToolStarted(_Event):
-    """A call was handed to a worker: again after its approval, and with the next `attempt` after a loss."""
+    """A call was handed to a worker. This repeats after an approval, and with the next `attempt` if it was lost."""
 
     type: Literal["tool_started"] = "tool_started"
     call: Call
@@ -76,6 +82,8 @@ class ToolStarted(_Event):
 
 
 class SubAgentStarted(_Event):
+    """The call `call_id` started a sub-agent. Its own events can be followed by `run_id`."""
+
     type: Literal["sub_agent_started"] = "sub_agent_started"
     call_id: str
     agent: str
@@ -93,6 +101,8 @@ class ToolEnded(_Event):
 
 
 class Asked(_Event):
+    """The run began to wait for a person to decide on `pending`."""
+
     type: Literal["asked"] = "asked"
     pending: Pending
 
@@ -110,16 +120,22 @@ class Decided(_Event):
 
 
 class Steered(_Event):
+    """The run received a steering message for the model's next call."""
+
     type: Literal["steered"] = "steered"
     text: str
     token: str = ""
 
 
 class Paused(_Event):
+    """The run was paused. What is in flight goes on, and nothing new starts."""
+
     type: Literal["paused"] = "paused"
 
 
 class Resumed(_Event):
+    """A paused run was resumed."""
+
     type: Literal["resumed"] = "resumed"
 
 
@@ -133,6 +149,8 @@ class SignalRefused(_Event):
 
 
 class AnswerRejected(_Event):
+    """`accept`, or the person it asked, rejected an answer."""
+
     type: Literal["answer_rejected"] = "answer_rejected"
     reason: str
 
@@ -154,6 +172,8 @@ class Warned(_Event):
 
 
 class RunEnded(_Event):
+    """The run ended. `ending` is "success" or the category of `error`."""
+
     type: Literal["run_ended"] = "run_ended"
     ending: str
     error: AgentError | None
@@ -170,7 +190,7 @@ class TextDelta(_Event):
 
 
 class TextReset(_Event):
-    """The live text of this step's model call is void, because the call failed. It isn't in the journal."""
+    """The current model call failed, so discard its live text. This event isn't in the journal."""
 
     type: Literal["text_reset"] = "text_reset"
 
@@ -201,7 +221,7 @@ Event = Annotated[
 
 
 class StepRecord(Data):
-    """What a hook receives: the events since its last record."""
+    """What a hook receives: the events since its last record. `step` is the number of model calls begun."""
 
     run_id: str
     agent: str

@@ -1,4 +1,4 @@
-"""What the loop knows of models: how they are set up, and what one round trip gives back."""
+"""How models are set up, and what one model call returns."""
 
 from typing import Any, Literal
 
@@ -16,7 +16,10 @@ FailureKind = Literal["transient", "permanent", "overflow", "config"]
 
 
 class ModelSettings(Data):
-    """Settings for each model call. `extra` is merged into the request's body as it stands."""
+    """Settings for each model call. `extra` is merged into the request's body unchanged.
+
+    An unknown or invalid field raises Pydantic's `ValidationError`.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -26,7 +29,10 @@ class ModelSettings(Data):
 
 
 class Price(Data):
-    """US dollars per million tokens. A cache price that isn't given is the input price."""
+    """US dollars per million tokens. A cache price that isn't given is the input price.
+
+    An unknown field or a negative price raises Pydantic's `ValidationError`.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -45,7 +51,7 @@ class ToolSchema(Data):
 
 
 class Reply(Data):
-    """A round trip that gave a turn.
+    """What a model call returns: the turn, why it stopped, and its usage.
 
     `stop` is "done" when the model finished, "truncated" when a limit cut it off, "paused" when the provider
     wants the turn sent back to go on, and "discarded" when the provider says that the turn is malformed.

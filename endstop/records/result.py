@@ -14,7 +14,7 @@ RunState = Literal["running", "paused", "needs_approval", "needs_input", "ended"
 
 
 class AgentResult(Data, Generic[T]):
-    """Exactly one of `parsed` and `error`.
+    """How a run ended. It has either an answer in `parsed` or an `error`, and never both.
 
     Attributes:
         output: The model's last text, which is partial if the run was interrupted.
@@ -42,14 +42,18 @@ class AgentResult(Data, Generic[T]):
         return ending_of(self.error)
 
     def unwrap(self) -> T:
-        """`parsed`, or an `AgentRunError` that holds this result."""
+        """Return `parsed`.
+
+        Raises:
+            AgentRunError: The run ended in an error. The exception holds this result.
+        """
         if self.error:
             raise AgentRunError(self)
         return cast(T, self.parsed)
 
 
 class AgentRunError(EndstopError):
-    """Raised by `unwrap()` for a run that ended without an answer."""
+    """Raised by `unwrap()` for a run that ended without an answer. It holds the `result` and its `error`."""
 
     def __init__(self, result: AgentResult[Any]) -> None:
         super().__init__(result)
@@ -61,7 +65,7 @@ class AgentRunError(EndstopError):
 
 
 class Pending(Data):
-    """What a run awaits from a person: leave to make a call, an answer, or a word that its answer stands."""
+    """What a run awaits from a person: an approval, an answer to a question, or a confirmation."""
 
     id: str
     kind: Literal["approval", "question", "confirmation"]
@@ -72,7 +76,11 @@ class Pending(Data):
 
 
 class RunStatus(Data):
-    """Where a run stands. `step` counts its own model calls, and `awaiting` holds the ids of `pending()`."""
+    """A run's current state.
+
+    `step` is the number of model calls that it has begun, without those of sub-agents. `awaiting` holds the ids of
+    the items in `pending()`, and `cursor` is that of its latest event.
+    """
 
     id: str
     agent: str

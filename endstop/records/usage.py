@@ -21,9 +21,11 @@ class Usage(Data):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
+        """Return the sum of each count. `cost_usd` is None only if it is None in both."""
         costs = [usage.cost_usd for usage in (self, other) if usage.cost_usd is not None]
         return Usage(
             llm_calls=self.llm_calls + other.llm_calls,

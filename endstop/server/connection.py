@@ -23,10 +23,14 @@ def is_configured() -> bool:
 
 
 async def connect(*, start_local: bool = True, **connect_options: Any) -> Client:
-    """Connect to the configured server, or to the local one if none is configured.
+    """Return Temporal's own client of the configured server, or of the local one if none is configured.
 
     `connect_options` are those of Temporal's `Client.connect`, and win over variables and profiles.
     With `start_local=False` the local server is used only if it is running already.
+
+    Raises:
+        ConfigError: The settings are unusable, or they give an API key, TLS or a namespace with no address.
+        ServerError: The server can't be started or reached, or it lacks the namespace.
     """
     given = {name: value for name, value in connect_options.items() if value is not None}
     profile = _profile()

@@ -34,7 +34,12 @@ def running_local() -> LocalServer | None:
 
 
 async def stop_local() -> bool:
-    """Stop the default local server, and say whether it was running."""
+    """Stop the default local server, and return whether it was running.
+
+    Raises:
+        ConfigError: `ENDSTOP_SERVER_PORT` or `ENDSTOP_UI_PORT` is invalid.
+        ServerError: The server wouldn't stop, or its folder can't be locked.
+    """
     server = running_local()
     return server is not None and await server.stop()
 

@@ -61,17 +61,19 @@ class LocalServer:
 
     @property
     def address(self) -> str:
+        """The server's `host:port`. It raises `ServerError` if no port has been chosen yet."""
         if self.port is None:
             raise ServerError("The local server has no address until it is started.")
         return f"{HOST}:{self.port}"
 
     @property
     def ui_url(self) -> str | None:
+        """The address of the Temporal UI, or None if there is no UI or no port has been chosen for it yet."""
         return f"http://{HOST}:{self.ui_port}" if self.ui_port else None
 
     @property
     def pid(self) -> int | None:
-        """None unless the server is running."""
+        """The server's process id, or None if it isn't running."""
         return process.pid if (process := self._process(self._state())) else None
 
     def attach(self) -> bool:
@@ -83,8 +85,13 @@ class LocalServer:
         return True
 
     async def start(self) -> None:
-        """Return once the server answers. If it is running already, it keeps the ports that it has."""
-        # Not under the lock, which nobody would wait on for as long as an install may take.
+        """Start the server, and return once it answers. If it is running already, it keeps the ports that it has.
+
+        Raises:
+            ConfigError: `ENDSTOP_TEMPORAL_BIN` isn't an executable file.
+            ServerError: The Temporal CLI can't be installed or run, a port is taken, or the server doesn't answer.
+        """
+        # Outside the lock, since an install may take longer than others will wait for it.
         binary = None if self.pid else await find_binary()
         async with self._locked():
             if self.attach():
@@ -93,14 +100,18 @@ class LocalServer:
                 await self._launch(binary or await find_binary())
 
     async def stop(self) -> bool:
-        """Shut the server down, and say whether it was running. Its runs go on at the next start."""
+        """Shut the server down, and return whether it was running. Its runs go on at the next start.
+
+        Raises:
+            ServerError: The server wouldn't stop, or its folder can't be locked.
+        """
         async with self._locked():
             was_running = await self._end(psutil.Process.terminate, psutil.Process.kill)
             self._state_file.unlink(missing_ok=True)
             return was_running
 
     async def kill(self) -> bool:
-        """End the server as a crash would."""
+        """End the server as a crash would, and return whether it was running. It raises what `stop` does."""
         async with self._locked():
             return await self._end(psutil.Process.kill)
 
@@ -242,7 +253,10 @@ async def _ui_flags(binary: Path, port: int) -> list[str]:
     usage = await asyncio.to_thread(
         subprocess.run, command, stdin=subprocess.DEVNULL, capture_output=True, timeout=START_TIMEOUT
     )
-    return [f"--ui-port={port}", *[no_news] * (no_news.encode() in usage.stdout)]
+    flags = [f"--ui-port={port}"]
+    if no_news.encode() in usage.stdout:
+        flags.append(no_news)
+    return flags
 
 
 def _has_exited(process: psutil.Process) -> bool:

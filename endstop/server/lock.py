@@ -1,4 +1,4 @@
-"""One at a time, among tasks, threads and processes."""
+"""A lock on a folder, which works among tasks, threads and processes."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -13,7 +13,7 @@ SPARE_PORTS = range(20_000, 32_000)
 
 def is_free(port: int) -> bool:
     with socket.socket() as probe:
-        if os.name == "posix":  # As the server does, ignore the closed connections of its last life.
+        if os.name == "posix":  # As the server does, ignore closed connections left by its last start.
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind((HOST, port))

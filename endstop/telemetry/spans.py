@@ -1,7 +1,7 @@
 """One trace for each run: `invoke_agent`, and under it `chat` and `execute_tool`.
 
 No process lives as long as a run, so the run's span id is chosen at its start and recorded in its history.
-Each step hangs its span on that id, and the span itself is recorded at the end. Replays record nothing.
+Each step's span has that id as its parent. The run's span is recorded at the end. Replays record nothing.
 """
 
 import copy
@@ -64,7 +64,7 @@ def close_run(step: do.Measure) -> None:
         "endstop.ending": result.ending,
     }
     span = _span_with_id(run.traceparent, step.caller, f"invoke_agent {run.agent}", step.started_at, attributes)
-    # Under other names than a call's, or a backend that sums the trace would count each token twice.
+    # These have other names than a model call's, or a backend that sums the trace would count each token twice.
     span.set_attributes({f"endstop.usage.{name}": value for name, value in result.usage if value is not None})
     _fail(span, result.error.category if result.error else None)
     span.end()
@@ -102,7 +102,7 @@ def _convention(message: Message) -> dict[str, Any]:
         response = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
         return {"role": "tool", "parts": [response]}
     calls = message.calls if isinstance(message, Turn) else ()
-    parts = [{"type": "text", "content": message.text}] * bool(message.text)
+    parts = [{"type": "text", "content": message.text}] if message.text else []
     parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in calls]
     return {"role": message.role, "parts": parts}
 

@@ -42,12 +42,15 @@ async def run_in_memory(
     decide: Callable[[Pending], bool | str] = lambda pending: False,
     on_event: Callable[[Event], object] = lambda event: None,
 ) -> AgentResult[T]:
-    """Run `agent` with no server, for a test. Backoff is skipped.
+    """Run `agent` with no server, for a test, and return its result. Backoff is skipped.
 
     Args:
         decide: Stands in for a person. True approves and False denies. Text answers a question, and for
             anything else is the reason for a denial.
         on_event: Receives each event of the journal.
+
+    Raises:
+        ConfigError: An argument is malformed, or `decide` is async or returns anything but a bool or text.
     """
     if not callable(decide) or inspect.iscoroutinefunction(decide):
         raise ConfigError("`decide` is a plain function of the pending item, such as `lambda item: True`.")

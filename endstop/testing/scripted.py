@@ -1,4 +1,4 @@
-"""A stand-in for a model, that says what it was told to. Its name always begins with `scripted/`."""
+"""A stand-in for a model, which gives the replies in its script. Its name always begins with `scripted/`."""
 
 import inspect
 import itertools
@@ -18,13 +18,13 @@ from endstop.records.models import Reply
 from endstop.records.usage import Usage
 
 Said = str | Call | Sequence[str | Call] | ModelError
-Entry = Said | Callable[[ModelRequest], Said | Awaitable[Said]]
+ScriptedReply = Said | Callable[[ModelRequest], Said | Awaitable[Said]]
 
 _numbers = itertools.count(1)
 
 
 def call(name: str, /, **arguments: Any) -> Call:
-    """A call to a tool or a terminal, as a reply in a script."""
+    """Return a call to a tool or a terminal, for use as a reply in a script."""
     return Call(name=name, arguments=to_json(arguments, by_alias=True).decode())
 
 
@@ -34,15 +34,19 @@ class ScriptedModel:
     A reply is text, a `call`, a list of both, a `ModelError` to fail with, or a function from the request to
     one of those. A function in last place answers every request from there on. Tokens are estimated.
     Under a `Worker` the functions run in its thread, so signal to them with `threading.Event`.
+    `requests` lists the requests so far.
 
     Args:
         name: Needed only if several processes must agree on the model's name.
+
+    Raises:
+        ConfigError: A reply is of none of those kinds.
     """
 
-    def __init__(self, *replies: Entry, name: str | None = None) -> None:
-        for entry in replies:
-            if not (isinstance(entry, ModelError) or callable(entry) or _parts(entry) is not None):
-                raise ConfigError(_not_a_reply(entry))
+    def __init__(self, *replies: ScriptedReply, name: str | None = None) -> None:
+        for reply in replies:
+            if not (isinstance(reply, ModelError) or callable(reply) or _parts(reply) is not None):
+                raise ConfigError(_not_a_reply(reply))
         self.name = f"scripted/{name or next(_numbers)}"
         self.requests: list[ModelRequest] = []
         _SCRIPTS.scripts[self.name.partition("/")[2]] = _Script(self, deque(replies))
@@ -52,16 +56,16 @@ class ScriptedModel:
 @dataclass
 class _Script:
     model: ScriptedModel
-    replies: deque[Entry]
+    replies: deque[ScriptedReply]
 
     async def answer(self, request: ModelRequest) -> Said:
         self.model.requests.append(request)
         if not self.replies:
             raise ModelError("permanent", f"The script has no reply for request {len(self.model.requests)}.")
-        entry = self.replies[0]
-        if len(self.replies) > 1 or not callable(entry):
+        reply = self.replies[0]
+        if len(self.replies) > 1 or not callable(reply):
             self.replies.popleft()
-        said = entry(request) if callable(entry) else entry
+        said = reply(request) if callable(reply) else reply
         return await said if inspect.isawaitable(said) else said
 
 

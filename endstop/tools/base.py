@@ -41,15 +41,15 @@ class ToolOptions(TypedDict, total=False):
 
 
 class Tool(ABC):
-    """Something that a model can call.
+    """Something that a model can call. Make one with `@tool`, which takes these options.
 
     Args:
         timeout: How long the handler may run.
         idempotent: Safe to run again, so it gets three attempts if its worker is lost.
         approval: A person must approve each call, or each call for which this predicate is true.
         approval_timeout: How long to wait for that person before the call is denied.
-        verify: Looks at the world after a call, and says whether its effect happened.
-        polling: Meant to be called alike many times, so it isn't taken for a model that is stuck.
+        verify: Checks after a call whether its effect happened.
+        polling: Meant to be called repeatedly with the same arguments, so repeat detection ignores it.
         task_queue: Run on the workers of this queue rather than the agent's.
     """
 

@@ -26,7 +26,11 @@ WORKER_SETTINGS = ("ANTHROPIC_", "OPENAI_", "TEMPORAL_", "ENDSTOP_", "OTEL_")
 
 
 def command_tool(root: str | os.PathLike[str], timeout: Duration = DEFAULT_TIMEOUT) -> Tool:
-    """A tool that runs shell commands in `root`, with the worker's rights, each after an approval."""
+    """Return a tool that runs shell commands in `root`, with the worker's rights, each after an approval.
+
+    Raises:
+        ConfigError: `root` isn't a folder, `timeout` isn't positive, or the system has no process groups.
+    """
     if os.name != "posix":
         raise ConfigError("command_tool needs process groups, so it runs on Linux and macOS only.")
     folder = check_root(root)

@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext:
-    """Ask for this with a parameter of this type. The model neither sees nor sets it.
+    """Facts about the current call, for a tool that has a parameter of this type. The model can't see or set them.
 
     `context` is the caller's trusted data. `idempotency_key` is the same for every attempt of one call.
     `write(text)` streams output to watchers; if the call is cut short, it becomes the partial result.

@@ -113,7 +113,7 @@ def _encoding(start: bytes) -> str | None:
             if text.isprintable() and sum(map(str.isascii, text)) > len(text) / 2:
                 return encoding
         return None
-    # A stray byte doesn't make UTF-8 something else, but having only stray bytes does.
+    # UTF-8 may have a few invalid bytes. If every byte outside ASCII is invalid, it is probably cp1252.
     text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
     return "cp1252" if "\ufffd" in text and text.replace("\ufffd", "").isascii() else "utf-8"
 

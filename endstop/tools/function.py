@@ -87,6 +87,12 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
     The options are `timeout`, `idempotent`, `approval`, `approval_timeout`, `verify`, `polling` and
     `task_queue`. The `approval` and `verify` functions take any of the tool's arguments by name, and `ctx`.
+
+    Returns:
+        The tool, which can still be called as the function. Given only options, a decorator that makes it.
+
+    Raises:
+        ConfigError: The name or an option is invalid, or a parameter has no type hint that gives a JSON Schema.
     """
     known = {"name", "description", *ToolOptions.__annotations__}
     if unknown := options.keys() - known:

@@ -1,4 +1,4 @@
-"""Cutting a built-in tool's output into pages that the runner never has to shorten."""
+"""Cutting a built-in tool's output into pages that are small enough to reach the model whole."""
 
 from collections.abc import Iterable
 

@@ -13,7 +13,7 @@ def is_secret(name: str) -> bool:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """Longest first, so that no rest is left of a secret that contains another."""
+    """Replace the longest secret first, so that one that contains another is removed whole."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, "[redacted]")

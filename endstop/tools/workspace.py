@@ -32,7 +32,11 @@ SEARCH_SECONDS = 20.0
 
 
 def workspace_tools(root: str | os.PathLike[str]) -> list[Tool]:
-    """`list_files`, `read_file` and `search_files`. The model can read every file under `root`."""
+    """Return the tools `list_files`, `read_file` and `search_files`. The model can read every file under `root`.
+
+    Raises:
+        ConfigError: `root` isn't a folder.
+    """
     workspace = Workspace(check_root(root))
     handlers = (workspace.list_files, workspace.read_file, workspace.search_files)
     return [tool(idempotent=True)(handler) for handler in handlers]
@@ -77,7 +81,7 @@ class Workspace:
             pieces = _until_cancelled(ctx, files.pieces(self._locate(path), LINE_WIDTH))
             wanted = (piece for piece in pieces if (piece.line, piece.column + LINE_WIDTH) > (line, column))
             shown, rest = itertools.tee(wanted)
-            page, more = fill_page(f"{p.line}{'+' * (p.column > 1)}: {p.text}" for p in shown)
+            page, more = fill_page(f"{p.line}{'+' if p.column > 1 else ''}: {p.text}" for p in shown)
         if more:
             after = next(itertools.islice(rest, len(page), None))
             within = f", column {after.column}" if after.column > 1 else ""

@@ -59,8 +59,8 @@ def run(
     protocol: Annotated[
         Literal["native", "json"] | None, typer.Option(help="json is for a model with no native tool calls.")
     ] = None,
-    max_llm_calls: Annotated[int | None, _count("Round trips to the model.")] = None,
-    max_tool_calls: Annotated[int | None, _count("Past it the model is asked for its answer.")] = None,
+    max_llm_calls: Annotated[int | None, _count("Model calls, including failed ones.")] = None,
+    max_tool_calls: Annotated[int | None, _count("After this many, the model is asked for its answer.")] = None,
     max_tokens: Annotated[int | None, _count("Input and output tokens.")] = None,
     max_cost_usd: Annotated[
         float | None, typer.Option(metavar="USD", help="If the price is known.", rich_help_panel=BUDGET)

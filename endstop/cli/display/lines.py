@@ -40,12 +40,12 @@ BLANK = Line(Text(), Text())
 
 
 def marked(mark: str, style: str, *parts: Text, one_row: bool = False) -> Line:
-    """A line within a step."""
+    """A line within a round."""
     return Line(text(f"{' ' * INDENT}{mark} ", style), Text("  ").join(filter(None, parts)), one_row)
 
 
 def numbered(step: int, body: Text) -> Line:
-    """The line that opens a step."""
+    """The line that opens a round, with the number of its model call."""
     return Line(text(f"{step:>{INDENT - 2}}  ", "bold blue"), body)
 
 
@@ -86,7 +86,7 @@ class Narrator:
                 task = Line(text("  ❯  ", "bold blue"), text(excerpt(event.input), "bold"))  # noqa: RUF001
                 return [heading(event.agent, event.model, self._run_id), BLANK, task, BLANK]
             case on.ModelStarted():
-                return [numbered(event.step, text(f"asking {event.model}", "dim"))] * self._starts
+                return [numbered(event.step, text(f"asking {event.model}", "dim"))] if self._starts else []
             case on.ModelReplied():
                 self._calls = {} if event.kind == "answer" else {call.id: call for call in event.turn.calls}
                 return list(_reply(event))
@@ -98,9 +98,9 @@ class Narrator:
                 return [_remark("↪", f"Falling back to {event.model}.")]
             case on.ToolStarted():
                 self._calls[event.call.id] = event.call
-                attempt = text(f"attempt {event.attempt}" * (event.attempt > 1), "yellow")
+                attempt = text(f"attempt {event.attempt}" if event.attempt > 1 else "", "yellow")
                 started = marked("→", "dim", called(event.call), attempt, one_row=True)
-                return [started] * (self._starts or event.attempt > 1)
+                return [started] if self._starts or event.attempt > 1 else []
             case on.SubAgentStarted():
                 return [_remark("↳", f"{event.agent} takes this on, as run {event.run_id}", "dim")]
             case on.ToolEnded():
@@ -174,11 +174,11 @@ def spent(usage: Usage) -> str:
 def cost(usage: Usage) -> str:
     if usage.cost_usd is None:
         return "cost unknown" if usage.unpriced_calls else "$0"
-    return f"{'at least ' * bool(usage.unpriced_calls)}${usage.cost_usd:.{4 if usage.cost_usd < 1 else 2}f}"
+    return f"{'at least ' if usage.unpriced_calls else ''}${usage.cost_usd:.{4 if usage.cost_usd < 1 else 2}f}"
 
 
 def plural(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def amount(number: int) -> str:
@@ -198,7 +198,7 @@ def span(seconds: float) -> str:
 
 def _reply(event: on.ModelReplied) -> Iterator[Line]:
     tokens = f"{amount(event.usage.input_tokens)} in, {amount(event.usage.output_tokens)} out"
-    kind = [event.kind] * (event.kind in ("answer", "summary"))
+    kind = [event.kind] if event.kind in ("answer", "summary") else []
     facts = [event.model, span(event.duration_ms / 1000), tokens, *kind]
     yield numbered(event.step, text(" · ".join(facts), "dim"))
     # An answer in plain text is printed whole, as the result.
@@ -217,7 +217,7 @@ def _result(event: on.ToolEnded, call: Call | None) -> Iterator[Line]:
         yield marked("✓", "green", what, took, text(_gist(result.content), "dim"), one_row=True)
     else:
         style = "yellow" if result.status in ("denied", "not_run", "cancelled") else "red"
-        status = result.status + ", verified" * result.verified
+        status = f"{result.status}, verified" if result.verified else result.status
         yield marked("✗", style, what, text(status, style), took)
         yield marked(" ", "", text(brief(result.content, 200), "dim"))
     if event.rewritten is not None:
@@ -246,7 +246,7 @@ def _pairs(arguments: Mapping[str, Any]) -> str:
 
 
 def in_full(item: Pending) -> list[Text]:
-    """All that a person needs to rule on `item`. Nothing is cut, and nothing is invisible."""
+    """All that a person needs to decide on `item`. Nothing is cut, and nothing is invisible."""
     lines = [text(item.reason, "italic")] if item.reason else []
     for name, value in item.arguments.items():
         label = name if name.isidentifier() and name.isascii() else exact(name)

@@ -59,7 +59,7 @@ def brief(words: str, most: int) -> str:
 
 
 def exact(value: object) -> str:
-    """`value` as JSON in which nothing is invisible, for a person who has to rule on it."""
+    """`value` as JSON in which nothing is invisible, for a person who has to decide on it."""
     written = json.dumps(value, ensure_ascii=False)
     return "".join(each if each.isprintable() else _escape(each) for each in written)
 

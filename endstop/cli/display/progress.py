@@ -118,7 +118,8 @@ class Progress:
                 body = indented(tail)
             above += rows(console, head)
             above += list(rows(console, body))[-(TOOL_ROWS if call_id else MODEL_ROWS) :] if tail else []
-        waits = ["paused"] * self._paused + [f"awaiting {what}" for what in self._awaiting.values()]
+        waits = ["paused"] if self._paused else []
+        waits += [f"awaiting {what}" for what in self._awaiting.values()]
         footer = [self._bar() + self.meter(), *([text(", ".join(waits[:5]), "yellow")] if waits else [])]
         below = [row for body in footer for row in rows(console, Line(Text(), body, one_row=True))]
         return Text("\n").join([*above, Text(), *below][-max(1, console.height - 1) :])

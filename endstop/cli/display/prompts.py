@@ -1,4 +1,4 @@
-"""Putting what a run awaits to the person at the terminal."""
+"""Asking the person at the terminal for approvals, answers and confirmations."""
 
 import asyncio
 import os

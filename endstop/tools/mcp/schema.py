@@ -78,8 +78,8 @@ def _followed(schema: Schema, root: Schema) -> Schema:
     if "$ref" not in schema:
         return schema
     target: Any = root
-    for step in schema["$ref"].split("/")[1:]:
-        target = target.get(step) if isinstance(target, dict) else None
+    for part in schema["$ref"].split("/")[1:]:
+        target = target.get(part) if isinstance(target, dict) else None
     merged = (target if isinstance(target, dict) else {}) | schema
     del merged["$ref"]
     return merged

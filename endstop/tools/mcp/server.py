@@ -40,6 +40,10 @@ class MCPServer(Toolset):
         only: The tools to keep, by the server's own names. The default is all.
         per_tool: Options for some of the tools, by the server's own names. They win over `options`.
         options: Options for every tool, as on `@tool`.
+
+    Raises:
+        ConfigError: The name or an option is invalid, the `mcp` extra is missing, or the arguments don't describe
+            exactly one of a program and a URL.
     """
 
     # Two servers of one name are not the same server.

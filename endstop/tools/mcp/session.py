@@ -1,4 +1,4 @@
-"""Keeping a session with an MCP server, and saying truthfully what became of a call. All on one loop."""
+"""Keeping a session with an MCP server, and reporting what became of each call. It all runs on one event loop."""
 
 import asyncio
 import contextlib
@@ -174,7 +174,7 @@ class Session:
 
     @contextlib.asynccontextmanager
     async def _stdio(self, target: Program) -> AsyncIterator[Any]:
-        """Messages are relayed only to see their end: a death between calls must not cost the next one."""
+        """Relay the messages to notice when they end, so that a server that dies between calls fails no call."""
         server = mcp.StdioServerParameters(
             command=target.program, args=target.arguments, env=target.env, cwd=target.cwd
         )

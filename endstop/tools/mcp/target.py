@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from endstop.exceptions import ConfigError
 from endstop.tools.secrets import is_secret, redact
 
-# A shorter value under an innocent name is taken for a setting, such as "true" or "v2".
+# A shorter value whose name doesn't look secret is treated as a setting, such as "true" or "v2".
 SHORTEST_UNNAMED_SECRET = 8
 
 
