@@ -15,6 +15,7 @@ INTERNAL = re.compile(
       endstop\.(Sync)?RunHandle\(
     | endstop\.AgentConfig\.derived
     | endstop\.EndstopPlugin\.
+    | endstop\.[\w.]+\.file_tokens
     | endstop\.models\.\w+Adapter\.(?!generate|signs_prefix)
     | endstop\.server\.(SEARCH_ATTRIBUTES|ensure_local|find_binary|is_configured|running_local)
     | endstop\.server\.LocalServer\.(attach|preferred_)
