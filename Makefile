@@ -7,29 +7,36 @@ BIN := .venv/bin
 test: lint
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
-lint: .venv/installed
+lint: .venv/with-dev-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-demo: .venv/installed
+demo: .venv/with-endstop
 	$(BIN)/python examples/demo.py
 
-test-live: .venv/installed
+test-live: .venv/with-dev-tools
 	$(BIN)/pytest -q -rs tests/live.py
 
-bench: .venv/installed
+bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.footprint
 
-bench-long: .venv/installed
+bench-long: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.long_run
 
-chaos: .venv/installed
+chaos: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.chaos
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+
+# The demo needs none of the test tools, which are slow to install.
+.venv/with-endstop: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
+
+.venv/with-dev-tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@ .venv/with-endstop
