@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from endstop import Worker
+from tests.support import release
+from tests.support.caller import CallerProcess
 from tests.support.provider import Provider
 from tests.support.workers import WorkerProcess
 
@@ -64,13 +66,35 @@ def run(client, serve):
 
 
 @pytest.fixture
-async def spawn(client, tmp_path):
-    """`await spawn(module)` starts a worker process for a module's agents, until the test ends."""
+async def spawn(client, tmp_path, request):
+    """`await spawn(module)` starts a worker process for a module's agents, until the test ends.
+
+    With `release=True` it runs the first release, and not today's code.
+    """
     workers = []
 
-    async def spawn(module, **options):
-        workers.append(worker := WorkerProcess(module, tmp_path, options))
+    async def spawn(module, *, release=False, **options):
+        installed = request.getfixturevalue("installed_release") if release else None
+        workers.append(worker := WorkerProcess(module, tmp_path, options, installed))
         return await worker.start()
 
     yield spawn
     await asyncio.gather(*(worker.kill() for worker in workers))
+
+
+@pytest.fixture(scope="session")
+def installed_release(tmp_path_factory):
+    """The folder that holds the first release."""
+    try:
+        return release.install(tmp_path_factory.mktemp("release"))
+    except release.MissingError as error:
+        # A skip in CI would let the promise lapse unseen.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.fixture
+async def in_release(installed_release, client, provider, tmp_path):
+    """`await in_release(function, *arguments)` calls an async function in a process of the first release."""
+    caller = await CallerProcess(tmp_path, installed_release).start()
+    yield caller.call
+    await caller.kill()

@@ -12,6 +12,7 @@ from endstop import AgentResult, AgentTerminatedError
 from endstop.loop import closing
 from endstop.runs.listing import ENDINGS
 from endstop.runs.replay import replay
+from tests.upgrades.fields import within
 from tests.upgrades.record import FOLDER, SCENARIOS
 
 # A replay asks nothing of a server.
@@ -20,15 +21,6 @@ CLIENT = SimpleNamespace(namespace="default", data_converter=DataConverter.defau
 
 def load(name):
     return json.loads(gzip.decompress((FOLDER / f"{name}.json.gz").read_bytes()))
-
-
-def within(old, new):
-    """`new`, without the fields that have been added since `old` was recorded."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: within(old[key], new[key]) for key in old.keys() & new.keys()}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [within(*pair) for pair in zip(old, new, strict=True)]
-    return new
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
