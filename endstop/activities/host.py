@@ -1,7 +1,6 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from endstop.records.result import AgentResult
 from endstop.records.spec import Spec
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position, Transcript
+from endstop.runs.cache import SizedCache
 from endstop.runs.reader import Reader
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
@@ -39,8 +39,7 @@ class Copy:
 class TemporalHost:
     def __init__(self, reader: Reader, drain_timeout: float) -> None:
         self._reader, self._drain_timeout = reader, drain_timeout
-        self._copies: OrderedDict[str, Copy] = OrderedDict()
-        self._cached = 0
+        self._copies: SizedCache[Copy] = SizedCache(CACHE_LIMIT)
 
     def interruption(self) -> Interruption:
         why = activity.cancellation_details()
@@ -62,7 +61,8 @@ class TemporalHost:
             end = transcript.end
             page = await self._reader.query(run.id, TranscriptPage, "transcript", end.length, end.digest)
             transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
-        self._keep(run.uid, Copy(copy.spec, transcript))
+        copy = Copy(copy.spec, transcript)
+        self._copies.put(run.uid, copy, copy.size)
         return copy.spec, transcript.messages[: position.length]
 
     async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]:
@@ -95,11 +95,3 @@ class TemporalHost:
         rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
-
-    def _keep(self, uid: str, copy: Copy) -> None:
-        if old := self._copies.pop(uid, None):
-            self._cached -= old.size
-        self._copies[uid] = copy
-        self._cached += copy.size
-        while self._cached > CACHE_LIMIT:
-            self._cached -= self._copies.popitem(last=False)[1].size

@@ -1,6 +1,7 @@
 """Following a run: its journal by query, and its live text from heartbeats. Neither adds to its history."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 
@@ -41,7 +42,13 @@ async def follow(reader: Reader, run_id: str, after: int, *, live: bool) -> Asyn
                 yield delta
         quiet = seen == at.version and not at.description.raw_description.pending_activities
         seen, outage = at.version, 0
-        await asyncio.sleep(IDLE_POLL if quiet else BUSY_POLL)
+        await asyncio.sleep(_until_next_poll(run_id, IDLE_POLL if quiet else BUSY_POLL))
+
+
+def _until_next_poll(run_id: str, period: float) -> float:
+    """A run's watchers all wake together, so that they share their reads. Those of other runs wake at other times."""
+    phase = hash(run_id) % 1000 / 1000
+    return period - (time.monotonic() + phase) % period
 
 
 class LiveText:

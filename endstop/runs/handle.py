@@ -29,7 +29,16 @@ VERDICT_TIMEOUT = 10.0
 
 
 class RunHandle(Generic[T]):
-    """A run, by its id. Every method works while no worker is up: a control then waits for the next one."""
+    """A run, by its id. Every method works while no worker is up: a control then waits for the next one.
+
+    Any method may raise the errors below. Each names those that are its own.
+
+    Raises:
+        RunNotFoundError: No run has this id, or Temporal no longer keeps it.
+        ServerError: The Temporal server can't be reached, or it refused the request.
+        EndstopError: The run had to be replayed here and can't be, since its worker has a newer Endstop or a plugin
+            that this client lacks.
+    """
 
     def __init__(self, reader: Reader, id: str, shapes: launch.Shapes) -> None:
         self.id = id
@@ -39,23 +48,30 @@ class RunHandle(Generic[T]):
         return f"<run {self.id}>"
 
     async def result(self) -> AgentResult[T]:
-        """Wait for the run to end. How it ended is on the result, and is never raised."""
+        """Wait for the run to end, and return its result. How it ended is on the result, and is never raised.
+
+        The wait outlasts a short outage of the server. Cancelling it leaves the run going.
+        """
         return launch.typed(await self._reader.result(self.id), self._shapes)
 
     async def status(self) -> RunStatus:
+        """Return where the run stands, with its usage so far. Once that says `ended`, `result()` doesn't wait."""
         at = await self._reader.describe(self.id)
-        status = await self._reader.read(at, RunStatus, "status", include_pending_signals=True)
+        status = await self._reader.status(at)
         if status.state == "ended" and at.is_open and (await self._reader.describe(self.id)).is_open:
             # Its end is decided, but there is no result until a worker has closed it.
             return status.model_copy(update={"state": "running", "ending": None})
         return status
 
     def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
-        """The journal after cursor `after`. With `follow`, go on until the run ends, with live text too."""
+        """Return an iterator over the journal after cursor `after`. Errors are raised by the iterator.
+
+        With `follow`, it goes on until the run ends, has live text too, and outlasts a short outage of the server.
+        """
         return following.follow(self._reader, self.id, after, live=follow)
 
     async def transcript(self) -> list[Message]:
-        """The conversation as the model now has it. What compaction took out of it is in `events()`."""
+        """Return the conversation as the model now has it. What compaction took out of it is in `events()`."""
         at, end, more = await self._reader.describe(self.id), Position(), True
         messages: list[Message] = []
         while more:
@@ -64,46 +80,80 @@ class RunHandle(Generic[T]):
         return messages
 
     async def pending(self) -> list[Pending]:
-        """What this run and its sub-agents await from a person."""
+        """Return what this run and its sub-agents await from a person. An ended run awaits nothing."""
         at, page = await self._reader.describe(self.id), PendingPage(items=(), more=True)
         items: list[Pending] = []
-        while page.more:
+        while page.more and at.is_open:
             page = await self._reader.read(at, PendingPage, "pending", len(items), include_pending_signals=True)
-            items += page.items
+            # Readers share a replay, and a caller may edit the arguments in order to approve them.
+            items += [item.model_copy(deep=True) for item in page.items]
         return items
 
     async def cancel(self) -> None:
-        """Stop what is in flight and end the run as `cancelled`. A run that has ended stays as it is."""
+        """Stop what is in flight and end the run as `cancelled`. A run that has ended stays as it is.
+
+        Returns once the server has the request. Await `result()` for the end.
+        """
         with suppress(ControlError):
             await self._send(signals.Cancel())
 
     async def pause(self) -> None:
-        """Start no further step. What is in flight goes on to its end."""
+        """Start no further step. What is in flight goes on to its end.
+
+        Returns once the server has the request.
+
+        Raises:
+            ControlError: The run has ended.
+        """
         await self._send(signals.Pause())
 
     async def resume(self) -> None:
+        """Let a paused run go on. Returns once the server has the request.
+
+        Raises:
+            ControlError: The run has ended.
+        """
         await self._send(signals.Resume())
 
     async def steer(self, text: str) -> None:
-        """Add a message before the next model call. If there is none, it is in the result's `undelivered`."""
+        """Add a message before the next model call. If there is none, it is in the result's `undelivered`.
+
+        Returns once the run has accepted it, or will when a worker is up.
+
+        Raises:
+            ControlError: The run has ended, or it refused the message, as when that is too large.
+        """
         await self._submit(signals.Steer, text=text)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
         """Let a call run, with `arguments` in place of its own if they are given.
 
-        Returns False if those arguments have yet to be validated, because no worker is up.
+        Returns True once the run has accepted it, or will when a worker is up. Returns False if those
+        arguments have yet to be validated, because no worker is up.
 
         Raises:
-            ControlError: The item is unknown or already settled, or the arguments aren't valid.
+            ControlError: The run has ended, the item is unknown, settled or a question, or the arguments aren't valid.
         """
         return await self._submit(signals.Approval, id=id, arguments=arguments, **self._signed(by))
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
-        """Refuse a call, a question or an answer. The model is told the reason."""
+        """Refuse a call, a question or an answer. The model is told the reason.
+
+        Returns once the run has accepted it, or will when a worker is up.
+
+        Raises:
+            ControlError: The run has ended, or the item is unknown or already settled.
+        """
         await self._submit(signals.Denial, id=id, reason=reason, **self._signed(by))
 
     async def answer(self, id: str, text: str, *, by: str = "") -> None:
-        """Answer a question that the model asked with `ask_user`."""
+        """Answer a question that the model asked with `ask_user`.
+
+        Returns once the run has accepted it, or will when a worker is up.
+
+        Raises:
+            ControlError: The run has ended, or the item is unknown, already settled or not a question.
+        """
         await self._submit(signals.Answer, id=id, text=text, **self._signed(by))
 
     def _signed(self, by: str) -> dict[str, Any]:

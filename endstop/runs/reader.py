@@ -1,13 +1,20 @@
-"""Reading runs. An open run is asked by query; an ended one, or one with no worker, is replayed here."""
+"""Reading runs. An open run is asked by query; an ended one, or one with no worker, is replayed here.
+
+All the readers on one Temporal client share their requests and their replays.
+"""
 
 import asyncio
+import atexit
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
+from pydantic_core import to_json
 from temporalio import client as temporal
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
@@ -19,16 +26,24 @@ from endstop.exceptions import EndstopError, RunNotFoundError, ServerError
 from endstop.loop import closing
 from endstop.records.data import Data
 from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
-from endstop.records.result import AgentResult
-from endstop.runs import replay
+from endstop.records.result import AgentResult, RunStatus
+from endstop.runs import replay, sharing
+from endstop.runs.cache import SizedCache
+from endstop.workflows import final_status
 from endstop.workflows.view import EventPage, RunView
 from endstop.workflows.wire import WORKFLOW, unpack
 
 D = TypeVar("D", bound=Data)
+T = TypeVar("T")
 
 # After this long a query is taken to have no worker, and the reader replays.
 QUERY_PATIENCE = 2.0
 QUERY_TIMEOUT = 15.0
+REPLAYS_AT_ONCE = 4
+REPLAY_CACHE_BYTES = 64_000_000
+# What an event takes in memory beyond its JSON, roughly.
+EVENT_OVERHEAD = 2_000
+SILENT_RUNS = 10_000
 # A wait for a result outlasts this many seconds of a server's outage.
 OUTAGE = 300
 PASSING = {
@@ -45,10 +60,14 @@ class ReplayError(EndstopError):
 
 @dataclass(frozen=True)
 class Execution:
-    """One workflow execution of a run. A run that continued as new has several."""
+    """One workflow execution of a run. A run that continued as new has several.
+
+    `asked_at` is the moment, by `sharing.now`, at which the server was asked for the description.
+    """
 
     run_id: str
     description: temporal.WorkflowExecutionDescription
+    asked_at: int
 
     @property
     def id(self) -> str:
@@ -68,9 +87,32 @@ class Execution:
 class Replayed:
     """A run as its history records it, and as it will be once it has taken in the signals that wait."""
 
-    version: tuple[str, int]
+    history_length: int
+    is_cut_short: bool
     recorded: RunView
     with_pending_signals: RunView
+
+    def covers(self, at: Execution) -> bool:
+        """Whether it has all that had happened by `at`."""
+        return self.history_length >= at.description.history_length and (self.is_cut_short or not _stopped(at))
+
+    @property
+    def size(self) -> int:
+        """Measured on the run, since a codec may have shrunk its history."""
+        view = self.with_pending_signals
+        return len(view.carried("")) + len(to_json(view.journal)) + EVENT_OVERHEAD * len(view.journal)
+
+
+# Each key begins with a client's token. Two clients share nothing: their servers, codecs or rights may differ.
+_tokens: WeakKeyDictionary[temporal.Client, object] = WeakKeyDictionary()
+_replays: SizedCache[Replayed] = SizedCache(REPLAY_CACHE_BYTES)
+_replay_slots = asyncio.Semaphore(REPLAYS_AT_ONCE)
+# For each run that no worker answered for, until when it isn't asked again.
+_silent_until: SizedCache[float] = SizedCache(SILENT_RUNS)
+
+# Temporal shuts its runtime down at exit, and a replay that went on would log errors. Its handler was registered
+# when it was imported above, so this one runs first.
+atexit.register(sharing.abandon)
 
 
 class Reader:
@@ -80,48 +122,36 @@ class Reader:
         self.client = client
         shared = [each for each in client.config(active_config=True)["interceptors"] if isinstance(each, Interceptor)]
         self._interceptors = [*shared, *interceptors]
-        # The last replay is kept, since a long run is read page by page.
-        self._last: Replayed | None = None
-        # The last run that no worker answered for, and until when it isn't asked again.
-        self._silent = ("", 0.0)
+        self._token = _tokens.setdefault(client, object())
 
     async def describe(self, run_id: str, execution: str | None = None) -> Execution:
-        with translated(run_id):
-            description = await self.client.get_workflow_handle(run_id, run_id=execution).describe()
-        if description.workflow_type != WORKFLOW:
-            raise RunNotFoundError(f"{run_id!r} is a workflow of type {description.workflow_type}, not a run.")
-        return Execution(run_id, description)
+        """The run as it is now, with every signal that was sent before this call."""
 
-    async def query(
-        self,
-        run_id: str,
-        kind: type[D],
-        name: str,
-        *args: Any,
-        execution: str | None = None,
-        quick: bool = False,
-    ) -> D:
-        """Ask a worker."""
-        handle = self.client.get_workflow_handle(run_id, run_id=execution)
-        patience = timedelta(seconds=QUERY_PATIENCE if quick else QUERY_TIMEOUT)
+        async def ask() -> Execution:
+            asked_at = sharing.now()
+            return Execution(
+                run_id, await self.client.get_workflow_handle(run_id, run_id=execution).describe(), asked_at
+            )
+
         with translated(run_id):
-            async with asyncio.timeout(patience.total_seconds()):
-                raw = await handle.query(name, args=args, result_type=RawValue, rpc_timeout=patience)
-        if raw.payload.data == b"null":
-            raise ServerError(f"Run {run_id!r} is continuing as new.")
-        return unpack(kind, raw)
+            at = await self._share(("describe", run_id, execution), ask, since=sharing.now())
+        if (kind := at.description.workflow_type) != WORKFLOW:
+            raise RunNotFoundError(f"{run_id!r} is a workflow of type {kind}, not a run.")
+        return at
+
+    async def query(self, run_id: str, kind: type[D], name: str, *args: Any, execution: str | None = None) -> D:
+        """Ask a worker."""
+        ask = partial(self._query, run_id, execution, name, args, QUERY_TIMEOUT)
+        return unpack(kind, await self._share(("query", run_id, execution, name, args), ask, since=sharing.now()))
 
     async def read(
         self, at: Execution, kind: type[D], name: str, *args: Any, include_pending_signals: bool = False
     ) -> D:
         """Ask a worker if one answers, else replay. `include_pending_signals` then takes in the signals that wait."""
-        is_silent = self._silent[0] == at.run_id and time.monotonic() < self._silent[1]
-        is_replayed = self._last is not None and self._last.version == at.version
-        if at.description.status == Status.RUNNING and not (is_silent or is_replayed):
-            try:
-                return await self.query(at.run_id, kind, name, *args, quick=True)
-            except ServerError:
-                self._silent = (at.run_id, time.monotonic() + 2 * QUERY_PATIENCE)
+        if at.description.status == Status.RUNNING and not self._cached(at):
+            ask = partial(self._quick_query, at.run_id, name, args)
+            if raw := await self._share(("quick query", at.run_id, name, args), ask, since=at.asked_at):
+                return unpack(kind, raw)
         try:
             page: D = getattr(await self.replay(at, include_pending_signals=include_pending_signals), name)(*args)
         except ReplayError:
@@ -129,6 +159,13 @@ class Reader:
                 return await self.query(at.run_id, kind, name, *args, execution=at.id)
             raise
         return page
+
+    async def status(self, at: Execution) -> RunStatus:
+        if at.description.status == Status.COMPLETED:
+            with translated(at.run_id):
+                if status := final_status.read(await self._raw_result(at)):
+                    return status
+        return await self.read(at, RunStatus, "status", include_pending_signals=True)
 
     async def events(self, run_id: str, after: int, at: Execution | None = None) -> tuple[EventPage, int]:
         """The next events from whichever execution holds them, and the cursor to go on from."""
@@ -142,13 +179,12 @@ class Reader:
         return page, page.events[-1].cursor if page.events else after
 
     async def result(self, run_id: str) -> AgentResult[Any]:
-        handle = self.client.get_workflow_handle(run_id, result_type=RawValue)
         outage = 0
         while True:
             try:
-                await self.describe(run_id)  # The id may be that of another kind of workflow.
+                at = await self.describe(run_id)  # The id may be that of another kind of workflow.
                 with translated(run_id):
-                    return unpack(AgentResult, await handle.result())
+                    return unpack(AgentResult, await self._raw_result(at))
             except temporal.WorkflowFailureError:
                 if _stopped(at := await self.describe(run_id)):  # Otherwise it was reset, and goes on.
                     return await self._cut_short(at)
@@ -158,11 +194,52 @@ class Reader:
                 await asyncio.sleep(1)
 
     async def replay(self, at: Execution, *, include_pending_signals: bool = False) -> RunView:
-        if not (replayed := self._last) or replayed.version != at.version:
-            replayed = self._last = await self._replay(at)
+        # A replay that fails for want of an interceptor must not fail a reader that has it.
+        key = (self._token, "replay", at.id, *map(id, self._interceptors))
+        replayed = self._cached(at)
+        while not (replayed and replayed.covers(at)):  # The replay in flight may be of an older history.
+            replayed = await sharing.share(key, partial(self._replay, at), since=sharing.ANY_TIME, slots=_replay_slots)
         return replayed.with_pending_signals if include_pending_signals or not at.is_open else replayed.recorded
 
+    async def _share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, since: int) -> T:
+        return await sharing.share((self._token, key), work, since=since)
+
+    async def _query(
+        self, run_id: str, execution: str | None, name: str, args: Sequence[Any], patience: float
+    ) -> RawValue:
+        handle = self.client.get_workflow_handle(run_id, run_id=execution)
+        with translated(run_id):
+            async with asyncio.timeout(patience):
+                raw: RawValue = await handle.query(
+                    name, args=args, result_type=RawValue, rpc_timeout=timedelta(seconds=patience)
+                )
+        if raw.payload.data == b"null":
+            raise ServerError(f"Run {run_id!r} is continuing as new.")
+        return raw
+
+    async def _quick_query(self, run_id: str, name: str, args: Sequence[Any]) -> RawValue | None:
+        """None if no worker answers, or if none did a moment ago."""
+        if time.monotonic() < (_silent_until.get((self._token, run_id)) or 0):
+            return None
+        try:
+            return await self._query(run_id, None, name, args, QUERY_PATIENCE)
+        except ServerError:
+            _silent_until.put((self._token, run_id), time.monotonic() + 2 * QUERY_PATIENCE, size=1)
+            return None
+
+    async def _raw_result(self, at: Execution) -> RawValue:
+        """Waits for the run's end, through any executions that follow `at`."""
+        handle = self.client.get_workflow_handle(at.run_id, run_id=at.id, result_type=RawValue)
+        raw: RawValue = await self._share(("result", at.id), handle.result, since=sharing.ANY_TIME)
+        return raw
+
+    def _cached(self, at: Execution) -> Replayed | None:
+        replayed = _replays.get((self._token, at.id))
+        return replayed if replayed and replayed.covers(at) else None
+
     async def _replay(self, at: Execution) -> Replayed:
+        if replayed := self._cached(at):  # Another replay may have ended while this one waited for a slot.
+            return replayed
         with translated(at.run_id):
             history = await self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history()
         try:
@@ -173,13 +250,19 @@ class Reader:
                 "that this client lacks. Only a worker can read it."
             ) from error
         if isinstance(recorded, str):
-            recorded = await self.replay(await self.describe(at.run_id, recorded))
+            # In this replay's slot, since waiting for a second one could deadlock.
+            recorded = (await self._replay(await self.describe(at.run_id, recorded))).recorded
         with_pending_signals = replace(recorded, journal=list(recorded.journal))
         for signal, sent_at in await replay.waiting_signals(self.client, history):
             with_pending_signals.learn(signal, sent_at)
         if stopped := _stopped(at):
             with_pending_signals.cut_short(stopped)
-        return Replayed(at.version, recorded, with_pending_signals)
+        # The history was fetched after `at`, and may have grown since.
+        length = max(at.description.history_length, replay.settled_length(history))
+        replayed = Replayed(length, bool(stopped), recorded, with_pending_signals)
+        if not self._cached(at):
+            _replays.put((self._token, at.id), replayed, replayed.size)
+        return replayed
 
     async def _cut_short(self, at: Execution) -> AgentResult[Any]:
         """With what the run had done, unless it can't be replayed, which may be why it was terminated."""

@@ -50,6 +50,11 @@ async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tupl
     return waiting
 
 
+def settled_length(history: WorkflowHistory) -> int:
+    """How many events a completed workflow task covers. Of those after them, the server may yet drop some."""
+    return len(_split(history.events)[0])
+
+
 def _split(events: Sequence[HistoryEvent]) -> tuple[Sequence[HistoryEvent], Sequence[HistoryEvent]]:
     """The events through the last completed workflow task's commands, and those that no task has seen."""
     end = 0

@@ -14,7 +14,7 @@ from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
 from endstop.records.result import AgentResult
 from endstop.records.steps import Finish, Wait
-from endstop.workflows import carry, display, inputs, versioning
+from endstop.workflows import carry, display, final_status, inputs, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
@@ -46,7 +46,7 @@ class AgentRun:
             result = self._crash(error)
         if self.view:
             self._show(self.view)
-        return pack(result)
+        return final_status.attach(pack(result), self.view.status() if self.view else None)
 
     async def _drive(self, view: RunView) -> AgentResult[Any]:
         self._take_in(view)
