@@ -4,6 +4,7 @@ Memory is a worker's resident size, warmed by one run, and then with many runs w
 is from SIGKILL of a worker, with another already polling, to the first sign of the run going on: the provider
 gets its next request, or its idempotent tool starts again. A cancel is timed from the call to `cancel()`
 until the provider loses its client or the tool's handler exits. Start-up is the wall time of a whole process.
+Watchers follow one run from its start, and are timed from its end on the server until the last of them is done.
 Times are medians, with the least and the most.
 """
 
@@ -13,18 +14,19 @@ import sys
 import time
 from collections.abc import AsyncIterator
 
-from benchmarks.footprint import agents
+from benchmarks.footprint import agents, watchers
 from benchmarks.footprint.probes import QUEUE, Probes
 from benchmarks.support.process import ROOT, BenchmarkError
 from benchmarks.support.report import figure, machine, progress, spread, table, verdict
-from benchmarks.support.rig import launch, open_rig
+from benchmarks.support.rig import Rig, launch, open_rig
 from tests.support.provider import Provider
 
 Row = tuple[str, str, str]
 
-PARTS = ("start-up", "cancel", "recovery", "memory")
+PARTS = ("start-up", "cancel", "recovery", "watchers", "memory")
 CANCEL_TARGET = 2
 RECOVERY_TARGET = 15
+WATCHERS_TARGET = 3
 KILLED_IN = {
     agents.MODEL_CALL: "a model call",
     agents.idempotent_tool.name: "an idempotent tool",
@@ -42,9 +44,10 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.footprint", description=__doc__.partition("\n")[0])
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--waiting", type=int, default=1000, help="runs that wait for approval")
+    parser.add_argument("--watchers", type=int, default=200, help="watchers of one run")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    if min(options.waiting, options.repeats) < 1:
+    if min(options.waiting, options.watchers, options.repeats) < 1:
         parser.error("sizes must be positive")
     return options
 
@@ -61,7 +64,7 @@ def always_within(target: float, times: list[float]) -> str:
     return verdict(f"always within {target}", max(times) <= target)
 
 
-async def measure(probes: Probes, options: argparse.Namespace) -> AsyncIterator[Row]:
+async def measure(rig: Rig, probes: Probes, options: argparse.Namespace) -> AsyncIterator[Row]:
     repeats = range(options.repeats)
     if "start-up" in options.only:
         for title, arguments in COMMANDS.items():
@@ -75,6 +78,12 @@ async def measure(probes: Probes, options: argparse.Namespace) -> AsyncIterator[
         for step, title in KILLED_IN.items():
             times = [await probes.recovery(step) for _ in repeats]
             yield f"Recovery from a kill in {title} (s)", spread(times), always_within(RECOVERY_TARGET, times)
+    if "watchers" in options.only:
+        trials = await watchers.measure(rig, options.watchers, options.repeats)
+        times = [trial.lag for trial in trials]
+        title = f"{options.watchers:,} watchers are done after their run's end (s)"
+        yield title, spread(times), always_within(WATCHERS_TARGET, times)
+        yield "Their process at its peak (MB)", spread([trial.memory / 1e6 for trial in trials]), ""
     if "memory" in options.only:
         idle, loaded = await probes.memory(options.waiting)
         yield "An idle worker (MB)", figure(idle / 1e6), ""
@@ -88,7 +97,7 @@ async def main(options: argparse.Namespace) -> None:
         async with open_rig() as rig:
             rig.env |= provider.env
             probes = Probes(rig, provider, model, await rig.worker(QUEUE, agents.__name__))
-            async for row in measure(probes, options):
+            async for row in measure(rig, probes, options):
                 progress(f"{row[0]}: {row[1]}")
                 rows.append(row)
     if provider.rejections:
