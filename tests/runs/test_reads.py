@@ -17,7 +17,6 @@ from endstop.runs import reader, replay
 from endstop.runs.cache import SizedCache
 from tests.support.provider import call, refusal, say
 from tests.support.runs import histories, journal, seen
-from tests.support.workers import ROOT
 
 
 @tool(approval=True)
@@ -248,11 +247,11 @@ async def test_a_terminated_run_is_replayed_for_its_status_and_awaits_nothing(wa
 
 
 @pytest.mark.parametrize("how", ["return", "cancel", "ctrl-c", "sync ctrl-c"])
-async def test_a_process_exits_during_a_replay(ended, how):
+async def test_a_process_exits_during_a_replay(ended, how, pytestconfig):
     [run] = await ended(1)
     pipe = asyncio.subprocess.PIPE
     command = [sys.executable, "-m", "tests.runs.leaving_reader", run.id, how]
-    process = await asyncio.create_subprocess_exec(*command, cwd=ROOT, stdout=pipe, stderr=pipe)
+    process = await asyncio.create_subprocess_exec(*command, cwd=pytestconfig.rootpath, stdout=pipe, stderr=pipe)
     try:
         output, errors = await asyncio.wait_for(process.communicate(), 60)
     finally:
