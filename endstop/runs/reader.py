@@ -27,7 +27,7 @@ from endstop.loop import closing
 from endstop.records.data import Data
 from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
 from endstop.records.result import AgentResult, RunStatus
-from endstop.runs import replay, sharing
+from endstop.runs import codec, replay, sharing
 from endstop.runs.cache import SizedCache
 from endstop.workflows import final_status
 from endstop.workflows.view import EventPage, RunView
@@ -107,6 +107,7 @@ class Replayed:
 _tokens: WeakKeyDictionary[temporal.Client, object] = WeakKeyDictionary()
 _replays: SizedCache[Replayed] = SizedCache(REPLAY_CACHE_BYTES)
 _replay_slots = asyncio.Semaphore(REPLAYS_AT_ONCE)
+_codec_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 # For each run that no worker answered for, until when it isn't asked again.
 _silent_until: SizedCache[float] = SizedCache(SILENT_RUNS)
 
@@ -194,11 +195,15 @@ class Reader:
                 await asyncio.sleep(1)
 
     async def replay(self, at: Execution, *, include_pending_signals: bool = False) -> RunView:
+        # A replay that needs a codec stands still if that codec's loop closes, which must hold up no other loop.
+        loop = asyncio.get_running_loop() if self.client.data_converter.payload_codec else None
+        slots = _codec_slots.setdefault(loop, asyncio.Semaphore(REPLAYS_AT_ONCE)) if loop else _replay_slots
         # A replay that fails for want of an interceptor must not fail a reader that has it.
-        key = (self._token, "replay", at.id, *map(id, self._interceptors))
+        key = (self._token, "replay", at.id, loop, *map(id, self._interceptors))
         replayed = self._cached(at)
         while not (replayed and replayed.covers(at)):  # The replay in flight may be of an older history.
-            replayed = await sharing.share(key, partial(self._replay, at), since=sharing.ANY_TIME, slots=_replay_slots)
+            work = partial(self._replay, codec.for_replay(self.client), at)
+            replayed = await sharing.share_apart(key, work, since=sharing.ANY_TIME, slots=slots)
         return replayed.with_pending_signals if include_pending_signals or not at.is_open else replayed.recorded
 
     async def _share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, since: int) -> T:
@@ -237,13 +242,13 @@ class Reader:
         replayed = _replays.get((self._token, at.id))
         return replayed if replayed and replayed.covers(at) else None
 
-    async def _replay(self, at: Execution) -> Replayed:
+    async def _replay(self, client: temporal.Client, at: Execution) -> Replayed:
         if replayed := self._cached(at):  # Another replay may have ended while this one waited for a slot.
             return replayed
         with translated(at.run_id):
             history = await self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history()
         try:
-            recorded = await replay.replay(self.client, history, self._interceptors)
+            recorded = await replay.replay(client, history, self._interceptors)
         except NondeterminismError as error:
             raise ReplayError(
                 f"Run {at.run_id!r} can't be replayed here: its worker has a newer Endstop, or a plugin "
@@ -251,9 +256,9 @@ class Reader:
             ) from error
         if isinstance(recorded, str):
             # In this replay's slot, since waiting for a second one could deadlock.
-            recorded = (await self._replay(await self.describe(at.run_id, recorded))).recorded
+            recorded = (await self._replay(client, await self.describe(at.run_id, recorded))).recorded
         with_pending_signals = replace(recorded, journal=list(recorded.journal))
-        for signal, sent_at in await replay.waiting_signals(self.client, history):
+        for signal, sent_at in await replay.waiting_signals(client, history):
             with_pending_signals.learn(signal, sent_at)
         if stopped := _stopped(at):
             with_pending_signals.cut_short(stopped)

@@ -1,8 +1,8 @@
-"""One read for all the callers in this process that want the same thing, from any thread or event loop.
+"""One read for all the callers that want the same thing.
 
-Reads run on a loop of their own, so that no caller's loop can stall or cancel them. A replay needs that even with
-one caller. On its way out `asyncio.run` cancels every task, including the one that polls for Temporal's replayer,
-whose shutdown then waits for that poll for ever.
+A request is shared on its callers' event loop, where their codec and interceptors belong. A replay is shared by the
+whole process, on a loop of its own. It needs that even with one caller: on its way out `asyncio.run` cancels every
+task, including the one that polls for Temporal's replayer, whose shutdown then waits for that poll for ever.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ THREAD = "endstop-reads"
 ANY_TIME = 0
 
 _moments = itertools.count(ANY_TIME + 1)
-# The latest read of each key. Only the reading loop touches this.
+# The latest read of each event loop and key.
 _reads: dict[Hashable, "_Read[Any]"] = {}
 
 
@@ -36,7 +36,18 @@ async def share(
     A caller that is too late for the read in flight waits for the next, with all the others who are. A read is
     cancelled when its last caller is. With `slots`, it waits for one, and then runs to its end whoever leaves.
     """
-    return await asyncio.wrap_future(background.submit(_join(key, work, since, slots), thread=THREAD))
+    key = (asyncio.get_running_loop(), key)
+    read: _Read[T] | None = _reads.get(key)
+    if read is None or (read.began and read.began < since):
+        read = _reads[key] = _Read(key, work, slots, read.task if read else None)
+    return await read.answer()
+
+
+async def share_apart(
+    key: Hashable, work: Callable[[], Awaitable[T]], *, since: int, slots: asyncio.Semaphore | None = None
+) -> T:
+    """`share`, on the replays' own loop."""
+    return await asyncio.wrap_future(background.submit(share(key, work, since=since, slots=slots), thread=THREAD))
 
 
 class _Read(Generic[T]):
@@ -77,13 +88,6 @@ class _Read(Generic[T]):
         """Take no more callers."""
         if _reads.get(self._key) is self:
             del _reads[self._key]
-
-
-async def _join(key: Hashable, work: Callable[[], Awaitable[T]], since: int, slots: asyncio.Semaphore | None) -> T:
-    read: _Read[T] | None = _reads.get(key)
-    if read is None or (read.began and read.began < since):
-        read = _reads[key] = _Read(key, work, slots, read.task if read else None)
-    return await read.answer()
 
 
 def abandon() -> None:

@@ -258,3 +258,29 @@ async def test_a_process_exits_during_a_replay(ended, how, pytestconfig):
         if process.returncode is None:
             process.kill()
     assert (process.returncode, output, errors) == (0, b"left during a replay\n", b"")
+
+
+async def test_a_codec_and_an_interceptor_are_called_on_their_callers_loop(client, provider, worker_options):
+    loops = set()
+
+    class Bound(Zip):
+        async def decode(self, payloads):
+            loops.add(asyncio.get_running_loop())
+            return await super().decode(payloads)
+
+    class Watching(temporal.Interceptor):
+        def intercept_client(self, next):
+            class Outbound(temporal.OutboundInterceptor):
+                async def describe_workflow(self, input):
+                    loops.add(asyncio.get_running_loop())
+                    return await super().describe_workflow(input)
+
+            return Outbound(next)
+
+    provider.script(call("pay", cents=5), say("Done."))
+    service = variant(client, data_converter=DataConverter(payload_codec=Bound()), interceptors=[Watching()])
+    async with Worker(variant(client, data_converter=DataConverter(payload_codec=Zip())), [desk], **worker_options):
+        run = await service.start(desk, "Go.")
+        await run.approve((await seen(run, "asked")).pending.id)
+        assert (await run.result()).parsed == (await run.transcript())[-1].text == "Done."
+    assert loops == {asyncio.get_running_loop()}

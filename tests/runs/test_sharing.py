@@ -24,7 +24,7 @@ class Work:
         return await asyncio.to_thread(self.calls.get, timeout=60)
 
     async def caller(self, since=sharing.ANY_TIME, slots=None):
-        task = asyncio.create_task(sharing.share(self, self, since=since, slots=slots))
+        task = asyncio.create_task(sharing.share_apart(self, self, since=since, slots=slots))
         await settled()
         return task
 
@@ -33,7 +33,7 @@ async def settled():
     """The reading loop has taken in all that this loop has asked of it."""
     for _ in range(3):
         await asyncio.sleep(0)
-        await sharing.share(object(), lambda: asyncio.sleep(0), since=sharing.ANY_TIME)
+        await sharing.share_apart(object(), lambda: asyncio.sleep(0), since=sharing.ANY_TIME)
 
 
 async def test_callers_too_late_for_a_read_share_the_next():

@@ -28,6 +28,7 @@ from tests.support.runs import histories, seen
 from tests.upgrades.tapes import FOLDER, decided, values
 
 RELEASED = sorted(int(path.name.partition(".")[0]) for path in FOLDER.glob("*.values.json"))
+ADVICE = "This version is released. Put the change in a newer one: see docs/architecture.md."
 LOOP = Path(core.__file__).parent
 
 
@@ -64,12 +65,12 @@ def play(number):
 @pytest.mark.parametrize("number", RELEASED)
 def test_a_released_version_keeps_its_numbers_and_words(number):
     frozen = json.loads((FOLDER / f"{number}.values.json").read_text())
-    assert {name: values(VERSIONS[number])[name] for name in frozen} == frozen
+    assert {name: values(VERSIONS[number])[name] for name in frozen} == frozen, ADVICE
 
 
 @pytest.mark.parametrize("number", RELEASED)
 def test_a_released_version_decides_as_it_did(number):
-    assert play(number) is None
+    assert play(number) is None, ADVICE
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,8 @@ class Narrator:
                 self._calls = {} if event.kind == "answer" else {call.id: call for call in event.turn.calls}
                 return list(_reply(event))
             case on.ModelFailed():
-                again = "" if event.retry_in is None else f" Trying again in {span(event.retry_in)}."
+                when = f" in {span(event.retry_in)}" if event.retry_in else ""
+                again = "" if event.retry_in is None else f" Trying again{when}."
                 failure = text(f"{event.model} · {event.kind}", "yellow")
                 return [numbered(event.step, failure), indented(text(excerpt(event.message) + again, "dim"))]
             case on.FellBack():
