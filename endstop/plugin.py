@@ -14,6 +14,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from endstop.activities import definitions
 from endstop.activities.host import TemporalHost
 from endstop.activities.job import Resources
+from endstop.activities.keeper import Keeper
 from endstop.activities.limits import ModelLimits
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
@@ -24,9 +25,12 @@ from endstop.records.spec import Tuning
 from endstop.runs import listing
 from endstop.runs.reader import Reader
 from endstop.tools.artifact import artifact_reader
-from endstop.workflows.run import AgentRun
+from endstop.workflows.activity import NotEagerAgain
+from endstop.workflows.run import AgentRun, UpgradingRun
 
-HEARTBEAT_INTERVAL = 0.5
+HEARTBEAT_INTERVAL = 4.0
+HEARTBEAT_TIMEOUT = 8.0
+WAIT_FOR_CODE = 30.0
 # How long the server waits for a dead worker before it gives that worker's runs to another.
 STICKY_TIMEOUT = timedelta(seconds=2)
 # Far enough below the server's 51,200 events and 50 MB for a whole batch of calls and a carried transcript.
@@ -42,6 +46,8 @@ class WorkerOptions(TypedDict, total=False):
         heartbeat_timeout: How long an activity may send none before its worker is presumed dead.
         max_concurrent_model_calls: The most model calls at once on this worker. Waiting isn't part of a time-out.
         model_calls_per_second: The most model calls that this worker starts in a second.
+        retry_span: How long a model call's tries are spread over when its provider says "later".
+        wait_for_code: How long a step looks for another worker when this one lacks its agent or its tool.
         artifacts: A folder or `s3://bucket/prefix` for large results.
         max_history_events: A run continues as new once its history has grown by this many events.
         max_history_bytes: It also does so once its history has grown by this many bytes.
@@ -51,6 +57,8 @@ class WorkerOptions(TypedDict, total=False):
     heartbeat_timeout: Duration
     max_concurrent_model_calls: int | None
     model_calls_per_second: float | None
+    retry_span: Duration
+    wait_for_code: Duration
     artifacts: str | None
     max_history_events: int
     max_history_bytes: int
@@ -69,8 +77,9 @@ class EndstopPlugin(SimplePlugin):
             raise ConfigError(f"A worker has no option {min(unknown)!r}.")
         self._registry = Registry(agents)
         self._store = open_store(options.get("artifacts"))
-        self._interval = seconds(options.get("heartbeat_interval", HEARTBEAT_INTERVAL), "heartbeat_interval")
-        self._tuning = _tuning(options, self._interval)
+        self._interval, timeout = _heartbeats(options)
+        self._tuning = _tuning(options, timeout)
+        self._wait_for_code = _seconds_or_zero(options.get("wait_for_code", WAIT_FOR_CODE), "wait_for_code")
         at_once, rate = options.get("max_concurrent_model_calls"), options.get("model_calls_per_second")
         self._limits = (
             None if at_once is None else count(at_once, "max_concurrent_model_calls"),
@@ -79,11 +88,11 @@ class EndstopPlugin(SimplePlugin):
         # Where the user's async code runs, if not on the worker's own loop, and what a model worker serves.
         self._user_loop: asyncio.AbstractEventLoop | None = None
         self._dispatched: dict[str, str] = {}
-        self._resources: dict[str, Resources] = {}
+        self._workers: dict[str, tuple[Resources, Keeper]] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         config = super().configure_worker(config)
-        resources = self._resources[config["task_queue"]] = Resources(
+        resources = Resources(
             registry=self._registry,
             store=self._store,
             read_artifact=artifact_reader(self._store),
@@ -91,20 +100,25 @@ class EndstopPlugin(SimplePlugin):
             tuning=self._tuning,
             limits=ModelLimits(*self._limits),
             dispatched=self._dispatched,
+            wait_for_code=self._wait_for_code,
         )
         reader = Reader(config["client"], config.get("interceptors", ()))
-        host = TemporalHost(reader, config["graceful_shutdown_timeout"].total_seconds())
-        ours = definitions.define(resources, host, self._interval)
-        config["activities"] = [*config.get("activities", ()), *ours]
-        # The SDK would hold heartbeats back for most of their time-out, and a cancel with them.
-        throttle = timedelta(seconds=self._interval / 2)
-        config["max_heartbeat_throttle_interval"] = min(config["max_heartbeat_throttle_interval"], throttle)
+        keeper = Keeper(config["client"], self._interval, config["graceful_shutdown_timeout"].total_seconds())
+        self._workers[config["task_queue"]] = resources, keeper
+        config["activities"] = [
+            *config.get("activities", ()),
+            *definitions.define(resources, TemporalHost(reader), keeper),
+        ]
+        config["interceptors"] = [*config.get("interceptors", ()), NotEagerAgain()]
+        deployment = config.get("deployment_config")
+        if deployment and deployment.use_worker_versioning and not deployment.default_versioning_behavior:
+            config["workflows"] = [UpgradingRun if each is AgentRun else each for each in config["workflows"]]
         sticky = config["sticky_queue_schedule_to_start_timeout"]
         config["sticky_queue_schedule_to_start_timeout"] = min(sticky, STICKY_TIMEOUT)
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        resources = self._resources[worker.task_queue]
+        resources, keeper = self._workers[worker.task_queue]
         for model in (*self._registry.models, *self._dispatched.values()):
             await resources.load(model)
         with suppress(Exception):  # The worker's own start says what is wrong with the server.
@@ -113,23 +127,37 @@ class EndstopPlugin(SimplePlugin):
         try:
             await next(worker)
         finally:
+            await keeper.close()
             for toolset in self._registry.toolsets:
                 with suppress(Exception):
                     await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), resources.user_loop))
 
 
-def _tuning(options: WorkerOptions, interval: float) -> Tuning:
-    default = Tuning()
-    timeout = seconds(
-        options.get("heartbeat_timeout", max(default.heartbeat_timeout, 4 * interval)), "heartbeat_timeout"
-    )
-    if timeout < 2 * interval:
+def _heartbeats(options: WorkerOptions) -> tuple[float, float]:
+    """The interval and the time-out. Either one, given alone, moves the other as far as it must."""
+    interval = seconds(options.get("heartbeat_interval", HEARTBEAT_INTERVAL), "heartbeat_interval")
+    if "heartbeat_timeout" not in options:
+        return interval, max(HEARTBEAT_TIMEOUT, 2 * interval)
+    timeout = seconds(options["heartbeat_timeout"], "heartbeat_timeout")
+    if timeout < 2 * interval and "heartbeat_interval" in options:
         raise ConfigError("heartbeat_timeout must be at least twice heartbeat_interval.")
+    return min(interval, timeout / 2), timeout
+
+
+def _tuning(options: WorkerOptions, heartbeat_timeout: float) -> Tuning:
+    default = Tuning()
     events = count(options.get("max_history_events", default.max_history_events), "max_history_events")
     size = count(options.get("max_history_bytes", default.max_history_bytes), "max_history_bytes")
     if events > MOST_HISTORY_EVENTS or size > MOST_HISTORY_BYTES:
         raise ConfigError(f"A history may grow by {MOST_HISTORY_EVENTS:,} events and {MOST_HISTORY_BYTES:,} bytes.")
-    return Tuning(heartbeat_timeout=timeout, max_history_events=events, max_history_bytes=size)
+    span = _seconds_or_zero(options.get("retry_span", default.retry_span), "retry_span")
+    return Tuning(
+        heartbeat_timeout=heartbeat_timeout, max_history_events=events, max_history_bytes=size, retry_span=span
+    )
+
+
+def _seconds_or_zero(duration: Duration, what: str) -> float:
+    return 0 if duration in (0, timedelta()) else seconds(duration, what)
 
 
 def _pass_endstop_through(runner: WorkflowRunner | None) -> WorkflowRunner:

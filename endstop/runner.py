@@ -89,7 +89,7 @@ async def private_run(
         with suppress(RunNotFoundError):
             await listing.check_agent((await Reader(temporal).describe(id)).description, agent.name)
     private = Client(temporal, task_queue=f"endstop-run-{digest(id)}")
-    async with Worker(private, [agent]):
+    async with Worker(private, [agent], wait_for_code=0):
         run = private.get(id, agent)
         try:
             yield await private.start(agent, input, id=id, **options), private

@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 from temporalio import worker as temporal
 
 from endstop import background, interrupts, telemetry
+from endstop.activities.capacity import Slots
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
@@ -19,6 +20,9 @@ from endstop.plugin import EndstopPlugin, WorkerOptions
 from endstop.records.budget import Duration, count, seconds
 from endstop.records.models import DISPATCH
 from endstop.workflows.perform import model_queue
+
+# For workflow tasks and local activities, as the SDK has it.
+OTHER_SLOTS = 100
 
 
 class _WorkerPlugin(EndstopPlugin):
@@ -41,6 +45,7 @@ class Worker:
         drain_timeout: How long running steps get to finish when the worker stops.
         max_concurrent_steps: Model calls, tool calls and other activities at once.
         max_cached_runs: Runs kept in memory. Any other run is replayed from its history when it wakes.
+        deployment_config: Temporal's worker versioning. Runs move to the current version unless its default pins them.
         options: As for `EndstopPlugin`. See `WorkerOptions`.
 
     Raises:
@@ -56,6 +61,7 @@ class Worker:
         drain_timeout: Duration = 30,
         max_concurrent_steps: int = 200,
         max_cached_runs: int = 1000,
+        deployment_config: temporal.WorkerDeploymentConfig | None = None,
         **options: Unpack[WorkerOptions],
     ) -> None:
         self.task_queue = task_queue or client.task_queue
@@ -63,9 +69,11 @@ class Worker:
         self._plugin = _WorkerPlugin(agents, **options)
         self._config: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=seconds(drain_timeout, "drain_timeout")),
-            "max_concurrent_activities": count(max_concurrent_steps, "max_concurrent_steps"),
             "max_cached_workflows": count(max_cached_runs, "max_cached_runs", least=2),
         }
+        # The default build id is a hash of every loaded module, which takes a while and which nothing here reads.
+        self._config |= {"deployment_config": deployment_config} if deployment_config else {"build_id": "endstop"}
+        self._most_steps = count(max_concurrent_steps, "max_concurrent_steps")
         self._worker: temporal.Worker | None = None
         self._serving: Future[None] | None = None
 
@@ -134,11 +142,13 @@ class Worker:
         await asyncio.shield(asyncio.wrap_future(self._serving))
 
     async def _build(self) -> temporal.Worker:
+        others = temporal.FixedSizeSlotSupplier(OTHER_SLOTS)
+        tuner = temporal.WorkerTuner.create_composite(
+            workflow_supplier=others,
+            activity_supplier=Slots(self._most_steps),
+            local_activity_supplier=others,
+            nexus_supplier=others,
+        )
         return temporal.Worker(
-            self._client.temporal,
-            task_queue=self.task_queue,
-            plugins=[self._plugin],
-            # The default is a hash of every loaded module, which takes a while and which nothing here reads.
-            build_id="endstop",
-            **self._config,
+            self._client.temporal, task_queue=self.task_queue, plugins=[self._plugin], tuner=tuner, **self._config
         )

@@ -40,7 +40,13 @@ def provider(isolated, monkeypatch):
 @pytest.fixture
 def worker_options():
     """Override this to change every worker of a test. A busy test machine must not look like a dead one."""
-    return {"heartbeat_interval": 0.2, "heartbeat_timeout": 30, "drain_timeout": 0.1}
+    return {
+        "heartbeat_interval": 0.2,
+        "heartbeat_timeout": 30,
+        "drain_timeout": 0.1,
+        "retry_span": 0,
+        "wait_for_code": 0,
+    }
 
 
 @pytest.fixture

@@ -88,10 +88,10 @@ def install() -> None:
         kind, instead = SABOTAGES[dealt_to(activity.info().workflow_id or "", names)]
         return await (instead if isinstance(step, kind) else run_step)(job, step)
 
-    async def dawdling(step: Any, spec: Any) -> Any:
+    async def dawdling(*arguments: Any) -> Any:
         if dealt_to(workflow.info().workflow_id, names) == "replay":
             await workflow.sleep(0.001)
-        return await perform(step, spec)
+        return await perform(*arguments)
 
     if names:
         definitions.run_step, inbox.perform = sabotaged, dawdling

@@ -1,13 +1,9 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from temporalio import activity
-
-from endstop.activities.job import Interruption
 from endstop.exceptions import ConfigError
 from endstop.records.data import digest
 from endstop.records.events import Event
@@ -37,19 +33,9 @@ class Copy:
 
 
 class TemporalHost:
-    def __init__(self, reader: Reader, drain_timeout: float) -> None:
-        self._reader, self._drain_timeout = reader, drain_timeout
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
         self._copies: SizedCache[Copy] = SizedCache(CACHE_LIMIT)
-
-    def interruption(self) -> Interruption:
-        why = activity.cancellation_details()
-        if why and why.cancel_requested:
-            return "cancel"
-        return "orphan" if why and not why.worker_shutdown else "drain"
-
-    async def drained(self) -> None:
-        await activity.wait_for_worker_shutdown()
-        await asyncio.sleep(self._drain_timeout)
 
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         if (view := LOCAL_RUNS.get(run.uid)) and (state := view.state).transcript.holds(position):

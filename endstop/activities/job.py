@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 
 from endstop.activities import usercode
 from endstop.activities.limits import ModelLimits
+from endstop.activities.outages import Outages
 from endstop.agent.registry import Registry
 from endstop.artifacts import ArtifactStore
 from endstop.models.prices import context_window
@@ -24,17 +25,12 @@ from endstop.records.transcript import Position
 from endstop.records.usage import Usage
 from endstop.tools.base import Tool
 
-# "orphan": the server no longer expects this attempt, which an outage of its own can cause too.
+# "orphan": the run has gone on without this step.
 Interruption = Literal["cancel", "drain", "orphan"]
 
 
 class Host(Protocol):
-    """How a step reads runs, and learns why it was interrupted. A read that fails raises `EndstopError`."""
-
-    def interruption(self) -> Interruption: ...
-
-    async def drained(self) -> None:
-        """Wait until the worker has shut down, and its time for draining has passed."""
+    """How a step reads runs. A read that fails raises `EndstopError`."""
 
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]: ...
 
@@ -55,6 +51,9 @@ class Resources:
     user_loop: asyncio.AbstractEventLoop
     tuning: Tuning = field(default_factory=Tuning)
     limits: ModelLimits = field(default_factory=ModelLimits)
+    outages: Outages = field(default_factory=Outages)
+    # How long a step looks for another worker, if this one lacks its code.
+    wait_for_code: float = 0
     # For a model worker: the model that serves each `dispatch/` name.
     dispatched: dict[str, str] = field(default_factory=dict)
     _loaded: set[str] = field(default_factory=set)
@@ -75,8 +74,11 @@ class Output:
         self._lock = threading.Lock()
         self._parts: list[str] = []
         self._kept = self._offset = 0
+        # Called at each sign that the reply is coming.
+        self.on_progress: Callable[[], object] = lambda: None
 
     def write(self, text: str) -> None:
+        self.on_progress()
         with self._lock:
             self._parts.append(text := str(text))
             self._kept += len(text)
@@ -85,6 +87,7 @@ class Output:
                 self._parts, self._kept = ["".join(self._parts)[-TEXT_LIMIT:]], TEXT_LIMIT
 
     def count(self, usage: Usage) -> None:
+        self.on_progress()
         self.usage = usage
 
     def tail(self, length: int) -> tuple[int, str]:
@@ -100,10 +103,27 @@ class Output:
         return f"[... {offset} characters left out ...]\n{text}" if offset else text
 
 
+class Keeping:
+    """What holds a step for its run. This one does nothing, which suits a step that can't be lost."""
+
+    interruption: Interruption = "cancel"
+    # Whether the run knows of `HandedBack` and `Postponed`.
+    may_hand_back = False
+
+    def join_queue(self) -> None:
+        """The step is about to wait for a limit, and needs no slot from here on."""
+
+    async def leave_queue(self) -> None:
+        """Its turn has come. It counts as begun once this returns."""
+
+
 @dataclass
 class Job:
+    """A step is interrupted by cancelling its task, and `keeping.interruption` then says why."""
+
     resources: Resources
     host: Host
+    keeping: Keeping = field(default_factory=Keeping)
     output: Output = field(default_factory=Output)
     began: float = field(default_factory=time.monotonic)
 

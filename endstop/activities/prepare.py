@@ -31,7 +31,7 @@ LISTING_ATTEMPTS = 3
 
 async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
     try:
-        agent = _find(job.resources.registry, step.run.key, step.request)
+        agent = find(job.resources.registry, step.run.key, step.request)
         return await _describe(job, step, agent)
     except ConfigError as error:
         return Misconfigured(message=clean(str(error)))
@@ -46,7 +46,7 @@ async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
         return Misconfigured(message=str(error))
 
 
-def _find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
+def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     agent, name, variant = registry.get(key), request.agent, request.variant
     if not agent and name not in registry.names:
         served = ", ".join(registry.names) or "none"

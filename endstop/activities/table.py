@@ -1,17 +1,28 @@
 """Which function does each step."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from endstop import telemetry
 from endstop.activities import model, prepare, replies, review, stores, tool
+from endstop.activities.deploys import lacks_code
 from endstop.activities.job import Job
 from endstop.records import steps as do
-from endstop.records.outcomes import Done, Outcome, Replied
+from endstop.records.outcomes import Done, HandedBack, Outcome, Prepared, Replied
 from endstop.records.transcript import Position
+
+# A worker holds a step for a moment before it hands it back, or a lone one would spin.
+HOLD = 0.3
 
 
 async def run_step(job: Job, step: do.Payload) -> Outcome:
+    if (patience := job.resources.wait_for_code) and not step.last_resort:
+        if isinstance(step, do.Prepare) and not step.thorough and await lacks_code(job, step):
+            return Prepared(spec=None)  # The thorough one can go to any worker.
+        if job.keeping.may_hand_back and await lacks_code(job, step):
+            await asyncio.sleep(min(HOLD, patience))
+            return HandedBack(patience=patience)
     with telemetry.observe(step) as record:
         outcome = await STEPS[type(step)](job, step)
         record(outcome)

@@ -14,9 +14,10 @@ from endstop.activities.authorise import Arguments, DeniedError, authorise, vali
 from endstop.activities.job import Job
 from endstop.activities.usercode import Running, describe
 from endstop.agent.registry import child_key
-from endstop.records.data import digest
+from endstop.records.data import clip, digest
+from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Status, ToolResult
-from endstop.records.outcomes import Delegated, Invalid, Misconfigured, NeedsPerson, Returned, Valid
+from endstop.records.outcomes import Delegated, Invalid, Lost, Misconfigured, NeedsPerson, Returned, Valid
 from endstop.records.steps import CallTool, CheckEdit, Collect, Verify
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
@@ -28,6 +29,7 @@ log = logging.getLogger("endstop")
 
 # How long an interrupted handler gets to stop.
 GRACE = 1.0
+SHUT_DOWN = "Its worker shut down."
 MAY_STILL_RUN = "It may have taken effect, and it may still be running. Check before you try it again."
 
 
@@ -38,7 +40,7 @@ class Ran:
     partial: str = ""
 
 
-async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated:
+async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated | Lost:
     async def answer(status: Status, text: str) -> Returned:
         return Returned(result=await results.make(job, step, status, text), duration_ms=job.elapsed_ms)
 
@@ -64,6 +66,8 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return arguments
 
     ran = await _execute(job, tool, ctx, arguments, step.timeout)
+    if isinstance(ran, Lost):
+        return ran
     if isinstance(ran.value, Delegated):
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
     if isinstance(ran.value, NeedsPerson):
@@ -141,30 +145,31 @@ def _context(job: Job, step: CallTool | Verify) -> ToolContext:
     return ToolContext(run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write)
 
 
-async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran:
+async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
     running = job.start(tool.bind(ctx, arguments.values), f"Tool {tool.name}")
     ending = asyncio.create_task(running.wait(timeout))
     try:
-        await asyncio.wait([ending])
-    except asyncio.CancelledError:
-        why = job.host.interruption()
-        if why == "cancel":
-            return await _uninterrupted(_stop(job, ctx, running, "cancelled", "The run was interrupted."))
-        # A missed heartbeat proves nothing, and a side effect cut in half is worse than a late one.
-        if why == "orphan" and not tool.idempotent:
-            drained = asyncio.create_task(job.host.drained())
-            await _uninterrupted(asyncio.wait([ending, drained], return_when=asyncio.FIRST_COMPLETED))
-            drained.cancel()
-        if not ending.done():
-            stopped = await _uninterrupted(_stop(job, ctx, running, "outcome_unknown", "Its worker shut down."))
-            if tool.idempotent:
-                raise
-            return stopped
+        while not ending.done():
+            try:
+                await asyncio.wait([ending])
+            except asyncio.CancelledError:
+                # A side effect cut in half is worse than a late one.
+                if not ending.done() and (job.keeping.interruption != "orphan" or tool.idempotent):
+                    return await _uninterrupted(_interrupt(job, tool, ctx, running))
     finally:
         ending.cancel()
     if ending.result():
         return _ran(job, tool, running)
     return await _uninterrupted(_stop(job, ctx, running, "timed_out", f"It took more than {timeout:g} s."))
+
+
+async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: Running) -> Ran | Lost:
+    if (why := job.keeping.interruption) == "cancel":
+        return await _stop(job, ctx, running, "cancelled", "The run was interrupted.")
+    stopped = await _stop(job, ctx, running, "outcome_unknown", SHUT_DOWN)
+    if not tool.idempotent:
+        return stopped
+    return Lost(reason=SHUT_DOWN, text=clip(stopped.partial, TEXT_LIMIT), drained=why == "drain")
 
 
 def _ran(job: Job, tool: Tool, running: Running) -> Ran:

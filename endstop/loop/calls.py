@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from endstop.loop import asks, children, compaction, guards, repeats
+from endstop.loop import asks, children, compaction, guards, late, repeats
 from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Open, Slot, Unverified
 from endstop.loop.state import State
 from endstop.records.data import clip, digest, replace
@@ -91,7 +91,8 @@ def started(state: State, step: CallTool | RunChild) -> State:
 
 
 def tool_ended(state: State, step: CallTool, outcome: Returned | NeedsPerson | Delegated | Lost | Unstarted) -> State:
-    slot, tool = slot_of(state, step.call.id), spec_of(state, step.call)
+    slot, tool, rules = slot_of(state, step.call.id), spec_of(state, step.call), state.rules
+    assert isinstance(slot, Open)
     match outcome:
         case Returned():
             return _returned(state, slot, outcome)
@@ -101,7 +102,9 @@ def tool_ended(state: State, step: CallTool, outcome: Returned | NeedsPerson | D
             return put(state, HandedOver(**slot.basics, delegated=outcome))
         case Unstarted() if slot.attempt == 1:
             return finish(state, slot.call, "not_run", outcome.reason)
-        case Lost() if tool.idempotent and slot.attempt < state.rules.most_attempts:
+        case Lost(drained=True) if tool.idempotent and slot.drains < rules.most_drains:
+            return put(state, replace(slot, attempt=slot.attempt + 1, drains=slot.drains + 1))
+        case Lost() if tool.idempotent and slot.attempt - slot.drains < rules.most_attempts:
             return put(state, replace(slot, attempt=slot.attempt + 1))
         case Lost() | Unstarted():
             return _unknown(state, slot, outcome)
@@ -139,7 +142,9 @@ def _returned(state: State, slot: Slot, outcome: Returned) -> State:
 
 
 def _unknown(state: State, slot: Slot, outcome: Lost | Unstarted) -> State:
-    partial = outcome.text if isinstance(outcome, Lost) else ""
+    partial = ""
+    if isinstance(outcome, Lost):
+        state, partial = late.expect(state, outcome), outcome.text
     text = f"{outcome.reason} {state.words.may_still_run}"
     if partial:
         text += state.words.partial_output.format(text=partial)

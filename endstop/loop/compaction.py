@@ -7,7 +7,7 @@ pinned, and stay word for word.
 
 from collections.abc import Sequence
 
-from endstop.loop import guards
+from endstop.loop import guards, outages
 from endstop.loop.state import State
 from endstop.loop.versions import Version
 from endstop.records.data import clip, replace
@@ -66,6 +66,7 @@ def summary_step(state: State) -> Summarise | None:
         cut=cut,
         input_bytes=window * rules.cautious_bytes_per_token if window else capacity(state, rules.trim_to),
         output_bytes=limit,
+        must_send=outages.must_send(state),
     )
 
 

@@ -75,9 +75,11 @@ def edit_checked(state: State, step: CheckEdit, outcome: Valid | Invalid | Lost 
 def _steer(state: State, signal: say.Steer) -> State:
     if not signal.text.strip():
         return _refuse(state, signal, state.words.empty_message)
-    if size((*state.people.unread, signal.text)) > (limit := state.rules.largest_text):
+    people, most = state.people, state.rules.most_unread
+    if most and len(people.unread) >= most:
+        return _refuse(state, signal, state.words.too_many_messages.format(limit=most))
+    if size((*people.unread, signal.text)) > (limit := state.rules.largest_text):
         return _refuse(state, signal, state.words.too_much_steering.format(limit=limit))
-    people = state.people
     state = state.with_(replace(people, inbox=(*people.inbox, signal.text), unread=(*people.unread, signal.text)))
     return state.log(Steered(text=signal.text, token=signal.token))
 

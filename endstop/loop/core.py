@@ -13,8 +13,9 @@ too. After each fact `_settle` draws the conclusions that need no outside help, 
 The same facts always give the same state, by the rules of the version that the run began on (`versions.py`). So a
 replay of its history rebuilds a run exactly, on any later release.
 
-Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent is
-not, and has a bound of its own. Only a wait for a person has none, unless the agent sets one.
+Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
+that was refused under `max_outage`, is not, and has a bound of its own. Only waits for a person and for a worker have
+none, unless the agent sets one.
 
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 
@@ -25,7 +26,7 @@ not, and has a bound of its own. Only a wait for a person has none, unless the a
     ambiguous_tool_turn       turns.take         on an answer beside other calls,
     schema_not_called         turns.take         on a turn with no answer,
     output_truncated          turns.take         or on a turn that was cut off.
-    max_llm_retries           failures.take      The last model failed too often in a row,
+    max_llm_retries           failures.take      The last model failed too often or for too long,
     llm_permanent_error       failures.take      or in a way that no retry mends.
     context_overflow          compaction.fit     What must be kept doesn't fit the window.
     max_tokens                guards.spent       A budget is gone, between two rounds.
@@ -48,7 +49,7 @@ not, and has a bound of its own. Only a wait for a person has none, unless the a
 from dataclasses import dataclass
 from typing import assert_never
 
-from endstop.loop import admission, answers, asks, calls, closing, compaction, control, guards, opening, turns
+from endstop.loop import admission, answers, asks, calls, closing, compaction, control, guards, late, opening, turns
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.data import replace
@@ -68,11 +69,19 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Late:
+    """An outcome of a step that is no longer in flight."""
+
+    step_id: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
 class Tick:
     """Only time has passed."""
 
 
-Fact = Started | Ended | Tick | Received | Signal
+Fact = Started | Ended | Late | Tick | Received | Signal
 
 
 def next_step(state: State, *, crowded: bool = False) -> do.Step:
@@ -107,6 +116,8 @@ def apply(state: State, fact: Fact, now: float) -> State:
             state = _ended(replace(state, lanes=lanes), step, outcome)
         case Ended() | Tick():
             pass
+        case Late(step_id, outcome):
+            return _settle(late.take(state, step_id, outcome))
         case _:
             signal = admission.read_signal(state.rules, fact) if isinstance(fact, Received) else fact
             # Signals that waited for a worker come together, and no time-out may fall between them.
@@ -181,6 +192,6 @@ def _settle(state: State) -> State:
         state = closing.halt(state, overdue)
     for conclude in (calls.skip_unfunded_children, calls.close_batch, answers.conclude):
         state = state if state.ending else conclude(state)
-    for prepare in (control.deliver, guards.check_budget, compaction.fit, guards.add_budget_note):
+    for prepare in (late.tell, control.deliver, guards.check_budget, compaction.fit, guards.add_budget_note):
         state = prepare(state) if state.between_rounds and not state.ending else state
     return closing.settle(state, state.ending) if state.ending else state

@@ -3,35 +3,47 @@
 from typing import assert_never
 from zlib import crc32
 
-from endstop.loop import compaction, guards
-from endstop.loop.state import State
+from endstop.loop import compaction, guards, late, outages
+from endstop.loop.state import Retries, State
 from endstop.records import errors as why
 from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed
-from endstop.records.outcomes import Failed, Lost, Unstarted
+from endstop.records.outcomes import Failed, Lost, Postponed, Unstarted
 from endstop.records.steps import CallModel, Summarise
 
 
 def forget(state: State) -> State:
     """Begin the counts of failures in a row again."""
-    return state.with_(replace(state.retries, failures=0, unstarted=0))
+    return state.with_(Retries(fallbacks_used=state.retries.fallbacks_used))
 
 
-def take(state: State, step: CallModel | Summarise, outcome: Failed | Lost | Unstarted) -> State:
+def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed | Lost | Unstarted) -> State:
     if isinstance(outcome, Unstarted):
         return _unstarted(state, step, outcome)
+    if isinstance(outcome, Postponed):
+        return _postponed(state, step, outcome)
     if outcome.text.strip() and isinstance(step, CallModel):
         state = replace(state, output=outcome.text)
     state = guards.charge(state, outcome.usage).with_(replace(state.retries, unstarted=0))
-    if isinstance(outcome, Lost):
-        lost = ModelFailed(model=step.model, kind="lost", message=outcome.reason, usage=outcome.usage)
-        return _retry(state, lost, 0)
+    return _lost(state, step, outcome) if isinstance(outcome, Lost) else _failed(state, step, outcome)
+
+
+def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State:
+    event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
+    if waits := outcome.later and outages.is_waited_out(state, step):
+        state = outages.begin(state)
+        if state.budget.max_outage:
+            return _refused(state, event, outcome)
 
     failures, words = state.retries.failures + 1, state.words
     state = state.with_(replace(state.retries, failures=failures))
-    event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
     if outcome.kind in ("transient", "cancelled") and failures < state.budget.max_llm_retries:
-        return _retry(state, event, _backoff(state, failures, outcome.retry_after))
+        delay = _backoff(state, failures, outcome.retry_after)
+        if waits:
+            # A provider that named a time, or that had begun to answer, may well be back soon.
+            hopeful = outcome.retry_after is not None or bool(outcome.text or outcome.usage.total_tokens)
+            delay = max(delay, round(outages.until_next_try(state, _stretch(state), only_the_last=hopeful), 3))
+        return _retry(state, event, delay)
     state = _refund(state.log(event)) if outcome.kind == "config" else state.log(event)
     if isinstance(step, Summarise):
         return compaction.do_without_summary(forget(state), outcome.message)
@@ -57,6 +69,42 @@ def take(state: State, step: CallModel | Summarise, outcome: Failed | Lost | Uns
             assert_never(outcome.kind)
 
 
+def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
+    """Under `max_outage`, time is counted in place of failures. A call that used no token is free."""
+    if outages.time_left(state) > 0:
+        asked = 0 if outcome.retry_after is None else _backoff(state, 1, outcome.retry_after)
+        state = _retry(state, event, max(asked, round(outages.until_next_look(state, _stretch(state)), 3)))
+    else:
+        message = state.words.max_outage.format(model=event.model, limit=outages.patience(state), cause=event.message)
+        failures = state.retries.failures + 1
+        error = why.AgentMaxLLMRetriesError(
+            message=message, model=event.model, failures=failures, last_error=event.message
+        )
+        state = state.log(event).end(error)
+    return state if outcome.usage.total_tokens else _refund(state)
+
+
+def _postponed(state: State, step: CallModel | Summarise, outcome: Postponed) -> State:
+    event = ModelFailed(model=step.model, kind="transient", message=state.words.not_sent.format(reason=outcome.reason))
+    if not outcome.down or state.ending:
+        return _refund(_retry(state, event, round(state.rules.crowded_pause * _stretch(state), 3)))
+    if outages.is_waited_out(state, step):
+        state = outages.begin(state)
+        return _refund(_retry(state, event, round(outages.until_next_look(state, _stretch(state)), 3)))
+    state = _refund(state.log(event))
+    if isinstance(step, Summarise):
+        return compaction.do_without_summary(state, outcome.reason)
+    return _next_model(state)
+
+
+def _lost(state: State, step: CallModel | Summarise, outcome: Lost) -> State:
+    event = ModelFailed(model=step.model, kind="lost", message=outcome.reason, usage=outcome.usage)
+    if outcome.drained or not state.rules.backs_off_when_lost:
+        return _retry(state, event, 0)
+    state = late.expect(state, outcome).with_(replace(state.retries, lost=state.retries.lost + 1))
+    return _retry(state, event, _backoff(state, state.retries.lost - 1, None))
+
+
 def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) -> State:
     """No request was sent, so no budget is spent. A bound of its own keeps this from going on for ever."""
     event = ModelFailed(model=step.model, kind="cancelled" if state.ending else "lost", message=outcome.reason)
@@ -72,7 +120,8 @@ def _retry(state: State, event: ModelFailed, delay: float) -> State:
     if state.ending:
         return state.log(event)
     state = state.log(event.model_copy(update={"retry_in": delay}))
-    return state.with_(replace(state.retries, retry_at=state.now + delay if delay else None))
+    awaited = state.words.waiting_for.format(model=event.model, cause=event.message)
+    return state.with_(replace(state.retries, retry_at=state.now + delay if delay else None, waiting_for=awaited))
 
 
 def _refund(state: State) -> State:
@@ -83,15 +132,27 @@ def _fall_back(state: State, error: why.AgentError) -> State:
     used = state.retries.fallbacks_used
     if state.ending or used == len(state.spec.settings.fallbacks) or not state.calls_left:
         return state.end(error)
+    return _next_model(state)
+
+
+def _next_model(state: State) -> State:
+    used = state.retries.fallbacks_used
     state = forget(state.with_(replace(state.retries, fallbacks_used=used + 1), replace(state.window, measured=None)))
     return state.log(FellBack(model=state.model))
 
 
 def _backoff(state: State, attempt: int, retry_after: float | None) -> float:
     rules = state.rules
-    # The jitter comes from the run's identity: it differs between runs, and every replay agrees on it.
-    jitter = crc32(f"{state.run.uid} {state.journal.cursor}".encode()) / 2**32
     if retry_after is not None:
-        asked = max(retry_after, rules.shortest_retry_after)
-        return round(min(asked * (1 + jitter / rules.parts_for_jitter), rules.longest_retry_after), 3)
-    return round(min(rules.first_backoff * 2.0 ** min(attempt, 16), rules.longest_backoff) * (1 + jitter) / 2, 3)
+        return round(min(max(retry_after, rules.shortest_retry_after) * _stretch(state), rules.longest_retry_after), 3)
+    doubled = min(rules.first_backoff * 2.0 ** min(attempt, 16), rules.longest_backoff)
+    return round(doubled * (1 + _jitter(state)) / 2, 3)
+
+
+def _stretch(state: State) -> float:
+    return 1 + _jitter(state) / state.rules.parts_for_jitter
+
+
+def _jitter(state: State) -> float:
+    """From 0 to 1, by the run's identity: it differs between runs, and every replay agrees on it."""
+    return crc32(f"{state.run.uid} {state.journal.cursor}".encode()) / 2**32

@@ -41,7 +41,9 @@ class _Slot:
 
 @dataclass(frozen=True, kw_only=True)
 class Open(_Slot):
-    """It waits for its turn or for a person, or it is running."""
+    """It waits for its turn or for a person, or it is running. `drains` of its attempts ended in a drain."""
+
+    drains: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

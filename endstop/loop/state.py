@@ -84,7 +84,19 @@ class Retries:
     fallbacks_used: int = 0
     failures: int = 0
     unstarted: int = 0
+    lost: int = 0
     retry_at: float | None = None
+    # What the next try waits for, and since when the provider has been saying "later".
+    waiting_for: str | None = None
+    outage_since: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Losses:
+    """`given_up` has the ids of steps whose outcomes may yet come, and `untold` what the model must hear of them."""
+
+    given_up: tuple[str, ...] = ()
+    untold: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,11 +139,12 @@ class Journal:
     warnings: tuple[str, ...] = ()
 
 
-Group = Clock | Spent | Retries | Repeats | Window | People | Journal
+Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Journal
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
     Retries: "retries",
+    Losses: "losses",
     Repeats: "repeats",
     Window: "window",
     People: "people",
@@ -161,6 +174,7 @@ class State:
     clock: Clock
     spent: Spent = Spent()
     retries: Retries = Retries()
+    losses: Losses = Losses()
     repeats: Repeats = Repeats()
     window: Window = Window()
     people: People = People()

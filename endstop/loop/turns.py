@@ -2,13 +2,23 @@
 
 from typing import assert_never
 
-from endstop.loop import answers, calls, compaction, failures, guards
+from endstop.loop import answers, calls, compaction, failures, guards, outages
 from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.data import clip, replace
 from endstop.records.events import ModelReplied, ModelStarted, TurnKind
 from endstop.records.messages import Status, Turn
-from endstop.records.outcomes import Failed, Invalid, Lost, Misconfigured, Replied, Unparsed, Unstarted, Valid
+from endstop.records.outcomes import (
+    Failed,
+    Invalid,
+    Lost,
+    Misconfigured,
+    Postponed,
+    Replied,
+    Unparsed,
+    Unstarted,
+    Valid,
+)
 from endstop.records.spec import Spec
 from endstop.records.steps import CallModel, Summarise
 
@@ -72,6 +82,7 @@ def model_step(state: State) -> CallModel:
         position=state.transcript.end,
         notes=state.notes,
         wrap_up=guards.must_wrap_up(state),
+        must_send=outages.must_send(state),
     )
 
 
@@ -80,7 +91,7 @@ def started(state: State, step: CallModel | Summarise) -> State:
     return guards.count_model_calls(state, 1).log(ModelStarted(model=step.model))
 
 
-def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Lost | Unstarted) -> State:
+def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
     if not isinstance(outcome, Replied):
         return failures.take(state, step, outcome)
     reply = outcome.reply

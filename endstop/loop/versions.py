@@ -5,7 +5,7 @@ defaults below are version 1's. To change one, give the new value to the newest 
 otherwise add a version. To change a rule, add a field whose default is the old rule.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,9 @@ class Words:
     edited: str = "A person changed the arguments to {arguments}.\n{result}"
     denied: str = "A person denied this call. {reason}"
     expired: str = "Nobody decided in time."
+    late_result: str = (
+        "Your call to {tool} ({id}), whose outcome was unknown, has ended after all. Its result: {result}"
+    )
 
     # To the model, about its window and its budgets
     summary: str = "Summary of the earlier steps:\n{text}"
@@ -85,6 +88,9 @@ class Words:
     max_retries: str = (
         "{model} failed {count} times in a row. Raise max_llm_retries, or add fallbacks. The last failure: {cause}"
     )
+    max_outage: str = (
+        "{model} was unavailable for {limit:g} s. Raise max_outage, or add fallbacks. The last failure: {cause}"
+    )
     max_tokens: str = "The run used {used:,} tokens of {limit:,}. Raise max_tokens."
     max_cost: str = "The run cost ${used:.4f} of ${limit:.4f}. Raise max_cost_usd."
     max_duration: str = "The run worked for {used:.1f} s of {limit:g} s. Raise max_duration."
@@ -103,6 +109,10 @@ class Words:
     hook_cut_off: str = "A hook was cut off: {reason}"
     duty_cut_off: str = "The {duty} step was cut off: {reason}"
     grader_skipped: str = "The grader was skipped: the run's budget is spent."
+    late_warning: str = "The call {id} to {tool} was reported as outcome_unknown, and its result came later."
+    late_usage: str = "A model call that was taken for lost ended later. Its tokens are counted."
+    not_sent: str = "The call wasn't sent. {reason}"
+    waiting_for: str = "{model}: {cause}"
 
     # To whoever sent a bad input
     malformed_input: str = 'The input must be like {{"agent": "desk", "input": "..."}}. {cause}'
@@ -121,6 +131,7 @@ class Words:
     long_signal: str = "A signal may take {limit:,} bytes."
     empty_message: str = "The message is empty."
     too_much_steering: str = "At most {limit:,} bytes of steering can wait for the model."
+    too_many_messages: str = "At most {limit:,} messages can wait for the model."
     already_settled: str = "{id} was already {how}."
     settled_by: str = "{decision} by {by}"
     not_pending: str = "{id} is not pending. The run awaits: {awaited}."
@@ -157,10 +168,15 @@ class Version:
     most_warnings: int = 20
     # How many settled items are remembered, to tell a late decision from an unknown one.
     most_settled: int = 100
+    most_unread: int | None = None
+    # Any more wait for the next workflow task, since Temporal takes a long one for a deadlock.
+    most_signals_at_once: int | None = None
 
     # Calls
     most_calls_at_once: int = 10
     most_attempts: int = 3
+    # So many attempts that a drain cut short aren't counted.
+    most_drains: int = 0
     largest_batch: int = 2_000_000
     largest_result: int = 32_000
     smallest_result: int = 600
@@ -201,6 +217,26 @@ class Version:
     longest_retry_after: float = 60.0
     parts_for_jitter: int = 4
     most_unstarted: int = 20
+    backs_off_when_lost: bool = False
+    # For a step that is safe to repeat, such as `accept`.
+    most_safe_attempts: int = 5
+
+    # Outages. A run looks again after this share of the outage so far, within the range.
+    waits_out_outages: bool = False
+    look_share: float = 0.25
+    look_range: tuple[float, float] = (2, 25)
+    crowded_pause: float = 10
+
+    # Claims: see `workflows/claims.py`. How long a worker gets to claim a step once its activity has timed out.
+    takes_claims: bool = False
+    claim_window: float = 2
+    # News of a time-out that takes longer than this to reach the run lengthens the window.
+    timely_news: float = 4
+    longest_claim_window: float = 20
+    # For a worker that is in the workflow's own process, and so is known to be alive.
+    local_claim_window: float = 120
+    longest_lease: float = 600
+    most_given_up: int = 100
 
     # How long interrupted steps get to end. It covers a sub-agent's last hook.
     grace: float = 45.0
@@ -210,7 +246,22 @@ class Version:
     crowded_bytes: int = 32_000_000
 
 
-VERSIONS = {version.number: version for version in [Version()]}
+FIRST = Version()
+
+# Unreleased.
+SECOND = replace(
+    FIRST,
+    number=2,
+    most_unread=1_000,
+    most_signals_at_once=1_000,
+    most_drains=100,
+    longest_retry_after=300.0,
+    backs_off_when_lost=True,
+    waits_out_outages=True,
+    takes_claims=True,
+)
+
+VERSIONS = {version.number: version for version in (FIRST, SECOND)}
 
 
 def latest() -> Version:

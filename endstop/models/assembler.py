@@ -33,6 +33,7 @@ class Assembler(ABC):
         self.usage = Usage()
         self.stop: Stop | None = None
         self.detail = ""
+        self.begun = False
         self.ended = False  # The last event has come.
         self.half_pair = ""
 
@@ -49,6 +50,9 @@ class Assembler(ABC):
             self.fail(event)
         else:
             self.read(event)
+            if not self.begun:  # A reply that is only calls shows no text, yet it tells that its provider is up.
+                self.begun = True
+                self.stream.count(self.usage)
 
     def fail(self, body: Any, status: int | None = None, headers: Any = None) -> None:
         """Raise the provider's error, unless all it says is that the model's turn was malformed."""

@@ -36,7 +36,24 @@ PERMANENT_TYPES = re.compile(
 )
 PASSING_TYPES = re.compile(r"overloaded|rate_limit|server_error|timeout")
 PASSING_STATUSES = {408, 409, 423, 424, 425, 429, 498, 499}
+LATER_STATUSES = {429, 503, 529}
+LATER_TYPES = re.compile(r"overloaded|rate_limit")
 LIKE_A_SECRET = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=Bearer )[\w*.~+/=-]{16,}|(?<=://)[^\s/@]+(?=@)")
+
+
+class ConnectionLostError(ModelError):
+    """The address couldn't be reached, or the connection broke before the reply was whole."""
+
+
+class OverloadedError(ModelError):
+    """A stream's own word for a 429, 503 or 529, since its status is already 200."""
+
+
+def says_later(error: ModelError, *, has_answered: bool) -> bool:
+    """Whether the provider is busy or away, and is expected back."""
+    if isinstance(error, ConnectionLostError):
+        return has_answered
+    return error.kind == "transient" and (error.status in LATER_STATUSES or isinstance(error, OverloadedError))
 
 
 def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
@@ -48,7 +65,8 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
         status = next((code for code in own if isinstance(code, int) and 400 <= code < 600), None)
     source = f"HTTP {status}" if status else "The provider reported an error"
     message = f"{source}: {describe(error) or 'no reason given'}"
-    return ModelError(kind_of(facts, status), message, status=status, retry_after=retry_after(headers or {}))
+    made = OverloadedError if status is None and LATER_TYPES.search(facts) else ModelError
+    return made(kind_of(facts, status), message, status=status, retry_after=retry_after(headers or {}))
 
 
 def kind_of(facts: str, status: int | None) -> FailureKind:
@@ -100,4 +118,5 @@ def redacted(error: ModelError, secrets: Iterable[str]) -> ModelError:
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         text = re.sub(pattern, "[redacted]", text)
     text = clip(LIKE_A_SECRET.sub("[redacted]", text), MESSAGE_LIMIT)
-    return ModelError(error.kind, text, status=error.status, retry_after=error.retry_after)
+    made = type(error) if type(error) in (ConnectionLostError, OverloadedError) else ModelError
+    return made(error.kind, text, status=error.status, retry_after=error.retry_after)

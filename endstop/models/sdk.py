@@ -13,6 +13,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mappi
 from contextlib import aclosing, suppress
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from httpx2 import TransportError
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
@@ -20,7 +21,7 @@ from endstop.models import sse
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.endpoints import Access
-from endstop.models.errors import redacted
+from endstop.models.errors import ConnectionLostError, redacted
 from endstop.records.models import Reply
 
 Client = TypeVar("Client")
@@ -91,7 +92,9 @@ class SdkAdapter(ABC, Generic[Client]):
         except ModelError as error:
             failure = error
         except Exception as error:
-            failure = ModelError("transient", f"The call to the model failed: {told(error)}")
+            is_lost = isinstance(error, OSError | TransportError) or isinstance(error.__cause__, TransportError)
+            made = ConnectionLostError if is_lost else ModelError
+            failure = made("transient", f"The call to the model failed: {told(error)}")
         # Raised out here, it carries no earlier exception, whose text might hold a secret.
         raise redacted(failure, secrets(client))
 

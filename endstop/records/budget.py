@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, with_config
+from pydantic import ConfigDict, Field, with_config
 
 from endstop.exceptions import ConfigError
 
@@ -30,6 +30,8 @@ class Budget:
         max_duration: Working time, without pauses and waits for a person. Checked between steps.
         deadline: All time since the start, including waits. It interrupts whatever is running.
         on_max: With "wrap_up", the last call that the budget allows asks for the answer.
+        max_outage: How long to wait for the last model while its provider says "later". The calls that it refuses
+            then count in neither `max_llm_retries` nor `max_llm_calls`.
 
     Raises:
         ConfigError: A limit has the wrong type or is out of range, or `on_max` is unknown.
@@ -45,6 +47,7 @@ class Budget:
     max_duration: Duration | None = None
     deadline: Duration | None = None
     on_max: Literal["stop", "wrap_up"] = "stop"
+    max_outage: Annotated[Duration | None, Field(exclude_if=lambda value: value is None)] = None
 
     def __post_init__(self) -> None:
         for name in ("max_llm_calls", "max_tool_calls", "max_llm_retries"):
@@ -55,7 +58,7 @@ class Budget:
             count(self.max_tokens, "Budget.max_tokens")
         if (cost := self.max_cost_usd) is not None and not (_is_positive(cost) and math.isfinite(cost)):
             raise ConfigError(f"Budget.max_cost_usd must be a positive number or None, not {cost!r}.")
-        for name in ("max_duration", "deadline"):
+        for name in ("max_duration", "deadline", "max_outage"):
             if (duration := getattr(self, name)) is not None:
                 object.__setattr__(self, name, seconds(duration, f"Budget.{name}"))
         if self.on_max not in ("stop", "wrap_up"):

@@ -4,9 +4,9 @@ Every version of the loop decides by these functions, so what they return never 
 """
 
 from hashlib import blake2b
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
 MOST_FAULTS = 20
@@ -27,6 +27,13 @@ else:
         copy = object.__new__(type(record))
         vars(copy).update(vars(record), **changes)
         return copy
+
+
+def added(default: Any) -> Any:
+    """A field that came after the first release. It is written only when it is used, so that an older reader that
+    refuses unknown fields still takes the record, and so that its size stays what it was.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 def size(value: object) -> int:

@@ -100,6 +100,16 @@ class ToolEnded(_Event):
     usage: Usage | None = None
 
 
+class LateResult(_Event):
+    """The real result of a call that had ended as `outcome_unknown`, from a worker that was only silent.
+
+    The model is told before its next call, if there is one.
+    """
+
+    type: Literal["late_result"] = "late_result"
+    result: ToolResult
+
+
 class Asked(_Event):
     """The run began to wait for a person to decide on `pending`."""
 
@@ -204,6 +214,7 @@ Event = Annotated[
     | ToolStarted
     | SubAgentStarted
     | ToolEnded
+    | LateResult
     | Asked
     | Decided
     | Steered

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.spec import Spec
@@ -62,7 +62,10 @@ class Replied(Data):
 
 
 class Failed(Data):
-    """A model call that gave no turn, with the text and tokens that it had streamed."""
+    """A model call that gave no turn, with the text and tokens that it had streamed.
+
+    With `later`, the provider is busy or away, and is expected back.
+    """
 
     type: Literal["failed"] = "failed"
     kind: FailureKind | Literal["cancelled"]
@@ -71,6 +74,15 @@ class Failed(Data):
     retry_after: float | None = None
     text: str = ""
     usage: Usage = Usage()
+    later: bool = added(False)
+
+
+class Postponed(Data):
+    """A model call that wasn't sent: its endpoint is `down`, or else too many calls wait for the worker's limit."""
+
+    type: Literal["postponed"] = "postponed"
+    reason: str
+    down: bool
 
 
 class Returned(Data):
@@ -107,12 +119,27 @@ class Done(Data):
 
 
 class Lost(Data):
-    """The step's worker died or was drained, so nobody knows how far it got."""
+    """The step's worker died or was `drained`, so nobody knows how far it got.
+
+    If that worker is only silent, it may yet send the outcome under `step_id`.
+    """
 
     type: Literal["lost"] = "lost"
     reason: str
     text: str = ""
     usage: Usage = Usage()
+    drained: bool = added(False)
+    step_id: str | None = added(None)
+
+
+class HandedBack(Data):
+    """The step goes back to the queue, and the loop never hears of it.
+
+    A worker that lacks its code says for how many seconds to look for one that has it.
+    """
+
+    type: Literal["handed_back"] = "handed_back"
+    patience: float | None = None
 
 
 class Unstarted(Data):
@@ -130,11 +157,13 @@ Outcome = Annotated[
     | Invalid
     | Replied
     | Failed
+    | Postponed
     | Returned
     | NeedsPerson
     | Delegated
     | Done
     | Lost
+    | HandedBack
     | Unstarted,
     Field(discriminator="type"),
 ]

@@ -1,5 +1,6 @@
 """How a run ended, and where a run stands."""
 
+from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from endstop.exceptions import EndstopError
@@ -79,7 +80,8 @@ class RunStatus(Data):
     """A run's current state.
 
     `step` is the number of model calls that it has begun, without those of sub-agents. `awaiting` holds the ids of
-    the items in `pending()`, and `cursor` is that of its latest event.
+    the items in `pending()`, and `cursor` is that of its latest event. While a model call waits to be tried again,
+    `waiting_for` names the model and its last failure, and `retry_at` is the time of the next try.
     """
 
     id: str
@@ -92,3 +94,5 @@ class RunStatus(Data):
     budget: Budget | None = None
     awaiting: tuple[str, ...] = ()
     cursor: int = 0
+    waiting_for: str | None = None
+    retry_at: datetime | None = None

@@ -81,6 +81,7 @@ class Tuning(Data):
     max_history_events: int = 3_000
     max_history_bytes: int = 8_000_000
     searchable: bool = False
+    retry_span: float = 90
 
 
 class Spec(Data):

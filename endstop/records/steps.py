@@ -6,7 +6,7 @@ Most steps run as an activity, whose whole input they are. Its name is in every 
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast, get_args
 
-from endstop.records.data import Data, digest
+from endstop.records.data import Data, added, digest
 from endstop.records.messages import Call
 from endstop.records.outcomes import (
     Delegated,
@@ -18,6 +18,7 @@ from endstop.records.outcomes import (
     Misconfigured,
     NeedsPerson,
     Outcome,
+    Postponed,
     Prepared,
     Replied,
     Returned,
@@ -75,9 +76,11 @@ class Gives(Generic[Own]):
 
 
 class Payload(Data):
-    """A step as it is sent to a worker."""
+    """A step as it is sent to a worker. As a `last_resort`, even a worker that lacks its code must give an outcome."""
 
     activity: ClassVar[str]
+
+    last_resort: bool = added(False)
 
 
 class _Work(Payload):
@@ -114,7 +117,7 @@ class Inherit(_Work, Gives[Inherited | Misconfigured]):
     start: int
 
 
-class CallModel(_Work, Gives[Replied | Failed]):
+class CallModel(_Work, Gives[Replied | Failed | Postponed]):
     activity = "endstop.CallModel"
 
     run: RunRef
@@ -123,9 +126,11 @@ class CallModel(_Work, Gives[Replied | Failed]):
     position: Position
     notes: tuple[Note, ...] = ()
     wrap_up: bool = False
+    # Send it even if its endpoint is known to be down.
+    must_send: bool = added(False)
 
 
-class Summarise(_Work, Gives[Replied | Failed]):
+class Summarise(_Work, Gives[Replied | Failed | Postponed]):
     """Summarise the first `cut` messages, read in at most `input_bytes`, into at most `output_bytes`."""
 
     activity = "endstop.Summarise"
@@ -137,6 +142,7 @@ class Summarise(_Work, Gives[Replied | Failed]):
     cut: int
     input_bytes: int
     output_bytes: int
+    must_send: bool = added(False)
 
 
 class ReadReply(Payload, Gives[Replied]):

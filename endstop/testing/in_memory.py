@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from endstop.activities.job import Interruption, Job, Resources
+from endstop.activities.job import Job, Resources
 from endstop.activities.table import run_step
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
@@ -135,12 +135,6 @@ class _Runs:
                 raise fact
             return fact
         return core.Tick()
-
-    def interruption(self) -> Interruption:
-        return "cancel"
-
-    async def drained(self) -> None:
-        await asyncio.Future()
 
     async def conversation(self, run: do.RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         state = self._views[run.id].state

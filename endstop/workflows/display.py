@@ -45,6 +45,8 @@ def details(state: State, status: RunStatus) -> str:
         f"- Cost: {cost}" + (f" of ${budget.max_cost_usd:g}" if budget.max_cost_usd else ""),
     ]
     lines += [f"- Running: {literal(s.call.name, 64)}" for s in state.slots if s.call.id in state.lanes]
+    if status.waiting_for:
+        lines.append(f"- Waits until {status.retry_at:%H:%M:%S} UTC for {literal(status.waiting_for, 300)}")
     lines += [_awaited(item.pending) for item in state.people.asks[:MOST_SHOWN]]
     return "\n".join(lines)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from temporalio import workflow
 
@@ -10,6 +11,7 @@ from endstop.loop.state import State
 from endstop.records import signals
 from endstop.records.outcomes import Outcome, Unstarted
 from endstop.records.steps import Interrupt, Work
+from endstop.workflows.claims import Claim, Lane, Wish
 from endstop.workflows.perform import interruptible, is_local, perform
 
 
@@ -22,35 +24,66 @@ class AheadOfHistoryError(Exception):
     """
 
 
+class InFlight(NamedTuple):
+    step: Work
+    lane: Lane
+    task: asyncio.Task[Outcome]
+
+
 class Inbox:
     """The SDK hands a workflow task over in two parts: first its signals, then all else."""
 
     def __init__(self) -> None:
-        self.signals: list[signals.Received | signals.Cancel] = []
+        self.signals: list[signals.Received | signals.Cancel | core.Late] = []
         # Whether the last facts were the end of their workflow task, as every replay sees it.
         self.task_is_complete = False
-        self._steps: list[tuple[Work, asyncio.Task[Outcome]]] = []
+        self._steps: list[InFlight] = []
+        self._not_found: set[str] = set()
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
         self._seen: tuple[tuple[int, int], int] | None = None
 
     @property
     def awaits_local_step(self) -> bool:
-        return any(is_local(step) for step, _ in self._steps)
+        return any(is_local(each.step) for each in self._steps)
 
     def start(self, step: Work | Interrupt, state: State) -> None:
         if not isinstance(step, Interrupt):
-            self._steps.append((step, asyncio.create_task(perform(step, state))))
+            lane = Lane(self._not_found)
+            self._steps.append(InFlight(step, lane, asyncio.create_task(perform(step, state, lane))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.
-        for work, task in self._steps:
+        for work, lane, task in self._steps:
             if work.lane in step.lanes and interruptible(work):
-                task.cancel()
+                lane.cancel()
+                if not lane.is_silent:
+                    task.cancel()
+
+    def claim(self, claim: Claim) -> None:
+        if lane := self._lane_of(claim.step_id):
+            lane.receive(claim)
+        elif claim.outcome:
+            self.signals.append(core.Late(claim.step_id, claim.outcome))
+
+    def wish(self, step_id: str) -> Wish:
+        lane = self._lane_of(step_id)
+        return "given_up" if not lane else "cancelled" if lane.is_cancelled else "awaited"
+
+    def _lane_of(self, step_id: str) -> Lane | None:
+        return next((lane for _, lane, task in self._steps if lane.step_id == step_id and not task.done()), None)
 
     async def wait(self, until: float | None) -> None:
         self._set_alarm(until)
-        tasks = [task for _, task in self._steps] + ([self._alarm[1]] if self._alarm else [])
+        tasks = [each.task for each in self._steps] + ([self._alarm[1]] if self._alarm else [])
         was_cancelled = await self.until(lambda: bool(self.signals) or any(task.done() for task in tasks))
-        self.task_is_complete = len(self.signals) == was_cancelled
+        ended_by_signal = any(lane.was_claimed and task.done() for _, lane, task in self._steps)
+        self.task_is_complete = len(self.signals) == was_cancelled and not ended_by_signal
+
+    async def next_task(self) -> None:
+        """End this workflow task, and go on in the next."""
+        timer = asyncio.create_task(workflow.sleep(0.001, summary="more signals wait"))
+        while not timer.done():
+            await self.until(timer.done)
+        self.task_is_complete = False
 
     async def until(self, condition: Callable[[], bool]) -> bool:
         """Wait for `condition`. True if Temporal's own cancel came, which becomes our signal."""
@@ -69,19 +102,22 @@ class Inbox:
             return True
         return False
 
+    def take_signals(self, state: State, most: int | None = None) -> list[core.Fact]:
+        taken, self.signals = self.signals[:most], self.signals[most:] if most else []
+        return [
+            signals.Cancel(reason=state.brief(each.reason)) if isinstance(each, signals.Cancel) else each
+            for each in taken
+        ]
+
     def take(self, state: State) -> tuple[list[core.Fact], float]:
         """What has come, and the time. Signals are first, so that steering overtakes an answer."""
         ended: list[core.Fact] = [
             core.Ended(step, Unstarted(reason=state.words.interrupted) if task.cancelled() else task.result())
-            for step, task in self._steps
+            for step, _, task in self._steps
             if task.done()
         ]
-        received = [
-            signals.Cancel(reason=state.brief(each.reason)) if isinstance(each, signals.Cancel) else each
-            for each in self.signals
-        ]
-        facts = [*received, *(ended or [core.Tick()])]
-        self.signals, self._steps = [], [(step, task) for step, task in self._steps if not task.done()]
+        facts = [*self.take_signals(state), *(ended or [core.Tick()])]
+        self._steps = [each for each in self._steps if not each.task.done()]
         now = workflow.time()
         if self._alarm and self._alarm[1].done():
             now, self._alarm = max(now, self._alarm[0]), None

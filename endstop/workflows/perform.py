@@ -2,27 +2,23 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import timedelta
-from typing import Any, assert_never
+from functools import partial
+from typing import assert_never
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError, TimeoutType
-from temporalio.exceptions import TimeoutError as TemporalTimeoutError
+from temporalio.common import RawValue
+from temporalio.exceptions import FailureError
 
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.data import clip
 from endstop.records.models import DISPATCH
-from endstop.records.outcomes import Done, Failed, Lost, Outcome, Replied, Unstarted
+from endstop.records.outcomes import Done, Failed, Lost, Misconfigured, Outcome, Replied, Unstarted
+from endstop.workflows.activity import Activity, run_locally
+from endstop.workflows.claims import Lane
 from endstop.workflows.display import MEMO, label, title
-from endstop.workflows.wire import WORKFLOW, pack, unpack_outcome
+from endstop.workflows.wire import WORKFLOW, pack
 
-# Each activity enforces its own time-out, and heartbeats find a dead worker. Temporal's limit is a backstop,
-# with room for validation, a policy, `verify` and a wait for a rate limit.
-MARGIN = 3_600.0
-# For steps that are safe to repeat. All others get one attempt, and the loop decides what follows.
-ATTEMPTS = 5
 VERIFY_TIMEOUT = 60.0
 
 
@@ -42,38 +38,43 @@ def interruptible(step: do.Work) -> bool:
     return not (is_local(step) or isinstance(step, do.Inherit | do.Collect | do.Send | do.RunHooks))
 
 
-async def perform(step: do.Work, state: State) -> Outcome:
+async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
+    activity = partial(Activity, step, state, lane)
     match step:
         case do.Prepare(thorough=False) | do.Measure():
-            return await _local_activity(step, state)
+            return await run_locally(step, state)
         case do.CallModel() | do.Summarise():
-            return await _call_model(step, state)
+            return await _call_model(step, state, lane)
         case do.CallTool():
-            return await _tool_activity(step, state, "tool", step.timeout)
+            return await activity(label("tool", step.call.name), step.timeout, _queue(step, state)).run()
         case do.Verify():
-            return await _tool_activity(step, state, "verify", VERIFY_TIMEOUT)
+            return await activity(label("verify", step.call.name), VERIFY_TIMEOUT, _queue(step, state)).run()
         case do.RunChild():
             return await _run_child(step, state)
         case do.Send():
             return await _send(step)
         case do.Collect():
-            return await _activity(step, state, label("result", step.call.name), attempts=ATTEMPTS)
+            return await activity(label("result", step.call.name), repeatable=True).run()
         case do.Prepare() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
-            return await _activity(step, state, step.activity.removeprefix("endstop.").lower(), attempts=ATTEMPTS)
+            return await activity(step.activity.removeprefix("endstop.").lower(), repeatable=True).run()
         case do.Grade() | do.RunHooks():
-            return await _activity(step, state, "hooks" if isinstance(step, do.RunHooks) else "grade")
+            return await activity("hooks" if isinstance(step, do.RunHooks) else "grade").run()
         case _:
             assert_never(step)
 
 
-async def _call_model(step: do.CallModel | do.Summarise, state: State) -> Outcome:
+async def _call_model(step: do.CallModel | do.Summarise, state: State, lane: Lane) -> Outcome:
     summary = label("model" if isinstance(step, do.CallModel) else "summary", step.model)
     queue = model_queue(step.model)
-    outcome = await _activity(step, state, summary, timeout=state.spec.settings.model_timeout, queue=queue)
-    if not (queue and isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
+    outcome = await Activity(step, state, lane, summary, state.spec.settings.model_timeout, queue).run()
+    if not (isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
+        return outcome
+    # A worker of another deploy may have the code that this one lacked.
+    if not (queue or (state.rules.takes_claims and isinstance(outcome.verdict, Misconfigured))):
         return outcome
     try:
-        read = await _activity(do.ReadReply(run=step.run, replied=outcome), state, "read the reply", attempts=ATTEMPTS)
+        reading = do.ReadReply(run=step.run, replied=outcome)
+        read = await Activity(reading, state, lane, "read the reply", repeatable=True).run()
     except asyncio.CancelledError:
         read = Unstarted(reason=state.words.interrupted)
     if not isinstance(read, Lost | Unstarted):
@@ -83,62 +84,8 @@ async def _call_model(step: do.CallModel | do.Summarise, state: State) -> Outcom
     return Failed(kind="transient", message=read.reason, text=text, usage=outcome.reply.usage)
 
 
-async def _tool_activity(step: do.CallTool | do.Verify, state: State, kind: str, timeout: float) -> Outcome:
-    queue = tool.task_queue if (tool := state.spec.tool(step.call.name)) else None
-    return await _activity(step, state, label(kind, step.call.name), timeout=timeout, queue=queue)
-
-
-async def _activity(
-    step: do.Payload, state: State, summary: str, *, timeout: float = 0, queue: str | None = None, attempts: int = 1
-) -> Outcome:
-    try:
-        raw = await workflow.execute_activity(
-            step.activity,
-            pack(step),
-            result_type=RawValue,
-            summary=summary,
-            task_queue=queue,
-            # On the run's own queue a step waits for a worker for as long as that takes.
-            schedule_to_start_timeout=timedelta(seconds=timeout) if queue else None,
-            start_to_close_timeout=timedelta(seconds=timeout + MARGIN),
-            heartbeat_timeout=timedelta(seconds=state.spec.tuning.heartbeat_timeout),
-            retry_policy=RetryPolicy(maximum_attempts=attempts),
-            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-        )
-    except ActivityError as error:
-        cause = error.cause
-        if isinstance(cause, TemporalTimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
-            reason = state.words.not_taken.format(queue=queue, timeout=timeout)
-            is_tool = isinstance(step, do.CallTool | do.Verify)
-            return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
-        return _without_result(state, cause or error)
-    return unpack_outcome(raw)
-
-
-async def _local_activity(step: do.Payload, state: State) -> Outcome:
-    try:
-        raw = await workflow.execute_local_activity(
-            step.activity,
-            pack(step),
-            result_type=RawValue,
-            start_to_close_timeout=timedelta(seconds=60),
-            retry_policy=RetryPolicy(maximum_attempts=1),
-        )
-    except FailureError as error:
-        return _without_result(state, error.cause or error)
-    return unpack_outcome(raw)
-
-
-def _without_result(state: State, cause: BaseException) -> Lost | Unstarted:
-    # An activity that has begun its work answers a cancel with a result, so this one hadn't.
-    if isinstance(cause, CancelledError):
-        return Unstarted(reason=state.words.interrupted)
-    if isinstance(cause, TemporalTimeoutError):
-        beat: Any = next(iter(cause.last_heartbeat_details), None)
-        return Lost(reason=state.words.worker_lost, text=beat.get("text", "") if isinstance(beat, dict) else "")
-    if isinstance(cause, ApplicationError) and cause.type == "NotFoundError":
-        return Unstarted(reason=state.words.not_our_worker)
-    return Lost(reason=state.brief(state.words.worker_failed.format(cause=cause)))
+def _queue(step: do.CallTool | do.Verify, state: State) -> str | None:
+    return tool.task_queue if (tool := state.spec.tool(step.call.name)) else None
 
 
 async def _send(step: do.Send) -> Outcome:

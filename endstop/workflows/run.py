@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, VersioningBehavior
 
 from endstop.loop import closing, core
 from endstop.loop.versions import VERSIONS
@@ -14,7 +14,7 @@ from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
 from endstop.records.result import AgentResult
 from endstop.records.steps import Finish, Wait
-from endstop.workflows import carry, display, final_status, inputs, versioning
+from endstop.workflows import carry, claims, display, final_status, inputs, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
@@ -49,7 +49,7 @@ class AgentRun:
         return final_status.attach(pack(result), self.view.status() if self.view else None)
 
     async def _drive(self, view: RunView) -> AgentResult[Any]:
-        self._take_in(view)
+        await self._take_in(view)
         while not isinstance(step := core.next_step(view.state, crowded=carry.is_crowded(view)), Finish):
             if self._history_is_full and carry.is_possible(view):
                 await self._continue_as_new(view)
@@ -62,7 +62,11 @@ class AgentRun:
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        self._inbox.signals.append(inputs.receive(name, payloads, workflow.payload_converter()))
+        received = inputs.receive(name, payloads, workflow.payload_converter())
+        if claim := claims.read(received):
+            self._inbox.claim(claim)
+        else:
+            self._inbox.signals.append(received)
 
     # `signal` would take these too, but the Temporal UI offers only those that are named.
     steer, pause, resume, cancel = map(inputs.named, ("steer", "pause", "resume", "cancel"))
@@ -90,6 +94,10 @@ class AgentRun:
     def spec(self) -> RawValue:
         return pack(self.view and self.view.spec())
 
+    @workflow.query(name=claims.QUERY)
+    def standing(self, step_id: str) -> RawValue:
+        return pack(claims.Standing(wish=self._inbox.wish(step_id)))
+
     async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()
         if not (info.continued_run_id and (continuation := carry.continuation(request))):
@@ -113,9 +121,13 @@ class AgentRun:
         await self._inbox.wait(until)
         # Around a local activity, a replay may see another length of history.
         self._history_is_full = not self._inbox.awaits_local_step and carry.is_full(view, self._baseline)
-        self._take_in(view)
+        await self._take_in(view)
 
-    def _take_in(self, view: RunView) -> None:
+    async def _take_in(self, view: RunView) -> None:
+        while (most := view.state.rules.most_signals_at_once) and len(self._inbox.signals) > most:
+            for signal in self._inbox.take_signals(view.state, most):
+                view.learn(signal, workflow.time())
+            await self._inbox.next_task()
         facts, now = self._inbox.take(view.state)
         for fact in facts:
             view.learn(fact, now)
@@ -142,3 +154,17 @@ class AgentRun:
             self.view.cut_short(error)
         changes = {"error": error, "parsed": None, "terminal": None}
         return closing.result(self.view.state).model_copy(update=changes)
+
+
+# A versioned worker with no default of its own demands a behaviour, and an unversioned one refuses any. A run suits
+# every later deploy, so nothing need pin it.
+@workflow.defn(
+    name=WORKFLOW,
+    sandboxed=False,
+    failure_exception_types=[TypeError],
+    versioning_behavior=VersioningBehavior.AUTO_UPGRADE,
+)
+class UpgradingRun(AgentRun):
+    @workflow.run
+    async def run(self, request: RawValue = NO_INPUT) -> RawValue:
+        return await super().run(request)

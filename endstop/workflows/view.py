@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -71,6 +72,7 @@ class RunView:
     def status(self) -> RunStatus:
         state, ending = self.state, self.state.ending
         over = ending and "announce" not in ending.duties
+        retry_at = None if ending else state.retries.retry_at
         return RunStatus(
             id=state.run.id,
             agent=state.run.agent,
@@ -82,6 +84,8 @@ class RunView:
             budget=state.budget if state.model else None,
             awaiting=tuple(ask.pending.id for ask in state.people.asks),
             cursor=state.journal.cursor,
+            waiting_for=state.retries.waiting_for if retry_at else None,
+            retry_at=datetime.fromtimestamp(retry_at, UTC) if retry_at else None,
         )
 
     def pending(self, start: int = 0) -> PendingPage:

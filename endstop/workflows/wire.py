@@ -22,13 +22,18 @@ JSON = b"json/plain"
 
 
 class Beat(Data):
-    """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`."""
+    """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`.
+
+    `at` is when it was sent. A model call that is `queued` waits for the worker's limit, and hasn't been sent.
+    """
 
     step: int | None = None
     call_id: str | None = None
     attempt: int = 1
     offset: int = 0
     text: str = ""
+    at: float = 0
+    queued: bool = False
 
 
 def pack(value: object) -> RawValue:

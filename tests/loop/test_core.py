@@ -10,7 +10,7 @@ reached = Counter()
 
 
 @settings(
-    max_examples=600,
+    max_examples=900,
     derandomize=True,
     deadline=None,
     suppress_health_check=list(HealthCheck),
@@ -53,10 +53,13 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     assert len(paid) == len(set(paid))
     assert set(paid) <= {event.id for event in of("decided") if event.decision == "approved"}
     assert {event.text for event in of("steered")} <= world.read | set(result.undelivered)
+    unknown = [event.result.call_id for event in of("tool_ended") if event.result.status == "outcome_unknown"]
+    late = [event.result.call_id for event in of("late_result")]
+    assert len(late) == len(set(late)) and set(late) <= set(unknown)
     assert len(of("asked")) == len(of("decided"))
     assert all(a[1] <= b[0] for a, b in zip(world.reported, world.reported[1:], strict=False))
 
-    reached.update([result.ending, *(event.method for event in of("compacted"))])
+    reached.update([result.ending, *(event.method for event in of("compacted")), *(event.type for event in events)])
 
 
 def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
@@ -66,4 +69,5 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "refused"),
         *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
+        "late_result",
     }

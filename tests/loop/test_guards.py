@@ -1,8 +1,9 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
-from endstop import Budget
+from endstop import Budget, Usage
 from endstop.loop import core, opening
 from endstop.loop.versions import latest
 from endstop.records import outcomes as got
@@ -81,7 +82,9 @@ def test_under_four_distinct_calls_in_ten_is_a_repeat(distinct, options, warning
     assert sum("Change course" in message.text for message in run.state.transcript.messages) == warnings
 
 
-@pytest.mark.parametrize(("retry_after", "least", "most"), [(None, 0.5, 1), (8, 8, 10), (3_600, 60, 60)])
+@pytest.mark.parametrize(
+    ("retry_after", "least", "most"), [(None, 0.5, 1), (8, 8, 10), (120, 120, 150), (3_600, 300, 300)]
+)
 def test_backoff_honours_retry_after_up_to_a_cap(retry_after, least, most):
     delays = set()
     for uid in "abcde":
@@ -106,4 +109,70 @@ def test_a_lost_call_counts_as_a_call_and_not_as_a_failure():
     run = Script(Budget(max_llm_calls=3, max_llm_retries=1))
     for _ in range(3):
         run.answer(got.Lost(reason="lost"))
+        run.learn(core.Tick(), after=60)
     assert run.step.result.ending == "max_llm_calls"
+
+
+def test_a_lost_call_is_tried_again_with_backoff_and_a_drained_one_at_once():
+    run, delays = Script(Budget()), []
+    for _ in range(3):
+        run.answer(got.Lost(reason="lost"))
+        delays.append(run.step.until - run.now)
+        run.learn(core.Tick(), after=60)
+    assert 0.25 <= delays[0] <= 0.5 <= delays[1] <= 1 <= delays[2] <= 2
+    run.answer(got.Lost(reason="shut down", drained=True))
+    assert isinstance(run.step, do.CallModel)
+
+
+def through_an_outage(run, outcome):
+    """The times of the calls that were sent, until the run ends."""
+    times = []
+    while not isinstance(step := run.step, do.Finish):
+        if isinstance(step, do.Wait):
+            run.learn(core.Tick(), after=step.until - run.now)
+        elif isinstance(outcome, got.Postponed) and not step.must_send:
+            run.answer(outcome)
+        else:
+            times.append(run.now)
+            run.answer(LATER if isinstance(outcome, got.Postponed) else outcome)
+    return times
+
+
+LATER = got.Failed(kind="transient", message="busy", later=True)
+
+
+@pytest.mark.parametrize("retry_after", [None, 0, 41])
+@pytest.mark.parametrize("tries", [3, 4, 10])
+def test_the_tries_span_90_seconds_and_are_counted(tries, retry_after):
+    run = Script(Budget(max_llm_retries=tries))
+    times = through_an_outage(run, LATER.model_copy(update={"retry_after": retry_after}))
+    assert (len(times), run.step.result.usage.llm_calls, run.step.result.ending) == (tries, tries, "max_llm_retries")
+    assert times[-1] >= 90
+    assert min(after - before for before, after in pairwise(times)) >= (retry_after or 0)
+
+
+def test_a_run_with_a_fallback_left_doesnt_wait():
+    times = through_an_outage(Script(Budget(max_outage=600), fallbacks=("other",)), LATER)
+    assert times[3] < 4 and times[-1] >= 600
+
+
+def test_max_outage_counts_time_and_not_calls():
+    run = Script(Budget(max_llm_calls=2, max_outage=3_600))
+    times = through_an_outage(run, LATER)
+    assert (times[-1], run.step.result.usage.llm_calls) == (pytest.approx(3_600, abs=0.1), 0)
+    assert "unavailable for 3600 s. Raise max_outage" in run.step.result.error.message
+
+
+@pytest.mark.parametrize(("budget", "waited", "tries"), [(Budget(), 90, 3), (Budget(max_outage=600), 600, 1)])
+def test_a_run_that_never_gets_to_probe_waits_for_a_bounded_time(budget, waited, tries):
+    run = Script(budget)
+    times = through_an_outage(run, got.Postponed(reason="down", down=True))
+    assert (times[0], len(times)) == (pytest.approx(waited, abs=0.1), tries)
+
+
+def test_the_tokens_of_a_late_reply_are_counted_once():
+    run = Script(Budget())
+    run.answer(got.Lost(reason="lost", step_id="step-1"))
+    for _ in range(2):
+        run.learn(core.Late("step-1", got.Replied(reply=Reply(turn=Turn(), usage=Usage(output_tokens=7)))))
+    assert run.state.spent.usage.output_tokens == 7

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from endstop import Budget, Call, ToolResult, Turn, Usage, UserMessage
-from endstop.loop import core, opening
+from endstop.loop import core, opening, outages
 from endstop.loop.versions import latest
 from endstop.records import outcomes as got
 from endstop.records import signals
@@ -40,6 +40,7 @@ budgets = st.builds(
     max_cost_usd=maybe(st.floats(0.001, 1)),
     max_duration=maybe(st.floats(1, 500)),
     deadline=maybe(st.floats(1, 900)),
+    max_outage=maybe(st.floats(1, 100)),
     on_max=st.sampled_from(["stop", "wrap_up"]),
 )
 
@@ -94,6 +95,7 @@ class World:
         self.task = "t" * random.choice([10, 10, 1_000, 5_000])
         request = request or RunInput(agent="agent", input=self.task)
         self.view = RunView(opening.begin(latest(), request, "id", "uid", self.now))
+        self.given_up = []
         self.journal, self.in_flight, self.interrupted = [], [], set()
         self.requests, self.handled, self.approved, self.read, self.reported = 0, [], set(), set(), []
 
@@ -156,6 +158,9 @@ class World:
         self.now += random.choice([0, 0.1, 2, 20] if self.odd() else [0.1])
         if self.odd(0.5):
             self.learn(self.any_signal(state))
+        elif self.given_up and self.odd():
+            id, step = random.choice(self.given_up)  # Some come twice.
+            self.learn(core.Late(id, self.returned(step) if isinstance(step, do.CallTool) else got.Lost(reason="")))
         elif self.in_flight and not (state.ending and wait.until and self.odd()):
             step = self.in_flight.pop(random.randrange(len(self.in_flight)))
             self.learn(core.Ended(step, self.outcome(step)))
@@ -186,10 +191,18 @@ class World:
             return got.Done()
         if self.odd(0.1):
             return got.Unstarted(reason="no worker")
-        self.requests += isinstance(step, do.CallModel | do.Summarise)
+        is_model_call = isinstance(step, do.CallModel | do.Summarise)
+        if is_model_call and not step.must_send and self.odd(0.3):
+            return got.Postponed(reason="down", down=random.random() < 0.8)
+        if is_model_call and self.odd(0.3):
+            refusals_are_free = self.spec.settings.budget.max_outage and outages.is_waited_out(self.view.state, step)
+            self.requests += not refusals_are_free
+            return got.Failed(kind="transient", message="later", later=True, retry_after=random.choice([None, 41]))
+        self.requests += is_model_call
         self.requests += isinstance(step, do.Grade) and self.spec.grader == "model"
         if self.odd(0.2):
-            return got.Lost(reason="lost")
+            self.given_up.append((f"step-{len(self.journal)}", step))
+            return got.Lost(reason="lost", drained=self.odd(2), step_id=self.given_up[-1][0])
         match step:
             case do.Prepare():
                 return got.Prepared(spec=self.spec)

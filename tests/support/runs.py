@@ -15,6 +15,15 @@ async def seen(run, type, count=1):
     raise AssertionError(f"The run ended with no {type}: {await run.result()}")
 
 
+async def happened(client, run_id, kind, count=1):
+    """Wait until the run's current execution has so many history events of this kind."""
+    async with asyncio.timeout(90):
+        async for event in client.temporal.get_workflow_handle(run_id).fetch_history_events(wait_new_event=True):
+            if not (count := count - event.HasField(f"{kind}_event_attributes")):
+                return
+    raise AssertionError(f"The run ended with too few of {kind}.")
+
+
 async def journal(run, type=None):
     return [event async for event in run.events(follow=False) if type in (None, event.type)]
 

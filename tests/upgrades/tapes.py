@@ -51,6 +51,8 @@ class Recorder(World):
                 entry = ["start"]
             case core.Ended(step, outcome):
                 entry = ["end", step.lane, outcome.model_dump(mode="json")]
+            case core.Late(id, outcome):
+                entry = ["late", id, outcome.model_dump(mode="json")]
             case core.Tick():
                 entry = ["tick"]
             case _:
@@ -105,6 +107,7 @@ def any_spec(random):
         max_cost_usd=sometimes(random.uniform(0.001, 1)),
         max_duration=sometimes(random.uniform(1, 100)),
         deadline=sometimes(random.uniform(1, 300)),
+        max_outage=sometimes(random.uniform(1, 100)),
         on_max=random.choice(["stop", "wrap_up"]),
     )
     settings = Settings(

@@ -52,6 +52,8 @@ def play(number):
                     in_flight[getattr(step, "lane", None)] = step
                 case ["end", lane, outcome]:
                     fact = core.Ended(in_flight.pop(lane), unpack_outcome(pack(outcome)))
+                case ["late", id, outcome]:
+                    fact = core.Late(id, unpack_outcome(pack(outcome)))
                 case ["signal", name, data]:
                     fact = Received(name, data)
                 case _:

@@ -66,6 +66,15 @@ async def hog(seconds: float) -> str:
 
 
 @tool
+def crunch(seconds: float) -> str:
+    log("crunch")
+    began = time.thread_time()
+    while time.thread_time() < began + seconds:
+        sum(range(50_000))
+    return "crunched"
+
+
+@tool
 def page(n: int) -> str:
     log(f"page {os.getpid()}")
     return f"{n:04}" * 1024
@@ -74,6 +83,10 @@ def page(n: int) -> str:
 agent = AgentConfig(
     name="durable",
     model="compat/local",
-    tools=[note, look, charge, ship, refund, crash, hog, page, ask_user],
+    tools=[note, look, charge, ship, refund, crash, hog, crunch, page, ask_user],
     budget=Budget(max_llm_calls=200, max_tool_calls=200),
 )
+
+
+def with_tools_on(queue):
+    return agent.with_(tools=[tool(task_queue=queue)(charge.function), ask_user])

@@ -4,29 +4,15 @@ import asyncio
 import signal
 import threading
 
-import pytest
 from temporalio.worker import Worker as TemporalWorker
 
-from endstop import Allow, Client, Deny, EndstopPlugin, Worker
-from endstop.server import LocalServer
+from endstop import Allow, Deny, EndstopPlugin, Worker
 from tests.support.calls import until
 from tests.support.provider import call, calls, gated, hang, say
 from tests.support.runs import history_bytes, journal, results, seen, statuses
 from tests.workflows import durable_agents
 
 AGENTS = durable_agents.__name__
-
-
-@pytest.fixture
-def log(tmp_path, monkeypatch):
-    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
-    (path := tmp_path / "log").touch()
-    return lambda name: [line for line in path.read_text().splitlines() if line.split()[0] == name]
-
-
-@pytest.fixture
-def release(tmp_path):
-    return (tmp_path / "released").touch
 
 
 async def test_a_kill_in_a_model_call_repeats_only_that_call(spawn, serve, client, provider, log):
@@ -135,29 +121,6 @@ async def test_a_tool_that_blocks_the_event_loop_starves_no_heartbeat(serve, cli
     await handle.result()
     assert await statuses(handle) == ["ok"] * 3
     assert "Tool hog blocked the event loop" in caplog.text
-
-
-async def test_a_server_restart_is_survived_and_interrupts_no_side_effect(tmp_path, provider, log, release):
-    provider.script(call("note"), call("charge"), say("Done."))
-    server = LocalServer(tmp_path / "server", ui_port=0)
-    await server.start()
-    try:
-        client = await Client.connect(server.address)
-        async with Worker(client, [durable_agents.agent], heartbeat_interval=0.2, heartbeat_timeout=2):
-            run = await client.start("durable", "Go.")
-            waiting = asyncio.create_task(run.result())
-            await until(lambda: log("charge"))
-            await server.kill()
-            await asyncio.sleep(3)
-            await server.start()
-            await asyncio.sleep(1)
-            release()
-            assert (await waiting).parsed == "Done."
-            await until(lambda: log("charge-done"))
-        assert (len(provider.requests), len(log("note")), len(log("charge"))) == (3, 1, 1)
-        assert (await results(run))[1].status in ("ok", "outcome_unknown")
-    finally:
-        await server.kill()
 
 
 async def test_history_is_linear_with_two_workers_sharing_the_run(client, provider, log, spawn):

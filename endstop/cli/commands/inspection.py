@@ -121,6 +121,10 @@ def _standing(status: RunStatus, pending: list[Pending], result: AgentResult[Any
     if status.budget:
         yield field("step", text(f"{status.step} of at most {status.budget.max_llm_calls}"))
     yield field("spent", text(spent(status.usage)))
+    if status.waiting_for and status.retry_at:
+        yield field(
+            "waiting", text(f"until {status.retry_at.astimezone():%H:%M:%S} for {status.waiting_for}", "yellow")
+        )
     for item in pending:
         yield field("awaiting", text(awaited(item), "yellow"))
         yield from (Line(Text(" " * 11), line) for line in in_full(item))

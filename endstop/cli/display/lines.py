@@ -106,6 +106,9 @@ class Narrator:
                 return [_remark("↳", f"{event.agent} takes this on, as run {event.run_id}", "dim")]
             case on.ToolEnded():
                 return list(_result(event, self._calls.get(event.result.call_id)))
+            case on.LateResult():
+                late = event.result
+                return [_remark("!", f"{late.tool} ({late.call_id}) came late: {excerpt(late.text)}")]
             case on.Asked():
                 return [_remark("?", f"Awaiting {awaited(event.pending)}")]
             case on.Decided():

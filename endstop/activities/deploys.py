@@ -1,0 +1,56 @@
+"""Whether this worker lacks code that a step needs. In a rolling deploy, another worker may have it."""
+
+from contextlib import suppress
+
+from endstop.activities import prepare, replies, tool
+from endstop.activities.job import Job
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.models.routing import routes, split
+from endstop.records import steps as do
+from endstop.records.transcript import Position
+
+
+async def lacks_code(job: Job, step: do.Payload) -> bool:
+    registry = job.resources.registry
+    match step:
+        case do.Prepare():
+            try:
+                prepare.find(registry, step.run.key, step.request)
+            except ConfigError:
+                return True
+        case do.CallModel() | do.Summarise() if step.model not in job.resources.dispatched:
+            return not registry.get(step.run.key) or split(step.model)[0] not in routes
+        case do.ReadReply():
+            return await _cannot_read(job, step)
+        case do.CallTool() | do.Verify():
+            has_policies = all(map(registry.get, (step.run.key, *step.run.ancestors)))
+            return not has_policies or await _lacks_tool(job, step.run.key, step.call.name)
+        case do.CheckEdit():
+            return not registry.get(step.key) if step.terminal else await _lacks_tool(job, step.key, step.tool)
+        case do.Review():
+            return not ((agent := registry.get(step.run.key)) and agent.accept)
+        case do.Grade():
+            return not ((agent := registry.get(step.run.key)) and agent.grader)
+        case do.RunHooks():
+            return not ((agent := registry.get(step.run.key)) and agent.hooks)
+        case do.Remember():
+            return not (agent := registry.get(step.run.key)) or (agent.memory is None and agent.feedback is None)
+    return False
+
+
+async def _lacks_tool(job: Job, key: str, name: str) -> bool:
+    with suppress(Exception):  # A toolset that can't be reached is the step's to report.
+        return await tool.look_up(job, key, name) is None
+    return False
+
+
+async def _cannot_read(job: Job, step: do.ReadReply) -> bool:
+    if not (agent := job.resources.registry.get(step.run.key)):
+        return True
+    with suppress(EndstopError):
+        spec, _ = await job.host.conversation(step.run, Position())
+        if spec.settings.protocol == "custom" and not replies.protocol_of(agent, spec.settings):
+            return True
+        called = {call.name for call in step.replied.reply.turn.calls}
+        return bool(called & set(spec.terminal_names) - agent.derived.shapes.keys())
+    return False

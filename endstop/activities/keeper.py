@@ -1,0 +1,218 @@
+"""Holding each step from its activity's start until its run has the outcome, whatever becomes of the activity.
+
+The keeper heartbeats and completes activities by its own requests. The SDK would do both in silence, and drop an
+outcome that the server didn't take. `workflows/claims.py` is the run's side of this.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from endstop.activities.job import Interruption, Job, Keeping
+from endstop.activities.requests import GoneError, Server
+from endstop.activities.usercode import describe
+from endstop.records import steps as do
+from endstop.records.data import Data, clean
+from endstop.records.outcomes import HandedBack, Lost, Unstarted
+from endstop.workflows import claims
+from endstop.workflows.wire import Beat, pack
+
+log = logging.getLogger("endstop")
+
+# A heartbeat carries the end of what a step has streamed, which is its partial output if the worker is lost.
+TAIL = 8_000
+# A wait for a limit that is shorter than this isn't worth two heartbeats.
+SHORT_WAIT = 0.3
+# A lease doubles, so that a step of hours adds little to its history.
+FIRST_LEASE = 30.0
+LONGEST_LEASE = 600.0
+# How long a stopping worker goes on with outcomes that the server hasn't taken, after its drain.
+LAST_CHANCE = 5.0
+
+
+class Keeper:
+    """The steps that one worker holds."""
+
+    def __init__(self, client: Client, interval: float, drain_timeout: float) -> None:
+        self._client, self._interval, self._drain_timeout = client, interval, drain_timeout
+        self._held: dict[asyncio.Task[None], Held] = {}
+        self._draining: asyncio.Task[None] | None = None
+
+    async def keep(self, job: Job, step: Data, work: Callable[[], Awaitable[Data]]) -> RawValue:
+        """The body of an activity. It ends with the step, or as soon as the step gives its slot back."""
+        self._draining = self._draining or asyncio.create_task(self._drain())
+        if activity.is_worker_shutdown() and activity.info().activity_id.startswith(claims.ID_PREFIX):
+            return pack(HandedBack())
+        held = Held(self._client, job, step, work, self._interval)
+        self._held[task := asyncio.create_task(held.see_through())] = held
+        task.add_done_callback(self._held.pop)
+        while not (task.done() or held.slot_returned.done()):
+            try:
+                await asyncio.wait([task, held.slot_returned], return_when=asyncio.FIRST_COMPLETED)
+            except asyncio.CancelledError:  # The SDK also cancels for a time-out that it only supposes.
+                if (why := activity.cancellation_details()) and why.cancel_requested:
+                    held.interrupt("cancel")
+        if task.done() and not task.cancelled():
+            task.result()
+        return activity.raise_complete_async()
+
+    async def close(self) -> None:
+        """Wait for the steps that had given their slots back, once the worker has stopped."""
+        if self._held:
+            await asyncio.wait(list(self._held))
+        if self._draining:
+            self._draining.cancel()
+
+    async def _drain(self) -> None:
+        await activity.wait_for_worker_shutdown()
+        for held in self._held.values():
+            if held.is_queued:
+                held.interrupt("drain")
+        await asyncio.sleep(self._drain_timeout)
+        for held in self._held.values():
+            held.interrupt("drain")
+        # A step that has been interrupted ends within its own limits. Then its outcome gets a last chance.
+        await asyncio.gather(*(held.work for held in self._held.values()), return_exceptions=True)
+        await asyncio.sleep(LAST_CHANCE)
+        for task, held in self._held.items():
+            log.warning("The server never took the outcome of a step of run %s.", held.run_id)
+            task.cancel()
+
+
+class Held(Keeping):
+    """One step, in the context of its activity."""
+
+    def __init__(
+        self, client: Client, job: Job, step: Data, work: Callable[[], Awaitable[Data]], interval: float
+    ) -> None:
+        info, self._loop = activity.info(), asyncio.get_running_loop()
+        self.run_id, self._id, self._step, self._output = info.workflow_id or "", info.activity_id, step, job.output
+        self._server = Server(client, info)
+        timeout = info.heartbeat_timeout
+        self._interval = min(interval, timeout.total_seconds() / 2) if timeout else interval
+        # A run on version 1 of the loop knows of no claim and no hand-back.
+        self.may_hand_back = self._id.startswith(claims.ID_PREFIX)
+        self.slot_returned: asyncio.Future[None] = self._loop.create_future()
+        self.is_queued = self._said_queued = self._is_gone = self._is_interrupted = False
+        self._beating = asyncio.Lock()
+        self._beat_now = asyncio.Event()
+        job.keeping = self
+        self.work = asyncio.ensure_future(work())
+
+    def interrupt(self, why: Interruption) -> None:
+        """Only a step that has gone on as an orphan is interrupted again."""
+        if not self._is_interrupted or (self.interruption == "orphan" and why != "orphan"):
+            self._is_interrupted, self.interruption = True, why
+            self.work.cancel()
+
+    def join_queue(self) -> None:
+        self.is_queued = True
+        self.slot_returned.set_result(None)
+        self._loop.call_later(SHORT_WAIT, lambda: self._beat_now.set() if self.is_queued else None)
+
+    async def leave_queue(self) -> None:
+        """A run that loses a queued call sends it again for free, so the server must know that it no longer is."""
+        self.is_queued = False
+        if self._said_queued:
+            await self._beat()
+            if self._is_gone:
+                self.interrupt("orphan")
+            await asyncio.sleep(0)  # An interruption takes effect here.
+
+    async def see_through(self) -> None:
+        line = claims.line_to(self._id) if self.may_hand_back else claims.Line()
+        line.cancel = partial(self._loop.call_soon_threadsafe, self.interrupt, "cancel")
+        if line.cancelled:
+            self.interrupt("cancel")
+        proving = asyncio.create_task(self._prove_life())
+        try:
+            await asyncio.wait([self.work])
+            await self._deliver(self._outcome())
+        finally:
+            line.cancel = None
+            proving.cancel()
+            self.work.cancel()
+
+    def _outcome(self) -> Data:
+        """A step that has begun what can't be repeated answers an interruption with an outcome of its own."""
+        if not self.work.cancelled() and not self.work.exception():
+            return self.work.result()
+        error = ApplicationError("Its worker shut down.") if self.work.cancelled() else self.work.exception()
+        assert error
+        if self.work.cancelled() and self.interruption == "cancel" and isinstance(self._step, do.Payload):
+            return Unstarted(reason="The run was interrupted before this began.")
+        if not self.may_hand_back:
+            if self.slot_returned.done():
+                return Unstarted(reason=str(error)) if self.work.cancelled() else Lost(reason=describe(error))
+            raise error  # Such a run leaves it to Temporal to try a step again.
+        if not self.work.cancelled():
+            log.error("A step of run %s raised", self.run_id, exc_info=error)
+            return Lost(reason=f"Its worker failed: {describe(error)}")
+        has_begun = isinstance(self._step, do.Grade | do.RunHooks) and not self.is_queued
+        return Lost(reason=str(error)) if has_begun else HandedBack()
+
+    async def _deliver(self, outcome: Data) -> None:
+        with suppress(GoneError):
+            if not self._is_gone:
+                await self._server.complete(outcome)
+                return
+        with suppress(GoneError):
+            if self.may_hand_back:
+                await self._server.claim(claims.Claim.model_validate({"step_id": self._id, "outcome": outcome}))
+
+    async def _prove_life(self) -> None:
+        """The first heartbeat comes only after an interval, so a quick step costs none."""
+        while not self._is_gone:
+            timer = self._loop.call_later(self._interval, self._beat_now.set)
+            try:
+                await self._beat_now.wait()
+            finally:
+                timer.cancel()
+            self._beat_now.clear()
+            await self._beat()
+        # Nothing is lost if a queued call goes back, and a lease can't say when it is sent.
+        if self.may_hand_back and not self.is_queued and not self.work.done():
+            with suppress(GoneError):
+                await self._hold_without_activity()
+        self.interrupt("orphan")
+
+    async def _beat(self) -> None:
+        async with self._beating:  # Or an older one could overtake a newer one.
+            try:
+                if await self._server.heartbeat(self._details):
+                    self.interrupt("cancel")
+            except GoneError:
+                self._is_gone = True
+
+    async def _hold_without_activity(self) -> None:
+        """Renew a lease in place of heartbeats, until the run has gone on without this step."""
+        lease = FIRST_LEASE
+        while True:
+            await self._server.claim(claims.Claim(step_id=self._id, lease=lease))
+            renew_at = time.monotonic() + lease / 2
+            while time.monotonic() < renew_at:
+                await asyncio.sleep(self._interval)
+                if (wish := await self._server.wish()) == "given_up":
+                    return
+                if wish == "cancelled":
+                    self.interrupt("cancel")
+            lease = min(2 * lease, LONGEST_LEASE)
+
+    def _details(self) -> Beat:
+        self._said_queued |= self.is_queued
+        offset, text = self._output.tail(TAIL)
+        beat = Beat(at=time.time(), queued=self.is_queued)
+        if isinstance(self._step, do.CallModel):
+            return beat.model_copy(update={"step": self._step.number, "offset": offset, "text": clean(text)})
+        if isinstance(self._step, do.CallTool):
+            call = {"call_id": self._step.call.id, "attempt": self._step.attempt}
+            return beat.model_copy(update={**call, "offset": offset, "text": clean(text)})
+        return beat

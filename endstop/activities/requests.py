@@ -1,0 +1,105 @@
+"""What a worker says to the server about one step. Each request is made until the server takes it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.api.workflowservice.v1 import RecordActivityTaskHeartbeatRequest, RespondActivityTaskCompletedRequest
+from temporalio.client import Client
+from temporalio.common import RawValue
+from temporalio.converter import ActivitySerializationContext
+from temporalio.service import RPCError, RPCStatusCode
+
+from endstop.activities.usercode import describe
+from endstop.records.data import Data
+from endstop.workflows import claims
+from endstop.workflows.wire import pack, unpack
+
+T = TypeVar("T")
+
+log = logging.getLogger("endstop")
+
+# The client's own retries back off for longer than a run waits for a claim.
+RETRY_PAUSE = 0.5
+# It doubles, so that a dead connection is noticed soon and a slow server is still heard.
+FIRST_TIMEOUT = 5.0
+LONGEST_TIMEOUT = 60.0
+
+
+class GoneError(Exception):
+    """The server will never take this request: its activity or its run is over, or the request is malformed."""
+
+
+class Server:
+    def __init__(self, client: Client, info: activity.Info) -> None:
+        self._client, self._info = client, info
+        self._sender: dict[str, Any] = {
+            "task_token": info.task_token,
+            "namespace": client.namespace,
+            "identity": client.identity,
+        }
+        self._converter = client.data_converter.with_context(
+            ActivitySerializationContext(
+                namespace=info.namespace,
+                workflow_id=info.workflow_id,
+                workflow_type=info.workflow_type,
+                activity_type=info.activity_type,
+                activity_id=info.activity_id,
+                activity_task_queue=info.task_queue,
+                is_local=False,
+            )
+        )
+
+    async def heartbeat(self, details: Callable[[], Data]) -> bool:
+        """Whether the run has asked for a cancel."""
+
+        async def send(timeout: timedelta) -> bool:
+            payloads = await self._converter.encode_wrapper([pack(details())])
+            request = RecordActivityTaskHeartbeatRequest(details=payloads, **self._sender)
+            response = await self._client.workflow_service.record_activity_task_heartbeat(request, timeout=timeout)
+            return response.cancel_requested
+
+        return await _insist(send)
+
+    async def complete(self, outcome: Data) -> None:
+        async def send(timeout: timedelta) -> None:
+            payloads = await self._converter.encode_wrapper([pack(outcome)])
+            request = RespondActivityTaskCompletedRequest(result=payloads, **self._sender)
+            await self._client.workflow_service.respond_activity_task_completed(request, timeout=timeout)
+
+        await _insist(send)
+
+    async def claim(self, claim: claims.Claim) -> None:
+        run = self._client.get_workflow_handle(self._info.workflow_id or "")
+        await _insist(lambda timeout: run.signal(claims.SIGNAL, pack(claim), rpc_timeout=timeout))
+
+    async def wish(self) -> claims.Wish | None:
+        """What the run wants of this step, if a worker answers for it now."""
+        run, timeout = self._client.get_workflow_handle(self._info.workflow_id or ""), timedelta(seconds=FIRST_TIMEOUT)
+        with suppress(Exception):
+            async with asyncio.timeout(FIRST_TIMEOUT):
+                raw = await run.query(claims.QUERY, self._info.activity_id, result_type=RawValue, rpc_timeout=timeout)
+            return unpack(claims.Standing, raw).wish
+        return None
+
+
+async def _insist(request: Callable[[timedelta], Awaitable[T]]) -> T:
+    """Make a request until the server takes it, or raise `GoneError`. It may arrive more than once."""
+    timeout, has_warned = FIRST_TIMEOUT, False
+    while True:
+        try:
+            return await request(timedelta(seconds=timeout))
+        except RPCError as error:
+            if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+                raise GoneError from error
+            if error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
+                timeout = min(2 * timeout, LONGEST_TIMEOUT)
+        except Exception as error:  # A team's codec may depend on a service of its own.
+            if not has_warned:
+                log.warning("A step's heartbeat or outcome can't be sent yet. %s", describe(error))
+            has_warned = True
+        await asyncio.sleep(RETRY_PAUSE)

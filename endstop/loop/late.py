@@ -1,0 +1,38 @@
+"""Outcomes that come after the run has taken their worker for lost. They are recorded, and the model is told."""
+
+from endstop.loop import guards
+from endstop.loop.state import State
+from endstop.records.data import replace
+from endstop.records.events import LateResult
+from endstop.records.outcomes import Failed, Lost, Outcome, Replied, Returned
+
+
+def expect(state: State, lost: Lost) -> State:
+    """Only a step that is listed here can be late, so an outcome that comes twice counts once."""
+    if not lost.step_id:
+        return state
+    given_up = (*state.losses.given_up, lost.step_id)[-state.rules.most_given_up :]
+    return state.with_(replace(state.losses, given_up=given_up))
+
+
+def take(state: State, step_id: str, outcome: Outcome) -> State:
+    losses, words = state.losses, state.words
+    if step_id not in losses.given_up or (state.ending and "announce" not in state.ending.duties):
+        return state
+    state = state.with_(losses := replace(losses, given_up=tuple(id for id in losses.given_up if id != step_id)))
+    if isinstance(outcome, Returned) and (result := outcome.result).status != "outcome_unknown":
+        state = state.log(LateResult(result=result)).warn(
+            words.late_warning.format(id=result.call_id, tool=result.tool)
+        )
+        text = words.late_result.format(id=result.call_id, tool=result.tool, result=result.text)
+        return state.with_(replace(losses, untold=(*losses.untold, text)))
+    if isinstance(outcome, Replied | Failed | Lost):
+        usage = outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage
+        return guards.charge(state, usage).warn(words.late_usage) if usage.total_tokens else state
+    return state
+
+
+def tell(state: State) -> State:
+    for text in state.losses.untold:
+        state = state.tell(text).with_(replace(state.losses, untold=()))
+    return state

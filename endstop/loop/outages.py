@@ -1,0 +1,52 @@
+"""Waiting for a provider that says "later": for how long, and whether that counts against the run."""
+
+from endstop.loop.state import State
+from endstop.records.budget import seconds
+from endstop.records.data import replace
+from endstop.records.steps import CallModel, Summarise
+
+
+def is_waited_out(state: State, step: CallModel | Summarise) -> bool:
+    """A run waits only for a model that it can't do without."""
+    is_last = state.retries.fallbacks_used == len(state.spec.settings.fallbacks)
+    return state.rules.waits_out_outages and is_last and step.model == state.model
+
+
+def begin(state: State) -> State:
+    since = state.retries.outage_since
+    return state.with_(replace(state.retries, outage_since=state.now if since is None else since))
+
+
+def time_left(state: State) -> float:
+    """Until the run stops waiting, and sends its calls whatever is known of the endpoint."""
+    return patience(state) - _elapsed(state)
+
+
+def patience(state: State) -> float:
+    if state.budget.max_outage:
+        return seconds(state.budget.max_outage)
+    # Fewer tries than the default three span less.
+    return state.spec.tuning.retry_span * min(1, (state.budget.max_llm_retries - 1) / 2)
+
+
+def must_send(state: State) -> bool:
+    return state.rules.waits_out_outages and state.retries.outage_since is not None and time_left(state) <= 0
+
+
+def until_next_look(state: State, stretch: float) -> float:
+    """For a try that costs nothing. The longer the outage has lasted, the less often the run looks."""
+    shortest, longest = state.rules.look_range
+    pause = min(max(_elapsed(state) * state.rules.look_share, shortest), longest) * stretch
+    return max(min(pause, time_left(state)), state.rules.shortest_retry_after)
+
+
+def until_next_try(state: State, stretch: float, *, only_the_last: bool) -> float:
+    """For a try that counts. The early ones come soon, and the last one when the run's patience is over."""
+    share = state.retries.failures / (state.budget.max_llm_retries - 1)
+    if only_the_last and share < 1:
+        return 0
+    return (patience(state) * share**3 - _elapsed(state)) * stretch
+
+
+def _elapsed(state: State) -> float:
+    return 0 if state.retries.outage_since is None else state.now - state.retries.outage_since

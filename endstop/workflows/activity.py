@@ -1,0 +1,145 @@
+"""A step as an activity: sent again if a worker hands it back, and claimed by its worker if it times out."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError, TimeoutType
+from temporalio.exceptions import TimeoutError as TemporalTimeoutError
+from temporalio.worker import (
+    Interceptor,
+    StartActivityInput,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
+
+from endstop.loop.state import State
+from endstop.records import steps as do
+from endstop.records.outcomes import Failed, HandedBack, Lost, Outcome, Unstarted
+from endstop.workflows.claims import ID_PREFIX, Lane
+from endstop.workflows.wire import pack, unpack_outcome
+
+# Each activity enforces its own time-out, and heartbeats find a dead worker. Temporal's limit is a backstop,
+# with room for validation, a policy, `verify` and a wait for a rate limit.
+MARGIN = 3_600.0
+# Ends the id of an activity that isn't its step's first.
+AGAIN = "-again"
+
+
+@dataclass
+class Activity:
+    """`repeatable` is for a step that is safe to do again. Any other gets one attempt, and the loop decides."""
+
+    step: do.Payload
+    state: State
+    lane: Lane
+    summary: str
+    timeout: float = 0
+    queue: str | None = None
+    repeatable: bool = False
+
+    async def run(self) -> Outcome:
+        rules = self.state.rules
+        attempts = rules.most_safe_attempts if self.repeatable else 1
+        if not rules.takes_claims:
+            return await self._attempt(None, attempts=attempts)
+        seeking_since, is_first = None, True
+        while not self.lane.is_cancelled:
+            if self.summary in self.lane.not_found:
+                self.step = self.step.model_copy(update={"last_resort": True})
+            outcome = await self._attempt(self.lane.open("" if is_first else AGAIN))
+            is_first, now = False, workflow.time()
+            if isinstance(outcome, Lost) and (attempts := attempts - 1):
+                continue
+            if not isinstance(outcome, HandedBack):
+                return outcome
+            if outcome.patience is not None and now - (seeking_since := seeking_since or now) >= outcome.patience:
+                self.lane.not_found.add(self.summary)
+        return Unstarted(reason=self.state.words.interrupted)
+
+    async def _attempt(self, id: str | None, *, attempts: int = 1) -> Outcome:
+        state, scheduled_at = self.state, workflow.time()
+        heartbeat_timeout = state.spec.tuning.heartbeat_timeout
+        try:
+            raw = await workflow.execute_activity(
+                self.step.activity,
+                pack(self.step),
+                activity_id=id,
+                result_type=RawValue,
+                summary=self.summary,
+                task_queue=self.queue,
+                # On the run's own queue a step waits for a worker for as long as that takes.
+                schedule_to_start_timeout=timedelta(seconds=self.timeout) if self.queue else None,
+                start_to_close_timeout=timedelta(seconds=self.timeout + MARGIN),
+                heartbeat_timeout=timedelta(seconds=heartbeat_timeout),
+                retry_policy=RetryPolicy(maximum_attempts=attempts),
+                cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            )
+            return unpack_outcome(raw)
+        except ActivityError as error:
+            cause = error.cause or error
+        if not isinstance(cause, TemporalTimeoutError):
+            return _failed(state, cause)
+        if cause.type == TimeoutType.SCHEDULE_TO_START:
+            reason = state.words.not_taken.format(queue=self.queue, timeout=self.timeout)
+            is_tool = isinstance(self.step, do.CallTool | do.Verify)
+            return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
+        beat = _last_beat(cause)
+        if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.
+            return HandedBack() if id else Unstarted(reason=state.words.worker_lost)
+        overdue = workflow.time() - max(beat.get("at", 0), scheduled_at) - heartbeat_timeout
+        if id and (claimed := await self.lane.claimed_outcome(state.rules, overdue)):
+            return claimed
+        return Lost(reason=state.words.worker_lost, text=beat.get("text", ""), step_id=id)
+
+
+class NotEagerAgain(Interceptor):
+    """An eager activity would go straight back to the worker that handed it back. Only an interceptor can say no."""
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        return _Inbound
+
+
+class _Inbound(WorkflowInboundInterceptor):
+    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+        super().init(_Outbound(outbound))
+
+
+class _Outbound(WorkflowOutboundInterceptor):
+    def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+        if (id := input.activity_id or "").startswith(ID_PREFIX) and id.endswith(AGAIN):
+            input.disable_eager_execution = True
+        return super().start_activity(input)
+
+
+async def run_locally(step: do.Payload, state: State) -> Outcome:
+    try:
+        raw = await workflow.execute_local_activity(
+            step.activity,
+            pack(step),
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=60),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+        )
+    except FailureError as error:
+        return _failed(state, error.cause or error)
+    return unpack_outcome(raw)
+
+
+def _last_beat(timeout: TemporalTimeoutError) -> dict[str, Any]:
+    beat = next(iter(timeout.last_heartbeat_details), None)
+    return beat if isinstance(beat, dict) else {}
+
+
+def _failed(state: State, cause: BaseException) -> Lost | Unstarted:
+    # An activity that has begun its work answers a cancel with a result, so this one hadn't.
+    if isinstance(cause, CancelledError):
+        return Unstarted(reason=state.words.interrupted)
+    if isinstance(cause, TemporalTimeoutError):
+        return Lost(reason=state.words.worker_lost)
+    if isinstance(cause, ApplicationError) and cause.type == "NotFoundError":
+        return Unstarted(reason=state.words.not_our_worker)
+    return Lost(reason=state.brief(state.words.worker_failed.format(cause=cause)))
