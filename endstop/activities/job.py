@@ -110,8 +110,8 @@ class Keeping:
     # Whether the run knows of `HandedBack` and `Postponed`.
     may_hand_back = False
 
-    def join_queue(self) -> None:
-        """The step is about to wait for a limit, and needs no slot from here on."""
+    def join_queue(self, *, frees_slot: bool) -> None:
+        """The step is about to wait for a limit."""
 
     async def leave_queue(self) -> None:
         """Its turn has come. It counts as begun once this returns."""

@@ -113,9 +113,10 @@ class Held(Keeping):
             self._is_interrupted, self.interruption = True, why
             self.work.cancel()
 
-    def join_queue(self) -> None:
+    def join_queue(self, *, frees_slot: bool) -> None:
         self.is_queued = True
-        self.slot_returned.set_result(None)
+        if frees_slot:
+            self.slot_returned.set_result(None)
         self._loop.call_later(SHORT_WAIT, lambda: self._beat_now.set() if self.is_queued else None)
 
     async def leave_queue(self) -> None:

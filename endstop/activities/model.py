@@ -73,7 +73,8 @@ async def generate(
     if may_postpone and limits.is_crowded:
         return Postponed(reason="Too many calls wait for the worker's limit.", down=False)
     if limits.would_wait:
-        job.keeping.join_queue()
+        # A model worker has no tool to make room for, and leaves what it can't start to the others.
+        job.keeping.join_queue(frees_slot=not job.resources.dispatched)
     async with limits.turn():
         await job.keeping.leave_queue()
         job.began = time.monotonic()

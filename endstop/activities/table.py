@@ -1,7 +1,9 @@
 """Which function does each step."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import Any
 
 from endstop import telemetry
@@ -12,6 +14,8 @@ from endstop.records import steps as do
 from endstop.records.outcomes import Done, HandedBack, Outcome, Prepared, Replied
 from endstop.records.transcript import Position
 
+log = logging.getLogger("endstop")
+
 # A worker holds a step for a moment before it hands it back, or a lone one would spin.
 HOLD = 0.3
 
@@ -21,12 +25,18 @@ async def run_step(job: Job, step: do.Payload) -> Outcome:
         if isinstance(step, do.Prepare) and not step.thorough and await lacks_code(job, step):
             return Prepared(spec=None)  # The thorough one can go to any worker.
         if job.keeping.may_hand_back and await lacks_code(job, step):
+            _tell_once(activity=step.activity, agent=getattr(getattr(step, "run", None), "agent", ""))
             await asyncio.sleep(min(HOLD, patience))
             return HandedBack(patience=patience)
     with telemetry.observe(step) as record:
         outcome = await STEPS[type(step)](job, step)
         record(outcome)
         return outcome
+
+
+@lru_cache(maxsize=1_000)
+def _tell_once(activity: str, agent: str) -> None:
+    log.warning("This worker lacks code that agent %r needs in %s, and hands such steps back.", agent, activity)
 
 
 async def _read(job: Job, step: do.ReadReply) -> Replied:

@@ -30,7 +30,7 @@ SOURCES = typer.Argument(metavar="FILE_OR_MODULE", help="Every module-level Agen
 ModelCalls = Annotated[int | None, typer.Option(min=1, metavar="N", help="Model calls at once.")]
 ModelRate = Annotated[float | None, typer.Option(metavar="N", help="Model calls that may start in a second.")]
 Drain = Annotated[float | None, duration_option("How long running steps get after SIGTERM. By default 30s.")]
-Heartbeat = Annotated[float | None, duration_option("How often an activity sends a heartbeat. By default 0.5s.")]
+Heartbeat = Annotated[float | None, duration_option("How often an activity sends a heartbeat. By default 4s.")]
 HealthPort = Annotated[
     int | None, typer.Option(min=0, max=65_535, metavar="PORT", help="Answer GET /health on this port.")
 ]
@@ -53,7 +53,7 @@ def worker(
     drain_timeout: Drain = None,
     heartbeat_interval: Heartbeat = None,
     heartbeat_timeout: Annotated[
-        float | None, duration_option("With no heartbeat for this long, a worker is presumed dead.")
+        float | None, duration_option("With no heartbeat for this long, a worker must claim its step. By default 8s.")
     ] = None,
     artifacts: Artifacts = None,
     health_port: HealthPort = None,
