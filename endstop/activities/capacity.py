@@ -12,9 +12,13 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
+from endstop.workflows import claims
+
 LOOK_EVERY = 0.25
 # A loop that is this late for a timer is short of CPU, or of the GIL.
 LAG = 0.1
+# The SDK polls ahead of what it has begun, and a step's time-out runs while it waits there.
+MOST_NOT_BEGUN = 12
 
 
 class Slots(CustomSlotSupplier):
@@ -22,7 +26,8 @@ class Slots(CustomSlotSupplier):
 
     def __init__(self, most: int) -> None:
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
-        self._free, self._used, self._waiting = most, 0, 0
+        self._most = most
+        self._reserved = self._used = self._waiting = 0
         self._changed = asyncio.Event()
         self._next_look_at: float | None = None
         self._lags = False
@@ -40,9 +45,10 @@ class Slots(CustomSlotSupplier):
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         with self._lock:
             is_late = self._next_look_at is not None and time.monotonic() > self._next_look_at + LAG
-            if not self._free or (self._used and (self._lags or is_late)):
+            is_full = self._reserved >= min(self._most, self._used + MOST_NOT_BEGUN)
+            if is_full or (self._used and (self._lags or is_late)):
                 return None
-            self._free -= 1
+            self._reserved += 1
             return SlotPermit()
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
@@ -51,12 +57,16 @@ class Slots(CustomSlotSupplier):
             if self._next_look_at is None:
                 self._next_look_at = time.monotonic()
                 self._loop.call_soon_threadsafe(self._look)
+        self._wake()
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         with self._lock:
-            self._free += 1
+            self._reserved -= 1
             if ctx.slot_info is not None:
                 self._used -= 1
+        self._wake()
+
+    def _wake(self) -> None:
         if self._waiting:
             self._loop.call_soon_threadsafe(self._changed.set)
 
@@ -65,6 +75,8 @@ class Slots(CustomSlotSupplier):
         with self._lock:
             now = time.monotonic()
             self._lags = bool(self._used) and now > (self._next_look_at or now) + LAG
+            if self._lags:
+                claims.STRAIN.note()
             self._next_look_at = now + LOOK_EVERY if self._used else None
             if self._used:
                 self._loop.call_later(LOOK_EVERY, self._look)

@@ -102,10 +102,22 @@ class Held(Keeping):
         self.may_hand_back = self._id.startswith(claims.ID_PREFIX)
         self.slot_returned: asyncio.Future[None] = self._loop.create_future()
         self.is_queued = self._said_queued = self._is_gone = self._is_interrupted = False
+        self._has_begun = True
         self._beating = asyncio.Lock()
         self._beat_now = asyncio.Event()
+        self._line = claims.line_to(self._id) if self.may_hand_back else claims.Line()
         job.keeping = self
-        self.work = asyncio.ensure_future(work())
+        self.work = asyncio.ensure_future(self._do(work, age=time.time() - info.started_time.timestamp()))
+
+    async def _do(self, work: Callable[[], Awaitable[Data]], age: float) -> Data:
+        """A step that was long on its way here may have been sent elsewhere since, so the server is asked first."""
+        if self.may_hand_back and age > self._interval / 2:
+            self._has_begun = False
+            await self._beat()
+            if self._is_gone:
+                return HandedBack()
+            self._has_begun = True
+        return await work()
 
     def interrupt(self, why: Interruption) -> None:
         """Only a step that has gone on as an orphan is interrupted again."""
@@ -129,7 +141,7 @@ class Held(Keeping):
             await asyncio.sleep(0)  # An interruption takes effect here.
 
     async def see_through(self) -> None:
-        line = claims.line_to(self._id) if self.may_hand_back else claims.Line()
+        line = self._line
         line.cancel = partial(self._loop.call_soon_threadsafe, self.interrupt, "cancel")
         if line.cancelled:
             self.interrupt("cancel")
@@ -157,7 +169,7 @@ class Held(Keeping):
         if not self.work.cancelled():
             log.error("A step of run %s raised", self.run_id, exc_info=error)
             return Lost(reason=f"Its worker failed: {describe(error)}")
-        has_begun = isinstance(self._step, do.Grade | do.RunHooks) and not self.is_queued
+        has_begun = isinstance(self._step, do.Grade | do.RunHooks) and self._has_begun and not self.is_queued
         return Lost(reason=str(error)) if has_begun else HandedBack()
 
     async def _deliver(self, outcome: Data) -> None:
@@ -179,6 +191,8 @@ class Held(Keeping):
                 timer.cancel()
             self._beat_now.clear()
             await self._beat()
+        if not self.work.done():
+            claims.STRAIN.note()
         # Nothing is lost if a queued call goes back, and a lease can't say when it is sent.
         if self.may_hand_back and not self.is_queued and not self.work.done():
             with suppress(GoneError):
@@ -201,6 +215,8 @@ class Held(Keeping):
             renew_at = time.monotonic() + lease / 2
             while time.monotonic() < renew_at:
                 await asyncio.sleep(self._interval)
+                if self._line.is_awaited and time.monotonic() < renew_at:  # A workflow here says so itself.
+                    continue
                 if (wish := await self._server.wish()) == "given_up":
                     return
                 if wish == "cancelled":

@@ -232,7 +232,7 @@ class Version:
     claim_window: float = 2
     # News of a time-out that takes longer than this to reach the run lengthens the window.
     timely_news: float = 4
-    longest_claim_window: float = 20
+    longest_claim_window: float = 30
     # For a worker that is in the workflow's own process, and so is known to be alive.
     local_claim_window: float = 120
     longest_lease: float = 600

@@ -6,6 +6,7 @@ lost only once a time-out has been followed by no claim. An outcome that comes l
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -55,9 +56,28 @@ class Line:
     """Joins a step's workflow and its worker where they are in one process. It is no part of any replay."""
 
     cancelled: bool = False
+    # Whether the workflow, here, waits for a claim.
+    is_awaited: bool = False
     # Set by the worker while it holds the step. Any thread may call it.
     cancel: Callable[[], object] | None = None
 
+
+class Strain:
+    """Whether a worker in this process has lately fallen behind. It may then have steps that it has yet to look at."""
+
+    MEMORY = 30.0
+
+    def __init__(self) -> None:
+        self._until = 0.0
+
+    def note(self) -> None:
+        self._until = time.monotonic() + self.MEMORY
+
+    def __bool__(self) -> bool:
+        return time.monotonic() < self._until
+
+
+STRAIN = Strain()
 
 _lines: WeakValueDictionary[str, Line] = WeakValueDictionary()
 _lock = Lock()
@@ -107,14 +127,17 @@ class Lane:
         was away or slow, and then the worker may be held up as well.
         """
         window = min(rules.claim_window + 2 * max(0, overdue - rules.timely_news), rules.longest_claim_window)
-        self.is_silent, outcome = True, None
         # A replay never compares a timer's length, so this one may depend on what is in this process.
+        window = rules.longest_claim_window if STRAIN else window
+        self.is_silent, outcome = True, None
+        self._line.is_awaited |= not workflow.unsafe.is_replaying()
         while not outcome and await self._next_claim(rules.local_claim_window if self._line.cancel else window):
             claims, self._claims = self._claims, []
             if not (outcome := next((claim.outcome for claim in claims if claim.outcome), None)):
                 await self._next_claim(min(max(claims[-1].lease, 1), rules.longest_lease))
                 window = rules.longest_claim_window  # The lease may have run out while the server was away.
         self.is_silent, self.was_claimed = False, outcome is not None
+        self._line.is_awaited = False
         return outcome
 
     async def _next_claim(self, timeout: float) -> bool:
