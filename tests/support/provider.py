@@ -190,7 +190,13 @@ class Provider:
 
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(http)
-        await response.write(frames(reply.content()))
+        if step.seconds:
+            events, began = list(reply.content()), self._loop.time()
+            for number, event in enumerate(events, 1):
+                await response.write(frames([event]))
+                await asyncio.sleep(began + step.seconds * number / len(events) - self._loop.time())
+        else:
+            await response.write(frames(reply.content()))
         match fault:
             case None:
                 await response.write_eof(frames(reply.ending()))

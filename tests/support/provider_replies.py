@@ -11,8 +11,8 @@ from tests.support.provider_steps import HttpError, Step
 Json = dict[str, Any]
 
 
-def halves(text: str) -> list[str]:
-    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
+def pieces(text: str, count: int = 2) -> list[str]:
+    return [piece for n in range(count) if (piece := text[len(text) * n // count : len(text) * (n + 1) // count])]
 
 
 class Format:
@@ -61,16 +61,16 @@ class Messages(Format):
     def blocks(self) -> Iterator[tuple[Json, list[Json]]]:
         """Each block as it starts, and its deltas."""
         if (thinking := self.step.thinking) is not None:
-            deltas = [{"type": "thinking_delta", "thinking": half} for half in halves(thinking)]
+            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(thinking)]
             deltas.append({"type": "signature_delta", "signature": signature(self.request, thinking)})
             yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
         if text := self.step.text:
             yield (
                 {"type": "text", "text": ""},
-                [{"type": "text_delta", "text": half} for half in halves(text)],
+                [{"type": "text_delta", "text": piece} for piece in pieces(text, self.step.chunks)],
             )
         for id_, name, arguments in self.calls:
-            deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves(arguments)]
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(arguments)]
             yield {"type": "tool_use", "id": id_, "name": name, "input": {}}, deltas
 
     def message(self, content: list[Json], stop: str | None) -> Json:
@@ -164,15 +164,15 @@ class Responses(Format):
             started = {key: blank.get(key, value) for key, value in item.items()}
             yield {"type": "response.output_item.added", "output_index": index, "item": started}
             for part in item.get("content", ()):
-                for half in halves(self.step.text):
+                for piece in pieces(self.step.text, self.step.chunks):
                     yield {
                         "type": f"response.{part['type']}.delta",
                         "content_index": 0,
-                        "delta": half,
+                        "delta": piece,
                         **place,
                     }
-            for half in halves(item.get("arguments", "")):
-                yield {"type": "response.function_call_arguments.delta", "delta": half, **place}
+            for piece in pieces(item.get("arguments", "")):
+                yield {"type": "response.function_call_arguments.delta", "delta": piece, **place}
             yield {"type": "response.output_item.done", "output_index": index, "item": item}
 
     def ending(self) -> Iterator[Json]:
@@ -219,8 +219,8 @@ class Chat(Format):
 
     def content(self) -> Iterator[Json]:
         yield self.chunk({"role": "assistant", "content": ""})
-        yield from (self.chunk({"reasoning_content": half}) for half in halves(self.step.thinking or ""))
-        yield from (self.chunk({self.text_field(): half}) for half in halves(self.step.text))
+        yield from (self.chunk({"reasoning_content": piece}) for piece in pieces(self.step.thinking or ""))
+        yield from (self.chunk({self.text_field(): piece}) for piece in pieces(self.step.text, self.step.chunks))
         for index, (id_, name, arguments) in enumerate(self.calls):
             start = {
                 "index": index,
@@ -229,8 +229,8 @@ class Chat(Format):
                 "function": {"name": name, "arguments": ""},
             }
             yield self.chunk({"tool_calls": [start]})
-            for half in halves(arguments):
-                yield self.chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
+            for piece in pieces(arguments):
+                yield self.chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
 
     def ending(self) -> Iterator[Json | str]:
         yield self.chunk({}, self.finish())

@@ -37,6 +37,8 @@ class Step:
     stop: Literal["done", "truncated", "refused"] = "done"
     fault: Literal["broken", "unfinished", "stream_error", "hang", "overflow"] | HttpError | Raw | None = None
     gate: threading.Event | None = None
+    chunks: int = 2  # The most pieces that the text comes in.
+    seconds: float = 0  # The reply's content is spread over this long.
 
     def with_(self, **changes: Any) -> "Step":
         return replace(self, **changes)
