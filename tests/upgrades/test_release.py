@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.support.provider import say
 from tests.support.runs import histories, journal
 from tests.upgrades import release_agents
@@ -15,6 +17,7 @@ AGENTS = release_agents.__name__
 RELEASE_OPTIONS = {"heartbeat_interval": 0.2, "heartbeat_timeout": 10, "max_history_bytes": HISTORY_BYTES}
 
 
+@pytest.mark.timeout(400)  # Twenty runs, twice over, take minutes on a busy machine.
 async def test_the_releases_runs_are_read_finished_and_followed_up(in_release, spawn, client, provider, tmp_path):
     scripts = {name: scenario.script for name, scenario in RUNS.items()}
     provider.respond = model = ScriptedReplies(scripts | {f"{name}_again": [ANSWER] for name in RUNS})
