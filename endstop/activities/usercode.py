@@ -11,8 +11,10 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
+from endstop.activities import exits
 from endstop.records.data import clip
 from endstop.records.limits import REASON_LIMIT
+from endstop.tools.base import OutcomeUnknownError
 
 log = logging.getLogger("endstop")
 
@@ -27,6 +29,7 @@ class Running:
         self._outcome: asyncio.Future[tuple[Any, BaseException | None]] = self._here.create_future()
         self._task: asyncio.Task[None] | None = None
         self._cancelled = False
+        exits.contain(user_loop)
         if inspect.iscoroutinefunction(function):
             user_loop.call_soon_threadsafe(self._spawn, function)
         else:
@@ -45,7 +48,7 @@ class Running:
         if isinstance(error, Exception):
             raise error
         if error:  # Such as a call to sys.exit(), which must not end the worker.
-            raise RuntimeError(f"{self._name} raised {error!r}") from error
+            raise exits.as_error(self._name, error) from error
         return value
 
     def cancel(self) -> None:
@@ -55,6 +58,7 @@ class Running:
                 self._user_loop.call_soon_threadsafe(self._interrupt)
 
     def _run_sync(self, function: Callable[[], Any]) -> None:
+        exits.inside.set(self._name)
         try:
             value = function()
             if inspect.isawaitable(value):
@@ -74,10 +78,21 @@ class Running:
             self._user_loop.call_soon(self._task.cancel)
 
     async def _run_async(self, function: Callable[[], Awaitable[Any]]) -> None:
+        exits.inside.set(self._name)
         try:
             self._finish(await _watched(function(), self._name), None)
         except BaseException as error:
-            self._finish(None, error)
+            if not self._cancelled and self._was_cut_short(error):
+                self._finish(None, OutcomeUnknownError(f"{self._name} was cancelled from outside its run."))
+            else:
+                self._finish(None, error)
+
+    def _was_cut_short(self, error: BaseException) -> bool:
+        """By a cancel, as when its loop closes, even if its clean-up then raised something else."""
+        if isinstance(error, asyncio.CancelledError | GeneratorExit):
+            return True
+        # A TaskGroup whose task fails can leave `cancelling` set.
+        return bool(self._task and self._task.cancelling()) and isinstance(error.__context__, asyncio.CancelledError)
 
     def _finish(self, value: Any, error: BaseException | None) -> None:
         with suppress(RuntimeError):

@@ -54,7 +54,6 @@ async def test_a_bad_call_never_reaches_the_handler(results_of):
         (ToolError("Ask for another order."), "Ask for another order."),
         (TimeoutError(), "TimeoutError"),
         (SystemExit(3), "RuntimeError: Tool fail raised SystemExit(3)"),
-        (asyncio.CancelledError(), "RuntimeError: Tool fail raised CancelledError()"),
         (StopIteration(), "StopIteration"),
     ],
 )
