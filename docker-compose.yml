@@ -82,6 +82,7 @@ services:
     environment:
       TEMPORAL_ADDRESS: temporal:7233
       ENDSTOP_ARTIFACTS: /var/lib/endstop/artifacts
+      ENDSTOP_STREAM_URL: redis://valkey:6379
       # These have no value, so each is passed on only if it is set.
       ENDSTOP_TASK_QUEUE:
       ENDSTOP_MODEL:
@@ -117,6 +118,17 @@ services:
         - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8080/health")
     depends_on:
       namespace: {condition: service_completed_successfully}
+      valkey: {condition: service_started}
+    restart: unless-stopped
+
+  # Carries live text, and stores nothing.
+  valkey:
+    image: valkey/valkey:9.0.0
+    command: [valkey-server, --save, ""]
+    ports: ["127.0.0.1:6379:6379"]
+    healthcheck:
+      <<: *health
+      test: [CMD, valkey-cli, ping]
     restart: unless-stopped
 
   jaeger:

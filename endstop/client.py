@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from temporalio import client as temporal
@@ -16,6 +17,7 @@ from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
 from endstop.runs.launch import StartOptions
 from endstop.runs.listing import RunSummary
+from endstop.runs.patience import patiently
 from endstop.runs.reader import Reader, translated
 from endstop.workflows.display import MEMO, at_start, title
 from endstop.workflows.wire import WORKFLOW, pack
@@ -92,7 +94,8 @@ class Client:
             raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
         try:
             with translated(id):
-                await self.temporal.start_workflow(
+                start = partial(
+                    self.temporal.start_workflow,
                     WORKFLOW,
                     pack(request),
                     id=id,
@@ -102,6 +105,7 @@ class Client:
                     search_attributes=at_start(request.agent) if await self._is_searchable() else None,
                     static_summary=title(request.agent, request.input),
                 )
+                await patiently(start)
         except WorkflowAlreadyStartedError:
             await listing.check_agent((await self._reader.describe(id)).description, request.agent)
         return handle

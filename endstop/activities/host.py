@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from endstop.exceptions import ConfigError
@@ -14,6 +15,7 @@ from endstop.records.spec import Spec
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position, Transcript
 from endstop.runs.cache import SizedCache
+from endstop.runs.patience import PASSING, patiently
 from endstop.runs.reader import Reader
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
@@ -58,15 +60,15 @@ class TemporalHost:
         events: list[Event] = []
         page = EventPage(more=True)
         while page.more and after < through:
-            page, after = await self._reader.events(run.id, after)
+            page, after = await patiently(partial(self._reader.events, run.id, after), PASSING)
             events += page.events
         return [event for event in events if event.cursor <= through]
 
     async def inheritance(self, run_id: str, start: int) -> Inherited:
-        execution = await self._reader.describe(run_id)
+        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
         if execution.is_open:
             raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-        view = await self._reader.replay(execution)
+        view = await patiently(partial(self._reader.replay, execution), PASSING)
         if view.state.stage != "ready" and (earlier := view.state.request.after):  # It ended before it inherited.
             return await self.inheritance(earlier, start)
         page = view.transcript(start, view.state.transcript.digests[start])
@@ -76,7 +78,8 @@ class TemporalHost:
         return await self._reader.result(run_id)
 
     async def carry(self, run_id: str, request: CarryRequest) -> CarryPage:
-        view = await self._reader.replay(await self._reader.describe(run_id, request.execution))
+        execution = await patiently(partial(self._reader.describe, run_id, request.execution), PASSING)
+        view = await patiently(partial(self._reader.replay, execution), PASSING)
         whole = view.carried(request.execution)
         rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)

@@ -76,15 +76,26 @@ class Output:
         self._kept = self._offset = 0
         # Called at each sign that the reply is coming.
         self.on_progress: Callable[[], object] = lambda: None
+        self.on_write: Callable[[], object] = lambda: None
+        self.is_watched: Callable[[], bool] = lambda: False
+
+    @property
+    def watched(self) -> bool:
+        return self.is_watched()
+
+    @property
+    def length(self) -> int:
+        return self._offset + self._kept
 
     def write(self, text: str) -> None:
-        self.on_progress()
         with self._lock:
             self._parts.append(text := str(text))
             self._kept += len(text)
             if self._kept > 2 * TEXT_LIMIT:
                 self._offset += self._kept - TEXT_LIMIT
                 self._parts, self._kept = ["".join(self._parts)[-TEXT_LIMIT:]], TEXT_LIMIT
+        self.on_write()
+        self.on_progress()
 
     def count(self, usage: Usage) -> None:
         self.on_progress()

@@ -16,19 +16,21 @@ from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
+from endstop.activities.feed import Feed
 from endstop.activities.job import Interruption, Job, Keeping
 from endstop.activities.requests import GoneError, Server
 from endstop.activities.usercode import describe
+from endstop.live.valkey import Channel, Publisher, configured_url
 from endstop.records import steps as do
-from endstop.records.data import Data, clean
+from endstop.records.beat import Beat
+from endstop.records.data import Data
 from endstop.records.outcomes import HandedBack, Lost, Unstarted
 from endstop.workflows import claims
-from endstop.workflows.wire import Beat, pack
+from endstop.workflows.view import LOCAL_RUNS
+from endstop.workflows.wire import pack
 
 log = logging.getLogger("endstop")
 
-# A heartbeat carries the end of what a step has streamed, which is its partial output if the worker is lost.
-TAIL = 8_000
 # A wait for a limit that is shorter than this isn't worth two heartbeats.
 SHORT_WAIT = 0.3
 # A lease doubles, so that a step of hours adds little to its history.
@@ -44,6 +46,7 @@ class Keeper:
     def __init__(self, client: Client, interval: float, drain_timeout: float) -> None:
         self._client, self._interval, self._drain_timeout = client, interval, drain_timeout
         self._held: dict[asyncio.Task[None], Held] = {}
+        self._publisher = Publisher(url) if (url := configured_url()) else None
         self._draining: asyncio.Task[None] | None = None
 
     async def keep(self, job: Job, step: Data, work: Callable[[], Awaitable[Data]]) -> RawValue:
@@ -51,7 +54,7 @@ class Keeper:
         self._draining = self._draining or asyncio.create_task(self._drain())
         if activity.is_worker_shutdown() and activity.info().activity_id.startswith(claims.ID_PREFIX):
             return pack(HandedBack())
-        held = Held(self._client, job, step, work, self._interval)
+        held = Held(self._client, job, step, work, self._interval, self._publisher)
         self._held[task := asyncio.create_task(held.see_through())] = held
         task.add_done_callback(self._held.pop)
         while not (task.done() or held.slot_returned.done()):
@@ -70,6 +73,8 @@ class Keeper:
             await asyncio.wait(list(self._held))
         if self._draining:
             self._draining.cancel()
+        if self._publisher:
+            await self._publisher.close()
 
     async def _drain(self) -> None:
         await activity.wait_for_worker_shutdown()
@@ -91,10 +96,18 @@ class Held(Keeping):
     """One step, in the context of its activity."""
 
     def __init__(
-        self, client: Client, job: Job, step: Data, work: Callable[[], Awaitable[Data]], interval: float
+        self,
+        client: Client,
+        job: Job,
+        step: Data,
+        work: Callable[[], Awaitable[Data]],
+        interval: float,
+        publisher: Publisher | None,
     ) -> None:
         info, self._loop = activity.info(), asyncio.get_running_loop()
-        self.run_id, self._id, self._step, self._output = info.workflow_id or "", info.activity_id, step, job.output
+        self.run_id, self._execution, self._id = info.workflow_id or "", info.workflow_run_id or "", info.activity_id
+        self._step, self._client, self._publisher = step, client, publisher
+        self._feed = Feed(self._execution, step, job.output) if isinstance(step, do.CallModel | do.CallTool) else None
         self._server = Server(client, info)
         timeout = info.heartbeat_timeout
         self._interval = min(interval, timeout.total_seconds() / 2) if timeout else interval
@@ -145,14 +158,16 @@ class Held(Keeping):
         line.cancel = partial(self._loop.call_soon_threadsafe, self.interrupt, "cancel")
         if line.cancelled:
             self.interrupt("cancel")
-        proving = asyncio.create_task(self._prove_life())
+        beside = [asyncio.create_task(self._prove_life())]
+        if self._feed and isinstance(self._step, do.CallModel | do.CallTool):
+            beside.append(asyncio.create_task(self._send_text(self._feed, self._step)))
         try:
             await asyncio.wait([self.work])
             await self._deliver(self._outcome())
         finally:
             line.cancel = None
-            proving.cancel()
-            self.work.cancel()
+            for task in (*beside, self.work):
+                task.cancel()
 
     def _outcome(self) -> Data:
         """A step that has begun what can't be repeated answers an interruption with an outcome of its own."""
@@ -225,11 +240,13 @@ class Held(Keeping):
 
     def _details(self) -> Beat:
         self._said_queued |= self.is_queued
-        offset, text = self._output.tail(TAIL)
-        beat = Beat(at=time.time(), queued=self.is_queued)
-        if isinstance(self._step, do.CallModel):
-            return beat.model_copy(update={"step": self._step.number, "offset": offset, "text": clean(text)})
-        if isinstance(self._step, do.CallTool):
-            call = {"call_id": self._step.call.id, "attempt": self._step.attempt}
-            return beat.model_copy(update={**call, "offset": offset, "text": clean(text)})
-        return beat
+        # The end of the text goes along even if nobody watches: it is the partial output if this worker is lost.
+        beat = self._feed.beat() if self._feed else Beat()
+        return beat.model_copy(update={"at": time.time(), "queued": self.is_queued})
+
+    async def _send_text(self, feed: Feed, step: do.CallModel | do.CallTool) -> None:
+        channel = (self._publisher, Channel(self._client, self.run_id, self._execution)) if self._publisher else None
+        # These follow a start or a wait, when no watcher could have had a lease yet.
+        is_first = step.number == 1 if isinstance(step, do.CallModel) else step.approved
+        asks = is_first and self.may_hand_back and not channel and step.run.uid not in LOCAL_RUNS
+        await feed.run(self._beat_now.set, channel, self._server.is_watched if asks else None)

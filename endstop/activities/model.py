@@ -11,14 +11,14 @@ from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
-from endstop.models.errors import says_later
+from endstop.models.errors import ReplyTooLongError, says_later
 from endstop.models.prices import priced
 from endstop.models.protocol import as_text
 from endstop.models.routing import resolve
 from endstop.records.data import clip, digest, size
-from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
+from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Message, ToolResult, Turn, UserMessage
-from endstop.records.models import Price
+from endstop.records.models import Price, Reply
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
 from endstop.records.spec import Spec
 from endstop.records.steps import CallModel, Summarise
@@ -87,7 +87,13 @@ async def generate(
         outages, endpoint = job.resources.outages, _endpoint(served_by, adapter, sent)
         if may_postpone and (reason := outages.obstacle(endpoint, job)):
             return Postponed(reason=clip(f"Its endpoint is down: {reason}", REASON_LIMIT), down=True)
-        job.output.on_progress = lambda: outages.answered(endpoint, served_by)
+
+        def on_progress() -> None:
+            outages.answered(endpoint, served_by)
+            if job.output.length > PAYLOAD_LIMIT:
+                raise ReplyTooLongError
+
+        job.output.on_progress = on_progress
         try:
             telemetry.sending(sent.system, sent.messages)
             async with asyncio.timeout(timeout):
@@ -97,6 +103,10 @@ async def generate(
             return replies.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms))
         except asyncio.CancelledError:
             return _interrupted(job, priced(served_by, job.output.usage, price))
+        except ReplyTooLongError as error:
+            turn, usage = Turn(text=clip(job.output.text, TEXT_LIMIT)), priced(served_by, job.output.usage, price)
+            cut_off = Reply(turn=turn, stop="truncated", detail=str(error), usage=usage)
+            return Replied(reply=cut_off, duration_ms=job.elapsed_ms)
         except TimeoutError:
             failure = ModelError("transient", f"The reply took more than the model_timeout of {timeout:g} s.")
             return _failed(job, failure, priced(served_by, job.output.usage, price))

@@ -15,6 +15,8 @@ from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.activities.usercode import describe
+from endstop.live import board
+from endstop.records.beat import Watched
 from endstop.records.data import Data
 from endstop.workflows import claims
 from endstop.workflows.wire import pack, unpack
@@ -79,11 +81,18 @@ class Server:
 
     async def wish(self) -> claims.Wish | None:
         """What the run wants of this step, if a worker answers for it now."""
+        standing = await self._ask(claims.Standing, claims.QUERY, self._info.activity_id)
+        return standing.wish if standing else None
+
+    async def is_watched(self) -> bool:
+        answer = await self._ask(Watched, board.QUERY, False)
+        return bool(answer and answer.watched)
+
+    async def _ask(self, kind: type[T], query: str, argument: object) -> T | None:
         run, timeout = self._client.get_workflow_handle(self._info.workflow_id or ""), timedelta(seconds=FIRST_TIMEOUT)
         with suppress(Exception):
             async with asyncio.timeout(FIRST_TIMEOUT):
-                raw = await run.query(claims.QUERY, self._info.activity_id, result_type=RawValue, rpc_timeout=timeout)
-            return unpack(claims.Standing, raw).wish
+                return unpack(kind, await run.query(query, argument, result_type=RawValue, rpc_timeout=timeout))
         return None
 
 

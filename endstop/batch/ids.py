@@ -29,8 +29,10 @@ def new_batch(agent_id: str) -> str:
     return f"{agent_id}-{secrets.token_hex(6)}"
 
 
-def of_run(batch: str, item: Item) -> str:
-    return f"{batch}-{digest([item.id, item.input, json.dumps(item.context, sort_keys=True)])}"
+def of_run(batch: str, item: Item, number: int = 1) -> str:
+    """An item has further runs only if its earlier ones failed for a cause that was not its own."""
+    first = f"{batch}-{digest([item.id, item.input, json.dumps(item.context, sort_keys=True)])}"
+    return first if number == 1 else f"{first}.{number}"
 
 
 def batch_of(run_id: str) -> str | None:

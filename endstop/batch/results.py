@@ -37,6 +37,7 @@ class Results:
 
     def __init__(self, path: Path, agent_id: str, items: Sequence[Item]) -> None:
         self.batch = ""
+        self.is_resumed = False
         self._path, self._note = path, _beside(path, ".batch")
         self._agent_id, self._items = agent_id, {item.id: item for item in items}
         self._done: set[str] = set()
@@ -76,6 +77,7 @@ class Results:
                 self._adopt(batch)
             if tail:
                 self._mend(whole)
+        self.is_resumed = bool(self.batch)
         if not self.batch:
             self.batch = ids.new_batch(self._agent_id)
             with self._note.open("w") as note:
@@ -107,7 +109,7 @@ class Results:
                 f"{place} has the id {row.id!r:.80}, which none of these inputs has: "
                 f"the file belongs to another batch. {START_ANEW}"
             )
-        if row.run_id != ids.of_run(self.batch, item):
+        if row.run_id.partition(".")[0] != ids.of_run(self.batch, item):
             raise ConfigError(
                 f"{place} is the result of another input or context than the id {row.id!r:.80} has now. "
                 "Delete that line to run the new one, or write to another file."

@@ -1,31 +1,33 @@
 """`run_batch`: a bounded number of runs at a time, each written down as it ends."""
 
 import asyncio
+import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from endstop import telemetry
 from endstop.agent.config import AgentConfig
 from endstop.batch import ids
+from endstop.batch.faults import Attempt, is_suspect
 from endstop.batch.items import Item, from_python
 from endstop.batch.receipt import Receipt
 from endstop.batch.results import Results, open_results
 from endstop.client import Client
-from endstop.exceptions import ConfigError, ServerError
+from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.budget import count
-from endstop.records.errors import AgentInvalidConfigError, AgentLLMPermanentError
-from endstop.records.result import AgentResult
 from endstop.runs import launch
-from endstop.runs.reader import is_passing
+from endstop.runs.handle import RunHandle
+from endstop.runs.patience import PASSING, patiently
 from endstop.worker import Worker
 
 CONCURRENCY = 20
-# The client itself retries each attempt for some seconds, so these outlast a server's restart.
-START_ATTEMPTS = 30
-# A bad key, no credit, no access and no such model: none depends on the input.
-ACCOUNT_STATUSES = (401, 402, 403, 404)
+# So many suspect endings in a row stop the batch. Fewer may be their rows' own.
+MOST_SUSPECTS = 3
+GO_ON = "The provider or the setup failed, and is back. Carry on with the task, and don't redo what is done."
 
 
 async def run_batch(
@@ -54,7 +56,8 @@ async def run_batch(
         The receipt for every row in `out`, including those from before an interruption.
 
     Raises:
-        ConfigError: An item is invalid, `out` is in use or isn't this batch's, or the agent can't run at all.
+        ConfigError: An item is invalid, `out` is in use or isn't this batch's, or runs failed for a cause that is
+            no row's own, such as a missing key or spent credit. Once that is mended, the same call goes on.
         ServerError: The Temporal server stayed unreachable, or it refused a request.
         EndstopError: A row couldn't be written.
     """
@@ -95,7 +98,10 @@ class Lanes:
         self.width = min(concurrency, len(unfinished))
         self._items = iter(unfinished)
         self._client, self._agent, self._results, self._on_progress = client, agent, results, on_progress
-        self._held, self._has_row = 0, asyncio.Event()
+        # Those that ended as suspects, each with how many runs had been started by then.
+        self._suspects: list[tuple[Attempt, int]] = []
+        self._again: deque[Attempt] = deque()
+        self._started = 0
 
     def report(self) -> None:
         if self._on_progress:
@@ -109,46 +115,71 @@ class Lanes:
         except ExceptionGroup as errors:
             first = errors.exceptions[0]
             raise first from first.__cause__
+        self._settle_suspects()
 
     async def _lane(self) -> None:
-        for item in self._items:
-            result = await self._result(item)
-            if self._results.is_empty and (fault := _setup_fault(result)):
-                await self._hold(fault)
-            self._results.append(item, result)
-            self._has_row.set()
-            self.report()
+        while len(self._suspects) < MOST_SUSPECTS and (attempt := self._next()):
+            number = self._started = self._started + 1
+            await self._run(attempt)
+            if is_suspect(attempt.result):
+                self._suspects.append((attempt, self._started))
+                continue
+            self._write(attempt)
+            # This run began after those had failed, and it worked. If one fails so twice, the fault is its own.
+            cleared = [suspect for suspect, started in self._suspects if started < number]
+            self._suspects = [(suspect, started) for suspect, started in self._suspects if started >= number]
+            for suspect in cleared:
+                if suspect.is_retry:
+                    self._write(suspect)
+                else:
+                    self._again.append(Attempt(suspect.item, suspect.results, is_retry=True))
 
-    async def _result(self, item: Item) -> AgentResult[Any]:
-        id = ids.of_run(self._results.batch, item)
-        for attempt in range(1, START_ATTEMPTS + 1):
-            try:
-                await self._client.start(self._agent, item.input, id=id, context=item.context)
-                break
-            except ServerError as error:
-                if not is_passing(error) or attempt == START_ATTEMPTS:
-                    raise
-                await asyncio.sleep(1)
-        # Untyped, so that the row holds the answer as the run recorded it.
-        return await self._client.get(id).result()
+    def _next(self) -> Attempt | None:
+        if self._again:
+            return self._again.popleft()
+        return Attempt(item, []) if (item := next(self._items, None)) else None
 
-    async def _hold(self, fault: str) -> None:
-        """Wait for another run to write a row. If every lane fails this way, stop before more items are tried."""
-        self._held += 1
-        if self._held == self.width:
+    async def _run(self, attempt: Attempt) -> None:
+        """Make a run, or take one up. Suspects that an earlier call left are passed over."""
+        while True:
+            item, after = attempt.item, attempt.after
+            run = self._client.get(ids.of_run(self._results.batch, item, len(attempt.results) + 1))
+            had_ended = self._results.is_resumed and await _has_ended(run)
+            input = GO_ON if after else item.input
+            await patiently(
+                partial(self._client.start, self._agent, input, id=run.id, context=item.context, after=after), PASSING
+            )
+            # Untyped, so that the row holds the answer as the run recorded it.
+            attempt.results.append(result := await run.result())
+            if not (had_ended and is_suspect(result)):
+                return
+
+    def _write(self, attempt: Attempt) -> None:
+        self._results.append(attempt.item, attempt.result)
+        self.report()
+
+    def _settle_suspects(self) -> None:
+        left = [attempt for attempt, _ in self._suspects]
+        if len(left) < MOST_SUSPECTS:  # The items ran out before anything showed whose fault these were.
+            is_own = [each.is_retry or each.result.ending == "max_llm_retries" for each in left]
+            for attempt in itertools.compress(left, is_own):
+                self._write(attempt)
+            left = [attempt for attempt, own in zip(left, is_own, strict=True) if not own]
+        if not left:
+            return
+        cause = left[0].result.error
+        assert cause
+        if self._results.is_empty and not any(each.result.usage.total_tokens or each.after for each in left):
             self._results.abandon()
-            raise ConfigError(f"{fault} The batch was stopped, and will start anew when it is run again.")
-        await self._has_row.wait()
+            raise ConfigError(f"{cause.message} The batch was stopped, and will start anew when it is run again.")
+        unfinished = self._results.receipt().unfinished
+        raise ConfigError(
+            f"{cause.message} The batch was stopped with {unfinished:,} items to go. Mend that, and run it again."
+        )
 
 
-def _setup_fault(result: AgentResult[Any]) -> str | None:
-    """Why the agent couldn't even begin, if so. Such a run did nothing, so making another repeats nothing."""
-    match result.error:
-        case _ if result.usage.total_tokens or result.usage.tool_calls:
-            return None
-        case AgentInvalidConfigError(message=message):
-            return message
-        case AgentLLMPermanentError(message=message, status=status) if status in ACCOUNT_STATUSES:
-            return message
-        case _:
-            return None
+async def _has_ended(run: RunHandle[Any]) -> bool:
+    try:
+        return (await patiently(run.status, PASSING)).state == "ended"
+    except RunNotFoundError:
+        return False

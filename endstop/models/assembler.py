@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from endstop.models.adapter import ModelError, ModelRequest, Stream
-from endstop.models.errors import classify, describe, innermost
+from endstop.models.bounds import HELD_LIMIT
+from endstop.models.errors import ReplyTooLongError, classify, describe, innermost
 from endstop.models.parts import Part, pack
 from endstop.records.data import clean, clip
 from endstop.records.limits import REASON_LIMIT
@@ -53,6 +54,12 @@ class Assembler(ABC):
             if not self.begun:  # A reply that is only calls shows no text, yet it tells that its provider is up.
                 self.begun = True
                 self.stream.count(self.usage)
+
+    def check_size(self) -> None:
+        """Whatever a format keeps of its events is in the assembler's own fields."""
+        held = [value for value in vars(self).values() if value is not self.request and value is not self.stream]
+        if len(repr([vars(each) if hasattr(each, "__dict__") else each for each in held])) > 2 * HELD_LIMIT:
+            raise ReplyTooLongError
 
     def fail(self, body: Any, status: int | None = None, headers: Any = None) -> None:
         """Raise the provider's error, unless all it says is that the model's turn was malformed."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from endstop.models.adapter import ModelError
 from endstop.records.data import clip
+from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import FailureKind
 
 MESSAGE_LIMIT = 1_500
@@ -36,6 +37,13 @@ PERMANENT_TYPES = re.compile(
 )
 PASSING_TYPES = re.compile(r"overloaded|rate_limit|server_error|timeout")
 PASSING_STATUSES = {408, 409, 423, 424, 425, 429, 498, 499}
+# Google names a daily quota in its id, and still suggests a wait of seconds.
+DAILY_QUOTA = re.compile(r"quota_?id\W+[\w-]*perday")
+PER_DAY = re.compile(r"per[- ]day|\((rpd|tpd)\)|daily (quota|limit)")
+ASKED_WAIT = re.compile(r"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)")
+UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600}
+# A daily limit that slides may allow the next call within minutes.
+LONGEST_WAIT = 300
 LATER_STATUSES = {429, 503, 529}
 LATER_TYPES = re.compile(r"overloaded|rate_limit")
 LIKE_A_SECRET = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=Bearer )[\w*.~+/=-]{16,}|(?<=://)[^\s/@]+(?=@)")
@@ -47,6 +55,13 @@ class ConnectionLostError(ModelError):
 
 class OverloadedError(ModelError):
     """A stream's own word for a 429, 503 or 529, since its status is already 200."""
+
+
+class ReplyTooLongError(ModelError):
+    """More has come than a reply may hold. It is taken as cut off."""
+
+    def __init__(self) -> None:
+        super().__init__("transient", f"A reply may hold {PAYLOAD_LIMIT:,} bytes.")
 
 
 def says_later(error: ModelError, *, has_answered: bool) -> bool:
@@ -66,7 +81,21 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
     source = f"HTTP {status}" if status else "The provider reported an error"
     message = f"{source}: {describe(error) or 'no reason given'}"
     made = OverloadedError if status is None and LATER_TYPES.search(facts) else ModelError
-    return made(kind_of(facts, status), message, status=status, retry_after=retry_after(headers or {}))
+    if (wait := retry_after(headers or {})) is None:
+        wait = asked_wait(facts)
+    if status == 429 and (DAILY_QUOTA.search(facts) or (PER_DAY.search(facts) and (wait or math.inf) > LONGEST_WAIT)):
+        return ModelError("permanent", f"A daily quota is spent. {message}", status=status)
+    return made(kind_of(facts, status), message, status=status, retry_after=wait)
+
+
+def asked_wait(facts: str) -> float | None:
+    """The seconds that an error's body asks for, as in "41s" or "1m2.5s"."""
+    waits = []
+    for asked in ASKED_WAIT.findall(facts):
+        with suppress(ValueError):
+            parts = re.findall(r"([\d.]+) ?(ms|[hms])", asked.replace("milli", "m"))
+            waits.append(sum(float(number) * UNITS[unit] for number, unit in parts))
+    return max(filter(math.isfinite, waits), default=None)
 
 
 def kind_of(facts: str, status: int | None) -> FailureKind:
@@ -112,6 +141,8 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 def redacted(error: ModelError, secrets: Iterable[str]) -> ModelError:
     """`error` as history may keep it: short, and without any secret that the server echoed."""
+    if isinstance(error, ReplyTooLongError):
+        return error
     text = str(error)
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         # A short key, as local servers are given, may also be part of an ordinary word.

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from anthropic import AsyncAnthropic, AsyncStream, omit
+from anthropic import AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient, omit
 
 from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
+from endstop.models.bounds import cut_error_short
 from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
 from endstop.models.parts import Part, is_stale, unpack
@@ -128,7 +129,8 @@ class MessagesAdapter(SdkAdapter[Any]):
         if not official:  # The SDK sends a bearer token, but many compatible servers read only `x-api-key`.
             headers = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), omit)
             headers |= {"Authorization": f"Bearer {access.key}", "X-Api-Key": access.key}
-        return AsyncAnthropic(base_url=access.base_url, api_key=access.key, default_headers=headers)
+        http = DefaultAsyncHttpxClient(event_hooks={"response": [cut_error_short]})
+        return AsyncAnthropic(base_url=access.base_url, api_key=access.key, default_headers=headers, http_client=http)
 
     def adopt(self, client: Any) -> Any:
         # The SDK's own span carries usage too, which would be counted twice.

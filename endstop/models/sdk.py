@@ -9,7 +9,7 @@ import inspect
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -20,8 +20,10 @@ from endstop.exceptions import ConfigError
 from endstop.models import sse
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
+from endstop.models.bounds import HELD_LIMIT
 from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
+from endstop.models.pace import in_gulps
 from endstop.records.models import Reply
 
 Client = TypeVar("Client")
@@ -125,7 +127,7 @@ class SdkAdapter(ABC, Generic[Client]):
         except Exception as error:
             return pass_on(error, assembler)
         try:
-            async with aclosing(events_of(opened)) as events:
+            async with aclosing(events_of(opened, assembler)) as events:
                 await consume(events, assembler)
                 # llama.cpp hangs up after a stream without notice, which would fail the next request.
                 if opened.response.headers.get("server") != "llama.cpp":
@@ -152,10 +154,24 @@ async def drain(events: AsyncGenerator[Any]) -> None:
                 pass
 
 
-def events_of(opened: Any) -> AsyncGenerator[Any]:
+def events_of(opened: Any, assembler: Assembler) -> AsyncGenerator[Any]:
     if "amazon.eventstream" in opened.response.headers.get("content-type", ""):
         return (event async for event in opened)  # Bedrock's binary framing is left to the SDK.
-    return sse.events(opened.response.aiter_bytes())
+
+    def is_urgent() -> bool:
+        return assembler.stop is not None or getattr(assembler.stream, "watched", True)
+
+    return sse.events(in_gulps(measured(opened.response.aiter_bytes(), assembler), is_urgent))
+
+
+async def measured(chunks: AsyncIterator[bytes], assembler: Assembler) -> AsyncIterator[bytes]:
+    """Most of a stream's bytes are framing, so they only say when to look at what is kept of it."""
+    unchecked = 0
+    async for chunk in chunks:
+        yield chunk
+        if (unchecked := unchecked + len(chunk)) > HELD_LIMIT // 2:
+            assembler.check_size()
+            unchecked = 0
 
 
 def pass_on(error: Exception, assembler: Assembler) -> None:

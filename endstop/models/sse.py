@@ -8,9 +8,12 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 from endstop.models.adapter import ModelError
-from endstop.models.errors import classify
+from endstop.models.bounds import HELD_LIMIT
+from endstop.models.errors import ReplyTooLongError, classify
 
 DONE = "[DONE]"
+# What a line takes in memory beyond its bytes, so that endless empty ones count too.
+PER_LINE = 8
 
 
 async def events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any]:
@@ -29,9 +32,12 @@ class Decoder:
         self.data: list[bytes] = []
         self.others: list[bytes] = []  # Lines that are no part of a stream.
         self.is_error = False
+        self.held = 0
 
     def feed(self, chunk: bytes) -> list[Any]:
         self.unfinished += chunk
+        if self.held + len(self.unfinished) > HELD_LIMIT:
+            raise ReplyTooLongError
         if b"\n" not in chunk:
             return []
         *lines, rest = bytes(self.unfinished).split(b"\n")
@@ -46,15 +52,18 @@ class Decoder:
         field, _, value = line.partition(b":")
         if field in (b"data", b"error"):  # llama.cpp has sent its errors in a field of their own.
             self.data.append(value)
+            self.held += len(value) + PER_LINE
             self.is_error |= field == b"error"
         elif field == b"event":
             self.is_error = value.strip() == b"error"
         elif not line:
             data, is_error = b"\n".join(self.data).strip(), self.is_error
+            self.held -= sum(len(each) + PER_LINE for each in self.data)
             self.data, self.is_error = [], False
             return parse(data, is_error) if data else None
         elif field not in (b"", b"id", b"retry"):
             self.others.append(line)
+            self.held += len(line) + PER_LINE
         return None
 
 

@@ -81,6 +81,8 @@ class Payload(Data):
     activity: ClassVar[str]
 
     last_resort: bool = added(False)
+    # Whether its live text is wanted in heartbeats. A replay never compares an activity's input.
+    watched: bool = added(False)
 
 
 class _Work(Payload):

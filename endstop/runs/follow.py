@@ -1,17 +1,20 @@
-"""Following a run: its journal by query, and its live text from heartbeats. Neither adds to its history."""
+"""Following a run: its journal by query, and its live text. Neither adds to its history."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 
 from temporalio.common import RawValue
 from temporalio.converter import ActivitySerializationContext
 
-from endstop.exceptions import ServerError
 from endstop.records import events as on
-from endstop.runs.reader import OUTAGE, Execution, Reader, is_passing
-from endstop.workflows.wire import WORKFLOW, Beat, unpack
+from endstop.records.beat import TAIL, Beat
+from endstop.runs.listening import Listener
+from endstop.runs.patience import PASSING, THROTTLED, patiently
+from endstop.runs.reader import Execution, Reader
+from endstop.workflows.wire import WORKFLOW, unpack
 
 BUSY_POLL = 0.2
 # With nothing in flight the run awaits a person or a timer, perhaps for days.
@@ -19,30 +22,33 @@ IDLE_POLL = 1.0
 
 
 async def follow(reader: Reader, run_id: str, after: int, *, live: bool) -> AsyncIterator[on.Event]:
-    text, seen, outage = LiveText(), None, 0
-    while True:
-        try:
-            at = await reader.describe(run_id)
+    text, seen, outlast = LiveText(), None, PASSING if live else THROTTLED
+    with closing(Listener(reader)) as listener:
+        while True:
+            at = await patiently(partial(reader.describe, run_id), outlast)
+            if live and at.is_open:
+                listener.attend(at)
             more = at.version != seen
             while more:
-                page, after = await reader.events(run_id, after, at)
+                page, after = await patiently(partial(reader.events, run_id, after, at), outlast)
                 for event in page.events:
                     for each in (*text.close(event), event):
                         yield each
                 more = page.more
-        except ServerError as error:
-            if not live or not is_passing(error) or (outage := outage + 1) > OUTAGE // 10:
-                raise
-            await asyncio.sleep(IDLE_POLL)
-            continue
-        if not live or not at.is_open:
-            return
-        for beat in await _beats(reader, at):
-            if delta := text.advance(beat, after):
-                yield delta
-        quiet = seen == at.version and not at.description.raw_description.pending_activities
-        seen, outage = at.version, 0
-        await asyncio.sleep(_until_next_poll(run_id, IDLE_POLL if quiet else BUSY_POLL))
+            if not live or not at.is_open:
+                return
+            quiet = seen == at.version and not at.description.raw_description.pending_activities
+            seen, beats = at.version, [*await _beats(reader, at), *listener.beats()]
+            poll_at = time.monotonic() + _until_next_poll(run_id, IDLE_POLL if quiet else BUSY_POLL)
+            while True:
+                for delta in text.take(beats, after):
+                    yield delta
+                if not await listener.has_news(poll_at):
+                    break
+                beats = listener.beats()
+                if text.is_ahead(beats):  # The journal must first say that this call has started.
+                    listener.keep(beats)
+                    break
 
 
 def _until_next_poll(run_id: str, period: float) -> float:
@@ -52,18 +58,38 @@ def _until_next_poll(run_id: str, period: float) -> float:
 
 
 class LiveText:
-    """Turns the overlapping tails that heartbeats carry into text that a watcher sees exactly once."""
+    """Turns the overlapping tails that beats carry into text that a watcher sees exactly once."""
 
     def __init__(self) -> None:
         self._shown: dict[tuple[int | str | None, int], int] = {}
         self._step = self._closed_step = 0
         self._closed_calls: set[str] = set()
+        self._started_calls: set[str] = set()
+        self._ahead: set[tuple[int | str | None, int]] = set()
+        self._has_seen_a_round = False
 
-    def advance(self, beat: Beat, cursor: int) -> on.TextDelta | None:
-        # A heartbeat is read before the journal, so its call may have ended since.
+    def is_ahead(self, beats: Iterable[Beat]) -> bool:
+        """Whether there is text of a call whose start the journal has yet to show. It says so once for each."""
+        ahead = {(beat.call_id or beat.step, beat.attempt) for beat in beats if not self._has_started(beat)}
+        is_new, self._ahead = bool(ahead - self._ahead), self._ahead | ahead
+        return is_new
+
+    def take(self, beats: Iterable[Beat], cursor: int) -> list[on.TextDelta]:
+        return [delta for beat in beats if self._has_started(beat) and (delta := self._advance(beat, cursor))]
+
+    def _has_started(self, beat: Beat) -> bool:
+        """A watcher that joined midway has to take a call's start on trust, until it has seen a round begin."""
+        if not self._has_seen_a_round:
+            return True
+        return beat.call_id in self._started_calls if beat.call_id else (beat.step or 0) <= self._step
+
+    def _advance(self, beat: Beat, cursor: int) -> on.TextDelta | None:
+        # A beat may be older than the journal, so its call may have ended since.
         if beat.call_id in self._closed_calls or (beat.step is not None and beat.step <= self._closed_step):
             return None
         key = (beat.call_id or beat.step, beat.attempt)
+        if beat.offset > self._shown.get(key, 0) and len(beat.text) < TAIL:  # A whole tail will fill the gap.
+            return None
         offset = max(self._shown.get(key, 0), beat.offset)
         if not (new := beat.text[offset - beat.offset :]):
             return None
@@ -74,8 +100,12 @@ class LiveText:
     def close(self, event: on.Event) -> Iterator[on.Event]:
         """What completes or voids the text that was shown, before the event that ends its call."""
         self._step = event.step
+        self._has_seen_a_round |= isinstance(event, on.RunStarted | on.ModelStarted)
         if isinstance(event, on.ModelStarted):
-            self._closed_step, self._closed_calls = event.step - 1, set()
+            self._closed_step = event.step - 1
+            self._closed_calls, self._started_calls, self._ahead = set(), set(), set()
+        if isinstance(event, on.ToolStarted):
+            self._started_calls.add(event.call.id)
         if isinstance(event, on.ToolEnded):
             self._closed_calls.add(event.result.call_id)
             self._shown = {key: n for key, n in self._shown.items() if key[0] != event.result.call_id}

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from endstop.exceptions import ControlError, RunNotFoundError
+from endstop.exceptions import ControlError, RunNotFoundError, ServerError
 from endstop.loop import admission
 from endstop.loop.versions import latest
 from endstop.records import signals
@@ -19,6 +19,7 @@ from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.transcript import Position
 from endstop.runs import follow as following
 from endstop.runs import launch
+from endstop.runs.patience import patiently
 from endstop.runs.reader import Reader, translated
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
@@ -194,8 +195,20 @@ class RunHandle(Generic[T]):
 
     async def _send(self, signal: signals.Sendable) -> None:
         await self._reader.describe(self.id)  # Another kind of workflow must not get our signals.
+        handle = self._reader.client.get_workflow_handle(self.id)
+        # With nothing to say it needs no payload, and so holds even if the worker lacks this client's codec.
+        payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
         try:
             with translated(self.id):
-                await self._reader.client.get_workflow_handle(self.id).signal(signal.name, pack(signal))
+                await patiently(lambda: handle.signal(signal.name, args=payloads))
+        except ServerError as error:
+            if "limit for signal events" not in str(error):
+                raise
+            if not isinstance(signal, signals.Cancel):
+                raise ControlError(
+                    f"Run {self.id!r} has had all the signals that Temporal allows. Try later."
+                ) from None
+            with translated(self.id):
+                await patiently(handle.cancel)
         except RunNotFoundError:
             raise ControlError(f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}.") from None

@@ -12,6 +12,7 @@ from endstop.exceptions import ConfigError, ServerError
 from endstop.records.data import Data
 from endstop.records.errors import AgentError
 from endstop.records.result import RunState
+from endstop.runs.patience import THROTTLED, patiently
 from endstop.tools.base import check_name
 from endstop.workflows.display import AGENT, ENDING, MEMO, STATE
 from endstop.workflows.wire import WORKFLOW
@@ -36,9 +37,10 @@ class RunSummary(Data):
 async def is_searchable(client: Client) -> bool:
     """Whether our search attributes are registered. Listing them takes rights that a worker may lack."""
     try:
-        await client.count_workflows(" AND ".join(f"{key.name} = 'x'" for key in (AGENT, STATE, ENDING)))
+        query = " AND ".join(f"{key.name} = 'x'" for key in (AGENT, STATE, ENDING))
+        await patiently(lambda: client.count_workflows(query))
     except RPCError as error:
-        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED):
+        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, *THROTTLED):
             raise ServerError(f"The Temporal server can't be reached: {error.message}") from error
         return False
     return True
@@ -63,7 +65,8 @@ async def runs(
         wanted = {AGENT.name: agent and check_name(agent, "An agent"), ENDING.name: ending}
         terms += [f"({name} = '{value}' OR {name} IS NULL)" for name, value in wanted.items() if value]
     try:
-        async for execution in client.list_workflows(" AND ".join(terms)):
+        executions = client.list_workflows(" AND ".join(terms))
+        while execution := await patiently(lambda: anext(executions, None)):
             run = await summarise(execution)
             if agent in (None, run.agent) and state in (None, run.state) and ending in (None, run.ending):
                 yield run

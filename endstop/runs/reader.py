@@ -29,6 +29,7 @@ from endstop.records.errors import AgentError, AgentInternalError, AgentTerminat
 from endstop.records.result import AgentResult, RunStatus
 from endstop.runs import codec, replay, sharing
 from endstop.runs.cache import SizedCache
+from endstop.runs.patience import PASSING, has_status, patiently
 from endstop.workflows import final_status
 from endstop.workflows.view import EventPage, RunView
 from endstop.workflows.wire import WORKFLOW, unpack
@@ -44,14 +45,6 @@ REPLAY_CACHE_BYTES = 64_000_000
 # What an event takes in memory beyond its JSON, roughly.
 EVENT_OVERHEAD = 2_000
 SILENT_RUNS = 10_000
-# A wait for a result outlasts this many seconds of a server's outage.
-OUTAGE = 300
-PASSING = {
-    RPCStatusCode.UNAVAILABLE,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.UNKNOWN,
-}
 
 
 class ReplayError(EndstopError):
@@ -135,7 +128,7 @@ class Reader:
             )
 
         with translated(run_id):
-            at = await self._share(("describe", run_id, execution), ask, since=sharing.now())
+            at = await self._share(("describe", run_id, execution), partial(patiently, ask), since=sharing.now())
         if (kind := at.description.workflow_type) != WORKFLOW:
             raise RunNotFoundError(f"{run_id!r} is a workflow of type {kind}, not a run.")
         return at
@@ -143,7 +136,10 @@ class Reader:
     async def query(self, run_id: str, kind: type[D], name: str, *args: Any, execution: str | None = None) -> D:
         """Ask a worker."""
         ask = partial(self._query, run_id, execution, name, args, QUERY_TIMEOUT)
-        return unpack(kind, await self._share(("query", run_id, execution, name, args), ask, since=sharing.now()))
+        return unpack(
+            kind,
+            await self._share(("query", run_id, execution, name, args), partial(patiently, ask), since=sharing.now()),
+        )
 
     async def read(
         self, at: Execution, kind: type[D], name: str, *args: Any, include_pending_signals: bool = False
@@ -180,17 +176,17 @@ class Reader:
         return page, page.events[-1].cursor if page.events else after
 
     async def result(self, run_id: str) -> AgentResult[Any]:
-        outage = 0
+        """It outlasts each outage of the server, for as long as `patiently` does."""
         while True:
+            at = await patiently(partial(self.describe, run_id), PASSING)  # It may be another kind of workflow.
             try:
-                at = await self.describe(run_id)  # The id may be that of another kind of workflow.
                 with translated(run_id):
                     return unpack(AgentResult, await self._raw_result(at))
             except temporal.WorkflowFailureError:
                 if _stopped(at := await self.describe(run_id)):  # Otherwise it was reset, and goes on.
                     return await self._cut_short(at)
             except ServerError as error:
-                if not is_passing(error) or (outage := outage + 1) > OUTAGE // 10:
+                if not has_status(error, PASSING):
                     raise
                 await asyncio.sleep(1)
 
@@ -235,7 +231,7 @@ class Reader:
     async def _raw_result(self, at: Execution) -> RawValue:
         """Waits for the run's end, through any executions that follow `at`."""
         handle = self.client.get_workflow_handle(at.run_id, run_id=at.id, result_type=RawValue)
-        raw: RawValue = await self._share(("result", at.id), handle.result, since=sharing.ANY_TIME)
+        raw: RawValue = await self._share(("result", at.id), partial(patiently, handle.result), since=sharing.ANY_TIME)
         return raw
 
     def _cached(self, at: Execution) -> Replayed | None:
@@ -246,7 +242,7 @@ class Reader:
         if replayed := self._cached(at):  # Another replay may have ended while this one waited for a slot.
             return replayed
         with translated(at.run_id):
-            history = await self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history()
+            history = await patiently(self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history)
         try:
             recorded = await replay.replay(client, history, self._interceptors)
         except NondeterminismError as error:
@@ -284,10 +280,6 @@ class Reader:
             "duration_ms": int(took.total_seconds() * 1000),
         }
         return result.model_copy(update=changes)
-
-
-def is_passing(error: ServerError) -> bool:
-    return isinstance(error.__cause__, RPCError) and error.__cause__.status in PASSING
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
+from endstop.live import board
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.outcomes import Failed, HandedBack, Lost, Outcome, Unstarted
@@ -63,10 +64,11 @@ class Activity:
     async def _attempt(self, id: str | None, *, attempts: int = 1) -> Outcome:
         state, scheduled_at = self.state, workflow.time()
         heartbeat_timeout = state.spec.tuning.heartbeat_timeout
+        is_watched = board.is_leased(workflow.info().run_id)
         try:
             raw = await workflow.execute_activity(
                 self.step.activity,
-                pack(self.step),
+                pack(self.step.model_copy(update={"watched": True}) if is_watched else self.step),
                 activity_id=id,
                 result_type=RawValue,
                 summary=self.summary,

@@ -8,8 +8,10 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RawValue, VersioningBehavior
 
+from endstop.live import board
 from endstop.loop import closing, core
 from endstop.loop.versions import VERSIONS
+from endstop.records.beat import Watched
 from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
 from endstop.records.result import AgentResult
@@ -97,6 +99,12 @@ class AgentRun:
     @workflow.query(name=claims.QUERY)
     def standing(self, step_id: str) -> RawValue:
         return pack(claims.Standing(wish=self._inbox.wish(step_id)))
+
+    @workflow.query(name=board.QUERY)
+    def watch(self, renew: bool) -> RawValue:
+        if renew:
+            board.lease(workflow.info().run_id)
+        return pack(Watched(watched=board.is_leased(workflow.info().run_id)))
 
     async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()

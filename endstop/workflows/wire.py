@@ -12,28 +12,12 @@ from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from endstop.records.data import Data
 from endstop.records.outcomes import Outcome
 
 T = TypeVar("T")
 
 WORKFLOW = "AgentRun"
 JSON = b"json/plain"
-
-
-class Beat(Data):
-    """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`.
-
-    `at` is when it was sent. A model call that is `queued` waits for the worker's limit, and hasn't been sent.
-    """
-
-    step: int | None = None
-    call_id: str | None = None
-    attempt: int = 1
-    offset: int = 0
-    text: str = ""
-    at: float = 0
-    queued: bool = False
 
 
 def pack(value: object) -> RawValue:

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import endstop.batch
-from endstop import AgentConfig, ConfigError
+from endstop import AgentConfig, ConfigError, tool
 from endstop.batch import Item, read_items, run_batch
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, call
@@ -100,20 +100,20 @@ async def test_a_changed_agent_may_not_add_to_the_file(client, out):
 
 async def test_an_agent_that_cannot_run_stops_the_batch_until_it_is_mended(client, serve, out):
     no_key = ModelError("permanent", "The key is wrong.", status=401)
-    await serve(AgentConfig(name="loud", model=(model := ScriptedModel(no_key, no_key, shout)).name))
+    await serve(AgentConfig(name="loud", model=(model := ScriptedModel(no_key, no_key, no_key, shout)).name))
     with pytest.raises(ConfigError, match="no agent named 'lod'"):
         await run_batch(client, "lod", list("abc"), out=out, concurrency=2)
     with pytest.raises(ConfigError, match="The key is wrong"):
         await run_batch(client, "loud", list("abc"), out=out, concurrency=2)
-    assert asked(model) == ["a", "b"] and rows(out) == []
+    assert asked(model) == ["a", "b", "c"] and rows(out) == []
 
     assert (await run_batch(client, "loud", list("abc"), out=out)).endings == {"success": 3}
 
 
-async def test_one_run_that_cannot_begin_is_only_a_row(client, serve, out):
+async def test_one_run_that_cannot_begin_is_made_again(client, serve, out):
     await serve(AgentConfig(name="loud", model=ScriptedModel(ModelError("config", "No key."), shout).name))
-    receipt = await run_batch(client, "loud", list("abc"), out=out, concurrency=2)
-    assert receipt.endings == {"success": 2, "invalid_config": 1}
+    receipt = await run_batch(client, "loud", list("abc"), out=out, concurrency=1)
+    assert receipt.endings == {"success": 3}
 
 
 @pytest.mark.parametrize(
@@ -132,3 +132,58 @@ async def test_bad_arguments_are_refused_before_anything_is_written(client, out,
     with pytest.raises(ConfigError, match=message):
         await run_batch(client, "loud", items, out=out, **options)
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ModelError("permanent", "Your credit balance is too low.", status=400),
+        ModelError("permanent", "A daily quota is spent.", status=429),
+        ModelError("config", "Set the key."),
+    ],
+    ids=["credit", "quota", "key"],
+)
+async def test_a_batch_stops_when_its_provider_does_and_then_resumes(client, serve, out, fault):
+    credit = [10]
+
+    def spend(request):
+        credit[0] -= 1
+        return fault if credit[0] < 0 else shout(request)
+
+    await serve(AgentConfig(name="loud", model=(model := ScriptedModel(spend)).name))
+    items = [f"item {number}" for number in range(40)]
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="stopped with 30 items to go"):
+            await run_batch(client, "loud", items, out=out, concurrency=4)
+    assert (len(rows(out)), len(model.requests) <= 10 + 2 * 6) == (10, True)
+
+    credit[0] = 30
+    receipt = await run_batch(client, "loud", items, out=out, concurrency=4)
+    assert (receipt.endings, credit) == ({"success": 40}, [0])
+    assert await run_batch(client, "loud", items, out=out) == receipt
+
+
+async def test_a_resumed_row_goes_on_from_what_its_tools_did(client, serve, out):
+    paid = []
+
+    @tool
+    def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    model = ScriptedModel(call("pay"), ModelError("permanent", "No credit.", status=402), "Done.")
+    await serve(AgentConfig(name="payer", model=model.name, tools=[pay]))
+    with pytest.raises(ConfigError, match="No credit"):
+        await run_batch(client, "payer", ["Pay."], out=out)
+    receipt = await run_batch(client, "payer", ["Pay."], out=out)
+    assert (receipt.endings, receipt.usage.llm_calls, paid) == ({"success": 1}, 3, [1])
+    assert [message.text for message in model.requests[-1].messages][:3] == ["Pay.", "", "paid"]
+
+
+async def test_a_row_that_keeps_failing_while_others_work_is_final(client, serve, out):
+    def picky(request):
+        return ModelError("permanent", "Flagged.", status=403) if request.messages[0].text == "bad" else "Fine."
+
+    await serve(AgentConfig(name="picky", model=ScriptedModel(picky).name))
+    receipt = await run_batch(client, "picky", ["a", "bad", "b", "c"], out=out, concurrency=1)
+    assert receipt.endings == {"success": 3, "llm_permanent_error": 1}

@@ -75,6 +75,11 @@ async def test_only_a_client_with_the_key_reads_a_run(example, client, monkeypat
             while not model.is_held.is_set():
                 await asyncio.sleep(0.02)
             assert (await seen(run, "text_delta")).text == STREAMED
+            handle = client.temporal.get_workflow_handle(run.id)
+            while not any(  # The text reaches the server only with the first heartbeat.
+                each.heartbeat_details.payloads for each in (await handle.describe()).raw_description.pending_activities
+            ):
+                await asyncio.sleep(0.1)
             stored = await on_the_server(client, run.id)
             replies = [await query_reply(client, run.id, name) for name in (*QUERIES, "__temporal_workflow_metadata")]
             assert TOOL_RESULT in (await run.transcript())[-1].text

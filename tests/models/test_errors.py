@@ -83,3 +83,29 @@ def test_secrets_are_removed_whether_known_or_only_recognisable():
     assert str(redacted(ModelError("permanent", text), ["k", ""])) == (
         "Key [redacted] is bad, as is [redacted] at https://[redacted]@localhost/v1. Check \ufffd."
     )
+
+
+def google(quota, delay):
+    details = [
+        {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": quota}]},
+        {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay},
+    ]
+    return [{"error": {"code": 429, "message": "You exceeded your current quota.", "details": details}}]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "wait"),
+    [
+        (google("GenerateRequestsPerMinutePerProjectPerModel-FreeTier", "41s"), "transient", 41),
+        (google("GenerateRequestsPerDayPerProjectPerModel-FreeTier", "41s"), "permanent", None),
+        ({"error": {"message": "Limit on tokens per min (TPM). Please try again in 1m2.5s."}}, "transient", 62.5),
+        ({"error": {"message": "Please try again in 350ms."}}, "transient", 0.35),
+        ({"error": {"message": "Please retry after 6 seconds."}}, "transient", 6),
+        ({"error": {"message": "Limit on tokens per day (TPD). Please try again in 2m."}}, "transient", 120),
+        ({"error": {"message": "Limit on tokens per day (TPD). Please try again in 3h2m."}}, "permanent", None),
+        ({"error": {"message": "Rate limit exceeded: free-models-per-day."}}, "permanent", None),
+    ],
+)
+def test_a_wait_or_a_daily_quota_in_the_body_is_read(body, kind, wait):
+    error = classify(body, 429)
+    assert (error.kind, error.retry_after) == (kind, pytest.approx(wait))

@@ -1,0 +1,105 @@
+"""The sending side of a step's live text. While nobody watches, it sends nothing."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from endstop.activities.job import Output
+from endstop.live import board
+from endstop.live.valkey import Channel, Publisher
+from endstop.records import steps as do
+from endstop.records.beat import TAIL, Beat
+from endstop.records.data import clean
+
+HEARTBEAT_EVERY = 0.4
+# How often Valkey is asked for listeners while there are none, and how often they get the whole tail again.
+LOOK_EVERY = 0.4
+# Text that comes faster than this is sent together.
+GATHER = 0.01
+
+
+class Feed:
+    def __init__(self, execution: str, step: do.CallModel | do.CallTool, output: Output) -> None:
+        self._execution, self._step, self._output = execution, step, output
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._is_heard = False
+        self._sent_to = 0
+        # For a step that is not in its workflow's process, and so hears of no lease.
+        self._is_leased_afar = step.watched
+
+    def beat(self, length: int = TAIL) -> Beat:
+        offset, text = self._output.tail(length)
+        if isinstance(self._step, do.CallModel):
+            return Beat(step=self._step.number, offset=offset, text=clean(text))
+        return Beat(call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=clean(text))
+
+    async def run(
+        self,
+        heartbeat: Callable[[], object],
+        valkey: tuple[Publisher, Channel] | None,
+        ask: Callable[[], Awaitable[bool]] | None,
+    ) -> None:
+        """Until it is cancelled. `ask` finds out from the workflow whether the run is watched."""
+        self._output.on_write, self._output.is_watched = partial(self._written, valkey is not None), self._is_watched
+        if self._output.length:
+            self._output.on_write()
+        with board.SOURCES.holding(self._execution, self.beat), board.SENDERS.holding(self._execution, self._wake):
+            async with asyncio.TaskGroup() as group:
+                if ask and not self._is_leased_afar:
+                    group.create_task(self._ask_once(ask))
+                await self._send(heartbeat, valkey)
+
+    def _is_leased(self) -> bool:
+        return self._is_leased_afar or board.is_leased(self._execution)
+
+    def _is_watched(self) -> bool:
+        return self._is_heard or self._is_leased() or bool(board.WATCHERS.of(self._execution))
+
+    def _written(self, has_valkey: bool) -> None:
+        for tell in board.WATCHERS.of(self._execution):
+            tell()
+        if has_valkey or self._is_leased():
+            self._wake()
+
+    def _wake(self) -> None:
+        if not self._news.is_set():
+            with suppress(RuntimeError):  # A tool's thread may outlive the worker's loop.
+                self._loop.call_soon_threadsafe(self._news.set)
+
+    async def _ask_once(self, ask: Callable[[], Awaitable[bool]]) -> None:
+        while not self._output.length:
+            await asyncio.sleep(LOOK_EVERY)
+        await asyncio.sleep(LOOK_EVERY)
+        self._is_leased_afar = await ask()
+        self._wake()
+
+    async def _send(self, heartbeat: Callable[[], object], valkey: tuple[Publisher, Channel] | None) -> None:
+        beaten_to, next_beat_at, next_tail_at = 0, 0.0, 0.0
+        while True:
+            # A watcher may join through Valkey at any time, also while a tool says nothing new.
+            if not (valkey and self._output.length):
+                await self._news.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_EVERY if self._is_heard else 0):
+                    await self._news.wait()
+            self._news.clear()
+            now, length = time.monotonic(), self._output.length
+            if valkey and length:
+                if is_whole := now >= next_tail_at or not self._is_heard:
+                    next_tail_at = now + LOOK_EVERY
+                self._is_heard = await valkey[0].send(valkey[1], partial(self._new, is_whole), is_heard=self._is_heard)
+            if self._is_leased() and length > beaten_to:
+                if now >= next_beat_at:
+                    beaten_to, next_beat_at = length, now + HEARTBEAT_EVERY
+                    heartbeat()
+                else:
+                    self._news.set()
+            await asyncio.sleep(GATHER if self._is_heard else LOOK_EVERY)
+
+    def _new(self, is_whole: bool) -> Beat:
+        beat = self.beat()
+        start = 0 if is_whole else max(self._sent_to - beat.offset, 0)
+        self._sent_to = beat.offset + len(beat.text)
+        return beat.model_copy(update={"offset": beat.offset + start, "text": beat.text[start:]})

@@ -1,0 +1,58 @@
+"""Who streams and who watches in this process, by workflow execution. Any thread may use it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+from endstop.records.beat import Beat
+
+T = TypeVar("T")
+
+# A watcher that has only Temporal renews its lease by this query, which leaves no history.
+QUERY = "endstop.watch"
+LEASE = 15.0
+
+
+class Listing(Generic[T]):
+    def __init__(self) -> None:
+        self._entries: dict[str, tuple[T, ...]] = {}
+        self._lock = threading.Lock()
+
+    def of(self, execution: str) -> tuple[T, ...]:
+        return self._entries.get(execution, ())
+
+    @contextmanager
+    def holding(self, execution: str, entry: T) -> Iterator[None]:
+        with self._lock:
+            self._entries[execution] = (*self.of(execution), entry)
+        try:
+            yield
+        finally:
+            with self._lock:
+                if rest := tuple(other for other in self._entries.pop(execution) if other is not entry):
+                    self._entries[execution] = rest
+
+
+# Each gives the end of its step's text.
+SOURCES: Listing[Callable[[], Beat]] = Listing()
+# Each is told that there is new text.
+WATCHERS: Listing[Callable[[], object]] = Listing()
+# Each is told that a lease has been taken.
+SENDERS: Listing[Callable[[], object]] = Listing()
+
+_leases: dict[str, float] = {}
+
+
+def lease(execution: str) -> None:
+    now = time.monotonic()
+    for old in [each for each, until in _leases.copy().items() if until < now]:
+        _leases.pop(old, None)
+    _leases[execution] = now + LEASE
+    for tell in SENDERS.of(execution):
+        tell()
+
+
+def is_leased(execution: str) -> bool:
+    return _leases.get(execution, 0) > time.monotonic()

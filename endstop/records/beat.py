@@ -1,0 +1,27 @@
+"""Live text on its way to a watcher."""
+
+from endstop.records.data import Data
+
+# The most characters in one beat.
+TAIL = 8_000
+
+
+class Beat(Data):
+    """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`.
+
+    `at` is when it was sent. A model call that is `queued` waits for the worker's limit, and hasn't been sent.
+    """
+
+    step: int | None = None
+    call_id: str | None = None
+    attempt: int = 1
+    offset: int = 0
+    text: str = ""
+    at: float = 0
+    queued: bool = False
+
+
+class Watched(Data):
+    """Whether a watcher that has only Temporal holds a lease on the run."""
+
+    watched: bool

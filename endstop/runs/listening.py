@@ -1,0 +1,80 @@
+"""The receiving side of live text: from this process, from Valkey, or else by asking for more heartbeats."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import ExitStack, suppress
+
+from endstop.exceptions import EndstopError
+from endstop.live import board, valkey
+from endstop.records.beat import Beat, Watched
+from endstop.runs.reader import Execution, Reader
+
+# For a watcher that has stopped reading. The whole tail comes again every moment.
+MOST_UNREAD = 1_000
+
+
+class Listener:
+    """Listens to one execution at a time."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._url = reader, valkey.configured_url()
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        self._execution, self._stack = "", ExitStack()
+        self._heard: deque[Beat] = deque(maxlen=MOST_UNREAD)
+        # None until the first try has told.
+        self._has_valkey: bool | None = None if self._url else False
+        self._renew_at = 0.0
+        self._renewal: asyncio.Task[None] | None = None
+
+    def attend(self, at: Execution) -> None:
+        if at.id != self._execution:
+            self.close()
+            self._execution, self._renew_at = at.id, 0
+            self._stack.enter_context(board.WATCHERS.holding(at.id, self._wake))
+            if self._url:
+                channel = valkey.Channel(self._reader.client, at.run_id, at.id)
+                self._stack.callback(asyncio.create_task(self._listen(self._url, channel)).cancel)
+        begun = sum(each.HasField("last_started_time") for each in at.description.raw_description.pending_activities)
+        is_direct = self._has_valkey is not False or begun <= len(board.SOURCES.of(at.id))
+        if not is_direct and time.monotonic() >= self._renew_at and not (self._renewal and not self._renewal.done()):
+            self._renew_at = time.monotonic() + board.LEASE / 3
+            self._renewal = asyncio.create_task(self._renew(at.run_id))
+
+    def beats(self) -> list[Beat]:
+        self._news.clear()
+        heard = list(self._heard)
+        self._heard.clear()
+        return [*heard, *(source() for source in board.SOURCES.of(self._execution))]
+
+    def keep(self, beats: list[Beat]) -> None:
+        """Give these again next time."""
+        self._heard.extendleft(reversed(beats))
+
+    async def has_news(self, until: float) -> bool:
+        """Wait for new text, at most until this time of the monotonic clock."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(until - time.monotonic()):
+                await self._news.wait()
+        return time.monotonic() < until
+
+    def close(self) -> None:
+        self._stack.close()
+        if self._renewal:
+            self._renewal.cancel()
+
+    def _wake(self) -> None:
+        if not self._news.is_set():
+            with suppress(RuntimeError):  # The watcher's loop has closed.
+                self._loop.call_soon_threadsafe(self._news.set)
+
+    async def _listen(self, url: str, channel: valkey.Channel) -> None:
+        async for heard in valkey.listen(url, channel):
+            self._has_valkey = heard is not False
+            if isinstance(heard, Beat):
+                self._heard.append(heard)
+                self._news.set()
+
+    async def _renew(self, run_id: str) -> None:
+        with suppress(EndstopError):  # The text then comes at the pace of ordinary heartbeats.
+            await self._reader.query(run_id, Watched, board.QUERY, True)
