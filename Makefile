@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo test-live bench bench-long chaos
+.PHONY: test lint demo test-live bench bench-long bench-pressure chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
 test: lint
@@ -20,11 +20,15 @@ test-live: .venv/with-dev-tools
 	$(BIN)/pytest -q -rs tests/live.py
 
 bench: .venv/with-dev-tools
+	$(BIN)/python -m benchmarks.paced
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.footprint
 
 bench-long: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.long_run
+
+bench-pressure: .venv/with-dev-tools
+	$(BIN)/python -m benchmarks.pressure
 
 chaos: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.chaos

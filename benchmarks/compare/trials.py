@@ -46,7 +46,7 @@ async def measure(rig: Rig, provider: ProviderProcess, contender: Contender, loa
     before = clocks()
     try:
         async with asyncio.timeout(TIME_LIMIT):
-            answers = await asyncio.gather(*map(contender.run, tasks))
+            answers = await asyncio.gather(*(contender.run(task.name, task.prompt()) for task in tasks))
     except Exception as error:
         raise BenchmarkError(f"{contender.name} failed: {error!r}\n{contender.worker.last_words}") from error
     seconds, worker_cpu, provider_cpu = (now - then for now, then in zip(clocks(), before, strict=True))

@@ -44,7 +44,11 @@ def gated_tool() -> str:
     return "Done."
 
 
-IDLER = AgentConfig(name="idler", model="compat/local", tools=[idempotent_tool, async_tool, sync_tool, gated_tool])
+REMOTE_TOOL, REMOTE_QUEUE = "remote_tool", "footprint-tools"
+remote_tool = tool(name=REMOTE_TOOL, task_queue=REMOTE_QUEUE)(async_tool.function)
+IDLER = AgentConfig(
+    name="idler", model="compat/local", tools=[idempotent_tool, async_tool, sync_tool, gated_tool, remote_tool]
+)
 AGENTS = [IDLER]
 MODEL_CALL = "model_call"
 

@@ -88,7 +88,7 @@ class Probes:
 
     async def _vary_phase(self) -> None:
         """Both delays depend on how long ago the last heartbeat was."""
-        await asyncio.sleep(self._dice.uniform(0.5, 1.5))
+        await asyncio.sleep(self._dice.uniform(0.1, 4.1))
 
     def _logged(self, run: RunHandle[str], event: str) -> int:
         return sum((line.ticket, line.event) == (run.id, event) for line in tool_log.read(self._rig.folder))

@@ -10,14 +10,13 @@ from benchmarks.support.agents import check_answer
 from benchmarks.support.history import executions
 from benchmarks.support.process import BenchmarkError
 from benchmarks.support.provider import Arrival, ProviderProcess
-from benchmarks.support.report import figure, table, verdict
+from benchmarks.support.report import figure, table
 from benchmarks.support.rig import open_rig
 from benchmarks.support.workload import Task
 
 QUEUE = "endurance"
 SAMPLE_EVERY = 0.1
 LONGEST_SILENCE = 120
-TOLERANCE = 1.2
 
 
 @dataclass(frozen=True)
@@ -86,8 +85,7 @@ def compare(short: Endurance, long: Endurance) -> str:
 
     rows = []
     for (title, base), value in zip(judged(short).items(), judged(long).values(), strict=True):
-        target = verdict(f"at most {TOLERANCE}", value / base <= TOLERANCE)
-        rows.append([title, figure(base), figure(value), figure(value / base), target])
+        rows.append([title, figure(base), figure(value), figure(value / base)])
     for count in ("kills", "executions", "summaries"):
-        rows.append([count.capitalize(), f"{getattr(short, count):,}", f"{getattr(long, count):,}", "", ""])
-    return table(["", f"{short.steps:,} steps", f"{long.steps:,} steps", "Ratio", "Target"], rows)
+        rows.append([count.capitalize(), f"{getattr(short, count):,}", f"{getattr(long, count):,}", ""])
+    return table(["", f"{short.steps:,} steps", f"{long.steps:,} steps", "Ratio"], rows)

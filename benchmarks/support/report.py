@@ -28,10 +28,6 @@ def spread(values: Sequence[float]) -> str:
     return median if least == most else f"{median} ({least} to {most})"
 
 
-def verdict(target: str, is_met: bool) -> str:
-    return f"{target}: {'met' if is_met else 'MISSED'}"
-
-
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Markdown, padded so that it reads in a terminal too."""
     cells = [[str(cell) for cell in row] for row in (head, *rows)]

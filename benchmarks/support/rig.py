@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,8 +16,8 @@ from temporalio import client as temporal
 from temporalio.runtime import Runtime, TelemetryConfig
 
 from benchmarks.support.process import BenchmarkError, Process
+from benchmarks.support.server import TUNED, MeasuredServer
 from endstop import Client
-from endstop.server import LocalServer
 
 # No process may find the user's own keys, server, collector or proxy.
 FOREIGN = ("ANTHROPIC_", "OPENAI_", "TEMPORAL_", "ENDSTOP_", "OTEL_", "LOGFIRE_")
@@ -26,7 +26,7 @@ FOREIGN = ("ANTHROPIC_", "OPENAI_", "TEMPORAL_", "ENDSTOP_", "OTEL_", "LOGFIRE_"
 class Rig:
     """`env` is the environment of each process that is started from now on."""
 
-    def __init__(self, folder: Path, server: LocalServer, client: temporal.Client) -> None:
+    def __init__(self, folder: Path, server: MeasuredServer, client: temporal.Client) -> None:
         self.folder, self.server, self.temporal = folder, server, client
         (profiles := folder / "temporal.toml").touch()
         self.env = {
@@ -60,7 +60,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(keep: Path | None = None) -> AsyncIterator[Rig]:
+async def open_rig(keep: Path | None = None, settings: Mapping[str, str] = TUNED) -> AsyncIterator[Rig]:
     """The database and the logs are removed afterwards, unless `keep` names a folder for them."""
     if keep:
         keep.mkdir(parents=True, exist_ok=True)
@@ -68,7 +68,7 @@ async def open_rig(keep: Path | None = None) -> AsyncIterator[Rig]:
             raise BenchmarkError(f"{keep} isn't empty. Name a new folder.")
     with nullcontext(keep) if keep else tempfile.TemporaryDirectory(prefix="endstop-benchmark-") as place:
         folder = Path(place).resolve()
-        server, rig = LocalServer(folder / "server", ui_port=0), None
+        server, rig = MeasuredServer(folder / "server", settings), None
         try:
             await server.start()
             yield (rig := Rig(folder, server, await temporal.Client.connect(server.address)))

@@ -14,6 +14,7 @@ from benchmarks.support import child
 
 WORKFLOW = "Reader"
 MOST_STEPS = 1_000_000
+STREAMS = bool(os.environ.get("BENCHMARK_STREAMS"))
 
 
 async def serve(

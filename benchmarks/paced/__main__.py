@@ -1,0 +1,101 @@
+"""What a round costs at a model's real pace: Endstop, and its peers with and without streaming.
+
+Twenty runs at once each get three scripted replies of 10 s and 200 chunks, with a tool call after the first two.
+Nobody watches. Each total is divided by the number of replies, so a run's start and end are in the figures. The
+contenders take turns on one server, each warmed up first. A trial counts only if the provider had one request for
+each reply. Actions are the server's `action` metric. CPU is a process's user and system time, and the server's
+includes what it spends idle.
+"""
+
+import argparse
+import asyncio
+from collections import Counter
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.compare import contenders
+from benchmarks.compare.contenders import ENDSTOP, PEERS, TITLES, Contender
+from benchmarks.support import paced_provider, server
+from benchmarks.support.paced_provider import Arrival, Job
+from benchmarks.support.process import BenchmarkError, Process
+from benchmarks.support.report import figure, machine, progress, spread, table
+from benchmarks.support.rig import Rig, launch, open_rig
+
+SERVERS = {"tuned": server.TUNED, "default": server.DEFAULT}
+STREAMING = "+streaming"
+NAMES = [ENDSTOP, *(name + suffix for name in PEERS for suffix in ("", STREAMING))]
+REPLIES = (10, 10, 10)
+
+
+class Cost(NamedTuple):
+    actions: float
+    server_ms: float
+    worker_ms: float
+
+
+async def trial(rig: Rig, provider: Process, contender: Contender, jobs: list[Job]) -> Cost:
+    def totals() -> Cost:
+        return Cost(rig.server.actions, 1000 * rig.server.cpu, 1000 * contender.worker.cpu)
+
+    before = totals()
+    try:
+        async with asyncio.timeout(120):
+            await asyncio.gather(*(contender.run(job.name, job.prompt) for job in jobs))
+    except Exception as error:
+        raise BenchmarkError(f"{contender.name} failed: {error!r}\n{contender.worker.last_words}") from error
+    await asyncio.sleep(1.2)  # The server publishes its counts once a second.
+    replies = sum(len(job.replies) for job in jobs)
+    cost = Cost(*((now - then) / replies for now, then in zip(totals(), before, strict=True)))
+    requests = Counter(Arrival(*each).job for each in await provider.ask())
+    if any(requests[job.name] != len(job.replies) for job in jobs):
+        raise BenchmarkError(f"{contender.name} didn't make one request for each reply.")
+    return cost
+
+
+async def race(kind: str, options: argparse.Namespace) -> str:
+    costs: dict[str, list[Cost]] = {name: [] for name in options.only}
+    async with open_rig(settings=SERVERS[kind]) as rig:
+        provider = await rig.spawn(paced_provider.__name__)
+        rig.env |= provider.greeting
+        for repeat in range(options.repeats):
+            for name in options.only:
+                # One worker at a time, since an idle one's polls cost the server too.
+                queue = f"{name}-{repeat}"
+                contender = await contenders.enter(rig, name.removesuffix(STREAMING), queue, streams=STREAMING in name)
+                await trial(rig, provider, contender, [Job(f"{queue}-warm-{n}", (0, 0)) for n in range(5)])
+                jobs = [Job(f"{queue}-{n}", REPLIES) for n in range(options.runs)]
+                costs[name].append(cost := await trial(rig, provider, contender, jobs))
+                await contender.worker.end()
+                progress(f"{kind}, {name}: {', '.join(map(figure, cost))}")
+    return summary(kind, costs)
+
+
+def summary(kind: str, costs: dict[str, list[Cost]]) -> str:
+    ours, rows = costs.get(ENDSTOP), []
+    for name, trials in costs.items():
+        title = TITLES[name.removesuffix(STREAMING)] + (", streaming" if STREAMING in name else "")
+        columns = list(zip(*trials, strict=True))
+        ratios = (
+            [median(own) / median(its) for own, its in zip(zip(*ours, strict=True), columns, strict=True)]
+            if ours
+            else []
+        )
+        rows.append([title, *map(spread, columns), " / ".join(f"{ratio:.2f}" for ratio in ratios)])
+    return table(
+        [f"a round, {kind} server", "actions", "server CPU (ms)", "worker CPU (ms)", "Endstop's over these"], rows
+    )
+
+
+async def main(options: argparse.Namespace) -> None:
+    for kind in options.servers:
+        print(await race(kind, options), end="\n\n", flush=True)
+    print(f"On {await machine()}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.paced", description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, help="the contenders to run")
+    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=1)
+    launch(main(parser.parse_args()))
