@@ -13,7 +13,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from endstop.activities import definitions
 from endstop.activities.host import TemporalHost
-from endstop.activities.job import Resources
+from endstop.activities.job import TOOL_PROCESSES, Resources
 from endstop.activities.keeper import Keeper
 from endstop.activities.limits import ModelLimits
 from endstop.agent.config import AgentConfig
@@ -46,6 +46,7 @@ class WorkerOptions(TypedDict, total=False):
         heartbeat_timeout: How long an activity may send none before its worker is presumed dead.
         max_concurrent_model_calls: The most model calls at once on this worker. Waiting isn't part of a time-out.
         model_calls_per_second: The most model calls that this worker starts in a second.
+        max_tool_processes: The most calls of tools with `process=True` at once on this worker.
         retry_span: How long a model call's tries are spread over when its provider says "later".
         wait_for_code: How long a step looks for another worker when this one lacks its agent or its tool.
         artifacts: A folder or `s3://bucket/prefix` for large results.
@@ -57,6 +58,7 @@ class WorkerOptions(TypedDict, total=False):
     heartbeat_timeout: Duration
     max_concurrent_model_calls: int | None
     model_calls_per_second: float | None
+    max_tool_processes: int
     retry_span: Duration
     wait_for_code: Duration
     artifacts: str | None
@@ -85,6 +87,7 @@ class EndstopPlugin(SimplePlugin):
             None if at_once is None else count(at_once, "max_concurrent_model_calls"),
             None if rate is None else seconds(rate, "model_calls_per_second"),
         )
+        self._processes = count(options.get("max_tool_processes", TOOL_PROCESSES), "max_tool_processes")
         # Where the user's async code runs, if not on the worker's own loop, and what a model worker serves.
         self._user_loop: asyncio.AbstractEventLoop | None = None
         self._dispatched: dict[str, str] = {}
@@ -99,6 +102,7 @@ class EndstopPlugin(SimplePlugin):
             user_loop=self._user_loop or asyncio.get_running_loop(),
             tuning=self._tuning,
             limits=ModelLimits(*self._limits),
+            processes=asyncio.Semaphore(self._processes),
             dispatched=self._dispatched,
             wait_for_code=self._wait_for_code,
         )

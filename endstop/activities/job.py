@@ -1,6 +1,7 @@
 """What one attempt at a step has to work with. Nothing here knows of Temporal, so tests can do without it."""
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -28,6 +29,8 @@ from endstop.tools.base import Tool
 # "orphan": the run has gone on without this step.
 Interruption = Literal["cancel", "drain", "orphan"]
 
+TOOL_PROCESSES = max(4, os.cpu_count() or 1)
+
 
 class Host(Protocol):
     """How a step reads runs. A read that fails raises `EndstopError`."""
@@ -52,6 +55,7 @@ class Resources:
     tuning: Tuning = field(default_factory=Tuning)
     limits: ModelLimits = field(default_factory=ModelLimits)
     outages: Outages = field(default_factory=Outages)
+    processes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TOOL_PROCESSES))
     # How long a step looks for another worker, if this one lacks its code.
     wait_for_code: float = 0
     # For a model worker: the model that serves each `dispatch/` name.

@@ -31,7 +31,7 @@ async def make(
         # Anything but text may run the user's serialisers.
         text = clean(value) if type(value) is str else await job.call(lambda: as_text(value), "Serialising")
     except Exception as error:
-        text = f"The tool returned something that can't be shown. {describe(error)}"
+        text = unshowable(error)
     if partial:
         text += f"\nPartial output:\n{clean(partial)}"
     artifact = None
@@ -60,6 +60,10 @@ def as_text(value: Any) -> str:
         return to_json(value, inf_nan_mode="strings", fallback=lambda unknown: clean(str(unknown))).decode()
     except ValueError:  # Somewhere in it are bytes that aren't text, half a surrogate pair, or a cycle.
         return clean(repr(value))
+
+
+def unshowable(error: Exception) -> str:
+    return f"The tool returned something that can't be shown. {describe(error)}"
 
 
 def _decode(data: bytes) -> str:

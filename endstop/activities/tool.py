@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -12,6 +14,7 @@ from pydantic_core import to_json
 from endstop.activities import replies, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
 from endstop.activities.job import Job
+from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
 from endstop.activities.usercode import Running, describe
 from endstop.agent.registry import child_key
 from endstop.records.data import clip, digest
@@ -146,8 +149,18 @@ def _context(job: Job, step: CallTool | Verify) -> ToolContext:
 
 
 async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
-    running = job.start(tool.bind(ctx, arguments.values), f"Tool {tool.name}")
-    ending = asyncio.create_task(running.wait(timeout))
+    handler, name, deadline = tool.bind(ctx, arguments.values), f"Tool {tool.name}", time.monotonic() + timeout
+    if tool.process:
+        try:
+            async with asyncio.timeout(timeout):
+                await job.resources.processes.acquire()
+        except TimeoutError:
+            return Ran("not_run", f"Its worker had no process free for {timeout:g} s.")
+        running = job.start(partial(call_in_process, name, handler, ctx), name)
+        running.when_ended(job.resources.processes.release)
+    else:
+        running = job.start(handler, name)
+    ending = asyncio.create_task(running.wait(deadline - time.monotonic()))
     try:
         while not ending.done():
             try:
@@ -177,6 +190,8 @@ def _ran(job: Job, tool: Tool, running: Running) -> Ran:
         return Ran("ok", running.result())
     except OutcomeUnknownError as error:
         return Ran("outcome_unknown", f"{error} {MAY_STILL_RUN}", job.output.text)
+    except NotStartedError as error:
+        return Ran("not_run", str(error))
     except ToolError as error:
         return Ran("failed", str(error) or describe(error), job.output.text)
     except Exception as error:
@@ -190,6 +205,8 @@ async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, wh
     stopped = await running.wait(GRACE)
     try:
         last = results.as_text(running.result()) if stopped else ""
+    except KilledError:
+        why, last = f"{why} Its process was killed.", ""
     except Exception:
         last = ""
     # What a handler began elsewhere may go on after the handler itself has stopped.
@@ -200,7 +217,7 @@ async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, wh
 async def _conclude(
     job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: Ran
 ) -> ToolResult:
-    verified = ran.status != "cancelled" and await _verify(job, tool, ctx, arguments)
+    verified = ran.status not in ("cancelled", "not_run") and await _verify(job, tool, ctx, arguments)
     return await results.make(job, step, ran.status, ran.value, partial=ran.partial, verified=verified)
 
 

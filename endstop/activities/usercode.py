@@ -43,6 +43,10 @@ class Running:
             await asyncio.wait([self._outcome], timeout=max(timeout, 0))
         return self._outcome.done()
 
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        """Even if that is long after it was abandoned."""
+        self._outcome.add_done_callback(lambda _: callback())
+
     def result(self) -> Any:
         value, error = self._outcome.result()
         if isinstance(error, Exception):

@@ -55,6 +55,8 @@ class Tool(ABC):
 
     # False where `validate` is quick and runs none of the user's code, and so needs no thread.
     validation_may_block = True
+    # True where the handler runs in a child process.
+    process = False
 
     def __init__(
         self,

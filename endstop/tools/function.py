@@ -27,6 +27,7 @@ class FunctionTool(Tool, Generic[P, R]):
         function: Callable[P, R],
         name: str | None = None,
         description: str | None = None,
+        process: bool = False,
         **options: Unpack[ToolOptions],
     ) -> None:
         if not callable(function):
@@ -49,6 +50,9 @@ class FunctionTool(Tool, Generic[P, R]):
         )
         super().__init__(schema, **options)
         self.validation_may_block = self._shape.runs_code
+        self.process = process
+        if process and any(map(inspect.iscoroutinefunction, (plain, type(plain).__call__))):
+            raise ConfigError(f"Tool {name!r} is async, so it can't have process=True. Make it a plain def.")
         if not isinstance(self.approval, bool):
             self._check_predicate("approval", self.approval)
         if self.verify is not None:
@@ -80,13 +84,14 @@ class FunctionTool(Tool, Generic[P, R]):
 def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
 @overload
 def tool(
-    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+    *, name: str | None = None, description: str | None = None, process: bool = False, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a sync or async function a tool. Its docstring and type hints become the description and schema.
 
     The options are `timeout`, `idempotent`, `approval`, `approval_timeout`, `verify`, `polling` and
     `task_queue`. The `approval` and `verify` functions take any of the tool's arguments by name, and `ctx`.
+    With `process=True` each call of a sync function runs in a child process, which can be killed.
 
     Returns:
         The tool, which can still be called as the function. Given only options, a decorator that makes it.
@@ -94,7 +99,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     Raises:
         ConfigError: The name or an option is invalid, or a parameter has no type hint that gives a JSON Schema.
     """
-    known = {"name", "description", *ToolOptions.__annotations__}
+    known = {"name", "description", "process", *ToolOptions.__annotations__}
     if unknown := options.keys() - known:
         raise ConfigError(f"@tool has no option {min(unknown)!r}. It has: {', '.join(sorted(known))}.")
     if function is None:

@@ -1,0 +1,63 @@
+"""The child's side: run one handler, and report in lines of JSON."""
+
+import asyncio
+import faulthandler
+import inspect
+import json
+import pickle
+import socket
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from endstop.activities import exits
+from endstop.activities.processes.packing import Parcel, unpack
+from endstop.activities.results import as_text, unshowable
+from endstop.activities.usercode import describe
+from endstop.tools.base import OutcomeUnknownError, ToolError
+
+
+def main(descriptor: int) -> None:
+    faulthandler.enable()
+    worker, lock = socket.socket(fileno=descriptor), threading.Lock()
+    worker.set_inheritable(False)
+
+    def send(kind: str, text: str, trace: str = "") -> None:
+        with lock:
+            worker.sendall(json.dumps([kind, text, trace]).encode() + b"\n")
+
+    with worker.makefile("rb") as incoming:
+        parcel = pickle.load(incoming)
+    send(*_run(parcel, lambda text: send("write", str(text))))
+    worker.detach()  # The worker takes its closing for this process's exit.
+
+
+def _run(parcel: Parcel, write: Callable[[str], None]) -> tuple[str, str, str]:
+    try:
+        handler = unpack(parcel, write)
+    except BaseException as error:
+        return "not_run", f"Its process couldn't load the tool or its arguments. {describe(error)}", _trace()
+    try:
+        value = handler()
+        if inspect.isawaitable(value):  # An async function behind a sync decorator.
+            value = asyncio.run(_awaited(value))
+    except OutcomeUnknownError as error:
+        return "outcome_unknown", str(error), ""
+    except ToolError as error:
+        return "failed", str(error) or describe(error), ""
+    except BaseException as error:
+        shown = error if isinstance(error, Exception) else exits.as_error(parcel.name, error)
+        return "failed", describe(shown), _trace()
+    try:
+        return "ok", as_text(value), ""
+    except Exception as error:
+        return "ok", unshowable(error), ""
+
+
+def _trace() -> str:
+    return traceback.format_exc().rstrip()
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value
