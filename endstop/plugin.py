@@ -11,7 +11,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from endstop.activities import definitions
+from endstop.activities import crashes, definitions
 from endstop.activities.host import TemporalHost
 from endstop.activities.job import TOOL_PROCESSES, Resources
 from endstop.activities.keeper import Keeper
@@ -20,6 +20,7 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import open_store
 from endstop.exceptions import ConfigError
+from endstop.folders import data_folder
 from endstop.records.budget import Duration, count, seconds
 from endstop.records.spec import Tuning
 from endstop.runs import listing
@@ -123,6 +124,8 @@ class EndstopPlugin(SimplePlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         resources, keeper = self._workers[worker.task_queue]
+        await asyncio.to_thread(crashes.report, lists := data_folder() / "running")
+        resources.running_tools = crashes.RunningTools(lists)
         for model in (*self._registry.models, *self._dispatched.values()):
             await resources.load(model)
         with suppress(Exception):  # The worker's own start says what is wrong with the server.
@@ -132,6 +135,7 @@ class EndstopPlugin(SimplePlugin):
             await next(worker)
         finally:
             await keeper.close()
+            resources.running_tools.close()
             for toolset in self._registry.toolsets:
                 with suppress(Exception):
                     await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), resources.user_loop))

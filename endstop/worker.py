@@ -1,10 +1,11 @@
 """`Worker`: serves agents from a task queue."""
 
 import asyncio
+import faulthandler
 import gc
 from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import Any, Self, Unpack
 
@@ -103,6 +104,9 @@ class Worker:
         It raises `ConfigError` if this worker has run before, and Temporal's own error if polling fails for good.
         """
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        if not faulthandler.is_enabled():
+            with suppress(OSError, RuntimeError):  # There is no stderr.
+                faulthandler.enable(2)
         async with AsyncExitStack() as serving:
             # The earlier handlers are restored before the drain, so that a second signal ends the process at once.
             with interrupts.handled(lambda *_: loop.call_soon_threadsafe(stop.set)):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from endstop.activities import usercode
+from endstop.activities.crashes import RunningTools
 from endstop.activities.limits import ModelLimits
 from endstop.activities.outages import Outages
 from endstop.agent.registry import Registry
@@ -56,6 +57,7 @@ class Resources:
     limits: ModelLimits = field(default_factory=ModelLimits)
     outages: Outages = field(default_factory=Outages)
     processes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TOOL_PROCESSES))
+    running_tools: RunningTools = field(default_factory=RunningTools)
     # How long a step looks for another worker, if this one lacks its code.
     wait_for_code: float = 0
     # For a model worker: the model that serves each `dispatch/` name.

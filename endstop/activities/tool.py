@@ -159,7 +159,10 @@ async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments,
         running = job.start(partial(call_in_process, name, handler, ctx), name)
         running.when_ended(job.resources.processes.release)
     else:
+        # Listed first, since a handler may crash before its thread's `start` has returned.
+        unlist = job.resources.running_tools.add(tool.name, ctx.run_id)
         running = job.start(handler, name)
+        running.when_ended(unlist)
     ending = asyncio.create_task(running.wait(deadline - time.monotonic()))
     try:
         while not ending.done():
