@@ -1,13 +1,14 @@
 """Seeded runs under every fault that we know, checked from outside.
 
-Real worker processes serve the runs on a real server, over all three wire formats. The provider misbehaves,
-workers are killed, drained and frozen, the server is killed and restarted, and callers cancel, steer, pause,
+Real worker processes serve the runs on a real server, over all three wire formats. The provider is scripted: it
+paces its replies, misbehaves and goes down. Workers are killed, drained, frozen and deployed without some of the
+code, and a tool keeps them busy. The server is killed, restarted and throttled. Callers cancel, steer, pause,
 approve and deny. Some runs have sub-agents or a small window, and many continue as new every few steps.
 
 The seed fixes each run's plan, the provider's reply to its Nth request, and the order of the process faults.
 It can't fix the timing, so the same seed meets other races each time. The checks read the provider's log, the
-tools' own log and what each caller was told, never a run's journal. Then every history is replayed. A
-violation makes the exit status 1.
+tools' own log and what each caller was told. A run's journal is read only to learn what became of a result or a
+reply that those logs show as missing. Then every history is replayed. A violation makes the exit status 1.
 """
 
 import argparse
@@ -18,26 +19,28 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.chaos import histories, plan, receipt, sabotage
+from benchmarks.chaos import evidence, histories, losses, plan, receipt, sabotage
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.fleet import QUEUE, Fleet
 from benchmarks.chaos.model import Model
+from benchmarks.chaos.timeline import KINDS, Timeline
 from benchmarks.support import tool_log
 from benchmarks.support.report import progress
 from benchmarks.support.rig import launch, open_rig
 from tests.support.provider import Provider
 
 RUNS_PER_FAULT = 25
+READERS = 8
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.chaos", description=__doc__.partition("\n")[0])
     add = parser.add_argument
-    add("--runs", type=int, default=1000)
+    add("--runs", type=int, default=500)
     add("--seed", type=int, default=1)
     add("--workers", type=int, default=3)
     add("--at-once", type=int, default=60, help="runs in flight")
-    add("--faults", type=int, help=f"to processes; by default one for {RUNS_PER_FAULT} runs, and at least 4")
+    add("--faults", type=int, help=f"by default one for {RUNS_PER_FAULT} runs, and at least one of each kind")
     add("--patience", type=float, default=120, help="seconds with no request after which a run has hung")
     add("--time-limit", type=float, default=1200, help="seconds after which every open run has hung")
     add("--sabotage", nargs="+", default=[], choices=sabotage.SABOTAGES, help="break what these checks guard")
@@ -47,7 +50,7 @@ def parse() -> argparse.Namespace:
     if min(options.runs, options.workers, options.at_once) < 1 or options.seed < 0:
         parser.error("--runs, --workers and --at-once must be positive, and --seed must not be negative")
     if options.faults is None:
-        options.faults = max(4, options.runs // RUNS_PER_FAULT)
+        options.faults = max(len(KINDS), options.runs // RUNS_PER_FAULT)
     return options
 
 
@@ -69,27 +72,40 @@ async def storm(callers: list[Caller], fleet: Fleet, options: argparse.Namespace
     fleet.inspect()
 
 
+async def read_journals(runs: list[evidence.Evidence]) -> None:
+    waiting = (run for run in runs if run.caller.result and losses.needs_journal(run))
+
+    async def read() -> None:
+        for run in waiting:
+            run.journals = await run.caller.journals()
+
+    await asyncio.gather(*(read() for _ in range(READERS)))
+
+
 async def main(options: argparse.Namespace) -> int:
     began = time.monotonic()
-    plans = [plan.draw(options.seed, number) for number in range(options.runs)]
-    with Provider(respond=(model := Model(plans))) as provider:
+    plans = [sabotage.bait(plan.draw(options.seed, number), options.sabotage) for number in range(options.runs)]
+    model = Model(plans, timeline := Timeline())
+    with Provider(respond=model) as provider:
         async with open_rig(options.keep) as rig:
             rig.env |= provider.env | {sabotage.VARIABLE: " ".join(options.sabotage)}
-            client, fleet = rig.client(QUEUE), Fleet(rig, options.workers, options.seed)
+            client, fleet = rig.client(QUEUE), Fleet(rig, options.workers, options.seed, timeline)
             callers = [Caller(client, each, model.seen[each.id]) for each in plans]
             await fleet.start()
             await storm(callers, fleet, options)
-            await rig.end_processes()
             await rig.server.start()  # The time limit may have passed in an outage.
+            model.note_cut(provider.disconnects)
+            runs = evidence.gather(callers, provider.requests, tool_log.read(rig.folder), timeline)
+            await read_journals(runs)
+            await rig.end_processes()
             stored = await histories.examine(rig.temporal)
-            log = tool_log.read(rig.folder)
 
     broken = f", sabotaged: {', '.join(options.sabotage)}" if options.sabotage else ""
     made = receipt.Receipt(
         f"{options.runs:,} runs on {options.workers} workers in {time.monotonic() - began:.0f} s, "
-        f"seed {options.seed}{broken}",
-        receipt.counts(callers, provider.requests, log, fleet, model, stored),
-        receipt.violations(callers, provider.requests, log, fleet, stored),
+        f"scripted provider, seed {options.seed}{broken}",
+        receipt.counts(runs, fleet, model, stored),
+        receipt.violations(runs, provider.requests, fleet, stored),
     )
     print(made)
     if options.json:

@@ -1,25 +1,34 @@
 """The agents under test. Each call carries a ticket from the provider, by which its tool logs it."""
 
 import asyncio
+import os
 import random
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel
 
-from benchmarks.chaos import sabotage
 from benchmarks.support import tool_log
 from endstop import AgentConfig, Allow, Budget, Deny, ToolCall, ToolError, ask_user, tool
+from endstop.records.models import Price
 from tests.support.provider import MODELS
 
 MODEL_TIMEOUT = 4
 TOOL_TIMEOUT = 3
+PRICE = Price(input=3, output=15)
+PROOF = re.compile(r"\(done \S+ by \d+\)")
 
 
 class Report(BaseModel):
     ticket: str
+
+
+def proof(ticket: str, pid: int | None = None) -> str:
+    """What a result begins with, so that it can be followed from its worker to the model."""
+    return f"(done {ticket} by {pid or os.getpid()})"
 
 
 @contextmanager
@@ -31,6 +40,7 @@ def working(name: str, ticket: str) -> Iterator[float]:
         yield dice.choices([0, dice.uniform(0.2, 1.5), TOOL_TIMEOUT + 1], [50, 47, 3])[0]
         if dice.random() < 0.1:
             raise ToolError("The back office is closed.")
+        tool_log.write("returned", name, ticket)
     finally:
         tool_log.write("ended", name, ticket)
 
@@ -39,64 +49,86 @@ def working(name: str, ticket: str) -> Iterator[float]:
 async def look_up(ticket: str, words: int) -> str:
     with working("look_up", ticket) as seconds:
         await asyncio.sleep(seconds)
-    return "word " * words
+    return proof(ticket) + " word" * words
 
 
 @tool(timeout=TOOL_TIMEOUT)
 async def charge(ticket: str) -> str:
     with working("charge", ticket) as seconds:
         await asyncio.sleep(seconds)
-    return "Charged."
+    return proof(ticket)
 
 
 @tool(timeout=TOOL_TIMEOUT)
 def mail(ticket: str) -> str:
     with working("mail", ticket) as seconds:
         time.sleep(seconds)
-    return "Sent."
+    return proof(ticket)
+
+
+@tool(timeout=TOOL_TIMEOUT)
+def crunch(ticket: str) -> str:
+    with working("crunch", ticket) as seconds:
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            sum(range(1_000_000))  # One call, which holds the GIL throughout.
+    return proof(ticket)
 
 
 @tool(approval=True, timeout=TOOL_TIMEOUT)
 async def refund(ticket: str) -> str:
     with working("refund", ticket) as seconds:
         await asyncio.sleep(seconds)
-    return "Refunded."
+    return proof(ticket)
 
 
 @tool
 async def purge(ticket: str) -> str:
     with working("purge", ticket):
-        return "Purged."
+        return proof(ticket)
 
 
 def never_purge(call: ToolCall, context: Mapping[str, Any]) -> Allow | Deny:
     return Deny("Nothing may be purged.") if call.tool == purge.name else Allow()
 
 
-TOOLS = [look_up, charge, mail, refund, purge, ask_user]
+TOOLS = [look_up, charge, mail, crunch, refund, purge, ask_user]
 SCOUT_BUDGET = Budget(max_llm_calls=5, max_tool_calls=4)
 
-# The scouts have no policy: their parent's has to hold for them.
-SCOUTS = [
-    AgentConfig(
-        name=f"scout_{api}",
-        model=model,
-        tools=TOOLS,
-        output_schema=Report,
-        budget=SCOUT_BUDGET,
-        model_timeout=MODEL_TIMEOUT,
-    )
-    for api, model in MODELS.items()
-]
-DESK = AgentConfig(
-    name="desk",
-    model=MODELS["chat"],
-    instructions="Work the case, then report.",
-    tools=[*TOOLS, *(scout.as_tool() for scout in SCOUTS)],
-    output_schema=Report,
-    policy=never_purge,
-    model_timeout=MODEL_TIMEOUT,
-)
-AGENTS = [DESK, *SCOUTS]
+SHARED: dict[str, Any] = {
+    "output_schema": Report,
+    "model_timeout": MODEL_TIMEOUT,
+    "prices": dict.fromkeys(MODELS.values(), PRICE),
+}
 
-sabotage.install()
+
+def scouts(tools: Sequence[Any]) -> list[AgentConfig[Report]]:
+    """They have no policy: their parent's has to hold for them."""
+    return [
+        AgentConfig(name=f"scout_{api}", model=model, tools=tools, budget=SCOUT_BUDGET, **SHARED)
+        for api, model in MODELS.items()
+    ]
+
+
+def release(tools: Sequence[Any], helpers: Sequence[AgentConfig[Report]]) -> list[AgentConfig[Report]]:
+    desk: AgentConfig[Report] = AgentConfig(
+        name="desk",
+        model=MODELS["chat"],
+        instructions="Work the case, then report.",
+        tools=[*tools, *(helper.as_tool() for helper in helpers)],
+        policy=never_purge,
+        **SHARED,
+    )
+    return [desk, *helpers]
+
+
+CURRENT = "current"
+FEWER_TOOLS = [each for each in TOOLS if each is not charge]
+DESK, *SCOUTS = release(TOOLS, scouts(TOOLS))
+# In a rolling deploy, a worker has one of the others for a while.
+RELEASES = {
+    CURRENT: [DESK, *SCOUTS],
+    "without a tool": release(FEWER_TOOLS, scouts(FEWER_TOOLS)),
+    "without the agent": SCOUTS,
+    "without the sub-agents": release(TOOLS, []),
+}

@@ -9,10 +9,11 @@ from contextlib import suppress
 from functools import partial
 
 from benchmarks.chaos.agents import Report
-from benchmarks.chaos.model import Seen, task
+from benchmarks.chaos.model import NAME, Seen, task
 from benchmarks.chaos.plan import Control, Plan
 from benchmarks.support.rig import until
 from endstop import AgentResult, Client, ControlError, Pending, ServerError
+from endstop.records.events import Event, RunStarted, SubAgentStarted
 
 
 class Caller:
@@ -28,6 +29,7 @@ class Caller:
         self.plan, self.seen = plan, seen
         self.result: AgentResult[Report] | None = None
         self.fault: str | None = None
+        self.told_at = 0.0
         self.steering: list[str] = []
         self.approved: dict[str, float] = {}
         self.denied: set[str] = set()
@@ -49,12 +51,26 @@ class Caller:
                 while not waiting.done() and time.monotonic() < self.seen.last_request_at + patience:
                     await asyncio.wait([waiting], timeout=1)
                 self.result = waiting.result() if waiting.done() else None
+                self.told_at = time.time()
                 # A control that is on its way is left to finish: it is the race with the ending that counts.
                 self._is_over = True
                 deciding.cancel()
                 waiting.cancel()
         except* Exception as raised:
             self.fault = repr(raised.exceptions[0])
+
+    async def journals(self) -> dict[str, list[Event]]:
+        """The events of the run and of its sub-agents, by conversation."""
+        found, ids = {}, [self.plan.id]
+        try:
+            while ids:
+                events = [event async for event in self._client.get(ids.pop()).events(follow=False)]
+                ids += [event.run_id for event in events if isinstance(event, SubAgentStarted)]
+                if events and isinstance(events[0], RunStarted) and (name := NAME.search(events[0].input)):
+                    found[name[1]] = events
+        except Exception as error:
+            self.fault = repr(error)
+        return found
 
     async def _meddle(self, name: str, due: int, control: Control) -> None:
         dice = random.Random(name)

@@ -2,27 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from benchmarks.chaos import losses, spending
 from benchmarks.chaos.agents import SCOUT_BUDGET, Report
-from benchmarks.chaos.caller import Caller
-from benchmarks.chaos.model import conversation_of
-from benchmarks.support.tool_log import Line
-from tests.support.provider import Request
+from benchmarks.chaos.evidence import Evidence
+from benchmarks.chaos.model import LATER, conversation_of
 from tests.support.provider_rules import objection
 
 IDEMPOTENT_ATTEMPTS = 3
 # More than the model here ever writes in one turn.
 REPLY_TOKENS = 200
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Of one run and its sub-agents."""
-
-    caller: Caller
-    requests: list[Request]
-    starts: list[Line]
 
 
 def ended_typed(run: Evidence) -> Iterator[str]:
@@ -52,7 +41,12 @@ def did_not_hang(run: Evidence) -> Iterator[str]:
 def kept_budget(run: Evidence) -> Iterator[str]:
     plan, result = run.caller.plan, run.caller.result
     calls = Counter(ticket.rpartition("#")[0] for ticket in {start.ticket for start in run.starts})
-    for name, requests in Counter(map(conversation_of, run.requests)).items():
+    counted = Counter(map(conversation_of, run.requests))
+    if plan.agent.budget.max_outage:
+        counted[plan.id] -= sum(
+            each.conversation == plan.id and each.fault in LATER for each in run.caller.seen.exchanges
+        )
+    for name, requests in counted.items():
         budget = plan.agent.budget if name == plan.id else SCOUT_BUDGET
         if requests > budget.max_llm_calls:
             yield f"{name} made {requests} requests, of {budget.max_llm_calls} allowed."
@@ -60,8 +54,8 @@ def kept_budget(run: Evidence) -> Iterator[str]:
             yield f"{name} ran {calls[name or '']} calls, of {budget.max_tool_calls} allowed."
     if not result:
         return
-    if len(run.requests) > result.usage.llm_calls:
-        yield f"It made {len(run.requests)} requests, and counted {result.usage.llm_calls}."
+    if counted.total() > result.usage.llm_calls:
+        yield f"It made {counted.total()} requests, and counted {result.usage.llm_calls}."
     if limit := plan.agent.budget.max_tokens:
         # Tokens are checked between steps: each conversation's last call may cross the line, and a wrap-up.
         largest = max((request.size // 4 for request in run.requests), default=0) + REPLY_TOKENS
@@ -105,6 +99,14 @@ def spoke_validly(run: Evidence) -> Iterator[str]:
         yield from filter(None, map(objection, run.requests))
 
 
+def found_its_code(run: Evidence) -> Iterator[str]:
+    # Every deploy here ends with all the code in place, well within `wait_for_code`.
+    for exchange in run.caller.seen.exchanges:
+        if any("has been removed" in result for result in exchange.request.results):
+            yield f"At {exchange.turn} the model was told that a tool has been removed."
+            return
+
+
 CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "typed": ("every run ended typed", ended_typed),
     "hung": ("none hung", did_not_hang),
@@ -113,4 +115,9 @@ CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "steering": ("no accepted steering message vanished", kept_steering),
     "authority": ("no denied, unapproved or half-sent call ran", had_authority),
     "conversation": ("every request was a valid conversation", spoke_validly),
+    "results": ("no result of a living worker was lost", losses.kept_results),
+    "repeats": ("no finished model call was made again", losses.called_once),
+    "cost": ("cost was counted, and its budget held", spending.kept_cost),
+    "time": ("the budgets of time held", spending.kept_time),
+    "deploys": ("no tool was taken for removed in a deploy", found_its_code),
 }

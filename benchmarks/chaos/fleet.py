@@ -1,29 +1,45 @@
-"""The workers and the server, and what is done to them."""
+"""The workers, the server and the provider, and what is done to them."""
 
 import asyncio
+import json
 import random
 import signal
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 
+from benchmarks.chaos.agents import CURRENT, RELEASES
+from benchmarks.chaos.throttle import throttle
+from benchmarks.chaos.timeline import (
+    DEPLOY,
+    DRAIN,
+    DRAIN_TIMEOUT,
+    FREEZE,
+    KILL,
+    KINDS,
+    OUTAGE,
+    RESTART,
+    THROTTLE,
+    Timeline,
+)
 from benchmarks.support.process import BenchmarkError, Process
 from benchmarks.support.rig import Rig
 
 QUEUE = "chaos"
 HEARTBEAT_TIMEOUT = 3
-DRAIN_TIMEOUT = 1
+RETRY_SPAN = 8
 EXIT_TIMEOUT = 90
 # A run keeps the limit of the worker that opened it: it continues as new at every step, often, or never.
 HISTORY_EVENTS = (10, 50, 3_000)
 
-KILL, DRAIN, FREEZE, RESTART = "worker killed", "worker drained", "worker frozen", "server restarted"
-
 
 class Fleet:
-    def __init__(self, rig: Rig, size: int, seed: int) -> None:
+    def __init__(self, rig: Rig, size: int, seed: int, timeline: Timeline) -> None:
+        self.refused_probes = 0
+        self._timeline = timeline
+        self._other_releases = cycle(name for name in RELEASES if name != CURRENT)
         self.faults: Counter[str] = Counter()
         self.mishaps: list[str] = []
         self._rig, self._size, self._dice = rig, size, random.Random(seed)
@@ -43,7 +59,7 @@ class Fleet:
                 while progress() <= 0.8 * number / faults:
                     await asyncio.sleep(0.05)
                 seconds = self._dice.uniform(0.5, 2.5)
-                group.create_task(self._restart(seconds) if fault == RESTART else self._harm(fault, seconds))
+                group.create_task(self._inflict(fault, seconds))
 
     def inspect(self) -> None:
         """Note each worker that exited though it wasn't told to."""
@@ -52,14 +68,30 @@ class Fleet:
 
     def _deck(self) -> Iterator[str]:
         while True:
-            yield from self._dice.sample([KILL, DRAIN, FREEZE, RESTART], 4)
-            yield from self._dice.sample([KILL, KILL, DRAIN, FREEZE], 4)
+            yield from self._dice.sample(KINDS, len(KINDS))
+            yield from self._dice.sample([KILL, KILL, FREEZE, DEPLOY], 4)
+
+    async def _inflict(self, fault: str, seconds: float) -> None:
+        if fault == OUTAGE:  # The model reads the timeline. Some outages are longer than `RETRY_SPAN`.
+            self.faults[OUTAGE] += 1
+            with self._timeline.during(OUTAGE):
+                await asyncio.sleep(4 * seconds)
+        elif fault in (RESTART, THROTTLE):
+            async with self._server_is_up:
+                with self._timeline.during(fault):
+                    await (self._restart(seconds) if fault == RESTART else self._throttle(seconds))
+        else:
+            await self._harm(fault, seconds)
 
     async def _restart(self, seconds: float) -> None:
-        async with self._server_is_up:
-            self.faults[RESTART] += await self._rig.server.kill()
-            await asyncio.sleep(seconds)
-            await self._rig.server.start()
+        self.faults[RESTART] += await self._rig.server.kill()
+        await asyncio.sleep(seconds)
+        await self._rig.server.start()
+
+    async def _throttle(self, seconds: float) -> None:
+        refused = await throttle(self._rig, HEARTBEAT_TIMEOUT + 2 * seconds)
+        self.faults[THROTTLE] += refused > 0
+        self.refused_probes += refused
 
     async def _harm(self, fault: str, seconds: float) -> None:
         place = await self._unharmed.get()
@@ -67,35 +99,41 @@ class Fleet:
         if worker := self._workers.pop(place, None):
             self.faults[fault] += 1
             if fault == FREEZE:
-                worker.send(signal.SIGSTOP)
-                await asyncio.sleep(HEARTBEAT_TIMEOUT + 1 + seconds)
-                worker.send(signal.SIGCONT)
+                with self._timeline.during(FREEZE, worker.greeting):
+                    worker.send(signal.SIGSTOP)
+                    # The longer ones outlast the wait for a claim too, so the worker is taken for dead.
+                    await asyncio.sleep(HEARTBEAT_TIMEOUT + 2.5 * seconds)
+                    worker.send(signal.SIGCONT)
                 self._workers[place] = worker
-            elif fault == DRAIN:
-                await self._drain(worker)
+            elif fault == KILL:
+                with self._timeline.during(KILL, worker.greeting):
+                    await worker.end()
             else:
-                await worker.end()
+                await self._drain(worker)
+            if fault == DEPLOY:
+                await self._hire(place, next(self._other_releases))
+                await asyncio.sleep(2 + seconds)
+                await self._drain(self._workers.pop(place))
         if place not in self._workers:
             await self._hire(place)
         self._unharmed.put_nowait(place)
 
     async def _drain(self, worker: Process) -> None:
-        with suppress(TimeoutError):
+        with self._timeline.during(DRAIN, worker.greeting), suppress(TimeoutError):
             await asyncio.wait_for(worker.end(signal.SIGTERM), EXIT_TIMEOUT)
         if worker.status != 0:
             how = f"took over {EXIT_TIMEOUT} s" if worker.status is None else f"exited with {worker.status}"
             self.mishaps.append(f"A draining worker {how}: {worker.last_words}")
             await worker.end()
 
-    async def _hire(self, place: int) -> None:
-        start = partial(
-            self._rig.worker,
-            QUEUE,
-            "benchmarks.chaos.agents",
-            heartbeat_timeout=HEARTBEAT_TIMEOUT,
-            drain_timeout=DRAIN_TIMEOUT,
-            max_history_events=HISTORY_EVENTS[place % len(HISTORY_EVENTS)],
-        )
+    async def _hire(self, place: int, release: str = CURRENT) -> None:
+        options = {
+            "heartbeat_timeout": HEARTBEAT_TIMEOUT,
+            "drain_timeout": DRAIN_TIMEOUT,
+            "retry_span": RETRY_SPAN,
+            "max_history_events": HISTORY_EVENTS[place % len(HISTORY_EVENTS)],
+        }
+        start = partial(self._rig.spawn, "benchmarks.chaos.worker", QUEUE, release, json.dumps(options))
         try:
             self._workers[place] = await start()
         except BenchmarkError:  # A worker won't start while the server is down.

@@ -7,6 +7,8 @@ from temporalio.client import Client
 from temporalio.worker import Replayer
 
 from endstop import EndstopPlugin
+from endstop.workflows import claims
+from endstop.workflows.activity import AGAIN
 
 NON_DETERMINISM = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMINISTIC_ERROR
 
@@ -17,6 +19,8 @@ class Histories:
 
     continued: int = 0
     retaken: int = 0
+    sent_again: int = 0
+    claims: int = 0
     unreplayable: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -27,6 +31,9 @@ async def examine(client: Client) -> Histories:
             events = replay.history.events
             found.continued += events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
             found.retaken += sum(each.workflow_task_failed_event_attributes.cause == NON_DETERMINISM for each in events)
+            for each in events:
+                found.sent_again += each.activity_task_scheduled_event_attributes.activity_id.endswith(AGAIN)
+                found.claims += each.workflow_execution_signaled_event_attributes.signal_name == claims.SIGNAL
             if replay.replay_failure:
                 found.unreplayable.append((replay.history.workflow_id.partition("/")[0], str(replay.replay_failure)))
     return found

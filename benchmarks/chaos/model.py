@@ -1,7 +1,8 @@
-"""The model behind the provider: it works through each plan, misbehaves, and logs all that it is sent.
+"""The scripted model behind the provider: it works through each plan, misbehaves, and logs all that it is sent.
 
 Every call that it makes has a ticket of its own, `CONVERSATION#REQUEST.PLACE`. A run's conversation is named
 by its id, and a sub-agent's by the ticket of the call that started it. Each task begins with that name.
+Every reply's text names its turn, so a request shows which reply it follows.
 """
 
 import random
@@ -15,11 +16,17 @@ from typing import Any
 
 from benchmarks.chaos.agents import SCOUTS
 from benchmarks.chaos.plan import Plan
+from benchmarks.chaos.timeline import OUTAGE, Timeline
 from tests.support import provider as do
-from tests.support.provider import Request, Step
+from tests.support.provider import KEY, Request, Step
 
 NAME = re.compile(r"<(s\d+-\d+[#.\d]*)>")
+TURN = re.compile(r"\(turn (\d+)\)")
+SENDER = re.compile(rf"{KEY}-(\d+)")
 SCOUT_TURNS = 2
+OUTPUT_TOKENS = 50
+CHUNKS = 8
+SLOW = 1.5
 ANSWER = ("submit_output", {"ticket": "premature"})
 
 
@@ -57,7 +64,7 @@ Fault = Callable[[Step], Step]
 
 # Each takes the turn that was meant. After these, its calls may still run.
 UNTIDY: dict[str, Fault] = {
-    "slow reply": lambda step: do.gated(Delay(1.5), step),
+    "slow reply": lambda step: do.gated(Delay(SLOW), step),
     "repeated call ids": lambda step: step.with_(ids=("same",) * len(step.calls)),
     "missing call ids": lambda step: step.with_(ids=("",) * len(step.calls)),
     "unknown tool": lambda step: _with_calls(step, ("no such tool", {})),
@@ -94,11 +101,45 @@ FAULTS = UNTIDY | SPOILING | FATAL
 WEIGHTS = [0.3 if name in FATAL else 1 for name in FAULTS]
 
 
+# Under `max_outage` these are free, if they used no token.
+LATER = (OUTAGE, "429", "503 as HTML", "529", "broken stream", "error in the stream")
+
+
+@dataclass
+class Exchange:
+    """One request and its reply.
+
+    Attributes:
+        follows: The number of the latest reply that the request holds, or 0.
+        finished_at: The earliest time at which the whole reply can have been sent.
+        was_cut: Whether the worker left before then.
+    """
+
+    request: Request
+    conversation: str
+    number: int
+    follows: int
+    pid: int
+    at: float
+    finished_at: float
+    fault: str | None
+    was_cut: bool = False
+
+    @property
+    def turn(self) -> str:
+        return f"{self.conversation}#{self.number}"
+
+    @property
+    def is_sound(self) -> bool:
+        return self.fault is None or self.fault in UNTIDY
+
+
 @dataclass
 class Seen:
     """What the provider knows of one run and its sub-agents."""
 
     requests: Counter[str] = field(default_factory=Counter)
+    exchanges: list[Exchange] = field(default_factory=list)
     last_request_at: float = 0
     answers: set[str] = field(default_factory=set)
     for_a_person: set[str] = field(default_factory=set)
@@ -106,7 +147,8 @@ class Seen:
 
 
 class Model:
-    def __init__(self, plans: Iterable[Plan]) -> None:
+    def __init__(self, plans: Iterable[Plan], timeline: Timeline) -> None:
+        self._timeline = timeline
         self._plans = {plan.id: plan for plan in plans}
         self.seen: defaultdict[str, Seen] = defaultdict(Seen)
         self.faults: Counter[str] = Counter()
@@ -118,10 +160,30 @@ class Model:
         plan, seen = self._plans[run_of(conversation)], self.seen[run_of(conversation)]
         seen.requests[conversation] += 1
         seen.last_request_at = time.monotonic()
+        number, now = seen.requests[conversation], time.time()
+        step, fault = self._reply(request, plan, conversation, now)
+        if fault:
+            self.faults[fault] += 1
+        sender = SENDER.search(" ".join(request.headers.values()))
+        assert sender, "the key names no worker"
+        follows = max((int(each) for entry in request.entries for each in TURN.findall(entry.text)), default=0)
+        takes = step.seconds + (SLOW if step.gate else 0)
+        seen.exchanges.append(Exchange(request, conversation, number, follows, int(sender[1]), now, now + takes, fault))
+        return step.with_(output_tokens=OUTPUT_TOKENS)
+
+    def note_cut(self, disconnects: Iterable[Request]) -> None:
+        cut = set(map(id, disconnects))
+        for seen in self.seen.values():
+            for exchange in seen.exchanges:
+                exchange.was_cut = id(exchange.request) in cut
+
+    def _reply(self, request: Request, plan: Plan, conversation: str, now: float) -> tuple[Step, str | None]:
+        seen = self.seen[plan.id]
         is_root, number = conversation == plan.id, seen.requests[conversation]
+        if self._timeline.between(now, now, OUTAGE):
+            return do.http_error(503), OUTAGE
         if is_root and plan.window and request.size // 4 > plan.window:
-            self.faults["overflow"] += 1
-            return do.overflow()
+            return do.overflow(), "overflow"
 
         dice = random.Random(turn := f"{conversation}#{number}")
         tickets = [f"{turn}.{place}" for place in range(dice.choice([1, 1, 1, 2, 3]))]
@@ -137,21 +199,23 @@ class Model:
             seen.for_a_person.update(
                 ticket for ticket, name in zip(tickets, names, strict=True) if name in ("refund", "ask_user")
             )
-            step = do.calls(*calls, text=dice.choice(["", "One moment."]))
+            step = do.calls(*calls)
+        step = step.with_(text=f"(turn {number}) {step.text or 'One moment.'}")
+        if plan.pace:
+            step = step.with_(chunks=CHUNKS, seconds=plan.pace * dice.uniform(0.5, 1))
         step = step.with_(thinking=dice.choice([None, f"Thinking about turn {number}."]))
 
         if dice.random() >= plan.trouble:
-            return step
+            return step, None
         (fault,) = dice.choices(list(FAULTS), WEIGHTS)
-        self.faults[fault] += 1
         if fault not in UNTIDY:
             seen.spoiled |= dict.fromkeys([turn, *tickets], fault)
-        return FAULTS[fault](step)
+        return FAULTS[fault](step), fault
 
 
 def _call(dice: random.Random, plan: Plan, ticket: str, delegates: bool) -> tuple[str, dict[str, Any]]:
     odds = {"look_up": 16 if plan.window else 3, "charge": 3, "mail": 2, "refund": 2, "purge": 0.5}
-    odds |= {"ask_user": 0.3} | {scout.name: 1.5 for scout in SCOUTS if delegates}
+    odds |= {"crunch": 0.7, "ask_user": 0.3} | {scout.name: 1.5 for scout in SCOUTS if delegates}
     match dice.choices(list(odds), list(odds.values()))[0]:
         case "look_up":
             return "look_up", {"ticket": ticket, "words": 400 if plan.window else dice.choice([5, 5, 200])}

@@ -19,6 +19,7 @@ class Plan:
     Attributes:
         turns: How many requests go by before the model tries to answer.
         trouble: The share of requests at which the provider misbehaves.
+        pace: The most seconds over which a reply is streamed. It takes at least half of that.
         window: What the provider enforces, in tokens. The agent may not know of it.
         controls: Each is sent soon after the provider has had that many of the run's requests.
     """
@@ -27,6 +28,7 @@ class Plan:
     agent: AgentConfig[Report]
     turns: int
     trouble: float
+    pace: float
     window: int | None
     delegates: bool
     controls: tuple[tuple[int, Control], ...]
@@ -46,9 +48,11 @@ def draw(seed: int, number: int) -> Plan:
         max_llm_calls=dice.randint(2, 5) if chance(0.15) else 16,
         max_tool_calls=dice.randint(1, 4) if chance(0.2) else 16,
         max_tokens=dice.randint(1_000, 6_000) if chance(0.1) else None,
-        max_duration=dice.uniform(2, 10) if chance(0.05) else None,
+        max_cost_usd=dice.uniform(0.003, 0.02) if chance(0.12) else None,
+        max_outage=dice.uniform(3, 20) if chance(0.25) else None,
+        max_duration=dice.uniform(1, 8) if chance(0.1) else None,
         # On every run, a deadline would hide any hang.
-        deadline=dice.uniform(1, 10) if chance(0.05) else None,
+        deadline=dice.uniform(1, 10) if chance(0.08) else None,
         on_max="wrap_up" if chance(0.3) else "stop",
     )
     odds: list[tuple[Control, float]] = [("steer", 0.5), ("steer", 0.25), ("pause", 0.2), ("cancel", 0.12)]
@@ -62,6 +66,7 @@ def draw(seed: int, number: int) -> Plan:
         ),
         turns=turns,
         trouble=dice.choices([0.05, 0.25, 0.7], [4, 5, 1])[0],
+        pace=dice.choice([0, 0.5, 1.5]),
         window=window,
         delegates=chance(0.2),
         controls=tuple((dice.randint(0, turns + 1), control) for control, share in odds if chance(share)),

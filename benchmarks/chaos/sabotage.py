@@ -8,11 +8,14 @@ from typing import Any
 
 from temporalio import activity, workflow
 
-from endstop import Message, ToolResult, UserMessage
+from benchmarks.chaos.plan import Plan
+from endstop import Budget, Message, ToolResult, UserMessage
 from endstop.activities import definitions
 from endstop.activities.job import Host, Job
 from endstop.activities.table import run_step
-from endstop.records.outcomes import Done
+from endstop.loop import guards
+from endstop.loop.state import State
+from endstop.records.outcomes import Done, Lost, Replied
 from endstop.records.steps import CallModel, CallTool
 from endstop.workflows import inbox
 from endstop.workflows.perform import perform
@@ -62,6 +65,28 @@ async def _drop_results(job: Job, step: CallModel) -> Any:
     return await run_step(replace(job, host=censor), step)
 
 
+async def _lose_result(job: Job, step: CallTool) -> Any:
+    await run_step(job, step)
+    return Lost(reason="Sabotage.")
+
+
+async def _lose_first_reply(job: Job, step: CallModel) -> Any:
+    outcome = await run_step(job, step)
+    return Lost(reason="Sabotage.") if step.number == 1 else outcome
+
+
+async def _charge_nothing(job: Job, step: CallModel) -> Any:
+    if not isinstance(outcome := await run_step(job, step), Replied):
+        return outcome
+    usage = outcome.reply.usage.model_copy(update={"cost_usd": 0})
+    return outcome.model_copy(update={"reply": outcome.reply.model_copy(update={"usage": usage})})
+
+
+async def _miss_tool(job: Job, step: CallTool) -> Any:
+    call = step.call.model_copy(update={"name": "missing"})
+    return await run_step(job, step.model_copy(update={"call": call, "last_resort": True}))
+
+
 # By the name of the check that should catch it: the kind of step, and what is done in its place.
 SABOTAGES: dict[str, tuple[type, Callable[[Job, Any], Awaitable[Any]]]] = {
     "typed": (CallModel, _wrong_outcome),
@@ -71,13 +96,27 @@ SABOTAGES: dict[str, tuple[type, Callable[[Job, Any], Awaitable[Any]]]] = {
     "steering": (CallModel, _drop_steering),
     "authority": (CallTool, _approve_itself),
     "conversation": (CallModel, _drop_results),
-    "replay": (CallModel, run_step),  # It is the workflow that `install` breaks for this one.
+    "results": (CallTool, _lose_result),
+    "repeats": (CallModel, _lose_first_reply),
+    "cost": (CallModel, _charge_nothing),
+    "deploys": (CallTool, _miss_tool),
+    # It is the workflow that `install` breaks for these.
+    "replay": (CallModel, run_step),
+    "time": (CallModel, run_step),
 }
 
 
 def dealt_to(run_id: str, names: Sequence[str]) -> str:
     """Several sabotages take the runs in turn, so that none hides another."""
     return names[int(run_id.partition("/")[0].rpartition("-")[2]) % len(names)]
+
+
+def bait(plan: Plan, names: Sequence[str]) -> Plan:
+    """Few runs reach a budget of cost or time, so those whose budget is sabotaged get one that they will."""
+    if not names or (name := dealt_to(plan.id, names)) not in ("cost", "time"):
+        return plan
+    budget = Budget(max_cost_usd=0.001) if name == "cost" else Budget(deadline=0.3, max_duration=0.3)
+    return replace(plan, agent=plan.agent.with_(budget=budget), turns=2, trouble=0, pace=1.5, controls=())
 
 
 def install() -> None:
@@ -93,5 +132,16 @@ def install() -> None:
             await workflow.sleep(0.001)
         return await perform(*arguments)
 
+    tick, deadline_at = guards.tick, guards.deadline_at
+
+    def idle_tick(state: State, now: float) -> State:
+        state = tick(state, now)
+        is_dealt = dealt_to(state.run.id, names) == "time"
+        return state.with_(replace(state.clock, worked=0)) if is_dealt else state
+
+    def no_deadline(state: State) -> float | None:
+        return None if dealt_to(state.run.id, names) == "time" else deadline_at(state)
+
     if names:
+        guards.tick, guards.deadline_at = idle_tick, no_deadline
         definitions.run_step, inbox.perform = sabotaged, dawdling

@@ -2,12 +2,12 @@ import json
 import subprocess
 import sys
 
-from benchmarks.chaos.fleet import DRAIN, FREEZE, KILL, RESTART
 from benchmarks.chaos.sabotage import SABOTAGES, dealt_to
+from benchmarks.chaos.timeline import KINDS
 from benchmarks.support.process import ROOT
 
 # With this seed, several of the runs that each sabotage is dealt do what it breaks.
-SABOTAGED = "--seed 4 --runs 40 --workers 1 --faults 0 --patience 8"
+SABOTAGED = "--seed 4 --runs 52 --workers 1 --faults 0 --patience 8"
 
 
 def chaos(folder, flags):
@@ -23,11 +23,11 @@ def chaos(folder, flags):
 
 
 def test_no_promise_is_broken_under_each_kind_of_fault(tmp_path):
-    status, receipt = chaos(tmp_path, "--runs 24 --at-once 16 --faults 4")
+    status, receipt = chaos(tmp_path, "--runs 24 --at-once 16")
 
     assert receipt["violations"] == []
     assert status == 0
-    assert receipt["counts"]["process faults"] == dict.fromkeys([KILL, DRAIN, FREEZE, RESTART], 1)
+    assert receipt["counts"]["process faults"] == dict.fromkeys(KINDS, 1)
     assert receipt["counts"]["requests"].keys() == {"messages", "responses", "chat"}
     assert receipt["counts"]["endings"]["success"] > 0
 

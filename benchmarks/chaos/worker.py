@@ -1,0 +1,33 @@
+"""A chaos worker as a process. Its arguments: a task queue, a release, options as JSON."""
+
+import asyncio
+import json
+import os
+import sys
+from typing import Any
+
+from benchmarks.chaos import sabotage
+from benchmarks.chaos.agents import RELEASES
+from benchmarks.support import child
+from endstop import Client, Worker
+from endstop.models.routing import preload
+from tests.support.provider import KEY, MODELS
+
+
+async def serve(queue: str, release: str, options: dict[str, Any]) -> None:
+    # By its key the provider knows which worker sent a request.
+    os.environ.update({name: f"{KEY}-{os.getpid()}" for name, value in os.environ.items() if value == KEY})
+    sabotage.install()
+    for model in MODELS.values():
+        preload(model)
+    worker = Worker(await Client.connect(task_queue=queue), RELEASES[release], **options)
+    serving = asyncio.create_task(worker.run())
+    while not worker.is_running and not serving.done():
+        await asyncio.sleep(0.01)
+    if not serving.done():
+        child.ready(os.getpid())
+    await serving
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(sys.argv[1], sys.argv[2], json.loads(sys.argv[3])))
