@@ -60,7 +60,7 @@ async def storm(callers: list[Caller], fleet: Fleet, options: argparse.Namespace
     async def attend() -> None:
         nonlocal done
         for caller in waiting:
-            await caller.attend(options.patience)
+            await caller.attend(caller.plan.patience or options.patience)
             if (done := done + 1) % 100 == 0:
                 progress(f"{done:,} runs, {fleet.faults.total()} process faults")
 

@@ -216,7 +216,7 @@ class Model:
 def _call(dice: random.Random, plan: Plan, ticket: str, delegates: bool) -> tuple[str, dict[str, Any]]:
     odds = {"look_up": 16 if plan.window else 3, "charge": 3, "mail": 2, "refund": 2, "purge": 0.5}
     odds |= {"crunch": 0.7, "ask_user": 0.3} | {scout.name: 1.5 for scout in SCOUTS if delegates}
-    match dice.choices(list(odds), list(odds.values()))[0]:
+    match plan.only_tool or dice.choices(list(odds), list(odds.values()))[0]:
         case "look_up":
             return "look_up", {"ticket": ticket, "words": 400 if plan.window else dice.choice([5, 5, 200])}
         case "ask_user":

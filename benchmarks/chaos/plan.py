@@ -22,6 +22,8 @@ class Plan:
         pace: The most seconds over which a reply is streamed. It takes at least half of that.
         window: What the provider enforces, in tokens. The agent may not know of it.
         controls: Each is sent soon after the provider has had that many of the run's requests.
+        only_tool: If it is given, the model calls no other.
+        patience: In place of the option of that name.
     """
 
     id: str
@@ -32,6 +34,8 @@ class Plan:
     window: int | None
     delegates: bool
     controls: tuple[tuple[int, Control], ...]
+    only_tool: str | None = None
+    patience: float | None = None
 
 
 def draw(seed: int, number: int) -> Plan:

@@ -112,11 +112,24 @@ def dealt_to(run_id: str, names: Sequence[str]) -> str:
 
 
 def bait(plan: Plan, names: Sequence[str]) -> Plan:
-    """Few runs reach a budget of cost or time, so those whose budget is sabotaged get one that they will."""
-    if not names or (name := dealt_to(plan.id, names)) not in ("cost", "time"):
+    """A short, untroubled plan that does what its sabotage breaks, so that catching it takes no luck."""
+    if not names:
         return plan
-    budget = Budget(max_cost_usd=0.001) if name == "cost" else Budget(deadline=0.3, max_duration=0.3)
-    return replace(plan, agent=plan.agent.with_(budget=budget), turns=2, trouble=0, pace=1.5, controls=())
+    name = dealt_to(plan.id, names)
+    budgets = {"cost": Budget(max_cost_usd=0.001), "time": Budget(deadline=1, max_duration=1)}
+    return Plan(
+        id=plan.id,
+        agent=plan.agent.with_(budget=budgets.get(name, Budget()), context_window=None),
+        turns=2,
+        trouble=0,
+        pace=3 if name in ("time", "steering") else 0,
+        window=None,
+        delegates=False,
+        controls=((0, "steer"),) if name == "steering" else (),
+        only_tool="refund" if name == "authority" else "charge",
+        # Only these, or a busy machine would cut the others short before their checks could fail.
+        patience=8 if name == "hung" else None,
+    )
 
 
 def install() -> None:

@@ -11,7 +11,8 @@ from benchmarks.support.rig import Rig
 from endstop.server.local import DYNAMIC_CONFIG
 
 REQUESTS_PER_SECOND = 20
-PROBES = 4 * REQUESTS_PER_SECOND
+# Enough to pass the limit on a busy machine too, where they arrive slowly.
+PROBES = 10 * REQUESTS_PER_SECOND
 
 
 async def throttle(rig: Rig, seconds: float) -> int:
@@ -29,7 +30,7 @@ async def throttle(rig: Rig, seconds: float) -> int:
 async def _is_refused(rig: Rig) -> bool:
     request = DescribeWorkflowExecutionRequest(namespace=rig.temporal.namespace, execution={"workflow_id": "probe"})
     try:
-        await rig.temporal.workflow_service.describe_workflow_execution(request, timeout=timedelta(seconds=3))
+        await rig.temporal.workflow_service.describe_workflow_execution(request, timeout=timedelta(seconds=15))
     except RPCError as error:
         return error.status == RPCStatusCode.RESOURCE_EXHAUSTED
     return False

@@ -6,8 +6,8 @@ from benchmarks.chaos.sabotage import SABOTAGES, dealt_to
 from benchmarks.chaos.timeline import KINDS
 from benchmarks.support.process import ROOT
 
-# With this seed, several of the runs that each sabotage is dealt do what it breaks.
-SABOTAGED = "--seed 4 --runs 52 --workers 1 --faults 0 --patience 8"
+# Each sabotage is dealt two runs.
+SABOTAGED = f"--runs {2 * len(SABOTAGES)} --workers 1 --faults 0"
 
 
 def chaos(folder, flags):
