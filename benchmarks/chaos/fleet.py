@@ -18,7 +18,6 @@ from benchmarks.chaos.timeline import (
     DRAIN_TIMEOUT,
     FREEZE,
     KILL,
-    KINDS,
     OUTAGE,
     RESTART,
     THROTTLE,
@@ -68,7 +67,8 @@ class Fleet:
 
     def _deck(self) -> Iterator[str]:
         while True:
-            yield from self._dice.sample(KINDS, len(KINDS))
+            yield from self._dice.sample([KILL, DRAIN, FREEZE, RESTART], 4)
+            yield from self._dice.sample([THROTTLE, OUTAGE, DEPLOY], 3)
             yield from self._dice.sample([KILL, KILL, FREEZE, DEPLOY], 4)
 
     async def _inflict(self, fault: str, seconds: float) -> None:

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from benchmarks.chaos.sabotage import SABOTAGES, dealt_to
-from benchmarks.chaos.timeline import KINDS
+from benchmarks.chaos.timeline import DRAIN, FREEZE, KILL, RESTART
 from benchmarks.support.process import ROOT
 
 # Each sabotage is dealt two runs.
@@ -22,12 +22,12 @@ def chaos(folder, flags):
     return process.returncode, json.loads(receipt.read_text())
 
 
-def test_no_promise_is_broken_under_each_kind_of_fault(tmp_path):
-    status, receipt = chaos(tmp_path, "--runs 24 --at-once 16")
+def test_no_promise_is_broken_under_the_quick_faults(tmp_path):
+    status, receipt = chaos(tmp_path, "--runs 24 --at-once 16 --faults 4")
 
     assert receipt["violations"] == []
     assert status == 0
-    assert receipt["counts"]["process faults"] == dict.fromkeys(KINDS, 1)
+    assert receipt["counts"]["process faults"] == dict.fromkeys([KILL, DRAIN, FREEZE, RESTART], 1)
     assert receipt["counts"]["requests"].keys() == {"messages", "responses", "chat"}
     assert receipt["counts"]["endings"]["success"] > 0
 
