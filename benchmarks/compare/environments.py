@@ -1,5 +1,9 @@
-"""Virtual environments for what the project itself doesn't depend on."""
+"""Virtual environments for what the project itself doesn't depend on.
 
+They are in `.bench`, or in the folder that `BENCHMARK_ENVIRONMENTS` names, which several checkouts can share.
+"""
+
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +11,7 @@ from pathlib import Path
 from benchmarks.support.process import ROOT, BenchmarkError
 from benchmarks.support.report import progress
 
-HOME = ROOT / ".bench"
+HOME = Path(os.environ.get("BENCHMARK_ENVIRONMENTS") or ROOT / ".bench").resolve()
 REQUIREMENTS = Path(__file__).parent / "requirements"
 
 
@@ -16,7 +20,7 @@ def python_of(name: str) -> Path:
     folder, pins = HOME / name, REQUIREMENTS / f"{name}.txt"
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != pins.read_text():
-        progress(f"Installing {name} in {folder.relative_to(ROOT)}")
+        progress(f"Installing {name} in {folder}")
         _run(sys.executable, "-m", "venv", "--clear", folder)
         _run(python, "-m", "pip", "install", "--quiet", "--requirement", pins)
         installed.write_text(pins.read_text())
