@@ -9,15 +9,21 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from temporalio import workflow
 
-from benchmarks.compare.workers.serving import MOST_STEPS, WORKFLOW, serve
+from benchmarks.compare.workers.serving import MOST_STEPS, STREAMS, WORKFLOW, serve
 from benchmarks.support.workload import INSTRUCTIONS, MODEL, read_page
+
+
+async def discard(ctx, events) -> None:
+    async for _ in events:
+        pass
+
 
 agent = Agent(
     OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=os.environ["OPENAI_BASE_URL"])),
     name="reader",
     instructions=INSTRUCTIONS,
     tools=[read_page],
-    capabilities=[TemporalDurability()],
+    capabilities=[TemporalDurability(event_stream_handler=discard if STREAMS else None)],
 )
 
 
