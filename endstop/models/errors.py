@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from endstop.models.adapter import ModelError
+from endstop.models.resets import duration, until_reset
 from endstop.records.data import clip
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import FailureKind
@@ -41,7 +42,6 @@ PASSING_STATUSES = {408, 409, 423, 424, 425, 429, 498, 499}
 DAILY_QUOTA = re.compile(r"quota_?id\W+[\w-]*perday")
 PER_DAY = re.compile(r"per[- ]day|\((rpd|tpd)\)|daily (quota|limit)")
 ASKED_WAIT = re.compile(r"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)")
-UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600}
 # A daily limit that slides may allow the next call within minutes.
 LONGEST_WAIT = 300
 LATER_STATUSES = {429, 503, 529}
@@ -83,6 +83,8 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
     made = OverloadedError if status is None and LATER_TYPES.search(facts) else ModelError
     if (wait := retry_after(headers or {})) is None:
         wait = asked_wait(facts)
+    if wait is None and status == 429:
+        wait = until_reset({**(headers or {}), **quoted_headers(error)})
     if status == 429 and (DAILY_QUOTA.search(facts) or (PER_DAY.search(facts) and (wait or math.inf) > LONGEST_WAIT)):
         return ModelError("permanent", f"A daily quota is spent. {message}", status=status)
     return made(kind_of(facts, status), message, status=status, retry_after=wait)
@@ -93,9 +95,17 @@ def asked_wait(facts: str) -> float | None:
     waits = []
     for asked in ASKED_WAIT.findall(facts):
         with suppress(ValueError):
-            parts = re.findall(r"([\d.]+) ?(ms|[hms])", asked.replace("milli", "m"))
-            waits.append(sum(float(number) * UNITS[unit] for number, unit in parts))
+            waits.append(duration(asked.replace("milli", "m")))
     return max(filter(math.isfinite, waits), default=None)
+
+
+def quoted_headers(error: dict[str, Any]) -> dict[str, Any]:
+    """OpenRouter puts the headers of its limit in the body."""
+    match error:
+        case {"metadata": {"headers": dict() as headers}}:
+            return headers
+        case _:
+            return {}
 
 
 def kind_of(facts: str, status: int | None) -> FailureKind:

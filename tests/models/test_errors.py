@@ -109,3 +109,27 @@ def google(quota, delay):
 def test_a_wait_or_a_daily_quota_in_the_body_is_read(body, kind, wait):
     error = classify(body, 429)
     assert (error.kind, error.retry_after) == (kind, pytest.approx(wait))
+
+
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"x-ratelimit-remaining-tokens": "0", "x-ratelimit-reset-tokens": "1m2s"}, 62),
+        ({"x-ratelimit-remaining-tokens": "9", "x-ratelimit-reset-tokens": "1m2s"}, None),
+        ({"x-ratelimit-remaining-tokens-minute": "0", "x-ratelimit-reset-tokens-minute": "11.5"}, 11.5),
+        ({"anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2033-05-18T03:34:00Z"}, 40),
+        ({"x-ratelimit-remaining": "0", "x-ratelimit-reset": "2000000030"}, 30),
+        ({"x-ratelimit-remaining": "0", "x-ratelimit-reset": "2000000030000"}, 30),
+        ({"x-ratelimit-remaining": "0", "x-ratelimit-reset": "30", "retry-after": "2"}, 2),
+        *(({"x-ratelimit-remaining": "0", "x-ratelimit-reset": junk}, None) for junk in ("", "Tomorrow", "nan", "-1")),
+    ],
+)
+def test_the_reset_of_a_spent_limit_is_the_wait(monkeypatch, headers, wait):
+    monkeypatch.setattr(time, "time", lambda: 2e9)
+    assert classify("Slow down.", 429, headers).retry_after == wait
+
+
+def test_a_reset_may_be_quoted_in_the_body():
+    metadata = {"headers": {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "30"}}
+    error = classify({"error": {"message": "Rate limit exceeded: free-models-per-min", "metadata": metadata}}, 429)
+    assert (error.kind, error.retry_after) == ("transient", 30)
