@@ -1,5 +1,6 @@
 """Endings that may be no fault of their row's, such as credit that has run out."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from endstop.records.result import AgentResult
 
 # A bad key, no credit, no access, no such model and a spent quota: none need depend on the input.
 ACCOUNT_STATUSES = (401, 402, 403, 404, 429)
+# Gemini and xAI refuse a key with a 400.
+BAD_KEY = re.compile(r"api[ _]key[ _](not valid|invalid|expired)|(valid|incorrect) api[ _]key")
 
 
 @dataclass
@@ -37,6 +40,6 @@ def is_suspect(result: AgentResult[Any]) -> bool:
         case AgentInvalidConfigError() | AgentMaxLLMRetriesError():
             return True
         case AgentLLMPermanentError(status=status, message=message):
-            return status in ACCOUNT_STATUSES or bool(SPENT.search(message.lower()))
+            return status in ACCOUNT_STATUSES or any(words.search(message.lower()) for words in (SPENT, BAD_KEY))
         case _:
             return False

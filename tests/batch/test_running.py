@@ -140,8 +140,9 @@ async def test_bad_arguments_are_refused_before_anything_is_written(client, out,
         ModelError("permanent", "Your credit balance is too low.", status=400),
         ModelError("permanent", "A daily quota is spent.", status=429),
         ModelError("config", "Set the key."),
+        ModelError("permanent", "HTTP 400: API key expired. Please renew the API key.", status=400),
     ],
-    ids=["credit", "quota", "key"],
+    ids=["credit", "quota", "key", "revoked"],
 )
 async def test_a_batch_stops_when_its_provider_does_and_then_resumes(client, serve, out, fault):
     credit = [10]
