@@ -32,6 +32,8 @@ Client = TypeVar("Client")
 OPTIONS = {"max_retries": 0, "timeout": None}
 # How many seconds a server gets to end the response after its last event.
 LINGER = 1.0
+# How many seconds a cancelled call gets to read what had already arrived.
+LAST_LOOK = 0.03
 SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
 
 
@@ -126,12 +128,19 @@ class SdkAdapter(ABC, Generic[Client]):
             raise ModelError("config", f"The request could not be made: {told(error)}") from None
         except Exception as error:
             return pass_on(error, assembler)
+        chunks, decoder = measured(opened.response, assembler), sse.Decoder()
         try:
-            async with aclosing(events_of(opened, assembler)) as events:
+            async with aclosing(events_of(opened, chunks, decoder, assembler)) as events:
                 await consume(events, assembler)
                 # llama.cpp hangs up after a stream without notice, which would fail the next request.
                 if opened.response.headers.get("server") != "llama.cpp":
                     await drain(events)
+        except asyncio.CancelledError:
+            # Between two gulps, text waits unread. After a cancel in mid-read, `chunks` is at its end.
+            with suppress(Exception):
+                async with asyncio.timeout(LAST_LOOK), aclosing(sse.events(chunks, decoder)) as unread:
+                    await consume(unread, assembler)
+            raise
         except Exception as error:
             pass_on(error, assembler)
         finally:
@@ -154,20 +163,22 @@ async def drain(events: AsyncGenerator[Any]) -> None:
                 pass
 
 
-def events_of(opened: Any, assembler: Assembler) -> AsyncGenerator[Any]:
+def events_of(
+    opened: Any, chunks: AsyncIterator[bytes], decoder: sse.Decoder, assembler: Assembler
+) -> AsyncGenerator[Any]:
     if "amazon.eventstream" in opened.response.headers.get("content-type", ""):
         return (event async for event in opened)  # Bedrock's binary framing is left to the SDK.
 
     def is_urgent() -> bool:
         return assembler.stop is not None or getattr(assembler.stream, "watched", True)
 
-    return sse.events(in_gulps(measured(opened.response.aiter_bytes(), assembler), is_urgent))
+    return sse.events(in_gulps(chunks, is_urgent), decoder)
 
 
-async def measured(chunks: AsyncIterator[bytes], assembler: Assembler) -> AsyncIterator[bytes]:
+async def measured(response: Any, assembler: Assembler) -> AsyncIterator[bytes]:
     """Most of a stream's bytes are framing, so they only say when to look at what is kept of it."""
     unchecked = 0
-    async for chunk in chunks:
+    async for chunk in response.aiter_bytes():
         yield chunk
         if (unchecked := unchecked + len(chunk)) > HELD_LIMIT // 2:
             assembler.check_size()

@@ -16,9 +16,9 @@ DONE = "[DONE]"
 PER_LINE = 8
 
 
-async def events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any]:
+async def events(chunks: AsyncIterator[bytes], decoder: "Decoder | None" = None) -> AsyncGenerator[Any]:
     """The data of each server-sent event, parsed. A body that is no stream is one event."""
-    decoder = Decoder()
+    decoder = decoder or Decoder()
     async for chunk in chunks:
         for event in decoder.feed(chunk):
             yield event
