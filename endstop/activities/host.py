@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from endstop.exceptions import ConfigError
-from endstop.records.data import digest
+from endstop.records.data import Data, digest
 from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
@@ -15,11 +15,13 @@ from endstop.records.spec import Spec
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position, Transcript
 from endstop.runs.cache import SizedCache
-from endstop.runs.patience import PASSING, patiently
+from endstop.runs.patience import PASSING, UNANSWERED, patiently
 from endstop.runs.reader import Reader
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
 from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage
+
+D = TypeVar("D", bound=Data)
 
 CACHE_LIMIT = 64_000_000
 
@@ -42,16 +44,19 @@ class TemporalHost:
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         if (view := LOCAL_RUNS.get(run.uid)) and (state := view.state).transcript.holds(position):
             return state.spec, state.transcript.messages[: position.length]
-        copy = self._copies.get(run.uid) or Copy(await self._reader.query(run.id, Spec, "spec"), Transcript())
+        copy = self._copies.get(run.uid) or Copy(await self._ask(run, Spec, "spec"), Transcript())
         transcript, more = copy.transcript, True
         # The workflow's answer stands even if no digest matches, as after a deploy that rewords a note.
         while more and not transcript.holds(position):
             end = transcript.end
-            page = await self._reader.query(run.id, TranscriptPage, "transcript", end.length, end.digest)
+            page = await self._ask(run, TranscriptPage, "transcript", end.length, end.digest)
             transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
         copy = Copy(copy.spec, transcript)
         self._copies.put(run.uid, copy, copy.size)
         return copy.spec, transcript.messages[: position.length]
+
+    async def _ask(self, run: RunRef, kind: type[D], name: str, *args: object) -> D:
+        return await patiently(partial(self._reader.query, run.id, kind, name, *args), UNANSWERED)
 
     async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]:
         journal = view.journal if (view := LOCAL_RUNS.get(run.uid)) else []

@@ -19,7 +19,7 @@ from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.transcript import Position
 from endstop.runs import follow as following
 from endstop.runs import launch
-from endstop.runs.patience import patiently
+from endstop.runs.patience import insistent
 from endstop.runs.reader import Reader, translated
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
@@ -174,6 +174,12 @@ class RunHandle(Generic[T]):
         # With no worker the status counts waiting signals too, whose events all come before this one's.
         cursor = (await self.status()).cursor
         await self._send(signal)
+        try:
+            return await self._verdict(signal, cursor)
+        except ServerError as error:
+            raise ServerError(f"This was sent, so don't repeat it, but its verdict can't be read. {error}") from error
+
+    async def _verdict(self, signal: signals.Sendable, cursor: int) -> bool:
         give_up_at = time.monotonic() + VERDICT_TIMEOUT
         while True:
             at = await self._reader.describe(self.id)
@@ -195,12 +201,12 @@ class RunHandle(Generic[T]):
 
     async def _send(self, signal: signals.Sendable) -> None:
         await self._reader.describe(self.id)  # Another kind of workflow must not get our signals.
-        handle = self._reader.client.get_workflow_handle(self.id)
+        handle = insistent(self._reader.client).get_workflow_handle(self.id)
         # With nothing to say it needs no payload, and so holds even if the worker lacks this client's codec.
         payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
         try:
             with translated(self.id):
-                await patiently(lambda: handle.signal(signal.name, args=payloads))
+                await handle.signal(signal.name, args=payloads)
         except ServerError as error:
             if "limit for signal events" not in str(error):
                 raise
@@ -209,6 +215,6 @@ class RunHandle(Generic[T]):
                     f"Run {self.id!r} has had all the signals that Temporal allows. Try later."
                 ) from None
             with translated(self.id):
-                await patiently(handle.cancel)
+                await handle.cancel()
         except RunNotFoundError:
             raise ControlError(f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}.") from None

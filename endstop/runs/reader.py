@@ -183,7 +183,8 @@ class Reader:
                 with translated(run_id):
                     return unpack(AgentResult, await self._raw_result(at))
             except temporal.WorkflowFailureError:
-                if _stopped(at := await self.describe(run_id)):  # Otherwise it was reset, and goes on.
+                at = await patiently(partial(self.describe, run_id), PASSING)
+                if _stopped(at):  # Otherwise it was reset, and goes on.
                     return await self._cut_short(at)
             except ServerError as error:
                 if not has_status(error, PASSING):

@@ -94,7 +94,11 @@ async def _open(options: dict[str, Any], source: str) -> Client:
             client = await Client.connect(**options)
             if not options.get("lazy"):
                 request = DescribeNamespaceRequest(namespace=client.namespace)
-                await client.workflow_service.describe_namespace(request)
+                try:
+                    await client.workflow_service.describe_namespace(request)
+                except RPCError as error:
+                    if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:  # Throttling is no fault of the settings.
+                        raise
     except TimeoutError:
         raise ServerError(f"No answer from {server} within {patience:g} seconds.") from None
     except RPCError as error:

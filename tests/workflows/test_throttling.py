@@ -5,11 +5,15 @@ import asyncio
 import pytest
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
-from endstop import Client, ControlError, Worker
+from endstop import AgentConfig, Client, ControlError, ServerError, Worker
+from endstop.activities import host
+from endstop.runs import patience
 from endstop.server import LocalServer, local
 from tests.support.provider import call, say
-from tests.support.runs import seen, statuses
+from tests.support.runs import histories, journal, seen, statuses
 from tests.workflows import durable_agents
+
+THROTTLE = RPCStatusCode.RESOURCE_EXHAUSTED
 
 
 @pytest.fixture
@@ -51,3 +55,57 @@ async def test_a_run_that_has_had_all_its_signals_can_still_be_cancelled(strict_
     await run.cancel()
     async with Worker(client, [durable_agents.agent]):
         assert (await run.result()).ending == "cancelled"
+
+
+def refuse(monkeypatch, client, name, *statuses, after_sending=False):
+    """The next requests of this kind fail with these statuses. Gives those that are yet to come."""
+    service, left = client.temporal.workflow_service, list(statuses)
+    send = getattr(service, name)
+
+    async def refusing(*args, **options):
+        if not left:
+            return await send(*args, **options)
+        if after_sending:
+            await send(*args, **options)
+        raise RPCError("Not now.", left.pop(0), b"")
+
+    monkeypatch.setattr(service, name, refusing)
+    return left
+
+
+async def test_steering_whose_answer_was_lost_is_taken_once(client, monkeypatch):
+    run = await client.start("durable", "Go.")
+    # The SDK reports only its last try, and an earlier one may have got through.
+    left = refuse(monkeypatch, client, "signal_workflow_execution", THROTTLE, after_sending=True)
+    await run.steer("Be brief.")
+    [history] = await histories(client, run.id)
+    assert (left, sum(each.HasField("workflow_execution_signaled_event_attributes") for each in history.events)) == (
+        [],
+        1,
+    )
+
+
+async def test_only_a_caller_that_expects_an_answer_gives_up_on_throttling(run, client, provider, monkeypatch):
+    provider.script(say("Done."))
+    handle = await run(AgentConfig(name="a", model="compat/local"))
+    monkeypatch.setattr(patience, "PATIENCE", 0)
+    left = refuse(monkeypatch, client, "describe_workflow_execution", *[THROTTLE] * 3)
+    with pytest.raises(ServerError, match="Not now"):
+        await handle.status()
+    assert ((await handle.result()).parsed, left) == ("Done.", [])
+
+
+async def test_a_step_outlasts_an_outage_while_it_reads_its_transcript(run, client, provider, monkeypatch):
+    provider.script(say("Done."))
+    monkeypatch.setattr(host, "LOCAL_RUNS", {})
+    left = refuse(monkeypatch, client, "query_workflow", RPCStatusCode.UNAVAILABLE, RPCStatusCode.FAILED_PRECONDITION)
+    handle = await run(AgentConfig(name="a", model="compat/local"))
+    assert ((await handle.result()).parsed, left, await journal(handle, "model_failed")) == ("Done.", [], [])
+    assert len(await journal(handle, "model_started")) == 1
+
+
+async def test_a_client_connects_to_a_throttled_namespace(strict_client):
+    client = await strict_client(frontend_namespaceRPS="2")
+    address = client.temporal.service_client.config.target_host
+    clients = await asyncio.gather(*(Client.connect(address) for _ in range(30)))
+    assert {each.temporal.namespace for each in clients} == {"default"}
