@@ -125,7 +125,7 @@ services:
   valkey:
     image: valkey/valkey:9.0.0
     command: [valkey-server, --save, ""]
-    ports: ["127.0.0.1:6379:6379"]
+    ports: ["127.0.0.1:${ENDSTOP_STREAM_PORT:-6379}:6379"]
     healthcheck:
       <<: *health
       test: [CMD, valkey-cli, ping]

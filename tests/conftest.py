@@ -8,6 +8,7 @@ from endstop import Worker
 from tests.support import release
 from tests.support.caller import CallerProcess
 from tests.support.provider import Provider
+from tests.support.valkey import NoValkeyError, Valkey
 from tests.support.workers import WorkerProcess
 
 OURS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API", "OPENROUTER_", "OTEL_", "TEMPORAL_", "ENDSTOP_")
@@ -35,6 +36,18 @@ def provider(isolated, monkeypatch):
             monkeypatch.setenv(name, value)
         yield provider
     assert not provider.rejections
+
+
+@pytest.fixture
+async def valkey(client, monkeypatch):
+    try:
+        server = await asyncio.to_thread(Valkey)
+    except NoValkeyError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    await server.start()
+    monkeypatch.setenv("ENDSTOP_STREAM_URL", server.url)
+    yield server
+    await server.kill()
 
 
 @pytest.fixture

@@ -11,13 +11,14 @@ from endstop.live import board
 from endstop.live.valkey import Channel, Publisher
 from endstop.records import steps as do
 from endstop.records.beat import TAIL, Beat
-from endstop.records.data import clean
 
 HEARTBEAT_EVERY = 0.4
 # How often Valkey is asked for listeners while there are none, and how often they get the whole tail again.
 LOOK_EVERY = 0.4
 # Text that comes faster than this is sent together.
 GATHER = 0.01
+# The longest that a tool's outcome waits for Valkey to take its last text.
+LAST_WORD = 0.25
 
 
 class Feed:
@@ -25,6 +26,7 @@ class Feed:
         self._execution, self._step, self._output = execution, step, output
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._is_heard = False
+        self._valkey: tuple[Publisher, Channel] | None = None
         self._sent_to = 0
         # For a step that is not in its workflow's process, and so hears of no lease.
         self._is_leased_afar = step.watched
@@ -32,8 +34,8 @@ class Feed:
     def beat(self, length: int = TAIL) -> Beat:
         offset, text = self._output.tail(length)
         if isinstance(self._step, do.CallModel):
-            return Beat(step=self._step.number, offset=offset, text=clean(text))
-        return Beat(call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=clean(text))
+            return Beat(step=self._step.number, offset=offset, text=text)
+        return Beat(call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=text)
 
     async def run(
         self,
@@ -42,24 +44,36 @@ class Feed:
         ask: Callable[[], Awaitable[bool]] | None,
     ) -> None:
         """Until it is cancelled. `ask` finds out from the workflow whether the run is watched."""
+        self._valkey = valkey
         self._output.on_write, self._output.is_watched = partial(self._written, valkey is not None), self._is_watched
         if self._output.length:
             self._output.on_write()
-        with board.SOURCES.holding(self._execution, self.beat), board.SENDERS.holding(self._execution, self._wake):
+        with board.SOURCES.holding(self._execution, self.beat), board.SENDERS.holding(self._step.run.uid, self._wake):
             async with asyncio.TaskGroup() as group:
                 if ask and not self._is_leased_afar:
                     group.create_task(self._ask_once(ask))
                 await self._send(heartbeat, valkey)
 
+    async def finish(self) -> None:
+        """Send a tool's last text ahead of its outcome. The rest of a model's is in its turn."""
+        if not isinstance(self._step, do.CallTool) or not self._output.length:
+            return
+        for tell in board.WATCHERS.of(self._execution):
+            tell(self.beat())
+        if self._valkey and self._is_heard:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LAST_WORD):
+                    await self._valkey[0].send(self._valkey[1], self.beat, is_heard=True)
+
     def _is_leased(self) -> bool:
-        return self._is_leased_afar or board.is_leased(self._execution)
+        return self._is_leased_afar or board.is_leased(self._step.run.uid)
 
     def _is_watched(self) -> bool:
         return self._is_heard or self._is_leased() or bool(board.WATCHERS.of(self._execution))
 
     def _written(self, has_valkey: bool) -> None:
         for tell in board.WATCHERS.of(self._execution):
-            tell()
+            tell(None)
         if has_valkey or self._is_leased():
             self._wake()
 

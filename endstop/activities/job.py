@@ -16,6 +16,7 @@ from endstop.agent.registry import Registry
 from endstop.artifacts import ArtifactStore
 from endstop.models.prices import context_window
 from endstop.models.routing import preload
+from endstop.records.data import clean
 from endstop.records.events import Event
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Message
@@ -80,6 +81,7 @@ class Output:
         self._lock = threading.Lock()
         self._parts: list[str] = []
         self._kept = self._offset = 0
+        self._half_pair = ""
         # Called at each sign that the reply is coming.
         self.on_progress: Callable[[], object] = lambda: None
         self.on_write: Callable[[], object] = lambda: None
@@ -95,7 +97,10 @@ class Output:
 
     def write(self, text: str) -> None:
         with self._lock:
-            self._parts.append(text := str(text))
+            # Half a surrogate pair waits for the other, so that an offset means the same in every beat.
+            text = self._half_pair + str(text)
+            self._half_pair = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+            self._parts.append(text := clean(text.removesuffix(self._half_pair)))
             self._kept += len(text)
             if self._kept > 2 * TEXT_LIMIT:
                 self._offset += self._kept - TEXT_LIMIT

@@ -163,6 +163,8 @@ class Held(Keeping):
             beside.append(asyncio.create_task(self._send_text(self._feed, self._step)))
         try:
             await asyncio.wait([self.work])
+            if self._feed:
+                await self._feed.finish()
             await self._deliver(self._outcome())
         finally:
             line.cancel = None

@@ -37,22 +37,22 @@ class Listing(Generic[T]):
 
 # Each gives the end of its step's text.
 SOURCES: Listing[Callable[[], Beat]] = Listing()
-# Each is told that there is new text.
-WATCHERS: Listing[Callable[[], object]] = Listing()
-# Each is told that a lease has been taken.
+# Each is told that there is new text, and is given the last of a step that is about to leave `SOURCES`.
+WATCHERS: Listing[Callable[[Beat | None], object]] = Listing()
+# Each is told that a lease has been taken. These and the leases go by the run's uid, which outlasts an execution.
 SENDERS: Listing[Callable[[], object]] = Listing()
 
 _leases: dict[str, float] = {}
 
 
-def lease(execution: str) -> None:
+def lease(uid: str) -> None:
     now = time.monotonic()
     for old in [each for each, until in _leases.copy().items() if until < now]:
         _leases.pop(old, None)
-    _leases[execution] = now + LEASE
-    for tell in SENDERS.of(execution):
+    _leases[uid] = now + LEASE
+    for tell in SENDERS.of(uid):
         tell()
 
 
-def is_leased(execution: str) -> bool:
-    return _leases.get(execution, 0) > time.monotonic()
+def is_leased(uid: str) -> bool:
+    return _leases.get(uid, 0) > time.monotonic()

@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import time
+import uuid
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -49,6 +50,18 @@ def connect(url: str) -> "Redis":
         url, socket_connect_timeout=TIMEOUT, socket_keepalive=True, retry=Retry(NoBackoff(), 1)
     )
     return client
+
+
+async def check(url: str) -> None:
+    """Send a message there and back. It raises whatever goes wrong."""
+    name, redis = f"endstop:text:{uuid.uuid4()}", connect(url)
+    subscription: Any = redis.pubsub()
+    async with asyncio.timeout(2 * TIMEOUT), redis, subscription:
+        await subscription.subscribe(name)
+        async for message in subscription.listen():
+            if message["type"] == "message":
+                return
+            await redis.publish(name, b"")
 
 
 class Channel:

@@ -32,13 +32,17 @@ async def follow(reader: Reader, run_id: str, after: int, *, live: bool) -> Asyn
             while more:
                 page, after = await patiently(partial(reader.events, run_id, after, at), outlast)
                 for event in page.events:
+                    if isinstance(event, on.ToolEnded):
+                        for delta in text.take(listener.beats_of(event.result.call_id), event.cursor - 1):
+                            yield delta
                     for each in (*text.close(event), event):
                         yield each
                 more = page.more
             if not live or not at.is_open:
                 return
             quiet = seen == at.version and not at.description.raw_description.pending_activities
-            seen, beats = at.version, [*await _beats(reader, at), *listener.beats()]
+            listener.compare(heartbeats := await _beats(reader, at))
+            seen, beats = at.version, [*heartbeats, *listener.beats()]
             poll_at = time.monotonic() + _until_next_poll(run_id, IDLE_POLL if quiet else BUSY_POLL)
             while True:
                 for delta in text.take(beats, after):

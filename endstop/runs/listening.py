@@ -12,6 +12,8 @@ from endstop.runs.reader import Execution, Reader
 
 # For a watcher that has stopped reading. The whole tail comes again every moment.
 MOST_UNREAD = 1_000
+# A step that has text and reaches Valkey is heard from much oftener than this.
+LONGEST_SILENCE = 2.0
 
 
 class Listener:
@@ -24,7 +26,8 @@ class Listener:
         self._heard: deque[Beat] = deque(maxlen=MOST_UNREAD)
         # None until the first try has told.
         self._has_valkey: bool | None = None if self._url else False
-        self._renew_at = 0.0
+        self._renew_at = self._heard_at = 0.0
+        self._worker_lacks_valkey = False
         self._renewal: asyncio.Task[None] | None = None
 
     def attend(self, at: Execution) -> None:
@@ -36,16 +39,26 @@ class Listener:
                 channel = valkey.Channel(self._reader.client, at.run_id, at.id)
                 self._stack.callback(asyncio.create_task(self._listen(self._url, channel)).cancel)
         begun = sum(each.HasField("last_started_time") for each in at.description.raw_description.pending_activities)
-        is_direct = self._has_valkey is not False or begun <= len(board.SOURCES.of(at.id))
+        by_valkey = self._has_valkey is not False and not self._worker_lacks_valkey
+        is_direct = by_valkey or begun <= len(board.SOURCES.of(at.id))
         if not is_direct and time.monotonic() >= self._renew_at and not (self._renewal and not self._renewal.done()):
             self._renew_at = time.monotonic() + board.LEASE / 3
             self._renewal = asyncio.create_task(self._renew(at.run_id))
 
     def beats(self) -> list[Beat]:
         self._news.clear()
-        heard = list(self._heard)
-        self._heard.clear()
+        heard = [self._heard.popleft() for _ in range(len(self._heard))]  # A step's thread may be adding one.
         return [*heard, *(source() for source in board.SOURCES.of(self._execution))]
+
+    def beats_of(self, call_id: str) -> list[Beat]:
+        """What has come of this tool call. It stays here, like that of the others."""
+        return [beat for beat in self._heard.copy() if beat.call_id == call_id]
+
+    def compare(self, heartbeats: list[Beat]) -> None:
+        """Text that comes only in heartbeats tells of a worker that has no Valkey, or can't reach it."""
+        is_silent = self._has_valkey and time.monotonic() > self._heard_at + LONGEST_SILENCE
+        if is_silent and any(beat.text for beat in heartbeats):
+            self._worker_lacks_valkey = True
 
     def keep(self, beats: list[Beat]) -> None:
         """Give these again next time."""
@@ -63,15 +76,18 @@ class Listener:
         if self._renewal:
             self._renewal.cancel()
 
-    def _wake(self) -> None:
+    def _wake(self, last: Beat | None) -> None:
+        if last:
+            self._heard.append(last)
         if not self._news.is_set():
             with suppress(RuntimeError):  # The watcher's loop has closed.
                 self._loop.call_soon_threadsafe(self._news.set)
 
     async def _listen(self, url: str, channel: valkey.Channel) -> None:
         async for heard in valkey.listen(url, channel):
-            self._has_valkey = heard is not False
+            self._has_valkey, self._heard_at = heard is not False, time.monotonic()
             if isinstance(heard, Beat):
+                self._worker_lacks_valkey = False
                 self._heard.append(heard)
                 self._news.set()
 

@@ -64,7 +64,7 @@ class Activity:
     async def _attempt(self, id: str | None, *, attempts: int = 1) -> Outcome:
         state, scheduled_at = self.state, workflow.time()
         heartbeat_timeout = state.spec.tuning.heartbeat_timeout
-        is_watched = board.is_leased(workflow.info().run_id)
+        is_watched = board.is_leased(state.run.uid)
         try:
             raw = await workflow.execute_activity(
                 self.step.activity,

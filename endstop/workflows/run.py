@@ -102,9 +102,10 @@ class AgentRun:
 
     @workflow.query(name=board.QUERY)
     def watch(self, renew: bool) -> RawValue:
+        uid = self.view.state.run.uid if self.view else workflow.info().first_execution_run_id
         if renew:
-            board.lease(workflow.info().run_id)
-        return pack(Watched(watched=board.is_leased(workflow.info().run_id)))
+            board.lease(uid)
+        return pack(Watched(watched=board.is_leased(uid)))
 
     async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()

@@ -32,6 +32,14 @@ async def test_a_missing_key_and_an_unusable_store_are_broken(cli, client, provi
     assert statuses(outcome)["model"] == statuses(outcome)["artifacts"] == "broken"
 
 
+async def test_the_stream_is_checked_if_it_is_set(cli, valkey, provider, monkeypatch):
+    assert statuses(await cli("doctor", "--json"))["stream"] == "ok"
+    await valkey.kill()
+    monkeypatch.setenv("ENDSTOP_STREAM_URL", valkey.url.replace("//", "//:hunter2@"))
+    outcome = await cli("doctor", "--json")
+    assert (outcome.status, statuses(outcome)["stream"], "hunter2" in outcome.out) == (1, "broken", False)
+
+
 async def test_an_unreachable_server_exits_with_3_after_the_other_checks(cli, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{free_port()}")
     outcome = await cli("doctor")

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import zlib
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from redis.asyncio import Redis
@@ -10,29 +12,20 @@ from temporalio import client as temporal
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter
 
-from endstop import AgentConfig, Client, ConfigError, Worker
+from endstop import AgentConfig, Client, ConfigError, ToolContext, Worker, tool
+from endstop.activities.job import Output
+from endstop.live import board
+from endstop.runs import listening
 from tests.runs.test_reads import Zip
+from tests.support.calls import until
 from tests.support.provider import call, hang, say
 from tests.support.runs import histories, seen
-from tests.support.valkey import NoValkeyError, Valkey
 from tests.workflows import durable_agents
 
 AGENTS = durable_agents.__name__
 # With these, text that comes at all has not come in an ordinary heartbeat.
 SILENT = {"heartbeat_interval": 600, "heartbeat_timeout": 1200}
 TEXT = "".join(f"{number} " for number in range(300))
-
-
-@pytest.fixture
-async def valkey(client, monkeypatch):
-    try:
-        server = await asyncio.to_thread(Valkey)
-    except NoValkeyError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    await server.start()
-    monkeypatch.setenv("ENDSTOP_STREAM_URL", server.url)
-    yield server
-    await server.kill()
 
 
 @pytest.fixture(params=["one process", "valkey", "temporal"])
@@ -121,3 +114,88 @@ async def test_a_stream_url_that_cant_be_used_is_refused(client, monkeypatch):
     monkeypatch.setenv("ENDSTOP_STREAM_URL", "localhost:6379")
     with pytest.raises(ConfigError, match="ENDSTOP_STREAM_URL must be an address such as redis://"):
         await Worker(client, []).__aenter__()
+
+
+def writer(pieces):
+    """An agent whose tool writes each piece that is put in the queue, and returns right after "end"."""
+
+    @tool
+    async def write(ctx: ToolContext) -> str:
+        while True:
+            ctx.write(piece := await pieces.get())
+            if piece == "end":
+                return "Written."
+
+    return AgentConfig(name="writer", model="compat/local", tools=[write])
+
+
+@pytest.fixture
+def far(monkeypatch):
+    """Watchers find no step in this process, and no step finds them, as if each had a process of its own."""
+    view = {"SOURCES": board.Listing(), "WATCHERS": board.Listing(), "QUERY": board.QUERY, "LEASE": board.LEASE}
+    monkeypatch.setattr(listening, "board", SimpleNamespace(**view))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_history_events": 1}], ids=["one-execution", "continued"])
+@pytest.mark.parametrize("way", ["one process", "valkey"], indirect=True)
+async def test_a_tools_last_text_comes_before_its_end(way, options, serve, client, provider, request):
+    if way == "valkey":
+        request.getfixturevalue("far")
+    provider.script(call("write"), call("write"), say("Done."))
+    await serve(writer(pieces := asyncio.Queue()), **SILENT | options)
+    run, shown = await client.start("writer", "Go."), []
+    async for event in run.events():
+        if event.type == "tool_started":
+            pieces.put_nowait("start")
+        if event.type == "text_delta" and event.call_id:
+            shown.append(event.text)
+            if event.text == "start":
+                pieces.put_nowait("end")
+        if event.type == "tool_ended":
+            shown.append(event.type)
+    assert shown == ["start", "end", "tool_ended"] * 2
+
+
+async def test_text_goes_on_when_valkey_dies_and_returns(valkey, far, serve, client, provider):
+    provider.script(call("write"))
+    await serve(writer(pieces := asyncio.Queue()), **SILENT)
+    pieces.put_nowait("a")
+    run, shown = await client.start("writer", "Go."), ""
+    async for event in run.events():
+        if event.type != "text_delta":
+            continue
+        assert event.offset == len(shown)
+        shown += event.text
+        if shown == "a":
+            await valkey.kill()
+            pieces.put_nowait("b")
+        elif shown == "ab":
+            assert await has_heartbeat(client, run)
+            await valkey.start()
+            async with Redis.from_url(valkey.url) as redis:
+                while "cmdstat_publish" not in await redis.info("commandstats"):  # Both sides are back.
+                    await asyncio.sleep(0.05)
+            pieces.put_nowait("c")
+        else:
+            break
+    assert shown == "abc"
+
+
+async def test_a_watcher_with_valkey_takes_a_lease_if_its_worker_has_none(valkey, far, serve, client, provider):
+    provider.script(hang("So far"))
+    with mock.patch.dict(os.environ, ENDSTOP_STREAM_URL=""):
+        await serve(agent := AgentConfig(name="a", model="compat/local"))
+    run = await client.start(agent, "Go.")
+    uid = (await client.temporal.get_workflow_handle(run.id).describe()).run_id
+    watcher = asyncio.create_task(seen(run, "run_ended"))
+    await until(lambda: board.is_leased(uid))
+    await run.cancel()
+    assert (await watcher).type == "run_ended"
+
+
+def test_a_character_that_is_split_between_writes_is_shown_whole():
+    output, tails = Output(), []
+    for piece in ("a\ud83d", "\ude00b"):
+        output.write(piece)
+        tails.append(output.tail(10))
+    assert (tails, output.length) == ([(0, "a"), (0, "a\U0001f600b")], 3)

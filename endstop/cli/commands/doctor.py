@@ -43,13 +43,13 @@ def doctor(
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Check the server, workers, search attributes, keys and artifact store. No model is called."""
+    """Check the server, workers, search attributes, keys, artifact store and stream. No model is called."""
     with stdout_reserved():
         models = Registry(load_agents(sources or ())).models | {os.environ.get("ENDSTOP_MODEL", "")} - {""}
 
     async def examine() -> list[Check]:
         on_server = [check async for check in _server(task_queue)]
-        return [*on_server, _keys(needed=not models), *_models(sorted(models)), await _artifacts()]
+        return [*on_server, _keys(needed=not models), *_models(sorted(models)), await _artifacts(), *await _stream()]
 
     checks = asyncio.run(examine())
     if as_json:
@@ -132,6 +132,21 @@ def _models(models: Iterable[str]) -> Iterator[Check]:
             yield Check(name="model", status="broken", message=str(error))
         else:
             yield Check(name="model", status="ok", message=f"{model} lacks no setting here.")
+
+
+async def _stream() -> list[Check]:
+    from endstop.live import valkey
+
+    try:
+        if not (url := valkey.configured_url()):
+            return []
+        await valkey.check(url)
+    except ConfigError as error:
+        return [Check(name="stream", status="broken", message=str(error))]
+    except Exception as error:  # The extra's errors can't be imported without it.
+        cause = str(error) or "It doesn't answer."
+        return [Check(name="stream", status="broken", message=f"{valkey.VARIABLE} is unusable. {cause}")]
+    return [Check(name="stream", status="ok", message=f"{valkey.VARIABLE} can carry live text.")]
 
 
 async def _artifacts() -> Check:
