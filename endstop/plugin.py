@@ -1,6 +1,7 @@
 """`EndstopPlugin`: Endstop's workflow and activities, on any Temporal worker."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -108,7 +109,10 @@ class EndstopPlugin(SimplePlugin):
             wait_for_code=self._wait_for_code,
         )
         reader = Reader(config["client"], config.get("interceptors", ()))
-        keeper = Keeper(config["client"], self._interval, config["graceful_shutdown_timeout"].total_seconds())
+        identity = None
+        if not config.get("identity"):  # Two containers may well have the same process id and host name.
+            identity = config["identity"] = f"{config['client'].identity}/{secrets.token_hex(4)}"
+        keeper = Keeper(config["client"], self._interval, config["graceful_shutdown_timeout"].total_seconds(), identity)
         self._workers[config["task_queue"]] = resources, keeper
         config["activities"] = [
             *config.get("activities", ()),

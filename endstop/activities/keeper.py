@@ -18,7 +18,8 @@ from temporalio.exceptions import ApplicationError
 
 from endstop.activities.feed import Feed
 from endstop.activities.job import Interruption, Job, Keeping
-from endstop.activities.requests import GoneError, Server
+from endstop.activities.requests import GoneError, Server, claim
+from endstop.activities.strays import Strays
 from endstop.activities.usercode import describe
 from endstop.live.valkey import Channel, Publisher, configured_url
 from endstop.records import steps as do
@@ -43,7 +44,8 @@ LAST_CHANCE = 5.0
 class Keeper:
     """The steps that one worker holds."""
 
-    def __init__(self, client: Client, interval: float, drain_timeout: float) -> None:
+    def __init__(self, client: Client, interval: float, drain_timeout: float, identity: str | None = None) -> None:
+        self._strays = Strays(client, identity)
         self._client, self._interval, self._drain_timeout = client, interval, drain_timeout
         self._held: dict[asyncio.Task[None], Held] = {}
         self._publisher = Publisher(url) if (url := configured_url()) else None
@@ -52,11 +54,13 @@ class Keeper:
     async def keep(self, job: Job, step: Data, work: Callable[[], Awaitable[Data]]) -> RawValue:
         """The body of an activity. It ends with the step, or as soon as the step gives its slot back."""
         self._draining = self._draining or asyncio.create_task(self._drain())
-        if activity.is_worker_shutdown() and activity.info().activity_id.startswith(claims.ID_PREFIX):
+        id = activity.info().activity_id
+        if id.startswith(claims.ID_PREFIX) and (not self._strays.admit(id) or activity.is_worker_shutdown()):
             return pack(HandedBack())
         held = Held(self._client, job, step, work, self._interval, self._publisher)
         self._held[task := asyncio.create_task(held.see_through())] = held
         task.add_done_callback(self._held.pop)
+        task.add_done_callback(lambda _: self._strays.forget(id) if held.is_completed else None)
         while not (task.done() or held.slot_returned.done()):
             try:
                 await asyncio.wait([task, held.slot_returned], return_when=asyncio.FIRST_COMPLETED)
@@ -69,6 +73,7 @@ class Keeper:
 
     async def close(self) -> None:
         """Wait for the steps that had given their slots back, once the worker has stopped."""
+        self._strays.close()
         if self._held:
             await asyncio.wait(list(self._held))
         if self._draining:
@@ -114,7 +119,7 @@ class Held(Keeping):
         # A run on version 1 of the loop knows of no claim and no hand-back.
         self.may_hand_back = self._id.startswith(claims.ID_PREFIX)
         self.slot_returned: asyncio.Future[None] = self._loop.create_future()
-        self.is_queued = self._said_queued = self._is_gone = self._is_interrupted = False
+        self.is_queued = self.is_completed = self._said_queued = self._is_gone = self._is_interrupted = False
         self._has_begun = True
         self._beating = asyncio.Lock()
         self._beat_now = asyncio.Event()
@@ -193,10 +198,13 @@ class Held(Keeping):
         with suppress(GoneError):
             if not self._is_gone:
                 await self._server.complete(outcome)
+                self.is_completed = True
                 return
         with suppress(GoneError):
             if self.may_hand_back:
-                await self._server.claim(claims.Claim.model_validate({"step_id": self._id, "outcome": outcome}))
+                await claim(
+                    self._client, self.run_id, claims.Claim.model_validate({"step_id": self._id, "outcome": outcome})
+                )
 
     async def _prove_life(self) -> None:
         """The first heartbeat comes only after an interval, so a quick step costs none."""
@@ -228,7 +236,7 @@ class Held(Keeping):
         """Renew a lease in place of heartbeats, until the run has gone on without this step."""
         lease = FIRST_LEASE
         while True:
-            await self._server.claim(claims.Claim(step_id=self._id, lease=lease))
+            await claim(self._client, self.run_id, claims.Claim(step_id=self._id, lease=lease))
             renew_at = time.monotonic() + lease / 2
             while time.monotonic() < renew_at:
                 await asyncio.sleep(self._interval)

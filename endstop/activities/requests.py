@@ -75,10 +75,6 @@ class Server:
 
         await _insist(send)
 
-    async def claim(self, claim: claims.Claim) -> None:
-        run = self._client.get_workflow_handle(self._info.workflow_id or "")
-        await _insist(lambda timeout: run.signal(claims.SIGNAL, pack(claim), rpc_timeout=timeout))
-
     async def wish(self) -> claims.Wish | None:
         """What the run wants of this step, if a worker answers for it now."""
         standing = await self._ask(claims.Standing, claims.QUERY, self._info.activity_id)
@@ -94,6 +90,24 @@ class Server:
             async with asyncio.timeout(FIRST_TIMEOUT):
                 return unpack(kind, await run.query(query, argument, result_type=RawValue, rpc_timeout=timeout))
         return None
+
+
+async def claim(client: Client, run_id: str, claim: claims.Claim) -> None:
+    run = client.get_workflow_handle(run_id)
+    await _insist(lambda timeout: run.signal(claims.SIGNAL, pack(claim), rpc_timeout=timeout))
+
+
+async def taker(client: Client, step: claims.Unheard) -> str | None:
+    """The identity of the worker that the server gave a step to. The SDK leaves it out of a time-out."""
+    run = client.get_workflow_handle(step.run_id, run_id=step.execution)
+
+    async def read(timeout: timedelta) -> str | None:
+        async for event in run.fetch_history_events(rpc_timeout=timeout):
+            if event.event_id == step.started_event_id:
+                return str(event.activity_task_started_event_attributes.identity)
+        return None
+
+    return await _insist(read)
 
 
 async def _insist(request: Callable[[timedelta], Awaitable[T]]) -> T:

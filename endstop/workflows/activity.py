@@ -20,7 +20,7 @@ from endstop.live import board
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.outcomes import Failed, HandedBack, Lost, Outcome, Unstarted
-from endstop.workflows.claims import ID_PREFIX, Lane
+from endstop.workflows.claims import ID_PREFIX, Lane, ask_after
 from endstop.workflows.wire import pack, unpack_outcome
 
 # Each activity enforces its own time-out, and heartbeats find a dead worker. Temporal's limit is a backstop,
@@ -82,7 +82,7 @@ class Activity:
             )
             return unpack_outcome(raw)
         except ActivityError as error:
-            cause = error.cause or error
+            cause, started_event_id = error.cause or error, error.started_event_id
         if not isinstance(cause, TemporalTimeoutError):
             return _failed(state, cause)
         if cause.type == TimeoutType.SCHEDULE_TO_START:
@@ -92,6 +92,8 @@ class Activity:
         beat = _last_beat(cause)
         if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.
             return HandedBack() if id else Unstarted(reason=state.words.worker_lost)
+        if id and not beat:
+            ask_after(id, started_event_id)
         overdue = workflow.time() - max(beat.get("at", 0), scheduled_at) - heartbeat_timeout
         if id and (claimed := await self.lane.claimed_outcome(state.rules, overdue)):
             return claimed

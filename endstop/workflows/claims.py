@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
-from typing import Literal
-from weakref import WeakValueDictionary
+from typing import Literal, Protocol
+from weakref import WeakSet, WeakValueDictionary
 
 from temporalio import workflow
 
@@ -60,6 +60,32 @@ class Line:
     is_awaited: bool = False
     # Set by the worker while it holds the step. Any thread may call it.
     cancel: Callable[[], object] | None = None
+
+
+@dataclass(frozen=True)
+class Unheard:
+    """A step whose activity timed out before its first heartbeat."""
+
+    id: str
+    run_id: str
+    execution: str
+    started_event_id: int
+
+
+class LocalWorker(Protocol):
+    def look_for(self, step: Unheard) -> None:
+        """Hand the step back, if it was meant for this worker and never arrived."""
+
+
+WORKERS: WeakSet[LocalWorker] = WeakSet()
+
+
+def ask_after(step_id: str, started_event_id: int) -> None:
+    """An answer comes as a claim, so a replay needn't ask."""
+    if not workflow.unsafe.is_replaying():
+        info = workflow.info()
+        for worker in list(WORKERS):
+            worker.look_for(Unheard(step_id, info.workflow_id, info.run_id, started_event_id))
 
 
 class Strain:

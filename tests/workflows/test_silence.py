@@ -6,6 +6,10 @@ import threading
 from dataclasses import replace
 
 import pytest
+from temporalio import activity
+from temporalio.client import Client as TemporalClient
+from temporalio.client import Interceptor as ClientInterceptor
+from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from endstop import Client, Worker
 from endstop.loop.versions import VERSIONS, latest
@@ -172,3 +176,36 @@ async def test_a_malformed_or_stray_claim_changes_nothing(run, client, provider)
     await handle.answer(asked.pending.id, "Yes.")
     assert (await handle.result()).warnings == ()
     assert (len(await journal(handle, "signal_refused")), await journal(handle, "late_result")) == (1, [])
+
+
+class Swallow(ClientInterceptor, Interceptor):
+    """Loses the first tool call on its way to Endstop, as a busy server does."""
+
+    def __init__(self):
+        self.swallowed = threading.Event()
+
+    def intercept_activity(self, next):
+        swallowed = self.swallowed
+
+        class Inbound(ActivityInboundInterceptor):
+            async def execute_activity(self, input):
+                if activity.info().activity_type == "endstop.CallTool" and not swallowed.is_set():
+                    swallowed.set()
+                    activity.raise_complete_async()
+                return await super().execute_activity(input)
+
+        return Inbound(next)
+
+
+async def test_a_step_that_the_server_never_delivered_is_sent_again(client, provider, log, release, window):
+    window(60)
+    release()
+    provider.script(call("charge"), say("Done."))
+    lossy = Client(
+        TemporalClient(**client.temporal.config() | {"interceptors": [Swallow()]}), task_queue=client.task_queue
+    )
+    async with Worker(lossy, [durable_agents.agent], **QUICK):
+        run = await client.start("durable", "Go.")
+        await run.result()
+    await happened(client, run.id, TIMED_OUT)
+    assert (await statuses(run), len(log("charge"))) == (["ok"], 1)
