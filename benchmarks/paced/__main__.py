@@ -1,15 +1,16 @@
 """What a round costs at a model's real pace: Endstop, and its peers with and without streaming.
 
-Twenty runs at once each get three scripted replies of 10 s and 200 chunks, with a tool call after the first two.
-Nobody watches. Each total is divided by the number of replies, so a run's start and end are in the figures. The
-contenders take turns on one server, each warmed up first. A trial counts only if the provider had one request for
-each reply. Actions are the server's `action` metric. CPU is a process's user and system time, and the server's
-includes what it spends idle.
+Twenty runs at once each get three rounds, of a scripted reply of 10 s and 200 chunks and its tool, and then an
+instant answer. Nobody watches. What as many runs of that answer alone cost is taken off, which leaves the rounds.
+The contenders take turns on one server, each warmed up first. A trial counts only if the provider had one request
+for each reply, streamed or not as its row says. Actions are the server's `action` metric. CPU is a process's user
+and system time, and the server's includes what it spends idle.
 """
 
 import argparse
 import asyncio
 from collections import Counter
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from benchmarks.support.rig import Rig, launch, open_rig
 SERVERS = {"tuned": server.TUNED, "default": server.DEFAULT}
 STREAMING = "+streaming"
 NAMES = [ENDSTOP, *(name + suffix for name in PEERS for suffix in ("", STREAMING))]
-REPLIES = (10, 10, 10)
+ROUNDS = (10, 10, 10)
 
 
 class Cost(NamedTuple):
@@ -33,7 +34,7 @@ class Cost(NamedTuple):
     worker_ms: float
 
 
-async def trial(rig: Rig, provider: Process, contender: Contender, jobs: list[Job]) -> Cost:
+async def trial(rig: Rig, provider: Process, contender: Contender, jobs: list[Job], *, streams: bool) -> Cost:
     def totals() -> Cost:
         return Cost(rig.server.actions, 1000 * rig.server.cpu, 1000 * contender.worker.cpu)
 
@@ -44,11 +45,10 @@ async def trial(rig: Rig, provider: Process, contender: Contender, jobs: list[Jo
     except Exception as error:
         raise BenchmarkError(f"{contender.name} failed: {error!r}\n{contender.worker.last_words}") from error
     await asyncio.sleep(1.2)  # The server publishes its counts once a second.
-    replies = sum(len(job.replies) for job in jobs)
-    cost = Cost(*((now - then) / replies for now, then in zip(totals(), before, strict=True)))
-    requests = Counter(Arrival(*each).job for each in await provider.ask())
-    if any(requests[job.name] != len(job.replies) for job in jobs):
-        raise BenchmarkError(f"{contender.name} didn't make one request for each reply.")
+    cost = Cost(*((now - then) / len(jobs) for now, then in zip(totals(), before, strict=True)))
+    requests = Counter((arrival.job, arrival.is_streamed) for arrival in map(Arrival._make, await provider.ask()))
+    if any(requests[job.name, streams] != len(job.replies) for job in jobs):
+        raise BenchmarkError(f"{contender.name} didn't make one request for each reply, with stream={streams}.")
     return cost
 
 
@@ -62,9 +62,12 @@ async def race(kind: str, options: argparse.Namespace) -> str:
                 # One worker at a time, since an idle one's polls cost the server too.
                 queue = f"{name}-{repeat}"
                 contender = await contenders.enter(rig, name.removesuffix(STREAMING), queue, streams=STREAMING in name)
-                await trial(rig, provider, contender, [Job(f"{queue}-warm-{n}", (0, 0)) for n in range(5)])
-                jobs = [Job(f"{queue}-{n}", REPLIES) for n in range(options.runs)]
-                costs[name].append(cost := await trial(rig, provider, contender, jobs))
+                each_run = partial(trial, rig, provider, contender, streams=name == ENDSTOP or STREAMING in name)
+                await each_run([Job(f"{queue}-warm-{n}", (0, 0)) for n in range(5)])
+                bare = await each_run([Job(f"{queue}-bare-{n}", (0,)) for n in range(options.runs)])
+                whole = await each_run([Job(f"{queue}-{n}", (*ROUNDS, 0)) for n in range(options.runs)])
+                cost = Cost(*((more - less) / len(ROUNDS) for more, less in zip(whole, bare, strict=True)))
+                costs[name].append(cost)
                 await contender.worker.end()
                 progress(f"{kind}, {name}: {', '.join(map(figure, cost))}")
     return summary(kind, costs)

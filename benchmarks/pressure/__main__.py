@@ -14,6 +14,7 @@ from benchmarks.pressure.situations import SITUATIONS, Finding, Stage
 from benchmarks.support import paced_provider
 from benchmarks.support.report import machine, progress, table
 from benchmarks.support.rig import launch, open_rig
+from endstop import EndstopError
 from tests.support import release
 
 # So that the rigs don't all start up at once.
@@ -33,6 +34,8 @@ async def play(name: str, installed: Path | None, delay: float = 0) -> Finding:
                 finding = await situation.play(Stage(rig, provider))
         except TimeoutError:
             finding = Finding("no end in time", is_sound=False)
+        except EndstopError as error:
+            finding = Finding(f"the client raised {error!r:.80}", is_sound=False)
     progress(f"{situation.title}: {finding.text}")
     return finding
 

@@ -44,6 +44,7 @@ class Arrival(NamedTuple):
     time: float
     status: int
     results: list[str]
+    is_streamed: bool
 
 
 class Provider:
@@ -70,7 +71,7 @@ class Provider:
     async def _reply(self, job: Job, request: dict[str, Any], writer: asyncio.StreamWriter) -> None:
         results = [str(each["content"])[:40] for each in request["messages"] if each["role"] == "tool"]
         status = 503 if time.time() < self._down_until else 200
-        self.log.append(Arrival(job.name, time.time(), status, results))
+        self.log.append(Arrival(job.name, time.time(), status, results, bool(request.get("stream"))))
         if status != 200:
             return writer.write(_whole(status, {"error": {"message": "The service is unavailable."}}))
         seconds, is_last = job.replies[len(results)], len(results) == len(job.replies) - 1
