@@ -1,13 +1,10 @@
 """The client and `run_agent` for code with no event loop, such as a script or a Django view."""
 
-import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
-from endstop import background
+from endstop import background, blocking
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.records.events import Event
@@ -32,16 +29,11 @@ def run_agent_sync(
     allowed_tools: Sequence[str] | None = None,
     after: str | None = None,
 ) -> AgentResult[T]:
-    """`run_agent`, blocking: it returns and raises the same. Ctrl-C cancels the run."""
-    work = run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after)
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # A notebook already runs a loop in this thread.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(copy_context().run, lambda: asyncio.run(work)).result()
-    return asyncio.run(work)
+    """`run_agent`, blocking: it returns and raises the same. Ctrl-C cancels the run.
+
+    Async tools run on an event loop that lasts from one call to the next, so they may share a client.
+    """
+    return blocking.run(run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after))
 
 
 def _wait(work: Coroutine[Any, Any, R], timeout: float | None = None) -> R:

@@ -1,20 +1,20 @@
 """Whether a valid call may run: the policies rule on it, then the tool's own `approval`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_json
-
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.agent.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
-from endstop.records.data import clip, size
-from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
+from endstop.models.lenient import dumps
+from endstop.records.data import clip, digest, size
+from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.steps import CallTool, Verify
 from endstop.tools.arguments import decode_arguments
-from endstop.tools.base import Tool
+from endstop.tools.base import InvalidArgumentsError, Pinned, Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 
@@ -35,7 +35,7 @@ class Arguments:
 
 async def validate(job: Job, tool: Tool, text: str) -> Arguments:
     def load() -> Arguments:
-        data = decode_arguments(text, tool.schema.parameters)
+        data = decode_arguments(text, tool.exact_schema)
         return Arguments(data, tool.validate(data))
 
     if len(text) < SHORT and not tool.validation_may_block:
@@ -63,13 +63,14 @@ async def authorise(
                     reasons.append(ruling.reason)
                 case Rewrite():
                     # What was approved as it stood had been rewritten already, and must run as it was shown.
-                    if step.edited or not step.approved:
+                    if not step.approved or (step.edited and not _seal(step)):
                         arguments = await _rewrite(job, tool, ruling, arguments)
                 case _:
                     raise TypeError(f"a policy returns Allow, Deny, Ask or Rewrite, not {ruling!r:.80}")
-        if not step.approved and (reasons or await _needs_approval(job, tool, ctx, arguments)):
-            reason = clip(" ".join(reasons).strip(), REASON_LIMIT)
-            return NeedsPerson(kind="approval", arguments=arguments.json, reason=reason)
+        if step.approved:
+            return await _as_approved(job, step, tool, arguments)
+        if reasons or await _needs_approval(job, step, tool, ctx, arguments):
+            return _request(await _pin(job, tool, arguments), " ".join(reasons).strip())
     except DeniedError:
         raise
     except Exception as error:
@@ -86,13 +87,59 @@ def _policies(job: Job, step: CallTool | Verify) -> list[Policy]:
 
 
 async def _rewrite(job: Job, tool: Tool, ruling: Rewrite, before: Arguments) -> Arguments:
-    after = await validate(job, tool, to_json(dict(ruling.arguments), by_alias=True).decode())
+    # A value that the policy only passes on goes as the model wrote it, so that it is validated once.
+    values = dict(ruling.arguments)
+    kept = [name for name, value in values.items() if name in before.values and before.values[name] is value]
+    changed = {name: value for name, value in values.items() if name not in kept}
+    after = await validate(job, tool, dumps(tool.rewritten(changed, kept, before.json)))
     if size(after.json) > max(TEXT_LIMIT, size(before.json)):
         raise ValueError(f"rewritten arguments may take {TEXT_LIMIT:,} bytes")
     return after
 
 
-async def _needs_approval(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:
-    if not callable(tool.approval):
-        return bool(tool.approval)
+async def _needs_approval(
+    job: Job, step: CallTool | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
+) -> bool:
+    """The stricter of this worker's rule and the one that the run began with."""
+    gate = step.gate if isinstance(step, CallTool) else None
+    if gate == "always" or not callable(tool.approval):
+        return bool(gate or tool.approval)
     return bool(await job.call(bind_by_name(tool.approval, ctx, arguments.values), f"Approval of {tool.name}"))
+
+
+async def _as_approved(job: Job, step: CallTool | Verify, tool: Tool, arguments: Arguments) -> Arguments | NeedsPerson:
+    """Ask again if validation makes other values of the arguments than the person had in mind."""
+    if isinstance(step, Verify) or not (step.seal or step.edited):
+        return arguments
+    pinned = await _pin(job, tool, arguments)
+    if step.seal and digest(pinned.shown) != step.seal:
+        return _request(
+            pinned, "These aren't the values that were approved: the tool's defaults or checks have changed."
+        )
+    if not step.seal and await _changes_again(job, tool, pinned):
+        return _request(
+            pinned, "The tool's validators changed the edited arguments. These are the values that will run."
+        )
+    return arguments
+
+
+async def _changes_again(job: Job, tool: Tool, pinned: Pinned) -> bool:
+    with suppress(InvalidArgumentsError):  # Then the person can't have taken the shown form for the input's.
+        return bool((await job.call(partial(tool.pin, pinned.shown), "The validator")).shown != pinned.shown)
+    return False
+
+
+async def _pin(job: Job, tool: Tool, arguments: Arguments) -> Pinned:
+    pinned: Pinned = await job.call(partial(tool.pin, arguments.json), f"The validator of {tool.name}")
+    return pinned
+
+
+def _request(pinned: Pinned, reason: str) -> NeedsPerson:
+    need = NeedsPerson.of("approval", pinned.shown, pinned.stored, clip(reason, REASON_LIMIT))
+    if size(need) > PAYLOAD_LIMIT:
+        raise ValueError(f"the arguments that a person is shown may take {PAYLOAD_LIMIT:,} bytes")
+    return need
+
+
+def _seal(step: CallTool | Verify) -> str:
+    return step.seal if isinstance(step, CallTool) else ""

@@ -24,6 +24,8 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
             return await _cannot_read(job, step)
         case do.CallTool() | do.Verify():
             has_policies = all(map(registry.get, (step.run.key, *step.run.ancestors)))
+            if isinstance(step, do.CallTool) and step.has_policy:
+                has_policies &= bool((agent := registry.get(step.run.key)) and agent.policy)
             return not has_policies or await _lacks_tool(job, step.run.key, step.call.name)
         case do.CheckEdit():
             return not registry.get(step.key) if step.terminal else await _lacks_tool(job, step.key, step.tool)

@@ -58,6 +58,8 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
         has = {*variants.describe(agent).code, *(f"tool {tool.name}" for tool in agent.tools)}
         if lacks := [part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has]:
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(lacks)}. {fix}")
+        if unguarded := variants.unguarded(variant, agent):
+            raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(unguarded)}. {fix}")
     names = registry.tool_names(key)
     if not request.parent and names is not None and (unknown := set(request.allowed_tools or ()) - names):
         raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {', '.join(sorted(names))}.")
@@ -87,6 +89,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
         withheld=withheld,
         terminals=terminals,
         windows=_windows(settings),
+        has_policy=agent.policy is not None,
         has_accept=agent.accept is not None,
         has_hooks=bool(agent.hooks),
         has_stores=has_stores,
@@ -135,6 +138,7 @@ def _spec(tool: Tool) -> ToolSpec:
         approval_timeout=tool.approval_timeout,
         polling=tool.polling,
         task_queue=tool.task_queue,
+        gate="sometimes" if callable(tool.approval) else "always" if tool.approval else None,
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),
     )

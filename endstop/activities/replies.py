@@ -9,6 +9,7 @@ from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.agent.config import AgentConfig
 from endstop.models.json_protocol import JsonProtocol
+from endstop.models.lenient import dumps
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.records.data import clean, clip, digest, size
 from endstop.records.limits import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
@@ -17,7 +18,7 @@ from endstop.records.outcomes import Invalid, Misconfigured, Replied, Unparsed, 
 from endstop.records.spec import Settings, Spec
 from endstop.records.steps import RunRef
 from endstop.tools.arguments import decode_arguments
-from endstop.tools.base import InvalidArgumentsError
+from endstop.tools.base import InvalidArgumentsError, UnstableError
 from endstop.tools.shape import Shape
 
 MOST_CALLS = 500
@@ -55,6 +56,8 @@ async def judge(
         return Misconfigured(message=f"A deploy removed {terminal!r} from agent {key!r} while this run needed it.")
     try:
         value = await job.call(partial(_validate, shape, arguments), f"The validator of {terminal}")
+    except UnstableError as error:
+        return Misconfigured(message=str(error))
     except Exception as error:
         return Invalid(errors=why_invalid(error, shape.schema, schema_digest))
     return _sized(value)
@@ -113,18 +116,12 @@ def _terminal_call(spec: Spec, answer: FinalAnswer) -> Call:
     fields = [*spec.terminals[names.index(name)].parameters["properties"]]
     if fields == ["value"] and not isinstance(output, dict):
         output = {"value": output}
-    return Call(name=name, arguments=to_json(output).decode())
+    return Call(name=name, arguments=dumps(output))
 
 
 def _validate(shape: Shape[Any], arguments: str) -> Any:
     """The answer as JSON data from which the caller's type loads the same value again."""
-    given = shape.unwrap(decode_arguments(arguments, shape.schema))
-    value = shape.load(given)
-    try:
-        dumped = shape.adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
-        return dumped if shape.load(dumped) == value else given
-    except Exception:  # A field may be secret, excluded or serialised under another name.
-        return given
+    return shape.pin(shape.unwrap(decode_arguments(arguments, shape.exact_schema))).stored
 
 
 def _text_answer(text: str) -> Valid | Invalid | None:

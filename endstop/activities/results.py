@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from hashlib import blake2b
 from typing import Any
 
@@ -12,10 +13,16 @@ from endstop.activities.usercode import describe
 from endstop.records.data import clean, clip, size
 from endstop.records.messages import Status, ToolResult
 from endstop.records.steps import CallTool, Collect
+from endstop.tools.lazy import is_unrun
 
 log = logging.getLogger("endstop")
 
 STORE_TIMEOUT = 30
+GENERATOR = re.compile(r"<generator object \S+ at 0x")
+
+
+class UnfinishedError(Exception):
+    """A part of a result is work that failed, or that nobody began."""
 
 
 async def make(
@@ -30,6 +37,8 @@ async def make(
     try:
         # Anything but text may run the user's serialisers.
         text = clean(value) if type(value) is str else await job.call(lambda: as_text(value), "Serialising")
+    except UnfinishedError as error:
+        status, text = "failed", str(error)
     except Exception as error:
         text = unshowable(error)
     if partial:
@@ -56,10 +65,21 @@ def as_text(value: Any) -> str:
             return clean(str.__str__(value))
         case bytes() | bytearray():
             return _decode(bytes(value))
+    unrun: list[str] = []
+
+    def unknown(part: object) -> str:
+        if is_unrun(part):
+            unrun.append(repr(part))
+        return clean(str(part))
+
     try:
-        return to_json(value, inf_nan_mode="strings", fallback=lambda unknown: clean(str(unknown))).decode()
-    except ValueError:  # Somewhere in it are bytes that aren't text, half a surrogate pair, or a cycle.
-        return clean(repr(value))
+        text = to_json(value, inf_nan_mode="strings", fallback=unknown).decode()
+    except ValueError as error:  # Somewhere in it are bytes that aren't text, half a surrogate pair, or a cycle.
+        if GENERATOR.search(text := clean(repr(value))):
+            raise UnfinishedError(f"A generator in the tool's result failed. {error}") from error
+    if unrun:
+        raise UnfinishedError(f"The tool's result holds work that never ran: {unrun[0]}")
+    return text
 
 
 def unshowable(error: Exception) -> str:

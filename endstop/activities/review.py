@@ -23,6 +23,7 @@ from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Replied
 from endstop.records.steps import Grade, Review, RunHooks
 from endstop.records.usage import Usage
 from endstop.tools.arguments import decode_arguments
+from endstop.tools.values import as_data
 
 log = logging.getLogger("endstop")
 
@@ -49,9 +50,11 @@ async def review(job: Job, step: Review) -> Valid | Invalid | NeedsPerson:
         case True | None | Allow():
             return Valid()
         case Ask():
-            shape = agent.derived.shapes.get(step.terminal or "")
-            arguments = step.value if shape and not shape.wrapped else {"value": step.value}
-            return NeedsPerson(kind="confirmation", arguments=arguments, reason=clip(said.reason, REASON_LIMIT))
+            shape, reason = agent.derived.shapes.get(step.terminal or ""), clip(said.reason, REASON_LIMIT)
+            shown = await job.call(lambda: as_data(shape.load(step.value)), "The validator") if shape else step.value
+            if shape and not shape.wrapped:
+                return NeedsPerson.of("confirmation", shown, step.value, reason)
+            return NeedsPerson.of("confirmation", {"value": shown}, {"value": step.value}, reason)
         case Deny(reason) | (str() as reason) if reason:
             return Invalid(errors=clip(reason, REASON_LIMIT))
         case _:

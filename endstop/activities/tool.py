@@ -199,6 +199,8 @@ def _ran(job: Job, tool: Tool, running: Running) -> Ran:
         return Ran("failed", str(error) or describe(error), job.output.text)
     except Exception as error:
         log.warning("Tool %s raised", tool.name, exc_info=error)
+        if isinstance(error, ExceptionGroup) and error.subgroup(OutcomeUnknownError):
+            return Ran("outcome_unknown", f"{describe(error)} {MAY_STILL_RUN}", job.output.text)
         return Ran("failed", describe(error), job.output.text)
 
 

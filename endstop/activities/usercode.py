@@ -108,6 +108,8 @@ def describe(error: BaseException) -> str:
         text = str(error)
     except Exception:
         text = ""
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts them.
+        text = "; ".join(map(describe, error.exceptions))
     return clip(f"{type(error).__name__}: {text}" if text else type(error).__name__, REASON_LIMIT)
 
 

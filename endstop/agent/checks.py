@@ -87,6 +87,8 @@ def tools(config: "AgentConfig[Any]") -> None:
             fix = "Call .as_tool() on it." if isinstance(tool, type(config)) else "Decorate it with @tool."
             name = getattr(tool, "name", None) or getattr(tool, "__name__", tool)
             raise ConfigError(f"{name!r} in the tools of agent {config.name!r} isn't a tool. {fix}")
+        if isinstance(tool, Tool) and tool.lacks_instance:
+            raise ConfigError(f"Tool {tool.name!r} is a method. Give agent {config.name!r} that of an instance.")
     for name, times in Counter(tool.name for tool in config.tools).items():
         if times > 1:
             raise ConfigError(f"Agent {config.name!r} has {times} tools named {name!r}. Rename with name=.")

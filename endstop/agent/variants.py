@@ -3,7 +3,7 @@
 import functools
 import inspect
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from enum import Enum
 from numbers import Number
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from endstop.agent.subagent import AgentTool
 from endstop.records.data import digest
 from endstop.records.spec import Variant
+from endstop.tools.base import Tool
 from endstop.tools.function import FunctionTool
 
 if TYPE_CHECKING:
@@ -20,13 +21,50 @@ if TYPE_CHECKING:
 
 
 DEPTH = 4
+ALWAYS = "for every call"
 
 
 def describe(config: "AgentConfig[Any]") -> Variant:
     """Code is identified by name, so that a service and its workers needn't be deployed at the same moment."""
     code = (*(f"{role} {_name(part)}" for role, part in _code(config)), *config.derived.changes)
     tools = tuple(tool.name for tool in config.tools)
-    return Variant(key=key(config), settings=config.derived.settings, tools=tools, code=code)
+    return Variant(
+        key=key(config),
+        settings=config.derived.settings,
+        tools=tools,
+        code=code,
+        guards={what: how for what, how in _guards(config) if how},
+    )
+
+
+def unguarded(variant: Variant, served: "AgentConfig[Any]") -> list[str]:
+    """What the caller's config guards, and the worker's would let through."""
+    ours = dict(_guards(served))
+
+    def guard(what: str) -> str | None:
+        toolset, dot, _ = what.rpartition(".")
+        return ours.get(what, ours.get(f"{toolset}.*") if dot else None)
+
+    return [what for what, how in variant.guards.items() if guard(what) not in (None, ALWAYS, how)]
+
+
+def _guards(config: "AgentConfig[Any]", path: str = "") -> Iterator[tuple[str, str]]:
+    """Each place for a guard, here and in the sub-agents, with the name of the one that is there."""
+    for tool in config.tools:
+        if isinstance(tool, Tool):
+            yield f"the approval of {path}{tool.name}", _how(tool.approval)
+        else:
+            yield from (
+                (f"the approval of {path}{tool.name}.{name}", _how(how)) for name, how in tool.approvals().items()
+            )
+        if isinstance(tool, AgentTool):
+            yield f"the policy of {path}{tool.name}", _how(tool.agent.policy)
+            yield f"the accept of {path}{tool.name}", _how(tool.agent.accept)
+            yield from _guards(tool.agent, f"{path}{tool.name}/")
+
+
+def _how(guard: Any) -> str:
+    return _name(guard) if callable(guard) else ALWAYS if guard else ""
 
 
 def key(config: "AgentConfig[Any]") -> str:

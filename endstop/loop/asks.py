@@ -18,7 +18,7 @@ def next_step(state: State) -> Send | CheckEdit | None:
                 id=item.pending.id,
                 key=item.key,
                 tool=item.pending.tool,
-                arguments=item.edit.arguments,
+                arguments=item.to_run(item.edit.arguments),
                 terminal=item.pending.kind == "confirmation",
             )
     return None
@@ -29,7 +29,10 @@ def open(state: State, id: str, tool: str, need: NeedsPerson, timeout: float | N
         id=id, kind=need.kind, agent=state.run.agent, tool=tool, arguments=need.arguments, reason=need.reason
     )
     expires_at = state.now + timeout if timeout else None
-    return add(state, OpenItem(pending=pending, key=state.run.key, expires_at=expires_at))
+    return add(
+        state,
+        OpenItem(pending=pending, key=state.run.key, expires_at=expires_at, run_with=need.run_with, seal=need.seal),
+    )
 
 
 def add(state: State, item: OpenItem) -> State:

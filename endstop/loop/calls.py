@@ -23,7 +23,7 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
     state = replace(state, slots=tuple(Open(call=call) for call in calls))
     for call in calls:
         if state.spent.tool_calls == state.budget.max_tool_calls:
-            state = finish(state, call, "not_run", words.no_calls_left)
+            state = _warn_of_limit(finish(state, call, "not_run", words.no_calls_left))
             continue
         state = repeats.note(guards.count_tool_call(state), call)
         if call.name in state.spec.withheld:
@@ -33,6 +33,12 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
             text = clip(words.no_such_tool.format(names=names or words.no_tools), state.rules.largest_tool_list)
             state = finish(state, call, "unknown_tool", text)
     return state
+
+
+def _warn_of_limit(state: State) -> State:
+    """The run may well succeed, on less than the model wanted to know."""
+    warning = state.words.calls_ran_out.format(limit=state.budget.max_tool_calls)
+    return state.warn(warning) if state.rules.warns_of_call_limit and warning not in state.journal.warnings else state
 
 
 def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> State:
@@ -69,7 +75,14 @@ def _tool_step(state: State, slot: Open) -> CallTool:
     tool = spec_of(state, slot.call)
     limit = result_limit(state)
     return CallTool(
-        run=state.run, schema_digest=digest(tool.parameters), limit=limit, timeout=tool.timeout, **slot.basics
+        run=state.run,
+        schema_digest=digest(tool.parameters),
+        limit=limit,
+        timeout=tool.timeout,
+        seal=slot.seal,
+        gate=tool.gate,
+        has_policy=state.spec.has_policy,
+        **slot.basics,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, assert_never
 from pydantic_core import to_json
 
 from endstop.loop import answers, asks, calls, children, closing
-from endstop.loop.slots import ChildRunning
+from endstop.loop.slots import ChildRunning, Open
 from endstop.loop.state import OpenItem, State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
@@ -120,9 +120,11 @@ def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answ
     if event.decision == "denied":
         return calls.finish(state, slot.call, "denied", state.words.denied.format(reason=event.text).strip())
     # What runs is what the approver saw or wrote, which a policy may have made differ from the model's own.
-    arguments = item.pending.arguments if event.arguments is None else event.arguments
-    call = slot.call.model_copy(update={"arguments": to_json(arguments).decode()})
-    return calls.put(state, replace(slot, call=call, approved=True, edited=event.arguments is not None))
+    assert isinstance(slot, Open)
+    call = slot.call.model_copy(update={"arguments": to_json(item.to_run(event.arguments)).decode()})
+    is_edit = event.arguments is not None
+    edited = is_edit or (slot.edited and bool(item.seal))  # An edit may be shown once more, as it will run.
+    return calls.put(state, replace(slot, call=call, approved=True, edited=edited, seal="" if is_edit else item.seal))
 
 
 def _event(decision: say.Decision) -> Decided:

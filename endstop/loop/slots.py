@@ -44,6 +44,8 @@ class Open(_Slot):
     """It waits for its turn or for a person, or it is running. `drains` of its attempts ended in a drain."""
 
     drains: int = 0
+    # The digest of the values that a person approved as they were shown.
+    seal: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

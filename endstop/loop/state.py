@@ -31,6 +31,21 @@ class OpenItem:
     expires_at: float | None = None
     child: str | None = None
     edit: Approval | None = None
+    # As in `NeedsPerson`.
+    run_with: dict[str, Any] | None = None
+    seal: str = ""
+
+    def to_run(self, edited: dict[str, Any] | None) -> dict[str, Any]:
+        """The JSON to validate, once a person has approved what was shown, or has `edited` parts of it."""
+        shown, stored = self.pending.arguments, self.run_with
+        if stored is None or edited is None:
+            return next(each for each in (edited, stored, shown) if each is not None)
+        unchanged = {key for key, value in edited.items() if key in shown and shown[key] == value}
+        return {
+            key: stored[key] if key in unchanged else edited[key]
+            for key in edited
+            if key not in unchanged - stored.keys()
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -103,6 +103,9 @@ class Words:
 
     # Warnings
     unpriced: str = "max_cost_usd is unenforced for a model whose price is unknown. Give it in `prices`."
+    calls_ran_out: str = (
+        "The model wanted more than {limit} tool calls, and had to answer without. Raise max_tool_calls."
+    )
     told_to_stop: str = "The model was told to stop repeating calls to {tools}."
     no_summary: str = "No summary was made: {reason}"
     empty_summary: str = "the model wrote none."
@@ -174,6 +177,7 @@ class Version:
 
     # Calls
     most_calls_at_once: int = 10
+    warns_of_call_limit: bool = False
     most_attempts: int = 3
     # So many attempts that a drain cut short aren't counted.
     most_drains: int = 0
@@ -255,6 +259,7 @@ SECOND = replace(
     most_unread=1_000,
     most_signals_at_once=1_000,
     most_drains=100,
+    warns_of_call_limit=True,
     longest_retry_after=300.0,
     backs_off_when_lost=True,
     waits_out_outages=True,

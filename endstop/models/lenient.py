@@ -5,6 +5,8 @@ import math
 import re
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from endstop.records.data import clean
 
 DEEPEST = 64
@@ -23,6 +25,20 @@ SPELLING = re.compile(
 PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
+class Written(float):
+    """A number that a float doesn't hold digit for digit, with the `text` that it was written as."""
+
+    text: str
+
+
+def _number(text: str) -> float:
+    if repr(number := float(text)) == text:
+        return number
+    written = Written(number)
+    written.text = text
+    return written
+
+
 def loads(text: str) -> Any:
     """The finite, valid JSON data that `text` means, or a `ValueError`.
 
@@ -30,10 +46,10 @@ def loads(text: str) -> Any:
     """
     try:
         try:
-            value = json.loads(text, strict=False)
+            value = json.loads(text, strict=False, parse_float=_number)
         except json.JSONDecodeError as error:
             try:
-                value = json.loads(SPELLING.sub(respell, text), strict=False)
+                value = json.loads(SPELLING.sub(respell, text), strict=False, parse_float=_number)
             except json.JSONDecodeError:
                 raise error from None  # Its position is one in the text that the model wrote.
     except RecursionError:
@@ -66,7 +82,14 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    """As `json.dumps` writes it, with each number's own digits."""
+    if isinstance(value, Written):
+        return value.text
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return "{" + ", ".join(f"{dumps(key)}: {dumps(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(dumps, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
 
 
 def unfenced(text: str) -> str:

@@ -1,10 +1,10 @@
 """How a step ended. Most of these are the results of activities, so they are in every history."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from endstop.records.data import Data, added
+from endstop.records.data import Data, added, digest
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.spec import Spec
@@ -94,10 +94,22 @@ class Returned(Data):
 
 
 class NeedsPerson(Data):
+    """`arguments` are the values that will run, and `seal` is their digest.
+
+    `run_with` is the JSON that gives those values, where validating the values themselves would change them.
+    """
+
     type: Literal["needs_person"] = "needs_person"
     kind: Literal["approval", "question", "confirmation"]
     arguments: dict[str, Any]
     reason: str = ""
+    run_with: dict[str, Any] | None = added(None)
+    seal: str = added("")
+
+    @classmethod
+    def of(cls, kind: Literal["approval", "confirmation"], shown: Any, stored: Any, reason: str) -> Self:
+        run_with = None if stored == shown else stored
+        return cls(kind=kind, arguments=shown, reason=reason, run_with=run_with, seal=digest(shown))
 
 
 class Delegated(Data):

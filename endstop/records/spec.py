@@ -6,8 +6,11 @@ from typing import Any, Literal
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 
 from endstop.records.budget import Budget
-from endstop.records.data import Data, size
+from endstop.records.data import Data, added, size
 from endstop.records.models import ModelSettings, Price, ToolSchema
+
+# When a tool needs an approval.
+Gate = Literal["always", "sometimes"] | None
 
 
 class Settings(Data):
@@ -35,6 +38,8 @@ class Variant(Data):
     settings: Settings
     tools: tuple[str, ...]
     code: tuple[str, ...]
+    # The approvals of its tools, and what guards its sub-agents. See `agent/variants.py`.
+    guards: dict[str, str] = added({})
 
 
 class Lineage(Data):
@@ -72,6 +77,7 @@ class ToolSpec(ToolSchema):
     task_queue: str | None = None
     delegates: bool = False
     verifies: bool = False
+    gate: Gate = added(None)
 
 
 class Tuning(Data):
@@ -98,6 +104,7 @@ class Spec(Data):
     withheld: tuple[str, ...] = ()
     terminals: tuple[ToolSchema, ...] = ()
     windows: dict[str, int] = {}  # noqa: RUF012
+    has_policy: bool = added(False)
     has_accept: bool = False
     has_hooks: bool = False
     has_stores: bool = False

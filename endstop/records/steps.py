@@ -27,7 +27,7 @@ from endstop.records.outcomes import (
 )
 from endstop.records.result import AgentResult
 from endstop.records.signals import Decision, Relay
-from endstop.records.spec import RunInput
+from endstop.records.spec import Gate, RunInput
 from endstop.records.transcript import Note, Position
 
 Own = TypeVar("Own")
@@ -171,6 +171,11 @@ class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated]):
     limit: int
     timeout: float
     attempt: int = 1
+    # The digest of the values that a person approved.
+    seal: str = added("")
+    # What guarded the tool when the run began. A worker of another deploy may lack it.
+    gate: Gate = added(None)
+    has_policy: bool = added(False)
 
 
 class Verify(_ToolWork, Gives[Valid]):

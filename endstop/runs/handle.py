@@ -21,6 +21,7 @@ from endstop.runs import follow as following
 from endstop.runs import launch
 from endstop.runs.patience import insistent
 from endstop.runs.reader import Reader, translated
+from endstop.tools.values import as_data
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
 
@@ -135,7 +136,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run has ended, the item is unknown, settled or a question, or the arguments aren't valid.
         """
-        return await self._submit(signals.Approval, id=id, arguments=arguments, **self._signed(by))
+        return await self._submit(signals.Approval, id=id, arguments=as_data(arguments), **self._signed(by))
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
         """Refuse a call, a question or an answer. The model is told the reason.

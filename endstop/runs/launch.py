@@ -19,6 +19,7 @@ from endstop.records.result import AgentResult
 from endstop.records.spec import RunInput
 from endstop.tools.base import InvalidArgumentsError, check_name
 from endstop.tools.shape import Shape
+from endstop.tools.values import lost_in_json
 
 LONGEST_ID = 200
 
@@ -55,6 +56,9 @@ def make_request(
         data = from_json(to_json(dict(context or {})), allow_inf_nan=False)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"The context must be a dict of JSON data. {error}") from None
+    if lost := lost_in_json(context, "context"):
+        advice = "The context is kept in the run's history, so pass an id, and let tools look secrets up on the worker."
+        raise ConfigError(f"{lost}. {advice}")
     try:
         request = RunInput(
             agent=agent.name if isinstance(agent, AgentConfig) else check_name(agent, "An agent"),

@@ -16,6 +16,7 @@ from endstop.records.data import size
 from endstop.records.messages import Call, Turn
 from endstop.records.models import Reply
 from endstop.records.usage import Usage
+from endstop.tools.values import as_data
 
 Said = str | Call | Sequence[str | Call] | ModelError
 ScriptedReply = Said | Callable[[ModelRequest], Said | Awaitable[Said]]
@@ -25,7 +26,7 @@ _numbers = itertools.count(1)
 
 def call(name: str, /, **arguments: Any) -> Call:
     """Return a call to a tool or a terminal, for use as a reply in a script."""
-    return Call(name=name, arguments=to_json(arguments, by_alias=True).decode())
+    return Call(name=name, arguments=to_json(as_data(arguments)).decode())
 
 
 class ScriptedModel:

@@ -4,9 +4,10 @@ A repair is made only where the schema leaves one reading. The rest is left for 
 """
 
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
-from endstop.models.lenient import DEEPEST, TOO_DEEP, loads, unfenced
+from endstop.models.lenient import DEEPEST, TOO_DEEP, Written, loads, unfenced
 from endstop.tools.base import InvalidArgumentsError
 
 Schema = dict[str, Any]
@@ -60,6 +61,8 @@ def fit(value: Any, schema: Any, root: Schema, depth: int) -> Any:
         with suppress(ValueError):
             if accepting(decoded := loads(unfenced(value)), options):
                 value = decoded
+    if isinstance(value, Written):
+        return exactly(value, options)
     fitting = accepting(value, options)
     only = fitting[0] if len(fitting) == 1 else {}
     if isinstance(value, list):
@@ -75,6 +78,17 @@ def fit(value: Any, schema: Any, root: Schema, depth: int) -> Any:
             if item is not None or key in required or accepting(None, alternatives(declared.get(key), root))
         }
     return value
+
+
+def exactly(number: Written, options: list[Schema]) -> Any:
+    """Validation would take a `Decimal` or an integer through a float, and so change its digits."""
+    kinds = {option["type"]: option for option in options if isinstance(option.get("type"), str)}
+    exact = Decimal(number.text)
+    if kinds.get("string", {}).get("format") == "decimal":
+        return number.text
+    if "integer" in kinds and "number" not in kinds:
+        return int(exact) if exact == exact.to_integral_value() else number.text
+    return float(number)
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:
@@ -110,6 +124,6 @@ def accepting(value: Any, options: list[Schema]) -> list[Schema]:
         if "type" not in option or (value is None and option.get("nullable")):
             return True
         allowed = option["type"] if isinstance(option["type"], list) else [option["type"]]
-        return any(name in allowed for name in TYPES[type(value)])
+        return any(name in allowed for name in TYPES[float if isinstance(value, Written) else type(value)])
 
     return [option for option in options if accepts(option)]

@@ -2,14 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from endstop.exceptions import ConfigError
 from endstop.records.budget import Duration, seconds
 from endstop.records.models import ToolSchema
 from endstop.tools.context import ToolContext
+from endstop.tools.values import as_data
 
 Predicate = Callable[..., Any]
 
@@ -24,8 +25,19 @@ class InvalidArgumentsError(ValueError):
     """A call's arguments don't fit the tool. The message is written for the model."""
 
 
+class UnstableError(ValueError):
+    """A type gives another value each time that it is validated, so no JSON can stand for one of its values."""
+
+
 class OutcomeUnknownError(Exception):
     """The handler lost touch with whatever does the work, which may or may not have been done."""
+
+
+class Pinned(NamedTuple):
+    """A validated value as data, and the JSON that gives that very value whenever it is validated."""
+
+    shown: Any
+    stored: Any
 
 
 class ToolOptions(TypedDict, total=False):
@@ -57,6 +69,8 @@ class Tool(ABC):
     validation_may_block = True
     # True where the handler runs in a child process.
     process = False
+    # True for a method's tool that is reached through its class.
+    lacks_instance = False
 
     def __init__(
         self,
@@ -72,6 +86,8 @@ class Tool(ABC):
     ) -> None:
         self.name = check_name(schema.name, "A tool")
         self.schema = schema
+        # What a model's arguments are read by.
+        self.exact_schema = schema.parameters
         self.timeout = seconds(timeout, f"The timeout of tool {self.name!r}")
         self.idempotent = idempotent
         self.approval = approval
@@ -91,6 +107,14 @@ class Tool(ABC):
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Turn JSON arguments into the handler's own, or raise `InvalidArgumentsError`."""
 
+    def pin(self, arguments: dict[str, Any]) -> "Pinned":
+        """What valid arguments will run as, for a person to approve."""
+        return Pinned(shown=arguments, stored=arguments)
+
+    def rewritten(self, changed: Mapping[str, Any], kept: Collection[str], given: dict[str, Any]) -> dict[str, Any]:
+        """JSON arguments, from a policy's values for some parameters and the `given` JSON of those that it `kept`."""
+        return {name: given[name] for name in kept} | dict(as_data(changed))
+
     @abstractmethod
     def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
         """The handler, sync or async, ready to be called on validated arguments."""
@@ -105,6 +129,10 @@ class Toolset(ABC):
     @abstractmethod
     async def tools(self) -> Sequence[Tool]:
         """List the tools. This is asked at each call too, so it should be cheap after the first time."""
+
+    def approvals(self) -> Mapping[str, bool | Predicate]:
+        """The `approval` that is set for each of its tools. The name "*" stands for all the others."""
+        return {}
 
     @abstractmethod
     async def close(self) -> None:

@@ -1,19 +1,23 @@
 """`@tool`: a Python function as a tool."""
 
+import copy
 import functools
 import inspect
-import typing
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, Unpack, overload
+import sys
+import types
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
-import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BaseModel
 
 from endstop.exceptions import ConfigError
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Predicate, Tool, ToolOptions
+from endstop.tools.base import Pinned, Predicate, Tool, ToolOptions
 from endstop.tools.context import ToolContext
-from endstop.tools.shape import Shape, no_schema
+from endstop.tools.lazy import to_its_end
+from endstop.tools.shape import Shape
+from endstop.tools.signature import Signature
+from endstop.tools.values import as_data
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,24 +37,23 @@ class FunctionTool(Tool, Generic[P, R]):
         if not callable(function):
             raise ConfigError(f"@tool takes a function, not {function!r}. Give options by name: name=...")
         name = getattr(function, "__name__", "") if name is None else name
-        plain = function.func if isinstance(function, functools.partial) else function
-        doc = docstring_parser.parse(inspect.getdoc(plain) or "")
-        hints = _hints(plain, name)
-        parameters = _parameters(function, name)
         self.function = function
-        self._context_names = [p.name for p in parameters if _is_context(hints.get(p.name))]
-        parameters = [p for p in parameters if p.name not in self._context_names]
-        self._names = [p.name for p in parameters]
-        notes = {p.arg_name: p.description for p in doc.params if p.description}
-        self._shape: Shape[BaseModel] = Shape(_model(name, parameters, hints, notes), f"Tool {name!r}")
+        self._signature = Signature(function, name, _local_names(function))
+        self.lacks_instance = self._signature.is_unbound
+        self._attribute = name
+        self._shape: Shape[BaseModel] = Shape(self._signature.model, f"Tool {name!r}")
         schema = ToolSchema(
             name=name,
-            description=(doc.description or "").strip() if description is None else description,
+            description=self._signature.description if description is None else description,
             parameters=_without_titles(self._shape.schema),
         )
         super().__init__(schema, **options)
+        self.exact_schema = self._shape.exact_schema
         self.validation_may_block = self._shape.runs_code
         self.process = process
+        plain = function.func if isinstance(function, functools.partial) else function
+        if process and sys.platform == "win32":
+            raise ConfigError(f"Tool {name!r} has process=True, which doesn't work on Windows.")
         if process and any(map(inspect.iscoroutinefunction, (plain, type(plain).__call__))):
             raise ConfigError(f"Tool {name!r} is async, so it can't have process=True. Make it a plain def.")
         if not isinstance(self.approval, bool):
@@ -61,22 +64,41 @@ class FunctionTool(Tool, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute = attribute
+
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
+        """On a method, each instance has a tool of its own."""
+        if instance is None or not self.lacks_instance:
+            return self
+        bound = copy.copy(self)
+        bound.function, bound.lacks_instance = types.MethodType(self.function, instance), False
+        # Kept, since agents are told apart by whether they have the very same tools.
+        kept: FunctionTool[..., R] = getattr(instance, "__dict__", {}).setdefault(f"_tool_{self._attribute}", bound)
+        return kept if getattr(kept.function, "__self__", None) is instance else bound
+
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        values = (value for _, value in self._shape.load(arguments))
-        return dict(zip(self._names, values, strict=True))
+        return self._signature.values(self._shape.load(arguments))
+
+    def pin(self, arguments: dict[str, Any]) -> Pinned:
+        return self._shape.pin(arguments)
+
+    def rewritten(self, changed: Mapping[str, Any], kept: Collection[str], given: dict[str, Any]) -> dict[str, Any]:
+        keys = self._signature.keys
+        as_given = {keys[name]: given[keys[name]] for name in kept if keys[name] in given}
+        return as_given | {keys.get(name, name): as_data(value) for name, value in changed.items()}
 
     def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
-        function: Callable[..., R] = self.function
-        return functools.partial(function, **arguments, **dict.fromkeys(self._context_names, ctx))
+        return to_its_end(self._signature.bind(self.function, ctx, arguments))
 
     def _check_predicate(self, option: str, predicate: Any) -> None:
         if not callable(predicate):
             raise ConfigError(f"The {option} of tool {self.name!r} must be a function, not {predicate!r}.")
         for p in inspect.signature(predicate).parameters.values():
-            if p.name not in (*self._names, "ctx") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
+            if p.name not in (*self._signature.names, "ctx") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
                 raise ConfigError(
                     f"The {option} of tool {self.name!r} asks for {p.name!r}. Name its parameters after "
-                    f"the tool's own ({', '.join([*self._names, 'ctx'])}), or take them all as **arguments."
+                    f"the tool's own ({', '.join([*self._signature.names, 'ctx'])}), or take them all as **arguments."
                 )
 
 
@@ -115,45 +137,13 @@ def bind_by_name(predicate: Predicate, ctx: ToolContext, arguments: Mapping[str,
     return functools.partial(predicate, **given | ({"ctx": ctx} if "ctx" in parameters else {}))
 
 
-def _hints(function: Callable[..., Any], name: str) -> dict[str, Any]:
-    try:
-        source = function if inspect.isroutine(function) else type(function).__call__
-        return typing.get_type_hints(source, include_extras=True)
-    except NameError as error:
-        raise ConfigError(f"A type hint of tool {name!r} needs a module-level name: {error}.") from error
-
-
-def _parameters(function: Callable[..., Any], name: str) -> list[inspect.Parameter]:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ConfigError(f"Tool {name!r} is a generator. Return its result, and stream with ctx.write().")
-    bound = function.keywords if isinstance(function, functools.partial) else {}
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
-    for p in parameters:
-        if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
-            raise ConfigError(f"A model can't fill {p} of tool {name!r}. Use plain, named parameters.")
-    return parameters
-
-
-def _is_context(hint: Any) -> bool:
-    return hint is ToolContext or ToolContext in typing.get_args(hint)
-
-
-def _model(
-    name: str, parameters: list[inspect.Parameter], hints: Mapping[str, Any], notes: Mapping[str, str]
-) -> type[BaseModel]:
-    # Fields are numbered and aliased, so that a parameter may be called `schema`, `json` or `_id`.
-    fields: dict[str, Any] = {}
-    for index, p in enumerate(parameters):
-        if p.name not in hints:
-            raise ConfigError(f"Parameter {p.name!r} of tool {name!r} has no type hint. Add one.")
-        note: dict[str, Any] = {"description": notes[p.name]} if p.name in notes else {}
-        plain: Any = hints[p.name]
-        hint = Annotated[plain, Field(alias=p.name, **note)]
-        fields[f"field_{index}"] = (hint, ... if p.default is p.empty else p.default)
-    try:
-        return create_model(name or "arguments", __config__=ConfigDict(extra="forbid"), **fields)
-    except PydanticUserError as error:
-        raise no_schema(f"A parameter of tool {name!r}", error) from error
+def _local_names(function: Callable[..., Any]) -> dict[str, Any]:
+    """What a hint may name if `function` is defined inside another that is still running, as Pydantic has it."""
+    owner, _, _ = getattr(function, "__qualname__", "").rpartition(".<locals>.")
+    frame = inspect.currentframe()
+    while owner and frame and frame.f_code.co_qualname != owner:
+        frame = frame.f_back
+    return dict(frame.f_locals) if owner and frame else {}
 
 
 def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from temporalio.converter import DataConverter, PayloadCodec
 from endstop import AgentConfig, Client, RunStatus, SyncClient, Worker, tool
 from endstop.runs import reader, replay
 from endstop.runs.cache import SizedCache
-from tests.support.provider import call, refusal, say
+from tests.support.provider import call, hang, refusal, say
 from tests.support.runs import histories, journal, seen
 
 
@@ -284,3 +284,12 @@ async def test_a_codec_and_an_interceptor_are_called_on_their_callers_loop(clien
         await run.approve((await seen(run, "asked")).pending.id)
         assert (await run.result()).parsed == (await run.transcript())[-1].text == "Done."
     assert loops == {asyncio.get_running_loop()}
+
+
+async def test_a_cancel_holds_though_the_worker_lacks_the_clients_codec(client, provider, worker_options):
+    provider.script(hang())
+    async with Worker(client, [desk], **worker_options):
+        run = await client.start(desk, "Go.")
+        await provider.until(requests=1)
+        await variant(client, data_converter=DataConverter(payload_codec=Zip())).get(run.id).cancel()
+        assert (await run.result()).ending == "cancelled"

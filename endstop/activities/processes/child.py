@@ -13,7 +13,7 @@ from typing import Any
 
 from endstop.activities import exits
 from endstop.activities.processes.packing import Parcel, unpack
-from endstop.activities.results import as_text, unshowable
+from endstop.activities.results import UnfinishedError, as_text, unshowable
 from endstop.activities.usercode import describe
 from endstop.tools.base import OutcomeUnknownError, ToolError
 
@@ -51,6 +51,8 @@ def _run(parcel: Parcel, write: Callable[[str], None]) -> tuple[str, str, str]:
         return "failed", describe(shown), _trace()
     try:
         return "ok", as_text(value), ""
+    except UnfinishedError as error:
+        return "failed", str(error), ""
     except Exception as error:
         return "ok", unshowable(error), ""
 

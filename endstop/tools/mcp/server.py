@@ -14,7 +14,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.budget import seconds
 from endstop.records.data import clean
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Tool, ToolOptions, Toolset, check_name
+from endstop.tools.base import Predicate, Tool, ToolOptions, Toolset, check_name
 from endstop.tools.context import ToolContext
 from endstop.tools.mcp.schema import check_arguments, for_models
 from endstop.tools.mcp.target import Endpoint, Program
@@ -92,6 +92,10 @@ class MCPServer(Toolset):
     async def tools(self) -> Sequence[Tool]:
         """Raises `ToolError` if the server can't be reached, and `ConfigError` if a named tool is missing."""
         return await _in_background(self._tools())
+
+    def approvals(self) -> Mapping[str, bool | Predicate]:
+        own = {name: options["approval"] for name, options in self._per_tool.items() if "approval" in options}
+        return {"*": self._options.get("approval", False)} | own
 
     async def close(self) -> None:
         if self._connection:
