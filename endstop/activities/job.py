@@ -14,6 +14,7 @@ from endstop.activities.limits import ModelLimits
 from endstop.activities.outages import Outages
 from endstop.agent.registry import Registry
 from endstop.artifacts import ArtifactStore
+from endstop.models.meter import Meter
 from endstop.models.prices import context_window
 from endstop.models.routing import preload
 from endstop.records.data import clean
@@ -78,6 +79,8 @@ class Output:
 
     def __init__(self) -> None:
         self.usage = Usage()
+        self.meter: Meter | None = None
+        self.timeout = 0.0
         self._lock = threading.Lock()
         self._parts: list[str] = []
         self._kept = self._offset = 0
@@ -107,6 +110,9 @@ class Output:
                 self._parts, self._kept = ["".join(self._parts)[-TEXT_LIMIT:]], TEXT_LIMIT
         self.on_write()
         self.on_progress()
+
+    def attach(self, meter: Meter) -> None:
+        self.meter = meter
 
     def count(self, usage: Usage) -> None:
         self.on_progress()

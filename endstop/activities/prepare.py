@@ -18,6 +18,7 @@ from endstop.agent.registry import Registry
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.models.prices import context_window
+from endstop.models.routing import split
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import ToolSchema
@@ -27,6 +28,10 @@ from endstop.records.steps import Inherit, Prepare
 from endstop.tools.base import Tool, Toolset
 
 LISTING_ATTEMPTS = 3
+OLLAMA_WINDOW = (
+    "Ollama drops old messages in silence once its window is full, which is 4,096 tokens by default. "
+    "Set OLLAMA_CONTEXT_LENGTH on its server, and the same context_window on the agent."
+)
 
 
 async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
@@ -99,6 +104,10 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
     )
     if size(spec) > PAYLOAD_LIMIT:
         raise ConfigError(f"The instructions and schemas of {agent.name!r} pass {PAYLOAD_LIMIT:,} bytes.")
+    if not settings.context_window and any(
+        split(model)[0] == "ollama" for model in (settings.model, *settings.fallbacks)
+    ):
+        warnings += (OLLAMA_WINDOW,)
     return Prepared(spec=spec, warnings=warnings)
 
 

@@ -38,7 +38,7 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
 def _warn_of_limit(state: State) -> State:
     """The run may well succeed, on less than the model wanted to know."""
     warning = state.words.calls_ran_out.format(limit=state.budget.max_tool_calls)
-    return state.warn(warning) if state.rules.warns_of_call_limit and warning not in state.journal.warnings else state
+    return state.warn_once(warning) if state.rules.warns_of_call_limit else state
 
 
 def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> State:

@@ -17,7 +17,6 @@ from endstop.records.messages import Message, ToolResult, Turn, UserMessage
 from endstop.records.models import Reply
 from endstop.records.steps import Summarise
 from endstop.records.transcript import Note, Transcript, mark_stale
-from endstop.records.usage import Usage
 
 
 def load(state: State) -> int:
@@ -37,10 +36,10 @@ def capacity(state: State, share: float) -> int:
     return int(min(limit, weight + (window * share - tokens) * ratio))
 
 
-def calibrate(state: State, usage: Usage) -> State:
-    if not usage.input_tokens:
+def calibrate(state: State, tokens: int) -> State:
+    if not tokens:
         return state
-    return state.with_(replace(state.window, measured=(load(state), usage.input_tokens)))
+    return state.with_(replace(state.window, measured=(load(state), tokens)))
 
 
 def summary_step(state: State) -> Summarise | None:

@@ -8,8 +8,10 @@ from endstop.loop.state import Retries, State
 from endstop.records import errors as why
 from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed
+from endstop.records.messages import Message, Turn
 from endstop.records.outcomes import Failed, Lost, Postponed, Unstarted
 from endstop.records.steps import CallModel, Summarise
+from endstop.records.transcript import Transcript, mark_stale
 
 
 def forget(state: State) -> State:
@@ -30,6 +32,10 @@ def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed 
 
 def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State:
     event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
+    if outcome.bad_thinking and state.rules.drops_bad_thinking:
+        transcript = Transcript().add(*map(_without_thinking, state.transcript.messages))
+        if transcript != state.transcript:
+            return _retry(replace(state, transcript=transcript).warn_once(state.words.thinking_dropped), event, 0)
     if waits := outcome.later and outages.is_waited_out(state, step):
         state = outages.begin(state)
         if state.budget.max_outage:
@@ -67,6 +73,13 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
             return _fall_back(state, exhausted)
         case _:
             assert_never(outcome.kind)
+
+
+def _without_thinking(message: Message) -> Message:
+    """Messages leaves out stale thinking and keeps its own tools' results. Other APIs would still send theirs."""
+    if isinstance(message, Turn) and message.native and message.native.api != "messages":
+        return message.model_copy(update={"native": None})
+    return mark_stale([message])[0]
 
 
 def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:

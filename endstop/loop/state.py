@@ -248,6 +248,9 @@ class State:
             state = state.with_(replace(state.journal, warnings=kept))
         return state
 
+    def warn_once(self, message: str) -> "State":
+        return self if message in self.journal.warnings else self.warn(message)
+
     def add(self, *messages: Message) -> "State":
         return replace(self, transcript=self.transcript.add(*messages))
 

@@ -92,6 +92,8 @@ def started(state: State, step: CallModel | Summarise) -> State:
 
 
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
+    if isinstance(outcome, Replied | Failed) and outcome.estimated and state.rules.warns_of_estimates:
+        state = state.warn_once(state.words.estimated)
     if not isinstance(outcome, Replied):
         return failures.take(state, step, outcome)
     reply = outcome.reply
@@ -110,7 +112,8 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     )
     if isinstance(step, Summarise):
         return compaction.summarised(state, step, reply)
-    state = compaction.calibrate(state, reply.usage).with_(
+    request_tokens = reply.request_tokens if state.rules.reads_request_tokens else None
+    state = compaction.calibrate(state, request_tokens or reply.usage.input_tokens).with_(
         replace(state.people, unread=state.people.inbox), replace(state.spent, wrapped_up=step.wrap_up)
     )
     if turn.text.strip():

@@ -106,6 +106,8 @@ class Words:
     calls_ran_out: str = (
         "The model wanted more than {limit} tool calls, and had to answer without. Raise max_tool_calls."
     )
+    estimated: str = "The provider didn't say what a call used, so its tokens and its cost are estimated."
+    thinking_dropped: str = "The provider refused the model's earlier thinking, so it is left out from here on."
     told_to_stop: str = "The model was told to stop repeating calls to {tools}."
     no_summary: str = "No summary was made: {reason}"
     empty_summary: str = "the model wrote none."
@@ -221,6 +223,9 @@ class Version:
     longest_retry_after: float = 60.0
     parts_for_jitter: int = 4
     most_unstarted: int = 20
+    drops_bad_thinking: bool = False
+    warns_of_estimates: bool = False
+    reads_request_tokens: bool = False
     backs_off_when_lost: bool = False
     # For a step that is safe to repeat, such as `accept`.
     most_safe_attempts: int = 5
@@ -259,6 +264,9 @@ SECOND = replace(
     most_unread=1_000,
     most_signals_at_once=1_000,
     most_drains=100,
+    drops_bad_thinking=True,
+    warns_of_estimates=True,
+    reads_request_tokens=True,
     warns_of_call_limit=True,
     longest_retry_after=300.0,
     backs_off_when_lost=True,

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from endstop.models.adapter import ModelError, ModelRequest, Stream
-from endstop.models.bounds import HELD_LIMIT
+from endstop.models.connection import HELD_LIMIT
 from endstop.models.errors import ReplyTooLongError, classify, describe, innermost
+from endstop.models.meter import Meter
 from endstop.models.parts import Part, pack
 from endstop.records.data import clean, clip
 from endstop.records.limits import REASON_LIMIT
@@ -20,7 +21,7 @@ Json = dict[str, Any]
 Stop = Literal["done", "truncated", "refused", "paused", "discarded"]
 
 # What a server leaves on a tool's name when it half understands the model's own format.
-NAME_DEBRIS = re.compile(r"\A(functions|tools?|default_api)[.:]|<\|.*|:\d+\Z", re.DOTALL)
+NAME_DEBRIS = re.compile(r"\A(functions|tools?|default_api)[.:]|\A_(?=[\d-])|<\|.*|:\d+\Z", re.DOTALL)
 
 
 class Assembler(ABC):
@@ -34,7 +35,9 @@ class Assembler(ABC):
         self.usage = Usage()
         self.stop: Stop | None = None
         self.detail = ""
-        self.begun = False
+        self.meter = Meter(self.api)
+        if attach := getattr(stream, "attach", None):
+            attach(self.meter)
         self.ended = False  # The last event has come.
         self.half_pair = ""
 
@@ -51,13 +54,21 @@ class Assembler(ABC):
             self.fail(event)
         else:
             self.read(event)
-            if not self.begun:  # A reply that is only calls shows no text, yet it tells that its provider is up.
-                self.begun = True
+            self.meter.events += 1
+            # A reply that is only calls shows no text, yet it tells that its provider is up.
+            if self.meter.events == 1:
                 self.stream.count(self.usage)
+
+    def done(self) -> None:  # noqa: B027  Most formats have a last event of their own.
+        """The stream has ended with `[DONE]`."""
 
     def check_size(self) -> None:
         """Whatever a format keeps of its events is in the assembler's own fields."""
-        held = [value for value in vars(self).values() if value is not self.request and value is not self.stream]
+        held = [
+            value
+            for value in vars(self).values()
+            if all(value is not each for each in (self.request, self.stream, self.meter))
+        ]
         if len(repr([vars(each) if hasattr(each, "__dict__") else each for each in held])) > 2 * HELD_LIMIT:
             raise ReplyTooLongError
 

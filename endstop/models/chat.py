@@ -12,8 +12,10 @@ from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
 from endstop.records.data import clean
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
+from endstop.records.models import Reply
 
 API = "chat"
+EPHEMERAL = {"type": "ephemeral"}
 STOPS: dict[str, Stop] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "truncated"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "prohibited_content"), "refused"),
@@ -41,12 +43,50 @@ class ChatAssembler(Assembler):
         self.reasoning: dict[str, list[str]] = {}
         self.details: list[Json] = []
         self.drafts = Drafts(self.tools)
+        # Whether the text is known to be past any leading `<think>` block. Until then watchers see none of it.
+        self.is_past_thinking = False
+        self.held = ""
+
+    def fail(self, body: Any, status: int | None = None, headers: Any = None) -> None:
+        if self.stop != "truncated" or not isinstance(body, dict):
+            return super().fail(body, status, headers)
+        # OpenRouter may follow the output limit with an error that says the same.
+        return self.read_usage(body.get("usage") or {})
+
+    def done(self) -> None:
+        """Some servers give no finish reason. Usage at the end tells their whole reply from a broken one."""
+        if self.stop is None and self.usage.output_tokens and all(each.is_whole for each in self.drafts.finished()):
+            self.finish("stop", "")
+
+    def show_answer(self, text: str) -> None:
+        if not self.is_past_thinking:
+            start = (held := self.held + text).lstrip()
+            if "<think>".startswith(start):
+                self.held = held[-100:]  # A server may send white space without end.
+                return
+            if start.startswith("<think>"):
+                _, closed, text = start.partition("</think>")
+                # Only enough is held to find the block's end, and then the first word after it.
+                self.held = "<think></think>" if closed else "<think>" + start.removeprefix("<think>")[-8:]
+                if not (text := text.lstrip()):
+                    return
+            else:
+                text = held
+            self.is_past_thinking = True
+        self.show(text)
+
+    def reply(self) -> Reply:
+        if not self.is_past_thinking and "<think>" not in self.held:  # It only began like one.
+            self.show(self.held)
+        return super().reply()
 
     def read(self, event: Json) -> None:
         if event.get("object") == "error":
             self.fail(event)
         if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self.read_usage(usage)
+        if "service_tier" in event:
+            self.meter.note_tier(event)
         for choice in event.get("choices") or ():
             if choice.get("error"):
                 self.fail(choice["error"])
@@ -59,6 +99,7 @@ class ChatAssembler(Assembler):
                 self.finish(choice["finish_reason"], choice.get("native_finish_reason") or "")
 
     def read_usage(self, usage: Json) -> None:
+        self.meter.usage |= usage
         cache = usage.get("prompt_tokens_details") or {}
         prompt, completion = tokens(usage.get("prompt_tokens")), tokens(usage.get("completion_tokens"))
         if prompt:  # Gemini and xAI count thinking only in the total.
@@ -70,7 +111,7 @@ class ChatAssembler(Assembler):
         if isinstance(text := delta.get("content"), list):
             text = "".join(part["text"] for part in text if part.get("type") == "text")
         if text:
-            self.show(text)
+            self.show_answer(text)
             self.text.append(text)
         self.refusal += delta.get("refusal") or ""
         for field in ("reasoning_content", "reasoning"):
@@ -161,6 +202,8 @@ class ChatAdapter(OpenAIAdapter):
             limit: request.settings.max_output_tokens,
             "reasoning_effort": request.settings.reasoning_effort,
             "messages": render(request),
+            # Claude behind a gateway caches only where it is told to.
+            "cache_control": EPHEMERAL if "anthropic/claude" in request.model else None,
         }
         if request.tools:
             functions = [
@@ -174,6 +217,34 @@ class ChatAdapter(OpenAIAdapter):
             body["tools"] = [{"type": "function", "function": function} for function in functions]
             body["tool_choice"] = tool_choice(request)
         return body
+
+    def adjusted(self, body: Json, client: Any) -> Json:
+        if client.base_url.host.endswith("mistral.ai"):  # It may refuse this, and sends the usage anyway.
+            body.pop("stream_options", None)
+        if "anthropic/claude" in body["model"] and (cache := body.pop("cache_control", None)):
+            messages = body["messages"]
+            for message in (messages[0], messages[-1]) if messages[0]["role"] == "system" else messages[-1:]:
+                if message["content"]:
+                    message["content"] = text_parts(message["content"])
+                    message["content"][-1]["cache_control"] = EPHEMERAL | cache
+        if "gemini-" in body["model"]:
+            for_gemini(body)
+        return body
+
+
+def for_gemini(body: Json) -> None:
+    """It takes no function whose name doesn't begin with a letter or `_`, and no title in `$defs`."""
+    calls = [call for message in body["messages"] for call in message.get("tool_calls", ())]
+    for holder in (*body.get("tools", ()), *calls, body.get("tool_choice")):
+        if isinstance(holder, dict) and (function := holder.get("function")):
+            holder["function"] = function = function | {"name": re.sub(r"\A(?=[\d-])", "_", function["name"])}
+            if shared := function.get("parameters", {}).get("$defs"):
+                untitled = {
+                    name: {k: v for k, v in each.items() if k != "title"}
+                    for name, each in shared.items()
+                    if isinstance(each, dict)
+                }
+                function["parameters"] = function["parameters"] | {"$defs": shared | untitled}
 
 
 def tool_choice(request: ModelRequest) -> Json | str | None:

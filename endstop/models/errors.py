@@ -42,6 +42,7 @@ PASSING_STATUSES = {408, 409, 423, 424, 425, 429, 498, 499}
 DAILY_QUOTA = re.compile(r"quota_?id\W+[\w-]*perday")
 PER_DAY = re.compile(r"per[- ]day|\((rpd|tpd)\)|daily (quota|limit)")
 ASKED_WAIT = re.compile(r"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)")
+BAD_THINKING = re.compile(r"thinking`? block|signature|encrypted.content")
 # A daily limit that slides may allow the next call within minutes.
 LONGEST_WAIT = 300
 LATER_STATUSES = {429, 503, 529}
@@ -88,6 +89,11 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
     if status == 429 and (DAILY_QUOTA.search(facts) or (PER_DAY.search(facts) and (wait or math.inf) > LONGEST_WAIT)):
         return ModelError("permanent", f"A daily quota is spent. {message}", status=status)
     return made(kind_of(facts, status), message, status=status, retry_after=wait)
+
+
+def is_about_thinking(error: ModelError) -> bool:
+    """Whether the provider refused the thinking that was sent back to it."""
+    return error.status == 400 and BAD_THINKING.search(str(error).lower()) is not None
 
 
 def asked_wait(facts: str) -> float | None:

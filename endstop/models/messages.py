@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from anthropic import AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient, omit
+from anthropic import AsyncAnthropic, AsyncAnthropicBedrock, AsyncStream, DefaultAsyncHttpxClient, omit
 
 from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
-from endstop.models.bounds import cut_error_short
+from endstop.models.connection import client_options
 from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
-from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.parts import EMPTY, Part, is_stale, unpack
 from endstop.models.sdk import SdkAdapter, ambient_headers
 from endstop.records.data import clean
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
+from endstop.records.models import Reply
 
 API = "messages"
 # The API wants a limit, and thinking spends it. Every current model allows this much.
@@ -24,6 +25,8 @@ THINKING = ("thinking", "redacted_thinking")
 # Later models think by default, and a forced tool is then refused or silences the thinking.
 FORCEABLE = re.compile(r"claude-(3|(opus|sonnet|haiku)-4)")
 THINKS_ON_REQUEST = re.compile(r"claude-(opus|sonnet)-4-[6-9]")
+# Bedrock serves the earlier ones by an older version of the API, which has no top-level `cache_control`.
+NEW_ON_BEDROCK = re.compile(r"claude-[a-z]+-(4-[7-9]\b|[5-9]\b)")
 STOPS: dict[str, Stop] = {
     "max_tokens": "truncated",
     "model_context_window_exceeded": "truncated",
@@ -44,7 +47,6 @@ class MessagesAssembler(Assembler):
         super().__init__(request, stream)
         self.blocks: list[tuple[Json, dict[str, list[str]]]] = []  # Each as it started, and its deltas.
         self.deltas_at: dict[Any, dict[str, list[str]]] = {}
-        self.counts: dict[str, int] = {}
 
     def read(self, event: Json) -> None:
         match event.get("type"):
@@ -86,19 +88,25 @@ class MessagesAssembler(Assembler):
             details = state.get("stop_details") or {}
             self.detail = "" if self.stop == "done" else details.get("explanation") or reason
         if usage:
-            self.counts |= {name: count for name, value in usage.items() if (count := tokens(value))}
-            read = self.counts.get("cache_read_input_tokens", 0)
-            written = self.counts.get("cache_creation_input_tokens", 0)
-            # Here alone, `input_tokens` leaves out what the cache served or took in.
-            self.count(self.counts.get("input_tokens", 0) + read + written, usage.get("output_tokens"), read, written)
+            self.meter.usage |= {name: value for name, value in usage.items() if value}
+            self.meter.note_tier(usage)
+            totals = [*map(sum, zip(*map(counts, self.meter.iterations), strict=True))] or [0] * 4
+            self.count(*map(max, counts(self.meter.usage), totals))
+
+    def reply(self) -> Reply:
+        reply = super().reply()
+        sampled = [each for each in self.meter.iterations if each.get("type") in ("message", "fallback_message")]
+        # The total then says what was billed, and no longer how much of the window the request took.
+        return reply.model_copy(update={"request_tokens": counts(sampled[0])[0]}) if sampled else reply
 
     def parts(self) -> list[Part]:
-        parts = []
+        parts: list[Part] = []
         for start, deltas in self.blocks:
             block = start | {field: (start.get(field) or "") + "".join(more) for field, more in deltas.items()}
             arguments = block.pop("partial_json", None)
             if block["type"] == "text":
-                parts.append(Part(clean(block.get("text") or ""), {}))
+                text = clean(block.get("text") or "")
+                parts.append(EMPTY if not text and parts and is_thinking(parts[-1]) else Part(text, {}))
             elif block["type"] == "tool_use":
                 parts.append(Part(self.call(block.get("id"), block.get("name"), arguments or block.get("input")), {}))
             elif block["type"] in THINKING:
@@ -107,6 +115,16 @@ class MessagesAssembler(Assembler):
             elif self.stop in ("done", "paused"):  # Such as the use of a tool that the provider runs.
                 parts.append(Part(None, block | ({"input": loads(arguments)} if arguments else {})))
         return parts
+
+
+def is_thinking(part: Part) -> bool:
+    return part.fields.get("type") in THINKING
+
+
+def counts(usage: Json) -> tuple[int, int, int, int]:
+    """Here alone, `input_tokens` leaves out what the cache served or took in."""
+    read, written = tokens(usage.get("cache_read_input_tokens")), tokens(usage.get("cache_creation_input_tokens"))
+    return tokens(usage.get("input_tokens")) + read + written, tokens(usage.get("output_tokens")), read, written
 
 
 class MessagesAdapter(SdkAdapter[Any]):
@@ -129,12 +147,20 @@ class MessagesAdapter(SdkAdapter[Any]):
         if not official:  # The SDK sends a bearer token, but many compatible servers read only `x-api-key`.
             headers = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), omit)
             headers |= {"Authorization": f"Bearer {access.key}", "X-Api-Key": access.key}
-        http = DefaultAsyncHttpxClient(event_hooks={"response": [cut_error_short]})
+        http = DefaultAsyncHttpxClient(**client_options(access.base_url))
         return AsyncAnthropic(base_url=access.base_url, api_key=access.key, default_headers=headers, http_client=http)
 
     def adopt(self, client: Any) -> Any:
         # The SDK's own span carries usage too, which would be counted twice.
         return super().adopt(client).with_options(open_telemetry=False)
+
+    def adjusted(self, body: Json, client: Any) -> Json:
+        if isinstance(client, AsyncAnthropicBedrock) and not NEW_ON_BEDROCK.search(body["model"]):
+            body.setdefault("anthropic_version", "bedrock-2023-05-31")
+            if cache := body.pop("cache_control", None):
+                blocks = body["messages"][-1]["content"]
+                blocks[-1] = blocks[-1] | {"cache_control": cache}
+        return body
 
     def body(self, request: ModelRequest) -> Json:
         settings = request.settings
@@ -204,7 +230,16 @@ def blocks(message: Message, model: str, ids: normalise.CallIds) -> list[Json]:
 
 
 def turn_blocks(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]:
-    for content, fields in unpack(turn, API, model):
+    follows_thinking = follows_blank = False
+    for part in unpack(turn, API, model, blanks=True):
+        content, fields = part
+        if isinstance(content, str) and not content.strip():
+            follows_blank = True
+            continue
+        # Blank text is refused, and so are two signed blocks that have lost what stood between them.
+        if follows_thinking and follows_blank and is_thinking(part) and not is_stale(turn):
+            yield {"type": "text", "text": normalise.NOTHING}
+        follows_thinking, follows_blank = is_thinking(part), False
         if isinstance(content, str):
             yield {"type": "text", "text": content}
         elif isinstance(content, Call):

@@ -5,7 +5,7 @@ from typing import Any
 
 from openai import AsyncOpenAI, AsyncStream, DefaultAsyncHttpxClient, omit
 
-from endstop.models.bounds import cut_error_short
+from endstop.models.connection import client_options
 from endstop.models.endpoints import Access
 from endstop.models.sdk import SdkAdapter, ambient_headers
 
@@ -21,5 +21,5 @@ class OpenAIAdapter(SdkAdapter[AsyncOpenAI]):
         if not official:
             withheld = ["OpenAI-Organization", "OpenAI-Project", *ambient_headers("OPENAI_CUSTOM_HEADERS")]
             headers = dict.fromkeys(withheld, omit) | {"Authorization": f"Bearer {access.key}"}
-        http = DefaultAsyncHttpxClient(event_hooks={"response": [cut_error_short]})
+        http = DefaultAsyncHttpxClient(**client_options(access.base_url))
         return AsyncOpenAI(base_url=access.base_url, api_key=access.key, default_headers=headers, http_client=http)

@@ -20,6 +20,10 @@ class Part(NamedTuple):
     fields: dict[str, Any]
 
 
+# Where an empty text stood.
+EMPTY = Part(None, {SLOT: 0})
+
+
 def pack(parts: Sequence[Part], api: str, model: str) -> Turn:
     texts, calls, items = [], [], []
     for content, fields in parts:
@@ -41,8 +45,8 @@ def pack(parts: Sequence[Part], api: str, model: str) -> Turn:
     return Turn(text="".join(texts), calls=tuple(calls), native=native)
 
 
-def unpack(turn: Turn, api: str, model: str) -> list[Part]:
-    """The parts that `model` may be sent. Blank text is left out, as providers refuse it."""
+def unpack(turn: Turn, api: str, model: str, *, blanks: bool = False) -> list[Part]:
+    """The parts that `model` may be sent. Providers refuse blank text, so it is left out unless `blanks` is set."""
     parts, text, calls = [], turn.text, list(turn.calls)
     native = turn.native
     for item in native.items if native and (native.api, native.model) == (api, model) else ():
@@ -52,7 +56,7 @@ def unpack(turn: Turn, api: str, model: str) -> list[Part]:
             parts.append(Part(None, fields))
         elif slot != "call":
             piece, text = text[:slot], text[slot:]
-            parts += [Part(piece, fields)] if piece.strip() else []
+            parts += [Part(piece, fields)] if blanks or piece.strip() else []
         elif calls:
             parts.append(Part(calls.pop(0), fields))
     if text.strip():

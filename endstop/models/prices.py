@@ -1,9 +1,12 @@
 """What a call cost and how much a model can read, from the catalogue that `genai-prices` bundles."""
 
+import math
+from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from endstop.models.endpoints import Endpoint
+from endstop.models.meter import Meter
 from endstop.models.routing import routes, split
 from endstop.records.models import DISPATCH, Price
 from endstop.records.usage import Usage
@@ -13,6 +16,11 @@ if TYPE_CHECKING:
 
 # Whose list price a prefix pays. Any other prefix pays only if its address is that of a known seller.
 SELLERS = {"anthropic": "anthropic", "openai": "openai", "gemini": "google", "openrouter": "openrouter"}
+# By a part of the name of an SDK's client class.
+CLOUDS = {"Bedrock": "aws", "Vertex": "google", "Azure": "azure", "Foundry": "azure"}
+# The catalogue's reader for each wire format's usage.
+READERS = {"messages": ("anthropic", "default"), "responses": ("openai", "responses"), "chat": ("openai", "chat")}
+COUNTS = {"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"}
 
 
 def context_window(model: str) -> int | None:
@@ -21,11 +29,15 @@ def context_window(model: str) -> int | None:
     return entry.model.context_window if entry else None
 
 
-def priced(model: str, usage: Usage, price: Price | None) -> Usage:
-    """One call's `usage` with its cost, or marked as unpriced. `price` overrides the catalogue."""
-    if not usage.total_tokens:
+def priced(model: str, usage: Usage, price: Price | None, meter: Meter | None = None) -> Usage:
+    """One call's `usage` with its cost, or marked as unpriced.
+
+    The user's `price` comes first, then what the adapter or the provider says was billed, then the catalogue.
+    """
+    stated = usage.cost_usd if usage.cost_usd is not None else stated_cost(model, meter)
+    if not usage.total_tokens and stated is None:
         return usage
-    cost = own_cost(usage, price) if price else list_cost(model, usage)
+    cost = own_cost(usage, price) if price else stated if stated is not None else list_cost(model, usage, meter)
     return usage.model_copy(update={"cost_usd": cost, "unpriced_calls": int(cost is None)})
 
 
@@ -39,40 +51,90 @@ def own_cost(usage: Usage, price: Price) -> float:
     ) / 1_000_000
 
 
-def list_cost(model: str, usage: Usage) -> float | None:
-    if (entry := listing(model)) is None:
+def stated_cost(model: str, meter: Meter | None) -> float | None:
+    """Only OpenRouter's `cost` is known to be in dollars."""
+    if not meter or not (
+        split(model)[0] == "openrouter" or _address(meter.client).startswith("https://openrouter.ai/")
+    ):
         return None
+    details = meter.usage.get("cost_details")
+    # With the user's own key, the upstream provider sends a bill of its own.
+    upstream = details.get("upstream_inference_cost") if meter.usage.get("is_byok") and isinstance(details, dict) else 0
+    parts: list[Any] = [meter.usage.get("cost"), upstream or 0]
+    return float(sum(parts)) if all(type(part) in (int, float) and 0 <= part < math.inf for part in parts) else None
+
+
+def list_cost(model: str, usage: Usage, meter: Meter | None) -> float | None:
+    if (entry := listing(model, meter and meter.client)) is None:
+        return None
+    counts = usage.model_dump(include=COUNTS)
+    # Counts that don't add up must not cost the reply that came with them.
+    with suppress(Exception):
+        if meter:
+            return _itemised(entry, counts, meter)
+    with suppress(Exception):
+        return _cost(entry, counts, meter.tier if meter else {})
+    return None
+
+
+def _itemised(entry: "PriceCalculation", counts: dict[str, Any], meter: Meter) -> float:
+    units = _units(meter.api, meter.usage) | meter.uses
+    if not meter.iterations:
+        return _cost(entry, units | counts, meter.tier)
+    # Each is priced as a request of its own, since a long prompt may have a higher price.
+    total = _cost(entry, {name: count for name, count in units.items() if not name.endswith("_tokens")}, meter.tier)
+    for each in meter.iterations:
+        own = look_up(each["model"], entry.provider.id, None) if each.get("model") else None
+        total += _cost(own or entry, _units(meter.api, each), meter.tier)
+    return total
+
+
+def _units(api: str, usage: dict[str, Any]) -> dict[str, Any]:
     import genai_prices
 
-    try:
-        tokens = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-        )
-        return float(entry.model.calc_price(tokens, entry.provider).total_price)
-    except Exception:  # Inconsistent counts leave the call unpriced. They must not fail it.
-        return None
+    reader, flavor = READERS[api]
+    required = dict.fromkeys(("input_tokens", "output_tokens", "prompt_tokens", "completion_tokens"), 0)
+    body = {"model": None, "usage": required | {name: value for name, value in usage.items() if value is not None}}
+    found = genai_prices.extract_usage(body, provider_id=reader, api_flavor=flavor).usage
+    return {name: count for name, count in vars(found).items() if count}
 
 
-def listing(model: str) -> "PriceCalculation | None":
+def _cost(entry: "PriceCalculation", units: dict[str, Any], tier: dict[str, str]) -> float:
+    import genai_prices
+
+    return float(entry.model.calc_price(genai_prices.Usage(**units), entry.provider, price_context=tier).total_price)
+
+
+def listing(model: str, client: Any = None) -> "PriceCalculation | None":
+    """`client` is the one that made the call, if that is known."""
     prefix, name = split(model)
     if dispatched := prefix == DISPATCH:
         prefix, name = split(name)
+    # A dispatched model's route is known only to its own worker.
+    route = None if dispatched else routes.get(prefix)
+    if hasattr(route, "choose"):  # One of our adapters, on a client of the user's.
+        client = client or getattr(route, "client", None)
+        cloud = next((cloud for part, cloud in CLOUDS.items() if part in repr(type(client).__mro__)), None)
+        if entry := look_up(name, cloud, _address(client)):
+            return entry
+        if "anthropic.claude-" in name:  # Only Bedrock names a model so.
+            return look_up(name, "aws", None)
+        prefix = prefix if prefix in SELLERS else split(name)[0]
     if prefix == "openai" and name.startswith("gpt-oss"):  # Open weights, so somebody else serves it.
         return None
     if prefix in SELLERS:
         return look_up(name, SELLERS[prefix], None)
-    route = routes.get(prefix)
-    # A dispatched model's address is known only to its own worker. No seller serves plain HTTP.
-    if isinstance(route, Endpoint) and not dispatched and route.url.startswith("https://"):
-        return look_up(name, None, route.url)
-    return None
+    return look_up(name, None, route.url) if isinstance(route, Endpoint) else None
+
+
+def _address(client: Any) -> str:
+    return str(getattr(client, "base_url", ""))
 
 
 @lru_cache(maxsize=256)
 def look_up(name: str, seller: str | None, url: str | None) -> "PriceCalculation | None":
+    if not (seller or (url or "").startswith("https://")):  # No seller serves plain HTTP.
+        return None
     import genai_prices
 
     try:

@@ -1,5 +1,6 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,11 +52,14 @@ class ResponsesAssembler(Assembler):
 
     def end(self, response: Json, ending: str) -> None:
         self.ended = True
+        self.meter.note_tier(response)
         if usage := response.get("usage"):
+            self.meter.usage = usage
             cache = usage.get("input_tokens_details") or {}
             read, written = cache.get("cached_tokens"), cache.get("cache_write_tokens")
             self.count(usage.get("input_tokens"), usage.get("output_tokens"), read, written)
         self.output = response.get("output") or [self.item(key) for key in self.started]
+        self.meter.uses = Counter(filter(None, map(billed_use, self.output)))
         status = response.get("status") or ending
         if response.get("error") or status not in ("completed", "incomplete", "done"):
             self.fail(response.get("error") or f"The response's status is {status}.")
@@ -94,6 +98,13 @@ class ResponsesAssembler(Assembler):
                 parts.append(Part(GAP + text if spoke else text, fields))
                 spoke = True
         return parts
+
+
+def billed_use(item: Json) -> str | None:
+    """A tool that the provider runs is billed by the call. Opening a page that a search found is free."""
+    if item.get("type") == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search":
+        return "web_searches"
+    return "storage_searches" if item.get("type") == "file_search_call" else None
 
 
 def said(item: Json, field: str) -> str:

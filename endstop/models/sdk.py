@@ -20,7 +20,7 @@ from endstop.exceptions import ConfigError
 from endstop.models import sse
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
-from endstop.models.bounds import HELD_LIMIT
+from endstop.models.connection import HELD_LIMIT, timeouts
 from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
 from endstop.models.pace import in_gulps
@@ -28,8 +28,6 @@ from endstop.records.models import Reply
 
 Client = TypeVar("Client")
 
-# The run does its own retries and has its own time-out.
-OPTIONS = {"max_retries": 0, "timeout": None}
 # How many seconds a server gets to end the response after its last event.
 LINGER = 1.0
 # How many seconds a cancelled call gets to read what had already arrived.
@@ -73,6 +71,10 @@ class SdkAdapter(ABC, Generic[Client]):
         adapter.encodes_body = True
         return adapter
 
+    def adjusted(self, body: Json, client: Any) -> Json:
+        """The whole request, as this client's server needs it."""
+        return body
+
     def adopt(self, client: Any) -> Any:
         """`client`, as this adapter will use it."""
         package = self.stream_class.__module__.partition(".")[0]
@@ -114,12 +116,13 @@ class SdkAdapter(ABC, Generic[Client]):
 
     async def exchange(self, client: Any, request: ModelRequest, assembler: Assembler) -> None:
         try:
-            body = merged(self.body(request), request.settings.extra)
+            assembler.meter.client = client
+            body = self.adjusted(merged(self.body(request), request.settings.extra), client)
             payload = {"content": to_json(body, inf_nan_mode="null")} if self.encodes_body else {"body": body}
             opened = await client.post(
                 self.path,
                 cast_to=object,
-                options=OPTIONS,
+                options={"max_retries": 0, "timeout": timeouts(getattr(assembler.stream, "timeout", 0))},
                 stream=True,
                 stream_cls=self.stream_class,
                 **payload,
@@ -151,6 +154,8 @@ async def consume(events: AsyncGenerator[Any], assembler: Assembler) -> None:
     async for event in events:
         if isinstance(event, dict):
             assembler.feed(event)
+        elif event == sse.DONE:
+            assembler.done()
         if assembler.ended or event == sse.DONE:
             break
 
@@ -194,8 +199,10 @@ def pass_on(error: Exception, assembler: Assembler) -> None:
 
 
 def merged(body: Json, extra: Mapping[str, Any]) -> Json:
-    """`body` with the user's fields. An object adds to the one that is there, and None removes a field."""
+    """`body` with the user's fields. An object or `tools` adds to what is there, and None removes a field."""
     for key, value in extra.items():
+        if key == "tools" and isinstance(value, list):
+            value = [*body.get(key, ()), *value]
         both_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
         body[key] = body[key] | value if both_objects else value
     return {key: value for key, value in body.items() if value is not None}

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 from endstop.models.adapter import ModelError
-from endstop.models.bounds import HELD_LIMIT
+from endstop.models.connection import HELD_LIMIT
 from endstop.models.errors import ReplyTooLongError, classify
 
 DONE = "[DONE]"

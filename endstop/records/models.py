@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, NonNegativeFloat, PositiveInt
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.messages import Turn
 from endstop.records.usage import Usage
 
@@ -61,3 +61,5 @@ class Reply(Data):
     stop: Literal["done", "truncated", "refused", "paused", "discarded"] = "done"
     detail: str = ""
     usage: Usage = Usage()
+    # The tokens of the request itself, where `usage` also counts what the provider went on to read.
+    request_tokens: int | None = added(None)

@@ -59,12 +59,14 @@ class Replied(Data):
     reply: Reply
     verdict: Verdict | None = None
     duration_ms: int = 0
+    estimated: bool = added(False)
 
 
 class Failed(Data):
     """A model call that gave no turn, with the text and tokens that it had streamed.
 
-    With `later`, the provider is busy or away, and is expected back.
+    With `later`, the provider is busy or away, and is expected back. With `bad_thinking`, it refused the thinking
+    that was sent back to it. With `estimated`, it didn't say how many tokens were used.
     """
 
     type: Literal["failed"] = "failed"
@@ -75,6 +77,8 @@ class Failed(Data):
     text: str = ""
     usage: Usage = Usage()
     later: bool = added(False)
+    bad_thinking: bool = added(False)
+    estimated: bool = added(False)
 
 
 class Postponed(Data):

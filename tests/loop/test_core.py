@@ -18,7 +18,8 @@ reached = Counter()
 )
 @given(specs(), st.integers(0, 2**32), st.sampled_from([0, 0.03, 0.1, 0.3]))
 def any_run_keeps_the_promise(spec, seed, chaos):
-    world = World(spec, Random(seed), chaos)
+    # Hypothesis uses a seed again with other specs, and runs that share one would end alike.
+    world = World(spec, Random(f"{seed} {chaos} {spec.model_dump_json()}"), chaos)
     result = world.run()
     events, budget = world.journal, spec.settings.budget
 

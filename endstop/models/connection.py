@@ -1,6 +1,8 @@
-"""Keeping a server that never stops sending from filling the worker's memory."""
+"""The HTTP side of a model call: what a server that is dead, or that never stops sending, may cost."""
 
+import re
 from collections.abc import AsyncIterator
+from typing import Any
 
 import httpx2
 
@@ -9,6 +11,23 @@ from endstop.records.limits import PAYLOAD_LIMIT
 # What may be held of one reply while it streams. Its pieces, and events that repeat it, take more than the reply.
 HELD_LIMIT = 6 * PAYLOAD_LIMIT
 ERROR_LIMIT = 1_000_000
+CONNECT_TIMEOUT = 10.0
+# A model may think in silence for minutes.
+SHORTEST_IDLE_TIMEOUT = 300.0
+
+
+def client_options(base_url: str) -> dict[str, Any]:
+    """For an SDK's HTTP client. A proxy from the environment can't reach this machine's own servers."""
+    host = httpx2.URL(base_url).host
+    mounts: dict[str, None] = {}
+    if re.fullmatch(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1", host):
+        mounts[f"all://[{host}]" if ":" in host else f"all://{host}"] = None
+    return {"event_hooks": {"response": [cut_error_short]}, "mounts": mounts}
+
+
+def timeouts(model_timeout: float) -> httpx2.Timeout:
+    idle = max(SHORTEST_IDLE_TIMEOUT, model_timeout / 2)
+    return httpx2.Timeout(connect=CONNECT_TIMEOUT, read=idle, write=idle, pool=None)
 
 
 async def cut_error_short(response: httpx2.Response) -> None:
