@@ -25,7 +25,7 @@ from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Inherited, Misconfigured, Prepared
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Inherit, Prepare
-from endstop.tools.base import Tool, Toolset
+from endstop.tools.base import Notes, Tool, Toolset
 
 LISTING_ATTEMPTS = 3
 OLLAMA_WINDOW = (
@@ -80,16 +80,18 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
     if is_slow and not step.thorough:
         return Prepared(spec=None)
 
-    tools, withheld = await _tools(job, sources, request.allowed_tools)
+    tools, withheld, notes = await _tools(job, sources, request.allowed_tools)
     terminals = tuple(_terminal(name, shape.schema) for name, shape in agent.derived.shapes.items())
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
             raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")
     recalled, warnings = await stores.recall(job, agent, step.run, request.input)
+    advice = [each.instructions for each in notes if each.instructions]
+    warnings += tuple(warning for each in notes for warning in each.warnings)
     spec = Spec(
         key=step.run.key,
         settings=settings,
-        appendix="\n\n".join([*recalled, *await _protocol(job, agent, settings, tools, terminals)]),
+        appendix="\n\n".join([*advice, *recalled, *await _protocol(job, agent, settings, tools, terminals)]),
         tools=tools,
         withheld=withheld,
         terminals=terminals,
@@ -113,19 +115,23 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
 
 async def _tools(
     job: Job, sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
-) -> tuple[tuple[ToolSpec, ...], tuple[str, ...]]:
+) -> tuple[tuple[ToolSpec, ...], tuple[str, ...], list[Notes]]:
     offered: list[Tool] = []
     withheld: list[str] = []
+    notes: list[Notes] = []
     for source in sources:
+        before = len(offered)
         for tool in [source] if isinstance(source, Tool) else await _list(job, source):
             if allowed is None or tool.name in allowed or source.name in allowed:
                 offered.append(tool)
             else:
                 withheld.append(tool.name)
+        if isinstance(source, Toolset):
+            notes.append(source.notes() if len(offered) > before else Notes(warnings=source.notes().warnings))
     # It is offered from the start: a list that grew later would void the prompt cache and signed thinking.
     if offered:
         offered.append(job.resources.read_artifact)
-    return tuple(map(_spec, offered)), tuple(withheld)
+    return tuple(map(_spec, offered)), tuple(withheld), notes
 
 
 async def _list(job: Job, toolset: Toolset, attempt: int = 1) -> Sequence[Tool]:

@@ -120,6 +120,13 @@ class Tool(ABC):
         """The handler, sync or async, ready to be called on validated arguments."""
 
 
+class Notes(NamedTuple):
+    """What comes with a toolset's tools: instructions for the model, and warnings for the run."""
+
+    instructions: str = ""
+    warnings: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Toolset(ABC):
     """Tools that are only known at run time, such as a server's. A run records the list once."""
@@ -133,6 +140,10 @@ class Toolset(ABC):
     def approvals(self) -> Mapping[str, bool | Predicate]:
         """The `approval` that is set for each of its tools. The name "*" stands for all the others."""
         return {}
+
+    def notes(self) -> Notes:
+        """What came with the latest list."""
+        return Notes()
 
     @abstractmethod
     async def close(self) -> None:

@@ -1,7 +1,11 @@
 """An MCP tool's JSON Schema, which was written for no provider in particular and may be faulty."""
 
+import contextlib
+import copy
+import functools
 import itertools
-from typing import Any
+import operator
+from typing import Any, cast
 
 from endstop.records.data import clip
 from endstop.tools.base import InvalidArgumentsError
@@ -15,9 +19,26 @@ HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 MAY_BE_NULL = {"default", "const"}
 
 
+def as_object(schema: Any) -> Schema | None:
+    """`schema` with the top that MCP requires, or None if it describes something other than an object."""
+    if not isinstance(schema := schema or {}, dict):
+        return None
+    kind = schema.get("type") or "object"
+    if "object" not in (kind if isinstance(kind, list) else [kind]):
+        return None
+    top = {key: value for key, value in schema.items() if key not in ("properties", "required", "$schema")}
+    if isinstance(properties := schema.get("properties"), dict):
+        top["properties"] = {name: part if isinstance(part, dict | bool) else {} for name, part in properties.items()}
+    if isinstance(required := schema.get("required"), list):
+        top["required"] = [name for name in required if isinstance(name, str)]
+    if isinstance(dialect := schema.get("$schema"), str):
+        top["$schema"] = dialect
+    return top | {"type": "object"}
+
+
 def for_models(schema: Schema) -> Schema:
     """A plain object at the top, as providers insist. It may allow more than `schema`, never less."""
-    root = _repaired(schema)
+    root = _repaired(_valid(_repaired(schema)))
     top = _followed(root, root)
     properties, required = dict(top.get("properties", {})), list(top.get("required", ()))
     for combiner in COMBINERS:
@@ -47,6 +68,25 @@ def check_arguments(schema: Schema, arguments: dict[str, Any]) -> None:
     lines = [f"{'.'.join(map(str, f.absolute_path)) or 'arguments'}: {clip(f.message, 300)}" for f in faults]
     if lines:
         raise InvalidArgumentsError("\n".join(lines))
+
+
+def _valid(schema: Schema) -> Schema:
+    """Without the keywords that break JSON Schema, since a provider would refuse every tool for one of them."""
+    from jsonschema import Draft202012Validator
+
+    valid = copy.deepcopy(schema)
+    faults = Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(schema)
+    paths = {tuple(fault.absolute_path) for fault in faults}
+    for path in map(list, sorted(paths, key=len, reverse=True)):
+        while isinstance(path[-1], int):
+            path.pop()
+        with contextlib.suppress(LookupError):  # It went with an earlier fault.
+            holder = functools.reduce(operator.getitem, path[:-1], cast(Any, valid))
+            if len(path) > 1 and path[-2] in HOLD_NAMED_SCHEMAS and not isinstance(holder[path[-1]], dict):
+                holder[path[-1]] = {}
+            else:
+                del holder[path[-1]]
+    return valid
 
 
 def _repaired(schema: Any) -> Any:

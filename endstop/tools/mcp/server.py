@@ -12,20 +12,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from endstop.exceptions import ConfigError
 from endstop.records.budget import seconds
-from endstop.records.data import clean
+from endstop.records.data import clean, clip
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Predicate, Tool, ToolOptions, Toolset, check_name
+from endstop.tools.base import Notes, Predicate, Tool, ToolOptions, Toolset, check_name
 from endstop.tools.context import ToolContext
 from endstop.tools.mcp.schema import check_arguments, for_models
 from endstop.tools.mcp.target import Endpoint, Program
 
 if TYPE_CHECKING:
-    from endstop.tools.mcp.session import Connection, Listing
+    from endstop.tools.mcp.session import Connection, Offer
 
 T = TypeVar("T")
 Call = Callable[[dict[str, Any]], Awaitable[Any]]
 
 LONGEST_SERVER_NAME = 32
+LONGEST_INSTRUCTIONS = 8_000
 
 
 class MCPServer(Toolset):
@@ -84,7 +85,7 @@ class MCPServer(Toolset):
         for given in (options, *self._per_tool.values()):
             _check_options(name, given)
         self._connection: Connection | None = None
-        self._listed: tuple[Sequence[Listing] | None, Sequence[Tool]] = (None, ())
+        self._listed: tuple[Offer | None, Sequence[Tool]] = (None, ())
 
     def __repr__(self) -> str:
         return f"<{self._target}>"
@@ -97,6 +98,18 @@ class MCPServer(Toolset):
         own = {name: options["approval"] for name, options in self._per_tool.items() if "approval" in options}
         return {"*": self._options.get("approval", False)} | own
 
+    def notes(self) -> Notes:
+        if (offer := self._listed[0]) is None:
+            return Notes()
+        heading = f"The MCP server {self.name!r} says this about its tools, whose names begin with {self.name}__:"
+        said = clip(offer.instructions.strip(), LONGEST_INSTRUCTIONS)
+        warnings = tuple(
+            f"The tool {name!r:.100} of {self._target} is left out: {why}."
+            for name, why in offer.left_out.items()
+            if self._only is None or name in self._only
+        )
+        return Notes(f"{heading}\n{said}" if said else "", warnings)
+
     async def close(self) -> None:
         if self._connection:
             await _in_background(self._connection.close())
@@ -106,18 +119,18 @@ class MCPServer(Toolset):
             from endstop.tools.mcp.session import Connection
 
             self._connection = Connection(self._target)
-        listings = await self._connection.listings()
-        if self._listed[0] is not listings:
-            self._listed = (listings, self._build(self._connection, listings))
+        offer = await self._connection.offer()
+        if self._listed[0] is not offer:
+            self._listed = (offer, self._build(self._connection, offer))
         return self._listed[1]
 
-    def _build(self, connection: "Connection", listings: Sequence["Listing"]) -> Sequence[Tool]:
-        offered = {listing.name for listing in listings}
+    def _build(self, connection: "Connection", offer: "Offer") -> Sequence[Tool]:
+        offered = {listing.name for listing in offer.listings}
         # A misspelt name must not leave the tool that it meant without its approval.
-        if missing := {*(self._only or ()), *self._per_tool} - offered:
+        if missing := {*(self._only or ()), *self._per_tool} - offered - offer.left_out.keys():
             raise ConfigError(f"{self._target} has no tool {min(missing)!r}. It has: {', '.join(sorted(offered))}.")
         tools: dict[str, Tool] = {}
-        for listing in sorted(listings, key=lambda listing: listing.name):
+        for listing in sorted(offer.listings, key=lambda listing: listing.name):
             if self._only is None or listing.name in self._only:
                 name = _legal_name(self.name, listing.name)
                 call = functools.partial(_call, connection, listing.name)

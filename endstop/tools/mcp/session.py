@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import contextvars
-import json
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import anyio
 import httpx2
@@ -17,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from endstop.tools.base import OutcomeUnknownError, ToolError
+from endstop.tools.mcp.replies import Mender, text_of
 from endstop.tools.mcp.target import Endpoint, Program
 
 Listing = mcp_types.Tool
@@ -31,6 +31,14 @@ LARGEST_EVENT = 64 * 2**20
 _statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
 
 
+class Offer(NamedTuple):
+    """What a server has for a model. `left_out` has the reason for each tool that can't be called."""
+
+    listings: Sequence[Listing]
+    left_out: Mapping[str, str]
+    instructions: str
+
+
 class Connection:
     """One session at a time, opened when it is needed."""
 
@@ -38,12 +46,12 @@ class Connection:
         self._target = target
         self._sessions: list[Session] = []
 
-    async def listings(self) -> Sequence[Listing]:
+    async def offer(self) -> Offer:
         if self._sessions and time.monotonic() - self._sessions[-1].listed_at > LISTING_LIFETIME:
             await self._sessions[-1].relist()
         session = self._session()
         await session.client()
-        return session.listings
+        return session.offer
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         with contextlib.suppress(SessionNotFoundError):  # The server restarted, and did nothing with it.
@@ -71,11 +79,13 @@ class Session:
     """
 
     def __init__(self, target: Program | Endpoint) -> None:
-        self.listings: Sequence[Listing] = ()
+        self.offer = Offer((), {}, "")
         self.listed_at = float("inf")
         self.retired = False
         self._target = target
         self._calls = 0
+        self._mender = Mender()
+        self._has_shaken_hands = False
         self._scope = anyio.CancelScope()
         self._opened: asyncio.Future[mcp.Client | str] = asyncio.get_running_loop().create_future()
         # It outlives the call that opens it, so it must not inherit that call's trace.
@@ -99,15 +109,15 @@ class Session:
             except Exception as error:
                 raise self._verdict(error, statuses) from None  # The cause may quote a secret.
         if result.is_error:
-            raise ToolError(self._target.safe_error(_text(result)) or "The tool failed, and didn't say why.")
-        return self._target.safe_result(_text(result)) or "The tool returned nothing."
+            raise ToolError(self._target.safe_error(text_of(result)) or "The tool failed, and didn't say why.")
+        return self._target.safe_result(text_of(result)) or "The tool returned nothing."
 
     async def relist(self) -> None:
         self.listed_at = time.monotonic()
         with self._in_use():
             try:
                 async with asyncio.timeout(OPEN_TIMEOUT):
-                    self.listings = await _list(await self.client())
+                    await self._read_offer(await self.client())
             except Exception:  # Opening the next session will either work or report the fault.
                 self.retired = True
 
@@ -154,12 +164,13 @@ class Session:
         self._scope.deadline = anyio.current_time() + OPEN_TIMEOUT
         try:
             with self._scope:
-                # A result that breaks the server's own output schema is still what the call did.
-                async with mcp.Client(self._transport(), cache=None, validate_tool_results=False) as client:
-                    self.listings, self.listed_at = await _list(client), time.monotonic()
-                    self._scope.deadline = float("inf")
-                    self._opened.set_result(client)
-                    await anyio.sleep_forever()
+                try:
+                    await self._serve("auto")
+                except Exception:
+                    if self._has_shaken_hands or not isinstance(self._target, Program):
+                        raise
+                    # A program on `mcp` 1.9.3 or older dies when it is asked which protocol it speaks.
+                    await self._serve("legacy")
         except Exception as error:
             fault = self._cause(error, statuses)
             if isinstance(self._target, Program):
@@ -168,6 +179,23 @@ class Session:
             self.retired = True
             if not self._opened.done():
                 self._opened.set_result(fault)
+
+    async def _serve(self, mode: str) -> None:
+        # A result that breaks the server's own output schema is still what the call did.
+        async with mcp.Client(
+            self._transport(), mode=mode, cache=None, validate_tool_results=False, middleware=[self._mender]
+        ) as client:
+            self._has_shaken_hands = True
+            await self._read_offer(client)
+            self._scope.deadline = float("inf")
+            self._opened.set_result(client)
+            await anyio.sleep_forever()
+
+    async def _read_offer(self, client: mcp.Client) -> None:
+        self._mender.left_out = {}
+        listings = await _list(client)
+        self.offer = Offer(listings, self._mender.left_out, self._target.safe_result(client.instructions or ""))
+        self.listed_at = time.monotonic()
 
     def _transport(self) -> contextlib.AbstractAsyncContextManager[Any]:
         return self._stdio(self._target) if isinstance(self._target, Program) else _http(self._target)
@@ -213,37 +241,12 @@ async def _http(target: Endpoint) -> AsyncIterator[Any]:
 
 async def _list(client: mcp.Client) -> list[Listing]:
     listings: list[Listing] = []
-    cursor = None
+    cursor, seen = None, set[str]()
     for _ in range(MOST_PAGES):
         page = await client.list_tools(cursor=cursor)
         listings += page.tools
-        if not (cursor := page.next_cursor):
+        # A cursor that comes again leads only to pages that have been read.
+        if not (cursor := page.next_cursor) or cursor in seen:
             return listings
+        seen.add(cursor)
     raise ToolError(f"its list of tools goes on past {MOST_PAGES} pages")
-
-
-def _text(result: mcp_types.CallToolResult) -> str:
-    """Servers are asked to repeat structured content as text, so it is shown only where they didn't."""
-    parts = [_describe(block) for block in result.content]
-    has_text = any(isinstance(block, mcp_types.TextContent) and block.text for block in result.content)
-    if result.structured_content is not None and not has_text:
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(filter(None, parts))
-
-
-def _describe(block: mcp_types.ContentBlock) -> str:
-    match block:
-        case mcp_types.TextContent():
-            return block.text
-        case mcp_types.ImageContent() | mcp_types.AudioContent():
-            return _not_shown(block.type, block.mime_type, block.data)
-        case mcp_types.ResourceLink():
-            return f"[link to {block.name}: {block.uri}]"
-        case mcp_types.EmbeddedResource(resource=resource):
-            if isinstance(resource, mcp_types.TextResourceContents):
-                return f"[resource {resource.uri}]\n{resource.text}"
-            return _not_shown(f"resource {resource.uri}", resource.mime_type, resource.blob)
-
-
-def _not_shown(what: str, mime_type: str | None, base64: str) -> str:
-    return f"[{what}, not shown: {mime_type or 'unknown type'}, {len(base64.rstrip('=')) * 3 // 4} bytes]"
