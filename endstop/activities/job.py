@@ -28,6 +28,7 @@ from endstop.records.steps import RunRef
 from endstop.records.transcript import Position
 from endstop.records.usage import Usage
 from endstop.tools.base import Tool
+from endstop.tools.secrets import Redactor
 
 # "orphan": the run has gone on without this step.
 Interruption = Literal["cancel", "drain", "orphan"]
@@ -82,6 +83,7 @@ class Output:
         self.meter: Meter | None = None
         self.timeout = 0.0
         self._lock = threading.Lock()
+        self._redactor, self._redacting = Redactor(), threading.RLock()
         self._parts: list[str] = []
         self._kept = self._offset = 0
         self._half_pair = ""
@@ -111,6 +113,10 @@ class Output:
         self.on_write()
         self.on_progress()
 
+    def write_redacted(self, text: str) -> None:
+        with self._redacting:
+            self.write(self._redactor.feed(str(text)))
+
     def attach(self, meter: Meter) -> None:
         self.meter = meter
 
@@ -128,6 +134,7 @@ class Output:
     @property
     def text(self) -> str:
         offset, text = self.tail(2 * TEXT_LIMIT)
+        text += self._redactor.held
         return f"[... {offset} characters left out ...]\n{text}" if offset else text
 
 

@@ -14,6 +14,7 @@ from endstop.records.data import clean, clip, size
 from endstop.records.messages import Status, ToolResult
 from endstop.records.steps import CallTool, Collect
 from endstop.tools.lazy import is_unrun
+from endstop.tools.secrets import without_keys
 
 log = logging.getLogger("endstop")
 
@@ -43,7 +44,7 @@ async def make(
         text = unshowable(error)
     if partial:
         text += f"\nPartial output:\n{clean(partial)}"
-    artifact = None
+    text, artifact = without_keys(text), None
     if len(text) > step.limit or size(text) > step.limit:
         text, artifact = await _store(job, step, text)
     return ToolResult(

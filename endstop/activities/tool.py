@@ -25,6 +25,7 @@ from endstop.records.steps import CallTool, CheckEdit, Collect, Verify
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
+from endstop.tools.secrets import without_keys
 
 T = TypeVar("T")
 
@@ -145,7 +146,9 @@ async def collect(job: Job, step: Collect) -> Returned:
 def _context(job: Job, step: CallTool | Verify) -> ToolContext:
     # After a workflow reset the same id may stand for another call.
     key = f"{step.run.uid}:{step.call.id}:{digest((step.call.name, step.call.arguments))[:8]}"
-    return ToolContext(run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write)
+    return ToolContext(
+        run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write_redacted
+    )
 
 
 async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
@@ -209,7 +212,7 @@ async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, wh
     running.cancel()
     stopped = await running.wait(GRACE)
     try:
-        last = results.as_text(running.result()) if stopped else ""
+        last = without_keys(results.as_text(running.result())) if stopped else ""
     except KilledError:
         why, last = f"{why} Its process was killed.", ""
     except Exception:

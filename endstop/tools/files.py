@@ -1,10 +1,11 @@
 """Walking, decoding and searching the files under one root.
 
 A search runs this file as a program, since only a process can be stopped in the middle of a regular
-expression. So it imports nothing but the standard library.
+expression. So it imports nothing of Endstop.
 """
 
 import codecs
+import contextlib
 import faulthandler
 import fnmatch
 import io
@@ -17,10 +18,26 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pathspec import GitIgnoreSpec
 
 CLUTTER = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".tox"}
 CLUTTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
+
+SECRET_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube"}
+SECRET_FILE = re.compile(
+    r"""
+      .*\.env | \.env[.-].* | \.(envrc|netrc|npmrc|pypirc|pgpass|git-credentials)
+    | id_(rsa|dsa|ecdsa|ed25519) | .*\.(pem|key|p12|pfx|tfstate)
+    | (secrets?|credentials)\.(json|ya?ml|toml)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+TEMPLATES = (".example", ".sample", ".template", ".dist")
+
+# Each folder's ignore file, the outermost first.
+Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 # UTF-32's marks come first, because one of them starts like UTF-16's.
 MARKS = {
@@ -59,22 +76,61 @@ def is_clutter(folder: Path) -> bool:
     return folder.name in CLUTTER or os.path.lexists(folder / "pyvenv.cfg")
 
 
-def walk(start: Path) -> Iterator[Path]:
-    """Everything under `start`, shallowest first. Links and clutter are named but not entered."""
+def is_secret(root: Path, path: Path) -> bool:
+    """Whether the name says that this holds credentials."""
+    if SECRET_FOLDERS.intersection(path.relative_to(root).as_posix().lower().split("/")):
+        return True
+    return bool(SECRET_FILE.fullmatch(path.name)) and not path.name.endswith(TEMPLATES) and not os.path.isdir(path)  # noqa: PTH112
+
+
+def walk(root: Path, start: Path) -> Iterator[Path]:
+    """What is under `start` and neither ignored nor secret, shallowest first. Links and clutter are not entered."""
     if not start.is_dir():
         yield start
-    folders = deque([start])
+        return
+    folders = deque([(start, _rules_above(root, start))])
     while folders:
-        folder = folders.popleft()
+        folder, rules = folders.popleft()
+        rules += _rules_in(folder)
         try:
             with os.scandir(folder) as listing:
                 entries = sorted((entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing)
         except OSError:
             continue
         for name, is_folder in entries:
-            yield folder / name
-            if is_folder and not is_clutter(folder / name):
-                folders.append(folder / name)
+            if is_secret(root, path := folder / name) or _is_ignored(rules, path, is_folder):
+                continue
+            yield path
+            if is_folder and not is_clutter(path):
+                folders.append((path, rules))
+
+
+def _rules_above(root: Path, start: Path) -> Rules:
+    """An ignored folder that is asked for by name is free of the rules that hid it."""
+    rules: Rules = ()
+    folder = root
+    for name in start.relative_to(root).parts:
+        rules += _rules_in(folder)
+        if _is_ignored(rules, folder := folder / name, True):
+            rules = ()
+    return rules
+
+
+def _rules_in(folder: Path) -> Rules:
+    patterns: list[Any] = []
+    with contextlib.suppress(OSError):
+        for piece in pieces(folder / ".gitignore", SEARCHED_AT_ONCE):
+            with contextlib.suppress(ValueError, re.error):  # Git too passes over a malformed line.
+                patterns += GitIgnoreSpec.from_lines([piece.text]).patterns
+    return ((folder, GitIgnoreSpec(patterns)),) if patterns else ()
+
+
+def _is_ignored(rules: Rules, path: Path, is_folder: bool) -> bool:
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
 
 
 def matches(path: Path, glob: str, *bases: Path) -> bool:
@@ -120,9 +176,9 @@ def _encoding(start: bytes) -> str | None:
 
 def search(root: Path, start: Path, pattern: re.Pattern[str], glob: str) -> Iterator[str]:
     """One hit for each line that matches."""
-    for path in walk(start):
+    for path in walk(root, start):
         try:
-            if not matches(path, glob, root, start) or (real := locate(root, path)) is None:
+            if not matches(path, glob, root, start) or (real := locate(root, path)) is None or is_secret(root, real):
                 continue
             for piece in pieces(real, SEARCHED_AT_ONCE):
                 if match := pattern.search(piece.text):

@@ -32,7 +32,9 @@ SEARCH_SECONDS = 20.0
 
 
 def workspace_tools(root: str | os.PathLike[str]) -> list[Tool]:
-    """Return the tools `list_files`, `read_file` and `search_files`. The model can read every file under `root`.
+    """Return the tools `list_files`, `read_file` and `search_files`. The model can read the files under `root`.
+
+    Files such as `.env` are refused. What a `.gitignore` names is skipped, unless it is given as the path.
 
     Raises:
         ConfigError: `root` isn't a folder.
@@ -63,7 +65,7 @@ class Workspace:
             offset: How many entries to skip.
         """
         start = self._locate(path)
-        entries = _until_cancelled(ctx, files.walk(start))
+        entries = _until_cancelled(ctx, files.walk(self.root, start))
         kept = (entry for entry in entries if files.matches(entry, glob or "*", self.root, start))
         page, more = fill_page(clean(self._entry(entry)) for entry in itertools.islice(kept, offset, None))
         if more:
@@ -126,6 +128,8 @@ class Workspace:
             found = files.locate(self.root, path)
         if found is None:
             raise ToolError(f"{path} is outside the workspace. Give a path inside it, relative to its root.")
+        if files.is_secret(self.root, found):
+            raise ToolError(f"{path} may hold secrets, so these tools don't open it.")
         return found
 
     def _entry(self, path: Path) -> str:
@@ -143,7 +147,8 @@ class Workspace:
 async def _search(**job: object) -> tuple[list[str], bool]:
     """The hits of a search in a process of its own, and whether it finished."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", files.__file__),
+        *(sys.executable, "-P", "-S", files.__file__),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

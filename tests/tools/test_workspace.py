@@ -170,3 +170,31 @@ async def test_cancelling_a_search_ends_its_process(use, root):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert searchers() == []
+
+
+async def test_ignored_files_are_skipped_unless_they_are_asked_for(use, root):
+    (root / "out").mkdir()
+    (root / ".gitignore").write_text("# Built\n*.log\n!\nbad\\\n/out/\n")
+    (root / "src/.gitignore").write_text("!kept.log\n")
+    for name in ("a.log", "src/b.log", "src/kept.log", "out/c.txt"):
+        (root / name).write_text("marker")
+    for path in (".", "src"):
+        assert await use("search_files", pattern="marker", path=path) == "src/kept.log:1: marker"
+    assert await use("list_files", glob="*.log") == "src/kept.log (6 bytes)"
+    assert await use("search_files", pattern="marker", path="out") == "out/c.txt:1: marker"
+    assert await use("read_file", path="a.log") == "1: marker"
+
+
+async def test_secret_files_are_never_opened(use, root):
+    (root / ".aws").mkdir()
+    secret = [".env", "src/.env.local", "prod.env", "tls.pem", "secrets.toml", ".aws/credentials"]
+    for name in (*secret, ".env.example"):
+        (root / name).write_text("API_KEY=1")
+    (root / "settings").symlink_to(".env")
+    assert await use("search_files", pattern="api_key") == ".env.example:1: API_KEY=1"
+    assert await use("list_files", glob="*env*") == ".env.example (9 bytes)"
+    for path in (*secret, "settings"):
+        with pytest.raises(ToolError, match="may hold secrets"):
+            await use("read_file", path=path)
+        with pytest.raises(ToolError, match="may hold secrets"):
+            await use("search_files", pattern="api_key", path=path)
