@@ -17,19 +17,29 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from pydantic_core import to_json
 
 from endstop.models.routing import split
 from endstop.records import steps as do
-from endstop.records.data import Data, clip
+from endstop.records.data import Data
 from endstop.records.limits import RESULT_LIMIT
 from endstop.records.messages import Message, ToolResult, Turn
 from endstop.records.outcomes import Failed, Lost, Outcome, Replied, Returned
 from endstop.records.usage import Usage
 from endstop.telemetry import meters
+from endstop.telemetry.content import fit
 from endstop.telemetry.setup import is_measuring, is_tracing
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+# The conventions' name for a provider, where it differs from the prefix that its models are given.
+PROVIDERS = {
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+    "watsonx": "ibm.watsonx.ai",
+}
 
 _propagator = TraceContextTextMapPropagator()
 
@@ -160,7 +170,8 @@ def _about(run: do.RunRef, operation: str) -> dict[str, Any]:
 
 
 def _about_model(step: do.CallModel | do.Summarise) -> dict[str, Any]:
-    provider, model = split(step.model)
+    prefix, model = split(step.model)
+    provider = PROVIDERS.get(prefix, prefix)
     return {**_about(step.run, "chat"), "gen_ai.provider.name": provider, "gen_ai.request.model": model}
 
 
@@ -221,4 +232,5 @@ def _wants_content(span: Span) -> bool:
 
 def _content(span: Span, name: str, value: Any) -> None:
     if _wants_content(span):
-        span.set_attribute(name, clip(value if isinstance(value, str) else to_json(value).decode(), RESULT_LIMIT))
+        text, is_cut = fit(value, RESULT_LIMIT)
+        span.set_attributes({name: text, "endstop.content_cut": True} if is_cut else {name: text})
