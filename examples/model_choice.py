@@ -12,8 +12,8 @@ DEFAULTS = {
     "ANTHROPIC_API_KEY": "claude-sonnet-5-5",
     "ANTHROPIC_AUTH_TOKEN": "claude-sonnet-5-5",
     "OPENAI_API_KEY": "gpt-6-luna",
-    "GEMINI_API_KEY": "gemini-2.5-flash",
-    "GOOGLE_API_KEY": "gemini-2.5-flash",
+    "GEMINI_API_KEY": "gemini-flash-latest",
+    "GOOGLE_API_KEY": "gemini-flash-latest",
     "OPENROUTER_API_KEY": "openrouter/openrouter/auto",
 }
 
