@@ -1,18 +1,10 @@
 """From a file's bytes to its text."""
 
-import codecs
+import json
 import re
 
 from endstop.exceptions import ConfigError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook. Save the sheet as CSV",
@@ -29,7 +21,9 @@ def decode(data: bytes, encoding: str | None) -> str:
     for start, what in NOT_TEXT.items():
         if data.startswith(start):
             raise ConfigError(f"The file is {what}.")
-    encoding = next((name for mark, name in MARKS.items() if data.startswith(mark)), encoding or "utf-8")
+    # These three are the answers that come from a byte order mark.
+    marked = json.detect_encoding(data)
+    encoding = marked.removesuffix("-sig") if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding or "utf-8"
     try:
         text = _unix(data.decode(encoding))
     except LookupError:
