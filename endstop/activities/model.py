@@ -12,6 +12,7 @@ from endstop.activities.usercode import describe
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.errors import ReplyTooLongError, is_about_thinking, says_later
+from endstop.models.meter import Meter
 from endstop.models.prices import priced
 from endstop.models.routing import resolve
 from endstop.records.data import clip, digest, size
@@ -149,7 +150,8 @@ async def _exchange(
 
 def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
     """`usage`, with a guess for what the provider didn't count. An event holds at least about one token."""
-    written = max(job.output.length // BYTES_PER_TOKEN, job.output.meter.events if job.output.meter else 0)
+    meter = job.output.meter or Meter("")
+    written = max(max(job.output.length, meter.written) // BYTES_PER_TOKEN, meter.events)
     read = usage.input_tokens or size((sent.system, sent.tools, sent.messages)) // BYTES_PER_TOKEN
     return usage.model_copy(update={"input_tokens": read, "output_tokens": max(usage.output_tokens, written)})
 

@@ -171,10 +171,10 @@ class Lanes:
         assert cause
         if self._results.is_empty and not any(each.result.usage.total_tokens or each.after for each in left):
             self._results.abandon()
-            raise ConfigError(f"{cause.message} The batch was stopped, and will start anew when it is run again.")
+            raise ConfigError(f"The batch was stopped, and will start anew when it is run again. {cause.message}")
         unfinished = self._results.receipt().unfinished
         raise ConfigError(
-            f"{cause.message} The batch was stopped with {unfinished:,} items to go. Mend that, and run it again."
+            f"The batch was stopped with {unfinished:,} items to go. Run it again once this is mended: {cause.message}"
         )
 
 

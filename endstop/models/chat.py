@@ -113,17 +113,20 @@ class ChatAssembler(Assembler):
         if text:
             self.show_answer(text)
             self.text.append(text)
+            self.meter.written += len(text)
         self.refusal += delta.get("refusal") or ""
-        for field in ("reasoning_content", "reasoning"):
+        thought = ""
+        for field in ("reasoning_content", "reasoning"):  # Some servers send the same in both.
             if delta.get(field) and isinstance(delta[field], str):
-                self.reasoning.setdefault(field, []).append(delta[field])
+                self.reasoning.setdefault(field, []).append(thought := delta[field])
+        self.meter.written += len(thought)
         for detail in delta.get("reasoning_details") or ():
             self.read_detail(detail)
         if delta.get("function_call"):
-            self.drafts.add({"function": delta["function_call"]})
+            self.meter.written += self.drafts.add({"function": delta["function_call"]})
         calls = delta.get("tool_calls") or ()
         for piece in [calls] if isinstance(calls, dict) else calls:
-            self.drafts.add(piece)
+            self.meter.written += self.drafts.add(piece)
 
     def read_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""

@@ -51,12 +51,13 @@ class Drafts:
         self.drafts: list[Draft] = []
         self.at: dict[Any, Draft] = {}
 
-    def add(self, piece: Json) -> None:
+    def add(self, piece: Json) -> int:
+        """The length of the arguments that it brought."""
         function = piece.get("function") or {}
         index, id_, name = piece.get("index"), str(piece.get("id") or ""), function.get("name") or ""
         arguments = as_json_text(function.get("arguments"))
         if not (id_ or name or arguments or piece.get("extra_content")):
-            return
+            return 0
         draft = self.continued(index, id_, name)
         if draft is None or (name and self.starts_another(draft, id_, name)):
             same = draft is not None and name == draft.name and id_ in ("", draft.id)
@@ -67,6 +68,7 @@ class Drafts:
         draft.pieces += [arguments] if arguments else []
         if piece.get("extra_content"):  # Gemini's signature of its thinking.
             draft.fields["extra_content"] = piece["extra_content"]
+        return len(arguments)
 
     def continued(self, index: Any, id_: str, name: str) -> Draft | None:
         """The call that a piece adds to, unless its name says otherwise."""

@@ -80,6 +80,7 @@ class MessagesAssembler(Assembler):
         for field in DELTA_FIELDS:
             if delta.get(field):
                 self.deltas_at[index].setdefault(field, []).append(delta[field])
+                self.meter.written += 0 if field == "signature" else len(delta[field])
         self.show(delta.get("text") or "")
 
     def read_state(self, state: Json, usage: Json | None) -> None:

@@ -16,6 +16,8 @@ class Meter:
     uses: dict[str, int] = field(default_factory=dict)
     client: Any = None
     events: int = 0
+    # The characters of output so far, with thinking and tools' arguments.
+    written: int = 0
 
     def note_tier(self, source: dict[str, Any]) -> None:
         self.tier |= {name: source[name] for name in ("service_tier", "speed") if isinstance(source.get(name), str)}

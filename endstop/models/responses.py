@@ -33,6 +33,8 @@ class ResponsesAssembler(Assembler):
     def read(self, event: Json) -> None:
         kind, item = event.get("type"), event.get("item") or {}
         key = event.get("output_index", event.get("item_id") or item.get("id") or 0)
+        if isinstance(delta := event.get("delta"), str):
+            self.meter.written += len(delta)
         if kind == "response.output_text.delta":
             self.started.setdefault(key, {"type": "message"})
             self.deltas.setdefault(key, []).append(event["delta"])

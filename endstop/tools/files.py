@@ -29,11 +29,12 @@ SECRET_FOLDERS = {".ssh", ".aws", ".gnupg", ".kube"}
 SECRET_FILE = re.compile(
     r"""
       .*\.env | \.env[.-].* | \.(envrc|netrc|npmrc|pypirc|pgpass|git-credentials)
-    | id_(rsa|dsa|ecdsa|ed25519) | .*\.(pem|key|p12|pfx|tfstate)
-    | (secrets?|credentials)\.(json|ya?ml|toml)
+    | id_(rsa|dsa|ecdsa|ed25519) | .*\.(pem|key|p12|pfx|tfstate|tfvars)
+    | (secrets?|credentials|service[-_]?account)\.(json|ya?ml|toml)
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+BACKUP = re.compile(r"(~|\.(bak|backup|old|orig))$")
 TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 # Each folder's ignore file, the outermost first.
@@ -80,7 +81,10 @@ def is_secret(root: Path, path: Path) -> bool:
     """Whether the name says that this holds credentials."""
     if SECRET_FOLDERS.intersection(path.relative_to(root).as_posix().lower().split("/")):
         return True
-    return bool(SECRET_FILE.fullmatch(path.name)) and not path.name.endswith(TEMPLATES) and not os.path.isdir(path)  # noqa: PTH112
+    if path.parts[-2:] == (".git", "config"):  # A remote's URL may hold a token.
+        return True
+    name = BACKUP.sub("", path.name)
+    return bool(SECRET_FILE.fullmatch(name)) and not name.endswith(TEMPLATES) and not os.path.isdir(path)  # noqa: PTH112
 
 
 def walk(root: Path, start: Path) -> Iterator[Path]:

@@ -34,6 +34,8 @@ class FunctionTool(Tool, Generic[P, R]):
         process: bool = False,
         **options: Unpack[ToolOptions],
     ) -> None:
+        if isinstance(function, classmethod):
+            raise ConfigError(f"Make a tool of a class method after its class: tool(Class.{function.__name__}).")
         if not callable(function):
             raise ConfigError(f"@tool takes a function, not {function!r}. Give options by name: name=...")
         name = getattr(function, "__name__", "") if name is None else name
@@ -73,8 +75,10 @@ class FunctionTool(Tool, Generic[P, R]):
             return self
         bound = copy.copy(self)
         bound.function, bound.lacks_instance = types.MethodType(self.function, instance), False
+        if not isinstance(getattr(instance, "__dict__", None), dict):  # A class, or an instance with slots.
+            return bound
         # Kept, since agents are told apart by whether they have the very same tools.
-        kept: FunctionTool[..., R] = getattr(instance, "__dict__", {}).setdefault(f"_tool_{self._attribute}", bound)
+        kept: FunctionTool[..., R] = vars(instance).setdefault(f"_tool_{self._attribute}", bound)
         return kept if getattr(kept.function, "__self__", None) is instance else bound
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:

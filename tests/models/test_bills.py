@@ -11,7 +11,7 @@ from endstop.models.prices import context_window, priced
 from endstop.records.usage import Usage
 from endstop.testing import run_in_memory
 from tests.models.harness import ask, streamed
-from tests.support.provider import KEY, broken, hang, http_error, say
+from tests.support.provider import KEY, broken, call, hang, http_error, say
 
 HAIKU = "claude-haiku-4-5"  # $1 in and $5 out, a million.
 MILLION = Usage(input_tokens=1_000_000)
@@ -151,3 +151,11 @@ async def test_a_server_that_counts_nothing_is_estimated_only_under_a_cap(provid
     provider.script(completion(prompt_tokens=0, completion_tokens=0))
     result = await run("compat/local", budget=Budget(max_tokens=cap))
     assert bool(result.usage.total_tokens) == bool(result.warnings) == bool(cap)
+
+
+async def test_a_call_that_was_cut_short_in_a_tools_arguments_is_estimated(provider, model):
+    provider.script(
+        call("submit_output", text="word " * 4_000).with_(fault="unfinished"), say("Hello.", output_tokens=2)
+    )
+    result = await run(model, budget=Budget(max_tokens=100_000))
+    assert result.usage.output_tokens >= 5_000

@@ -216,3 +216,14 @@ def test_a_hint_may_name_a_class_of_the_enclosing_function():
         return order
 
     assert run(ship, order={"id": 1}) == Order(id=1)
+
+
+def test_a_class_method_is_made_a_tool_after_its_class():
+    class Counter:
+        @classmethod
+        def twice(cls, number: int) -> int:
+            return 2 * number
+
+    assert run(tool(Counter.twice), number=4) == 8
+    with pytest.raises(ConfigError, match=r"tool\(Class.twice\)"):
+        tool(vars(Counter)["twice"])

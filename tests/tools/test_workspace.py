@@ -92,12 +92,12 @@ async def test_walking_follows_only_links_to_files_inside(use, root, outside):
 
 
 async def test_clutter_is_skipped_unless_it_is_asked_for(use, root):
-    for name in (".git/config", "node_modules/index.js", "py311/pyvenv.cfg"):
+    for name in (".git/HEAD", "node_modules/index.js", "py311/pyvenv.cfg"):
         (root / name).parent.mkdir()
         (root / name).write_text("needle")
     assert (await use("list_files")).count("(skipped") == 3
     assert await use("search_files", pattern="needle") == "src/app.py:2: print('Needle')"
-    assert await use("search_files", pattern="needle", path=".git") == ".git/config:1: needle"
+    assert await use("search_files", pattern="needle", path=".git") == ".git/HEAD:1: needle"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
@@ -188,6 +188,8 @@ async def test_ignored_files_are_skipped_unless_they_are_asked_for(use, root):
 async def test_secret_files_are_never_opened(use, root):
     (root / ".aws").mkdir()
     secret = [".env", "src/.env.local", "prod.env", "tls.pem", "secrets.toml", ".aws/credentials"]
+    secret += [".env~", "tls.pem.bak", "service-account.json", "terraform.tfvars", ".git/config"]
+    (root / ".git").mkdir(exist_ok=True)
     for name in (*secret, ".env.example"):
         (root / name).write_text("API_KEY=1")
     (root / "settings").symlink_to(".env")
