@@ -8,7 +8,6 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from benchmarks.support.rig import Rig
-from endstop.server.local import DYNAMIC_CONFIG
 
 REQUESTS_PER_SECOND = 20
 # Enough to pass the limit on a busy machine too, where they arrive slowly.
@@ -18,7 +17,9 @@ PROBES = 10 * REQUESTS_PER_SECOND
 async def throttle(rig: Rig, seconds: float) -> int:
     """Return how many probes got RESOURCE_EXHAUSTED. The dev server reads its limits only as it starts."""
     await rig.server.kill()
-    with patch.dict(DYNAMIC_CONFIG, {"frontend.namespaceRPS": str(REQUESTS_PER_SECOND)}):
+    with patch.object(
+        rig.server, "settings", {**rig.server.settings, "frontend.namespaceRPS": str(REQUESTS_PER_SECOND)}
+    ):
         await rig.server.start()
     await asyncio.sleep(seconds)
     refused = sum(await asyncio.gather(*(_is_refused(rig) for _ in range(PROBES))))

@@ -22,7 +22,7 @@ ACTION = re.compile(r"^action\{(?![^}]*command_RecordMarker)[^}]*\} (\S+)$", re.
 class MeasuredServer(LocalServer):
     def __init__(self, folder: Path, settings: Mapping[str, str]) -> None:
         super().__init__(folder, ui_port=0)
-        self._settings, self._metrics_port = settings, free_port()
+        self.settings, self._metrics_port = settings, free_port()
 
     @property
     def cpu(self) -> float:
@@ -36,5 +36,5 @@ class MeasuredServer(LocalServer):
             return sum(map(float, ACTION.findall(response.read().decode())))
 
     def _spawn(self, binary: Path, ui_flags: list[str]) -> subprocess.Popen[bytes]:
-        with mock.patch.dict(local.DYNAMIC_CONFIG, self._settings, clear=True):
+        with mock.patch.dict(local.DYNAMIC_CONFIG, self.settings, clear=True):
             return super()._spawn(binary, [*ui_flags, f"--metrics-port={self._metrics_port}"])
