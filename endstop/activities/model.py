@@ -97,7 +97,7 @@ async def generate(
 
         job.output.on_progress, job.output.timeout = on_progress, timeout
         try:
-            outcome, was_served = await _exchange(job, adapter, sent, served_by, timeout)
+            outcome, was_served = await _exchange(job, adapter, sent, endpoint, timeout)
         finally:
             outages.leave(endpoint, job)
     usage = outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage
@@ -117,10 +117,10 @@ async def generate(
 
 
 async def _exchange(
-    job: Job, adapter: Adapter, sent: ModelRequest, model: str, timeout: float
+    job: Job, adapter: Adapter, sent: ModelRequest, endpoint: tuple[str, str], timeout: float
 ) -> tuple[Replied | Failed | Lost, bool]:
     """The outcome, unpriced, and whether the provider may have done work that it bills."""
-    outages, endpoint, output = job.resources.outages, _endpoint(model, adapter, sent), job.output
+    outages, output, (model, _) = job.resources.outages, job.output, endpoint
     try:
         telemetry.sending(sent.system, sent.messages)
         async with asyncio.timeout(timeout):
