@@ -44,8 +44,8 @@ class WorkerOptions(TypedDict, total=False):
     """The options that `Worker` and `EndstopPlugin` share.
 
     Attributes:
-        heartbeat_interval: How often an activity sends a heartbeat. Live text and a cancel lag by up to this.
-        heartbeat_timeout: How long an activity may send none before its worker is presumed dead.
+        heartbeat_interval: How often a step sends a heartbeat. A cancel from another worker lags by up to this.
+        heartbeat_timeout: How long a step may send none before its worker has to claim it.
         max_concurrent_model_calls: The most model calls at once on this worker. Waiting isn't part of a time-out.
         model_calls_per_second: The most model calls that this worker starts in a second.
         max_tool_processes: The most calls of tools with `process=True` at once on this worker.
