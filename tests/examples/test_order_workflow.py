@@ -12,7 +12,7 @@ from temporalio.converter import DataConverter
 from endstop import Client
 from endstop.models import register_adapter
 from endstop.models.routing import resolve
-from tests.support.runs import histories, journal, seen
+from tests.support.runs import has_heartbeat, histories, journal, seen
 
 PROMPT, TOOL_RESULT, STREAMED = "arrived cracked", "Milk jug", "thinking aloud"
 QUERIES = ("status", "pending", "events", "transcript", "spec")
@@ -75,10 +75,7 @@ async def test_only_a_client_with_the_key_reads_a_run(example, client, monkeypat
             while not model.is_held.is_set():
                 await asyncio.sleep(0.02)
             assert (await seen(run, "text_delta")).text == STREAMED
-            handle = client.temporal.get_workflow_handle(run.id)
-            while not any(  # The text reaches the server only with the first heartbeat.
-                each.heartbeat_details.payloads for each in (await handle.describe()).raw_description.pending_activities
-            ):
+            while not await has_heartbeat(client, run):  # The text reaches the server only with the first heartbeat.
                 await asyncio.sleep(0.1)
             stored = await on_the_server(client, run.id)
             replies = [await query_reply(client, run.id, name) for name in (*QUERIES, "__temporal_workflow_metadata")]

@@ -47,3 +47,8 @@ async def histories(client, run_id):
 
 async def history_bytes(client, run_id):
     return sum(event.ByteSize() for history in await histories(client, run_id) for event in history.events)
+
+
+async def has_heartbeat(client, run):
+    described = await client.temporal.get_workflow_handle(run.id).describe()
+    return any(each.heartbeat_details.payloads for each in described.raw_description.pending_activities)

@@ -19,7 +19,7 @@ from endstop.runs import listening
 from tests.runs.test_reads import Zip
 from tests.support.calls import until
 from tests.support.provider import call, hang, say
-from tests.support.runs import histories, seen
+from tests.support.runs import has_heartbeat, histories, seen
 from tests.workflows import durable_agents
 
 AGENTS = durable_agents.__name__
@@ -33,11 +33,6 @@ def way(request):
     if request.param == "valkey":
         request.getfixturevalue("valkey")
     return request.param
-
-
-async def has_heartbeat(client, run):
-    described = await client.temporal.get_workflow_handle(run.id).describe()
-    return any(each.heartbeat_details.payloads for each in described.raw_description.pending_activities)
 
 
 async def test_text_comes_once_in_order_and_within_its_call(way, serve, spawn, client, provider, log, release):

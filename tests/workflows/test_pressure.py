@@ -7,7 +7,7 @@ import pytest
 
 from endstop import AgentConfig, Budget, Worker
 from tests.support.provider import call, gated, hang, http_error, say
-from tests.support.runs import happened, journal, seen, statuses
+from tests.support.runs import happened, has_heartbeat, journal, seen, statuses
 from tests.workflows import durable_agents
 
 AGENT = AgentConfig(name="agent", model="compat/local")
@@ -108,10 +108,7 @@ async def test_a_call_that_was_still_waiting_on_a_worker_that_went_is_not_charge
     sent = await client.start("durable", "Go.")
     await provider.until(requests=1)
     waiting = await client.start("durable", "Go.")
-    handle = client.temporal.get_workflow_handle(waiting.id)
-    while not any(
-        each.heartbeat_details.payloads for each in (await handle.describe()).raw_description.pending_activities
-    ):
+    while not await has_heartbeat(client, waiting):
         await asyncio.sleep(0.05)
     await worker.kill(9 if how == "killed" else 15)
     await serve(durable_agents.agent)
