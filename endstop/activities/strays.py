@@ -7,6 +7,7 @@ from contextlib import suppress
 from temporalio.client import Client
 
 from endstop.activities.requests import GoneError, claim, taker
+from endstop.live import board
 from endstop.records.outcomes import HandedBack
 from endstop.workflows import claims
 
@@ -23,6 +24,7 @@ class Strays:
         self._looking: set[asyncio.Task[None]] = set()
         if identity:
             claims.WORKERS.add(self)
+            board.WORKERS.add(identity)
 
     def admit(self, step_id: str) -> bool:
         """Whether a step that has arrived may begin."""
@@ -40,6 +42,7 @@ class Strays:
 
     def close(self) -> None:
         claims.WORKERS.discard(self)
+        board.WORKERS.discard(self._identity or "")
         for task in self._looking:
             task.cancel()
 

@@ -41,6 +41,8 @@ SOURCES: Listing[Callable[[], Beat]] = Listing()
 WATCHERS: Listing[Callable[[Beat | None], object]] = Listing()
 # Each is told that a lease has been taken. These and the leases go by the run's uid, which outlasts an execution.
 SENDERS: Listing[Callable[[], object]] = Listing()
+# The identities of this process's workers. Their steps are in `SOURCES` only while they run, not on the way.
+WORKERS: set[str] = set()
 
 _leases: dict[str, float] = {}
 

@@ -38,9 +38,12 @@ class Listener:
             if self._url:
                 channel = valkey.Channel(self._reader.client, at.run_id, at.id)
                 self._stack.callback(asyncio.create_task(self._listen(self._url, channel)).cancel)
-        begun = sum(each.HasField("last_started_time") for each in at.description.raw_description.pending_activities)
+        begun = [
+            each for each in at.description.raw_description.pending_activities if each.HasField("last_started_time")
+        ]
+        are_here = all(each.last_worker_identity in board.WORKERS for each in begun)
         by_valkey = self._has_valkey is not False and not self._worker_lacks_valkey
-        is_direct = by_valkey or begun <= len(board.SOURCES.of(at.id))
+        is_direct = by_valkey or are_here or len(begun) <= len(board.SOURCES.of(at.id))
         if not is_direct and time.monotonic() >= self._renew_at and not (self._renewal and not self._renewal.done()):
             self._renew_at = time.monotonic() + board.LEASE / 3
             self._renewal = asyncio.create_task(self._renew(at.run_id))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import zlib
+from contextlib import closing
 from types import SimpleNamespace
 from unittest import mock
 
@@ -67,6 +68,16 @@ async def test_a_watcher_that_joins_late_gets_the_text_so_far(way, serve, spawn,
     assert (delta.offset, "So far".startswith(delta.text)) == (0, True)
 
 
+async def test_a_step_on_its_way_in_this_process_needs_no_lease(run, client, provider, monkeypatch):
+    provider.script(hang("So far"))
+    started = await run(AgentConfig(name="a", model="compat/local"))
+    await provider.until(requests=1)
+    monkeypatch.setattr(board, "SOURCES", board.Listing())  # As just before the step begins, or just after it ends.
+    with closing(listening.Listener(started._reader)) as listener:
+        listener.attend(await started._reader.describe(started.id))
+        assert listener._renewal is None
+
+
 async def test_an_unwatched_reply_sends_nothing_to_valkey(valkey, run, provider):
     provider.script(say(TEXT, chunks=100, seconds=1))
     await (await run(AgentConfig(name="a", model="compat/local"))).result()
@@ -128,6 +139,7 @@ def writer(pieces):
 def far(monkeypatch):
     """Watchers find no step in this process, and no step finds them, as if each had a process of its own."""
     view = {"SOURCES": board.Listing(), "WATCHERS": board.Listing(), "QUERY": board.QUERY, "LEASE": board.LEASE}
+    view["WORKERS"] = set()
     monkeypatch.setattr(listening, "board", SimpleNamespace(**view))
 
 
