@@ -7,6 +7,7 @@ from endstop.agent.authority import Allow, Ask, Deny, Rewrite, ToolCall
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
+from endstop.files.file import File
 from endstop.records.budget import Budget
 from endstop.records.errors import (
     AgentAmbiguousTurnError,
@@ -31,6 +32,7 @@ from endstop.records.errors import (
     AgentTerminatedError,
 )
 from endstop.records.events import Event, StepRecord
+from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import ModelSettings, Price
 from endstop.records.result import AgentResult, AgentRunError, Pending, RunStatus
@@ -103,6 +105,8 @@ __all__ = [
     "EndstopError",
     "EndstopPlugin",
     "Event",
+    "File",
+    "FileRef",
     "Message",
     "ModelGrader",
     "ModelSettings",

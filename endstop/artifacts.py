@@ -1,4 +1,4 @@
-"""Where a tool's result is kept when it is too large for the model: a folder, or S3 for a fleet."""
+"""Where files and large results are kept: a folder, or S3 for a fleet."""
 
 import asyncio
 import contextlib
@@ -7,21 +7,27 @@ import re
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, EndstopError
 from endstop.folders import data_folder
 from endstop.records.data import clean
 
+if TYPE_CHECKING:
+    from temporalio.converter import PayloadCodec
+
 KEY = re.compile(r"[0-9a-f]{32}")
+# Begins an artifact that holds Temporal payloads. No plain one, which is UTF-8 text, can begin so.
+PAYLOADS = b"\xffendstop payloads\n"
+TEXT, FILE = b"text/plain", b"binary/plain"
 
 
 class ArtifactStore(Protocol):
-    """Texts under keys of 32 hex digits. Any other key is a `ValueError`."""
+    """Bytes under keys of 32 hex digits. Any other key is a `ValueError`."""
 
-    async def put(self, key: str, text: str) -> None: ...
+    async def put(self, key: str, data: bytes) -> None: ...
 
-    async def get(self, key: str) -> str | None:
+    async def get(self, key: str) -> bytes | None:
         """None if there is no such artifact."""
 
     async def expire(self, older_than: timedelta) -> int:
@@ -43,6 +49,51 @@ def open_store(location: str | None = None) -> ArtifactStore:
     raise ConfigError("Artifacts go to a folder or to s3://bucket/prefix. Check ENDSTOP_ARTIFACTS.")
 
 
+class Artifacts:
+    """Texts and files in a store, through the payload codec. With no codec, a text is kept plain."""
+
+    def __init__(self, store: ArtifactStore, codec: "PayloadCodec | None" = None) -> None:
+        self._store, self._codec = store, codec
+
+    async def put_text(self, key: str, text: str) -> None:
+        data = clean(text).encode()
+        await self._store.put(key, await self._wrapped(TEXT, data) if self._codec else data)
+
+    async def put_file(self, key: str, data: bytes) -> None:
+        await self._store.put(key, await self._wrapped(FILE, data))
+
+    async def get_text(self, key: str) -> str | None:
+        """None if there is no such text. Raises `EndstopError` if this codec can't read it."""
+        return None if (data := await self._get(key, TEXT)) is None else data.decode()
+
+    async def get_file(self, key: str) -> bytes | None:
+        return await self._get(key, FILE)
+
+    async def _wrapped(self, encoding: bytes, data: bytes) -> bytes:
+        from temporalio.api.common.v1 import Payload, Payloads
+
+        payloads = [Payload(metadata={"encoding": encoding}, data=data)]
+        payloads = await self._codec.encode(payloads) if self._codec else payloads
+        return PAYLOADS + Payloads(payloads=payloads).SerializeToString()
+
+    async def _get(self, key: str, encoding: bytes) -> bytes | None:
+        from temporalio.api.common.v1 import Payloads
+
+        if (stored := await self._store.get(key)) is None or not stored.startswith(PAYLOADS):
+            return stored if encoding == TEXT else None
+        unreadable = f"The artifact {key} is damaged, or was stored through another payload codec than this one."
+        try:
+            payloads = list(Payloads.FromString(stored.removeprefix(PAYLOADS)).payloads)
+            [payload] = await self._codec.decode(payloads) if self._codec else payloads
+        except (OSError, TimeoutError):  # A codec's own service may be away for a moment.
+            raise
+        except Exception as error:
+            raise EndstopError(unreadable) from error
+        if payload.metadata.get("encoding") not in (TEXT, FILE):
+            raise EndstopError(unreadable)
+        return payload.data if payload.metadata["encoding"] == encoding else None
+
+
 class FolderStore:
     """One file for each artifact, which only its owner can read."""
 
@@ -51,24 +102,24 @@ class FolderStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    async def put(self, key: str, text: str) -> None:
-        await asyncio.to_thread(self._write, _checked(key), text)
+    async def put(self, key: str, data: bytes) -> None:
+        await asyncio.to_thread(self._write, _checked(key), data)
 
-    async def get(self, key: str) -> str | None:
+    async def get(self, key: str) -> bytes | None:
         try:
-            return (await asyncio.to_thread((self.folder / _checked(key)).read_bytes)).decode()
+            return await asyncio.to_thread((self.folder / _checked(key)).read_bytes)
         except FileNotFoundError:
             return None
 
     async def expire(self, older_than: timedelta) -> int:
         return await asyncio.to_thread(self._sweep, _cutoff(older_than).timestamp())
 
-    def _write(self, key: str, text: str) -> None:
+    def _write(self, key: str, data: bytes) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(prefix=f"{key}.", suffix=".tmp", dir=self.folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(clean(text).encode())
+                file.write(data)
                 file.flush()
                 os.fsync(descriptor)
             Path(name).replace(self.folder / key)
@@ -122,15 +173,15 @@ class S3Store:
             cause = str(error).partition("\n")[0]
             raise ConfigError(f"Can't open s3://{bucket}/{prefix}: {cause}") from error
 
-    async def put(self, key: str, text: str) -> None:
-        await self._bucket.put_async(_checked(key), clean(text).encode())
+    async def put(self, key: str, data: bytes) -> None:
+        await self._bucket.put_async(_checked(key), data)
 
-    async def get(self, key: str) -> str | None:
+    async def get(self, key: str) -> bytes | None:
         try:
             found = await self._bucket.get_async(_checked(key))
         except FileNotFoundError:
             return None
-        return bytes(await found.bytes_async()).decode()
+        return bytes(await found.bytes_async())
 
     async def expire(self, older_than: timedelta) -> int:
         cutoff, count = _cutoff(older_than), 0

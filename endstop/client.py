@@ -11,11 +11,12 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from endstop import server, telemetry
 from endstop.agent.config import AgentConfig
+from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
 from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
-from endstop.runs.launch import StartOptions
+from endstop.runs.launch import Input, StartOptions
 from endstop.runs.listing import RunSummary
 from endstop.runs.patience import patiently
 from endstop.runs.reader import Reader, translated
@@ -23,27 +24,37 @@ from endstop.workflows.display import MEMO, at_start, title
 from endstop.workflows.wire import WORKFLOW, pack
 
 T = TypeVar("T")
+In = TypeVar("In")
 
 
 class Client:
     """Starts runs and finds them again. Wrap your own Temporal client to keep your converter, codec and interceptors.
 
-    `task_queue` is where runs start: by default `ENDSTOP_TASK_QUEUE`, else "endstop".
+    `task_queue` is where runs start: by default `ENDSTOP_TASK_QUEUE`, else "endstop". `artifacts` is where files
+    are put for the workers: a folder or `s3://bucket/prefix`, by default `ENDSTOP_ARTIFACTS`, as it is for them.
 
     Raises:
         ConfigError: `task_queue` isn't printable text.
     """
 
-    def __init__(self, client: temporal.Client, *, task_queue: str | None = None) -> None:
+    def __init__(self, client: temporal.Client, *, task_queue: str | None = None, artifacts: str | None = None) -> None:
         self.temporal = client
         self.task_queue = task_queue or os.environ.get("ENDSTOP_TASK_QUEUE") or "endstop"
         if not isinstance(self.task_queue, str) or not self.task_queue.isprintable():
             raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
+        self.artifacts = artifacts
         self._reader = Reader(client)
         self._searchable: bool | None = None
 
     @classmethod
-    async def connect(cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any) -> Self:
+    async def connect(
+        cls,
+        target_host: str | None = None,
+        *,
+        task_queue: str | None = None,
+        artifacts: str | None = None,
+        **options: Any,
+    ) -> Self:
         """Return a client of the server that `target_host`, `TEMPORAL_*` or a profile names, else of the local one.
 
         `options` are those of Temporal's own `Client.connect`, such as `namespace` and `data_converter`.
@@ -52,20 +63,22 @@ class Client:
             ConfigError: The settings are unusable, or they give an API key, TLS or a namespace with no address.
             ServerError: The server can't be started or reached, or it lacks the namespace.
         """
-        return cls(await server.connect(target_host=target_host, **options), task_queue=task_queue)
+        return cls(await server.connect(target_host=target_host, **options), task_queue=task_queue, artifacts=artifacts)
 
     @overload
-    async def start(self, agent: AgentConfig[T], input: str, **options: Unpack[StartOptions]) -> RunHandle[T]: ...
-    @overload
     async def start(
-        self, agent: str, input: str, *, output_schema: type[T], **options: Unpack[StartOptions]
+        self, agent: AgentConfig[T, In], input: Input[In], **options: Unpack[StartOptions]
     ) -> RunHandle[T]: ...
     @overload
-    async def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> RunHandle[Any]: ...
+    async def start(
+        self, agent: str, input: object, *, output_schema: type[T], **options: Unpack[StartOptions]
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(self, agent: str, input: object, **options: Unpack[StartOptions]) -> RunHandle[Any]: ...
     async def start(
         self,
         agent: AgentConfig[Any] | str,
-        input: str,
+        input: object,
         *,
         output_schema: Any = None,
         id: str | None = None,
@@ -77,21 +90,26 @@ class Client:
 
         Args:
             agent: A config, whose data travels with the run, or the name of one that the worker has.
+            input: Text, a `File`, or a list of both. With an `input_schema`, an object takes the place of the text.
             output_schema: For an agent given by name, the type of `parsed`. Without it, `parsed` is JSON data.
-            context: Trusted JSON data for tools and policies. The model can neither see nor set it.
+            context: Trusted JSON data for tools and policies. The model can't see or set it, but it is in the history.
             allowed_tools: The only tools that this run and its sub-agents may use.
             after: An ended run whose transcript this one goes on from, with fresh budgets.
 
         Raises:
             ConfigError: An argument is malformed, `id` belongs to another agent's run, or the run `after` hasn't ended.
+            EndstopError: A file can't be put in the artifact store.
             RunNotFoundError: No run has the id `after`.
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
-        request = launch.make_request(agent, input, context, allowed_tools, after, telemetry.current())
+        await (content := launch.content_of(agent, input)).check()
+        request = launch.make_request(agent, content, context, allowed_tools, after, telemetry.current())
         id = launch.run_id(request.agent, id)
-        handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
+        handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._artifacts)
         if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
             raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+        if content.files:
+            await content.store(self._artifacts())
         try:
             with translated(id):
                 start = partial(
@@ -126,7 +144,7 @@ class Client:
         """
         if not isinstance(id, str) or not id or not id.isprintable():
             raise ConfigError(f"A run's id is printable text, not {id!r}.")
-        return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema))
+        return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._artifacts)
 
     def list(
         self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
@@ -136,6 +154,10 @@ class Client:
         Iterating raises `ConfigError` for an unknown `state` or `ending`, and `ServerError` if the server fails.
         """
         return listing.runs(self.temporal, agent=agent, state=state, ending=ending)
+
+    def _artifacts(self) -> Artifacts:
+        """Opened at each use, since a client that sends no file needs no store."""
+        return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
 
     async def _is_searchable(self) -> bool:
         if self._searchable is None:

@@ -14,21 +14,22 @@ from endstop.exceptions import ConfigError
 from endstop.records.errors import AgentTerminatedError
 from endstop.records.result import AgentResult
 from endstop.runs import launch
-from endstop.runs.launch import StartOptions
+from endstop.runs.launch import Input, StartOptions
 from endstop.workflows.display import MEMO, title
 from endstop.workflows.wire import WORKFLOW, pack, unpack
 
 T = TypeVar("T")
+In = TypeVar("In")
 
 
 @overload
 async def run_as_child(
-    agent: AgentConfig[T], input: str, *, task_queue: str | None = None, **options: Unpack[StartOptions]
+    agent: AgentConfig[T, In], input: Input[In], *, task_queue: str | None = None, **options: Unpack[StartOptions]
 ) -> AgentResult[T]: ...
 @overload
 async def run_as_child(
     agent: str,
-    input: str,
+    input: object,
     *,
     output_schema: type[T] | None = None,
     task_queue: str | None = None,
@@ -36,7 +37,7 @@ async def run_as_child(
 ) -> AgentResult[T]: ...
 async def run_as_child(
     agent: AgentConfig[Any] | str,
-    input: str,
+    input: object,
     *,
     output_schema: Any = None,
     id: str | None = None,
@@ -48,6 +49,7 @@ async def run_as_child(
     """Inside a workflow, run an agent as its child and return the result. The arguments are those of `Client.start`.
 
     Cancelling the caller cancels the run, and waits for it to end. `task_queue` is the caller's by default.
+    A workflow can't reach the artifact store, so a `File` goes in the child's input, and must be small.
 
     Raises:
         ApplicationError: An argument is malformed. Any other exception would fail the caller's task for ever.
@@ -55,7 +57,7 @@ async def run_as_child(
         ChildWorkflowError: The run's workflow failed, or was cancelled before it began.
     """
     try:
-        request = launch.make_request(agent, input, context, allowed_tools, after)
+        request = launch.make_request(agent, input, context, allowed_tools, after, inline=True)
         id = launch.run_id(request.agent, id, workflow.uuid4)
         shapes = launch.shapes_of(agent, output_schema)
     except ConfigError as error:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypedDict, Unpack
@@ -13,20 +13,20 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from endstop.activities import crashes, definitions
+from endstop.activities.attachments import FILE_MEMORY
 from endstop.activities.host import TemporalHost
 from endstop.activities.job import TOOL_PROCESSES, Resources
 from endstop.activities.keeper import Keeper
 from endstop.activities.limits import ModelLimits
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
-from endstop.artifacts import open_store
+from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
 from endstop.folders import data_folder
 from endstop.records.budget import Duration, count, seconds
 from endstop.records.spec import Tuning
-from endstop.runs import listing
+from endstop.runs import codec, listing
 from endstop.runs.reader import Reader
-from endstop.tools.artifact import artifact_reader
 from endstop.workflows.activity import NotEagerAgain
 from endstop.workflows.run import AgentRun, UpgradingRun
 
@@ -51,7 +51,8 @@ class WorkerOptions(TypedDict, total=False):
         max_tool_processes: The most calls of tools with `process=True` at once on this worker.
         retry_span: How long a model call's tries are spread over when its provider says "later".
         wait_for_code: How long a step looks for another worker when this one lacks its agent or its tool.
-        artifacts: A folder or `s3://bucket/prefix` for large results.
+        artifacts: A folder or `s3://bucket/prefix` for files and large results. Clients must use the same.
+        file_memory: The bytes that this worker spends on the files that it sends to models.
         max_history_events: A run continues as new once its history has grown by this many events.
         max_history_bytes: It also does so once its history has grown by this many bytes.
     """
@@ -64,6 +65,7 @@ class WorkerOptions(TypedDict, total=False):
     retry_span: Duration
     wait_for_code: Duration
     artifacts: str | None
+    file_memory: int
     max_history_events: int
     max_history_bytes: int
 
@@ -81,6 +83,7 @@ class EndstopPlugin(SimplePlugin):
             raise ConfigError(f"A worker has no option {min(unknown)!r}.")
         self._registry = Registry(agents)
         self._store = open_store(options.get("artifacts"))
+        self._file_memory = count(options.get("file_memory", FILE_MEMORY), "file_memory")
         self._interval, timeout = _heartbeats(options)
         self._tuning = _tuning(options, timeout)
         self._wait_for_code = _seconds_or_zero(options.get("wait_for_code", WAIT_FOR_CODE), "wait_for_code")
@@ -99,8 +102,8 @@ class EndstopPlugin(SimplePlugin):
         config = super().configure_worker(config)
         resources = Resources(
             registry=self._registry,
-            store=self._store,
-            read_artifact=artifact_reader(self._store),
+            artifacts=Artifacts(self._store, codec.for_any_loop(config["client"])),
+            file_memory=self._file_memory,
             user_loop=self._user_loop or asyncio.get_running_loop(),
             tuning=self._tuning,
             limits=ModelLimits(*self._limits),
@@ -135,14 +138,18 @@ class EndstopPlugin(SimplePlugin):
         with suppress(Exception):  # The worker's own start says what is wrong with the server.
             searchable = await listing.is_searchable(worker.client)
             resources.tuning = self._tuning.model_copy(update={"searchable": searchable})
-        try:
-            await next(worker)
-        finally:
-            await keeper.close()
-            resources.running_tools.close()
-            for toolset in self._registry.toolsets:
-                with suppress(Exception):
-                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), resources.user_loop))
+        with closing(resources.running_tools):
+            async with resources.deps.entered(resources.user_loop):
+                try:
+                    await next(worker)
+                finally:
+                    await keeper.close()
+                    await self._close_toolsets(resources.user_loop)
+
+    async def _close_toolsets(self, user_loop: asyncio.AbstractEventLoop) -> None:
+        for toolset in self._registry.toolsets:
+            with suppress(Exception):
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(toolset.close(), user_loop))
 
 
 def _heartbeats(options: WorkerOptions) -> tuple[float, float]:

@@ -14,10 +14,12 @@ from endstop.records.data import digest
 from endstop.records.result import AgentResult
 from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
+from endstop.runs.launch import Input
 from endstop.runs.reader import Reader
 from endstop.worker import Worker
 
 T = TypeVar("T")
+In = TypeVar("In")
 
 log = logging.getLogger("endstop")
 
@@ -26,8 +28,8 @@ LOOK_EVERY = 3.0
 
 
 async def run_agent(
-    agent: AgentConfig[T],
-    input: str,
+    agent: AgentConfig[T, In],
+    input: Input[In],
     *,
     id: str | None = None,
     context: Mapping[str, Any] | None = None,
@@ -76,23 +78,24 @@ async def _tell_of_waits(run: RunHandle[Any], reader: Reader) -> None:
 
 @asynccontextmanager
 async def private_run(
-    agent: AgentConfig[T], input: str, *, id: str | None, client: Client | None, **options: Any
+    agent: AgentConfig[T], input: object, *, id: str | None, client: Client | None, **options: Any
 ) -> AsyncIterator[tuple[RunHandle[T], Client]]:
     """A run and its client. It has a worker of its own, on a task queue that is derived from the run's id."""
     if not isinstance(agent, AgentConfig):
         raise ConfigError(f"run_agent takes an AgentConfig, not {agent!r}. Start one by name with Client.start.")
     # Bad input is refused before a server is started for it.
-    launch.make_request(agent, input, options.get("context"), options.get("allowed_tools"), options.get("after"))
+    await (content := launch.content_of(agent, input)).check()
+    launch.make_request(agent, content, options.get("context"), options.get("allowed_tools"), options.get("after"))
     is_named, id = id is not None, launch.run_id(agent.name, id)
-    temporal = (client or await Client.connect()).temporal
+    temporal = (client := client or await Client.connect()).temporal
     if is_named:  # Another agent's run must not be served by a worker that lacks its tools.
         with suppress(RunNotFoundError):
             await listing.check_agent((await Reader(temporal).describe(id)).description, agent.name)
-    private = Client(temporal, task_queue=f"endstop-run-{digest(id)}")
+    private = Client(temporal, task_queue=f"endstop-run-{digest(id)}", artifacts=client.artifacts)
     async with Worker(private, [agent], wait_for_code=0):
         run = private.get(id, agent)
         try:
-            yield await private.start(agent, input, id=id, **options), private
+            yield await private.start(agent, content, id=id, **options), private
         except asyncio.CancelledError:
             # No other worker serves this queue, so a run that was left would never end.
             with suppress(EndstopError):

@@ -11,18 +11,19 @@ from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
 from endstop.runs.handle import RunHandle
-from endstop.runs.launch import StartOptions
+from endstop.runs.launch import Input, StartOptions
 from endstop.runs.listing import RunSummary
 
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+In = TypeVar("In")
 V = TypeVar("V", covariant=True)
 
 
 def run_agent_sync(
-    agent: AgentConfig[T],
-    input: str,
+    agent: AgentConfig[T, In],
+    input: Input[In],
     *,
     id: str | None = None,
     context: Mapping[str, Any] | None = None,
@@ -113,14 +114,16 @@ class SyncClient:
         return cls(_wait(Client.connect(target_host, task_queue=task_queue, **options)))
 
     @overload
-    def start(self, agent: AgentConfig[T], input: str, **options: Unpack[StartOptions]) -> SyncRunHandle[T]: ...
-    @overload
     def start(
-        self, agent: str, input: str, *, output_schema: type[T], **options: Unpack[StartOptions]
+        self, agent: AgentConfig[T, In], input: Input[In], **options: Unpack[StartOptions]
     ) -> SyncRunHandle[T]: ...
     @overload
-    def start(self, agent: str, input: str, **options: Unpack[StartOptions]) -> SyncRunHandle[Any]: ...
-    def start(self, agent: Any, input: str, **options: Any) -> SyncRunHandle[Any]:
+    def start(
+        self, agent: str, input: object, *, output_schema: type[T], **options: Unpack[StartOptions]
+    ) -> SyncRunHandle[T]: ...
+    @overload
+    def start(self, agent: str, input: object, **options: Unpack[StartOptions]) -> SyncRunHandle[Any]: ...
+    def start(self, agent: Any, input: object, **options: Any) -> SyncRunHandle[Any]:
         """Start a run and return its handle. The arguments and errors are those of `Client.start`."""
         return SyncRunHandle(_wait(self._client.start(agent, input, **options)))
 

@@ -67,7 +67,7 @@ class Worker:
     ) -> None:
         self.task_queue = task_queue or client.task_queue
         self._client = client
-        self._plugin = _WorkerPlugin(agents, **options)
+        self._plugin = _WorkerPlugin(agents, **options | {"artifacts": options.get("artifacts") or client.artifacts})
         self._config: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=seconds(drain_timeout, "drain_timeout")),
             "max_cached_workflows": count(max_cached_runs, "max_cached_runs", least=2),

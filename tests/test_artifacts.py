@@ -11,7 +11,7 @@ from datetime import timedelta
 import pytest
 from obstore.exceptions import GenericError
 
-from endstop.artifacts import open_store
+from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
 from endstop.server.ports import free_port
 
@@ -64,20 +64,20 @@ def location(request, tmp_path, aim_at):
 
 async def test_another_worker_reads_exactly_what_was_stored(location):
     text = "line\r\n\0é🙂" * 300_000
-    await open_store(location).put(KEY, "an earlier attempt")
-    await open_store(location).put(KEY, text)
-    await open_store(location).put(OTHER, "half a pair: \ud83d")
-    store = open_store(location)
-    assert await store.get(KEY) == text
-    assert await store.get(OTHER) == "half a pair: \ufffd"
-    assert await store.get("c" * 32) is None
+    await Artifacts(open_store(location)).put_text(KEY, "an earlier attempt")
+    await Artifacts(open_store(location)).put_text(KEY, text)
+    await Artifacts(open_store(location)).put_text(OTHER, "half a pair: \ud83d")
+    store = Artifacts(open_store(location))
+    assert await store.get_text(KEY) == text
+    assert await store.get_text(OTHER) == "half a pair: \ufffd"
+    assert await store.get_text("c" * 32) is None
 
 
 async def test_any_other_key_is_refused(location):
     store = open_store(location)
     for key in ["", "../" + "a" * 29, "A" * 32, KEY + "\n", None]:
         with pytest.raises(ValueError, match="32 hex digits"):
-            await store.put(key, "text")
+            await store.put(key, b"text")
         with pytest.raises(ValueError, match="32 hex digits"):
             await store.get(key)
 
@@ -85,16 +85,16 @@ async def test_any_other_key_is_refused(location):
 async def test_expiry_takes_only_this_stores_old_artifacts(location):
     store, nested = open_store(location), open_store(f"{location.rstrip('/')}/nested")
     assert await store.expire(timedelta(0)) == 0
-    await asyncio.gather(store.put(KEY, "one"), store.put(OTHER, "two"), nested.put(KEY, "kept"))
+    await asyncio.gather(store.put(KEY, b"one"), store.put(OTHER, b"two"), nested.put(KEY, b"kept"))
     assert await store.expire(timedelta(hours=1)) == await store.expire(timedelta.max) == 0
     assert await store.expire(timedelta(0)) == 2
-    assert (await store.get(KEY), await nested.get(KEY)) == (None, "kept")
+    assert (await store.get(KEY), await nested.get(KEY)) == (None, b"kept")
     with pytest.raises(ConfigError, match="timedelta"):
         await store.expire(30)
 
 
 async def test_files_are_private_and_never_seen_half_written(tmp_path):
-    store, texts = open_store(str(tmp_path / "new")), [letter * 1_000_000 for letter in "abcd"]
+    store, texts = open_store(str(tmp_path / "new")), [letter.encode() * 1_000_000 for letter in "abcd"]
     work = [step for text in texts for step in (store.put(KEY, text), store.get(KEY))]
     assert set(await asyncio.gather(*work)) <= {None, *texts}
     modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
@@ -104,16 +104,16 @@ async def test_files_are_private_and_never_seen_half_written(tmp_path):
 async def test_the_location_comes_from_the_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("ENDSTOP_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ENDSTOP_ARTIFACTS", "")
-    await open_store().put(KEY, "text")
+    await open_store().put(KEY, b"text")
     monkeypatch.setenv("ENDSTOP_ARTIFACTS", str(tmp_path / "shared"))
-    await open_store().put(KEY, "text")
+    await open_store().put(KEY, b"text")
     assert set(tmp_path.rglob(KEY)) == {tmp_path / "home/artifacts" / KEY, tmp_path / "shared" / KEY}
 
 
 async def test_an_unreachable_bucket_fails_after_two_retries(aim_at):
     aim_at(free_port())
     with pytest.raises(GenericError, match="after 2 retries"):
-        await open_store("s3://bucket").put(KEY, "text")
+        await open_store("s3://bucket").put(KEY, b"text")
 
 
 @pytest.mark.parametrize("location", ["gs://bucket", "s3://", "s3://me:password@bucket"])

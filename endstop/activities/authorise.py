@@ -52,9 +52,9 @@ async def authorise(
         return arguments
     reasons: list[str] = []
     try:
-        for policy in _policies(job, step):
+        for key, policy in _policies(job, step):
             call = ToolCall(tool=tool.name, arguments=arguments.values, agent=step.run.agent, run_id=step.run.id)
-            match ruling := await job.call(partial(policy, call, step.run.context), "The policy"):
+            match ruling := await job.call(job.resources.deps.given(key, policy, call, step.run.context), "The policy"):
                 case Allow():
                     pass
                 case Deny():
@@ -78,12 +78,12 @@ async def authorise(
     return arguments
 
 
-def _policies(job: Job, step: CallTool | Verify) -> list[Policy]:
+def _policies(job: Job, step: CallTool | Verify) -> list[tuple[str, Policy]]:
     """The agent's own first and the root's last, so that no sub-agent rewrites what was allowed above it."""
-    agents = [job.resources.registry.get(key) for key in (step.run.key, *reversed(step.run.ancestors))]
-    if None in agents:
+    agents = {key: job.resources.registry.get(key) for key in (step.run.key, *reversed(step.run.ancestors))}
+    if None in agents.values():
         raise LookupError("the worker lacks an agent above this one")
-    return [agent.policy for agent in agents if agent and agent.policy]
+    return [(key, agent.policy) for key, agent in agents.items() if agent and agent.policy]
 
 
 async def _rewrite(job: Job, tool: Tool, ruling: Rewrite, before: Arguments) -> Arguments:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from endstop.activities.job import Output
+from endstop.activities.output import Output
 from endstop.live import board
 from endstop.live.valkey import Channel, Publisher
 from endstop.records import steps as do

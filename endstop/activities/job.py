@@ -2,33 +2,30 @@
 
 import asyncio
 import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from endstop.activities import usercode
+from endstop.activities.attachments import FILE_MEMORY, Attachments
 from endstop.activities.crashes import RunningTools
+from endstop.activities.deps import Deps
 from endstop.activities.limits import ModelLimits
 from endstop.activities.outages import Outages
+from endstop.activities.output import Output
 from endstop.agent.registry import Registry
-from endstop.artifacts import ArtifactStore
-from endstop.models.meter import Meter
+from endstop.artifacts import Artifacts
 from endstop.models.prices import context_window
 from endstop.models.routing import preload
-from endstop.records.data import clean
 from endstop.records.events import Event
-from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
 from endstop.records.spec import Spec, Tuning
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position
-from endstop.records.usage import Usage
-from endstop.tools.base import Tool
-from endstop.tools.secrets import Redactor
+from endstop.tools.artifact import artifact_reader
 
 # "orphan": the run has gone on without this step.
 Interruption = Literal["cancel", "drain", "orphan"]
@@ -53,8 +50,7 @@ class Resources:
     """What a worker's steps share. The user's async code runs on `user_loop`."""
 
     registry: Registry
-    store: ArtifactStore
-    read_artifact: Tool
+    artifacts: Artifacts
     user_loop: asyncio.AbstractEventLoop
     tuning: Tuning = field(default_factory=Tuning)
     limits: ModelLimits = field(default_factory=ModelLimits)
@@ -65,7 +61,13 @@ class Resources:
     wait_for_code: float = 0
     # For a model worker: the model that serves each `dispatch/` name.
     dispatched: dict[str, str] = field(default_factory=dict)
+    file_memory: int = FILE_MEMORY
     _loaded: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.read_artifact = artifact_reader(self.artifacts)
+        self.attachments = Attachments(self.artifacts, self.file_memory)
+        self.deps = Deps(self.registry)
 
     async def load(self, model: str) -> None:
         """Import a model's SDK and the price catalogue in a thread, since that takes seconds."""
@@ -73,69 +75,6 @@ class Resources:
             await asyncio.to_thread(preload, model)
             await asyncio.to_thread(context_window, model)
             self._loaded.add(model)
-
-
-class Output:
-    """What a step has streamed. Only the end of a long text is kept, which begins at `offset`."""
-
-    def __init__(self) -> None:
-        self.usage = Usage()
-        self.meter: Meter | None = None
-        self.timeout = 0.0
-        self._lock = threading.Lock()
-        self._redactor, self._redacting = Redactor(), threading.RLock()
-        self._parts: list[str] = []
-        self._kept = self._offset = 0
-        self._half_pair = ""
-        # Called at each sign that the reply is coming.
-        self.on_progress: Callable[[], object] = lambda: None
-        self.on_write: Callable[[], object] = lambda: None
-        self.is_watched: Callable[[], bool] = lambda: False
-
-    @property
-    def watched(self) -> bool:
-        return self.is_watched()
-
-    @property
-    def length(self) -> int:
-        return self._offset + self._kept
-
-    def write(self, text: str) -> None:
-        with self._lock:
-            # Half a surrogate pair waits for the other, so that an offset means the same in every beat.
-            text = self._half_pair + str(text)
-            self._half_pair = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
-            self._parts.append(text := clean(text.removesuffix(self._half_pair)))
-            self._kept += len(text)
-            if self._kept > 2 * TEXT_LIMIT:
-                self._offset += self._kept - TEXT_LIMIT
-                self._parts, self._kept = ["".join(self._parts)[-TEXT_LIMIT:]], TEXT_LIMIT
-        self.on_write()
-        self.on_progress()
-
-    def write_redacted(self, text: str) -> None:
-        with self._redacting:
-            self.write(self._redactor.feed(str(text)))
-
-    def attach(self, meter: Meter) -> None:
-        self.meter = meter
-
-    def count(self, usage: Usage) -> None:
-        self.on_progress()
-        self.usage = usage
-
-    def tail(self, length: int) -> tuple[int, str]:
-        """The last `length` characters, and where they begin."""
-        with self._lock:
-            self._parts = ["".join(self._parts)]
-            text = self._parts[0][-length:]
-            return self._offset + self._kept - len(text), text
-
-    @property
-    def text(self) -> str:
-        offset, text = self.tail(2 * TEXT_LIMIT)
-        text += self._redactor.held
-        return f"[... {offset} characters left out ...]\n{text}" if offset else text
 
 
 class Keeping:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from endstop import telemetry
 from endstop.activities import replies, requesting
@@ -11,13 +12,14 @@ from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
-from endstop.models.errors import ReplyTooLongError, is_about_thinking, says_later
+from endstop.models.attachments import NO_FILES, FileLimits
+from endstop.models.errors import ReplyTooLongError, is_about_files, is_about_thinking, says_later
 from endstop.models.meter import Meter
 from endstop.models.prices import priced
 from endstop.models.routing import resolve
 from endstop.records.data import clip, digest, size
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
-from endstop.records.messages import Turn
+from endstop.records.messages import Turn, files_of
 from endstop.records.models import Price, Reply
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
 from endstop.records.steps import CallModel, Summarise
@@ -27,6 +29,7 @@ from endstop.records.usage import Usage
 log = logging.getLogger("endstop")
 
 BYTES_PER_TOKEN = 4
+MOST_WARNINGS = 5
 
 ModelOutcome = Replied | Failed | Postponed | Lost | Unstarted
 Request = Callable[[Adapter, str], ModelRequest]
@@ -97,7 +100,12 @@ async def generate(
 
         job.output.on_progress, job.output.timeout = on_progress, timeout
         try:
-            outcome, was_served = await _exchange(job, adapter, sent, endpoint, timeout)
+            async with job.resources.attachments.attach(sent.messages, _file_limits(adapter)) as attached:
+                sent = replace(sent, messages=attached.messages, files=attached.encoded)
+                job.output.on_sent = attached.release
+                outcome, was_served = await _exchange(job, adapter, sent, endpoint, timeout)
+        except ModelError as error:
+            return _failed(job, error, Usage())
         finally:
             outages.leave(endpoint, job)
     usage = outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage
@@ -110,7 +118,8 @@ async def generate(
     usage = priced(served_by, usage, price, job.output.meter)
     if isinstance(outcome, Replied):
         reply = outcome.reply.model_copy(update={"usage": usage})
-        return replies.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms, estimated=estimated))
+        warnings = tuple(attached.warnings[:MOST_WARNINGS])
+        return replies.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms, estimated=estimated, warnings=warnings))
     return outcome.model_copy(
         update={"usage": usage} | ({"estimated": estimated} if isinstance(outcome, Failed) else {})
     )
@@ -137,6 +146,9 @@ async def _exchange(
         return _failed(job, failure, output.usage), True
     except Exception as error:
         failure = _classified(model, error)
+    if any(map(files_of, sent.messages)) and is_about_files(failure):
+        refusal = ModelError("permanent", f"It can't take a file that it was sent. {failure}", status=failure.status)
+        return _failed(job, refusal, output.usage).model_copy(update={"bad_files": True}), False
     # A wrong address never answered, and its runs should hear of that at once.
     is_known = outages.has_answered(model) or any(isinstance(each, Turn) for each in sent.messages)
     if later := says_later(failure, has_answered=is_known):
@@ -152,8 +164,13 @@ def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
     """`usage`, with a guess for what the provider didn't count. An event holds at least about one token."""
     meter = job.output.meter or Meter("")
     written = max(max(job.output.length, meter.written) // BYTES_PER_TOKEN, meter.events)
-    read = usage.input_tokens or size((sent.system, sent.tools, sent.messages)) // BYTES_PER_TOKEN
+    in_files = sum(message.file_tokens for message in sent.messages)
+    read = usage.input_tokens or size((sent.system, sent.tools, sent.messages)) // BYTES_PER_TOKEN + in_files
     return usage.model_copy(update={"input_tokens": read, "output_tokens": max(usage.output_tokens, written)})
+
+
+def _file_limits(adapter: Adapter) -> FileLimits:
+    return getattr(adapter, "file_limits", NO_FILES)
 
 
 def _endpoint(model: str, adapter: Adapter, request: ModelRequest) -> tuple[str, str]:

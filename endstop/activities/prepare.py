@@ -11,21 +11,25 @@ from endstop.activities import stores
 from endstop.activities.job import Job
 from endstop.activities.replies import protocol_of
 from endstop.activities.usercode import describe
-from endstop.agent import variants
+from endstop.agent import inputs, variants
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.agent.registry import Registry
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError, EndstopError
+from endstop.files.content import Content
+from endstop.files.file import from_inline
 from endstop.models.prices import context_window
 from endstop.models.routing import split
-from endstop.records.data import clean, size
-from endstop.records.limits import PAYLOAD_LIMIT
+from endstop.records.data import clean, clip, size
+from endstop.records.files import label, without_labels
+from endstop.records.limits import PAYLOAD_LIMIT, PROMPT_LIMIT, REASON_LIMIT
 from endstop.records.models import ToolSchema
-from endstop.records.outcomes import Inherited, Misconfigured, Prepared
+from endstop.records.outcomes import Inherited, InputRead, Misconfigured, Prepared
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
-from endstop.records.steps import Inherit, Prepare
+from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
 from endstop.tools.base import Notes, Tool, Toolset
+from endstop.tools.context import ToolContext
 
 LISTING_ATTEMPTS = 3
 OLLAMA_WINDOW = (
@@ -40,6 +44,24 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
         return await _describe(job, step, agent)
     except ConfigError as error:
         return Misconfigured(message=clean(str(error)))
+
+
+async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
+    request, agent = step.request, job.resources.registry.get(step.run.key)
+    text, names = request.input, [file.name for file in request.files] + [file.name for file in request.inline_files]
+    try:
+        if step.validates:
+            if not (shape := agent and agent.derived.input_shape):
+                raise ConfigError(f"A deploy removed the input_schema of agent {request.agent!r}.")
+            given = without_labels(text, names).strip() or "{}"
+            text = await job.call(partial(inputs.validated, given, shape, request.agent), "The validator of the input")
+            text = "\n".join([text, *map(label, names)])
+        if size(text) > PROMPT_LIMIT:
+            raise ConfigError(f"The input takes over {PROMPT_LIMIT:,} bytes once it is validated.")
+        files = await Content(text, tuple(map(from_inline, request.inline_files))).store(job.resources.artifacts)
+    except ConfigError as error:
+        return Misconfigured(message=clip(str(error), REASON_LIMIT))
+    return InputRead(text=text, files=files)
 
 
 async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
@@ -77,8 +99,12 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
     sources = [tool for tool in agent.tools if not variant or tool.name in variant.tools]
     has_stores = agent.memory is not None or agent.feedback is not None
     is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
-    if is_slow and not step.thorough:
+    # A caller's own text takes the place of the function.
+    writes = callable(agent.instructions) and not (variant and not variant.has_instructions_function)
+    if (is_slow or writes) and not step.thorough:
         return Prepared(spec=None)
+    if writes:
+        settings = settings.model_copy(update={"instructions": await _instructions(job, agent, step.run)})
 
     tools, withheld, notes = await _tools(job, sources, request.allowed_tools)
     terminals = tuple(_terminal(name, shape.schema) for name, shape in agent.derived.shapes.items())
@@ -97,6 +123,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
         terminals=terminals,
         windows=_windows(settings),
         has_policy=agent.policy is not None,
+        has_input_schema=agent.input_schema is not None,
         has_accept=agent.accept is not None,
         has_hooks=bool(agent.hooks),
         has_stores=has_stores,
@@ -111,6 +138,20 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
     ):
         warnings += (OLLAMA_WINDOW,)
     return Prepared(spec=spec, warnings=warnings)
+
+
+async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
+    assert callable(agent.instructions)
+    ctx = ToolContext(run_id=run.id, context=run.context, deps=job.resources.deps.of(run.key))
+    try:
+        text = await job.call(partial(agent.instructions, ctx), "The instructions function")
+    except Exception as error:
+        raise ConfigError(f"The instructions function of agent {agent.name!r} failed. {describe(error)}") from error
+    if not isinstance(text, str):
+        raise ConfigError(
+            f"The instructions function of agent {agent.name!r} gave {type(text).__name__}, not a string."
+        )
+    return clean(text)
 
 
 async def _tools(

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -10,7 +12,12 @@ from pydantic_core import to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.files.content import Content, as_parts, joined
+from endstop.files.file import File, ref_of
 from endstop.records.data import clean, clip, size
+from endstop.records.files import FileRef
+from endstop.records.limits import MOST_FILES
 from endstop.records.messages import Status, ToolResult
 from endstop.records.steps import CallTool, Collect
 from endstop.tools.lazy import is_unrun
@@ -35,13 +42,18 @@ async def make(
     partial: str = "",
     verified: bool = False,
 ) -> ToolResult:
+    files: tuple[File, ...] = ()
     try:
         # Anything but text may run the user's serialisers.
-        text = clean(value) if type(value) is str else await job.call(lambda: as_text(value), "Serialising")
+        text, files = (
+            Content(clean(value)) if type(value) is str else await job.call(lambda: as_content(value), "Serialising")
+        )
     except UnfinishedError as error:
         status, text = "failed", str(error)
     except Exception as error:
         text = unshowable(error)
+    refs, notes = await _store_files(job, step, files)
+    text = "\n".join([text, *notes])
     if partial:
         text += f"\nPartial output:\n{clean(partial)}"
     text, artifact = without_keys(text), None
@@ -55,20 +67,26 @@ async def make(
         partial=bool(partial),
         verified=verified,
         artifact=artifact,
+        files=refs,
     )
 
 
-def as_text(value: Any) -> str:
-    match value:
-        case None:
-            return ""
-        case str():
-            return clean(str.__str__(value))
-        case bytes() | bytearray():
-            return _decode(bytes(value))
+def as_content(value: Any) -> Content:
+    if isinstance(value, Content):
+        return value
+    if isinstance(value, bytes | bytearray):
+        value = _decode(bytes(value))
+    if any(isinstance(part, File) for part in as_parts(value)):
+        parts = [joined([part]) if isinstance(part, File) else as_content(part) for part in as_parts(value)]
+        return Content("\n".join(part.text for part in parts), tuple(file for part in parts for file in part.files))
+    if isinstance(value, str | None):
+        return Content(clean(str.__str__(value or "")))
     unrun: list[str] = []
+    files: list[File] = []
 
     def unknown(part: object) -> str:
+        if isinstance(part, File):
+            files.append(part)
         if is_unrun(part):
             unrun.append(repr(part))
         return clean(str(part))
@@ -80,18 +98,39 @@ def as_text(value: Any) -> str:
             raise UnfinishedError(f"A generator in the tool's result failed. {error}") from error
     if unrun:
         raise UnfinishedError(f"The tool's result holds work that never ran: {unrun[0]}")
-    return text
+    return Content(text, tuple(files))
 
 
 def unshowable(error: Exception) -> str:
     return f"The tool returned something that can't be shown. {describe(error)}"
 
 
-def _decode(data: bytes) -> str:
-    try:
+def _decode(data: bytes) -> str | File:
+    with suppress(UnicodeDecodeError):
         return data.decode()
-    except UnicodeDecodeError:
-        return f"[{len(data)} bytes that aren't UTF-8 text]\n{data.decode(errors='backslashreplace')}"
+    with suppress(ConfigError):
+        ref_of(file := File(data=data))
+        return file
+    return f"[{len(data)} bytes that aren't UTF-8 text]\n{data.decode(errors='backslashreplace')}"
+
+
+async def _store_files(
+    job: Job, step: CallTool | Collect, files: Sequence[File]
+) -> tuple[tuple[FileRef, ...], list[str]]:
+    """The files that the model will be shown, and a note on each that it won't. The tool has run either way."""
+    if files and not (isinstance(step, CallTool) and step.takes_files):
+        return (), ["No file is shown, since this run began on a release that takes none."]
+    refs: tuple[FileRef, ...] = ()
+    notes = []
+    for file in files[:MOST_FILES]:
+        try:
+            async with asyncio.timeout(STORE_TIMEOUT):
+                refs += await joined([file]).store(job.resources.artifacts)
+        except (EndstopError, TimeoutError) as error:
+            notes.append(f"{file} is not shown. {str(error) or 'It took too long to store.'}")
+    if len(files) > MOST_FILES:
+        notes.append(f"Only the first {MOST_FILES} of these {len(files):,} files are shown.")
+    return refs, notes
 
 
 async def _store(job: Job, step: CallTool | Collect, text: str) -> tuple[str, str | None]:
@@ -100,7 +139,7 @@ async def _store(job: Job, step: CallTool | Collect, text: str) -> tuple[str, st
     key = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
     try:
         async with asyncio.timeout(STORE_TIMEOUT):
-            await job.resources.store.put(key, text)
+            await job.resources.artifacts.put_text(key, text)
     except Exception as error:
         log.warning("A large result of %s couldn't be stored: %s", step.call.name, describe(error))
         return _excerpt(text, step.limit, "The rest couldn't be stored, and is lost."), None

@@ -52,6 +52,7 @@ async def _measure(job: Job, step: do.Measure) -> Done:
 STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
     [
         do.Prepare.done_by(prepare.prepare),
+        do.ReadInput.done_by(prepare.read_input),
         do.Inherit.done_by(prepare.inherit),
         do.CallModel.done_by(model.call_model),
         do.Summarise.done_by(model.call_model),

@@ -147,7 +147,11 @@ def _context(job: Job, step: CallTool | Verify) -> ToolContext:
     # After a workflow reset the same id may stand for another call.
     key = f"{step.run.uid}:{step.call.id}:{digest((step.call.name, step.call.arguments))[:8]}"
     return ToolContext(
-        run_id=step.run.id, idempotency_key=key, context=step.run.context, write=job.output.write_redacted
+        run_id=step.run.id,
+        idempotency_key=key,
+        context=step.run.context,
+        deps=job.resources.deps.of(step.run.key),
+        write=job.output.write_redacted,
     )
 
 
@@ -212,7 +216,7 @@ async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, wh
     running.cancel()
     stopped = await running.wait(GRACE)
     try:
-        last = without_keys(results.as_text(running.result())) if stopped else ""
+        last = without_keys(results.as_content(running.result()).text) if stopped else ""
     except KilledError:
         why, last = f"{why} Its process was killed.", ""
     except Exception:

@@ -42,4 +42,7 @@ class Rewrite:
 
 
 Ruling = Allow | Deny | Ask | Rewrite
-Policy = Callable[[ToolCall, Mapping[str, Any]], Ruling | Awaitable[Ruling]]
+Policy = (
+    Callable[[ToolCall, Mapping[str, Any]], Ruling | Awaitable[Ruling]]
+    | Callable[[ToolCall, Mapping[str, Any], Any], Ruling | Awaitable[Ruling]]
+)

@@ -47,9 +47,9 @@ def settings(config: "AgentConfig[Any]") -> Settings:
         check_model(model)
     if not isinstance(config.budget, Budget):
         raise _wrong(config, "budget", "a Budget")
-    if not isinstance(config.instructions, str):
-        raise _wrong(config, "instructions", "a string")
-    if size(instructions := clean(config.instructions)) > PROMPT_LIMIT:
+    if not (isinstance(config.instructions, str) or callable(config.instructions)):
+        raise _wrong(config, "instructions", "a string or a function of (ctx)")
+    if size(instructions := clean(config.instructions) if isinstance(config.instructions, str) else "") > PROMPT_LIMIT:
         raise ConfigError(f"The instructions of agent {config.name!r} pass {PROMPT_LIMIT:,} bytes. Shorten them.")
     if config.context_window is not None:
         count(config.context_window, f"The context_window of agent {config.name!r}")
@@ -63,6 +63,8 @@ def settings(config: "AgentConfig[Any]") -> Settings:
             protocol=config.protocol if isinstance(config.protocol, str) else "custom",
             model_timeout=seconds(config.model_timeout, f"The model_timeout of agent {config.name!r}"),
             detect_repeats=config.detect_repeats,
+            strict=config.strict,
+            allow_text=config.allow_text,
         )
         size(made)
     except ValueError as error:
@@ -79,6 +81,15 @@ def terminals(config: "AgentConfig[Any]") -> dict[str, Shape[Any]]:
         check_name(name, "A terminal"): Shape(type_, f"The type of {name!r} in agent {config.name!r}")
         for name, type_ in types.items()
     }
+
+
+def input_shape(config: "AgentConfig[Any]") -> Shape[Any] | None:
+    if config.input_schema is None:
+        return None
+    shape: Shape[Any] = Shape(config.input_schema, f"The input_schema of agent {config.name!r}")
+    if shape.wrapped:
+        raise _wrong(config, "input_schema", "a Pydantic model, a dataclass or a TypedDict")
+    return shape
 
 
 def tools(config: "AgentConfig[Any]") -> None:
@@ -101,6 +112,13 @@ def tools(config: "AgentConfig[Any]") -> None:
 
 
 def code(config: "AgentConfig[Any]") -> None:
+    if config.deps is not None:
+        if not callable(config.deps) or hasattr(config.deps, "__aenter__") != isinstance(config.deps, type):
+            raise _wrong(config, "deps", "a function that gives an async context manager")
+        if inspect.iscoroutinefunction(config.deps) or inspect.isasyncgenfunction(config.deps):
+            raise ConfigError(f"The deps of agent {config.name!r} must `yield`, under @contextlib.asynccontextmanager.")
+    if callable(config.instructions):
+        _takes(config, "instructions", config.instructions, "ctx")
     _takes(config, "policy", config.policy, "call", "context")
     _takes(config, "accept", config.accept, "answer", "context")
     if not isinstance(config.grader, ModelGrader):
@@ -116,7 +134,9 @@ def code(config: "AgentConfig[Any]") -> None:
 def _takes(config: "AgentConfig[Any]", role: str, function: Any, *arguments: str) -> None:
     try:
         if function is not None:
-            inspect.signature(function).bind(*arguments)
+            signature = inspect.signature(function)
+            wants_deps = role != "instructions" and "deps" in list(signature.parameters)[len(arguments) :]
+            signature.bind(*arguments, **{"deps": None} if wants_deps else {})
     except TypeError:
         wanted = ", ".join(arguments)
         raise ConfigError(f"The {role} of agent {config.name!r} must be a function of ({wanted}).") from None

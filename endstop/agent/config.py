@@ -1,6 +1,7 @@
 """`AgentConfig`: an agent, as its author describes it."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, Literal, Unpack, overload
 
@@ -9,7 +10,7 @@ from typing_extensions import TypeVar
 from endstop.agent import checks, variants
 from endstop.agent.authority import Allow, Ask, Deny, Policy
 from endstop.agent.grading import ModelGrader
-from endstop.agent.subagent import AgentTool
+from endstop.agent.subagent import AgentTool, TypedAgentTool
 from endstop.exceptions import ConfigError
 from endstop.memory import Feedback, Memory
 from endstop.models.protocol import TextProtocol
@@ -18,22 +19,31 @@ from endstop.records.events import StepRecord
 from endstop.records.models import ModelSettings, Price
 from endstop.records.spec import Settings
 from endstop.tools.base import Tool, ToolOptions, Toolset
+from endstop.tools.context import ToolContext
 from endstop.tools.shape import Shape
 
 T = TypeVar("T", default=str, covariant=True)
+In = TypeVar("In", default=Any)
 U = TypeVar("U")
 
 Acceptance = Allow | Deny | Ask | bool | str | None
 Scores = Mapping[str, float] | float
+OnAnswer = (
+    Callable[[Any, Mapping[str, Any]], U | Awaitable[U]] | Callable[[Any, Mapping[str, Any], Any], U | Awaitable[U]]
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class AgentConfig(Generic[T]):
-    """An agent whose runs end in a `T`.
+class AgentConfig(Generic[T, In]):
+    """An agent whose runs end in a `T`. With an `input_schema`, they begin with an `In`.
 
     Args:
+        instructions: Text, or a sync or async function of a `ToolContext`, which is run once at the start.
+        input_schema: The type of the input, which is checked before any model call. It must be an object's.
         output_schema: The type of the answer, which the model gives by calling `submit_output`.
         terminals: Several kinds of answer, each under the name of the tool that gives it.
+        allow_text: Plain text ends the run too, beside the terminals.
+        strict: Have the provider hold the model to the schemas. Answers and arguments are still validated.
         protocol: "json", or your own `TextProtocol`, for a model with no native tool calling.
         model_timeout: How long one model call may take.
         fallbacks: The models that take over, in turn, when one can't be used or keeps failing.
@@ -41,6 +51,8 @@ class AgentConfig(Generic[T]):
         summary_model: Writes the summaries when the window fills up. By default, the run's own model.
         prices: For models that the catalogue lacks, by their names as given here.
         detect_repeats: Whether a model that keeps making the same calls is warned, and then stopped.
+        deps: Gives an async context manager, which each worker enters once. Its value is `ctx.deps`, and goes to a
+            policy, hook, `accept` or grader that has a further parameter named `deps`. It never enters a history.
         policy: Given each tool call and the trusted context, returns `Allow`, `Deny`, `Ask` or `Rewrite`.
         hooks: Each is given a `StepRecord` before each model call, at a wait for a person, and at the end.
         accept: Given a valid answer and the context. False, a reason or `Deny` sends it back.
@@ -54,10 +66,13 @@ class AgentConfig(Generic[T]):
 
     name: str
     model: str
-    instructions: str = ""
+    instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""
     tools: Sequence[Tool | Toolset] = ()
+    input_schema: type[In] | None = None
     output_schema: type[T] | None = None
     terminals: Mapping[str, type[T]] = field(default_factory=dict)
+    allow_text: bool = False
+    strict: bool = False
     budget: Budget = field(default_factory=Budget)
     protocol: Literal["native", "json"] | TextProtocol = "native"
     model_timeout: Duration = 600
@@ -67,10 +82,11 @@ class AgentConfig(Generic[T]):
     summary_model: str | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
     detect_repeats: bool = True
+    deps: Callable[[], AbstractAsyncContextManager[Any]] | None = None
     policy: Policy | None = None
-    hooks: Sequence[Callable[[StepRecord], object]] = ()
-    accept: Callable[[Any, Mapping[str, Any]], Acceptance | Awaitable[Acceptance]] | None = None
-    grader: Callable[[Any, Mapping[str, Any]], Scores | Awaitable[Scores]] | ModelGrader | None = None
+    hooks: Sequence[Callable[[StepRecord], object] | Callable[[StepRecord, Any], object]] = ()
+    accept: OnAnswer[Acceptance] | None = None
+    grader: OnAnswer[Scores] | ModelGrader | None = None
     memory: Memory | None = None
     feedback: Feedback | None = None
 
@@ -78,16 +94,18 @@ class AgentConfig(Generic[T]):
 
     def __post_init__(self) -> None:
         _set(self, **checks.frozen_collections(self))
-        _set(self, derived=Derived(checks.settings(self), checks.terminals(self), origin=self))
+        _set(
+            self, derived=Derived(checks.settings(self), checks.terminals(self), checks.input_shape(self), origin=self)
+        )
         checks.tools(self)
         checks.code(self)
 
     @overload
-    def with_(self, *, output_schema: type[U], **changes: Any) -> "AgentConfig[U]": ...
+    def with_(self, *, output_schema: type[U], **changes: Any) -> "AgentConfig[U, In]": ...
     @overload
-    def with_(self, *, terminals: Mapping[str, type[U]], **changes: Any) -> "AgentConfig[U]": ...
+    def with_(self, *, terminals: Mapping[str, type[U]], **changes: Any) -> "AgentConfig[U, In]": ...
     @overload
-    def with_(self, **changes: Any) -> "AgentConfig[T]": ...
+    def with_(self, **changes: Any) -> "AgentConfig[T, In]": ...
     def with_(self, **changes: Any) -> "AgentConfig[Any]":
         """Return a copy with these fields changed.
 
@@ -112,10 +130,12 @@ class AgentConfig(Generic[T]):
     ) -> Tool:
         """Return this agent as a tool for another. Each call is a child run, on a share of the parent's budget.
 
+        Its parameters are the fields of `input_schema`, or else one `task`.
+
         Raises:
             ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout` or `polling`.
         """
-        return AgentTool(self, name, description, **options)
+        return (TypedAgentTool if self.input_schema else AgentTool)(self, name, description, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +144,7 @@ class Derived:
 
     settings: Settings
     shapes: Mapping[str, Shape[Any]]
+    input_shape: Shape[Any] | None
     # The config that `with_` began from, and how this one's code differs from it.
     origin: AgentConfig[Any]
     changes: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """The agents that a worker serves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from endstop.agent import variants
@@ -42,6 +42,11 @@ class Registry:
     def models(self) -> set[str]:
         agents = self._agents.values()
         return {name for a in agents for name in (a.model, *a.fallbacks, a.summary_model) if name}
+
+    @property
+    def deps(self) -> dict[Callable[[], Any], str]:
+        """Each function that opens deps, and an agent that has it."""
+        return {agent.deps: agent.name for agent in self._agents.values() if agent.deps}
 
     @property
     def toolsets(self) -> list[Toolset]:

@@ -34,6 +34,8 @@ def describe(config: "AgentConfig[Any]") -> Variant:
         tools=tools,
         code=code,
         guards={what: how for what, how in _guards(config) if how},
+        checks_input=config.input_schema is not None,
+        has_instructions_function=callable(config.instructions),
     )
 
 
@@ -81,7 +83,8 @@ def agree(one: "AgentConfig[Any]", other: "AgentConfig[Any]") -> bool:
 
 def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str, ...]:
     """The code that `with_` changed. It is fingerprinted now, since values bound to it may change as it runs."""
-    ours, theirs = _code(config), _code(origin)
+    # Text in place of an instructions function is data.
+    ours, theirs = _code(config), [part for part in _code(origin) if part[0] != "instructions" or part in _code(config)]
     added = [part for part in ours if part not in theirs]
     added += [("tool", tool) for tool in config.tools if tool not in origin.tools]
     return (
@@ -91,7 +94,8 @@ def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str
 
 
 def _code(config: "AgentConfig[Any]") -> list[tuple[str, Any]]:
-    roles = ("output_schema", "policy", "accept", "grader", "memory", "feedback", "protocol")
+    roles: tuple[str, ...] = ("output_schema", "policy", "accept", "grader", "memory", "feedback", "protocol")
+    roles += ("input_schema", "instructions", "deps")
     parts = [(role, getattr(config, role)) for role in roles]
     parts += [("hook", hook) for hook in config.hooks]
     parts += [(f"terminal {name}", type_) for name, type_ in config.terminals.items()]

@@ -3,9 +3,11 @@
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from endstop.loop.versions import Version
 from endstop.records.data import clip, faults, size
+from endstop.records.files import InlineFile, label
 from endstop.records.signals import KINDS, Malformed, Received, Relay, Signal
 from endstop.records.spec import RunInput
 
@@ -26,7 +28,7 @@ def read_input(rules: Version, received: Received) -> tuple[RunInput, str | None
     try:
         if received.unreadable is not None:
             raise ValueError(received.unreadable)
-        request = RunInput.model_validate(received.data)
+        request = RunInput.model_validate(_with_text_input(received.data) if rules.takes_files else received.data)
         too_large = rules.words.long_request if size(request) > rules.largest_request else None
         return request, input_fault(rules, request) or too_large
     except ValueError as error:
@@ -57,6 +59,20 @@ def read_signal(rules: Version, received: Received) -> Signal:
     except ValueError as error:
         return malformed(_cause(error))
     return signal
+
+
+def _with_text_input(data: Any) -> Any:
+    """An input may also be an object, or a list of text, objects and files. A file is {"file": DATA_URI}."""
+    if not (isinstance(data, dict) and isinstance(given := data.get("input"), dict | list)):
+        return data
+    lines, files = [], []
+    for part in given if isinstance(given, list) else [given]:
+        if isinstance(given, list) and isinstance(part, dict) and "file" in part and part.keys() <= {"file", "name"}:
+            files.append(InlineFile.model_validate(part))
+            lines.append(label(files[-1].name))
+        else:
+            lines.append(part if isinstance(part, str) else to_json(part).decode())
+    return data | {"input": "\n".join(lines), "inline_files": files}
 
 
 def _cause(error: ValueError) -> str:

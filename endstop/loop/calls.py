@@ -82,6 +82,7 @@ def _tool_step(state: State, slot: Open) -> CallTool:
         seal=slot.seal,
         gate=tool.gate,
         has_policy=state.spec.has_policy,
+        takes_files=state.rules.takes_files,
         **slot.basics,
     )
 

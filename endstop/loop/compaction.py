@@ -74,7 +74,7 @@ def summarised(state: State, step: Summarise, reply: Reply) -> State:
         return do_without_summary(state, state.words.empty_summary)
     text = clip(state.words.summary.format(text=reply.turn.text), step.output_bytes)
     messages = _without_start(state.transcript.messages, step.cut, UserMessage(origin="summary", text=text))
-    after = _rewrite(state, messages)
+    after = rewrite(state, messages)
     return after.log(Compacted(method="summary", bytes_before=load(state), bytes_after=load(after)))
 
 
@@ -88,7 +88,7 @@ def fit(state: State) -> State:
     if load(state) <= capacity(state, rules.trim_past) or summary_step(state):
         return state
     whole = capacity(state, 1) - (1 if state.window.overflowed else 0)
-    after = _rewrite(state, _trim(rules, state.transcript, capacity(state, rules.trim_to) - fixed, whole - fixed))
+    after = rewrite(state, _trim(rules, state.transcript, capacity(state, rules.trim_to) - fixed, whole - fixed))
     if load(after) <= min(whole, load(state) - rules.smallest_part):
         return after.log(Compacted(method="trim", bytes_before=load(state), bytes_after=load(after)))
     if load(state) <= whole:
@@ -147,7 +147,7 @@ def _without_start(messages: Sequence[Message], cut: int, stand_in: UserMessage)
     return [*kept, *messages[cut:]]
 
 
-def _rewrite(state: State, messages: Sequence[Message]) -> State:
+def rewrite(state: State, messages: Sequence[Message]) -> State:
     """The prefix changes here, so nothing that was signed over it or placed in it holds any more."""
     transcript = Transcript().add(*mark_stale(messages))
     note = Note(level="compacted", text=state.words.carry_on, position=len(transcript))

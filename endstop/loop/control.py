@@ -43,8 +43,12 @@ def deliver(state: State) -> State:
     """Steering joins the transcript between rounds, and so never parts a call from its result."""
     if not state.people.inbox:
         return state
-    messages = [UserMessage(origin="steering", text=text) for text in state.people.inbox]
-    return state.add(*messages).with_(replace(state.people, inbox=()))
+    people = state.people
+    messages = [
+        UserMessage(origin="steering", text=text, files=tuple(file for at, file in people.inbox_files if at == index))
+        for index, text in enumerate(people.inbox)
+    ]
+    return state.add(*messages).with_(replace(people, inbox=(), inbox_files=()))
 
 
 def expire(state: State) -> State:
@@ -75,13 +79,18 @@ def edit_checked(state: State, step: CheckEdit, outcome: Valid | Invalid | Lost 
 def _steer(state: State, signal: say.Steer) -> State:
     if not signal.text.strip():
         return _refuse(state, signal, state.words.empty_message)
+    if signal.files and not state.rules.takes_files:
+        return _refuse(state, signal, state.words.no_files)
     people, most = state.people, state.rules.most_unread
+    files = (*people.inbox_files, *((len(people.inbox), file) for file in signal.files))
     if most and len(people.unread) >= most:
         return _refuse(state, signal, state.words.too_many_messages.format(limit=most))
-    if size((*people.unread, signal.text)) > (limit := state.rules.largest_text):
+    if size((*people.unread, signal.text, *files)) > (limit := state.rules.largest_text):
         return _refuse(state, signal, state.words.too_much_steering.format(limit=limit))
-    state = state.with_(replace(people, inbox=(*people.inbox, signal.text), unread=(*people.unread, signal.text)))
-    return state.log(Steered(text=signal.text, token=signal.token))
+    people = replace(
+        people, inbox=(*people.inbox, signal.text), unread=(*people.unread, signal.text), inbox_files=files
+    )
+    return state.with_(people).log(Steered(text=signal.text, token=signal.token, files=signal.files))
 
 
 def _decide(state: State, decision: say.Decision) -> State:

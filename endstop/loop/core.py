@@ -37,7 +37,7 @@ none, unless the agent sets one.
     cancelled                 control.receive    and so does this.
     stuck                     repeats.check      The model went on repeating itself after its warnings.
     invalid_config            opening.begin      The input is no good.
-    invalid_config            opening.ended      The worker can't describe the agent, or find the run to follow.
+    invalid_config            opening.ended      The worker refuses the agent, the input or the run to follow.
     invalid_config            failures.take      The last model has no key or no route.
     invalid_config            turns.ended        A deploy removed what reads the answer.
     internal_error            opening.ended      No worker could set the run up,
@@ -49,7 +49,20 @@ none, unless the agent sets one.
 from dataclasses import dataclass
 from typing import assert_never
 
-from endstop.loop import admission, answers, asks, calls, closing, compaction, control, guards, late, opening, turns
+from endstop.loop import (
+    admission,
+    answers,
+    asks,
+    calls,
+    closing,
+    compaction,
+    control,
+    files,
+    guards,
+    late,
+    opening,
+    turns,
+)
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.data import replace
@@ -152,7 +165,7 @@ def _started(state: State, step: do.Work) -> State:
 
 def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
     match step:
-        case do.Prepare() | do.Inherit():
+        case do.Prepare() | do.ReadInput() | do.Inherit():
             return opening.ended(state, step.checked(outcome))
         case do.CallModel() | do.Summarise():
             return turns.ended(state, step, step.checked(outcome))
@@ -192,6 +205,6 @@ def _settle(state: State) -> State:
         state = closing.halt(state, overdue)
     for conclude in (calls.skip_unfunded_children, calls.close_batch, answers.conclude):
         state = state if state.ending else conclude(state)
-    for prepare in (late.tell, control.deliver, guards.check_budget, compaction.fit, guards.add_budget_note):
+    for prepare in (late.tell, control.deliver, guards.check_budget, files.fit, compaction.fit, guards.add_budget_note):
         state = prepare(state) if state.between_rounds and not state.ending else state
     return closing.settle(state, state.ending) if state.ending else state

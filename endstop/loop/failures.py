@@ -3,7 +3,7 @@
 from typing import assert_never
 from zlib import crc32
 
-from endstop.loop import compaction, guards, late, outages
+from endstop.loop import compaction, files, guards, late, outages
 from endstop.loop.state import Retries, State
 from endstop.records import errors as why
 from endstop.records.data import replace
@@ -36,6 +36,8 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
         transcript = Transcript().add(*map(_without_thinking, state.transcript.messages))
         if transcript != state.transcript:
             return _retry(replace(state, transcript=transcript).warn_once(state.words.thinking_dropped), event, 0)
+    if outcome.bad_files and isinstance(step, CallModel) and (dropped := files.drop_refused(state, outcome.message)):
+        return _refund(_retry(dropped, event, 0))
     if waits := outcome.later and outages.is_waited_out(state, step):
         state = outages.begin(state)
         if state.budget.max_outage:

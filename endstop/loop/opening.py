@@ -9,9 +9,9 @@ from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidConfigError
 from endstop.records.events import RunStarted
 from endstop.records.messages import Turn, UserMessage
-from endstop.records.outcomes import Inherited, Lost, Misconfigured, Prepared, Unstarted
+from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unstarted
 from endstop.records.spec import Lineage, RunInput, Settings, Spec
-from endstop.records.steps import Inherit, Prepare, RunRef
+from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
 from endstop.records.transcript import mark_stale
 
 N = TypeVar("N", int, float)
@@ -33,7 +33,10 @@ def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, 
     return state.end(AgentInvalidConfigError(message=state.brief(fault))) if fault else state
 
 
-def next_step(state: State) -> Prepare | Inherit | None:
+def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
+    if state.stage == "read_input":
+        request = state.request.model_copy(update={"variant": None, "context": {}})
+        return ReadInput(run=state.run, request=request, validates=_is_unvalidated(state))
     if state.stage == "inherit" and state.request.after:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
     if state.stage in ("ready", "failed"):
@@ -41,14 +44,19 @@ def next_step(state: State) -> Prepare | Inherit | None:
     return Prepare(run=state.run, request=_brief(state), thorough=state.stage != "prepare")
 
 
-def ended(state: State, outcome: Prepared | Inherited | Misconfigured | Lost | Unstarted) -> State:
+def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Lost | Unstarted) -> State:
     match outcome:
         # If the quick way fails, as when its worker shuts down, the thorough one has retries.
         case Prepared(spec=None) | Lost() if state.stage == "prepare":
             return replace(state, stage="prepare_thoroughly")
         case Prepared(spec=Spec() as spec):
-            state = _adopt(state, spec).warn(*outcome.warnings)
-            return replace(state, stage="inherit") if state.request.after else _ready(state)
+            state = _adopt(state, spec)
+            if state.request.inline_files or _is_unvalidated(state):
+                return replace(state, stage="read_input").warn(*outcome.warnings)
+            return _inherit_or_ready(_announce(state).warn(*outcome.warnings))
+        case InputRead():
+            changes = {"input": outcome.text, "files": (*state.request.files, *outcome.files), "inline_files": ()}
+            return _inherit_or_ready(_announce(replace(state, request=state.request.model_copy(update=changes))))
         case Inherited():
             # The earlier run's notes and instructions aren't carried, so its signatures no longer hold.
             state = state.add(*mark_stale(outcome.messages))
@@ -67,17 +75,31 @@ def _fail(state: State, error: AgentError) -> State:
 def _adopt(state: State, spec: Spec) -> State:
     if parent := state.request.parent:
         spec = spec.model_copy(update={"settings": _within(spec.settings, parent)})
-    state = replace(state, spec=spec, run=state.run.model_copy(update={"traceparent": spec.traceparent}))
+    return replace(state, spec=spec, run=state.run.model_copy(update={"traceparent": spec.traceparent}))
+
+
+def _is_unvalidated(state: State) -> bool:
+    """A caller that has the agent's config has checked the input, and so has a parent's call."""
+    request = state.request
+    return state.spec.has_input_schema and not (request.parent or (request.variant and request.variant.checks_input))
+
+
+def _announce(state: State) -> State:
+    input, files = state.request.input, state.request.files
     return state.log(
-        RunStarted(agent=state.run.agent, input=state.request.input, model=state.model, budget=state.budget)
+        RunStarted(agent=state.run.agent, input=input, model=state.model, budget=state.budget, files=files)
     )
+
+
+def _inherit_or_ready(state: State) -> State:
+    return replace(state, stage="inherit") if state.request.after else _ready(state)
 
 
 def _ready(state: State) -> State:
     """Give the model its task. From here on the transcript and the spec hold what is large in the request."""
     ids = [call.id for turn in state.transcript.messages if isinstance(turn, Turn) for call in turn.calls]
     return replace(
-        state.add(UserMessage(origin="task", text=state.request.input)),
+        state.add(UserMessage(origin="task", text=state.request.input, files=state.request.files)),
         stage="ready",
         request=_brief(state).model_copy(update={"variant": None}),
         calls_named=max((int(id.removeprefix("call_")) for id in ids), default=0),
@@ -85,7 +107,8 @@ def _ready(state: State) -> State:
 
 
 def _brief(state: State) -> RunInput:
-    return state.request.model_copy(update={"input": clip(state.request.input, state.rules.task_excerpt)})
+    input = clip(state.request.input, state.rules.task_excerpt)
+    return state.request.model_copy(update={"input": input, "files": (), "inline_files": ()})
 
 
 def _within(settings: Settings, parent: Lineage) -> Settings:

@@ -13,6 +13,7 @@ from endstop.records.budget import Budget
 from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError
 from endstop.records.events import Event, Warned
+from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, UserMessage
 from endstop.records.result import Pending
 from endstop.records.signals import Approval
@@ -138,6 +139,8 @@ class People:
     paused: bool = False
     inbox: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
+    # The files of the messages in `inbox`, each with the index of its message.
+    inbox_files: tuple[tuple[int, FileRef], ...] = ()
     asks: tuple[OpenItem, ...] = ()
     settled: tuple[tuple[str, str], ...] = ()
     outbox: tuple[Send, ...] = ()
@@ -173,7 +176,7 @@ class State:
     run: RunRef
     request: RunInput
     spec: Spec
-    stage: Literal["prepare", "prepare_thoroughly", "inherit", "ready", "failed"] = "prepare"
+    stage: Literal["prepare", "prepare_thoroughly", "read_input", "inherit", "ready", "failed"] = "prepare"
     lanes: tuple[str, ...] = ()
 
     transcript: Transcript = field(default_factory=Transcript)

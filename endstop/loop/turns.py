@@ -97,6 +97,8 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     if not isinstance(outcome, Replied):
         return failures.take(state, step, outcome)
     reply = outcome.reply
+    for warning in outcome.warnings:
+        state = state.warn_once(warning)
     state = guards.charge(failures.forget(state), reply.usage)
     state, turn = _name_calls(state, reply.turn)
     kind = "summary" if isinstance(step, Summarise) else classify(state.spec, outcome)

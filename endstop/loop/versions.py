@@ -58,6 +58,8 @@ class Words:
     last_of_calls: str = "You are almost out of turns. Finish now, with the best answer you have."
     last_of_time: str = "You are almost out of time. Finish now, with the best answer you have."
     wrap_up: str = "This is your last turn, and no tool will run. Answer now, with what you have."
+    no_room_for_file: str = "{label} is not shown any more, for lack of room."
+    file_refused: str = "{label} is not shown, since this model can't take it."
 
     # Why a step gave no outcome of its own
     interrupted: str = "The run was interrupted before this began."
@@ -108,6 +110,7 @@ class Words:
     )
     estimated: str = "The provider didn't say what a call used, so its tokens and its cost are estimated."
     thinking_dropped: str = "The provider refused the model's earlier thinking, so it is left out from here on."
+    files_refused: str = "The provider refused a file, so the model was told that it isn't shown: {cause}"
     told_to_stop: str = "The model was told to stop repeating calls to {tools}."
     no_summary: str = "No summary was made: {reason}"
     empty_summary: str = "the model wrote none."
@@ -134,6 +137,7 @@ class Words:
     unknown_signal: str = "No signal has this name. There are: {names}."
     several_arguments: str = "A signal takes one argument."
     long_signal: str = "A signal may take {limit:,} bytes."
+    no_files: str = "This run began on a release that takes no files."
     empty_message: str = "The message is empty."
     too_much_steering: str = "At most {limit:,} bytes of steering can wait for the model."
     too_many_messages: str = "At most {limit:,} messages can wait for the model."
@@ -211,6 +215,13 @@ class Version:
     call_notes: tuple[float, float] = (0.7, 0.9)
     time_notes: tuple[float, float, float] = (0.5, 0.8, 0.9)
 
+    # Files. The limits are the strictest provider's, since any may take over. Past one, old files go down to a share.
+    takes_files: bool = False
+    most_files: int = 20
+    most_file_pages: int = 100
+    most_file_bytes: int = 23_000_000
+    files_kept: float = 0.5
+
     # Repeats
     repeat_window: int = 10
     least_distinct: int = 4
@@ -272,6 +283,14 @@ SECOND = replace(
     backs_off_when_lost=True,
     waits_out_outages=True,
     takes_claims=True,
+    takes_files=True,
+    words=replace(
+        FIRST.words,
+        overflow=(
+            "The instructions, the tools and the task, with any files, alone don't fit the window of {model}. "
+            "Shorten them, or use a model with a larger window."
+        ),
+    ),
 )
 
 VERSIONS = {version.number: version for version in (FIRST, SECOND)}

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from endstop.models.adapter import Adapter, ModelError, ModelRequest, Stream
+from endstop.models.attachments import FileLimits
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.models.routing import register_adapter, register_endpoint
@@ -19,6 +20,7 @@ __all__ = [
     "Adapter",
     "Call",
     "ChatAdapter",
+    "FileLimits",
     "FinalAnswer",
     "JsonProtocol",
     "Message",

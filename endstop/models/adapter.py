@@ -22,6 +22,8 @@ class ModelRequest:
     answer_with: Sequence[str] | None = None
     # The run's trusted context, for an adapter that picks a tenant's key. It is never sent to the model.
     context: Mapping[str, Any] = field(default_factory=dict)
+    # The base64 of each file in `messages`, by its id, until the call ends. It needs the adapter's `file_limits`.
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 class Stream(Protocol):

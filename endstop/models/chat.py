@@ -1,9 +1,11 @@
 """Chat Completions, as the many compatible servers speak it."""
 
 import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
-from endstop.models import normalise
+from endstop.models import attachments, normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.chat_calls import Drafts
@@ -11,7 +13,8 @@ from endstop.models.lenient import loads
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
 from endstop.records.data import clean
-from endstop.records.messages import Call, ToolResult, Turn, UserMessage
+from endstop.records.files import PDF, FileRef
+from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import Reply
 
 API = "chat"
@@ -265,7 +268,7 @@ def render(request: ModelRequest) -> list[Json]:
     model, mistral = request.model, MISTRAL.search(request.model)
     ids = normalise.CallIds(MISTRAL_ID if mistral else OPENAI_ID if OPENAI_MODEL.match(model) else ANY_ID)
     rendered: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
-    for message in normalise.conversation(request):
+    for message in with_files_after_results(normalise.conversation(request)):
         last = rendered[-1] if rendered else {}
         match message:
             case ToolResult():
@@ -273,12 +276,31 @@ def render(request: ModelRequest) -> list[Json]:
             case Turn() if message.calls or message.text.strip():
                 rendered.append(assistant(message, model, ids))
             case UserMessage() if last.get("role") == "user":
-                last["content"] = text_parts(last["content"]) + text_parts(normalise.user_text(message))
+                last["content"] = text_parts(last["content"]) + text_parts(user_content(message, request))
             case UserMessage():
                 if mistral and last.get("role") == "tool":  # It lets only the model speak after a result.
                     rendered.append({"role": "assistant", "content": "I have the results."})
-                rendered.append({"role": "user", "content": normalise.user_text(message)})
+                rendered.append({"role": "user", "content": user_content(message, request)})
     return rendered
+
+
+def with_files_after_results(messages: Sequence[Message]) -> Iterator[Message]:
+    """A result is only text here, so the files of a turn's results follow them in a message of the user's."""
+    for _, group in groupby(messages, type):
+        yield from (neighbours := list(group))
+        if files := tuple(file for each in neighbours if isinstance(each, ToolResult) for file in each.files):
+            yield UserMessage(origin="runner", text="The files in those results:", files=files)
+
+
+def user_content(message: UserMessage, request: ModelRequest) -> str | list[Json]:
+    def of_file(file: FileRef) -> Json:
+        uri = attachments.data_uri(file, request.files[file.id])
+        if file.media_type == PDF:
+            return {"type": "file", "file": {"filename": attachments.pdf_name(file), "file_data": uri}}
+        return {"type": "image_url", "image_url": {"url": uri}}
+
+    text = normalise.user_text(message)
+    return attachments.parts(text, message.files, "text", of_file) if message.files else text
 
 
 def text_parts(content: str | list[Json]) -> list[Json]:

@@ -43,6 +43,10 @@ DAILY_QUOTA = re.compile(r"quota_?id\W+[\w-]*perday")
 PER_DAY = re.compile(r"per[- ]day|\((rpd|tpd)\)|daily (quota|limit)")
 ASKED_WAIT = re.compile(r"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)")
 BAD_THINKING = re.compile(r"thinking`? block|signature|encrypted.content")
+BAD_FILE = re.compile(
+    r"image|pdf|document|vision|multi-?modal|media[_ ]type|input_file|file_data|\bfiles?\b|content(\[|\.\d| must| type)"
+)
+NOT_SUPPORTED = re.compile(r"not support|unsupported|missing data required")
 # A daily limit that slides may allow the next call within minutes.
 LONGEST_WAIT = 300
 LATER_STATUSES = {429, 503, 529}
@@ -94,6 +98,14 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
 def is_about_thinking(error: ModelError) -> bool:
     """Whether the provider refused the thinking that was sent back to it."""
     return error.status == 400 and BAD_THINKING.search(str(error).lower()) is not None
+
+
+def is_about_files(error: ModelError) -> bool:
+    """Whether a provider that was sent files refused one. Some local servers say so with a 500."""
+    text = str(error).lower()
+    is_refusal = error.status in (400, 404, 415, 422) or (error.status == 500 and NOT_SUPPORTED.search(text))
+    is_other = error.kind == "overflow" or is_about_thinking(error)
+    return not is_other and (error.status == 413 or bool(is_refusal and BAD_FILE.search(text)))
 
 
 def asked_wait(facts: str) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from anthropic import AsyncAnthropic, AsyncAnthropicBedrock, AsyncStream, DefaultAsyncHttpxClient, omit
 
-from endstop.models import normalise
+from endstop.models import attachments, normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.connection import client_options
@@ -15,6 +15,7 @@ from endstop.models.lenient import loads
 from endstop.models.parts import EMPTY, Part, is_stale, unpack
 from endstop.models.sdk import SdkAdapter, ambient_headers
 from endstop.records.data import clean
+from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import Reply
 
@@ -141,6 +142,7 @@ class MessagesAdapter(SdkAdapter[Any]):
     assembler = MessagesAssembler
     stream_class = AsyncStream[object]
     signs_prefix = True
+    file_limits = attachments.ANTHROPIC
 
     @classmethod
     def open_client(cls, access: Access, *, official: bool) -> AsyncAnthropic:
@@ -208,7 +210,7 @@ def render(request: ModelRequest) -> list[Json]:
     ids = normalise.CallIds()
     for message in normalise.conversation(request):
         role = "assistant" if message.role == "assistant" else "user"
-        content = blocks(message, request.model, ids)
+        content = blocks(message, request, ids)
         if rendered and rendered[-1]["role"] == role:
             rendered[-1]["content"] += content
         elif content:
@@ -216,18 +218,23 @@ def render(request: ModelRequest) -> list[Json]:
     return rendered
 
 
-def blocks(message: Message, model: str, ids: normalise.CallIds) -> list[Json]:
+def blocks(message: Message, request: ModelRequest, ids: normalise.CallIds) -> list[Json]:
+    def of_file(file: FileRef) -> Json:
+        source = {"type": "base64", "media_type": file.media_type, "data": request.files[file.id]}
+        return {"type": "document" if file.media_type == PDF else "image", "source": source}
+
     match message:
         case ToolResult():
-            result: Json = {"type": "tool_result", "tool_use_id": ids.of(message), "content": message.text}
+            shown = attachments.parts(message.text, message.files, "text", of_file) if message.files else message.text
+            result: Json = {"type": "tool_result", "tool_use_id": ids.of(message), "content": shown}
             return [result if message.status == "ok" else result | {"is_error": True}]
         case Turn():
-            content = list(turn_blocks(message, model, ids))
+            content = list(turn_blocks(message, request.model, ids))
             while content and content[-1]["type"] in THINKING:  # A message may not end in thinking.
                 content.pop()
             return content
         case UserMessage():
-            return [{"type": "text", "text": normalise.user_text(message)}]
+            return attachments.parts(normalise.user_text(message), message.files, "text", of_file)
 
 
 def turn_blocks(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]:

@@ -38,7 +38,7 @@ def narrated(message: Message) -> Message:
             told = [f"(I called {call.name} with {call.arguments})" for call in message.calls]
             return Turn(text="\n".join([message.text, *told]).strip())
         case ToolResult():
-            return UserMessage(origin="runner", text=f"Result of {message.tool}:\n{message.text}")
+            return UserMessage(origin="runner", text=f"Result of {message.tool}:\n{message.text}", files=message.files)
         case UserMessage():
             return message
 

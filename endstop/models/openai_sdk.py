@@ -5,6 +5,7 @@ from typing import Any
 
 from openai import AsyncOpenAI, AsyncStream, DefaultAsyncHttpxClient, omit
 
+from endstop.models.attachments import OPENAI
 from endstop.models.connection import client_options
 from endstop.models.endpoints import Access
 from endstop.models.sdk import SdkAdapter, ambient_headers
@@ -14,6 +15,7 @@ OPENAI_MODEL = re.compile(r"gpt-\d|o\d+($|-)")
 
 class OpenAIAdapter(SdkAdapter[AsyncOpenAI]):
     stream_class = AsyncStream[object]
+    file_limits = OPENAI
 
     @classmethod
     def open_client(cls, access: Access, *, official: bool) -> AsyncOpenAI:

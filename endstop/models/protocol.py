@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, Protocol, runtime_checkable
 
 from endstop.models.lenient import dumps, loads
+from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import ToolSchema
 
@@ -53,7 +54,7 @@ def as_text(messages: Sequence[Message]) -> list[Message]:
     rewritten: list[Message] = []
     ids: dict[str, str] = {}  # The model knows a call by the id that it gave.
     for _, group in groupby(messages, type):
-        results = []
+        results, files = [], list[FileRef]()
         for message in group:
             match message:
                 case UserMessage():
@@ -63,8 +64,9 @@ def as_text(messages: Sequence[Message]) -> list[Message]:
                     rewritten.append(Turn(text=envelope(calls) if calls and not text.strip() else text))
                 case ToolResult(call_id=call_id):
                     results.append(f"Result of {message.tool} (id {ids.get(call_id, call_id)}):\n{message.text}")
+                    files += message.files
         if results:
-            rewritten.append(UserMessage(origin="runner", text="\n\n".join(results)))
+            rewritten.append(UserMessage(origin="runner", text="\n\n".join(results), files=tuple(files)))
     return rewritten
 
 

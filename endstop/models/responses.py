@@ -1,15 +1,16 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from endstop.models import normalise
+from endstop.models import attachments, normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
 from endstop.records.data import clean
+from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
 
 API = "responses"
@@ -161,17 +162,30 @@ def tool_choice(request: ModelRequest) -> Json | str | None:
 
 
 def render(request: ModelRequest) -> Iterator[Json]:
+    def of_file(file: FileRef) -> Json:
+        uri = attachments.data_uri(file, request.files[file.id])
+        if file.media_type == PDF:
+            return {"type": "input_file", "filename": attachments.pdf_name(file), "file_data": uri}
+        return {"type": "input_image", "image_url": uri, "detail": "auto"}
+
+    def shown(text: str, files: Sequence[FileRef]) -> str | list[Json]:
+        return attachments.parts(text, files, "input_text", of_file) if files else text
+
     if request.system.strip():  # Some models leave `instructions` out of the cached prefix.
         yield {"role": "system", "content": request.system}
     ids = normalise.CallIds()
     for message in normalise.conversation(request):
         match message:
             case ToolResult():
-                yield {"type": "function_call_output", "call_id": ids.of(message), "output": message.text}
+                yield {
+                    "type": "function_call_output",
+                    "call_id": ids.of(message),
+                    "output": shown(message.text, message.files),
+                }
             case Turn():
                 yield from turn_items(message, request.model, ids)
             case UserMessage():
-                yield {"role": "user", "content": normalise.user_text(message)}
+                yield {"role": "user", "content": shown(normalise.user_text(message), message.files)}
 
 
 def turn_items(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]:

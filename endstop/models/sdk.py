@@ -32,6 +32,7 @@ Client = TypeVar("Client")
 LINGER = 1.0
 # How many seconds a cancelled call gets to read what had already arrived.
 LAST_LOOK = 0.03
+PIECE = 2**18
 SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
 
 
@@ -114,18 +115,26 @@ class SdkAdapter(ABC, Generic[Client]):
         except Exception as error:
             raise ModelError("config", f"The function that picks a client raised {told(error)}") from None
 
+    def payload(self, client: Any, request: ModelRequest, stream: Stream) -> Json:
+        body = self.adjusted(merged(self.body(request), request.settings.extra), client)
+        options = {"max_retries": 0, "timeout": timeouts(getattr(stream, "timeout", 0))}
+        if not self.encodes_body:
+            return {"body": body, "options": options}
+        content = to_json(body, inf_nan_mode="null")
+        if not request.files:
+            return {"content": content, "options": options}
+        headers = {"Content-Length": str(len(content))}
+        return {"content": sent_once(content, stream), "options": options | {"headers": headers}}
+
     async def exchange(self, client: Any, request: ModelRequest, assembler: Assembler) -> None:
         try:
             assembler.meter.client = client
-            body = self.adjusted(merged(self.body(request), request.settings.extra), client)
-            payload = {"content": to_json(body, inf_nan_mode="null")} if self.encodes_body else {"body": body}
             opened = await client.post(
                 self.path,
                 cast_to=object,
-                options={"max_retries": 0, "timeout": timeouts(getattr(assembler.stream, "timeout", 0))},
                 stream=True,
                 stream_cls=self.stream_class,
-                **payload,
+                **self.payload(client, request, assembler.stream),
             )
         except (TypeError, ValueError, ImportError) as error:
             raise ModelError("config", f"The request could not be made: {told(error)}") from None
@@ -148,6 +157,13 @@ class SdkAdapter(ABC, Generic[Client]):
             pass_on(error, assembler)
         finally:
             await opened.response.aclose()
+
+
+async def sent_once(content: bytes, stream: Stream) -> AsyncIterator[bytes]:
+    """The SDK would keep plain bytes for as long as the reply takes."""
+    for start in range(0, len(content), PIECE):
+        yield content[start : start + PIECE]
+    getattr(stream, "on_sent", lambda: None)()
 
 
 async def consume(events: AsyncGenerator[Any], assembler: Assembler) -> None:

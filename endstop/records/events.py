@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from endstop.records.budget import Budget
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.errors import AgentError
+from endstop.records.files import FileRef
 from endstop.records.messages import Call, ToolResult, Turn
 from endstop.records.models import FailureKind
 from endstop.records.result import Pending
@@ -34,6 +35,7 @@ class RunStarted(_Event):
     input: str
     model: str
     budget: Budget
+    files: tuple[FileRef, ...] = added(())
 
 
 class ModelStarted(_Event):
@@ -135,6 +137,7 @@ class Steered(_Event):
     type: Literal["steered"] = "steered"
     text: str
     token: str = ""
+    files: tuple[FileRef, ...] = added(())
 
 
 class Paused(_Event):
@@ -169,7 +172,7 @@ class Compacted(_Event):
     """The transcript was made smaller. What left it stays in the events before this one."""
 
     type: Literal["compacted"] = "compacted"
-    method: Literal["summary", "trim"]
+    method: Literal["summary", "trim", "files"]
     bytes_before: int
     bytes_after: int
 

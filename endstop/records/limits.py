@@ -7,3 +7,7 @@ ANSWER_LIMIT = 500_000
 TEXT_LIMIT = 256_000
 RESULT_LIMIT = 32_000
 REASON_LIMIT = 4_000
+
+# Of one file, and how many a message may have.
+FILE_LIMIT = 50_000_000
+MOST_FILES = 100

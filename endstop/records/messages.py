@@ -1,10 +1,12 @@
 """What a transcript is made of, in a form that belongs to no provider."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
+from endstop.records.files import FileRef
 
 Status = Literal[
     "unknown_tool",
@@ -22,16 +24,17 @@ Status = Literal[
 class _Message(Data):
     @property
     def file_tokens(self) -> int:
-        """What the message takes of a model's window beyond its own bytes, as a file held by reference does."""
-        return 0
+        """What the message's files take of a model's window, by our estimate."""
+        return sum(file.tokens for file in files_of(self))
 
 
 class UserMessage(_Message):
-    """Text for the model: from the caller, an operator, the runner or a summary."""
+    """Text and files for the model: from the caller, an operator, the runner or a summary."""
 
     role: Literal["user"] = "user"
     origin: Literal["task", "steering", "runner", "summary"] = "task"
     text: str
+    files: tuple[FileRef, ...] = added(())
 
 
 class Call(Data):
@@ -76,6 +79,7 @@ class ToolResult(_Message):
     partial: bool = False
     verified: bool = False
     artifact: str | None = None
+    files: tuple[FileRef, ...] = added(())
 
     @property
     def text(self) -> str:
@@ -88,3 +92,14 @@ class ToolResult(_Message):
 
 
 Message = Annotated[UserMessage | Turn | ToolResult, Field(discriminator="role")]
+
+
+def files_of(message: _Message) -> tuple[FileRef, ...]:
+    return message.files if isinstance(message, UserMessage | ToolResult) else ()
+
+
+def without_files(message: Message, gone: Collection[FileRef], note: str) -> Message:
+    """`message`, with a note for the model in place of these files."""
+    field = "content" if isinstance(message, ToolResult) else "text"
+    kept = tuple(file for file in files_of(message) if file not in gone)
+    return message.model_copy(update={"files": kept, field: f"{getattr(message, field)}\n{note}"})

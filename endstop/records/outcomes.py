@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from endstop.records.data import Data, added, digest
+from endstop.records.files import FileRef
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.spec import Spec
@@ -22,6 +23,12 @@ class Prepared(Data):
 class Misconfigured(Data):
     type: Literal["misconfigured"] = "misconfigured"
     message: str
+
+
+class InputRead(Data):
+    type: Literal["input_read"] = "input_read"
+    text: str
+    files: tuple[FileRef, ...] = ()
 
 
 class Inherited(Data):
@@ -60,13 +67,14 @@ class Replied(Data):
     verdict: Verdict | None = None
     duration_ms: int = 0
     estimated: bool = added(False)
+    warnings: tuple[str, ...] = added(())
 
 
 class Failed(Data):
     """A model call that gave no turn, with the text and tokens that it had streamed.
 
     With `later`, the provider is busy or away, and is expected back. With `bad_thinking`, it refused the thinking
-    that was sent back to it. With `estimated`, it didn't say how many tokens were used.
+    that was sent back to it, and with `bad_files` a file. With `estimated`, it didn't say how many tokens were used.
     """
 
     type: Literal["failed"] = "failed"
@@ -78,6 +86,7 @@ class Failed(Data):
     usage: Usage = Usage()
     later: bool = added(False)
     bad_thinking: bool = added(False)
+    bad_files: bool = added(False)
     estimated: bool = added(False)
 
 
@@ -168,6 +177,7 @@ class Unstarted(Data):
 Outcome = Annotated[
     Prepared
     | Misconfigured
+    | InputRead
     | Inherited
     | Valid
     | Invalid

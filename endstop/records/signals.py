@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from pydantic import ConfigDict
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
+from endstop.records.files import FileRef
 from endstop.records.result import Pending
 
 
@@ -24,6 +25,7 @@ class _Signal(Data):
 class Steer(_Signal):
     name, short = "steer", "text"
     text: str
+    files: tuple[FileRef, ...] = added(())
 
 
 class Pause(_Signal):

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, PositiveFloat, PositiveInt
 
 from endstop.records.budget import Budget
 from endstop.records.data import Data, added, size
+from endstop.records.files import FileRef, InlineFile
 from endstop.records.models import ModelSettings, Price, ToolSchema
 
 # When a tool needs an approval.
@@ -29,6 +30,8 @@ class Settings(Data):
     summary_model: str | None = None
     prices: dict[str, Price] = {}  # noqa: RUF012
     detect_repeats: bool = True
+    strict: bool = added(False)
+    allow_text: bool = added(False)
 
 
 class Variant(Data):
@@ -40,6 +43,8 @@ class Variant(Data):
     code: tuple[str, ...]
     # The approvals of its tools, and what guards its sub-agents. See `agent/variants.py`.
     guards: dict[str, str] = added({})
+    checks_input: bool = added(False)
+    has_instructions_function: bool = added(False)
 
 
 class Lineage(Data):
@@ -67,6 +72,8 @@ class RunInput(Data):
     traceparent: str | None = None
     variant: Variant | None = None
     parent: Lineage | None = None
+    files: tuple[FileRef, ...] = added(())
+    inline_files: tuple[InlineFile, ...] = added(())
 
 
 class ToolSpec(ToolSchema):
@@ -105,6 +112,7 @@ class Spec(Data):
     terminals: tuple[ToolSchema, ...] = ()
     windows: dict[str, int] = {}  # noqa: RUF012
     has_policy: bool = added(False)
+    has_input_schema: bool = added(False)
     has_accept: bool = False
     has_hooks: bool = False
     has_stores: bool = False

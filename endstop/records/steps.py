@@ -13,6 +13,7 @@ from endstop.records.outcomes import (
     Done,
     Failed,
     Inherited,
+    InputRead,
     Invalid,
     Lost,
     Misconfigured,
@@ -110,6 +111,16 @@ class Prepare(_Work, Gives[Prepared | Misconfigured]):
     thorough: bool
 
 
+class ReadInput(_Work, Gives[InputRead | Misconfigured]):
+    """Check an input that no client could: validate it by the agent's schema, and store the files that came in it."""
+
+    activity = "endstop.ReadInput"
+
+    run: RunRef
+    request: RunInput
+    validates: bool
+
+
 class Inherit(_Work, Gives[Inherited | Misconfigured]):
     """Fetch a page of an ended run's transcript."""
 
@@ -176,6 +187,7 @@ class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated]):
     # What guarded the tool when the run began. A worker of another deploy may lack it.
     gate: Gate = added(None)
     has_policy: bool = added(False)
+    takes_files: bool = added(False)
 
 
 class Verify(_ToolWork, Gives[Valid]):
@@ -301,6 +313,7 @@ class Finish(Data):
 
 Work = (
     Prepare
+    | ReadInput
     | Inherit
     | CallModel
     | Summarise

@@ -1,4 +1,4 @@
-"""A team's payload codec, as a replay in another thread can use it."""
+"""A team's payload codec, as a replay or a tool in another thread can use it."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
@@ -39,10 +39,16 @@ class OnItsLoop(PayloadCodec, WithSerializationContext):
         return await asyncio.Future[list[Payload]]()
 
 
+def for_any_loop(client: Client) -> PayloadCodec | None:
+    """The client's codec, which goes on running on this event loop."""
+    codec = client.data_converter.payload_codec
+    return OnItsLoop(codec, asyncio.get_running_loop()) if codec else None
+
+
 def for_replay(client: Client) -> Client:
     """`client`, with a codec that any thread may call and that still runs on this event loop."""
-    if not (codec := client.data_converter.payload_codec):
+    if not (codec := for_any_loop(client)):
         return client
-    converter = replace(client.data_converter, payload_codec=OnItsLoop(codec, asyncio.get_running_loop()))
+    converter = replace(client.data_converter, payload_codec=codec)
     config: dict[str, Any] = {**client.config(active_config=True), "plugins": [], "data_converter": converter}
     return Client(**config)

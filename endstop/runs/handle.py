@@ -3,13 +3,16 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from pydantic_core import from_json, to_json
 
+from endstop.artifacts import Artifacts
 from endstop.exceptions import ControlError, RunNotFoundError, ServerError
+from endstop.files.content import Parts, as_parts, joined
+from endstop.files.file import File
 from endstop.loop import admission
 from endstop.loop.versions import latest
 from endstop.records import signals
@@ -42,9 +45,9 @@ class RunHandle(Generic[T]):
             that this client lacks.
     """
 
-    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes) -> None:
+    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, artifacts: Callable[[], Artifacts]) -> None:
         self.id = id
-        self._reader, self._shapes = reader, shapes
+        self._reader, self._shapes, self._artifacts = reader, shapes, artifacts
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
@@ -117,15 +120,22 @@ class RunHandle(Generic[T]):
         """
         await self._send(signals.Resume())
 
-    async def steer(self, text: str) -> None:
+    async def steer(self, text: Parts) -> None:
         """Add a message before the next model call. If there is none, it is in the result's `undelivered`.
 
+        It may be a `File`, or a list of text and files.
         Returns once the run has accepted it, or will when a worker is up.
 
         Raises:
             ControlError: The run has ended, or it refused the message, as when that is too large.
+            ConfigError: A file is corrupt or of a kind that no model takes.
         """
-        await self._submit(signals.Steer, text=text)
+        parts: Sequence[Any] = as_parts(text)
+        if not all(isinstance(part, str | File) for part in parts):
+            raise ControlError("text: A message is a string, a File or a list of those.")
+        content = joined(parts)
+        files = await content.store(self._artifacts()) if content.files else ()
+        await self._submit(signals.Steer, text=content.text, files=files)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
         """Let a call run, with `arguments` in place of its own if they are given.

@@ -2,17 +2,19 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from endstop.agent import variants
+from endstop.agent import inputs, variants
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
+from endstop.files.content import Content
+from endstop.files.file import File, to_inline
 from endstop.loop import admission
 from endstop.loop.versions import latest
-from endstop.records.data import clean, faults, size
+from endstop.records.data import faults, size
 from endstop.records.errors import AgentSchemaValidationError
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.result import AgentResult
@@ -20,6 +22,11 @@ from endstop.records.spec import RunInput
 from endstop.tools.base import InvalidArgumentsError, check_name
 from endstop.tools.shape import Shape
 from endstop.tools.values import lost_in_json
+
+In = TypeVar("In")
+
+# An input: text or the agent's `input_schema`, with any files.
+Input: TypeAlias = In | File | Sequence[In | File]
 
 LONGEST_ID = 200
 
@@ -37,17 +44,27 @@ class StartOptions(TypedDict, total=False):
     after: str | None
 
 
+def content_of(agent: AgentConfig[Any] | str, input: object) -> Content:
+    """The input as its model will get it, or a `ConfigError`. Only a worker knows the schema of a named agent."""
+    if isinstance(input, Content):
+        return input
+    if isinstance(agent, AgentConfig) and agent.derived.input_shape:
+        return inputs.typed(input, agent.derived.input_shape, agent.name)
+    return inputs.untyped(input, takes_objects=not isinstance(agent, AgentConfig))
+
+
 def make_request(
     agent: AgentConfig[Any] | str,
-    input: str,
+    input: object,
     context: Mapping[str, Any] | None,
     allowed_tools: Sequence[str] | None,
     after: str | None,
     traceparent: str | None = None,
+    *,
+    inline: bool = False,
 ) -> RunInput:
-    """A request that is fit to send, or a `ConfigError`."""
-    if not isinstance(input, str):
-        raise ConfigError(f"The input must be a string, not {type(input).__name__}.")
+    """A request that is fit to send once its files are stored, or a `ConfigError`. With `inline`, they are in it."""
+    content = content_of(agent, input)
     if not isinstance(context, Mapping | None):
         raise ConfigError(f"The context must be a dict of JSON data, not {type(context).__name__}.")
     if isinstance(allowed_tools, str):
@@ -57,12 +74,14 @@ def make_request(
     except (TypeError, ValueError) as error:
         raise ConfigError(f"The context must be a dict of JSON data. {error}") from None
     if lost := lost_in_json(context, "context"):
-        advice = "The context is kept in the run's history, so pass an id, and let tools look secrets up on the worker."
+        advice = "The context is kept in the run's history, so pass an id, and give tools their secrets by `deps`."
         raise ConfigError(f"{lost}. {advice}")
     try:
         request = RunInput(
             agent=agent.name if isinstance(agent, AgentConfig) else check_name(agent, "An agent"),
-            input=clean(input),
+            input=content.text,
+            files=() if inline else content.refs(),
+            inline_files=tuple(map(to_inline, content.files)) if inline else (),
             context=data,
             allowed_tools=allowed_tools,  # type: ignore[arg-type]  # Validation makes it a tuple.
             after=after,
@@ -74,6 +93,8 @@ def make_request(
     if fault := admission.input_fault(latest(), request):
         raise ConfigError(fault)
     if size(request) > PAYLOAD_LIMIT:
+        if request.inline_files:
+            raise ConfigError(f"A child's files go in its input, which may take {PAYLOAD_LIMIT:,} bytes as base64.")
         raise ConfigError(f"The input and the instructions together pass {PAYLOAD_LIMIT:,} bytes. Shorten one.")
     return request
 

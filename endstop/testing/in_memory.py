@@ -13,7 +13,7 @@ from endstop.activities.job import Job, Resources
 from endstop.activities.table import run_step
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
-from endstop.artifacts import open_store
+from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
 from endstop.loop import closing, core, opening
 from endstop.loop.versions import latest
@@ -26,16 +26,16 @@ from endstop.records.result import AgentResult, Pending
 from endstop.records.spec import RunInput, Spec
 from endstop.records.transcript import Position
 from endstop.runs import launch
-from endstop.tools.artifact import artifact_reader
 from endstop.workflows.perform import interruptible
 from endstop.workflows.view import RunView
 
 T = TypeVar("T")
+In = TypeVar("In")
 
 
 async def run_in_memory(
-    agent: AgentConfig[T],
-    input: str,
+    agent: AgentConfig[T, In],
+    input: launch.Input[In],
     *,
     context: Mapping[str, Any] | None = None,
     allowed_tools: Sequence[str] | None = None,
@@ -54,16 +54,17 @@ async def run_in_memory(
     """
     if not callable(decide) or inspect.iscoroutinefunction(decide):
         raise ConfigError("`decide` is a plain function of the pending item, such as `lambda item: True`.")
-    request = launch.make_request(agent, input, context, allowed_tools, None)
+    request = launch.make_request(agent, content := launch.content_of(agent, input), context, allowed_tools, None)
     registry = Registry([agent])
     with tempfile.TemporaryDirectory() as folder:
-        store = open_store(folder)
-        resources = Resources(registry, store, artifact_reader(store), asyncio.get_running_loop())
-        try:
-            result = await _Runs(resources, decide, on_event).run(f"{agent.name}-in-memory", request)
-        finally:
-            for toolset in registry.toolsets:
-                await toolset.close()
+        resources = Resources(registry, Artifacts(open_store(folder)), asyncio.get_running_loop())
+        await content.store(resources.artifacts)
+        async with resources.deps.entered(resources.user_loop):
+            try:
+                result = await _Runs(resources, decide, on_event).run(f"{agent.name}-in-memory", request)
+            finally:
+                for toolset in registry.toolsets:
+                    await toolset.close()
     return launch.typed(result, launch.shapes_of(agent))
 
 

@@ -4,13 +4,14 @@ import inspect
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
 from endstop.models.adapter import ModelError, ModelRequest, Stream
+from endstop.models.attachments import FileLimits
 from endstop.models.routing import register_adapter
 from endstop.records.data import size
 from endstop.records.messages import Call, Turn
@@ -60,7 +61,7 @@ class _Script:
     replies: deque[ScriptedReply]
 
     async def answer(self, request: ModelRequest) -> Said:
-        self.model.requests.append(request)
+        self.model.requests.append(replace(request, files=dict(request.files)))
         if not self.replies:
             raise ModelError("permanent", f"The script has no reply for request {len(self.model.requests)}.")
         reply = self.replies[0]
@@ -72,6 +73,7 @@ class _Script:
 
 class _Scripts:
     signs_prefix = False
+    file_limits = FileLimits()
 
     def __init__(self) -> None:
         self.scripts: dict[str, _Script] = {}
@@ -86,8 +88,9 @@ class _Scripts:
         text = "".join(part for part in parts if isinstance(part, str))
         turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)))
         stream.write(text)
-        sent = size((request.system, request.tools, request.messages))
-        return Reply(turn=turn, usage=Usage(input_tokens=sent // 4, output_tokens=size(turn) // 4))
+        sent = size((request.system, request.tools, request.messages)) // 4
+        sent += sum(message.file_tokens for message in request.messages)
+        return Reply(turn=turn, usage=Usage(input_tokens=sent, output_tokens=size(turn) // 4))
 
 
 def _parts(said: object) -> Sequence[str | Call] | None:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from endstop.artifacts import KEY, ArtifactStore
+from endstop.artifacts import KEY, Artifacts
+from endstop.exceptions import EndstopError
 from endstop.tools.base import Tool, ToolError
 from endstop.tools.function import tool
 from endstop.tools.pages import fill_page, head
@@ -16,7 +17,7 @@ MOST_HITS = 20
 CONTEXT = 120
 
 
-def artifact_reader(store: ArtifactStore) -> Tool:
+def artifact_reader(store: Artifacts) -> Tool:
     """The built-in tool that pages through or searches the results in `store`."""
 
     @tool(idempotent=True)
@@ -34,7 +35,10 @@ def artifact_reader(store: ArtifactStore) -> Tool:
         """
         if not KEY.fullmatch(artifact):
             raise ToolError("An artifact's id is 32 hex digits. Copy it from the excerpt.")
-        text = await store.get(artifact)
+        try:
+            text = await store.get_text(artifact)
+        except EndstopError as error:
+            raise ToolError(str(error)) from error
         if text is None:
             raise ToolError(f"There is no artifact {artifact}: it has expired, or is on another worker.")
         if offset and offset >= len(text):

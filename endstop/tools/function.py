@@ -81,6 +81,11 @@ class FunctionTool(Tool, Generic[P, R]):
         kept: FunctionTool[..., R] = vars(instance).setdefault(f"_tool_{self._attribute}", bound)
         return kept if getattr(kept.function, "__self__", None) is instance else bound
 
+    @property
+    def parameter_names(self) -> Collection[str]:
+        """The names by which `approval` and `verify` can ask for arguments."""
+        return self._signature.names
+
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self._signature.values(self._shape.load(arguments))
 
@@ -99,10 +104,10 @@ class FunctionTool(Tool, Generic[P, R]):
         if not callable(predicate):
             raise ConfigError(f"The {option} of tool {self.name!r} must be a function, not {predicate!r}.")
         for p in inspect.signature(predicate).parameters.values():
-            if p.name not in (*self._signature.names, "ctx") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
+            if p.name not in (*self.parameter_names, "ctx") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
                 raise ConfigError(
                     f"The {option} of tool {self.name!r} asks for {p.name!r}. Name its parameters after "
-                    f"the tool's own ({', '.join([*self._signature.names, 'ctx'])}), or take them all as **arguments."
+                    f"the tool's own ({', '.join([*self.parameter_names, 'ctx'])}), or take them all as **arguments."
                 )
 
 

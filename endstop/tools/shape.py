@@ -20,7 +20,7 @@ class Shape(Generic[T]):
     """Tool arguments are always an object, so any other type travels as the field `value` of one."""
 
     def __init__(self, type_: Any, owner: str) -> None:
-        self._owner = owner
+        self.type, self._owner = type_, owner
         if isinstance(type_, dict):  # Pydantic would take it for one of its own core schemas.
             raise no_schema(owner, TypeError("it is a dict, and not a type"))
         try:

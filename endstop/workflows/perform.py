@@ -55,7 +55,7 @@ async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
             return await _send(step)
         case do.Collect():
             return await activity(label("result", step.call.name), repeatable=True).run()
-        case do.Prepare() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
+        case do.Prepare() | do.ReadInput() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
             return await activity(step.activity.removeprefix("endstop.").lower(), repeatable=True).run()
         case do.Grade() | do.RunHooks():
             return await activity("hooks" if isinstance(step, do.RunHooks) else "grade").run()

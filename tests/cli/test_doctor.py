@@ -49,7 +49,7 @@ async def test_an_unreachable_server_exits_with_3_after_the_other_checks(cli, mo
 async def test_only_old_artifacts_expire(cli):
     old, new = "a" * 32, "b" * 32
     for key in (old, new):
-        await open_store("store").put(key, "text")
+        await open_store("store").put(key, b"text")
     os.utime(Path("store", old), (0, 0))
     outcome = await cli("artifacts", "expire", "--older-than", "30d", "--artifacts", "store", "--json")
     assert outcome.json == {"expired": 1} and [file.name for file in Path("store").iterdir()] == [new]

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from endstop.artifacts import open_store
+from endstop.artifacts import Artifacts, open_store
 from endstop.records.data import size
 from endstop.tools.artifact import artifact_reader
 from endstop.tools.base import InvalidArgumentsError, ToolError
@@ -14,8 +14,8 @@ KEY = "ab" * 16
 @pytest.fixture
 def reader_of(tmp_path):
     async def make(text):
-        store = open_store(str(tmp_path))
-        await store.put(KEY, text)
+        store = Artifacts(open_store(str(tmp_path)))
+        await store.put_text(KEY, text)
         return artifact_reader(store)
 
     return make

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from endstop import AgentConfig, ToolContext, tool
-from endstop.activities.job import Output
+from endstop.activities.output import Output
 from endstop.testing import ScriptedModel, call, run_in_memory
 from endstop.tools.secrets import without_keys
 

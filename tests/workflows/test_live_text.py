@@ -14,7 +14,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter
 
 from endstop import AgentConfig, Client, ConfigError, ToolContext, Worker, tool
-from endstop.activities.job import Output
+from endstop.activities.output import Output
 from endstop.live import board
 from endstop.runs import listening
 from tests.runs.test_reads import Zip

@@ -13,8 +13,9 @@ from typing import Any
 
 from endstop.activities import exits
 from endstop.activities.processes.packing import Parcel, unpack
-from endstop.activities.results import UnfinishedError, as_text, unshowable
+from endstop.activities.results import UnfinishedError, as_content, unshowable
 from endstop.activities.usercode import describe
+from endstop.files.file import to_inline
 from endstop.tools.base import OutcomeUnknownError, ToolError
 
 
@@ -29,13 +30,13 @@ def main(descriptor: int) -> None:
 
     with worker.makefile("rb") as incoming:
         parcel = pickle.load(incoming)
-    send(*_run(parcel, lambda text: send("write", str(text))))
+    send(*_run(parcel, send))
     worker.detach()  # The worker takes its closing for this process's exit.
 
 
-def _run(parcel: Parcel, write: Callable[[str], None]) -> tuple[str, str, str]:
+def _run(parcel: Parcel, send: Callable[[str, str], None]) -> tuple[str, str, str]:
     try:
-        handler = unpack(parcel, write)
+        handler = unpack(parcel, lambda text: send("write", str(text)))
     except BaseException as error:
         return "not_run", f"Its process couldn't load the tool or its arguments. {describe(error)}", _trace()
     try:
@@ -50,7 +51,10 @@ def _run(parcel: Parcel, write: Callable[[str], None]) -> tuple[str, str, str]:
         shown = error if isinstance(error, Exception) else exits.as_error(parcel.name, error)
         return "failed", describe(shown), _trace()
     try:
-        return "ok", as_text(value), ""
+        text, files = as_content(value)
+        for file in files:
+            send("file", to_inline(file).model_dump_json())
+        return "ok", text, ""
     except UnfinishedError as error:
         return "failed", str(error), ""
     except Exception as error:

@@ -12,6 +12,9 @@ from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
 from endstop.activities.usercode import describe
+from endstop.files.content import Content
+from endstop.files.file import from_inline
+from endstop.records.files import InlineFile
 from endstop.tools.base import OutcomeUnknownError, ToolError
 from endstop.tools.context import ToolContext
 
@@ -43,8 +46,8 @@ class KilledError(Exception):
     """The call was cancelled, and its process is gone."""
 
 
-def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> str:
-    """The handler's result as text. This blocks, and `ctx.cancelled` kills the child."""
+def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> Content:
+    """The handler's result. This blocks, and `ctx.cancelled` kills the child."""
     from endstop.activities.processes.packing import pack  # Most workers never need cloudpickle.
 
     try:
@@ -62,11 +65,15 @@ def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> 
         except OSError as error:
             raise NotStartedError(f"Its process couldn't be started. {describe(error)}") from error
         _send(line, parcel, ctx)
+        files = []
         for kind, text, trace in _messages(child, line, ctx):
-            if kind != "write":
+            if kind == "write":
+                ctx.write(text)
+            elif kind == "file":
+                files.append(from_inline(InlineFile.model_validate_json(text)))
+            else:
                 _await_exit(child, ctx, TIME_TO_EXIT)
-                return _answer(name, kind, text, trace)
-            ctx.write(text)
+                return Content(_answer(name, kind, text, trace), tuple(files))
         # It may have closed its end and gone on.
         _await_exit(child, ctx, float("inf"))
         if child.returncode is None:

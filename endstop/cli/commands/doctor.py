@@ -154,7 +154,7 @@ async def _artifacts() -> Check:
 
     try:
         store = open_store()
-        await store.put(PROBE, "Written by endstop doctor.")
+        await store.put(PROBE, b"Written by endstop doctor.")
         if await store.get(PROBE) is None:
             raise OSError("what was written can't be read back")
     except Exception as error:  # A bucket's errors have no common class.

@@ -1,0 +1,75 @@
+"""What a step has streamed."""
+
+import threading
+from collections.abc import Callable
+
+from endstop.models.meter import Meter
+from endstop.records.data import clean
+from endstop.records.limits import TEXT_LIMIT
+from endstop.records.usage import Usage
+from endstop.tools.secrets import Redactor
+
+
+class Output:
+    """What a step has streamed. Only the end of a long text is kept, which begins at `offset`."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.meter: Meter | None = None
+        self.timeout = 0.0
+        self._lock = threading.Lock()
+        self._redactor, self._redacting = Redactor(), threading.RLock()
+        self._parts: list[str] = []
+        self._kept = self._offset = 0
+        self._half_pair = ""
+        # Called at each sign that the reply is coming.
+        self.on_progress: Callable[[], object] = lambda: None
+        # Called once the request has left, if the adapter can tell.
+        self.on_sent: Callable[[], object] = lambda: None
+        self.on_write: Callable[[], object] = lambda: None
+        self.is_watched: Callable[[], bool] = lambda: False
+
+    @property
+    def watched(self) -> bool:
+        return self.is_watched()
+
+    @property
+    def length(self) -> int:
+        return self._offset + self._kept
+
+    def write(self, text: str) -> None:
+        with self._lock:
+            # Half a surrogate pair waits for the other, so that an offset means the same in every beat.
+            text = self._half_pair + str(text)
+            self._half_pair = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+            self._parts.append(text := clean(text.removesuffix(self._half_pair)))
+            self._kept += len(text)
+            if self._kept > 2 * TEXT_LIMIT:
+                self._offset += self._kept - TEXT_LIMIT
+                self._parts, self._kept = ["".join(self._parts)[-TEXT_LIMIT:]], TEXT_LIMIT
+        self.on_write()
+        self.on_progress()
+
+    def write_redacted(self, text: str) -> None:
+        with self._redacting:
+            self.write(self._redactor.feed(str(text)))
+
+    def attach(self, meter: Meter) -> None:
+        self.meter = meter
+
+    def count(self, usage: Usage) -> None:
+        self.on_progress()
+        self.usage = usage
+
+    def tail(self, length: int) -> tuple[int, str]:
+        """The last `length` characters, and where they begin."""
+        with self._lock:
+            self._parts = ["".join(self._parts)]
+            text = self._parts[0][-length:]
+            return self._offset + self._kept - len(text), text
+
+    @property
+    def text(self) -> str:
+        offset, text = self.tail(2 * TEXT_LIMIT)
+        text += self._redactor.held
+        return f"[... {offset} characters left out ...]\n{text}" if offset else text

@@ -1,0 +1,46 @@
+"""Text with files in it: what an input, a steering message and a tool's result all come down to."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from endstop.artifacts import Artifacts
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.files.file import File, ref_of
+from endstop.records.files import FileRef
+from endstop.records.limits import MOST_FILES
+
+Parts = str | File | Sequence[str | File]
+
+
+class Content(NamedTuple):
+    """`text` has each file's label where the file stands."""
+
+    text: str
+    files: tuple[File, ...] = ()
+
+    def refs(self) -> tuple[FileRef, ...]:
+        """Raises `ConfigError` if a file is unfit. It blocks, unless `check` has been awaited."""
+        if len(self.files) > MOST_FILES:
+            raise ConfigError(f"A message may have {MOST_FILES} files, and this one has {len(self.files):,}.")
+        return tuple(map(ref_of, self.files))
+
+    async def check(self) -> tuple[FileRef, ...]:
+        return await asyncio.to_thread(self.refs) if self.files else ()
+
+    async def store(self, artifacts: Artifacts) -> tuple[FileRef, ...]:
+        for ref, file in zip(refs := await self.check(), self.files, strict=True):
+            try:
+                await artifacts.put_file(ref.id, file.data)
+            except Exception as error:  # A store or a codec may raise anything.
+                cause = str(error).partition("\n")[0]
+                raise EndstopError(f"The file {ref.name!r} couldn't be put in the artifact store: {cause}") from error
+        return refs
+
+
+def joined(parts: Sequence[str | File]) -> Content:
+    return Content("\n".join(map(str, parts)), tuple(part for part in parts if isinstance(part, File)))
+
+
+def as_parts(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [value]
