@@ -28,9 +28,11 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
             has_policies = all(map(registry.get, (step.run.key, *step.run.ancestors)))
             if isinstance(step, do.CallTool) and step.has_policy:
                 has_policies &= bool((agent := registry.get(step.run.key)) and agent.policy)
-            return not has_policies or await _lacks_tool(job, step.run.key, step.call.name)
+            return not has_policies or await _lacks_tool(job, step.run.key, step.call.name, step.run)
         case do.CheckEdit():
-            return not registry.get(step.key) if step.terminal else await _lacks_tool(job, step.key, step.tool)
+            return (
+                not registry.get(step.key) if step.terminal else await _lacks_tool(job, step.key, step.tool, step.run)
+            )
         case do.Review():
             return not ((agent := registry.get(step.run.key)) and agent.accept)
         case do.Grade():
@@ -42,9 +44,9 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
     return False
 
 
-async def _lacks_tool(job: Job, key: str, name: str) -> bool:
+async def _lacks_tool(job: Job, key: str, name: str, run: do.RunRef | None) -> bool:
     with suppress(Exception):  # A toolset that can't be reached is the step's to report.
-        return await tool.look_up(job, key, name) is None
+        return await tool.look_up(job, key, name, run) is None
     return False
 
 

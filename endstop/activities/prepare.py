@@ -30,6 +30,7 @@ from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
 from endstop.tools.base import Notes, Tool, Toolset
 from endstop.tools.context import ToolContext
+from endstop.tools.secrets import without_keys
 
 LISTING_ATTEMPTS = 3
 OLLAMA_WINDOW = (
@@ -93,6 +94,19 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     return agent
 
 
+def run_context(job: Job, key: str, run: RunRef | None) -> ToolContext:
+    """For the user's code that serves a run rather than one call."""
+    deps = job.resources.deps.of(key)
+    return ToolContext(run_id=run.id, context=run.context, deps=deps) if run else ToolContext(deps=deps)
+
+
+async def listing(job: Job, toolset: Toolset, ctx: ToolContext) -> tuple[Toolset, Sequence[Tool]]:
+    """The toolset as this run sees it, and its tools."""
+    name = f"Toolset {toolset.name}"
+    seen: Toolset = await job.call(partial(toolset.for_run, ctx), name)
+    return seen, await job.call(seen.tools, name)
+
+
 async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepared:
     request, variant = step.request, step.request.variant
     settings = variant.settings if variant else agent.derived.settings
@@ -106,7 +120,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
     if writes:
         settings = settings.model_copy(update={"instructions": await _instructions(job, agent, step.run)})
 
-    tools, withheld, notes = await _tools(job, sources, request.allowed_tools)
+    tools, withheld, notes = await _tools(job, step.run, sources, request.allowed_tools)
     terminals = tuple(_terminal(name, shape.schema) for name, shape in agent.derived.shapes.items())
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
@@ -142,7 +156,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
 
 async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
     assert callable(agent.instructions)
-    ctx = ToolContext(run_id=run.id, context=run.context, deps=job.resources.deps.of(run.key))
+    ctx = run_context(job, run.key, run)
     try:
         text = await job.call(partial(agent.instructions, ctx), "The instructions function")
     except Exception as error:
@@ -155,35 +169,36 @@ async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
 
 
 async def _tools(
-    job: Job, sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
+    job: Job, run: RunRef, sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
 ) -> tuple[tuple[ToolSpec, ...], tuple[str, ...], list[Notes]]:
     offered: list[Tool] = []
     withheld: list[str] = []
     notes: list[Notes] = []
     for source in sources:
         before = len(offered)
-        for tool in [source] if isinstance(source, Tool) else await _list(job, source):
+        seen, tools = (None, [source]) if isinstance(source, Tool) else await _list(job, run, source)
+        for tool in tools:
             if allowed is None or tool.name in allowed or source.name in allowed:
                 offered.append(tool)
             else:
                 withheld.append(tool.name)
-        if isinstance(source, Toolset):
-            notes.append(source.notes() if len(offered) > before else Notes(warnings=source.notes().warnings))
+        if seen is not None:
+            notes.append(seen.notes() if len(offered) > before else Notes(warnings=seen.notes().warnings))
     # It is offered from the start: a list that grew later would void the prompt cache and signed thinking.
     if offered:
         offered.append(job.resources.read_artifact)
     return tuple(map(_spec, offered)), tuple(withheld), notes
 
 
-async def _list(job: Job, toolset: Toolset, attempt: int = 1) -> Sequence[Tool]:
+async def _list(job: Job, run: RunRef, toolset: Toolset, attempt: int = 1) -> tuple[Toolset, Sequence[Tool]]:
     try:
-        tools: Sequence[Tool] = await job.call(toolset.tools, f"Toolset {toolset.name}")
+        return await listing(job, toolset, run_context(job, run.key, run))
     except Exception as error:
         if attempt == LISTING_ATTEMPTS or isinstance(error, ConfigError):
-            raise ConfigError(f"The tools of {toolset.name!r} can't be listed. {describe(error)}") from error
+            cause = without_keys(describe(error))
+            raise ConfigError(f"The tools of {toolset.name!r} can't be listed. {cause}") from error
         await asyncio.sleep(attempt / 2)
-        return await _list(job, toolset, attempt + 1)
-    return tools
+        return await _list(job, run, toolset, attempt + 1)
 
 
 def _spec(tool: Tool) -> ToolSpec:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
-from endstop.activities import replies, results
+from endstop.activities import prepare, replies, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
 from endstop.activities.job import Job
 from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
@@ -21,7 +21,7 @@ from endstop.records.data import clip, digest
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Status, ToolResult
 from endstop.records.outcomes import Delegated, Invalid, Lost, Misconfigured, NeedsPerson, Returned, Valid
-from endstop.records.steps import CallTool, CheckEdit, Collect, Verify
+from endstop.records.steps import CallTool, CheckEdit, Collect, RunRef, Verify
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
@@ -49,7 +49,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return Returned(result=await results.make(job, step, status, text), duration_ms=job.elapsed_ms)
 
     try:
-        tool = await look_up(job, step.run.key, step.call.name)
+        tool = await look_up(job, step.run.key, step.call.name, step.run)
     except Exception as error:
         return await answer("not_run", f"The tool can't be reached. {describe(error)}")
     if step.attempt > 1 and not (tool and tool.idempotent):
@@ -81,7 +81,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
     return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten)
 
 
-async def look_up(job: Job, key: str, name: str) -> Tool | None:
+async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | None:
     if name == job.resources.read_artifact.name:
         return job.resources.read_artifact
     sources = agent.tools if (agent := job.resources.registry.get(key)) else ()
@@ -90,7 +90,7 @@ async def look_up(job: Job, key: str, name: str) -> Tool | None:
     unreachable = None
     for toolset in (each for each in sources if not isinstance(each, Tool)):
         try:
-            listed: list[Tool] = await job.call(toolset.tools, f"Toolset {toolset.name}")
+            _, listed = await prepare.listing(job, toolset, prepare.run_context(job, key, run))
         except Exception as error:
             unreachable = error
             continue
@@ -111,11 +111,11 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
         verdict = await replies.judge(job, step.key, step.tool, text)
         return Invalid(errors=verdict.message) if isinstance(verdict, Misconfigured) else verdict
     try:
-        if not (tool := await look_up(job, step.key, step.tool)):
+        if not (tool := await look_up(job, step.key, step.tool, step.run)):
             return Invalid(errors="This tool has been removed.")
         await validate(job, tool, text)
     except Exception as error:
-        return Invalid(errors=replies.why_invalid(error, {}, None))
+        return Invalid(errors=without_keys(replies.why_invalid(error, {}, None)))
     return Valid()
 
 
@@ -123,7 +123,7 @@ async def verify_lost(job: Job, step: Verify) -> Valid:
     """Look at the world for a call whose worker was lost, and so couldn't look for itself."""
     ctx = _context(job, step)
     with suppress(Exception):
-        if tool := await look_up(job, step.run.key, step.call.name):
+        if tool := await look_up(job, step.run.key, step.call.name, step.run):
             # A policy may have rewritten the arguments, and it is their effect that is in question.
             arguments = await authorise(job, step, tool, ctx, await validate(job, tool, step.call.arguments))
             return Valid(value=isinstance(arguments, Arguments) and await _verify(job, tool, ctx, arguments))

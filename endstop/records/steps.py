@@ -221,6 +221,8 @@ class CheckEdit(_Work, Gives[Valid | Invalid]):
     tool: str
     arguments: dict[str, Any]
     terminal: bool
+    # A toolset may differ from run to run.
+    run: RunRef | None = added(None)
 
     @property
     def lane(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
@@ -132,6 +132,10 @@ class Toolset(ABC):
     """Tools that are only known at run time, such as a server's. A run records the list once."""
 
     name: str
+
+    def for_run(self, ctx: ToolContext) -> "Toolset | Awaitable[Toolset]":
+        """The toolset as one run sees it. This is asked before each `tools`, in a thread, so it may block."""
+        return self
 
     @abstractmethod
     async def tools(self) -> Sequence[Tool]:

@@ -6,7 +6,8 @@ Its tools, listed three to a page:
 - `hang(marker)` writes the server's pid to that file and waits, so that a test can kill it mid-call.
   If the call is cancelled, the file then reads "cancelled".
 - `fail(message)` gives an error result, and `refuse()` a protocol error.
-- `media()`, `structured()` and `silent()` give content other than text.
+- `media()`, `structured()` and `silent()` give content other than text, and `give(blocks)` gives those blocks.
+- `header(name)` answers with that header of its request. With `X-Tenant`, each description names the tenant.
 - Three with awkward names answer with their names.
 """
 
@@ -70,6 +71,8 @@ def takes(**types: str) -> dict:
 SCHEMAS = {
     "add": takes(a="integer", b="integer"),
     "env": takes(name="string"),
+    "header": takes(name="string"),
+    "give": takes(blocks="array"),
     "repeat": takes(text="string", times="integer"),
     "hang": takes(marker="string"),
     "fail": takes(message="string"),
@@ -87,8 +90,10 @@ def build():
     async def list_tools(ctx, params):
         start = int(params.cursor) if params and params.cursor else 0
         page = list(SCHEMAS.items())[start : start + 3]
+        tenant = ctx.request and ctx.request.headers.get("x-tenant")
+        end = f" for {tenant}." if tenant else "."
         return types.ListToolsResult(
-            tools=[types.Tool(name=name, description=f"Does {name}.", input_schema=s) for name, s in page],
+            tools=[types.Tool(name=name, description=f"Does {name}{end}", input_schema=s) for name, s in page],
             next_cursor=str(start + 3) if start + 3 < len(SCHEMAS) else None,
         )
 
@@ -101,6 +106,10 @@ def build():
                 return text(os.getpid())
             case "env":
                 return text(os.environ.get(arguments["name"], "unset"))
+            case "header":
+                return text(ctx.request.headers.get(arguments["name"], "unset"))
+            case "give":
+                return types.CallToolResult.model_validate({"content": arguments["blocks"]})
             case "repeat":
                 return text(arguments["text"] * arguments["times"])
             case "hang":

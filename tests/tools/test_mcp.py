@@ -77,7 +77,7 @@ async def test_errors_fail_the_call_without_their_secrets(server):
 
 
 async def test_content_that_is_not_text_is_described(server):
-    assert (await use(server, "media")).splitlines() == [
+    assert [line.partition(" The file")[0] for line in (await use(server, "media")).splitlines()] == [
         "[image, not shown: image/png, 3000 bytes]",
         "[link to log: file:///log.txt]",
         "[resource file:///notes.txt]",
@@ -118,7 +118,7 @@ async def test_a_program_is_started_once_and_again_after_each_death_or_close(tmp
         assert [type(outcome) for outcome in outcomes] == [OutcomeUnknownError] * 2
 
         second = int(await use(server, "pid"))
-        session = server._connection._sessions[-1]
+        session = server._pool._entries[None].connection._sessions[-1]
         os.kill(second, signal.SIGKILL)
         await until(lambda: session.retired)
         third = int(await use(server, "pid"))
@@ -225,6 +225,8 @@ async def test_an_old_list_is_fetched_again_on_the_same_session(stdio, monkeypat
         ({"command": ["x"], "env": {"KEY": None}}, "'KEY' in env= .* must be a string"),
         ({"url": f"127.0.0.1/{SECRET}"}, "http:// or https://"),
         ({"url": "http://127.0.0.1/", "headers": {"Key": f"{SECRET}\nx"}}, "Header 'Key'"),
+        ({"url": "http://127.0.0.1/", "headers": {f"Bearer {SECRET}": "x"}}, "name that HTTP"),
+        ({"command": ["x"], "headers": lambda ctx: {}}, "either command="),
         ({"command": ["x"], "only": "add"}, "list of names"),
         ({"command": ["x"], "aproval": True}, "no option 'aproval'"),
         ({"command": ["x"], "per_tool": {"add": True}}, "maps names to options"),

@@ -42,10 +42,6 @@ class Mender:
                     self.left_out[""] = "it has no name"
 
 
-def text_of(result: mcp_types.CallToolResult) -> str:
-    return "\n".join(filter(None, map(_describe, result.content)))
-
-
 def _result(reply: dict[str, Any]) -> dict[str, Any]:
     """The tool has run, so whatever it gave is shown. Its structured content becomes text."""
     content = reply.get("content") or []
@@ -57,6 +53,8 @@ def _result(reply: dict[str, Any]) -> dict[str, Any]:
 
 
 def _block(block: Any) -> dict[str, Any]:
+    if isinstance(block, dict) and block.get("type") in ("image", "audio") and not block.get("mimeType"):
+        block = block | {"mimeType": ""}  # Or its Base64 would be shown as text.
     try:
         return _blocks.validate_python(block).model_dump(mode="json", by_alias=True, exclude_none=True)
     except ValidationError:
@@ -88,21 +86,3 @@ def _parsed(text: str) -> Any:
 def _embedded(text: str) -> Any:
     """The object in a text that also has a heading or a code fence."""
     return _parsed(text[text.find("{") : text.rfind("}") + 1])
-
-
-def _describe(block: mcp_types.ContentBlock) -> str:
-    match block:
-        case mcp_types.TextContent():
-            return block.text
-        case mcp_types.ImageContent() | mcp_types.AudioContent():
-            return _not_shown(block.type, block.mime_type, block.data)
-        case mcp_types.ResourceLink():
-            return f"[link to {block.name}: {block.uri}]"
-        case mcp_types.EmbeddedResource(resource=resource):
-            if isinstance(resource, mcp_types.TextResourceContents):
-                return f"[resource {resource.uri}]\n{resource.text}"
-            return _not_shown(f"resource {resource.uri}", resource.mime_type, resource.blob)
-
-
-def _not_shown(what: str, mime_type: str | None, base64: str) -> str:
-    return f"[{what}, not shown: {mime_type or 'unknown type'}, {len(base64.rstrip('=')) * 3 // 4} bytes]"

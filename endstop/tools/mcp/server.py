@@ -1,29 +1,33 @@
 """The tools of an MCP server. The `mcp` package is loaded only when a server is first used."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import importlib.util
+import inspect
 import os
 import re
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from endstop.exceptions import ConfigError
 from endstop.records.budget import seconds
 from endstop.records.data import clean, clip
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Notes, Predicate, Tool, ToolOptions, Toolset, check_name
+from endstop.tools.base import Notes, Predicate, Tool, ToolError, ToolOptions, Toolset, check_name
 from endstop.tools.context import ToolContext
 from endstop.tools.mcp.schema import check_arguments, for_models
 from endstop.tools.mcp.target import Endpoint, Program
 
 if TYPE_CHECKING:
-    from endstop.tools.mcp.session import Connection, Offer
+    from endstop.tools.mcp.pool import Pool
+    from endstop.tools.mcp.session import Offer
 
 T = TypeVar("T")
 Call = Callable[[dict[str, Any]], Awaitable[Any]]
+HeadersFunction = Callable[[ToolContext], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
 LONGEST_SERVER_NAME = 32
 LONGEST_INSTRUCTIONS = 8_000
@@ -37,7 +41,8 @@ class MCPServer(Toolset):
         env: Variables for that program. It inherits only a few harmless ones, such as PATH.
         cwd: Its working folder.
         url: The endpoint of a server over streamable HTTP.
-        headers: Sent with each request to it.
+        headers: Sent with each request to it. Or a function of a `ToolContext`, sync or async, that gives them
+            for a run. It is asked before each listing and call, and each set of headers has its own session.
         only: The tools to keep, by the server's own names. The default is all.
         per_tool: Options for some of the tools, by the server's own names. They win over `options`.
         options: Options for every tool, as on `@tool`.
@@ -59,7 +64,7 @@ class MCPServer(Toolset):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | HeadersFunction | None = None,
         only: Sequence[str] | None = None,
         per_tool: Mapping[str, ToolOptions] | None = None,
         **options: Unpack[ToolOptions],
@@ -74,7 +79,7 @@ class MCPServer(Toolset):
         if command is not None and url is None and headers is None:
             self._target = Program(owner, command, env, cwd)
         elif url is not None and command is None and env is None and cwd is None:
-            self._target = Endpoint(owner, url, headers)
+            self._target = Endpoint(owner, url, None if callable(headers) else headers)
         else:
             raise ConfigError(f"Give {owner} either command= (with env= and cwd=) or url= (with headers=).")
         if isinstance(only, str):
@@ -84,23 +89,58 @@ class MCPServer(Toolset):
         self._per_tool = dict(per_tool or {})
         for given in (options, *self._per_tool.values()):
             _check_options(name, given)
-        self._connection: Connection | None = None
-        self._listed: tuple[Offer | None, Sequence[Tool]] = (None, ())
+        self._headers_function = headers if callable(headers) else None
+        self._pool: Pool | None = None
+        self._view = self._view_of(self._target)
 
     def __repr__(self) -> str:
         return f"<{self._target}>"
 
+    def for_run(self, ctx: ToolContext) -> Toolset | Awaitable[Toolset]:
+        if not self._headers_function:
+            return self
+        with self._asking_for_headers():
+            headers = self._headers_function(ctx)
+        return self._once_given(headers) if inspect.isawaitable(headers) else self._with(headers)
+
     async def tools(self) -> Sequence[Tool]:
         """Raises `ToolError` if the server can't be reached, and `ConfigError` if a named tool is missing."""
-        return await _in_background(self._tools())
+        if self._headers_function:
+            raise ConfigError(f"The headers of {self._target} depend on the run, so ask for_run(ctx) for its tools.")
+        return await self._view.tools()
 
     def approvals(self) -> Mapping[str, bool | Predicate]:
         own = {name: options["approval"] for name, options in self._per_tool.items() if "approval" in options}
         return {"*": self._options.get("approval", False)} | own
 
     def notes(self) -> Notes:
-        if (offer := self._listed[0]) is None:
-            return Notes()
+        return self._view.notes()
+
+    async def close(self) -> None:
+        if self._pool:
+            await _in_background(self._pool.close())
+
+    @contextlib.contextmanager
+    def _asking_for_headers(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = self._target.safe_error(f"{type(error).__name__}: {error}")
+            raise ToolError(f"The headers function of MCP server {self.name!r} failed. {cause}") from error
+
+    async def _once_given(self, headers: Awaitable[object]) -> Toolset:
+        with self._asking_for_headers():
+            given = await headers
+        return self._with(given)
+
+    def _with(self, headers: object) -> Toolset:
+        assert isinstance(self._target, Endpoint)
+        return self._view_of(self._target.with_headers(headers))
+
+    def _view_of(self, target: Program | Endpoint) -> Toolset:
+        return _View(self.name, lambda: _in_background(self._listed(target)), self._notes)
+
+    def _notes(self, offer: "Offer") -> Notes:
         heading = f"The MCP server {self.name!r} says this about its tools, whose names begin with {self.name}__:"
         said = clip(offer.instructions.strip(), LONGEST_INSTRUCTIONS)
         warnings = tuple(
@@ -110,21 +150,18 @@ class MCPServer(Toolset):
         )
         return Notes(f"{heading}\n{said}" if said else "", warnings)
 
-    async def close(self) -> None:
-        if self._connection:
-            await _in_background(self._connection.close())
+    async def _listed(self, target: Program | Endpoint) -> tuple["Offer", Sequence[Tool]]:
+        if self._pool is None:
+            from endstop.tools.mcp.pool import Pool
 
-    async def _tools(self) -> Sequence[Tool]:
-        if self._connection is None:
-            from endstop.tools.mcp.session import Connection
+            self._pool = Pool(self._build)
+        return await self._pool.listed(target)
 
-            self._connection = Connection(self._target)
-        offer = await self._connection.offer()
-        if self._listed[0] is not offer:
-            self._listed = (offer, self._build(self._connection, offer))
-        return self._listed[1]
+    async def _call(self, target: Program | Endpoint, tool: str, arguments: dict[str, Any]) -> Any:
+        assert self._pool
+        return await _in_background(self._pool.call(target, tool, arguments))
 
-    def _build(self, connection: "Connection", offer: "Offer") -> Sequence[Tool]:
+    def _build(self, target: Program | Endpoint, offer: "Offer") -> Sequence[Tool]:
         offered = {listing.name for listing in offer.listings}
         # A misspelt name must not leave the tool that it meant without its approval.
         if missing := {*(self._only or ()), *self._per_tool} - offered - offer.left_out.keys():
@@ -133,11 +170,35 @@ class MCPServer(Toolset):
         for listing in sorted(offer.listings, key=lambda listing: listing.name):
             if self._only is None or listing.name in self._only:
                 name = _legal_name(self.name, listing.name)
-                call = functools.partial(_call, connection, listing.name)
+                call = functools.partial(self._call, target, listing.name)
                 options = self._options | self._per_tool.get(listing.name, {})
                 description = listing.description or listing.title or ""
                 tools.setdefault(name, MCPTool(name, description, listing.input_schema, call, **options))
         return tuple(tools.values())
+
+
+class _View(Toolset):
+    """A server as it is with one set of headers, which may change what it offers."""
+
+    def __init__(
+        self,
+        name: str,
+        listed: Callable[[], Awaitable[tuple["Offer", Sequence[Tool]]]],
+        notes: Callable[["Offer"], Notes],
+    ) -> None:
+        super().__init__(name)
+        self._listed, self._notes = listed, notes
+        self._offer: Offer | None = None
+
+    async def tools(self) -> Sequence[Tool]:
+        self._offer, tools = await self._listed()
+        return tools
+
+    def notes(self) -> Notes:
+        return self._notes(self._offer) if self._offer else Notes()
+
+    async def close(self) -> None:
+        """The sessions are the server's to close."""
 
 
 class MCPTool(Tool):
@@ -177,10 +238,6 @@ def _legal_name(server: str, tool: str) -> str:
     if legal == name and len(name) <= 64:
         return name
     return f"{legal[:55]}_{hashlib.sha256(clean(tool).encode()).hexdigest()[:8]}"
-
-
-async def _call(connection: "Connection", tool: str, arguments: dict[str, Any]) -> Any:
-    return await _in_background(connection.call(tool, arguments))
 
 
 async def _in_background(work: Coroutine[Any, Any, T]) -> T:

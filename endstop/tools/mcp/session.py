@@ -15,8 +15,10 @@ import mcp_types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
+from endstop.files.content import Content
 from endstop.tools.base import OutcomeUnknownError, ToolError
-from endstop.tools.mcp.replies import Mender, text_of
+from endstop.tools.mcp.content import content_of, text_of
+from endstop.tools.mcp.replies import Mender
 from endstop.tools.mcp.target import Endpoint, Program
 
 Listing = mcp_types.Tool
@@ -25,7 +27,8 @@ OPEN_TIMEOUT = 60.0
 CLOSE_TIMEOUT = 10.0
 LISTING_LIFETIME = 300.0
 MOST_PAGES = 1_000
-LARGEST_EVENT = 64 * 2**20
+# Well over a file's limit, so that a result with one too large is still read.
+LARGEST_EVENT = 256 * 2**20
 
 # The HTTP statuses that the current request has met. The SDK's errors don't carry them.
 _statuses: contextvars.ContextVar[list[int]] = contextvars.ContextVar("statuses")
@@ -53,7 +56,7 @@ class Connection:
         await session.client()
         return session.offer
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | Content:
         with contextlib.suppress(SessionNotFoundError):  # The server restarted, and did nothing with it.
             return await self._session().call(tool, arguments)
         try:
@@ -97,7 +100,7 @@ class Session:
             raise ToolError(f"{self._target} could not be opened: {opened}")
         return opened
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | Content:
         with self._in_use():
             client = await self.client()
             _statuses.set(statuses := list[int]())
@@ -110,7 +113,7 @@ class Session:
                 raise self._verdict(error, statuses) from None  # The cause may quote a secret.
         if result.is_error:
             raise ToolError(self._target.safe_error(text_of(result)) or "The tool failed, and didn't say why.")
-        return self._target.safe_result(text_of(result)) or "The tool returned nothing."
+        return await content_of(result, self._target.safe_result) or "The tool returned nothing."
 
     async def relist(self) -> None:
         self.listed_at = time.monotonic()

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from endstop.exceptions import ConfigError
 from endstop.tools.secrets import is_secret, redact
 
 # A shorter value whose name doesn't look secret is treated as a setting, such as "true" or "v2".
 SHORTEST_UNNAMED_SECRET = 8
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Target:
@@ -22,7 +23,8 @@ class Target:
         credentials = {value for name, value in named if is_secret(name)}
         credentials |= {word for value in values for word in re.findall(r"://[^/:@]*:([^/@]+)@", value)}
         credentials |= {re.sub(r"(?i)^(bearer|basic|token) +", "", value) for value in credentials}
-        self._credentials = credentials | set(map(unquote, credentials))
+        quoted = {quote(value, safe="", errors="replace") for value in credentials}
+        self._credentials = credentials | quoted | set(map(unquote, credentials))
         self._settings = self._credentials | {v for v in values if len(v) >= SHORTEST_UNNAMED_SECRET}
 
     def __repr__(self) -> str:
@@ -62,15 +64,23 @@ class Endpoint(Target):
             host = parts.hostname + (f":{parts.port}" if parts.port else "")
         except (ValueError, AttributeError):
             raise ConfigError(f"url= of {owner} must be an http:// or https:// URL.") from None
-        self.url = url
+        self.owner, self.url = owner, url
         self.headers = {name: value.strip() for name, value in _strings(headers, f"headers= of {owner}").items()}
         for name, value in self.headers.items():
+            if not (isinstance(name, str) and HEADER_NAME.fullmatch(name)):
+                raise ConfigError(f"A header of {owner} has a name that HTTP doesn't allow.")
             if not (value.isascii() and value.isprintable()):
                 raise ConfigError(f"Header {name!r} of {owner} has a character that HTTP doesn't allow.")
         named = [*self.headers.items(), *parse_qsl(parts.query)]
         # Some services put the key in the path, or in place of the user's name.
         unnamed = [url, parts.query, parts.username or "", *parts.path.split("/")]
         super().__init__(f"{owner} ({host})", named, unnamed)
+
+    def with_headers(self, headers: object) -> "Endpoint":
+        """The same URL, with what a headers function gave."""
+        if not isinstance(headers, Mapping):
+            raise ConfigError(f"The headers function of {self.owner} gave {type(headers).__name__}, not a dict.")
+        return Endpoint(self.owner, self.url, headers)
 
 
 def _strings(settings: Mapping[str, str] | None, what: str) -> dict[str, str]:

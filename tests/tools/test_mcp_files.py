@@ -1,0 +1,113 @@
+"""Images and PDFs in an MCP tool's result."""
+
+import asyncio
+import base64
+import io
+
+import pytest
+from PIL import Image
+
+from endstop import AgentConfig
+from endstop.tools import MCPServer
+from tests.support.calls import call
+from tests.support.mcp_server import COMMAND
+from tests.support.provider import call as calls
+from tests.support.provider import say
+
+SECRET = "s3cr3t/0123456789"
+
+
+def picture(format):
+    Image.new("RGB", (4, 4), "red").save(buffer := io.BytesIO(), format)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+PNG, PDF = picture("PNG"), picture("PDF")
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def image(data=PNG, kind="image/png"):
+    return {"type": "image", "data": data, "mimeType": kind}
+
+
+def blob(uri, data=PDF, kind="application/pdf"):
+    return {"type": "resource", "resource": {"uri": uri, "blob": data, "mimeType": kind}}
+
+
+@pytest.fixture(scope="module")
+def server():
+    server = MCPServer("demo", command=COMMAND, env={"API_TOKEN": SECRET}, only=["give"])
+    yield server
+    asyncio.run(server.close())
+
+
+async def given(server, *blocks):
+    [give] = await server.tools()
+    return await call(give, blocks=list(blocks))
+
+
+async def test_files_reach_the_model_in_their_places(server, client, serve, provider):
+    blocks = [text("Before."), image(), text("Between."), blob("file:///docs/Q3%20report.pdf"), text("After.")]
+    provider.script(calls("demo__give", blocks=blocks), say("Done."))
+    await serve(agent := AgentConfig(name="agent", model="claude-sonnet-5-5", tools=[server]))
+    run = await client.start(agent, "Go.")
+    assert (await run.result()).parsed == "Done."
+    result = (await run.transcript())[2]
+    assert [file.media_type for file in result.files] == ["image/png", "application/pdf"]
+    assert result.content.splitlines() == [
+        "Before.",
+        f"[file: {result.files[0].name}]",
+        "Between.",
+        "[resource file:///docs/Q3%20report.pdf]",
+        "[file: Q3 report.pdf]",
+        "After.",
+    ]
+    sent = str(provider.requests[-1].body)
+    assert (
+        sent.index("Before.", sent.index("tool_result")) < sent.rindex(PNG) < sent.rindex(PDF) < sent.rindex("After.")
+    )
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        blob("file:///a", PNG, None),
+        blob("file:///a", PNG, "application/octet-stream"),
+        image(kind="IMAGE/JPEG; q=1"),
+        image(kind=""),
+        image(f"{PNG[:8]}\n{PNG[8:].rstrip('=')}"),
+    ],
+)
+async def test_a_loosely_labelled_or_encoded_image_is_shown(server, block):
+    assert [file.data for file in (await given(server, block)).files] == [base64.b64decode(PNG)]
+
+
+@pytest.mark.parametrize(
+    ("block", "note"),
+    [
+        (image() | {"type": "audio", "mimeType": "audio/wav"}, "[audio, not shown: audio/wav, "),
+        (image("PHN2Zy8+", "image/svg+xml"), "[image, not shown: image/svg+xml, 6 bytes]"),
+        (blob("file:///a.zip", kind="application/zip"), "a.zip, not shown: application/zip"),
+        (image("not base64 é!"), "isn't valid Base64"),
+        (image(""), "is empty"),
+        (image(PNG[:60]), "corrupt or cut short"),
+        (image("QUJD" * 400), "1200 bytes] It is over the limit"),
+    ],
+)
+async def test_what_cannot_be_shown_is_noted_and_spares_the_rest(server, monkeypatch, block, note):
+    monkeypatch.setattr("endstop.tools.mcp.content.FILE_LIMIT", 1_000)
+    content = await given(server, block, image())
+    first, second = content.text.splitlines()
+    assert "not shown" in first
+    assert note in first
+    assert [second] == [str(file) for file in content.files]
+
+
+async def test_secrets_are_taken_out_of_text_and_names(server):
+    names = [f"file:///{SECRET}.pdf", f"file:///{SECRET.replace('/', '%2F')}.pdf"]
+    content = await given(server, text(SECRET), *map(blob, names), blob(names[0], "QUI="))
+    assert [file.name for file in content.files] == ["[redacted].pdf"] * 2
+    assert "0123456789" not in content.text
