@@ -7,12 +7,10 @@ import io
 import pytest
 from PIL import Image
 
-from endstop import AgentConfig
+from endstop import AgentConfig, testing
 from endstop.tools import MCPServer
 from tests.support.calls import call
 from tests.support.mcp_server import COMMAND
-from tests.support.provider import call as calls
-from tests.support.provider import say
 
 SECRET = "s3cr3t/0123456789"
 
@@ -49,13 +47,12 @@ async def given(server, *blocks):
     return await call(give, blocks=list(blocks))
 
 
-async def test_files_reach_the_model_in_their_places(server, client, serve, provider):
+async def test_files_reach_the_model_in_their_places(server):
     blocks = [text("Before."), image(), text("Between."), blob("file:///docs/Q3%20report.pdf"), text("After.")]
-    provider.script(calls("demo__give", blocks=blocks), say("Done."))
-    await serve(agent := AgentConfig(name="agent", model="claude-sonnet-5-5", tools=[server]))
-    run = await client.start(agent, "Go.")
-    assert (await run.result()).parsed == "Done."
-    result = (await run.transcript())[2]
+    model = testing.ScriptedModel(testing.call("demo__give", blocks=blocks), "Done.")
+    await testing.run_in_memory(AgentConfig(name="agent", model=model.name, tools=[server]), "Go.")
+    request = model.requests[-1]
+    result = request.messages[-1]
     assert [file.media_type for file in result.files] == ["image/png", "application/pdf"]
     assert result.content.splitlines() == [
         "Before.",
@@ -65,10 +62,7 @@ async def test_files_reach_the_model_in_their_places(server, client, serve, prov
         "[file: Q3 report.pdf]",
         "After.",
     ]
-    sent = str(provider.requests[-1].body)
-    assert (
-        sent.index("Before.", sent.index("tool_result")) < sent.rindex(PNG) < sent.rindex(PDF) < sent.rindex("After.")
-    )
+    assert [request.files[file.id] for file in result.files] == [PNG, PDF]
 
 
 @pytest.mark.parametrize(

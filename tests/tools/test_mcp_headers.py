@@ -11,7 +11,7 @@ from endstop.tools import MCPServer
 from tests.support import calls
 from tests.support.mcp_server import HTTPServer, pid_in_call
 from tests.support.provider import call, say
-from tests.support.runs import history_bytes, seen
+from tests.support.runs import histories, seen
 
 SECRET = "s3cr3t-0123456789"
 MODEL = "claude-sonnet-5-5"
@@ -66,7 +66,10 @@ async def test_runs_at_once_each_have_their_own_headers_and_session(http, client
     assert said[0][2] == said[2][2] != said[1][2] == said[3][2]
     for body in (str(request.body) for request in provider.requests):
         assert ("for acme." in body) == ("I am acme." in body) != ("for zeta." in body)
-    assert SECRET.encode() not in await history_bytes(client, runs[0].id)
+    [history] = await histories(client, runs[0].id)
+    recorded = b"".join(event.SerializeToString() for event in history.events)
+    assert b"[redacted]" in recorded
+    assert SECRET.encode() not in recorded
 
 
 async def test_an_edit_is_checked_and_run_with_the_headers_of_the_moment(http, client, serve, provider):
