@@ -13,6 +13,8 @@ from endstop.records.result import AgentResult
 ACCOUNT_STATUSES = (401, 402, 403, 404, 429)
 # Gemini and xAI refuse a key with a 400.
 BAD_KEY = re.compile(r"api[ _]key[ _](not valid|invalid|expired)|(valid|incorrect) api[ _]key")
+# How a worker refuses an input, which a batch can't check if it has only the agent's name.
+MISFIT = "The input doesn't fit the input_schema"
 
 
 @dataclass
@@ -37,7 +39,9 @@ class Attempt:
 
 def is_suspect(result: AgentResult[Any]) -> bool:
     match result.error:
-        case AgentInvalidConfigError() | AgentMaxLLMRetriesError():
+        case AgentInvalidConfigError(message=message):
+            return MISFIT not in message
+        case AgentMaxLLMRetriesError():
             return True
         case AgentLLMPermanentError(status=status, message=message):
             return status in ACCOUNT_STATUSES or any(words.search(message.lower()) for words in (SPENT, BAD_KEY))

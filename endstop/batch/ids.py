@@ -10,6 +10,7 @@ import secrets
 from typing import Any
 
 from endstop.agent.config import AgentConfig
+from endstop.batch import parts
 from endstop.batch.items import Item
 from endstop.records.data import digest
 
@@ -29,9 +30,14 @@ def new_batch(agent_id: str) -> str:
     return f"{agent_id}-{secrets.token_hex(6)}"
 
 
-def of_run(batch: str, item: Item, number: int = 1) -> str:
+def of_run(batch: str, item: Item) -> str:
+    """The first run of an item whose files are loaded."""
+    return f"{batch}-{digest([item.id, parts.identity(item.input), json.dumps(item.context, sort_keys=True)])}"
+
+
+def numbered(run_id: str, number: int) -> str:
     """An item has further runs only if its earlier ones failed for a cause that was not its own."""
-    first = f"{batch}-{digest([item.id, item.input, json.dumps(item.context, sort_keys=True)])}"
+    first = run_id.partition(".")[0]
     return first if number == 1 else f"{first}.{number}"
 
 

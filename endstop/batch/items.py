@@ -1,24 +1,36 @@
 """What a batch is made of, and the checks that all of it passes before any run starts."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import BaseModel
+
+from endstop.agent.config import AgentConfig
+from endstop.batch import parts
 from endstop.exceptions import ConfigError
+from endstop.files.content import Content
 from endstop.records.data import clean
 from endstop.runs import launch
 
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """One run of a batch. `id` names its row in the results, and `context` is the run's trusted data."""
+    """One run of a batch. `id` names its row in the results, and `context` is the run's trusted data.
+
+    `input` is whatever `Client.start` takes. A `Path` may stand for a `File`, and is read when its run starts.
+    """
 
     id: str
-    input: str
+    input: Any
     context: Mapping[str, Any] = field(default_factory=dict)
 
 
-def checked(placed: Iterable[tuple[str, Item]]) -> list[Item]:
+def loaded(item: Item) -> Item:
+    return replace(item, input=parts.loaded(item.input))
+
+
+def checked(placed: Iterable[tuple[str, Item]], agent: AgentConfig[Any] | str | None) -> list[Item]:
     """The items as they will be sent. Each comes with its place, such as "line 3", for an error to name."""
     items: list[Item] = []
     places: dict[str, str] = {}
@@ -30,24 +42,22 @@ def checked(placed: Iterable[tuple[str, Item]]) -> list[Item]:
                 f"{place}: The id {item.id!r:.80} is also that of {places[item.id]}. Make the ids unique."
             )
         try:
-            request = launch.make_request("batch", item.input, item.context, None, None)
+            content = launch.content_of(agent or "batch", parts.unread(item.input))
+            request = launch.make_request("batch", Content(content.text), item.context, None, None)
+            parts.check_files(item.input)
         except ConfigError as error:
             raise ConfigError(f"{place}: {error}") from None
         places[item.id] = place
-        items.append(Item(id=item.id, input=request.input, context=request.context))
+        input = clean(item.input) if isinstance(item.input, str) else item.input
+        items.append(Item(id=item.id, input=input, context=request.context))
     return items
 
 
-def from_python(given: Iterable[Item | str]) -> list[Item]:
-    """A bare string's id is its position, from 1."""
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        raise ConfigError(f"Give a list of items, not {given!r:.80}. For a file, pass read_items(path).")
-    return checked((f"item {number}", _item(number, each)) for number, each in enumerate(given, 1))
-
-
-def _item(number: int, given: object) -> Item:
-    if isinstance(given, str):
-        return Item(id=str(number), input=given)
-    if not isinstance(given, Item):
-        raise ConfigError(f"item {number}: Expected an Item or a string, not {given!r:.80}.")
-    return given
+def from_python(given: Iterable[object]) -> list[tuple[str, Item]]:
+    """Each item with its place. A bare input's id is its position, from 1."""
+    if isinstance(given, str | bytes | Mapping | BaseModel) or not isinstance(given, Iterable):
+        raise ConfigError(f"Give a list of items, not {given!r:.80}. For a file or a folder, pass read_items(path).")
+    return [
+        (f"item {number}", each if isinstance(each, Item) else Item(id=str(number), input=each))
+        for number, each in enumerate(given, 1)
+    ]

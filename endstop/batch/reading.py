@@ -1,4 +1,4 @@
-"""`read_items`: a file of inputs, read and checked as a whole."""
+"""`read_items`: a file of inputs, read and checked as a whole, or a folder of them."""
 
 import json
 import os
@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from endstop.batch import formats
+from endstop.agent.config import AgentConfig
+from endstop.batch import folders, formats
+from endstop.batch.columns import Columns
 from endstop.batch.formats import Record
 from endstop.batch.items import Item, checked
 from endstop.batch.text import decode
@@ -26,16 +28,23 @@ SUFFIXES: dict[str, Format] = {
 
 
 def read_items(
-    path: str | os.PathLike[str], *, format: Format | None = None, encoding: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    format: Format | None = None,
+    encoding: str | None = None,
+    agent: AgentConfig[Any] | str | None = None,
+    ignore_columns: Sequence[str] = (),
 ) -> list[Item]:
     """Return the items in a file: JSON Lines, CSV, or plain text with one input on each line.
 
     A row has an `input`, and optionally an `id` and a `context`. Where the file has no ids, an item's id
-    is its position, from 1.
+    is its position, from 1. A folder has an item for each file that isn't hidden, with the file's name as its id.
 
     Args:
         format: By default the file's suffix tells, or else its content.
         encoding: For a file that is neither UTF-8 nor begins with a byte order mark.
+        agent: If it has an `input_schema`, the columns are that schema's fields, and each row is checked against it.
+        ignore_columns: Those to leave out of such an input. Any other column that is no field is an error.
 
     Raises:
         ConfigError: The file can't be read, is empty or is malformed. The message names the line and the cause.
@@ -43,16 +52,29 @@ def read_items(
     path = Path(path)
     if format is not None and format not in PARSERS:
         raise ConfigError(f"There is no format {format!r}. There are: {', '.join(PARSERS)}.")
+    if isinstance(ignore_columns, str):
+        raise ConfigError(f"ignore_columns is a list of names, such as [{ignore_columns!r}].")
+    shape = agent.derived.input_shape if isinstance(agent, AgentConfig) else None
+    columns = Columns(shape.schema, ignore_columns) if shape else None
     try:
+        if path.is_dir():
+            return checked(((item.id, item) for item in folders.items_in(path)), agent)
         text = decode(path.read_bytes(), encoding)
-        parse = PARSERS[format or SUFFIXES.get(path.suffix.lower()) or _recognise(text)]
-        if not text.strip() or not (records := list(parse(text))):
+        format = format or SUFFIXES.get(path.suffix.lower())
+        if not text.strip() or not (records := list(_records(text, format, columns))):
             raise ConfigError("The file has no inputs.")
-        return checked(_placed(records))
+        return checked(_placed(records), agent)
     except OSError as error:
         raise ConfigError(f"Can't read {path}: {error.strerror}.") from error
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _records(text: str, format: Format | None, columns: Columns | None) -> Iterator[Record]:
+    if not columns or format == "lines":
+        return PARSERS[format or _recognise(text)](text)
+    is_json = format == "jsonl" if format else formats.looks_like_json(text)
+    return map(columns.arrange, formats.json_objects(text) if is_json else formats.whole_table(text, columns.knows))
 
 
 def _recognise(text: str) -> Format:
@@ -68,10 +90,12 @@ def _recognise(text: str) -> Format:
 
 def _placed(records: Sequence[Record]) -> Iterator[tuple[str, Item]]:
     has_ids = any(not _is_blank(record.fields.get("id")) for record in records)
-    for position, (line, fields) in enumerate(records, 1):
+    for position, (line, fields, *_) in enumerate(records, 1):
         place = f"line {line}"
         id = _id(place, fields.get("id")) if has_ids else str(position)
         input = "" if fields["input"] is None else fields["input"]
+        if not isinstance(input, str | dict):
+            raise ConfigError(f"{place}: The input must be a string or an object, not {type(input).__name__}.")
         yield place, Item(id=id, input=input, context=_context(place, fields.get("context")))
 
 

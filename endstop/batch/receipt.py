@@ -14,9 +14,10 @@ class Receipt(Data):
     Attributes:
         batch: What the id of each of its runs begins with.
         endings: How many runs ended each way, the commonest first. The key is "success" or a category.
-        unfinished: The items with no row yet, whether their runs have started or not.
+        unfinished: The items with no row yet, whether their runs have started or not. Skipped ones don't count.
         usage: The sum over the runs that have ended.
         p50_ms: The median of their durations, or None while none has ended.
+        skipped: By id, why an item's file couldn't be used. It has no row, so the next call tries it again.
     """
 
     batch: str
@@ -26,6 +27,7 @@ class Receipt(Data):
     usage: Usage
     p50_ms: int | None
     p95_ms: int | None
+    skipped: dict[str, str] = {}  # noqa: RUF012
 
 
 class Tally:
@@ -35,6 +37,7 @@ class Tally:
         self._endings: Counter[str] = Counter()
         self._durations: list[int] = []
         self._usage = Usage()
+        self.skipped: dict[str, str] = {}
 
     def add(self, ending: str, usage: Usage, duration_ms: int) -> None:
         self._endings[ending] += 1
@@ -46,10 +49,11 @@ class Tally:
             batch=batch,
             total=total,
             endings=dict(self._endings.most_common()),
-            unfinished=total - len(self._durations),
+            unfinished=total - len(self._durations) - len(self.skipped),
             usage=self._usage,
             p50_ms=self._percentile(50),
             p95_ms=self._percentile(95),
+            skipped=self.skipped,
         )
 
     def _percentile(self, percent: int) -> int | None:

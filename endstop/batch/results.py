@@ -1,5 +1,6 @@
 """The results file: one row for each ended run, and the only record that a batch resumes from."""
 
+import asyncio
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,8 +11,8 @@ import filelock
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from endstop.batch import ids
-from endstop.batch.items import Item
+from endstop.batch import ids, parts
+from endstop.batch.items import Item, loaded
 from endstop.batch.receipt import Receipt, Tally
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.records.data import Data
@@ -42,6 +43,7 @@ class Results:
         self._agent_id, self._items = agent_id, {item.id: item for item in items}
         self._done: set[str] = set()
         self._tally = Tally()
+        self._with_paths: list[tuple[str, Row]] = []
 
     @property
     def is_empty(self) -> bool:
@@ -54,7 +56,7 @@ class Results:
         return self._tally.receipt(self.batch, len(self._items))
 
     def append(self, item: Item, result: AgentResult[Any]) -> None:
-        head = {"run_id": result.run_id, "id": item.id, "input": item.input, "context": item.context}
+        head = {"run_id": result.run_id, "id": item.id, "input": parts.recorded(item.input), "context": item.context}
         row = to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
         with _writing(self._path, EndstopError), self._path.open("ab") as file:
             file.write(row + b"\n")
@@ -64,6 +66,14 @@ class Results:
                 os.fsync(file.fileno())
                 self._note.unlink(missing_ok=True)
         self._count(item.id, result.ending, result.usage, result.duration_ms)
+
+    def skip(self, item: Item, reason: str) -> None:
+        self._tally.skipped[item.id] = reason
+
+    async def check_files(self) -> None:
+        """Refuse a row whose file has changed. Each is read in turn, and let go."""
+        for place, row in self._with_paths:
+            await asyncio.to_thread(self._check_input, place, row)
 
     def abandon(self) -> None:
         """Forget a batch that has no rows, so that the next one has new runs."""
@@ -109,14 +119,24 @@ class Results:
                 f"{place} has the id {row.id!r:.80}, which none of these inputs has: "
                 f"the file belongs to another batch. {START_ANEW}"
             )
-        if row.run_id.partition(".")[0] != ids.of_run(self.batch, item):
+        if parts.has_paths(item.input):
+            self._with_paths.append((place, row))
+        else:
+            self._check_input(place, row)
+        if row.id in self._done:
+            raise ConfigError(f"{place} repeats the id {row.id!r:.80}. Delete that line.")
+        self._count(row.id, row.ending, row.usage, row.duration_ms)
+
+    def _check_input(self, place: str, row: Row) -> None:
+        try:
+            item = loaded(self._items[row.id])
+        except ConfigError as error:
+            raise ConfigError(f"{place} is the result of a file that has changed. Delete that line. {error}") from None
+        if ids.numbered(row.run_id, 1) != ids.of_run(self.batch, item):
             raise ConfigError(
                 f"{place} is the result of another input or context than the id {row.id!r:.80} has now. "
                 "Delete that line to run the new one, or write to another file."
             )
-        if row.id in self._done:
-            raise ConfigError(f"{place} repeats the id {row.id!r:.80}. Delete that line.")
-        self._count(row.id, row.ending, row.usage, row.duration_ms)
 
     def _adopt(self, batch: str) -> None:
         if not batch.startswith(self._agent_id):

@@ -5,19 +5,21 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from endstop import telemetry
 from endstop.agent.config import AgentConfig
-from endstop.batch import ids
+from endstop.batch import ids, parts
 from endstop.batch.faults import Attempt, is_suspect
-from endstop.batch.items import Item, from_python
+from endstop.batch.items import Item, checked, from_python, loaded
 from endstop.batch.receipt import Receipt
 from endstop.batch.results import Results, open_results
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.files.content import Content
 from endstop.records.budget import count
 from endstop.runs import launch
 from endstop.runs.handle import RunHandle
@@ -33,7 +35,7 @@ GO_ON = "The provider or the setup failed, and is back. Carry on with the task, 
 async def run_batch(
     client: Client,
     agent: AgentConfig[Any] | str,
-    items: Iterable[Item | str],
+    items: Iterable[object],
     *,
     out: str | os.PathLike[str],
     concurrency: int = CONCURRENCY,
@@ -47,7 +49,8 @@ async def run_batch(
 
     Args:
         agent: A config or a name, as for `Client.start`.
-        items: A bare string is an input whose id is its position, from 1.
+        items: `Item`s, or bare inputs, whose ids are their positions, from 1. A `Path` is a file that is read when
+            its run starts. If it is unusable, the item is in the receipt's `skipped`.
         concurrency: The most runs at once. One that waits for a person counts.
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
         on_progress: Receives the receipt so far, before any run starts and after each row.
@@ -64,11 +67,13 @@ async def run_batch(
     count(concurrency, "concurrency")
     if own_worker and not isinstance(agent, AgentConfig):
         raise ConfigError(f"To bring its own worker a batch needs an AgentConfig, not the name {agent!r}.")
-    launch.make_request(agent, "A check of the agent alone.", None, None, None)
+    launch.make_request(agent, Content("A check of the agent alone."), None, None, None)
     agent_id = ids.of_agent(agent, None if own_worker else client.task_queue)
-    with open_results(Path(out), agent_id, from_python(items)) as results:
+    placed = [(place, item) for place, item in from_python(items) if not _is_file(item, Path(out))]
+    with open_results(Path(out), agent_id, await asyncio.to_thread(checked, placed, agent)) as results:
+        await results.check_files()
         if own_worker:
-            client = Client(client.temporal, task_queue=f"endstop-{results.batch}")
+            client = Client(client.temporal, task_queue=f"endstop-{results.batch}", artifacts=client.artifacts)
         lanes = Lanes(client, agent, results, concurrency, on_progress)
         lanes.report()
         if own_worker and isinstance(agent, AgentConfig) and lanes.width:
@@ -102,6 +107,7 @@ class Lanes:
         self._suspects: list[tuple[Attempt, int]] = []
         self._again: deque[Attempt] = deque()
         self._started = 0
+        self._reading = asyncio.Lock()
 
     def report(self) -> None:
         if self._on_progress:
@@ -120,7 +126,12 @@ class Lanes:
     async def _lane(self) -> None:
         while len(self._suspects) < MOST_SUSPECTS and (attempt := self._next()):
             number = self._started = self._started + 1
-            await self._run(attempt)
+            try:
+                await self._run(attempt)
+            except _UnusableError as error:
+                self._results.skip(attempt.item, str(error))
+                self.report()
+                continue
             if is_suspect(attempt.result):
                 self._suspects.append((attempt, self._started))
                 continue
@@ -142,17 +153,32 @@ class Lanes:
     async def _run(self, attempt: Attempt) -> None:
         """Make a run, or take one up. Suspects that an earlier call left are passed over."""
         while True:
-            item, after = attempt.item, attempt.after
-            run = self._client.get(ids.of_run(self._results.batch, item, len(attempt.results) + 1))
-            had_ended = self._results.is_resumed and await _has_ended(run)
-            input = GO_ON if after else item.input
-            await patiently(
-                partial(self._client.start, self._agent, input, id=run.id, context=item.context, after=after), PASSING
-            )
+            # One item's files are in memory at a time, and only until they are in the artifact store.
+            async with self._reading if parts.has_paths(attempt.item.input) else nullcontext():
+                run, had_ended = await self._start(attempt)
             # Untyped, so that the row holds the answer as the run recorded it.
             attempt.results.append(result := await run.result())
             if not (had_ended and is_suspect(result)):
                 return
+
+    async def _start(self, attempt: Attempt) -> tuple[RunHandle[Any], bool]:
+        """The next run of an item, and whether it had ended before this call."""
+        item, after = attempt.item, attempt.after
+        if after:
+            id, input = after, self._follow_up(item)
+        else:
+            item = await asyncio.to_thread(_usable, item) if parts.has_paths(item.input) else item
+            id, input = ids.of_run(self._results.batch, item), item.input
+        run = self._client.get(ids.numbered(id, len(attempt.results) + 1))
+        had_ended = self._results.is_resumed and await _has_ended(run)
+        await patiently(
+            partial(self._client.start, self._agent, input, id=run.id, context=item.context, after=after), PASSING
+        )
+        return run, had_ended
+
+    def _follow_up(self, item: Item) -> object:
+        """A named agent's worker checks even a follow-up against its `input_schema`, so it gets the object again."""
+        return (isinstance(self._agent, str) and parts.objects(item.input)) or Content(GO_ON)
 
     def _write(self, attempt: Attempt) -> None:
         self._results.append(attempt.item, attempt.result)
@@ -176,6 +202,24 @@ class Lanes:
         raise ConfigError(
             f"The batch was stopped with {unfinished:,} items to go. Run it again once this is mended: {cause.message}"
         )
+
+
+class _UnusableError(Exception):
+    """An item's file can't be read, or is of a kind that no model takes."""
+
+
+def _usable(item: Item) -> Item:
+    try:
+        parts.check_files((item := loaded(item)).input)
+    except ConfigError as error:
+        raise _UnusableError(str(error)) from None
+    return item
+
+
+def _is_file(item: Item, out: Path) -> bool:
+    """The results may be kept in the folder that the items come from."""
+    path = item.input
+    return isinstance(path, Path) and path.name == out.name and os.path.realpath(path) == os.path.realpath(out)
 
 
 async def _has_ended(run: RunHandle[Any]) -> bool:

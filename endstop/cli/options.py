@@ -10,6 +10,8 @@ import typer
 from pydantic_core import from_json
 
 from endstop.exceptions import ConfigError
+from endstop.files.content import joined
+from endstop.files.file import File
 from endstop.records.limits import PROMPT_LIMIT
 
 SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
@@ -26,7 +28,13 @@ def duration_option(help: str, **more: Any) -> Any:
 
 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
-Input = Annotated[str, typer.Argument(metavar="INPUT", help="The task, or - to read it from stdin.")]
+Input = Annotated[
+    str | None,
+    typer.Argument(metavar="INPUT", help="The task, or - to read it from stdin. For an input_schema, a JSON object."),
+]
+Files = Annotated[
+    list[str] | None, typer.Option("--file", metavar="PATH", help="An image or a PDF to go with the text. Repeatable.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print nothing but JSON on stdout.")]
 TaskQueue = Annotated[str | None, typer.Option(metavar="NAME", help="By default ENDSTOP_TASK_QUEUE, else endstop.")]
 Context = Annotated[
@@ -54,6 +62,16 @@ def read_text(given: str) -> str:
         return data.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError as error:
         raise ConfigError(f"The text on stdin isn't UTF-8: byte {error.start + 1} is invalid.") from None
+
+
+def read_parts(text: str | None, paths: list[str] | None, argument: str) -> list[str | File]:
+    """The text and then the files, which have been checked."""
+    if text is None and not paths:
+        raise ConfigError(f"Missing argument {argument!r}. Give it, or --file, or both.")
+    files = [File(path) for path in paths or ()]
+    joined(files).refs()
+    words = read_text(text or "")
+    return [words, *files] if words.strip() or not files else [*files]
 
 
 def read_object(given: str | None, flag: str) -> dict[str, Any] | None:

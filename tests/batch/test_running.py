@@ -122,7 +122,7 @@ async def test_one_run_that_cannot_begin_is_made_again(client, serve, out):
         (["a", " "], {}, "item 2: The input is empty"),
         ([Item(id="2", input="a"), "b"], {}, "item 2: The id '2' is also that of item 1"),
         ([Item(id=1, input="a")], {}, "item 1: An id must be text"),
-        ([{"input": "a"}], {}, "item 1: Expected an Item or a string"),
+        ([7], {}, "item 1: The input must be a string, a File"),
         ("inputs.csv", {}, "pass read_items"),
         (["a"], {"concurrency": 0}, "concurrency must be"),
         (["a"], {"own_worker": True}, "needs an AgentConfig"),

@@ -1,10 +1,11 @@
-"""`endstop batch`: one agent over a file of inputs."""
+"""`endstop batch`: one agent over a file of inputs, or a folder of images and PDFs."""
 
 import asyncio
 import signal
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,7 +16,7 @@ from endstop import interrupts
 from endstop.agent.config import AgentConfig
 from endstop.cli.connection import connect
 from endstop.cli.display.lines import cost, span
-from endstop.cli.display.output import note, print_json, say, stderr, stdout_reserved
+from endstop.cli.display.output import brief, note, print_json, say, stderr, stdout_reserved
 from endstop.cli.loading import load_agent
 from endstop.cli.options import Context, Json, TaskQueue, given, read_object
 from endstop.cli.status import Status
@@ -40,7 +41,7 @@ async def batch(
         ),
     ],
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="JSON Lines or CSV with an input column, or plain lines.")
+        Path, typer.Argument(metavar="FILE", help="JSON Lines, CSV or plain lines, or a folder of images and PDFs.")
     ],
     out: Annotated[
         Path,
@@ -53,21 +54,24 @@ async def batch(
         typer.Option(help="By default FILE's suffix or content tells."),
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of FILE, if it isn't UTF-8.")] = None,
+    ignore_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="One that is no field of the input_schema. Repeatable.")
+    ] = None,
     task_queue: TaskQueue = None,
     json: Json = False,
 ) -> Status:
-    """Run an agent on every input of a file. After an interruption, the same command goes on."""
+    """Run an agent on every input of a file or a folder. After an interruption, the same command goes on."""
     from endstop.batch import read_items, run_batch
 
     with suppress(OSError):
         if out.samefile(file):
             raise ConfigError(f"--out names the input file, {file}. Give the results a file of their own.")
     shared = read_object(context, "--context") or {}
-    items = read_items(file, format=format, encoding=encoding)
-    items = [replace(item, context={**item.context, **shared}) for item in items]
 
     with stdout_reserved():
         config = _agent(agent, task_queue)
+        items = read_items(file, format=format, encoding=encoding, agent=config, ignore_columns=ignore_column or ())
+        items = [replace(item, context={**item.context, **shared}) for item in items]
         own_worker = isinstance(config, AgentConfig)
         client = await connect(task_queue)
         with Meter() as meter:
@@ -83,7 +87,7 @@ async def batch(
         say(_written(receipt, out))
     if not finished or not receipt:
         return Status.INTERRUPTED
-    return Status.OK if set(receipt.endings) == {"success"} else Status.FAILED
+    return Status.OK if set(receipt.endings) == {"success"} and not receipt.skipped else Status.FAILED
 
 
 def _agent(reference: str, task_queue: str | None) -> AgentConfig[Any] | str:
@@ -137,7 +141,10 @@ class Meter:
     def show(self, receipt: "Receipt") -> None:
         before, self.receipt = self.receipt, receipt
         done, total = receipt.total - receipt.unfinished, receipt.total
-        summary = f"{done - receipt.endings.get('success', 0):,} failed, {cost(receipt.usage)}"
+        failed = sum(receipt.endings.values()) - receipt.endings.get("success", 0)
+        summary = f"{failed:,} failed, {cost(receipt.usage)}"
+        for reason in islice(receipt.skipped.values(), len(before.skipped) if before else 0, None):
+            note(f"Skipped: {reason}")
         if before is None:
             self._task = self._bar.add_task(summary, total=total, completed=done)
             if done:
@@ -179,6 +186,8 @@ async def _reasons(client: "Client", batch: str, own_worker: bool) -> AsyncItera
 def _written(receipt: "Receipt", out: Path) -> str:
     usage = receipt.usage
     lines = {ending: f"{count:,}" for ending, count in receipt.endings.items()}
+    if receipt.skipped:
+        lines["skipped"] = f"{len(receipt.skipped):,}: {brief(', '.join(receipt.skipped), 200)}"
     lines["unfinished"] = f"{receipt.unfinished:,}"
     scope = ", by the finished runs" if receipt.unfinished else ""
     lines["tokens"] = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{scope}"

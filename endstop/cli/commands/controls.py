@@ -8,7 +8,7 @@ import typer
 from endstop.cli.connection import connect
 from endstop.cli.display.lines import awaited
 from endstop.cli.display.output import note, print_json, say
-from endstop.cli.options import Json, RunId, read_object, read_text, user
+from endstop.cli.options import Files, Json, RunId, read_object, read_parts, read_text, user
 from endstop.exceptions import ConfigError, ControlError
 
 if TYPE_CHECKING:
@@ -21,11 +21,12 @@ Item = Annotated[
 
 async def steer(
     id: RunId,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")],
+    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")] = None,
+    file: Files = None,
     as_json: Json = False,
 ) -> None:
     """Give the model a message before its next call."""
-    message = read_text(text)
+    message = read_parts(text, file, "TEXT")
 
     async def send(run: "RunHandle[Any]") -> str:
         await run.steer(message)

@@ -38,7 +38,8 @@ def _count(help: str) -> Any:
 
 
 def run(
-    input: options.Input,
+    input: options.Input = None,
+    file: options.Files = None,
     model: Annotated[
         str | None,
         typer.Option("--model", "-m", metavar="MODEL", help="By default the agent's own, or ENDSTOP_MODEL."),
@@ -93,7 +94,7 @@ def run(
         budget = replace(config.budget, **limits) if limits else None
         if changes := given(model=model, protocol=protocol, budget=budget):
             config = config.with_(**changes)
-        result = asyncio.run(_run(config, options.read_text(input), start))
+        result = asyncio.run(_run(config, options.read_parts(input, file, "INPUT"), start))
     return print_result(result, as_json=as_json)
 
 
@@ -110,13 +111,15 @@ def _choose(reference: str | None, model: str | None, commands: bool) -> AgentCo
     return investigator(model, Path.cwd(), commands=commands)
 
 
-async def _run(agent: AgentConfig[Any], input: str, start: dict[str, Any]) -> AgentResult[Any]:
+async def _run(agent: AgentConfig[Any], input: object, start: dict[str, Any]) -> AgentResult[Any]:
     from endstop.cli.pollers import lookout
     from endstop.runner import abandon, private_run
     from endstop.runs import launch
 
     # Bad input is refused before a server is started for it.
-    launch.make_request(agent, input, start["context"], start["allowed_tools"], start["after"])
+    launch.make_request(
+        agent, input := launch.content_of(agent, input), start["context"], start["allowed_tools"], start["after"]
+    )
     if start["id"] is not None:
         launch.check_id(start["id"])
     reused = await reuse(client := await connect(), start["id"])

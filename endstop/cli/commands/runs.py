@@ -19,7 +19,8 @@ RECENT = 300
 
 async def start(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="The name of an agent that a worker serves.")],
-    input: options.Input,
+    input: options.Input = None,
+    file: options.Files = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same id twice is one run.")] = None,
     context: options.Context = None,
     after: options.After = None,
@@ -32,7 +33,7 @@ async def start(
 
     if agent.endswith(".py"):
         raise ConfigError(f"AGENT is an agent's name. To run a file, use: endstop run --agent {agent} INPUT")
-    task, given = options.read_text(input), options.run_options(id, context, allowed_tools, after)
+    task, given = options.read_parts(input, file, "INPUT"), options.run_options(id, context, allowed_tools, after)
     client = await connect(task_queue)
     reused = await reuse(client, id)
     run = await client.start(agent, task, **given)

@@ -1,7 +1,7 @@
 """A run's events as lines for a person to read."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, assert_never
 
 from rich.console import Console
@@ -10,6 +10,7 @@ from rich.text import Text
 from endstop.cli.display.output import brief, exact, text
 from endstop.records import events as on
 from endstop.records.errors import AgentError
+from endstop.records.files import PDF, FileRef, without_labels
 from endstop.records.messages import Call
 from endstop.records.result import Pending
 from endstop.records.usage import Usage
@@ -83,8 +84,7 @@ class Narrator:
     def lines(self, event: on.Event) -> list[Line]:
         match event:
             case on.RunStarted():
-                task = Line(text("  ❯  ", "bold blue"), text(excerpt(event.input), "bold"))  # noqa: RUF001
-                return [heading(event.agent, event.model, self._run_id), BLANK, task, BLANK]
+                return [heading(event.agent, event.model, self._run_id), BLANK, *_task(event), BLANK]
             case on.ModelStarted():
                 return [numbered(event.step, text(f"asking {event.model}", "dim"))] if self._starts else []
             case on.ModelReplied():
@@ -114,7 +114,8 @@ class Narrator:
             case on.Decided():
                 return [_decision(event)]
             case on.Steered():
-                return [_remark("»", f"Steered: {event.text}", "magenta")]
+                steered = _remark("»", f"Steered: {_words(event.text, event.files)}", "magenta")
+                return [steered, *(marked(" ", "", each) for each in _files(event.files))]
             case on.Paused():
                 return [_remark("‖", "Paused.")]
             case on.Resumed():
@@ -123,6 +124,8 @@ class Narrator:
                 return [_remark("!", f"The signal {event.signal} was refused. {event.reason}")]
             case on.AnswerRejected():
                 return [_remark("↩", f"The answer was sent back. {event.reason}")]
+            case on.Compacted(method="files"):
+                return [_remark("≡", "Some files were taken out of the transcript. Their names stay.", "dim")]
             case on.Compacted():
                 sizes = f"{event.bytes_before:,} to {event.bytes_after:,} bytes"
                 return [_remark("≡", f"The transcript went from {sizes} ({event.method}).", "dim")]
@@ -200,6 +203,28 @@ def span(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def _task(event: on.RunStarted) -> list[Line]:
+    words = [text(excerpt(_words(event.input, event.files)), "bold")]
+    first, *rest = [*filter(None, words), *_files(event.files)] or words
+    return [Line(text("  ❯  ", "bold blue"), first), *map(indented, rest)]  # noqa: RUF001
+
+
+def _words(message: str, files: Sequence[FileRef]) -> str:
+    """Each file gets a line of its own, which cutting a long text can't hide."""
+    return without_labels(message, [file.name for file in files]).strip()
+
+
+def _files(files: Sequence[FileRef]) -> Iterator[Text]:
+    for file in files[:MOST_LINES]:
+        kind = file.media_type.partition("/")[2].upper() + (
+            f", {plural(file.pages, 'page')}" if file.media_type == PDF else ""
+        )
+        size = f"{file.size / 1e6:.1f} MB" if file.size >= 999_500 else f"{max(file.size / 1e3, 1):.0f} kB"
+        yield text(f"+ {file.name}", "cyan") + text(f"  {kind}, {size}", "dim")
+    if len(files) > MOST_LINES:
+        yield text(f"+ {len(files) - MOST_LINES} more", "dim")
+
+
 def _reply(event: on.ModelReplied) -> Iterator[Line]:
     tokens = f"{amount(event.usage.input_tokens)} in, {amount(event.usage.output_tokens)} out"
     kind = [event.kind] if event.kind in ("answer", "summary") else []
@@ -218,7 +243,8 @@ def _result(event: on.ToolEnded, call: Call | None) -> Iterator[Line]:
     what = called(call or Call(name=result.tool))
     took = text(span(event.duration_ms / 1000) if event.duration_ms else "", "dim")
     if result.status == "ok":
-        yield marked("✓", "green", what, took, text(_gist(result.content), "dim"), one_row=True)
+        yield marked("✓", "green", what, took, text(_gist(_words(result.content, result.files)), "dim"), one_row=True)
+        yield from (marked(" ", "", each) for each in _files(result.files))
     else:
         style = "yellow" if result.status in ("denied", "not_run", "cancelled") else "red"
         status = f"{result.status}, verified" if result.verified else result.status

@@ -1,0 +1,19 @@
+"""A folder as a batch: one item for each file in it."""
+
+from pathlib import Path
+
+from endstop.batch.items import Item
+from endstop.exceptions import ConfigError
+from endstop.records.data import clean
+
+# What file managers leave behind with no dot in front.
+LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir"}
+
+
+def items_in(folder: Path) -> list[Item]:
+    """No file is opened. Its bytes say what it is, once its turn has come."""
+    names = sorted(path.name for path in folder.iterdir())
+    shown = [name for name in names if not name.startswith(".") and name.lower() not in LITTER]
+    if not shown:
+        raise ConfigError("The folder has no files.")
+    return [Item(id=clean(name), input=folder / name) for name in shown]
