@@ -1,6 +1,7 @@
 """The events that `RunHandle.events()` yields and hooks receive. Each has a `type`, for JSON and `match`."""
 
 from endstop.records.events import (
+    AnswerDelta,
     AnswerRejected,
     Asked,
     Compacted,
@@ -27,6 +28,7 @@ from endstop.records.events import (
 )
 
 __all__ = [
+    "AnswerDelta",
     "AnswerRejected",
     "Asked",
     "Compacted",

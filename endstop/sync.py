@@ -90,6 +90,10 @@ class SyncRunHandle(Generic[V]):
         """`RunHandle.events` as a blocking iterator: it yields and raises the same."""
         return _iterate(self._run.events(after, follow=follow))
 
+    def partial_answers(self) -> Iterator[Any]:
+        """`RunHandle.partial_answers` as a blocking iterator: it yields and raises the same."""
+        return _iterate(self._run.partial_answers())
+
     status = _blocking(RunHandle.status)
     transcript = _blocking(RunHandle.transcript)
     pending = _blocking(RunHandle.pending)

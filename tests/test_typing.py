@@ -30,6 +30,8 @@ async def add(a: int, b: int) -> int:
 desk = AgentConfig(name="desk", model="gpt-6-luna", tools=[add], output_schema=Total)
 chat = AgentConfig(name="chat", model="gpt-6-luna")
 both = AgentConfig[Total | Handoff](name="both", model="gpt-6-luna", terminals={"a": Total, "b": Handoff})
+typed = AgentConfig(name="typed", model="gpt-6-luna", input_schema=Handoff, output_schema=Total)
+agents: list[AgentConfig[Any]] = [desk, typed]
 
 async def use(client: Client, blocking: SyncClient) -> None:
     assert_type(await add(1, 2), int)
@@ -44,6 +46,12 @@ async def use(client: Client, blocking: SyncClient) -> None:
     assert_type((await run_as_child(desk, "")).unwrap(), Total)
     assert_type(blocking.start(desk, "").result().unwrap(), Total)
     assert_type(run_agent_sync(desk, "").unwrap(), Total)
+    assert_type(typed, AgentConfig[Total, Handoff])
+    assert_type((await run_agent(typed, [Handoff(why=""), endstop.File("")])).unwrap(), Total)
+    assert_type((await run_agent(desk.with_(allow_text=True), ["", endstop.File("")])).unwrap(), Total | str)
+    await client.start(typed, Handoff(why=""))
+    await client.start(typed, Total(cents=1))  # type: ignore
+    await run_agent(typed, "")  # type: ignore
 """
 
 

@@ -14,7 +14,7 @@ from benchmarks.support.provider import ProviderProcess
 from benchmarks.support.rig import Rig
 from benchmarks.support.workload import Task
 from endstop import Client
-from endstop.records.events import TextDelta, TextReset
+from endstop.records.events import AnswerDelta, TextDelta, TextReset
 
 QUEUE = "watched"
 STEPS = 100
@@ -48,7 +48,9 @@ async def watch(id: str, watchers: int) -> Watched:
 
     async def follow() -> tuple[list[int], float]:
         events = Client(client.temporal).get(id).events()
-        return [event.cursor async for event in events if not isinstance(event, TextDelta | TextReset)], time.time()
+        return [
+            event.cursor async for event in events if not isinstance(event, TextDelta | AnswerDelta | TextReset)
+        ], time.time()
 
     following = asyncio.gather(*(follow() for _ in range(watchers)))
     while not following.done():

@@ -27,14 +27,19 @@ class Feed:
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._is_heard = False
         self._valkey: tuple[Publisher, Channel] | None = None
-        self._sent_to = 0
+        # How far the text, and the answer for a terminal, have gone through Valkey.
+        self._sent_to: dict[str, int] = {}
         # For a step that is not in its workflow's process, and so hears of no lease.
         self._is_leased_afar = step.watched
 
     def beat(self, length: int = TAIL) -> Beat:
         offset, text = self._output.tail(length)
         if isinstance(self._step, do.CallModel):
-            return Beat(step=self._step.number, offset=offset, text=text)
+            answer = None
+            if self._output.answer:
+                begins, json = self._output.answer.tail(length)
+                answer = Beat(step=self._step.number, offset=begins, text=json, terminal=self._output.terminal)
+            return Beat(step=self._step.number, offset=offset, text=text, answer=answer)
         return Beat(call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=text)
 
     async def run(
@@ -46,7 +51,7 @@ class Feed:
         """Until it is cancelled. `ask` finds out from the workflow whether the run is watched."""
         self._valkey = valkey
         self._output.on_write, self._output.is_watched = partial(self._written, valkey is not None), self._is_watched
-        if self._output.length:
+        if self._output.live_length:
             self._output.on_write()
         with board.SOURCES.holding(self._execution, self.beat), board.SENDERS.holding(self._step.run.uid, self._wake):
             async with asyncio.TaskGroup() as group:
@@ -56,7 +61,7 @@ class Feed:
 
     async def finish(self) -> None:
         """Send a tool's last text ahead of its outcome. The rest of a model's is in its turn."""
-        if not isinstance(self._step, do.CallTool) or not self._output.length:
+        if not isinstance(self._step, do.CallTool) or not self._output.live_length:
             return
         for tell in board.WATCHERS.of(self._execution):
             tell(self.beat())
@@ -83,7 +88,7 @@ class Feed:
                 self._loop.call_soon_threadsafe(self._news.set)
 
     async def _ask_once(self, ask: Callable[[], Awaitable[bool]]) -> None:
-        while not self._output.length:
+        while not self._output.live_length:
             await asyncio.sleep(LOOK_EVERY)
         await asyncio.sleep(LOOK_EVERY)
         self._is_leased_afar = await ask()
@@ -93,13 +98,13 @@ class Feed:
         beaten_to, next_beat_at, next_tail_at = 0, 0.0, 0.0
         while True:
             # A watcher may join through Valkey at any time, also while a tool says nothing new.
-            if not (valkey and self._output.length):
+            if not (valkey and self._output.live_length):
                 await self._news.wait()
             with suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_EVERY if self._is_heard else 0):
                     await self._news.wait()
             self._news.clear()
-            now, length = time.monotonic(), self._output.length
+            now, length = time.monotonic(), self._output.live_length
             if valkey and length:
                 if is_whole := now >= next_tail_at or not self._is_heard:
                     next_tail_at = now + LOOK_EVERY
@@ -113,7 +118,10 @@ class Feed:
             await asyncio.sleep(GATHER if self._is_heard else LOOK_EVERY)
 
     def _new(self, is_whole: bool) -> Beat:
-        beat = self.beat()
-        start = 0 if is_whole else max(self._sent_to - beat.offset, 0)
-        self._sent_to = beat.offset + len(beat.text)
-        return beat.model_copy(update={"offset": beat.offset + start, "text": beat.text[start:]})
+        return self._unsent(self.beat(), is_whole)
+
+    def _unsent(self, beat: Beat, is_whole: bool) -> Beat:
+        start = 0 if is_whole else max(self._sent_to.get(beat.terminal, 0) - beat.offset, 0)
+        self._sent_to[beat.terminal] = beat.offset + len(beat.text)
+        answer = beat.answer and self._unsent(beat.answer, is_whole)
+        return beat.model_copy(update={"offset": beat.offset + start, "text": beat.text[start:], "answer": answer})

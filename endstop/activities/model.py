@@ -29,7 +29,7 @@ from endstop.records.usage import Usage
 log = logging.getLogger("endstop")
 
 BYTES_PER_TOKEN = 4
-MOST_WARNINGS = 5
+MOST_WARNINGS = 10
 
 ModelOutcome = Replied | Failed | Postponed | Lost | Unstarted
 Request = Callable[[Adapter, str], ModelRequest]
@@ -46,6 +46,8 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
             return requesting.for_summary(step, spec, name, messages)
         return requesting.for_turn(step, spec, name, with_notes(messages, step.notes, in_place=adapter.signs_prefix))
 
+    if isinstance(step, CallModel):
+        job.output.expect_answer(spec.terminal_names, in_envelope=spec.settings.protocol == "json")
     price, timeout = spec.settings.prices.get(step.model), spec.settings.model_timeout
     is_capped = bool(spec.settings.budget.max_cost_usd or spec.settings.budget.max_tokens)
     may_postpone = job.keeping.may_hand_back and not step.must_send
@@ -118,7 +120,9 @@ async def generate(
     usage = priced(served_by, usage, price, job.output.meter)
     if isinstance(outcome, Replied):
         reply = outcome.reply.model_copy(update={"usage": usage})
-        warnings = tuple(attached.warnings[:MOST_WARNINGS])
+        warnings = tuple(
+            clip(each, REASON_LIMIT) for each in (*attached.warnings, *job.output.warnings)[:MOST_WARNINGS]
+        )
         return replies.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms, estimated=estimated, warnings=warnings))
     return outcome.model_copy(
         update={"usage": usage} | ({"estimated": estimated} if isinstance(outcome, Failed) else {})

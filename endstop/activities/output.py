@@ -1,8 +1,9 @@
 """What a step has streamed."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from endstop.models.envelopes import AnswerFinder
 from endstop.models.meter import Meter
 from endstop.records.data import clean
 from endstop.records.limits import TEXT_LIMIT
@@ -17,6 +18,12 @@ class Output:
         self.usage = Usage()
         self.meter: Meter | None = None
         self.timeout = 0.0
+        self.warnings: list[str] = []
+        # The JSON that a model is writing for the terminal `terminal`.
+        self.answer: Output | None = None
+        self.terminal = ""
+        self._terminals: Sequence[str] = ()
+        self._finder: AnswerFinder | None = None
         self._lock = threading.Lock()
         self._redactor, self._redacting = Redactor(), threading.RLock()
         self._parts: list[str] = []
@@ -37,6 +44,11 @@ class Output:
     def length(self) -> int:
         return self._offset + self._kept
 
+    @property
+    def live_length(self) -> int:
+        """Of all that a watcher is shown."""
+        return self.length + (self.answer.length if self.answer else 0)
+
     def write(self, text: str) -> None:
         with self._lock:
             # Half a surrogate pair waits for the other, so that an offset means the same in every beat.
@@ -47,8 +59,23 @@ class Output:
             if self._kept > 2 * TEXT_LIMIT:
                 self._offset += self._kept - TEXT_LIMIT
                 self._parts, self._kept = ["".join(self._parts)[-TEXT_LIMIT:]], TEXT_LIMIT
+        if self._finder:
+            self._finder.feed(text)
         self.on_write()
         self.on_progress()
+
+    def expect_answer(self, terminals: Sequence[str], *, in_envelope: bool) -> None:
+        self._terminals = terminals
+        self._finder = AnswerFinder(terminals, self.write_answer) if in_envelope and terminals else None
+
+    def write_answer(self, name: str | None, text: str) -> None:
+        if name and name in self._terminals:
+            self.terminal, self.answer = name, self.answer or Output()
+            self.answer.write(text)
+            self.on_write()
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
 
     def write_redacted(self, text: str) -> None:
         with self._redacting:

@@ -27,7 +27,7 @@ LONGEST_NAME = 200
 
 def protocol_of(agent: AgentConfig[Any] | None, settings: Settings) -> TextProtocol | None:
     if settings.protocol == "json":
-        return JsonProtocol()
+        return JsonProtocol(allow_text=settings.allow_text)
     custom = agent and settings.protocol == "custom" and agent.protocol
     return custom if custom and not isinstance(custom, str) else None
 
@@ -39,7 +39,7 @@ async def read(job: Job, run: RunRef, spec: Spec, replied: Replied) -> Replied:
     verdict: Verdict | None = None
     if spec.settings.protocol != "native":
         turn, verdict = await _parse(job, protocol_of(agent, spec.settings), spec, turn)
-    elif not turn.calls and not spec.terminals:
+    elif not turn.calls and (spec.settings.allow_text or not spec.terminals):
         verdict = _text_answer(turn.text)
     if len(turn.calls) == 1 and turn.calls[0].name in spec.terminal_names:
         recorded = spec.terminals[spec.terminal_names.index(turn.calls[0].name)]
@@ -95,7 +95,8 @@ async def _parse(job: Job, protocol: TextProtocol | None, spec: Spec, turn: Turn
             turn = Turn(text=turn.text, calls=tuple(parsed))
             size(turn)
             return turn, None
-        if not spec.terminals:
+        is_text = isinstance(parsed.output, str) and parsed.terminal not in spec.terminal_names
+        if not spec.terminals or (is_text and spec.settings.allow_text):
             text = parsed.output if isinstance(parsed.output, str) else to_json(parsed.output).decode()
             return turn, _text_answer(clean(text))
         return Turn(text=turn.text, calls=(_terminal_call(spec, parsed),)), None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from endstop.models import envelopes
 from endstop.models.adapter import ModelRequest
 from endstop.models.protocol import as_text
 from endstop.models.routing import split
@@ -25,6 +26,8 @@ SUMMARISER = (
 
 def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message]) -> ModelRequest:
     native = spec.settings.protocol == "native"
+    tools, allows_text = () if step.wrap_up else spec.tools, spec.settings.allow_text
+    has_schema = spec.settings.strict and spec.settings.protocol == "json"
     return ModelRequest(
         model=name,
         system=spec.system,
@@ -33,6 +36,8 @@ def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message]
         settings=_settings(spec, step.model),
         answer_with=spec.terminal_names if native and step.wrap_up else None,
         context=step.run.context,
+        strict=spec.settings.strict,
+        reply_schema=envelopes.schema(tools, spec.terminals, allows_text=allows_text) if has_schema else None,
     )
 
 
@@ -54,6 +59,8 @@ def for_summary(step: Summarise, spec: Spec, name: str, messages: Sequence[Messa
 def _settings(spec: Spec, model: str) -> ModelSettings:
     """`extra` is written for one provider's API, which is that of the agent's own model."""
     own, settings = spec.settings.model, spec.settings.model_settings
+    if model in settings.by_model:
+        return settings.by_model[model]
     is_same_provider = model == own or split(model)[0] == split(own)[0] != DISPATCH
     return settings if is_same_provider else settings.model_copy(update={"extra": {}})
 

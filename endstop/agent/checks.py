@@ -70,6 +70,12 @@ def settings(config: "AgentConfig[Any]") -> Settings:
     except ValueError as error:
         cause = faults(error) if isinstance(error, ValidationError) else str(error)
         raise ConfigError(f"Agent {config.name!r} has a setting that is wrong. {cause}") from None
+    for model, own in made.model_settings.by_model.items():
+        check_model(model)
+        if own.by_model:
+            raise ConfigError(f"The settings for {model!r} in agent {config.name!r} have a by_model of their own.")
+    if made.strict and made.protocol == "custom":
+        raise ConfigError(f'Agent {config.name!r} has strict=True, which needs the protocol "native" or "json".')
     return made
 
 

@@ -22,6 +22,9 @@ class ModelRequest:
     answer_with: Sequence[str] | None = None
     # The run's trusted context, for an adapter that picks a tenant's key. It is never sent to the model.
     context: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the provider is to enforce the schemas: those of `tools`, or else `reply_schema`, which the text must fit.
+    strict: bool = False
+    reply_schema: dict[str, Any] | None = None
     # The base64 of each file in `messages`, by its id, until the call ends. It needs the adapter's `file_limits`.
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
 

@@ -40,6 +40,7 @@ class Assembler(ABC):
             attach(self.meter)
         self.ended = False  # The last event has come.
         self.half_pair = ""
+        self.first_call: Any = None
 
     @abstractmethod
     def read(self, event: Json) -> None:
@@ -85,6 +86,13 @@ class Assembler(ABC):
             text, self.half_pair = text[:-1], text[-1]
         if text:
             self.stream.write(clean(text))
+
+    def show_arguments(self, key: Any, name: str | None, text: str) -> None:
+        """Pass on a piece of the turn's first call. An answer is alone in its turn, so no other can be one."""
+        if self.first_call is None:
+            self.first_call = [key]
+        if self.first_call == [key] and (write := getattr(self.stream, "write_answer", None)):
+            write(name, text)
 
     def count(self, input_: Any, output: Any, cache_read: Any, cache_write: Any) -> None:
         """Record the totals so far. Counters in a stream are cumulative, and some come as zero or null."""

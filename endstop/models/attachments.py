@@ -21,6 +21,8 @@ class FileLimits:
     largest_image: float = math.inf
     largest_total: float = math.inf
     most_pages: float = math.inf
+    # Beyond so many images in a request, none may have a side of more than so many pixels.
+    crowded_side: tuple[float, float] = (math.inf, math.inf)
 
     def refusal(self, file: FileRef, beside: Sequence[FileRef]) -> str | None:
         """Return why `file` can't join these in one request, or None if it can."""
@@ -34,12 +36,15 @@ class FileLimits:
             return f"The request's files would take {size:,} bytes, and this API's limit is {self.largest_total:,}."
         if (pages := sum(each.pages for each in (file, *beside))) > self.most_pages:
             return f"The request would have {pages:,} pages and images, and this API's limit is {self.most_pages:,}."
+        sides, (many, longest) = [each.side for each in (file, *beside) if each.side], self.crowded_side
+        if len(sides) > many and max(sides) > longest:
+            return f"With over {many} images in a request, this API takes none of over {longest:,} pixels a side."
         return None
 
 
 NO_FILES = FileLimits(media_types=())
 # Anthropic counts base64: 10 MB an image, and 32 MB a request, of which some is left for text.
-ANTHROPIC = FileLimits(largest_image=7_500_000, largest_total=23_000_000, most_pages=600)
+ANTHROPIC = FileLimits(largest_image=7_500_000, largest_total=23_000_000, most_pages=600, crowded_side=(20, 2_000))
 OPENAI = FileLimits(largest_total=50_000_000)
 
 

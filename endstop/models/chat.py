@@ -12,6 +12,7 @@ from endstop.models.chat_calls import Drafts
 from endstop.models.lenient import loads
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.strict import StrictTool
 from endstop.records.data import clean
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
@@ -129,7 +130,10 @@ class ChatAssembler(Assembler):
             self.meter.written += self.drafts.add({"function": delta["function_call"]})
         calls = delta.get("tool_calls") or ()
         for piece in [calls] if isinstance(calls, dict) else calls:
-            self.meter.written += self.drafts.add(piece)
+            self.meter.written += (length := self.drafts.add(piece))
+            if length:
+                draft = self.drafts.at[piece.get("index")]
+                self.show_arguments(id(draft), draft.name, draft.pieces[-1])
 
     def read_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
@@ -211,6 +215,9 @@ class ChatAdapter(OpenAIAdapter):
             # Claude behind a gateway caches only where it is told to.
             "cache_control": EPHEMERAL if "anthropic/claude" in request.model else None,
         }
+        if request.reply_schema:
+            described = {"name": "reply", "strict": True, "schema": request.reply_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": described}
         if request.tools:
             functions = [
                 {
@@ -218,6 +225,7 @@ class ChatAdapter(OpenAIAdapter):
                     "description": tool.description,
                     "parameters": normalise.parameters(tool.parameters),
                 }
+                | ({"strict": True} if isinstance(tool, StrictTool) else {})
                 for tool in request.tools
             ]
             body["tools"] = [{"type": "function", "function": function} for function in functions]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from endstop.models.envelopes import WRAPPER
 from endstop.models.lenient import dumps, loads
 from endstop.models.protocol import FinalAnswer, ParseError
 from endstop.records.messages import Call
@@ -30,7 +31,10 @@ class JsonProtocol:
     """The text protocol behind `protocol="json"`: each reply is one JSON object, with calls or the final answer.
 
     The object may be in a code fence or have prose around it. If there are several, the last valid one is used.
+    With `allow_text`, the model is told that it may answer in text beside the terminals.
     """
+
+    allow_text: bool = False
 
     def render(self, tools: Sequence[ToolSchema], terminals: Sequence[ToolSchema]) -> str:
         """Return the instructions for the system prompt: the tools, their schemas and the form of a reply."""
@@ -50,6 +54,8 @@ class JsonProtocol:
                 'When you are done, choose one, and reply with an "output" that fits its schema:\n'
                 '{"type": "final_answer", "name": "KIND OF ANSWER", "output": {...}}'
             )
+        if terminals and self.allow_text:
+            parts.append('Or, to answer in plain text, reply:\n{"type": "final_answer", "output": "YOUR TEXT"}')
         return "\n\n".join(parts)
 
     def parse(self, text: str) -> Sequence[Call] | FinalAnswer:
@@ -99,6 +105,8 @@ def objects(text: str) -> Iterator[str]:
 
 def read(value: dict[str, Any]) -> Sequence[Call] | FinalAnswer | None:
     """What an object means, or None if it is not an envelope at all."""
+    if value.keys() == {WRAPPER} and isinstance(value[WRAPPER], dict):
+        value = value[WRAPPER]
     kind = value.get("type")
     if kind == "final_answer":
         if "output" not in value:

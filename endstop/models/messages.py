@@ -14,6 +14,7 @@ from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
 from endstop.models.parts import EMPTY, Part, is_stale, unpack
 from endstop.models.sdk import SdkAdapter, ambient_headers
+from endstop.models.strict import StrictTool
 from endstop.records.data import clean
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
@@ -48,6 +49,7 @@ class MessagesAssembler(Assembler):
         super().__init__(request, stream)
         self.blocks: list[tuple[Json, dict[str, list[str]]]] = []  # Each as it started, and its deltas.
         self.deltas_at: dict[Any, dict[str, list[str]]] = {}
+        self.names_at: dict[Any, str | None] = {}
 
     def read(self, event: Json) -> None:
         match event.get("type"):
@@ -70,7 +72,7 @@ class MessagesAssembler(Assembler):
         self.read_state(message, message.get("usage"))
 
     def start(self, index: Any, block: Json) -> None:
-        self.deltas_at[index] = {}
+        self.deltas_at[index], self.names_at[index] = {}, block.get("name")
         self.blocks.append((block, self.deltas_at[index]))
         if block["type"] == "text":
             self.show(block.get("text") or "")
@@ -83,6 +85,8 @@ class MessagesAssembler(Assembler):
                 self.deltas_at[index].setdefault(field, []).append(delta[field])
                 self.meter.written += 0 if field == "signature" else len(delta[field])
         self.show(delta.get("text") or "")
+        if delta.get("partial_json"):
+            self.show_arguments(index, self.names_at.get(index), delta["partial_json"])
 
     def read_state(self, state: Json, usage: Json | None) -> None:
         if reason := state.get("stop_reason"):
@@ -182,6 +186,8 @@ class MessagesAdapter(SdkAdapter[Any]):
             body["output_config"] = {"effort": settings.reasoning_effort}
             if THINKS_ON_REQUEST.search(request.model):
                 body["thinking"] = {"type": "adaptive"}
+        if request.reply_schema:
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": request.reply_schema}
         if request.tools:
             body["tools"] = [
                 {
@@ -189,6 +195,7 @@ class MessagesAdapter(SdkAdapter[Any]):
                     "description": tool.description,
                     "input_schema": normalise.parameters(tool.parameters),
                 }
+                | ({"strict": True} if isinstance(tool, StrictTool) else {})
                 for tool in request.tools
             ]
             body["tool_choice"] = tool_choice(request, thinks="thinking" in body or "thinking" in settings.extra)

@@ -9,6 +9,7 @@ from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.strict import StrictTool
 from endstop.records.data import clean
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
@@ -43,6 +44,7 @@ class ResponsesAssembler(Assembler):
             self.speaking = key
         elif kind == "response.function_call_arguments.delta":
             self.deltas.setdefault(key, []).append(event["delta"])
+            self.show_arguments(key, self.started.get(key, {}).get("name"), event["delta"])
         elif kind == "response.output_item.added":
             self.started[key] = item
         elif kind == "response.output_item.done":
@@ -140,11 +142,15 @@ class ResponsesAdapter(OpenAIAdapter):
             "reasoning": {"effort": effort} if effort else None,
             "input": list(render(request)),
         }
+        if request.reply_schema:
+            body["text"] = {
+                "format": {"type": "json_schema", "name": "reply", "strict": True, "schema": request.reply_schema}
+            }
         if request.tools:
             # Strict is the default, and would make every optional parameter required.
             body["tools"] = [
-                {"type": "function", "name": tool.name, "description": tool.description, "strict": False}
-                | {"parameters": normalise.parameters(tool.parameters)}
+                {"type": "function", "name": tool.name, "description": tool.description}
+                | {"strict": isinstance(tool, StrictTool), "parameters": normalise.parameters(tool.parameters)}
                 for tool in request.tools
             ]
             body["tool_choice"] = tool_choice(request)

@@ -17,7 +17,7 @@ from httpx2 import TransportError
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
-from endstop.models import sse
+from endstop.models import sse, strict
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.connection import HELD_LIMIT, timeouts
@@ -116,6 +116,9 @@ class SdkAdapter(ABC, Generic[Client]):
             raise ModelError("config", f"The function that picks a client raised {told(error)}") from None
 
     def payload(self, client: Any, request: ModelRequest, stream: Stream) -> Json:
+        if request.strict:
+            dialect = strict.ANTHROPIC if self.path.endswith("messages") or "claude" in request.model else strict.OPENAI
+            request = strict.for_provider(request, dialect, getattr(stream, "warn", lambda _: None))
         body = self.adjusted(merged(self.body(request), request.settings.extra), client)
         options = {"max_retries": 0, "timeout": timeouts(getattr(stream, "timeout", 0))}
         if not self.encodes_body:

@@ -1,6 +1,6 @@
 """Live text on its way to a watcher."""
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 
 # The most characters in one beat.
 TAIL = 8_000
@@ -10,6 +10,7 @@ class Beat(Data):
     """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`.
 
     `at` is when it was sent. A model call that is `queued` waits for the worker's limit, and hasn't been sent.
+    `answer` is a beat of its own, with the JSON that is being written for its `terminal`.
     """
 
     step: int | None = None
@@ -19,6 +20,8 @@ class Beat(Data):
     text: str = ""
     at: float = 0
     queued: bool = False
+    answer: "Beat | None" = added(None)
+    terminal: str = added("")
 
 
 class Watched(Data):

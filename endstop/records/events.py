@@ -202,8 +202,20 @@ class TextDelta(_Event):
     call_id: str | None = None
 
 
+class AnswerDelta(_Event):
+    """The JSON of a typed answer, while it is written for `terminal`. It isn't validated yet, or in the journal.
+
+    `text` takes the place of all from character `offset` on, so an offset of 0 begins anew.
+    """
+
+    type: Literal["answer_delta"] = "answer_delta"
+    text: str
+    offset: int
+    terminal: str
+
+
 class TextReset(_Event):
-    """The current model call failed, so discard its live text. This event isn't in the journal."""
+    """The current model call failed, so discard its live text and answer. This event isn't in the journal."""
 
     type: Literal["text_reset"] = "text_reset"
 
@@ -229,6 +241,7 @@ Event = Annotated[
     | Warned
     | RunEnded
     | TextDelta
+    | AnswerDelta
     | TextReset,
     Field(discriminator="type"),
 ]

@@ -18,6 +18,7 @@ FailureKind = Literal["transient", "permanent", "overflow", "config"]
 class ModelSettings(Data):
     """Settings for each model call. `extra` is merged into the request's body unchanged.
 
+    `by_model` has whole settings for some models, by their names as the agent gives them, in place of these.
     An unknown or invalid field raises Pydantic's `ValidationError`.
     """
 
@@ -26,6 +27,7 @@ class ModelSettings(Data):
     max_output_tokens: PositiveInt | None = None
     reasoning_effort: str | None = None
     extra: dict[str, Any] = {}  # noqa: RUF012
+    by_model: dict[str, "ModelSettings"] = added({})
 
 
 class Price(Data):

@@ -66,6 +66,8 @@ class LiveText:
 
     def __init__(self) -> None:
         self._shown: dict[tuple[int | str | None, int], int] = {}
+        # The answer that has been shown of each model call.
+        self._answers: dict[int, str] = {}
         self._step = self._closed_step = 0
         self._closed_calls: set[str] = set()
         self._started_calls: set[str] = set()
@@ -78,8 +80,14 @@ class LiveText:
         is_new, self._ahead = bool(ahead - self._ahead), self._ahead | ahead
         return is_new
 
-    def take(self, beats: Iterable[Beat], cursor: int) -> list[on.TextDelta]:
-        return [delta for beat in beats if self._has_started(beat) and (delta := self._advance(beat, cursor))]
+    def take(self, beats: Iterable[Beat], cursor: int) -> list[on.TextDelta | on.AnswerDelta]:
+        started = [beat for beat in beats if self._has_started(beat)]
+        return [
+            delta
+            for beat in started
+            for delta in (self._advance(beat, cursor), beat.answer and self._advance_answer(beat.answer, cursor))
+            if delta
+        ]
 
     def _has_started(self, beat: Beat) -> bool:
         """A watcher that joined midway has to take a call's start on trust, until it has seen a round begin."""
@@ -101,6 +109,17 @@ class LiveText:
         step, now = beat.step or self._step, datetime.now(UTC)
         return on.TextDelta(cursor=cursor, step=step, time=now, text=new, offset=offset, call_id=beat.call_id)
 
+    def _advance_answer(self, beat: Beat, cursor: int) -> on.AnswerDelta | None:
+        """JSON is no use without its beginning, so a watcher that has missed that gets it all at the end."""
+        if (step := beat.step or 0) <= self._closed_step:
+            return None
+        offset = len(self._answers.setdefault(step, ""))
+        if beat.offset > offset or not (new := beat.text[offset - beat.offset :]):
+            return None
+        self._answers[step] += new
+        now = datetime.now(UTC)
+        return on.AnswerDelta(cursor=cursor, step=step, time=now, text=new, offset=offset, terminal=beat.terminal)
+
     def close(self, event: on.Event) -> Iterator[on.Event]:
         """What completes or voids the text that was shown, before the event that ends its call."""
         self._step = event.step
@@ -116,13 +135,19 @@ class LiveText:
         if not isinstance(event, on.ModelReplied | on.ModelFailed):
             return
         self._closed_step = event.step
-        if not (shown := self._shown.pop((event.step, 1), 0)):
-            return
+        shown, answer = self._shown.pop((event.step, 1), 0), self._answers.pop(event.step, None)
         cursor, step, time = event.cursor - 1, event.step, event.time
-        if isinstance(event, on.ModelReplied) and (rest := event.turn.text[shown:]):
+        if isinstance(event, on.ModelFailed):
+            if shown or answer:
+                yield on.TextReset(cursor=cursor, step=step, time=time)
+            return
+        if shown and (rest := event.turn.text[shown:]):
             yield on.TextDelta(cursor=cursor, step=step, time=time, text=rest, offset=shown)
-        elif isinstance(event, on.ModelFailed):
-            yield on.TextReset(cursor=cursor, step=step, time=time)
+        if answer is not None and event.turn.calls and (whole := event.turn.calls[0].arguments) != answer:
+            offset, terminal = len(answer) if whole.startswith(answer) else 0, event.turn.calls[0].name
+            yield on.AnswerDelta(
+                cursor=cursor, step=step, time=time, text=whole[offset:], offset=offset, terminal=terminal
+            )
 
 
 async def _beats(reader: Reader, at: Execution) -> list[Beat]:

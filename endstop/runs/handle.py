@@ -22,6 +22,7 @@ from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.transcript import Position
 from endstop.runs import follow as following
 from endstop.runs import launch
+from endstop.runs.growing import growing
 from endstop.runs.patience import insistent
 from endstop.runs.reader import Reader, translated
 from endstop.tools.values import as_data
@@ -74,6 +75,13 @@ class RunHandle(Generic[T]):
         With `follow`, it goes on until the run ends, has live text too, and outlasts a short outage of the server.
         """
         return following.follow(self._reader, self.id, after, live=follow)
+
+    def partial_answers(self) -> AsyncIterator[Any]:
+        """Return an iterator over the typed answer as JSON data, each time that it has grown, until the run ends.
+
+        It isn't validated, and begins anew if the model has to try again. Only `result()` is the answer.
+        """
+        return growing(self.events(), self._shapes)
 
     async def transcript(self) -> list[Message]:
         """Return the conversation as the model now has it. What compaction took out of it is in `events()`."""

@@ -112,7 +112,10 @@ def check_id(id: object) -> str:
 def shapes_of(agent: AgentConfig[Any] | str | None, output_schema: Any = None) -> Shapes:
     if output_schema is not None:
         return {None: Shape(output_schema, "The output_schema")}
-    return (dict(agent.derived.shapes.items()) or {None: TEXT}) if isinstance(agent, AgentConfig) else {}
+    if not isinstance(agent, AgentConfig):
+        return {}
+    shapes: dict[str | None, Shape[Any]] = dict(agent.derived.shapes.items())
+    return shapes | {None: TEXT} if agent.allow_text or not shapes else shapes
 
 
 def typed(result: AgentResult[Any], shapes: Shapes) -> AgentResult[Any]:

@@ -60,7 +60,7 @@ class Listener:
     def compare(self, heartbeats: list[Beat]) -> None:
         """Text that comes only in heartbeats tells of a worker that has no Valkey, or can't reach it."""
         is_silent = self._has_valkey and time.monotonic() > self._heard_at + LONGEST_SILENCE
-        if is_silent and any(beat.text for beat in heartbeats):
+        if is_silent and any(beat.text or beat.answer for beat in heartbeats):
             self._worker_lacks_valkey = True
 
     def keep(self, beats: list[Beat]) -> None:

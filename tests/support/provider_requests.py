@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from tests.support.provider_files import Sent, files_in
+from tests.support.provider_strict import strict_schemas
+
 Api = Literal["messages", "responses", "chat"]
 
 
@@ -50,6 +53,14 @@ class Request:
         spoke = [entry.kind in ("assistant", "call") for entry in self.entries]
         return sum(now and not before for before, now in zip([False, *spoke], spoke, strict=False))
 
+    @cached_property
+    def files(self) -> list[Sent]:
+        return list(files_in(self.api, self.body))
+
+    @property
+    def strict_schemas(self) -> dict[str, dict[str, Any]]:
+        return strict_schemas(self.api, self.body)
+
     def texts(self, kind: str) -> list[str]:
         return [entry.text for entry in self.entries if entry.kind == kind]
 
@@ -65,12 +76,12 @@ def blocks(content: Any) -> list[dict[str, Any]]:
 
 
 def joined(content: Any) -> str:
-    return "".join(block["text"] for block in blocks(content))
+    return "".join(block["text"] for block in blocks(content) if "text" in block)
 
 
 def spoken(role: str, content: Any) -> list[Entry]:
     kind = {"developer": "system", "system": "system", "user": "user", "assistant": "assistant"}[role]
-    return [Entry(kind, block["text"]) for block in blocks(content)]
+    return [Entry(kind, block["text"]) for block in blocks(content) if "text" in block]
 
 
 def of_messages(body: dict[str, Any]) -> Iterator[Entry]:

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tests.support.provider_files import file_faults
 from tests.support.provider_requests import Request, blocks, items_of
+from tests.support.provider_strict import strict_faults
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 IDS = {"messages": r"[a-zA-Z0-9_-]+", "responses": r"[a-zA-Z0-9_-]{1,64}", "chat": r"\S{1,64}"}
@@ -18,7 +20,11 @@ def objection(request: Request) -> str | None:
     """Why a real provider would refuse `request`, if it would."""
     own = {"messages": messages_faults, "responses": responses_faults, "chat": chat_faults}[request.api]
     try:
-        faults = (fault for rule in (conversation_faults, tool_faults, own) for fault in rule(request))
+        faults = (
+            fault
+            for rule in (conversation_faults, tool_faults, file_faults, strict_faults, own)
+            for fault in rule(request)
+        )
         return next(faults, None)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         return f"The request is malformed: {error!r}"
