@@ -23,6 +23,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.paced
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.files
 
 bench-long: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.long_run

@@ -12,6 +12,7 @@ import pytest
 from endstop import AgentResult
 from endstop.models import routing
 from tests.support.provider import call, say
+from tests.support.samples import image, pdf
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,6 +29,8 @@ SCRIPTS = {
     "batch.md": [say("Done.")],
     "control.md": [call("refund", order_id="1042", cents=9_000), say("Refunded."), say("A receipt.")],
     "endings.md": [answer(value=[2, 3, 5])],
+    "inputs.md": [call("delivery_note", number="7"), answer(vendor="Acme", cents=1), say("Sorry."), say("Acme.")],
+    "local-models.md": [say('{"type": "final_answer", "output": {"item": "kettle", "cents": 4500}}')],
     "memory.md": [say("Refunded.")],
     "services.md": [answer(reply="On its way.")] * 2,
 }
@@ -45,6 +48,8 @@ async def test_the_code_runs(page, client, provider, monkeypatch, tmp_path, requ
     routes = dict(routing.routes)
     request.addfinalizer(lambda: (routing.routes.clear(), routing.routes.update(routes)))
     (tmp_path / "tickets.csv").write_text("input\nWhere is my order?\n")
+    (tmp_path / "note.png").write_bytes(image())
+    (tmp_path / "scan.pdf").write_bytes(pdf())
     provider.script(*SCRIPTS.get(page.name, ()))
 
     for code in blocks(page, "python"):

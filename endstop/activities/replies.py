@@ -27,7 +27,7 @@ LONGEST_NAME = 200
 
 def protocol_of(agent: AgentConfig[Any] | None, settings: Settings) -> TextProtocol | None:
     if settings.protocol == "json":
-        return JsonProtocol(allow_text=settings.allow_text)
+        return JsonProtocol(allow_text=settings.allow_text, strict=settings.strict)
     custom = agent and settings.protocol == "custom" and agent.protocol
     return custom if custom and not isinstance(custom, str) else None
 

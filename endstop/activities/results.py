@@ -16,7 +16,7 @@ from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, as_parts, joined
 from endstop.files.file import File, ref_of
 from endstop.records.data import clean, clip, size
-from endstop.records.files import FileRef
+from endstop.records.files import LONGEST_NAME, FileRef
 from endstop.records.limits import MOST_FILES
 from endstop.records.messages import Status, ToolResult
 from endstop.records.steps import CallTool, Collect
@@ -125,7 +125,8 @@ async def _store_files(
     for file in files[:MOST_FILES]:
         try:
             async with asyncio.timeout(STORE_TIMEOUT):
-                refs += await joined([file]).store(job.resources.artifacts)
+                [ref] = await joined([file]).store(job.resources.artifacts)
+            refs += (ref.model_copy(update={"name": without_keys(ref.name)[:LONGEST_NAME]}),)
         except (EndstopError, TimeoutError) as error:
             notes.append(f"{file} is not shown. {str(error) or 'It took too long to store.'}")
     if len(files) > MOST_FILES:

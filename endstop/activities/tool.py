@@ -105,7 +105,7 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
     text = to_json(step.arguments).decode()
     if step.terminal:
         agent = job.resources.registry.get(step.key)
-        if agent and not agent.derived.shapes:
+        if agent and step.tool not in agent.derived.shapes and (agent.allow_text or not agent.derived.shapes):
             answer = step.arguments.get("value")
             return Valid(value=answer) if isinstance(answer, str) else Invalid(errors="value: must be a string")
         verdict = await replies.judge(job, step.key, step.tool, text)

@@ -20,7 +20,7 @@ def next_step(state: State) -> Send | CheckEdit | None:
                 tool=item.pending.tool,
                 arguments=item.to_run(item.edit.arguments),
                 terminal=item.pending.kind == "confirmation",
-                run=state.run if state.rules.number > 1 else None,
+                run=state.run if state.rules.checks_edits_in_context else None,
             )
     return None
 

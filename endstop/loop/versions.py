@@ -184,6 +184,7 @@ class Version:
     # Calls
     most_calls_at_once: int = 10
     warns_of_call_limit: bool = False
+    checks_edits_in_context: bool = False
     most_attempts: int = 3
     # So many attempts that a drain cut short aren't counted.
     most_drains: int = 0
@@ -284,6 +285,7 @@ SECOND = replace(
     waits_out_outages=True,
     takes_claims=True,
     takes_files=True,
+    checks_edits_in_context=True,
     words=replace(
         FIRST.words,
         overflow=(

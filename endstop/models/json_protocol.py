@@ -31,32 +31,41 @@ class JsonProtocol:
     """The text protocol behind `protocol="json"`: each reply is one JSON object, with calls or the final answer.
 
     The object may be in a code fence or have prose around it. If there are several, the last valid one is used.
-    With `allow_text`, the model is told that it may answer in text beside the terminals.
+    With `allow_text`, the model is told that it may answer in text beside the terminals. With `strict`, it is shown
+    the forms that its provider will hold it to.
     """
 
     allow_text: bool = False
+    strict: bool = False
 
     def render(self, tools: Sequence[ToolSchema], terminals: Sequence[ToolSchema]) -> str:
         """Return the instructions for the system prompt: the tools, their schemas and the form of a reply."""
         parts = ["# How to reply", "Every reply of yours is exactly one JSON object."]
         if tools:
-            parts += ["## Tools", *map(describe, tools), f"To call one or more tools, reply:\n{CALL_FORM}"]
+            call = self._form(CALL_FORM.replace('"id": "1", ', "") if self.strict else CALL_FORM)
+            parts += ["## Tools", *map(describe, tools), f"To call one or more tools, reply:\n{call}"]
             parts.append("Then stop. The results come in the next message; never write them yourself.")
         parts.append("## Final answer")
         if not terminals:
-            parts.append('When you are done, reply:\n{"type": "final_answer", "output": "YOUR ANSWER AS TEXT"}')
+            parts.append("When you are done, reply:\n" + self._answer('"output": "YOUR ANSWER AS TEXT"'))
         elif len(terminals) == 1:
-            parts.append('When you are done, reply:\n{"type": "final_answer", "output": {...}}')
+            parts.append("When you are done, reply:\n" + self._answer('"output": {...}'))
             parts.append(f'"output" is an object that fits this JSON Schema:\n{dumps(terminals[0].parameters)}')
         else:
             parts += ["There are several kinds of answer.", *map(describe, terminals)]
             parts.append(
                 'When you are done, choose one, and reply with an "output" that fits its schema:\n'
-                '{"type": "final_answer", "name": "KIND OF ANSWER", "output": {...}}'
+                + self._answer('"name": "KIND OF ANSWER", "output": {...}')
             )
         if terminals and self.allow_text:
-            parts.append('Or, to answer in plain text, reply:\n{"type": "final_answer", "output": "YOUR TEXT"}')
+            parts.append("Or, to answer in plain text, reply:\n" + self._answer('"output": "YOUR TEXT"'))
         return "\n\n".join(parts)
+
+    def _answer(self, fields: str) -> str:
+        return self._form(f'{{"type": "final_answer", {fields}}}')
+
+    def _form(self, envelope: str) -> str:
+        return f'{{"{WRAPPER}": {envelope}}}' if self.strict else envelope
 
     def parse(self, text: str) -> Sequence[Call] | FinalAnswer:
         """Return the calls or the final answer in a reply.

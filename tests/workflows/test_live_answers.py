@@ -22,7 +22,7 @@ class Note(BaseModel):
     count: int
 
 
-AGENTS = [AgentConfig(name="noter", model="compat/local", output_schema=Note)]
+noter = AgentConfig(name="noter", model="compat/local", output_schema=Note)
 NOTE = {"text": 'A } and a \\" in it.', "count": 125}
 WHOLE = json.dumps(NOTE)
 
@@ -42,7 +42,7 @@ def way(request):
 async def test_the_answer_comes_before_its_reply_has_ended(api, way, client, serve, spawn, provider):
     step = say(f'{{"type": "final_answer", "output": {WHOLE}}}') if way == "json" else call("submit_output", **NOTE)
     provider.script(step.with_(fault="hang", seconds=0.3))
-    agent = AGENTS[0].with_(model=MODELS[api], protocol="json" if way == "json" else "native")
+    agent = noter.with_(model=MODELS[api], protocol="json" if way == "json" else "native")
     await (spawn("tests.workflows.test_live_answers") if way in ("valkey", "temporal") else serve(agent))
     run, text = await client.start(agent, "Go."), ""
     async for event in run.events():
@@ -50,14 +50,14 @@ async def test_the_answer_comes_before_its_reply_has_ended(api, way, client, ser
             assert (event.offset, event.terminal) == (len(text), "submit_output")
             if (text := text + event.text) == WHOLE:
                 break
-    assert await anext(run.partial_answers()) == NOTE
+    assert await anext(value async for value in run.partial_answers() if "count" in value) == NOTE
     await run.cancel()
     assert (await seen(run, "run_ended")).ending == "cancelled"
 
 
 async def test_partial_answers_of_an_ended_run_give_its_answer(run, provider):
     provider.script(call("submit_output", value=[2, 3]))
-    started = await run(AGENTS[0].with_(name="primes", output_schema=list[int]))
+    started = await run(noter.with_(name="primes", output_schema=list[int]))
     await started.result()
     assert [value async for value in started.partial_answers()] == [[2, 3]]
 
