@@ -20,7 +20,7 @@ from endstop import (
     RunStatus,
     ServerError,
 )
-from endstop.events import TextDelta, TextReset
+from endstop.events import AnswerDelta, TextDelta, TextReset
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -111,7 +111,7 @@ async def events(run: Run, cursor: Annotated[int, Depends(find_cursor)]) -> Asyn
     """Follow a run to its end. A client that reconnects with `Last-Event-ID` misses and repeats no event."""
     async for event in run.events(after=cursor):
         # Live text isn't in the journal, so it has no id. Its `offset` places it.
-        id = None if isinstance(event, TextDelta | TextReset) else str(event.cursor)
+        id = None if isinstance(event, TextDelta | AnswerDelta | TextReset) else str(event.cursor)
         yield ServerSentEvent(event=event.type, id=id, raw_data=event.model_dump_json())
 
 

@@ -133,7 +133,7 @@ class Narrator:
                 return [_remark("!", event.message)]
             case on.RunEnded():
                 return [BLANK, *closing(event.error, event.usage)]
-            case on.TextDelta() | on.TextReset():
+            case on.TextDelta() | on.AnswerDelta() | on.TextReset():
                 return []
             case _:
                 assert_never(event)
