@@ -63,6 +63,8 @@ def _workflow(records):
 def _fields(name, model, records, *, written):
     if model is not None:
         schema = TypeAdapter(model).json_schema(mode="serialization" if written else "validation")
+        if "$ref" in schema:  # A record that holds its own kind.
+            schema = schema | schema["$defs"][schema["$ref"].rpartition("/")[2]]
         yield name, {}
         yield from _Schema(schema.get("$defs", {}), records, written).fields(name, schema)
 
