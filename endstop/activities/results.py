@@ -94,11 +94,26 @@ def as_content(value: Any) -> Content:
     try:
         text = to_json(value, inf_nan_mode="strings", fallback=unknown).decode()
     except ValueError as error:  # Somewhere in it are bytes that aren't text, half a surrogate pair, or a cycle.
+        if (decoded := _with_files(value, depth=8)) is not value:
+            return as_content(decoded)
         if GENERATOR.search(text := clean(repr(value))):
             raise UnfinishedError(f"A generator in the tool's result failed. {error}") from error
     if unrun:
         raise UnfinishedError(f"The tool's result holds work that never ran: {unrun[0]}")
     return Content(text, tuple(files))
+
+
+def _with_files(value: Any, depth: int) -> Any:
+    """`value` with a `File` for the bytes of each image or PDF in it, such as a row's blob. Itself if it has none."""
+    if isinstance(value, bytes | bytearray):
+        return file if isinstance(file := _decode(bytes(value)), File) else value
+    if not depth or not isinstance(value, dict | list | tuple):
+        return value
+    before = dict(value) if isinstance(value, dict) else dict(enumerate(value))
+    after = {key: _with_files(item, depth - 1) for key, item in before.items()}
+    if all(after[key] is item for key, item in before.items()):
+        return value
+    return after if isinstance(value, dict) else list(after.values())
 
 
 def unshowable(error: Exception) -> str:
@@ -107,7 +122,8 @@ def unshowable(error: Exception) -> str:
 
 def _decode(data: bytes) -> str | File:
     with suppress(UnicodeDecodeError):
-        return data.decode()
+        if not data.startswith(b"%PDF-"):
+            return data.decode()
     with suppress(ConfigError):
         ref_of(file := File(data=data))
         return file

@@ -92,7 +92,10 @@ def terminals(config: "AgentConfig[Any]") -> dict[str, Shape[Any]]:
 def input_shape(config: "AgentConfig[Any]") -> Shape[Any] | None:
     if config.input_schema is None:
         return None
-    shape: Shape[Any] = Shape(config.input_schema, f"The input_schema of agent {config.name!r}")
+    try:
+        shape: Shape[Any] = Shape(config.input_schema, f"The input_schema of agent {config.name!r}")
+    except ConfigError as error:
+        raise ConfigError(f"{error} A File goes beside the input, as in [ticket, File(...)].") from None
     if shape.wrapped:
         raise _wrong(config, "input_schema", "a Pydantic model, a dataclass or a TypedDict")
     return shape

@@ -1,10 +1,10 @@
 """A folder as a batch: one item for each file in it."""
 
+import os
 from pathlib import Path
 
 from endstop.batch.items import Item
 from endstop.exceptions import ConfigError
-from endstop.records.data import clean
 
 # What file managers leave behind with no dot in front.
 LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir"}
@@ -16,4 +16,4 @@ def items_in(folder: Path) -> list[Item]:
     shown = [name for name in names if not name.startswith(".") and name.lower() not in LITTER]
     if not shown:
         raise ConfigError("The folder has no files.")
-    return [Item(id=clean(name), input=folder / name) for name in shown]
+    return [Item(id=os.fsencode(name).decode(errors="backslashreplace"), input=folder / name) for name in shown]

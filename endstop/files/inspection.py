@@ -1,6 +1,7 @@
 """What a file is, whether it is whole, and about how much of a model's window it takes."""
 
 import io
+import logging
 import math
 
 from PIL import Image, UnidentifiedImageError
@@ -18,6 +19,9 @@ PIXELS_PER_TOKEN = 750
 # Providers scale a larger image down.
 MOST_IMAGE_TOKENS = 4_800
 PAGE_TOKENS = 1_600
+
+# Its remarks name no file, and what matters is raised.
+logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
 def inspect(data: bytes, id: str, name: str, media_type: str | None) -> FileRef:
@@ -41,7 +45,9 @@ def inspect(data: bytes, id: str, name: str, media_type: str | None) -> FileRef:
 def _pages(data: bytes) -> int:
     reader = PdfReader(io.BytesIO(data))
     if reader.is_encrypted:
-        raise ConfigError("It is encrypted. Save a copy with no password.")
+        raise ConfigError(
+            "It is encrypted, perhaps only against editing, and providers refuse that. Print it to a new PDF."
+        )
     if not 0 < (pages := len(reader.pages)) <= MOST_PAGES:
         raise ConfigError(f"It has {pages:,} pages, and a PDF may have 1 to {MOST_PAGES}.")
     return pages
@@ -51,7 +57,7 @@ def _image(data: bytes) -> tuple[MediaType, int, int]:
     with Image.open(io.BytesIO(data), formats=list(IMAGES)) as image:
         width, height = image.size
         if max(width, height) > LONGEST_SIDE:
-            raise ConfigError(f"It has {width} by {height} pixels, and a side may have {LONGEST_SIDE:,}.")
+            raise ConfigError(f"It has {width} by {height} pixels, and a side may have {LONGEST_SIDE:,}. Shrink it.")
         image.draft(None, (1, 1))  # A JPEG is then read to its end in little memory.
         if image.format == "PNG":
             image.verify()

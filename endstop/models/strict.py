@@ -24,7 +24,6 @@ SILENT |= {"$defs", "definitions", "$ref", "anyOf", "oneOf", "properties", "requ
 FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
 NOT_REGULAR = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
-DECIMAL_PATTERN = r"^(?!^[-+.]*$)"
 
 
 @dataclass(frozen=True)
@@ -95,8 +94,6 @@ class Narrowed:
         others = {
             key: value for key, value in schema.items() if key not in SILENT and not self._is_enforced(key, value)
         }
-        if str(others.get("pattern")).startswith(DECIMAL_PATTERN):
-            del others["pattern"]
         self.loosened += [f"{key} of {path}" for key in others]
         if others := others | {key: schema[key] for key in schema.keys() & {"default"}}:
             made["description"] = f"{made.get('description', '')} {json.dumps(others, ensure_ascii=False)}".strip()
@@ -124,7 +121,12 @@ class Narrowed:
                 name: {"anyOf": [fields[name], {"type": "null"}]} for name in optional if "default" not in given[name]
             }
         required = [name for name in fields if self.dialect.requires_all or name in required]
-        return {"properties": fields, "required": required, "additionalProperties": False}
+        made = {"properties": fields, "required": required, "additionalProperties": False}
+        # A reference can hold no words of its own, so they go to the object.
+        said = {name: self._constraints(each, f"{path}.{name}") for name, each in given.items() if "$ref" in each}
+        if notes := [f"{name}: {each['description']}" for name, each in said.items() if each.get("description")]:
+            return made | {"description": "\n".join([schema.get("description", ""), *notes]).strip()}
+        return made
 
 
 def for_provider(request: ModelRequest, dialect: Dialect, warn: Callable[[str], object]) -> ModelRequest:

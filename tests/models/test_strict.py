@@ -144,3 +144,13 @@ async def test_settings_may_differ_by_model(provider):
     assert (second["max_tokens"], second["temperature"], "reasoning_effort" in second) == (77, 0, False)
     with pytest.raises(ConfigError, match="no known prefix"):
         agent("chat", model_settings={"by_model": {"local": {}}})
+
+
+@every_api
+async def test_the_words_on_a_nested_models_field_are_kept(api, provider):
+    class Sale(BaseModel):
+        buyer: Cash = Field(description="Who pays")
+
+    provider.script(call("submit_output", buyer={"kind": "cash"}))
+    await run_in_memory(agent(api, output_schema=Sale), "Go.")
+    assert provider.requests[0].strict_schemas["submit_output"]["description"] == "buyer: Who pays"
