@@ -35,18 +35,25 @@ from endstop.records.events import Event, StepRecord
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import ModelSettings, Price
-from endstop.records.result import AgentResult, AgentRunError, Pending, RunStatus
+from endstop.records.result import AgentResult, AgentRunError, OpenWait, Pending, RunStatus
 from endstop.records.usage import Usage
-from endstop.tools import ToolContext, ToolError, ask_user, tool
+from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
 
 # These load Temporal's SDK, which takes a while, so they are imported on first use.
 _LAZY = {
     "Client": "client",
+    "Conversation": "runs.conversation",
     "EndstopPlugin": "plugin",
     "RunHandle": "runs.handle",
     "RunSummary": "runs.listing",
+    "ScheduleHandle": "runs.schedules",
+    "ScheduleSummary": "runs.schedules",
     "SyncClient": "sync",
+    "SyncConversation": "sync",
     "SyncRunHandle": "sync",
+    "SyncScheduleHandle": "sync",
+    "SyncTurnHandle": "sync",
+    "TurnHandle": "runs.conversation",
     "Worker": "worker",
     "run_agent": "runner",
     "run_agent_sync": "sync",
@@ -58,9 +65,18 @@ if TYPE_CHECKING:
     from endstop.embedding import run_as_child
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
+    from endstop.runs.conversation import Conversation, TurnHandle
     from endstop.runs.handle import RunHandle
     from endstop.runs.listing import RunSummary
-    from endstop.sync import SyncClient, SyncRunHandle, run_agent_sync
+    from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
+    from endstop.sync import (
+        SyncClient,
+        SyncConversation,
+        SyncRunHandle,
+        SyncScheduleHandle,
+        SyncTurnHandle,
+        run_agent_sync,
+    )
     from endstop.worker import Worker
 else:
 
@@ -101,6 +117,7 @@ __all__ = [
     "Client",
     "ConfigError",
     "ControlError",
+    "Conversation",
     "Deny",
     "EndstopError",
     "EndstopPlugin",
@@ -110,6 +127,7 @@ __all__ = [
     "Message",
     "ModelGrader",
     "ModelSettings",
+    "OpenWait",
     "Pending",
     "Price",
     "Rewrite",
@@ -117,17 +135,24 @@ __all__ = [
     "RunNotFoundError",
     "RunStatus",
     "RunSummary",
+    "ScheduleHandle",
+    "ScheduleSummary",
     "ServerError",
     "StepRecord",
     "SyncClient",
+    "SyncConversation",
     "SyncRunHandle",
+    "SyncScheduleHandle",
+    "SyncTurnHandle",
     "ToolCall",
     "ToolContext",
     "ToolError",
     "ToolResult",
     "Turn",
+    "TurnHandle",
     "Usage",
     "UserMessage",
+    "WaitFor",
     "Worker",
     "ask_user",
     "run_agent",

@@ -2,24 +2,30 @@
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from temporalio import client as temporal
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from endstop import server, telemetry
 from endstop.agent.config import AgentConfig
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
+from endstop.records.budget import Duration
 from endstop.records.result import RunState
-from endstop.runs import launch, listing
+from endstop.records.signals import ChatMessage
+from endstop.records.spec import RunInput
+from endstop.runs import launch, listing, schedules
+from endstop.runs.conversation import Conversation
 from endstop.runs.handle import RunHandle
-from endstop.runs.launch import Input, StartOptions
+from endstop.runs.launch import Input, RunOptions, StartOptions
 from endstop.runs.listing import RunSummary
 from endstop.runs.patience import patiently
 from endstop.runs.reader import Reader, translated
+from endstop.runs.schedules import Overlap, ScheduleHandle, ScheduleSummary
 from endstop.workflows.display import MEMO, at_start, title
 from endstop.workflows.wire import WORKFLOW, pack
 
@@ -111,22 +117,89 @@ class Client:
         if content.files:
             await content.store(self._artifacts())
         try:
-            with translated(id):
-                start = partial(
-                    self.temporal.start_workflow,
-                    WORKFLOW,
-                    pack(request),
-                    id=id,
-                    task_queue=self.task_queue,
-                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                    memo={MEMO: pack({"agent": request.agent})},
-                    search_attributes=at_start(request.agent) if await self._is_searchable() else None,
-                    static_summary=title(request.agent, request.input),
-                )
-                await patiently(start)
+            await self._start(id, request)
         except WorkflowAlreadyStartedError:
             await listing.check_agent((await self._reader.describe(id)).description, request.agent)
         return handle
+
+    @overload
+    def conversation(self, id: str, agent: AgentConfig[T], **options: Unpack[RunOptions]) -> Conversation[T]: ...
+    @overload
+    def conversation(
+        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[RunOptions]
+    ) -> Conversation[T]: ...
+    @overload
+    def conversation(self, id: str, agent: str, **options: Unpack[RunOptions]) -> Conversation[Any]: ...
+    def conversation(
+        self,
+        id: str,
+        agent: AgentConfig[Any] | str,
+        *,
+        output_schema: Any = None,
+        context: Mapping[str, Any] | None = None,
+        allowed_tools: Sequence[str] | None = None,
+    ) -> Conversation[Any]:
+        """Return the conversation with this id, which begins with its first message. The server isn't asked.
+
+        The arguments are those of `start`, and go with each message that is sent through this object. Without
+        `context` or `allowed_tools`, a turn has those of the turn before it.
+
+        Raises:
+            ConfigError: `id` is malformed, or `output_schema` has no JSON Schema.
+        """
+
+        async def post(request: RunInput, message: ChatMessage) -> None:
+            with suppress(WorkflowAlreadyStartedError):  # It has ended, and may yet know this message.
+                await self._start(id, request, start_signal=message.name, start_signal_args=[pack(message)])
+
+        shapes = launch.shapes_of(agent, output_schema)
+        return Conversation(
+            self._reader, launch.check_id(id), agent, shapes, self._artifacts, post, context, allowed_tools
+        )
+
+    async def schedule(
+        self,
+        agent: AgentConfig[Any] | str,
+        input: object,
+        *,
+        id: str,
+        cron: str | None = None,
+        every: Duration | None = None,
+        timezone: str = "UTC",
+        overlap: Overlap = "skip",
+        context: Mapping[str, Any] | None = None,
+        allowed_tools: Sequence[str] | None = None,
+    ) -> ScheduleHandle:
+        """Start a run at each of these times, and return the schedule's handle. With a known `id`, change that one.
+
+        Args:
+            agent: A name follows your deploys. A config's data stays as it is now, until you call this again.
+            id: Each run's id is this, with its time appended.
+            cron: Five fields, from minute to weekday, read in `timezone`. Give either this or `every`.
+            overlap: If the last run is still going: "skip" this time, "queue" one run behind it, "allow" both,
+                or "cancel" it.
+
+        Raises:
+            ConfigError: An argument is malformed, or `id` belongs to another agent's schedule.
+            ServerError: The Temporal server can't be reached, or it refused the request.
+        """
+        times = schedules.timetable(cron, every, timezone)
+        await (content := launch.content_of(agent, input)).check()
+        request = launch.make_request(agent, content, context, allowed_tools, None)
+        if content.files:
+            await content.store(self._artifacts())
+        attributes = await self._attributes(request)
+        return await schedules.put(
+            self.temporal, launch.check_id(id), request, self.task_queue, attributes, times, overlap
+        )
+
+    def get_schedule(self, id: str) -> ScheduleHandle:
+        """Return the handle of a schedule. An unknown id raises only when it is used, and a malformed one here."""
+        return ScheduleHandle(self.temporal, launch.check_id(id))
+
+    def schedules(self) -> AsyncIterator[ScheduleSummary]:
+        """Yield the schedules that start runs. The list lags by a moment. Iterating may raise `ServerError`."""
+        return schedules.every_schedule(self.temporal)
 
     @overload
     def get(self, id: str, *, output_schema: type[T]) -> RunHandle[T]: ...
@@ -159,7 +232,23 @@ class Client:
         """Opened at each use, since a client that sends no file needs no store."""
         return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
 
-    async def _is_searchable(self) -> bool:
+    async def _start(self, id: str, request: RunInput, **options: Any) -> None:
+        with translated(id):
+            start = partial(
+                self.temporal.start_workflow,
+                WORKFLOW,
+                pack(request),
+                id=id,
+                task_queue=self.task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                memo={MEMO: pack({"agent": request.agent})},
+                search_attributes=await self._attributes(request),
+                static_summary=title(request.agent, request.input or "a conversation"),
+                **options,
+            )
+            await patiently(start)
+
+    async def _attributes(self, request: RunInput) -> TypedSearchAttributes | None:
         if self._searchable is None:
             self._searchable = await listing.is_searchable(self.temporal)
-        return self._searchable
+        return at_start(request.agent) if self._searchable else None

@@ -10,9 +10,11 @@ from endstop.client import Client
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
+from endstop.runs.conversation import Conversation, TurnHandle, WhenBusy
 from endstop.runs.handle import RunHandle
-from endstop.runs.launch import Input, StartOptions
+from endstop.runs.launch import Input, RunOptions, StartOptions
 from endstop.runs.listing import RunSummary
+from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -56,10 +58,12 @@ def _iterate(items: AsyncIterator[R]) -> Iterator[R]:
 
 
 def _blocking(
-    method: Callable[Concatenate[RunHandle[Any], P], Coroutine[Any, Any, R]],
-) -> Callable[Concatenate["SyncRunHandle[Any]", P], R]:
-    def call(self: "SyncRunHandle[Any]", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return _wait(method(self._run, *args, **kwargs))
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+) -> Callable[Concatenate[Any, P], R]:
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        # By its name, since a turn has its own version of some of a run's methods.
+        result: R = _wait(getattr(self._inner, method.__name__)(*args, **kwargs))
+        return result
 
     functools.update_wrapper(call, method)
     return call
@@ -70,7 +74,7 @@ class SyncRunHandle(Generic[V]):
 
     def __init__(self, run: RunHandle[V]) -> None:
         self.id = run.id
-        self._run = run
+        self._inner = run
 
     def result(self, timeout: float | None = None) -> AgentResult[V]:
         """Wait for the run to end, and return its result. A run that fails sets `error` on the result.
@@ -81,18 +85,18 @@ class SyncRunHandle(Generic[V]):
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
         try:
-            return _wait(self._run.result(), timeout)
+            return _wait(self._inner.result(), timeout)
         except TimeoutError:
             why = "It goes on. Check that a worker is up, and whether `pending()` has something for a person."
             raise TimeoutError(f"Run {self.id!r} didn't end within {timeout} s. {why}") from None
 
     def events(self, after: int = 0, *, follow: bool = True) -> Iterator[Event]:
         """`RunHandle.events` as a blocking iterator: it yields and raises the same."""
-        return _iterate(self._run.events(after, follow=follow))
+        return _iterate(self._inner.events(after, follow=follow))
 
     def partial_answers(self) -> Iterator[Any]:
         """`RunHandle.partial_answers` as a blocking iterator: it yields and raises the same."""
-        return _iterate(self._run.partial_answers())
+        return _iterate(self._inner.partial_answers())
 
     status = _blocking(RunHandle.status)
     transcript = _blocking(RunHandle.transcript)
@@ -104,6 +108,49 @@ class SyncRunHandle(Generic[V]):
     approve = _blocking(RunHandle.approve)
     deny = _blocking(RunHandle.deny)
     answer = _blocking(RunHandle.answer)
+    deliver = _blocking(RunHandle.deliver)
+
+
+class SyncTurnHandle(SyncRunHandle[V]):
+    """`TurnHandle` with blocking methods, which return and raise the same."""
+
+    def __init__(self, turn: TurnHandle[V]) -> None:
+        super().__init__(turn)
+        self.message_id = turn.message_id
+
+
+class SyncConversation(Generic[V]):
+    """`Conversation` with blocking methods, which return and raise the same. `SyncClient` makes these."""
+
+    def __init__(self, conversation: Conversation[V]) -> None:
+        self.id = conversation.id
+        self._inner = conversation
+
+    def send(self, input: object, *, id: str | None = None, when_busy: WhenBusy = "queue") -> SyncTurnHandle[V]:
+        """Send a message and return its turn. The arguments and errors are those of `Conversation.send`."""
+        return SyncTurnHandle(_wait(self._inner.send(input, id=id, when_busy=when_busy)))
+
+    def turn(self, message_id: str) -> SyncTurnHandle[V]:
+        """Return the turn of a message that was sent before. An unknown id raises only when the handle is used."""
+        return SyncTurnHandle(self._inner.turn(message_id))
+
+    transcript = _blocking(Conversation.transcript)
+    status = _blocking(Conversation.status)
+    close = _blocking(Conversation.close)
+
+
+class SyncScheduleHandle:
+    """`ScheduleHandle` with blocking methods, which return and raise the same. `SyncClient` makes these."""
+
+    def __init__(self, schedule: ScheduleHandle) -> None:
+        self.id = schedule.id
+        self._inner = schedule
+
+    describe = _blocking(ScheduleHandle.describe)
+    pause = _blocking(ScheduleHandle.pause)
+    resume = _blocking(ScheduleHandle.resume)
+    trigger = _blocking(ScheduleHandle.trigger)
+    delete = _blocking(ScheduleHandle.delete)
 
 
 class SyncClient:
@@ -140,6 +187,30 @@ class SyncClient:
     def get(self, id: str, *args: Any, **options: Any) -> SyncRunHandle[Any]:
         """Return the handle of a run. The arguments and errors are those of `Client.get`."""
         return SyncRunHandle(self._client.get(id, *args, **options))
+
+    @overload
+    def conversation(self, id: str, agent: AgentConfig[T], **options: Unpack[RunOptions]) -> SyncConversation[T]: ...
+    @overload
+    def conversation(
+        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[RunOptions]
+    ) -> SyncConversation[T]: ...
+    @overload
+    def conversation(self, id: str, agent: str, **options: Unpack[RunOptions]) -> SyncConversation[Any]: ...
+    def conversation(self, id: str, agent: Any, **options: Any) -> SyncConversation[Any]:
+        """Return a conversation. The arguments and errors are those of `Client.conversation`."""
+        return SyncConversation(self._client.conversation(id, agent, **options))
+
+    def schedule(self, agent: AgentConfig[Any] | str, input: object, *, id: str, **options: Any) -> SyncScheduleHandle:
+        """Make or change a schedule, and return its handle. The arguments and errors are those of `Client.schedule`."""
+        return SyncScheduleHandle(_wait(self._client.schedule(agent, input, id=id, **options)))
+
+    def get_schedule(self, id: str) -> SyncScheduleHandle:
+        """Return the handle of a schedule. The errors are those of `Client.get_schedule`."""
+        return SyncScheduleHandle(self._client.get_schedule(id))
+
+    def schedules(self) -> Iterator[ScheduleSummary]:
+        """`Client.schedules` as a blocking iterator: it yields and raises the same."""
+        return _iterate(self._client.schedules())
 
     def list(
         self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None

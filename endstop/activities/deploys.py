@@ -15,11 +15,12 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
     match step:
         case do.Prepare():
             try:
-                prepare.find(registry, step.run.key, step.request)
+                prepare.find(registry, do.home_key(step.run.key), step.request)
             except ConfigError:
                 return True
+            return not registry.get(step.run.key)
         case do.ReadInput(validates=True):
-            return not ((agent := registry.get(step.run.key)) and agent.input_schema)
+            return not ((agent := registry.get(do.home_key(step.run.key))) and agent.input_schema)
         case do.CallModel() | do.Summarise() if step.model not in job.resources.dispatched:
             return not registry.get(step.run.key) or split(step.model)[0] not in routes
         case do.ReadReply():

@@ -39,8 +39,10 @@ class Feed:
             if self._output.answer:
                 begins, json = self._output.answer.tail(length)
                 answer = Beat(step=self._step.number, offset=begins, text=json, terminal=self._output.terminal)
-            return Beat(step=self._step.number, offset=offset, text=text, answer=answer)
-        return Beat(call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=text)
+            return Beat(step=self._step.number, offset=offset, text=text, answer=answer, turn=self._step.run.turn)
+        return Beat(
+            call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=text, turn=self._step.run.turn
+        )
 
     async def run(
         self,

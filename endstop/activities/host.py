@@ -30,6 +30,7 @@ CACHE_LIMIT = 64_000_000
 class Copy:
     spec: Spec
     transcript: Transcript
+    edition: int
 
     @property
     def size(self) -> int:
@@ -42,16 +43,22 @@ class TemporalHost:
         self._copies: SizedCache[Copy] = SizedCache(CACHE_LIMIT)
 
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
-        if (view := LOCAL_RUNS.get(run.uid)) and (state := view.state).transcript.holds(position):
+        if (
+            (view := LOCAL_RUNS.get(run.uid))
+            and (state := view.state).transcript.holds(position)
+            and state.run.edition == run.edition
+            and state.model
+        ):
             return state.spec, state.transcript.messages[: position.length]
-        copy = self._copies.get(run.uid) or Copy(await self._ask(run, Spec, "spec"), Transcript())
+        if not (copy := self._copies.get(run.uid)) or copy.edition != run.edition:
+            copy = Copy(await self._ask(run, Spec, "spec"), copy.transcript if copy else Transcript(), run.edition)
         transcript, more = copy.transcript, True
         # The workflow's answer stands even if no digest matches, as after a deploy that rewords a note.
         while more and not transcript.holds(position):
             end = transcript.end
             page = await self._ask(run, TranscriptPage, "transcript", end.length, end.digest)
             transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
-        copy = Copy(copy.spec, transcript)
+        copy = Copy(copy.spec, transcript, copy.edition)
         self._copies.put(run.uid, copy, copy.size)
         return copy.spec, transcript.messages[: position.length]
 
@@ -74,7 +81,9 @@ class TemporalHost:
         if execution.is_open:
             raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
         view = await patiently(partial(self._reader.replay, execution), PASSING)
-        if view.state.stage != "ready" and (earlier := view.state.request.after):  # It ended before it inherited.
+        if (
+            view.state.stage != "ready" and not view.state.has_task and (earlier := view.state.request.after)
+        ):  # It ended before it inherited.
             return await self.inheritance(earlier, start)
         page = view.transcript(start, view.state.transcript.digests[start])
         return Inherited(messages=page.messages, more=page.more)

@@ -34,6 +34,7 @@ log = logging.getLogger("endstop")
 
 # A wait for a limit that is shorter than this isn't worth two heartbeats.
 SHORT_WAIT = 0.3
+CHECKPOINT_DELAY = 1.0
 # A lease doubles, so that a step of hours adds little to its history.
 FIRST_LEASE = 30.0
 LONGEST_LEASE = 600.0
@@ -124,7 +125,8 @@ class Held(Keeping):
         self._beating = asyncio.Lock()
         self._beat_now = asyncio.Event()
         self._line = claims.line_to(self._id) if self.may_hand_back else claims.Line()
-        job.keeping = self
+        self._output, self._has_checkpoint_due = job.output, False
+        job.keeping, job.output.on_checkpoint = self, self._checkpointed
         self.work = asyncio.ensure_future(self._do(work, age=time.time() - info.started_time.timestamp()))
 
     async def _do(self, work: Callable[[], Awaitable[Data]], age: float) -> Data:
@@ -142,6 +144,18 @@ class Held(Keeping):
         if not self._is_interrupted or (self.interruption == "orphan" and why != "orphan"):
             self._is_interrupted, self.interruption = True, why
             self.work.cancel()
+
+    def _checkpointed(self) -> None:
+        """Any thread may call it. Checkpoints that come together share a heartbeat."""
+
+        def beat() -> None:
+            self._has_checkpoint_due = False
+            self._beat_now.set()
+
+        if not self._has_checkpoint_due:
+            self._has_checkpoint_due = True
+            with suppress(RuntimeError):  # A tool's thread may outlive the worker's loop.
+                self._loop.call_soon_threadsafe(self._loop.call_later, CHECKPOINT_DELAY, beat)
 
     def join_queue(self, *, frees_slot: bool) -> None:
         self.is_queued = True
@@ -236,7 +250,11 @@ class Held(Keeping):
         """Renew a lease in place of heartbeats, until the run has gone on without this step."""
         lease = FIRST_LEASE
         while True:
-            await claim(self._client, self.run_id, claims.Claim(step_id=self._id, lease=lease))
+            await claim(
+                self._client,
+                self.run_id,
+                claims.Claim(step_id=self._id, lease=lease, checkpoint=self._output.checkpoint),
+            )
             renew_at = time.monotonic() + lease / 2
             while time.monotonic() < renew_at:
                 await asyncio.sleep(self._interval)
@@ -252,7 +270,9 @@ class Held(Keeping):
         self._said_queued |= self.is_queued
         # The end of the text goes along even if nobody watches: it is the partial output if this worker is lost.
         beat = self._feed.beat() if self._feed else Beat()
-        return beat.model_copy(update={"at": time.time(), "queued": self.is_queued})
+        return beat.model_copy(
+            update={"at": time.time(), "queued": self.is_queued, "checkpoint": self._output.checkpoint}
+        )
 
     async def _send_text(self, feed: Feed, step: do.CallModel | do.CallTool) -> None:
         channel = (self._publisher, Channel(self._client, self.run_id, self._execution)) if self._publisher else None

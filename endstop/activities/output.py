@@ -8,6 +8,7 @@ from endstop.models.meter import Meter
 from endstop.records.data import clean
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.usage import Usage
+from endstop.tools.context import checkpoint_json
 from endstop.tools.secrets import Redactor
 
 
@@ -19,6 +20,9 @@ class Output:
         self.meter: Meter | None = None
         self.timeout = 0.0
         self.warnings: list[str] = []
+        # The JSON of a tool's last checkpoint.
+        self.checkpoint = ""
+        self.on_checkpoint: Callable[[], object] = lambda: None
         # The JSON that a model is writing for the terminal `terminal`.
         self.answer: Output | None = None
         self.terminal = ""
@@ -73,6 +77,10 @@ class Output:
             self.terminal, self.answer = name, self.answer or Output()
             self.answer.write(text)
             self.on_write()
+
+    def save_checkpoint(self, data: object) -> None:
+        self.checkpoint = checkpoint_json(data)
+        self.on_checkpoint()
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)

@@ -27,7 +27,7 @@ from endstop.records.limits import PAYLOAD_LIMIT, PROMPT_LIMIT, REASON_LIMIT
 from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Inherited, InputRead, Misconfigured, Prepared
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
-from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
+from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef, home_key
 from endstop.tools.base import Notes, Tool, Toolset
 from endstop.tools.context import ToolContext
 from endstop.tools.secrets import without_keys
@@ -41,14 +41,25 @@ OLLAMA_WINDOW = (
 
 async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
     try:
-        agent = find(job.resources.registry, step.run.key, step.request)
-        return await _describe(job, step, agent)
+        home = find(registry := job.resources.registry, home_key(step.run.key), step.request)
+        warnings: tuple[str, ...] = ()
+        if not registry.get(step.run.key):
+            warnings = (f"The worker no longer has {step.run.agent!r} among the handoffs of {home.name!r}.",)
+            if not step.known:
+                raise ConfigError(*warnings)
+            # A conversation's turn goes back to its first agent.
+            step = step.model_copy(update={"run": step.run.model_copy(update={"key": home_key(step.run.key)})})
+        prepared = await _describe(job, step, registry.get(step.run.key) or home, home)
     except ConfigError as error:
         return Misconfigured(message=clean(str(error)))
+    warnings += prepared.warnings
+    if (spec := prepared.spec) and step.known and spec.digest == step.known:
+        return Prepared(spec=None, warnings=warnings, is_as_known=True, traceparent=spec.traceparent)
+    return Prepared(spec=spec, warnings=warnings)
 
 
 async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
-    request, agent = step.request, job.resources.registry.get(step.run.key)
+    request, agent = step.request, job.resources.registry.get(home_key(step.run.key))
     text, names = request.input, [file.name for file in request.files] + [file.name for file in request.inline_files]
     try:
         if step.validates:
@@ -83,7 +94,7 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     if not agent:
         raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {fix}")
     if variant:
-        has = {*variants.describe(agent).code, *(f"tool {tool.name}" for tool in agent.tools)}
+        has = {*variants.describe(agent).code, *(f"tool {tool.name}" for tool in agent.derived.tools)}
         if lacks := [part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has]:
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(lacks)}. {fix}")
         if unguarded := variants.unguarded(variant, agent):
@@ -107,10 +118,13 @@ async def listing(job: Job, toolset: Toolset, ctx: ToolContext) -> tuple[Toolset
     return seen, await job.call(seen.tools, name)
 
 
-async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepared:
+async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: AgentConfig[Any]) -> Prepared:
+    """`home` is the run's first agent. It has the say on the input and the budgets, also after a handoff."""
     request, variant = step.request, step.request.variant
-    settings = variant.settings if variant else agent.derived.settings
-    sources = [tool for tool in agent.tools if not variant or tool.name in variant.tools]
+    settings = variant.settings if variant else home.derived.settings
+    if agent is not home:
+        settings, variant = agent.derived.settings.model_copy(update={"budget": settings.budget}), None
+    sources = [tool for tool in agent.derived.tools if not variant or tool.name in variant.tools]
     has_stores = agent.memory is not None or agent.feedback is not None
     is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
     # A caller's own text takes the place of the function.
@@ -137,7 +151,8 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any]) -> Prepare
         terminals=terminals,
         windows=_windows(settings),
         has_policy=agent.policy is not None,
-        has_input_schema=agent.input_schema is not None,
+        has_input_schema=home.input_schema is not None,
+        has_handoffs=bool(agent.handoffs),
         has_accept=agent.accept is not None,
         has_hooks=bool(agent.hooks),
         has_stores=has_stores,

@@ -37,7 +37,12 @@ async def recall(job: Job, agent: AgentConfig[Any], run: RunRef, task: str) -> t
 async def remember(job: Job, step: Remember) -> Done:
     if not (agent := job.resources.registry.get(step.run.key)):
         return Done(warnings=("The worker no longer has this agent, so nothing was stored.",))
-    episode = Episode(id=step.run.uid, input=step.task, output=answer_text(step.value), scores=step.scores)
+    episode = Episode(
+        id=step.run.uid + (step.run.turn and f":{step.run.turn}"),
+        input=step.task,
+        output=answer_text(step.value),
+        scores=step.scores,
+    )
     warnings = []
     for name, store in (("Memory", agent.memory), ("Feedback", agent.feedback)):
         try:

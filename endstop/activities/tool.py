@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from endstop.activities import prepare, replies, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
@@ -20,12 +20,23 @@ from endstop.agent.registry import child_key
 from endstop.records.data import clip, digest
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Status, ToolResult
-from endstop.records.outcomes import Delegated, Invalid, Lost, Misconfigured, NeedsPerson, Returned, Valid
+from endstop.records.outcomes import (
+    Delegated,
+    HandsOff,
+    Invalid,
+    Lost,
+    Misconfigured,
+    NeedsPerson,
+    Returned,
+    Valid,
+    WaitBegun,
+)
 from endstop.records.steps import CallTool, CheckEdit, Collect, RunRef, Verify
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 from endstop.tools.secrets import without_keys
+from endstop.tools.waiting import as_outcome
 
 T = TypeVar("T")
 
@@ -44,7 +55,7 @@ class Ran:
     partial: str = ""
 
 
-async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated | Lost:
+async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated | WaitBegun | HandsOff | Lost:
     async def answer(status: Status, text: str) -> Returned:
         return Returned(result=await results.make(job, step, status, text), duration_ms=job.elapsed_ms)
 
@@ -74,8 +85,10 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return ran
     if isinstance(ran.value, Delegated):
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
-    if isinstance(ran.value, NeedsPerson):
+    if isinstance(ran.value, NeedsPerson | HandsOff):
         return ran.value
+    if wait := as_outcome(ran.value):
+        return wait if step.takes_waits else await answer("failed", "It ran, but this run is too old to wait for it.")
     result = await _uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
     rewritten = None if arguments is given else arguments.json
     return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten)
@@ -84,7 +97,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
 async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | None:
     if name == job.resources.read_artifact.name:
         return job.resources.read_artifact
-    sources = agent.tools if (agent := job.resources.registry.get(key)) else ()
+    sources = agent.derived.tools if (agent := job.resources.registry.get(key)) else ()
     if tool := next((each for each in sources if isinstance(each, Tool) and each.name == name), None):
         return tool
     unreachable = None
@@ -152,6 +165,8 @@ def _context(job: Job, step: CallTool | Verify) -> ToolContext:
         context=step.run.context,
         deps=job.resources.deps.of(step.run.key),
         write=job.output.write_redacted,
+        checkpoint=job.output.save_checkpoint,
+        last_checkpoint=from_json(step.checkpoint) if isinstance(step, CallTool) and step.checkpoint else None,
     )
 
 
@@ -192,7 +207,12 @@ async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: Running) -
     stopped = await _stop(job, ctx, running, "outcome_unknown", SHUT_DOWN)
     if not tool.idempotent:
         return stopped
-    return Lost(reason=SHUT_DOWN, text=clip(stopped.partial, TEXT_LIMIT), drained=why == "drain")
+    return Lost(
+        reason=SHUT_DOWN,
+        text=clip(stopped.partial, TEXT_LIMIT),
+        drained=why == "drain",
+        checkpoint=job.output.checkpoint,
+    )
 
 
 def _ran(job: Job, tool: Tool, running: Running) -> Ran:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from endstop.agent import handoff
 from endstop.agent.grading import ModelGrader
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
@@ -31,7 +32,7 @@ def frozen_collections(config: "AgentConfig[Any]") -> dict[str, Any]:
     """Copies, so that a list that the caller goes on to change can't change the agent."""
     check_name(config.name, "An agent")
     copies: dict[str, Any] = {}
-    for name in ("tools", "fallbacks", "hooks"):
+    for name in ("tools", "handoffs", "fallbacks", "hooks"):
         if not isinstance(value := getattr(config, name), list | tuple):
             raise _wrong(config, name, "a list")
         copies[name] = tuple(value)
@@ -101,6 +102,15 @@ def input_shape(config: "AgentConfig[Any]") -> Shape[Any] | None:
     return shape
 
 
+def all_tools(config: "AgentConfig[Any]") -> tuple[Tool | Toolset, ...]:
+    for target in config.handoffs:
+        if not isinstance(target, str | type(config)):
+            raise _wrong(config, "handoffs", "a list of agents, or of their names")
+        if handoff.name_of(target) == config.name:
+            raise ConfigError(f"Agent {config.name!r} can't hand off to an agent of its own name.")
+    return (*config.tools, *map(handoff.handoff_tool, config.handoffs))
+
+
 def tools(config: "AgentConfig[Any]") -> None:
     for tool in config.tools:
         if not isinstance(tool, Tool | Toolset):
@@ -109,13 +119,16 @@ def tools(config: "AgentConfig[Any]") -> None:
             raise ConfigError(f"{name!r} in the tools of agent {config.name!r} isn't a tool. {fix}")
         if isinstance(tool, Tool) and tool.lacks_instance:
             raise ConfigError(f"Tool {tool.name!r} is a method. Give agent {config.name!r} that of an instance.")
-    for name, times in Counter(tool.name for tool in config.tools).items():
+    for name, times in Counter(tool.name for tool in config.derived.tools).items():
         if times > 1:
             raise ConfigError(f"Agent {config.name!r} has {times} tools named {name!r}. Rename with name=.")
         if name in config.derived.shapes:
             raise ConfigError(f"In agent {config.name!r}, {name!r} names a tool and a terminal. Rename one.")
     if READ_ARTIFACT in (*config.derived.shapes, *(tool.name for tool in config.tools)):
         raise ConfigError(f"{READ_ARTIFACT!r} is a built-in tool. Rename the one in agent {config.name!r}.")
+    for target in config.handoffs:
+        if not isinstance(target, str):
+            handoff.check_answers(config, target)
     if _depth(config) > MOST_DEPTH:
         raise ConfigError(f"Sub-agents nest more than {MOST_DEPTH} deep under {config.name!r}. Flatten them.")
 

@@ -44,6 +44,8 @@ class AgentConfig(Generic[T, In]):
         terminals: Several kinds of answer, each under the name of the tool that gives it.
         allow_text: Plain text ends the run too, beside the terminals.
         strict: Have the provider hold the model to the schemas. Answers and arguments are still validated.
+        handoffs: The agents to which the model may pass the run. A name stands for one that can't be given yet, as
+            when it hands off to this one. They must have the same type of answer.
         protocol: "json", or your own `TextProtocol`, for a model with no native tool calling.
         model_timeout: How long one model call may take.
         fallbacks: The models that take over, in turn, when one can't be used or keeps failing.
@@ -68,6 +70,7 @@ class AgentConfig(Generic[T, In]):
     model: str
     instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""
     tools: Sequence[Tool | Toolset] = ()
+    handoffs: Sequence["AgentConfig[Any] | str"] = ()
     input_schema: type[In] | None = None
     output_schema: type[T] | None = None
     terminals: Mapping[str, type[T]] = field(default_factory=dict)
@@ -95,7 +98,14 @@ class AgentConfig(Generic[T, In]):
     def __post_init__(self) -> None:
         _set(self, **checks.frozen_collections(self))
         _set(
-            self, derived=Derived(checks.settings(self), checks.terminals(self), checks.input_shape(self), origin=self)
+            self,
+            derived=Derived(
+                checks.settings(self),
+                checks.terminals(self),
+                checks.input_shape(self),
+                checks.all_tools(self),
+                origin=self,
+            ),
         )
         checks.tools(self)
         checks.code(self)
@@ -147,6 +157,8 @@ class Derived:
     settings: Settings
     shapes: Mapping[str, Shape[Any]]
     input_shape: Shape[Any] | None
+    # With one for each handoff.
+    tools: tuple[Tool | Toolset, ...]
     # The config that `with_` began from, and how this one's code differs from it.
     origin: AgentConfig[Any]
     changes: tuple[str, ...] = ()

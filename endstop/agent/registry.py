@@ -3,15 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from endstop.agent import variants
+from endstop.agent import handoff, variants
+from endstop.agent.checks import MOST_DEPTH
 from endstop.agent.config import AgentConfig
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
+from endstop.records.steps import handoff_key
 from endstop.tools.base import Toolset
 
 
 class Registry:
-    """Finds an agent's code by its key. A sub-agent's key is its parent's, then the name of its tool."""
+    """Finds an agent's code by its key. A sub-agent's key is its parent's, then the name of its tool.
+
+    See `handoff_key` for that of an agent which a run is handed to.
+    """
 
     def __init__(self, agents: Iterable[AgentConfig[Any]]) -> None:
         if isinstance(agents, AgentConfig):
@@ -24,18 +29,19 @@ class Registry:
             if not variants.agree(first, agent):
                 raise ConfigError(f"Two different agents are named {agent.name!r}. Give one a name of its own.")
             # A variant's data comes with its runs, so the original is the one to keep.
-            if agent.derived.origin is agent or len(agent.tools) > len(first.tools):
+            if agent.derived.origin is agent or len(agent.derived.tools) > len(first.derived.tools):
                 roots[key] = agent
         roots = {agent.name: agent for agent in roots.values()} | roots  # A lone variant is found by name too.
         self.names = sorted({agent.name for agent in roots.values()})
-        self._agents = {key: agent for name, root in roots.items() for key, agent in _family(name, root)}
+        self._roots = roots
+        self._agents = {key: agent for name, root in roots.items() for key, agent in self._family(name, root)}
 
     def get(self, key: str) -> AgentConfig[Any] | None:
         return self._agents.get(key)
 
     def tool_names(self, key: str) -> set[str] | None:
         """The tools of an agent and of all below it, or None if some are only known at run time."""
-        tools = [tool for _, agent in _family(key, self._agents[key]) for tool in agent.tools]
+        tools = [tool for _, agent in self._family(key, self._agents[key]) for tool in agent.derived.tools]
         return None if any(isinstance(tool, Toolset) for tool in tools) else {tool.name for tool in tools}
 
     @property
@@ -52,13 +58,33 @@ class Registry:
     def toolsets(self) -> list[Toolset]:
         return [tool for agent in self._agents.values() for tool in agent.tools if isinstance(tool, Toolset)]
 
+    def _family(self, key: str, home: AgentConfig[Any], depth: int = 0) -> Iterator[tuple[str, AgentConfig[Any]]]:
+        if depth > MOST_DEPTH:
+            raise ConfigError(f"With their handoffs, sub-agents nest more than {MOST_DEPTH} deep at {key!r}.")
+        for agent in self._team(home):
+            yield (own := key if agent is home else handoff_key(key, agent.name)), agent
+            for tool in agent.tools:
+                if isinstance(tool, AgentTool):
+                    yield from self._family(child_key(own, tool.name), tool.agent, depth + 1)
+
+    def _team(self, home: AgentConfig[Any]) -> Iterable[AgentConfig[Any]]:
+        """`home`, and all that its run can be handed to. A name is looked for among those, then among all."""
+        team, edges = {home.name: home}, [(home, target) for target in home.handoffs]
+        while edges:
+            agent, target = edges.pop(next((at for at, edge in enumerate(edges) if not isinstance(edge[1], str)), 0))
+            found = team.get(target) or self._roots.get(target) if isinstance(target, str) else target
+            if not found:
+                raise ConfigError(
+                    f"Agent {agent.name!r} hands off to {target!r}, which isn't served here. Serve it too."
+                )
+            if found.name not in team:
+                team[found.name] = found
+                edges += [(found, each) for each in found.handoffs]
+            if team[found.name].derived.origin is not found.derived.origin:
+                raise ConfigError(f"Two different agents are named {found.name!r}. Give one a name of its own.")
+            handoff.check_answers(agent, team[found.name])
+        return team.values()
+
 
 def child_key(parent_key: str, tool: str) -> str:
     return f"{parent_key}/{tool}"
-
-
-def _family(key: str, agent: AgentConfig[Any]) -> Iterator[tuple[str, AgentConfig[Any]]]:
-    yield key, agent
-    for tool in agent.tools:
-        if isinstance(tool, AgentTool):
-            yield from _family(child_key(key, tool.name), tool.agent)

@@ -27,7 +27,7 @@ ALWAYS = "for every call"
 def describe(config: "AgentConfig[Any]") -> Variant:
     """Code is identified by name, so that a service and its workers needn't be deployed at the same moment."""
     code = (*(f"{role} {_name(part)}" for role, part in _code(config)), *config.derived.changes)
-    tools = tuple(tool.name for tool in config.tools)
+    tools = tuple(tool.name for tool in config.derived.tools)
     return Variant(
         key=key(config),
         settings=config.derived.settings,
@@ -63,6 +63,11 @@ def _guards(config: "AgentConfig[Any]", path: str = "") -> Iterator[tuple[str, s
             yield f"the policy of {path}{tool.name}", _how(tool.agent.policy)
             yield f"the accept of {path}{tool.name}", _how(tool.agent.accept)
             yield from _guards(tool.agent, f"{path}{tool.name}/")
+    for target in config.handoffs:
+        if not isinstance(target, str):
+            yield f"the policy of {path}{target.name}", _how(target.policy)
+            yield f"the accept of {path}{target.name}", _how(target.accept)
+            yield from _guards(target, f"{path}{target.name}/")
 
 
 def _how(guard: Any) -> str:
@@ -87,6 +92,7 @@ def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str
     ours, theirs = _code(config), [part for part in _code(origin) if part[0] != "instructions" or part in _code(config)]
     added = [part for part in ours if part not in theirs]
     added += [("tool", tool) for tool in config.tools if tool not in origin.tools]
+    added += [("handoff", target) for target in config.handoffs if target not in origin.handoffs]
     return (
         *(f"this {role} {_name(part)} ({digest(_fingerprint(part))[:8]})" for role, part in added),
         *(f"a config without {role} {_name(part)}" for role, part in theirs if (role, part) not in ours),
@@ -115,6 +121,8 @@ def _fingerprint(part: Any, depth: int = 0) -> str:
     bound: Iterable[Any] = []
     if isinstance(part, AgentTool):
         bound = [part.approval, digest(describe(part.agent))]
+    elif hasattr(part, "derived") and hasattr(part, "handoffs"):  # An agent.
+        bound = [digest(describe(part))]
     elif isinstance(part, FunctionTool):
         bound = [part.function, part.approval, part.verify, part.idempotent, part.timeout]
     elif isinstance(part, functools.partial):

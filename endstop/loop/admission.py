@@ -8,13 +8,16 @@ from pydantic_core import to_json
 from endstop.loop.versions import Version
 from endstop.records.data import clip, faults, size
 from endstop.records.files import InlineFile, label
-from endstop.records.signals import KINDS, Malformed, Received, Relay, Signal
+from endstop.records.signals import KINDS, ChatMessage, Malformed, Received, Relay, Signal
 from endstop.records.spec import RunInput
 
 
-def input_fault(rules: Version, request: RunInput) -> str | None:
+def input_fault(rules: Version, request: RunInput | ChatMessage) -> str | None:
     """Why no run can be made of this input and context, if so."""
-    if not request.input.strip():
+    if isinstance(request, RunInput) and request.conversation:
+        if request.input or request.after or request.parent:
+            return rules.words.conversation_input
+    elif not request.input.strip():
         return rules.words.empty_input
     if (actual := size(request.input)) > rules.largest_input:
         return rules.words.long_input.format(size=actual, limit=rules.largest_input)
@@ -53,7 +56,10 @@ def read_signal(rules: Version, received: Received) -> Signal:
     if isinstance(data, str) and kind.short:
         data = {kind.short: data}
     try:
-        signal = kind.model_validate(data)
+        signal = kind.model_validate(_with_text_input(data) if kind is ChatMessage else data)
+        if isinstance(signal, ChatMessage):
+            fault = input_fault(rules, signal) or (size(signal) > rules.largest_request and rules.words.long_request)
+            return malformed(fault, signal.token) if fault else signal
         if kind is not Relay and size(signal) > rules.largest_text:
             return malformed(rules.words.long_signal.format(limit=rules.largest_text), signal.token)
     except ValueError as error:
@@ -63,6 +69,8 @@ def read_signal(rules: Version, received: Received) -> Signal:
 
 def _with_text_input(data: Any) -> Any:
     """An input may also be an object, or a list of text, objects and files. A file is {"file": DATA_URI}."""
+    if isinstance(data, dict) and data.get("conversation"):
+        return {"input": ""} | data
     if not (isinstance(data, dict) and isinstance(given := data.get("input"), dict | list)):
         return data
     lines, files = [], []

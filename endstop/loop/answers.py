@@ -31,7 +31,9 @@ def reviewed(state: State, outcome: Valid | Invalid | NeedsPerson | Lost | Unsta
         case Invalid():
             return reject(state, outcome.errors)
         case NeedsPerson():
-            id = candidate.call.id if candidate.call else f"answer_{state.spent.llm_calls}"
+            # A conversation counts its calls anew in each turn, and a late decision must not fit a later answer.
+            number = state.journal.cursor if state.request.conversation else state.spent.llm_calls
+            id = candidate.call.id if candidate.call else f"answer_{number}"
             return asks.open(state, id, candidate.terminal or "answer", outcome)
         case Lost() | Unstarted():
             return reject(state, state.words.not_checked.format(reason=outcome.reason))

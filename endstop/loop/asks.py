@@ -5,7 +5,7 @@ from endstop.records.data import replace
 from endstop.records.events import Asked, Decided, SignalRefused
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.result import Pending
-from endstop.records.signals import Decision, Relay
+from endstop.records.signals import Decision, Delivery, Relay
 from endstop.records.steps import CheckEdit, Send
 
 
@@ -60,7 +60,7 @@ def close(state: State, item: OpenItem, event: Decided) -> State:
     return _relay(state.log(event).with_(people), item, still_open=False)
 
 
-def send(state: State, run_id: str, signal: Decision | Relay) -> State:
+def send(state: State, run_id: str, signal: Decision | Relay | Delivery) -> State:
     return state.with_(replace(state.people, outbox=(*state.people.outbox, Send(run_id=run_id, signal=signal))))
 
 

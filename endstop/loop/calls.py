@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from endstop.loop import asks, children, compaction, guards, late, repeats
-from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Open, Slot, Unverified
+from endstop.loop import asks, children, compaction, guards, handoffs, late, repeats
+from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Open, Slot, Unverified, Waiting
 from endstop.loop.state import State
 from endstop.records.data import clip, digest, replace
-from endstop.records.events import SubAgentStarted, ToolEnded, ToolStarted
+from endstop.records.events import SubAgentStarted, ToolEnded, ToolStarted, WaitStarted
 from endstop.records.messages import Call, Status, ToolResult
-from endstop.records.outcomes import Delegated, Done, Lost, NeedsPerson, Returned, Unstarted, Valid
+from endstop.records.outcomes import Delegated, Done, HandsOff, Lost, NeedsPerson, Returned, Unstarted, Valid, WaitBegun
 from endstop.records.spec import ToolSpec
 from endstop.records.steps import CallTool, Collect, RunChild, Verify
 
@@ -64,7 +64,7 @@ def next_step(state: State, at_once: int) -> CallTool | Verify | RunChild | Coll
                 return Verify(run=state.run, call=slot.call, approved=slot.approved, edited=slot.edited)
             case HandedOver():
                 return children.step(state, slot)
-            case ChildRunning() | ChildEnded() | Finished():
+            case Waiting() | ChildRunning() | ChildEnded() | Finished():
                 pass
             case _:
                 assert_never(slot)
@@ -83,6 +83,8 @@ def _tool_step(state: State, slot: Open) -> CallTool:
         gate=tool.gate,
         has_policy=state.spec.has_policy,
         takes_files=state.rules.takes_files,
+        takes_waits=state.rules.takes_waits,
+        checkpoint=slot.checkpoint,
         **slot.basics,
     )
 
@@ -104,9 +106,14 @@ def started(state: State, step: CallTool | RunChild) -> State:
     return state.log(SubAgentStarted(call_id=step.call.id, agent=step.request.agent, run_id=step.run_id))
 
 
-def tool_ended(state: State, step: CallTool, outcome: Returned | NeedsPerson | Delegated | Lost | Unstarted) -> State:
+def tool_ended(
+    state: State, step: CallTool, outcome: Returned | NeedsPerson | Delegated | WaitBegun | HandsOff | Lost | Unstarted
+) -> State:
     slot, tool, rules = slot_of(state, step.call.id), spec_of(state, step.call), state.rules
     assert isinstance(slot, Open)
+    if has_advanced := isinstance(outcome, Lost) and outcome.checkpoint not in ("", slot.checkpoint):
+        assert isinstance(outcome, Lost)
+        slot = replace(slot, checkpoint=outcome.checkpoint)
     match outcome:
         case Returned():
             return _returned(state, slot, outcome)
@@ -114,9 +121,14 @@ def tool_ended(state: State, step: CallTool, outcome: Returned | NeedsPerson | D
             return asks.open(state, slot.call.id, slot.call.name, outcome, tool.approval_timeout)
         case Delegated():
             return put(state, HandedOver(**slot.basics, delegated=outcome))
+        case WaitBegun():
+            waiting = Waiting(**slot.basics, key=outcome.key, until=state.now + outcome.seconds)
+            return put(state, waiting).log(WaitStarted(wait=waiting.shown))
+        case HandsOff():
+            return _hand_off(state, slot, outcome.agent)
         case Unstarted() if slot.attempt == 1:
             return finish(state, slot.call, "not_run", outcome.reason)
-        case Lost(drained=True) if tool.idempotent and slot.drains < rules.most_drains:
+        case Lost() if (outcome.drained or has_advanced) and tool.idempotent and slot.drains < rules.most_drains:
             return put(state, replace(slot, attempt=slot.attempt + 1, drains=slot.drains + 1))
         case Lost() if tool.idempotent and slot.attempt - slot.drains < rules.most_attempts:
             return put(state, replace(slot, attempt=slot.attempt + 1))
@@ -145,6 +157,13 @@ def child_ended(state: State, step: RunChild, outcome: Done | Lost | Unstarted) 
 def collected(state: State, step: Collect, outcome: Returned | Lost | Unstarted) -> State:
     slot = slot_of(state, step.call.id)
     return _returned(state, slot, outcome) if isinstance(outcome, Returned) else _unknown(state, slot, outcome)
+
+
+def _hand_off(state: State, slot: Open, agent: str) -> State:
+    if refusal := state.words.ended_first if state.ending else handoffs.refusal(state):
+        return finish(state, slot.call, "not_run", refusal)
+    state = state.with_(replace(state.team, handing_to=agent, handoffs=state.team.handoffs + 1))
+    return finish(state, slot.call, "ok", state.words.handed_off.format(agent=agent))
 
 
 def _returned(state: State, slot: Slot, outcome: Returned) -> State:
@@ -193,6 +212,8 @@ def abandon(state: State) -> State:
             continue
         if isinstance(slot, Open | HandedOver) and slot.attempt == 1 and slot.call.id not in state.lanes:
             state = finish(state, slot.call, "not_run", words.ended_first)
+        elif isinstance(slot, Waiting):
+            state = finish(state, slot.call, "cancelled", words.ended_waiting)
         else:
             state = finish(state, slot.call, "outcome_unknown", f"{words.ended_meanwhile} {words.may_still_run}")
     return close_batch(state)

@@ -32,7 +32,9 @@ def interrupted(state: State) -> State:
 def cut_short(state: State, error: AgentError) -> State:
     """The state of a run that got no chance to close, with a result for every call."""
     state = state.with_(replace(state.journal, events=()))
-    if state.ending and "announce" not in state.ending.duties:
+    if state.request.conversation:  # No turn follows.
+        state = replace(state, request=state.request.model_copy(update={"conversation": False}))
+    elif state.ending and "announce" not in state.ending.duties:
         return state
     if state.ending and not state.ending.error:
         state = replace(state, candidate=None)
@@ -89,7 +91,9 @@ def settle(state: State, ending: Ending) -> State:
     # A step that is given up on may still end, so its lane is never used again. That of the hooks is.
     lanes = tuple(lane for lane in state.lanes if lane == "report")
     state = replace(calls.abandon(state), lanes=lanes).with_(replace(state.people, outbox=(), paused=False))
-    if state.stage != "ready":  # Part of an inherited transcript may end between a call and its result.
+    if (
+        state.stage != "ready" and not state.run.edition
+    ):  # Part of an inherited transcript may end between a call and its result.
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:
         state = answers.release(state, "not_run", state.words.ended_first)

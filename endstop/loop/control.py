@@ -4,7 +4,7 @@ from typing import Any, assert_never
 
 from pydantic_core import to_json
 
-from endstop.loop import answers, asks, calls, children, closing
+from endstop.loop import answers, asks, calls, children, closing, waits
 from endstop.loop.slots import ChildRunning, Open
 from endstop.loop.state import OpenItem, State
 from endstop.records import signals as say
@@ -31,6 +31,10 @@ def receive(state: State, signal: say.Signal) -> State:
             return closing.halt(state, AgentCancelledError(message=message))
         case say.Approval() | say.Denial() | say.Answer():
             return _decide(state, signal)
+        case say.Delivery():
+            return waits.receive(state, signal)
+        case say.ChatMessage() | say.Close():
+            return refuse(state, signal, state.words.no_conversation)
         case say.Relay():
             return _relayed(state, signal)
         case say.Malformed():
@@ -51,10 +55,20 @@ def deliver(state: State) -> State:
     return state.add(*messages).with_(replace(people, inbox=(), inbox_files=()))
 
 
+def unsteer(state: State, text: str) -> State:
+    """Take back a message that is still in the inbox."""
+    people = state.people
+    at = people.inbox.index(text)
+    inbox = people.inbox[:at] + people.inbox[at + 1 :]
+    files = tuple((index - (index > at), file) for index, file in people.inbox_files if index != at)
+    unread = people.unread[: len(people.unread) - len(people.inbox)] + inbox
+    return state.with_(replace(people, inbox=inbox, inbox_files=files, unread=unread))
+
+
 def expire(state: State) -> State:
     for item in state.people.asks:
         state = _expire(state, item, state.now)
-    return state
+    return waits.expire(state)
 
 
 def _expire(state: State, item: OpenItem, now: float) -> State:
@@ -73,24 +87,29 @@ def edit_checked(state: State, step: CheckEdit, outcome: Valid | Invalid | Lost 
         return _carry_out(state, item, item.edit, outcome.value)
     reason = outcome.errors if isinstance(outcome, Invalid) else outcome.reason
     reopened = asks.put(state, replace(item, edit=None))
-    return _refuse(reopened, item.edit, state.words.edit_invalid.format(reason=reason))
+    return refuse(reopened, item.edit, state.words.edit_invalid.format(reason=reason))
+
+
+def steering_fault(state: State, signal: say.Steer) -> str | None:
+    people, words, most = state.people, state.words, state.rules.most_unread
+    if not signal.text.strip():
+        return words.empty_message
+    if signal.files and not state.rules.takes_files:
+        return words.no_files
+    if most and len(people.unread) >= most:
+        return words.too_many_messages.format(limit=most)
+    if size((*people.unread, signal.text, *people.inbox_files, *signal.files)) > (limit := state.rules.largest_text):
+        return words.too_much_steering.format(limit=limit)
+    return None
 
 
 def _steer(state: State, signal: say.Steer) -> State:
-    if not signal.text.strip():
-        return _refuse(state, signal, state.words.empty_message)
-    if signal.files and not state.rules.takes_files:
-        return _refuse(state, signal, state.words.no_files)
-    people, most = state.people, state.rules.most_unread
+    if fault := steering_fault(state, signal):
+        return refuse(state, signal, fault)
+    people, text = state.people, signal.text
     files = (*people.inbox_files, *((len(people.inbox), file) for file in signal.files))
-    if most and len(people.unread) >= most:
-        return _refuse(state, signal, state.words.too_many_messages.format(limit=most))
-    if size((*people.unread, signal.text, *files)) > (limit := state.rules.largest_text):
-        return _refuse(state, signal, state.words.too_much_steering.format(limit=limit))
-    people = replace(
-        people, inbox=(*people.inbox, signal.text), unread=(*people.unread, signal.text), inbox_files=files
-    )
-    return state.with_(people).log(Steered(text=signal.text, token=signal.token, files=signal.files))
+    state = state.with_(replace(people, inbox=(*people.inbox, text), unread=(*people.unread, text), inbox_files=files))
+    return state.log(Steered(text=text, token=signal.token, files=signal.files))
 
 
 def _decide(state: State, decision: say.Decision) -> State:
@@ -99,15 +118,15 @@ def _decide(state: State, decision: say.Decision) -> State:
         state = _expire(state, waiting, min(decision.sent_at, state.now))
     if not (item := state.open_item(decision.id)):
         if how := dict(state.people.settled).get(decision.id):
-            return _refuse(state, decision, words.already_settled.format(id=decision.id, how=how))
+            return refuse(state, decision, words.already_settled.format(id=decision.id, how=how))
         awaited = ", ".join(item.pending.id for item in state.people.asks) or words.nothing
-        return _refuse(state, decision, words.not_pending.format(id=decision.id, awaited=awaited))
+        return refuse(state, decision, words.not_pending.format(id=decision.id, awaited=awaited))
     if item.edit:
-        return _refuse(state, decision, words.edit_waits.format(id=decision.id))
+        return refuse(state, decision, words.edit_waits.format(id=decision.id))
     if isinstance(decision, say.Approval) and item.pending.kind == "question":
-        return _refuse(state, decision, words.is_question.format(id=decision.id))
+        return refuse(state, decision, words.is_question.format(id=decision.id))
     if isinstance(decision, say.Answer) and item.pending.kind != "question":
-        return _refuse(state, decision, words.is_no_question.format(id=decision.id))
+        return refuse(state, decision, words.is_no_question.format(id=decision.id))
     if isinstance(decision, say.Approval) and decision.arguments is not None:
         return asks.put(state, replace(item, edit=decision))
     return _carry_out(state, item, decision)
@@ -150,6 +169,8 @@ def _event(decision: say.Decision) -> Decided:
 def _relayed(state: State, relay: say.Relay) -> State:
     call_id = relay.id.partition(".")[0]
     slot = next((slot for slot in state.slots if slot.call.id == call_id), None)
+    if isinstance(slot, ChildRunning) and relay.waits is not None:
+        return calls.put(state, replace(slot, waits=relay.waits, is_idle=relay.is_idle))
     if not isinstance(slot, ChildRunning) or relay.id == call_id:
         return state
     if known := state.open_item(relay.id):
@@ -159,5 +180,5 @@ def _relayed(state: State, relay: say.Relay) -> State:
     return asks.add(state, OpenItem(pending=relay.pending, key=relay.key, child=children.run_id(state, slot.call)))
 
 
-def _refuse(state: State, signal: say.Sendable, reason: str) -> State:
+def refuse(state: State, signal: say.Sendable, reason: str) -> State:
     return state.log(SignalRefused(signal=signal.name, reason=state.brief(reason), token=signal.token))

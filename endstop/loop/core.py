@@ -14,8 +14,9 @@ The same facts always give the same state, by the rules of the version that the 
 replay of its history rebuilds a run exactly, on any later release.
 
 Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
-that was refused under `max_outage`, is not, and has a bound of its own. Only waits for a person and for a worker have
-none, unless the agent sets one.
+that was refused under `max_outage`, is not, and has a bound of its own. A sleep or a wait for a delivery has its own
+time limit. Only waits for a person and for a worker have none, unless the agent sets one. In a conversation all this
+holds for each turn (`conversation.py`).
 
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 
@@ -34,7 +35,8 @@ none, unless the agent sets one.
     max_duration              guards.spent
     max_llm_calls             guards.spent
     deadline                  guards.overdue     At any moment. It interrupts the steps in flight,
-    cancelled                 control.receive    and so does this.
+    cancelled                 control.receive    and so does this,
+    cancelled                 conversation       also for a turn that is interrupted, or a message that is withdrawn.
     stuck                     repeats.check      The model went on repeating itself after its warnings.
     invalid_config            opening.begin      The input is no good.
     invalid_config            opening.ended      The worker refuses the agent, the input or the run to follow.
@@ -57,11 +59,14 @@ from endstop.loop import (
     closing,
     compaction,
     control,
+    conversation,
     files,
     guards,
+    handoffs,
     late,
     opening,
     turns,
+    waits,
 )
 from endstop.loop.state import State
 from endstop.records import steps as do
@@ -100,7 +105,9 @@ Fact = Started | Ended | Late | Tick | Received | Signal
 def next_step(state: State, *, crowded: bool = False) -> do.Step:
     """A driver that is `crowded` needs a moment with nothing in flight, so no call starts beside another."""
     if state.ending:
-        return closing.next_step(state, state.ending) or _hooks(state) or do.Finish(result=closing.result(state))
+        return _closing_step(state) or do.Finish(result=closing.result(state))
+    if state.stage == "idle":
+        return do.Finish(result=conversation.last_result(state)) if state.chat.is_closed else do.Wait()
     if step := asks.next_step(state) or calls.next_step(state, 1 if crowded else state.rules.most_calls_at_once):
         return step
     if (state.between_rounds or state.people.asks) and (hooks := _hooks(state)):
@@ -111,6 +118,7 @@ def next_step(state: State, *, crowded: bool = False) -> do.Step:
         guards.deadline_at(state),
         state.retries.retry_at,
         *(item.expires_at for item in state.people.asks if not item.edit),
+        *waits.alarms(state),
     ]
     return do.Wait(until=min((at for at in alarms if at is not None), default=None))
 
@@ -124,7 +132,7 @@ def apply(state: State, fact: Fact, now: float) -> State:
         case Started(step):
             assert not isinstance(step, do.Interrupt)
             state = _started(replace(state, lanes=(*state.lanes, step.lane)), step)
-        case Ended(step, outcome) if step.lane in state.lanes:
+        case Ended(step, outcome) if step.lane in state.lanes and _is_of_this_turn(state, step):
             lanes = tuple(lane for lane in state.lanes if lane != step.lane)
             state = _ended(replace(state, lanes=lanes), step, outcome)
         case Ended() | Tick():
@@ -134,8 +142,17 @@ def apply(state: State, fact: Fact, now: float) -> State:
         case _:
             signal = admission.read_signal(state.rules, fact) if isinstance(fact, Received) else fact
             # Signals that waited for a worker come together, and no time-out may fall between them.
-            return _settle(control.receive(state, signal))
+            return _settle(conversation.receive(state, signal))
     return _settle(control.expire(state))
+
+
+def _closing_step(state: State) -> do.Step | None:
+    return (closing.next_step(state, state.ending) or _hooks(state)) if state.ending else None
+
+
+def _is_of_this_turn(state: State, step: do.Work) -> bool:
+    """A step that an earlier turn of a conversation gave up on may end in a lane that is in use again."""
+    return (getattr(step, "run", None) or state.run).turn == state.run.turn
 
 
 def _model_call(state: State) -> do.Work | None:
@@ -201,10 +218,34 @@ def _hooks_ended(state: State, outcome: Done | Lost | Unstarted) -> State:
 
 
 def _settle(state: State) -> State:
+    state = _settle_run(state)
+    while state.request.conversation:
+        is_over = state.ending is not None and not _closing_step(state)
+        if not (advanced := conversation.advance(state, turn_is_over=is_over)):
+            break
+        state = _settle_run(advanced)
+    return state
+
+
+def _settle_run(state: State) -> State:
     if overdue := guards.overdue(state):
         state = closing.halt(state, overdue)
-    for conclude in (calls.skip_unfunded_children, calls.close_batch, answers.conclude):
+    for conclude in (
+        calls.skip_unfunded_children,
+        waits.conclude,
+        calls.close_batch,
+        answers.conclude,
+        waits.tell_parent,
+    ):
         state = state if state.ending else conclude(state)
-    for prepare in (late.tell, control.deliver, guards.check_budget, files.fit, compaction.fit, guards.add_budget_note):
+    for prepare in (
+        late.tell,
+        control.deliver,
+        guards.check_budget,
+        handoffs.switch,
+        files.fit,
+        compaction.fit,
+        guards.add_budget_note,
+    ):
         state = prepare(state) if state.between_rounds and not state.ending else state
     return closing.settle(state, state.ending) if state.ending else state

@@ -1,6 +1,6 @@
 """Counting what a run spends, the budgets that end it, and the notes that tell the model to hurry."""
 
-from endstop.loop.slots import Finished
+from endstop.loop.slots import is_idle
 from endstop.loop.state import Clock, State
 from endstop.records import errors as why
 from endstop.records.budget import seconds
@@ -13,7 +13,7 @@ def tick(state: State, now: float) -> State:
     """Move the clock on, and begin a transition with no events."""
     clock, retry_at = state.clock, state.retries.retry_at
     now = max(now, clock.now)
-    worked = clock.worked + (0 if _waits_for_person(state) else now - clock.now)
+    worked = clock.worked + (0 if _is_waiting(state) else now - clock.now)
     if retry_at is not None and retry_at <= now:
         state = state.with_(replace(state.retries, retry_at=None))
     return state.with_(Clock(started_at=clock.started_at, now=now, worked=worked), replace(state.journal, events=()))
@@ -36,7 +36,8 @@ def charge(state: State, usage: Usage) -> State:
 
 
 def deadline_at(state: State) -> float | None:
-    return state.clock.started_at + seconds(state.budget.deadline) if state.budget.deadline else None
+    has_deadline = state.budget.deadline and state.stage != "idle"
+    return state.clock.started_at + seconds(state.budget.deadline) if has_deadline else None
 
 
 def overdue(state: State) -> why.AgentDeadlineError | None:
@@ -101,10 +102,7 @@ def add_budget_note(state: State) -> State:
     return state
 
 
-def _waits_for_person(state: State) -> bool:
-    people = state.people
-    if people.paused or not people.asks:
-        return people.paused
+def _is_waiting(state: State) -> bool:
     # A sub-agent's item is named after the call that started it.
-    held = {item.pending.id.partition(".")[0] for item in people.asks}
-    return all(isinstance(slot, Finished) or slot.call.id in held for slot in state.slots)
+    asked = {item.pending.id.partition(".")[0] for item in state.people.asks}
+    return state.people.paused or is_idle(state.slots, asked)

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from endstop.loop import handoffs
 from endstop.loop.state import Clock, State
 from endstop.loop.versions import Version
 from endstop.records.budget import seconds
@@ -30,7 +31,14 @@ def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, 
     )
     unknown = Spec(key=run.key, settings=Settings(model=""))
     state = State(version=rules.number, run=run, request=request, spec=unknown, clock=Clock(started_at=now, now=now))
-    return state.end(AgentInvalidConfigError(message=state.brief(fault))) if fault else state
+    if fault:
+        state = replace(state, request=request.model_copy(update={"conversation": False}))
+        return state.end(AgentInvalidConfigError(message=state.brief(fault)))
+    return replace(state, stage="idle") if request.conversation else state
+
+
+def unknown_spec(state: State) -> Spec:
+    return Spec(key=state.run.key, settings=Settings(model=""), tuning=state.spec.tuning)
 
 
 def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
@@ -39,16 +47,23 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
         return ReadInput(run=state.run, request=request, validates=_is_unvalidated(state))
     if state.stage == "inherit" and state.request.after:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
-    if state.stage in ("ready", "failed"):
+    if state.stage in ("idle", "ready", "failed"):
         return None
-    return Prepare(run=state.run, request=_brief(state), thorough=state.stage != "prepare")
+    known = state.chat.last_spec.digest if state.chat.last_spec else ""
+    return Prepare(run=state.run, request=_brief(state), thorough=state.stage != "prepare", known=known)
 
 
 def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Lost | Unstarted) -> State:
+    if isinstance(outcome, Prepared) and outcome.is_as_known and (known := state.chat.last_spec):
+        outcome = Prepared(
+            spec=known.model_copy(update={"traceparent": outcome.traceparent}), warnings=outcome.warnings
+        )
     match outcome:
         # If the quick way fails, as when its worker shuts down, the thorough one has retries.
         case Prepared(spec=None) | Lost() if state.stage == "prepare":
             return replace(state, stage="prepare_thoroughly")
+        case Prepared(spec=Spec() as spec) if state.has_task:
+            return _take_over(state, spec).warn(*outcome.warnings)
         case Prepared(spec=Spec() as spec):
             state = _adopt(state, spec)
             if state.request.inline_files or _is_unvalidated(state):
@@ -75,7 +90,25 @@ def _fail(state: State, error: AgentError) -> State:
 def _adopt(state: State, spec: Spec) -> State:
     if parent := state.request.parent:
         spec = spec.model_copy(update={"settings": _within(spec.settings, parent)})
+    if known := state.chat.last_spec:
+        state = _follow_on(state, known, spec)
     return replace(state, spec=spec, run=state.run.model_copy(update={"traceparent": spec.traceparent}))
+
+
+def _follow_on(state: State, known: Spec, spec: Spec) -> State:
+    """Today's deploy may have changed a conversation's agent, or removed the one that it was handed to."""
+    if spec.key != state.run.key:
+        state = state.with_(replace(state.team, path=()))
+        state = replace(state, run=handoffs.current_run(state))
+    transcript = state.transcript if known.digest == spec.digest else state.transcript.stale()
+    return replace(state, transcript=transcript).with_(replace(state.chat, last_spec=None))
+
+
+def _take_over(state: State, spec: Spec) -> State:
+    """The agent that the run was handed to keeps its budgets and its span."""
+    settings = spec.settings.model_copy(update={"budget": state.budget})
+    spec = spec.model_copy(update={"settings": settings, "traceparent": state.spec.traceparent})
+    return replace(state, spec=spec, stage="ready", transcript=state.transcript.stale())
 
 
 def _is_unvalidated(state: State) -> bool:
@@ -97,12 +130,15 @@ def _inherit_or_ready(state: State) -> State:
 
 def _ready(state: State) -> State:
     """Give the model its task. From here on the transcript and the spec hold what is large in the request."""
-    ids = [call.id for turn in state.transcript.messages if isinstance(turn, Turn) for call in turn.calls]
+    variant = state.request.variant if state.spec.has_handoffs or state.team.path else None  # For a hand back.
+    inherited = state.transcript.messages if state.request.after else ()
+    ids = [call.id for turn in inherited if isinstance(turn, Turn) for call in turn.calls]
     return replace(
         state.add(UserMessage(origin="task", text=state.request.input, files=state.request.files)),
         stage="ready",
-        request=_brief(state).model_copy(update={"variant": None}),
-        calls_named=max((int(id.removeprefix("call_")) for id in ids), default=0),
+        request=_brief(state).model_copy(update={"variant": variant}),
+        has_task=True,
+        calls_named=max([state.calls_named, *(int(id.removeprefix("call_")) for id in ids)]),
     )
 
 

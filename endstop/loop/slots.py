@@ -2,18 +2,22 @@
 
     Open ──────────────────────────────────────────────► Finished
       ├──► Unverified ──────────────────────────────────────┤
+      ├──► Waiting ─────────────────────────────────────────┤
       └──► HandedOver ──► ChildRunning ──► ChildEnded ──────┘
 
 Any phase can be cut short to `Finished`.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Discriminator, Tag
 
 from endstop.records.messages import Call, ToolResult
 from endstop.records.outcomes import Delegated
+from endstop.records.result import OpenWait
 from endstop.records.spec import Lineage
 
 
@@ -41,11 +45,14 @@ class _Slot:
 
 @dataclass(frozen=True, kw_only=True)
 class Open(_Slot):
-    """It waits for its turn or for a person, or it is running. `drains` of its attempts ended in a drain."""
+    """It waits for its turn or for a person, or it is running. `drains` of its attempts were cut short by a
+    drain, or after a new `checkpoint`, and don't count.
+    """
 
     drains: int = 0
     # The digest of the values that a person approved as they were shown.
     seal: str = ""
+    checkpoint: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +60,19 @@ class Unverified(_Slot):
     """Its worker was lost. The tool's `verify` has yet to look, and then this is its result."""
 
     unverified: ToolResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiting(_Slot):
+    """For a delivery under `key`, or with none just for the time."""
+
+    key: str | None
+    until: float
+
+    @property
+    def shown(self) -> OpenWait:
+        until = datetime.fromtimestamp(self.until, UTC)
+        return OpenWait(call_id=self.call.id, tool=self.call.name, key=self.key, until=until)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +84,12 @@ class HandedOver(_Slot):
 
 @dataclass(frozen=True, kw_only=True)
 class ChildRunning(_Slot):
+    """The sub-agent `is_idle` if its `waits` are all that it is doing."""
+
     delegated: Delegated
     share: Lineage
+    waits: tuple[OpenWait, ...] = ()
+    is_idle: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,16 +109,28 @@ class Finished(_Slot):
 def _phase(stored: dict[str, Any]) -> str:
     """A stored slot has no tag. The latest phase whose own field is set is its phase."""
     return next(
-        (name for name in ("result", "unverified", "child_ended", "share", "delegated") if stored.get(name)), ""
+        (name for name in ("result", "unverified", "until", "child_ended", "share", "delegated") if stored.get(name)),
+        "",
     )
 
 
 Slot = Annotated[
     Annotated[Open, Tag("")]
     | Annotated[Unverified, Tag("unverified")]
+    | Annotated[Waiting, Tag("until")]
     | Annotated[HandedOver, Tag("delegated")]
     | Annotated[ChildRunning, Tag("share")]
     | Annotated[ChildEnded, Tag("child_ended")]
     | Annotated[Finished, Tag("result")],
     Discriminator(_phase),
 ]
+
+
+def is_idle(slots: Sequence[Slot], asked: Collection[str] = ()) -> bool:
+    """Whether all the calls that are open only wait: for a time, a delivery, or a person if their id is in `asked`."""
+    waits = [
+        isinstance(slot, Waiting) or (isinstance(slot, ChildRunning) and slot.is_idle) or slot.call.id in asked
+        for slot in slots
+        if not isinstance(slot, Finished)
+    ]
+    return all(waits) and bool(waits or asked)

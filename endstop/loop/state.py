@@ -15,8 +15,8 @@ from endstop.records.errors import AgentError
 from endstop.records.events import Event, Warned
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, UserMessage
-from endstop.records.result import Pending
-from endstop.records.signals import Approval
+from endstop.records.result import AgentResult, OpenWait, Pending
+from endstop.records.signals import Approval, ChatMessage
 from endstop.records.spec import RunInput, Spec
 from endstop.records.steps import Duty, RunRef, Send
 from endstop.records.transcript import Note, Transcript
@@ -147,6 +147,53 @@ class People:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Arrival:
+    """What was delivered under `key`. It `is_taken` once a wait has had it."""
+
+    key: str
+    text: str
+    is_taken: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mail:
+    """`told` is what a sub-agent last told its parent: its waits, and whether it is idle."""
+
+    arrivals: tuple[Arrival, ...] = ()
+    told: tuple[tuple[OpenWait, ...], bool] = ((), False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Team:
+    """`path` names the agents that the run has been handed through, after its first. The last one has it."""
+
+    path: tuple[str, ...] = ()
+    handoffs: int = 0
+    handing_to: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chat:
+    """A conversation's messages. Each goes from `queue`, perhaps by `steering`, to `in_turn` and then `answered`."""
+
+    queue: tuple[ChatMessage, ...] = ()
+    # These are in the running turn's inbox.
+    steering: tuple[ChatMessage, ...] = ()
+    in_turn: tuple[str, ...] = ()
+    # Each id, with the cursors that its turn's events come after and go through.
+    answered: tuple[tuple[str, int, int], ...] = ()
+    # The latest results, by the cursor of their event.
+    results: tuple[tuple[int, AgentResult[Any]], ...] = ()
+    # The latest ids that were refused, and why.
+    refused: tuple[tuple[str, str], ...] = ()
+    began_after: int = 0
+    # The description of the turn before, until this turn has its own.
+    last_spec: Spec | None = None
+    total_usage: Usage = field(default_factory=Usage)
+    is_closed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Journal:
     """`events` holds only those of the last transition. The hooks have had those through cursor `reported`."""
 
@@ -157,7 +204,7 @@ class Journal:
     warnings: tuple[str, ...] = ()
 
 
-Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Journal
+Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Mail | Team | Chat | Journal
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
@@ -166,6 +213,9 @@ GROUPS: dict[type[Group], str] = {
     Repeats: "repeats",
     Window: "window",
     People: "people",
+    Mail: "mail",
+    Team: "team",
+    Chat: "chat",
     Journal: "journal",
 }
 
@@ -176,7 +226,9 @@ class State:
     run: RunRef
     request: RunInput
     spec: Spec
-    stage: Literal["prepare", "prepare_thoroughly", "read_input", "inherit", "ready", "failed"] = "prepare"
+    stage: Literal["idle", "prepare", "prepare_thoroughly", "read_input", "inherit", "ready", "failed"] = "prepare"
+    # Whether the task is in the transcript, for a run whose agent is being described anew.
+    has_task: bool = False
     lanes: tuple[str, ...] = ()
 
     transcript: Transcript = field(default_factory=Transcript)
@@ -196,6 +248,9 @@ class State:
     repeats: Repeats = Repeats()
     window: Window = Window()
     people: People = People()
+    mail: Mail = Mail()
+    team: Team = Team()
+    chat: Chat = Chat()
     journal: Journal = Journal()
 
     @property

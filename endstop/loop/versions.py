@@ -44,6 +44,13 @@ class Words:
     edited: str = "A person changed the arguments to {arguments}.\n{result}"
     denied: str = "A person denied this call. {reason}"
     expired: str = "Nobody decided in time."
+    slept: str = "The time has passed."
+    woken: str = "A message woke you, with {left:.0f} s still to go."
+    not_delivered: str = "Nothing was delivered for {key!r} in time. Whatever was started may still be going on."
+    ended_waiting: str = "The run ended while this call was waiting. Whatever it started may still be going on."
+    handed_off: str = "The conversation has passed to {agent}. You are now that agent: go on with the user's request."
+    already_handed_off: str = "The conversation has already passed to {agent}."
+    no_handoffs_left: str = "The conversation can't be passed on again. Answer it yourself, as well as you can."
     late_result: str = (
         "Your call to {tool} ({id}), whose outcome was unknown, has ended after all. Its result: {result}"
     )
@@ -99,6 +106,9 @@ class Words:
     max_calls: str = "{used} model calls gave no answer. Raise max_llm_calls, or narrow the task."
     deadline: str = "The deadline of {limit:g} s passed. Raise `deadline`."
     cancelled: str = "The run was cancelled. {reason}"
+    interrupted_by_message: str = "A later message interrupted this turn."
+    withdrawn: str = "The message was withdrawn before its turn."
+    closed_unused: str = "The conversation was closed before any turn."
     never_began: str = "No worker could begin a model call: {reason}"
     not_set_up: str = "The run couldn't be set up: {reason}"
     crashed: str = "A fault in Endstop ended the run: {cause!r}"
@@ -131,6 +141,7 @@ class Words:
     long_context: str = (
         "The context takes {size:,} bytes, and the limit is {limit:,}. Pass ids in it, and let tools look up the rest."
     )
+    conversation_input: str = "A conversation has no input or after. Send each input as the signal message."
     long_request: str = "The input is too large."
 
     # To whoever sent a signal that was refused
@@ -141,6 +152,12 @@ class Words:
     empty_message: str = "The message is empty."
     too_much_steering: str = "At most {limit:,} bytes of steering can wait for the model."
     too_many_messages: str = "At most {limit:,} messages can wait for the model."
+    long_delivery: str = "A delivery may take {limit:,} bytes. Send an id, and give the agent a tool that fetches it."
+    too_many_deliveries: str = "At most {limit:,} deliveries can be kept for waits that haven't begun."
+    no_conversation: str = "This id is that of a plain run, and not of a conversation."
+    closed: str = "The conversation has been closed. Begin one with another id."
+    queue_full: str = "At most {count:,} messages, of {size:,} characters in all, can wait for their turn. Try later."
+    turn_not_running: str = "That turn isn't running. Send the conversation a message."
     already_settled: str = "{id} was already {how}."
     settled_by: str = "{decision} by {by}"
     not_pending: str = "{id} is not pending. The run awaits: {awaited}."
@@ -223,6 +240,17 @@ class Version:
     most_file_bytes: int = 23_000_000
     files_kept: float = 0.5
 
+    # Waits. So many deliveries are kept until a wait takes them, and as many again to know a repeat by.
+    takes_waits: bool = False
+    most_deliveries: int = 100
+
+    # Conversations
+    most_queued: int = 200
+    largest_queue: int = 4_000_000
+    most_message_ids: int = 10_000
+    most_results: int = 20
+    most_refused: int = 200
+
     # Repeats
     repeat_window: int = 10
     least_distinct: int = 4
@@ -285,6 +313,8 @@ SECOND = replace(
     waits_out_outages=True,
     takes_claims=True,
     takes_files=True,
+    takes_waits=True,
+    controls=(*FIRST.controls, "deliver", "message", "close"),
     checks_edits_in_context=True,
     words=replace(
         FIRST.words,

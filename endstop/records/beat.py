@@ -22,6 +22,9 @@ class Beat(Data):
     queued: bool = False
     answer: "Beat | None" = added(None)
     terminal: str = added("")
+    # In a conversation, the id of the message whose turn it is of.
+    turn: str = added("")
+    checkpoint: str = added("")
 
 
 class Watched(Data):

@@ -27,11 +27,12 @@ class Budget:
         max_rejections: Answers that `accept` may send back.
         max_tokens: Input and output tokens, with those of sub-agents. Checked between steps.
         max_cost_usd: Cost in US dollars, counted like `max_tokens`, for models whose price is known.
-        max_duration: Working time, without pauses and waits for a person. Checked between steps.
+        max_duration: Working time, without pauses, sleeps and waits. Checked between steps.
         deadline: All time since the start, including waits. It interrupts whatever is running.
         on_max: With "wrap_up", the last call that the budget allows asks for the answer.
         max_outage: How long to wait for the last model while its provider says "later". The calls that it refuses
             then count in neither `max_llm_retries` nor `max_llm_calls`.
+        max_handoffs: How often the run may pass to another agent. After that, the one that has it must finish.
 
     Raises:
         ConfigError: A limit has the wrong type or is out of range, or `on_max` is unknown.
@@ -48,11 +49,12 @@ class Budget:
     deadline: Duration | None = None
     on_max: Literal["stop", "wrap_up"] = "stop"
     max_outage: Annotated[Duration | None, Field(exclude_if=lambda value: value is None)] = None
+    max_handoffs: Annotated[int, Field(exclude_if=lambda value: value == 5)] = 5
 
     def __post_init__(self) -> None:
         for name in ("max_llm_calls", "max_tool_calls", "max_llm_retries"):
             count(getattr(self, name), f"Budget.{name}")
-        for name in ("max_parse_retries", "max_rejections"):
+        for name in ("max_parse_retries", "max_rejections", "max_handoffs"):
             count(getattr(self, name), f"Budget.{name}", least=0)
         if self.max_tokens is not None:
             count(self.max_tokens, "Budget.max_tokens")

@@ -11,7 +11,7 @@ from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, ToolResult, Turn
 from endstop.records.models import FailureKind
-from endstop.records.result import Pending
+from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.usage import Usage
 
 TurnKind = Literal[
@@ -110,6 +110,54 @@ class LateResult(_Event):
 
     type: Literal["late_result"] = "late_result"
     result: ToolResult
+
+
+class WaitStarted(_Event):
+    """A call began to sleep, or to wait for a delivery. Its `tool_ended` tells how that went."""
+
+    type: Literal["wait_started"] = "wait_started"
+    wait: OpenWait
+
+
+class Delivered(_Event):
+    """Something was delivered under `key`. If it `is_repeat`, the first delivery stands."""
+
+    type: Literal["delivered"] = "delivered"
+    key: str
+    token: str = ""
+    is_repeat: bool = False
+
+
+class HandedOff(_Event):
+    """The agent `previous` passed the run to `agent`."""
+
+    type: Literal["handed_off"] = "handed_off"
+    agent: str
+    previous: str
+
+
+class MessageReceived(_Event):
+    """A conversation accepted the message `id`. A long `text` is cut here."""
+
+    type: Literal["message_received"] = "message_received"
+    id: str
+    text: str
+    when_busy: Literal["queue", "steer", "interrupt"]
+
+
+class TurnStarted(_Event):
+    """A conversation began to answer the message `id`. The events of a run follow."""
+
+    type: Literal["turn_started"] = "turn_started"
+    id: str
+
+
+class TurnEnded(_Event):
+    """A conversation's turn is over, and `result` answers the messages `ids`."""
+
+    type: Literal["turn_ended"] = "turn_ended"
+    ids: tuple[str, ...]
+    result: AgentResult[Any]
 
 
 class Asked(_Event):
@@ -230,6 +278,12 @@ Event = Annotated[
     | SubAgentStarted
     | ToolEnded
     | LateResult
+    | WaitStarted
+    | Delivered
+    | HandedOff
+    | MessageReceived
+    | TurnStarted
+    | TurnEnded
     | Asked
     | Decided
     | Steered

@@ -11,3 +11,8 @@ REASON_LIMIT = 4_000
 # Of one file, and how many a message may have.
 FILE_LIMIT = 50_000_000
 MOST_FILES = 100
+
+CHECKPOINT_LIMIT = 64_000
+# The characters in a wait's key or a message's id, and the seconds that a wait may last.
+LONGEST_KEY = 200
+LONGEST_WAIT = 365 * 86_400

@@ -13,11 +13,13 @@ from endstop.records.usage import Usage
 
 
 class Prepared(Data):
-    """`spec` is None if the step declined, and has to be thorough."""
+    """`spec` is None if the step declined, and has to be thorough, or if it `is_as_known` but for its `traceparent`."""
 
     type: Literal["prepared"] = "prepared"
     spec: Spec | None
     warnings: tuple[str, ...] = ()
+    is_as_known: bool = added(False)
+    traceparent: str | None = added(None)
 
 
 class Misconfigured(Data):
@@ -134,6 +136,19 @@ class Delegated(Data):
     task: str
 
 
+class WaitBegun(Data):
+    """The call stays open for a delivery under `key`. With none, it sleeps."""
+
+    type: Literal["wait_begun"] = "wait_begun"
+    key: str | None
+    seconds: float
+
+
+class HandsOff(Data):
+    type: Literal["hands_off"] = "hands_off"
+    agent: str
+
+
 class Done(Data):
     """A step with nothing to say but what went wrong in it, and for a grader its scores and cost."""
 
@@ -155,6 +170,8 @@ class Lost(Data):
     usage: Usage = Usage()
     drained: bool = added(False)
     step_id: str | None = added(None)
+    # The JSON of a tool's last checkpoint.
+    checkpoint: str = added("")
 
 
 class HandedBack(Data):
@@ -187,6 +204,8 @@ Outcome = Annotated[
     | Returned
     | NeedsPerson
     | Delegated
+    | WaitBegun
+    | HandsOff
     | Done
     | Lost
     | HandedBack

@@ -5,13 +5,13 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from endstop.exceptions import EndstopError
 from endstop.records.budget import Budget
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.usage import Usage
 
 T = TypeVar("T", covariant=True)
 
-RunState = Literal["running", "paused", "needs_approval", "needs_input", "ended"]
+RunState = Literal["running", "paused", "needs_approval", "needs_input", "waiting", "idle", "ended"]
 
 
 class AgentResult(Data, Generic[T]):
@@ -66,7 +66,10 @@ class AgentRunError(EndstopError):
 
 
 class Pending(Data):
-    """What a run awaits from a person: an approval, an answer to a question, or a confirmation."""
+    """What a run awaits from a person: an approval, an answer to a question, or a confirmation.
+
+    `messages` are those that came meanwhile, and that the model has yet to read. Read them before you decide.
+    """
 
     id: str
     kind: Literal["approval", "question", "confirmation"]
@@ -74,6 +77,16 @@ class Pending(Data):
     tool: str
     arguments: dict[str, Any]
     reason: str = ""
+    messages: tuple[str, ...] = added(())
+
+
+class OpenWait(Data):
+    """A call that waits for a delivery under `key`, or that sleeps if that is None. It ends by `until`."""
+
+    call_id: str
+    tool: str
+    key: str | None
+    until: datetime
 
 
 class RunStatus(Data):
@@ -82,6 +95,7 @@ class RunStatus(Data):
     `step` is the number of model calls that it has begun, without those of sub-agents. `awaiting` holds the ids of
     the items in `pending()`, and `cursor` is that of its latest event. While a model call waits to be tried again,
     `waiting_for` names the model and its last failure, and `retry_at` is the time of the next try.
+    `waits` has the calls that sleep or await a delivery. If nothing else is going on, the state is `waiting`.
     """
 
     id: str
@@ -96,3 +110,4 @@ class RunStatus(Data):
     cursor: int = 0
     waiting_for: str | None = None
     retry_at: datetime | None = None
+    waits: tuple[OpenWait, ...] = added(())

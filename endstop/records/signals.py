@@ -1,13 +1,16 @@
 """What reaches a run from outside. Each is a Temporal signal, and its JSON is part of the contract."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from endstop.records.data import Data, added
-from endstop.records.files import FileRef
-from endstop.records.result import Pending
+from endstop.records.files import FileRef, InlineFile
+from endstop.records.result import OpenWait, Pending
+from endstop.records.spec import Variant
+
+Key = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class _Signal(Data):
@@ -22,23 +25,58 @@ class _Signal(Data):
     token: str = ""
 
 
-class Steer(_Signal):
+class Control(_Signal):
+    """In a conversation, `turn` is the id of a message, and the signal is only for the turn that answers it."""
+
+    turn: str = added("")
+
+
+class Steer(Control):
     name, short = "steer", "text"
     text: str
     files: tuple[FileRef, ...] = added(())
 
 
-class Pause(_Signal):
+class Pause(Control):
     name = "pause"
 
 
-class Resume(_Signal):
+class Resume(Control):
     name = "resume"
 
 
-class Cancel(_Signal):
+class Cancel(Control):
     name, short = "cancel", "reason"
     reason: str = ""
+
+
+class Abort(Cancel):
+    """Temporal's own cancel, which is for the whole workflow."""
+
+
+class Delivery(_Signal):
+    name = "deliver"
+    key: Key
+    payload: Any = None
+
+
+class ChatMessage(_Signal):
+    """Without `context` or `allowed_tools`, its turn has those of the turn before it."""
+
+    name = "message"
+    id: Key
+    input: str
+    when_busy: Literal["queue", "steer", "interrupt"] = "queue"
+    context: dict[str, Any] | None = added(None)
+    allowed_tools: tuple[str, ...] | None = added(None)
+    traceparent: str | None = added(None)
+    variant: Variant | None = added(None)
+    files: tuple[FileRef, ...] = added(())
+    inline_files: tuple[InlineFile, ...] = added(())
+
+
+class Close(_Signal):
+    name = "close"
 
 
 class _Decision(_Signal):
@@ -65,12 +103,17 @@ class Answer(_Decision):
 
 
 class Relay(_Signal):
-    """A sub-agent tells its parent that it awaits `pending`, or that it no longer awaits `id`."""
+    """A sub-agent tells its parent that it awaits `pending`, or that it no longer awaits `id`.
+
+    With `waits`, it tells of all its open waits instead, and whether it has nothing else to do.
+    """
 
     name = "relay"
     id: str
     pending: Pending | None = None
     key: str = ""
+    waits: tuple[OpenWait, ...] | None = added(None)
+    is_idle: bool = added(False)
 
 
 class Malformed(_Signal):
@@ -79,11 +122,12 @@ class Malformed(_Signal):
 
 
 Decision = Approval | Denial | Answer
-Sendable = Steer | Pause | Resume | Cancel | Decision | Relay
+Sendable = Steer | Pause | Resume | Cancel | Decision | Relay | Delivery | ChatMessage | Close
 Signal = Sendable | Malformed
 
 KINDS: dict[str, type[Sendable]] = {
-    kind.name: kind for kind in (Steer, Pause, Resume, Cancel, Approval, Denial, Answer, Relay)
+    kind.name: kind
+    for kind in (Steer, Pause, Resume, Cancel, Approval, Denial, Answer, Relay, Delivery, ChatMessage, Close)
 }
 
 

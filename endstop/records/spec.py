@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 
 from endstop.records.budget import Budget
-from endstop.records.data import Data, added, size
+from endstop.records.data import Data, added, digest, size
 from endstop.records.files import FileRef, InlineFile
 from endstop.records.models import ModelSettings, Price, ToolSchema
 
@@ -74,6 +74,8 @@ class RunInput(Data):
     parent: Lineage | None = None
     files: tuple[FileRef, ...] = added(())
     inline_files: tuple[InlineFile, ...] = added(())
+    # A conversation has no input of its own: each of its turns takes that of a message.
+    conversation: bool = added(False)
 
 
 class ToolSpec(ToolSchema):
@@ -112,6 +114,7 @@ class Spec(Data):
     terminals: tuple[ToolSchema, ...] = ()
     windows: dict[str, int] = {}  # noqa: RUF012
     has_policy: bool = added(False)
+    has_handoffs: bool = added(False)
     has_input_schema: bool = added(False)
     has_accept: bool = False
     has_hooks: bool = False
@@ -134,6 +137,11 @@ class Spec(Data):
         """The bytes that every request carries besides the transcript."""
         schemas = [(tool.name, tool.description, tool.parameters) for tool in (*self.tools, *self.terminals)]
         return size(self.system) + (size(schemas) if self.settings.protocol == "native" else 0)
+
+    @property
+    def digest(self) -> str:
+        """Of all but its span, which differs each time."""
+        return digest(self.model_copy(update={"traceparent": None}))
 
     def tool(self, name: str) -> ToolSpec | None:
         return next((tool for tool in self.tools if tool.name == name), None)

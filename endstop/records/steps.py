@@ -12,6 +12,7 @@ from endstop.records.outcomes import (
     Delegated,
     Done,
     Failed,
+    HandsOff,
     Inherited,
     InputRead,
     Invalid,
@@ -25,9 +26,10 @@ from endstop.records.outcomes import (
     Returned,
     Unstarted,
     Valid,
+    WaitBegun,
 )
 from endstop.records.result import AgentResult
-from endstop.records.signals import Decision, Relay
+from endstop.records.signals import Decision, Delivery, Relay
 from endstop.records.spec import Gate, RunInput
 from endstop.records.transcript import Note, Position
 
@@ -41,7 +43,8 @@ class RunRef(Data):
     """Whose step this is.
 
     `uid` is never used again, even when `id` is. `key` finds the agent's code, and `ancestors` that of the
-    agents above it.
+    agents above it. `edition` grows each time that the run's agent is described anew: at a handoff, and at each turn
+    of a conversation. `turn` is the id of the message that began that turn.
     """
 
     id: str
@@ -51,6 +54,8 @@ class RunRef(Data):
     context: dict[str, Any] = {}  # noqa: RUF012
     ancestors: tuple[str, ...] = ()
     traceparent: str | None = None
+    edition: int = added(0)
+    turn: str = added("")
 
     def traceparent_of(self, call_id: str) -> str | None:
         """The span of a call to a sub-agent. The child needs its id long before the span is recorded."""
@@ -58,6 +63,16 @@ class RunRef(Data):
             return None
         version, trace_id, _, flags = self.traceparent.split("-")
         return f"{version}-{trace_id}-{digest((self.uid, call_id))}-{flags}"
+
+
+def handoff_key(home: str, agent: str) -> str:
+    """The key of an agent that a run reaches by handoffs, from the agent whose key is `home`."""
+    return f"{home}/>{agent}"
+
+
+def home_key(key: str) -> str:
+    home, _, last = key.rpartition("/")
+    return home if last.startswith(">") else key
 
 
 class Gives(Generic[Own]):
@@ -109,6 +124,8 @@ class Prepare(_Work, Gives[Prepared | Misconfigured]):
     run: RunRef
     request: RunInput
     thorough: bool
+    # The digest of the description that the run already has.
+    known: str = added("")
 
 
 class ReadInput(_Work, Gives[InputRead | Misconfigured]):
@@ -173,7 +190,7 @@ class _ToolWork(_CallWork):
     edited: bool = False
 
 
-class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated]):
+class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated | WaitBegun | HandsOff]):
     """Look up, validate, authorise, execute and normalise. The digest is of the recorded schema."""
 
     activity = "endstop.CallTool"
@@ -188,6 +205,8 @@ class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated]):
     gate: Gate = added(None)
     has_policy: bool = added(False)
     takes_files: bool = added(False)
+    takes_waits: bool = added(False)
+    checkpoint: str = added("")
 
 
 class Verify(_ToolWork, Gives[Valid]):
@@ -231,7 +250,7 @@ class CheckEdit(_Work, Gives[Valid | Invalid]):
 
 class Send(_Work, Gives[Done]):
     run_id: str
-    signal: Decision | Relay
+    signal: Decision | Relay | Delivery
 
     @property
     def lane(self) -> str:

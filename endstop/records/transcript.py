@@ -51,6 +51,12 @@ class Transcript:
     def holds(self, position: Position) -> bool:
         return position.length <= len(self) and self.digests[position.length] == position.digest
 
+    def stale(self) -> "Transcript":
+        """Once what stands before it has changed, such as the instructions."""
+        if any(isinstance(each, Turn) and each.native and not each.native.stale for each in self.messages):
+            return Transcript().add(*mark_stale(self.messages))
+        return self
+
     def add(self, *messages: Message) -> "Transcript":
         sizes, digests = list(self.sizes), list(self.digests)
         for message in messages:

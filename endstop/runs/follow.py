@@ -1,7 +1,7 @@
 """Following a run: its journal by query, and its live text. Neither adds to its history."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -21,8 +21,8 @@ BUSY_POLL = 0.2
 IDLE_POLL = 1.0
 
 
-async def follow(reader: Reader, run_id: str, after: int, *, live: bool) -> AsyncIterator[on.Event]:
-    text, seen, outlast = LiveText(), None, PASSING if live else THROTTLED
+async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: str = "") -> AsyncGenerator[on.Event]:
+    text, seen, outlast = LiveText(turn), None, PASSING if live else THROTTLED
     with closing(Listener(reader)) as listener:
         while True:
             at = await patiently(partial(reader.describe, run_id), outlast)
@@ -64,7 +64,9 @@ def _until_next_poll(run_id: str, period: float) -> float:
 class LiveText:
     """Turns the overlapping tails that beats carry into text that a watcher sees exactly once."""
 
-    def __init__(self) -> None:
+    def __init__(self, turn: str = "") -> None:
+        # In a conversation, the turn that the journal has reached. Each counts its steps anew.
+        self._turn = turn
         self._shown: dict[tuple[int | str | None, int], int] = {}
         # The answer that has been shown of each model call.
         self._answers: dict[int, str] = {}
@@ -91,6 +93,8 @@ class LiveText:
 
     def _has_started(self, beat: Beat) -> bool:
         """A watcher that joined midway has to take a call's start on trust, until it has seen a round begin."""
+        if self._turn and beat.turn != self._turn:
+            return False
         if not self._has_seen_a_round:
             return True
         return beat.call_id in self._started_calls if beat.call_id else (beat.step or 0) <= self._step
@@ -123,6 +127,8 @@ class LiveText:
     def close(self, event: on.Event) -> Iterator[on.Event]:
         """What completes or voids the text that was shown, before the event that ends its call."""
         self._step = event.step
+        if isinstance(event, on.TurnStarted):
+            self._turn, self._closed_step = event.id, 0
         self._has_seen_a_round |= isinstance(event, on.RunStarted | on.ModelStarted)
         if isinstance(event, on.ModelStarted):
             self._closed_step = event.step - 1

@@ -16,7 +16,7 @@ from endstop.files.file import File
 from endstop.loop import admission
 from endstop.loop.versions import latest
 from endstop.records import signals
-from endstop.records.events import Decided, Event, SignalRefused, Steered
+from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.transcript import Position
@@ -49,6 +49,8 @@ class RunHandle(Generic[T]):
     def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, artifacts: Callable[[], Artifacts]) -> None:
         self.id = id
         self._reader, self._shapes, self._artifacts = reader, shapes, artifacts
+        # What a control says of whom it is for.
+        self._scope: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
@@ -108,7 +110,7 @@ class RunHandle(Generic[T]):
         Returns once the server has the request. Await `result()` for the end.
         """
         with suppress(ControlError):
-            await self._send(signals.Cancel())
+            await send_signal(self._reader, self.id, signals.Cancel(**self._scope))
 
     async def pause(self) -> None:
         """Start no further step. What is in flight goes on to its end.
@@ -118,7 +120,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run has ended.
         """
-        await self._send(signals.Pause())
+        await send_signal(self._reader, self.id, signals.Pause(**self._scope))
 
     async def resume(self) -> None:
         """Let a paused run go on. Returns once the server has the request.
@@ -126,7 +128,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run has ended.
         """
-        await self._send(signals.Resume())
+        await send_signal(self._reader, self.id, signals.Resume(**self._scope))
 
     async def steer(self, text: Parts) -> None:
         """Add a message before the next model call. If there is none, it is in the result's `undelivered`.
@@ -143,7 +145,7 @@ class RunHandle(Generic[T]):
             raise ControlError("text: A message is a string, a File or a list of those.")
         content = joined(parts)
         files = await content.store(self._artifacts()) if content.files else ()
-        await self._submit(signals.Steer, text=content.text, files=files)
+        await self._submit(signals.Steer, text=content.text, files=files, **self._scope)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
         """Let a call run, with `arguments` in place of its own if they are given.
@@ -176,6 +178,17 @@ class RunHandle(Generic[T]):
         """
         await self._submit(signals.Answer, id=id, text=text, **self._signed(by))
 
+    async def deliver(self, key: str, payload: Any = None) -> None:
+        """Give the call that waits for `key` its result: text, or JSON data. It may be a sub-agent's call.
+
+        One that comes early is kept, and a repeated one changes nothing.
+        Returns once the run has accepted it, or will when a worker is up.
+
+        Raises:
+            ControlError: The run has ended, the payload is too large, or too many early deliveries are being kept.
+        """
+        await self._submit(signals.Delivery, key=key, payload=payload)
+
     def _signed(self, by: str) -> dict[str, Any]:
         return {"by": by or self._reader.client.identity, "sent_at": time.time()}
 
@@ -192,7 +205,7 @@ class RunHandle(Generic[T]):
             raise ControlError(signal.reason)
         # With no worker the status counts waiting signals too, whose events all come before this one's.
         cursor = (await self.status()).cursor
-        await self._send(signal)
+        await send_signal(self._reader, self.id, signal)
         try:
             return await self._verdict(signal, cursor)
         except ServerError as error:
@@ -210,7 +223,7 @@ class RunHandle(Generic[T]):
             for event in page.events:
                 if isinstance(event, SignalRefused) and event.token == signal.token:
                     raise ControlError(event.reason)
-                if isinstance(event, Steered | Decided) and event.token == signal.token:
+                if isinstance(event, Steered | Decided | Delivered) and event.token == signal.token:
                     return True
             if not page.more and not at.is_open:
                 raise ControlError(f"Run {self.id!r} ended before it could take this.")
@@ -218,22 +231,21 @@ class RunHandle(Generic[T]):
                 return False
             await asyncio.sleep(0.05)
 
-    async def _send(self, signal: signals.Sendable) -> None:
-        await self._reader.describe(self.id)  # Another kind of workflow must not get our signals.
-        handle = insistent(self._reader.client).get_workflow_handle(self.id)
-        # With nothing to say it needs no payload, and so holds even if the worker lacks this client's codec.
-        payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
-        try:
-            with translated(self.id):
-                await handle.signal(signal.name, args=payloads)
-        except ServerError as error:
-            if "limit for signal events" not in str(error):
-                raise
-            if not isinstance(signal, signals.Cancel):
-                raise ControlError(
-                    f"Run {self.id!r} has had all the signals that Temporal allows. Try later."
-                ) from None
-            with translated(self.id):
-                await handle.cancel()
-        except RunNotFoundError:
-            raise ControlError(f"Run {self.id!r} has ended. Start a follow-up with after={self.id!r}.") from None
+
+async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None:
+    await reader.describe(id)  # Another kind of workflow must not get our signals.
+    handle = insistent(reader.client).get_workflow_handle(id)
+    # With nothing to say it needs no payload, and so holds even if the worker lacks this client's codec.
+    payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
+    try:
+        with translated(id):
+            await handle.signal(signal.name, args=payloads)
+    except ServerError as error:
+        if "limit for signal events" not in str(error):
+            raise
+        if not isinstance(signal, signals.Cancel) or signal.turn:
+            raise ControlError(f"Run {id!r} has had all the signals that Temporal allows. Try later.") from None
+        with translated(id):
+            await handle.cancel()
+    except RunNotFoundError:
+        raise ControlError(f"Run {id!r} has ended. Start a follow-up with after={id!r}.") from None

@@ -35,12 +35,17 @@ Shapes = Mapping[str | None, Shape[Any]]
 TEXT: Shape[str] = Shape(str, "Plain text")
 
 
-class StartOptions(TypedDict, total=False):
-    """What every way of starting a run takes. `Client.start` says what they mean."""
+class RunOptions(TypedDict, total=False):
+    """What a conversation's turns take too. `Client.start` says what they mean."""
 
-    id: str | None
     context: Mapping[str, Any] | None
     allowed_tools: Sequence[str] | None
+
+
+class StartOptions(RunOptions, total=False):
+    """What every way of starting a run takes."""
+
+    id: str | None
     after: str | None
 
 

@@ -47,6 +47,10 @@ EVENT_OVERHEAD = 2_000
 SILENT_RUNS = 10_000
 
 
+class ForeignWorkflowError(RunNotFoundError):
+    """The id is that of another kind of workflow."""
+
+
 class ReplayError(EndstopError):
     """This process's workflow code doesn't give the history that a run has."""
 
@@ -130,7 +134,7 @@ class Reader:
         with translated(run_id):
             at = await self._share(("describe", run_id, execution), partial(patiently, ask), since=sharing.now())
         if (kind := at.description.workflow_type) != WORKFLOW:
-            raise RunNotFoundError(f"{run_id!r} is a workflow of type {kind}, not a run.")
+            raise ForeignWorkflowError(f"{run_id!r} is a workflow of type {kind}, not a run.")
         return at
 
     async def query(self, run_id: str, kind: type[D], name: str, *args: Any, execution: str | None = None) -> D:

@@ -15,11 +15,11 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
-from endstop.loop import closing, core, opening
+from endstop.loop import closing, core, opening, waits
 from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records import steps as do
-from endstop.records.events import Asked, Event
+from endstop.records.events import Asked, Event, WaitStarted
 from endstop.records.messages import Message
 from endstop.records.outcomes import Done, Inherited, Outcome, Unstarted
 from endstop.records.result import AgentResult, Pending
@@ -41,12 +41,14 @@ async def run_in_memory(
     allowed_tools: Sequence[str] | None = None,
     decide: Callable[[Pending], bool | str] = lambda pending: False,
     on_event: Callable[[Event], object] = lambda event: None,
+    deliver: Callable[[str], Any] = lambda key: None,
 ) -> AgentResult[T]:
-    """Run `agent` with no server, for a test, and return its result. Backoff is skipped.
+    """Run `agent` with no server, for a test, and return its result. Backoff, sleeps and waits take no time.
 
     Args:
         decide: Stands in for a person. True approves and False denies. Text answers a question, and for
             anything else is the reason for a denial.
+        deliver: Given the key of a `WaitFor`, returns its payload. With None, the wait times out.
         on_event: Receives each event of the journal.
 
     Raises:
@@ -61,7 +63,7 @@ async def run_in_memory(
         await content.store(resources.artifacts)
         async with resources.deps.entered(resources.user_loop):
             try:
-                result = await _Runs(resources, decide, on_event).run(f"{agent.name}-in-memory", request)
+                result = await _Runs(resources, decide, on_event, deliver).run(f"{agent.name}-in-memory", request)
             finally:
                 for toolset in registry.toolsets:
                     await toolset.close()
@@ -76,7 +78,9 @@ class _Runs:
         resources: Resources,
         decide: Callable[[Pending], bool | str],
         on_event: Callable[[Event], object],
+        deliver: Callable[[str], Any],
     ) -> None:
+        self._deliver = deliver
         self._resources, self._decide, self._on_event = resources, decide, on_event
         self._views: dict[str, RunView] = {}
         self._mail: dict[str, asyncio.Queue[core.Fact | Exception]] = {}
@@ -90,6 +94,10 @@ class _Runs:
             while not isinstance(step := core.next_step(view.state), do.Finish):
                 fact = await self._wait(id, step) if isinstance(step, do.Wait) else self._start(id, step)
                 view.learn(fact, self._now())
+                for event in view.state.journal.events:
+                    key = event.wait.key if isinstance(event, WaitStarted) else None
+                    if key and (payload := self._deliver(key)) is not None:
+                        self._mail[id].put_nowait(signals.Delivery(key=key, payload=payload))
                 for event in () if request.parent else view.state.journal.events:
                     self._on_event(event)
                     if isinstance(event, Asked):
@@ -127,7 +135,12 @@ class _Runs:
 
     async def _wait(self, id: str, wait: do.Wait) -> core.Fact:
         state = self._views[id].state
-        if state.retries.retry_at and wait.until and not state.lanes and self._mail[id].empty():
+        if (
+            (state.retries.retry_at or waits.alarms(state))
+            and wait.until
+            and not state.lanes
+            and self._mail[id].empty()
+        ):
             self._skipped += max(wait.until - self._now(), 0)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait.until and wait.until - self._now()):

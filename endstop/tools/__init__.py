@@ -6,6 +6,7 @@ from endstop.tools.context import ToolContext
 from endstop.tools.function import tool
 from endstop.tools.mcp import MCPServer
 from endstop.tools.question import ask_user
+from endstop.tools.waiting import WaitFor, sleep
 from endstop.tools.workspace import workspace_tools
 
 __all__ = [
@@ -13,8 +14,10 @@ __all__ = [
     "Tool",
     "ToolContext",
     "ToolError",
+    "WaitFor",
     "ask_user",
     "command_tool",
+    "sleep",
     "tool",
     "workspace_tools",
 ]

@@ -5,6 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import to_json
+
+from endstop.exceptions import ConfigError
+from endstop.records.limits import CHECKPOINT_LIMIT
+
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext:
@@ -14,6 +19,8 @@ class ToolContext:
     `deps` is what the agent's `deps` gave on this worker. A tool with `process=True` has none.
     `write(text)` streams output to watchers; if the call is cut short, it becomes the partial result.
     `cancelled` is set when the call is cancelled or timed out: a sync handler can only stop itself.
+    `checkpoint(data)` saves JSON data. If an idempotent tool is run again, `last_checkpoint` is the last that
+    reached the server, or None.
     """
 
     run_id: str = ""
@@ -22,3 +29,17 @@ class ToolContext:
     deps: Any = field(default=None, repr=False)
     write: Callable[[str], None] = field(default=lambda text: None, repr=False)
     cancelled: threading.Event = field(default_factory=threading.Event, repr=False)
+    checkpoint: Callable[[Any], None] = field(default=lambda data: None, repr=False)
+    last_checkpoint: Any = None
+
+
+def checkpoint_json(data: object) -> str:
+    try:
+        encoded = to_json(data)
+    except ValueError as error:
+        raise ConfigError(f"A checkpoint must be JSON data. {error}") from None
+    if len(encoded) > CHECKPOINT_LIMIT:
+        raise ConfigError(
+            f"A checkpoint may take {CHECKPOINT_LIMIT:,} bytes. Save a position, and not the work itself."
+        )
+    return encoded.decode()

@@ -97,7 +97,8 @@ class Activity:
         overdue = workflow.time() - max(beat.get("at", 0), scheduled_at) - heartbeat_timeout
         if id and (claimed := await self.lane.claimed_outcome(state.rules, overdue)):
             return claimed
-        return Lost(reason=state.words.worker_lost, text=beat.get("text", ""), step_id=id)
+        checkpoint = self.lane.checkpoint or beat.get("checkpoint", "")
+        return Lost(reason=state.words.worker_lost, text=beat.get("text", ""), step_id=id, checkpoint=checkpoint)
 
 
 class NotEagerAgain(Interceptor):

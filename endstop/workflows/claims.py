@@ -17,7 +17,7 @@ from weakref import WeakSet, WeakValueDictionary
 from temporalio import workflow
 
 from endstop.loop.versions import Version
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.outcomes import Outcome
 from endstop.records.signals import Received
 
@@ -36,6 +36,7 @@ class Claim(Data):
     step_id: str
     outcome: Outcome | None = None
     lease: float = 0
+    checkpoint: str = added("")
 
 
 def read(received: Received) -> Claim | None:
@@ -121,6 +122,8 @@ class Lane:
         self.not_found = not_found
         self.step_id: str | None = None
         self.is_cancelled = False
+        # The last that came in a claim, which is newer than any in a heartbeat.
+        self.checkpoint = ""
         # Whether its activity has timed out, and whether its outcome then came in a signal.
         self.is_silent = self.was_claimed = False
         self._line = Line()
@@ -143,6 +146,7 @@ class Lane:
 
     def receive(self, claim: Claim) -> None:
         self._claims.append(claim)
+        self.checkpoint = claim.checkpoint or self.checkpoint
         if self._news and not self._news.done():
             self._news.set_result(None)
 

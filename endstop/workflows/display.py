@@ -6,7 +6,7 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from endstop.loop.state import State
-from endstop.records.result import Pending, RunStatus
+from endstop.records.result import OpenWait, Pending, RunStatus
 from endstop.workflows.wire import pack
 
 AGENT = SearchAttributeKey.for_keyword("EndstopAgent")
@@ -47,6 +47,14 @@ def details(state: State, status: RunStatus) -> str:
     lines += [f"- Running: {literal(s.call.name, 64)}" for s in state.slots if s.call.id in state.lanes]
     if status.waiting_for:
         lines.append(f"- Waits until {status.retry_at:%H:%M:%S} UTC for {literal(status.waiting_for, 300)}")
+    lines += [_wait(wait) for wait in status.waits[:MOST_SHOWN]]
+    if state.team.path:
+        lines.append(f"- Handed to {literal(state.run.agent, 64)}")
+    if state.chat.queue:
+        lines.append(
+            f"- Messages waiting: {len(state.chat.queue)}. The last: {literal(state.chat.queue[-1].input, 300)}"
+        )
+    lines += [f"- Not yet read by the model: {literal(text, 300)}" for text in state.people.inbox[-MOST_SHOWN:]]
     lines += [_awaited(item.pending) for item in state.people.asks[:MOST_SHOWN]]
     return "\n".join(lines)
 
@@ -56,15 +64,22 @@ def at_start(agent: str) -> TypedSearchAttributes:
     return TypedSearchAttributes([SearchAttributePair(AGENT, agent), SearchAttributePair(STATE, "running")])
 
 
-def index(status: RunStatus, *, searchable: bool) -> None:
-    """Upserting an attribute that isn't registered would fail the workflow task for ever."""
-    agent = status.agent[:64]
+def index(status: RunStatus, agent: str, *, searchable: bool) -> None:
+    """Upserting an attribute that isn't registered would fail the workflow task for ever. `agent` is the first."""
+    agent = agent[:64]
     given_at_start = workflow.info().typed_search_attributes.get(AGENT)
     if not (searchable or given_at_start):
         workflow.upsert_memo({MEMO: pack({"agent": agent, "state": status.state, "ending": status.ending})})
         return
     ending = [ENDING.value_set(status.ending)] if status.ending else []
     workflow.upsert_search_attributes([AGENT.value_set(agent), STATE.value_set(status.state), *ending])
+
+
+def _wait(wait: OpenWait) -> str:
+    until = f"until {wait.until:%Y-%m-%d %H:%M:%S} UTC"
+    if wait.key is None:
+        return f"- Sleeps {until}"
+    return f'- Waits for {literal(wait.key, 200)} {until}. Signal `deliver` with `{{"key": "...", "payload": ...}}`'
 
 
 def _awaited(pending: Pending) -> str:

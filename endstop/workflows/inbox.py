@@ -98,14 +98,14 @@ class Inbox:
             # This lets what ended in the same task be taken in first. If the cancel was an eviction, it raises.
             await workflow.wait_condition(lambda: True)
             self._refuse_events_without_a_task()
-            self.signals.append(signals.Cancel(reason=workflow.cancellation_reason() or ""))
+            self.signals.append(signals.Abort(reason=workflow.cancellation_reason() or ""))
             return True
         return False
 
     def take_signals(self, state: State, most: int | None = None) -> list[core.Fact]:
         taken, self.signals = self.signals[:most], self.signals[most:] if most else []
         return [
-            signals.Cancel(reason=state.brief(each.reason)) if isinstance(each, signals.Cancel) else each
+            signals.Abort(reason=state.brief(each.reason)) if isinstance(each, signals.Cancel) else each
             for each in taken
         ]
 

@@ -73,6 +73,7 @@ class AgentRun:
     # `signal` would take these too, but the Temporal UI offers only those that are named.
     steer, pause, resume, cancel = map(inputs.named, ("steer", "pause", "resume", "cancel"))
     approve, deny, answer = map(inputs.named, ("approve", "deny", "answer"))
+    deliver, message, close = map(inputs.named, ("deliver", "message", "close"))
 
     # Each query answers null while the state is still being carried over from the last execution.
 
@@ -91,6 +92,10 @@ class AgentRun:
     @workflow.query
     def transcript(self, length: int = 0, digest: str = "") -> RawValue:
         return pack(self.view and self.view.transcript(length, digest))
+
+    @workflow.query(name="message")
+    def message_stage(self, id: str) -> RawValue:
+        return pack(self.view and self.view.message(id))
 
     @workflow.query
     def spec(self) -> RawValue:
@@ -152,7 +157,7 @@ class AgentRun:
         workflow.set_current_details(display.details(state, status))
         if status.state != self._indexed and (state.model or status.ending):
             self._indexed = status.state
-            display.index(status, searchable=state.spec.tuning.searchable)
+            display.index(status, state.request.agent, searchable=state.spec.tuning.searchable)
 
     def _crash(self, cause: Exception) -> AgentResult[Any]:
         message = self._rules.words.crashed.format(cause=cause)

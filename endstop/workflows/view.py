@@ -4,19 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
 
-from endstop.loop import closing, core
+from endstop.loop import closing, conversation, core, waits
+from endstop.loop.slots import is_idle
 from endstop.loop.state import GROUPS, State
 from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.events import Event
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
-from endstop.records.result import Pending, RunState, RunStatus
+from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 from endstop.records.spec import Spec
 from endstop.records.transcript import Position
 from endstop.workflows.wire import validator
@@ -24,6 +25,8 @@ from endstop.workflows.wire import validator
 T = TypeVar("T")
 
 PAGE_LIMIT = PROMPT_LIMIT
+# How many of the unread messages are shown with an item.
+MOST_MESSAGES = 20
 
 
 class Generation(Data):
@@ -55,6 +58,20 @@ class PendingPage(Data):
     more: bool
 
 
+class MessageView(Data):
+    """Where a conversation's message stands. Its turn's events come `after` one cursor, and go `through` another.
+
+    `turn` is the id of the message that began a running turn. `result` is here only while it is recent.
+    """
+
+    stage: Literal["unknown", "refused", "queued", "running", "ended"]
+    reason: str = ""
+    turn: str = ""
+    after: int = 0
+    through: int = 0
+    result: AgentResult[Any] | None = None
+
+
 @dataclass
 class RunView:
     """A run's state, and the events of its current execution."""
@@ -71,25 +88,45 @@ class RunView:
 
     def status(self) -> RunStatus:
         state, ending = self.state, self.state.ending
-        over = ending and "announce" not in ending.duties
+        final = None
+        if state.request.conversation:
+            final = conversation.last_result(state).ending if state.stage == "idle" and state.chat.is_closed else None
+        elif ending and "announce" not in ending.duties:
+            final = ending_of(ending.error)
         retry_at = None if ending else state.retries.retry_at
         return RunStatus(
             id=state.run.id,
             agent=state.run.agent,
-            state="ended" if over else _doing(state),
-            ending=ending_of(ending.error) if ending and over else None,
+            state="ended" if final else _doing(state),
+            ending=final,
             model=state.model,
             step=state.spent.llm_calls,
-            usage=state.spent.usage,
+            usage=state.chat.total_usage if state.stage == "idle" else state.spent.usage,
             budget=state.budget if state.model else None,
             awaiting=tuple(ask.pending.id for ask in state.people.asks),
             cursor=state.journal.cursor,
             waiting_for=state.retries.waiting_for if retry_at else None,
             retry_at=datetime.fromtimestamp(retry_at, UTC) if retry_at else None,
+            waits=waits.open_waits(state),
         )
 
+    def message(self, id: str) -> MessageView:
+        chat = self.state.chat
+        if id in chat.in_turn:
+            return MessageView(stage="running", turn=self.state.run.turn, after=chat.began_after)
+        if any(each.id == id for each in conversation.waiting(self.state)):
+            return MessageView(stage="queued")
+        for known, after, through in reversed(chat.answered):
+            if known == id:
+                return MessageView(stage="ended", after=after, through=through, result=dict(chat.results).get(through))
+        reason = dict(chat.refused).get(id)
+        return MessageView(stage="refused", reason=reason) if reason else MessageView(stage="unknown")
+
     def pending(self, start: int = 0) -> PendingPage:
-        items = [ask.pending for ask in self.state.people.asks[start:]]
+        state = self.state
+        unread = [*state.people.inbox, *(each.input for each in state.chat.queue)][-MOST_MESSAGES:]
+        messages = tuple(map(state.brief, unread))
+        items = [ask.pending.model_copy(update={"messages": messages}) for ask in state.people.asks[start:]]
         page = _page((item, size(item)) for item in items)
         return PendingPage(items=page, more=len(page) < len(items))
 
@@ -142,7 +179,9 @@ def _doing(state: State) -> RunState:
         return "paused"
     if any(ask.pending.kind != "question" for ask in state.people.asks):
         return "needs_approval"
-    return "needs_input" if state.people.asks else "running"
+    if state.people.asks:
+        return "needs_input"
+    return "idle" if state.stage == "idle" else "waiting" if is_idle(state.slots) else "running"
 
 
 def _page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:

@@ -50,6 +50,21 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     asked = [call.id for event in of("model_replied") for call in event.turn.calls]
     assert sorted(event.result.call_id for event in of("tool_ended")) == sorted(asked)
     check_conversation(world.view.state.transcript.messages)
+    assert len(of("handed_off")) <= budget.max_handoffs
+    assert world.view.state.budget == budget or not world.view.state.model
+    delivered = {}
+    waits = {event.wait.call_id: event.wait for event in of("wait_started")}
+    for event in events:
+        if event.type == "delivered":
+            assert event.is_repeat == (event.key in delivered)
+            delivered.setdefault(event.key, f"delivery {event.cursor - 1}")
+        if event.type == "tool_ended" and (wait := waits.get(event.result.call_id)):
+            reached[f"{'wait' if wait.key else 'sleep'} {event.result.status}"] += 1
+            if wait.key and event.result.status == "ok":
+                assert event.result.content == delivered[wait.key]
+            if event.result.status == "timed_out":
+                assert event.time >= wait.until and wait.key not in delivered
+    reached["handed_off"] += len(of("handed_off"))
     paid = [call.id for call in world.handled if call.name == "pay"]
     assert len(paid) == len(set(paid))
     assert set(paid) <= {event.id for event in of("decided") if event.decision == "approved"}
@@ -70,5 +85,6 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "refused"),
         *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
-        "late_result",
+        *("late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
+        *("wait ok", "wait timed_out", "wait cancelled"),
     }

@@ -12,6 +12,7 @@ from endstop.records import outcomes as got
 from endstop.records import signals
 from endstop.records import steps as do
 from endstop.records.data import clip, size
+from endstop.records.files import FileRef
 from endstop.records.models import Reply, ToolSchema
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.records.transcript import with_notes
@@ -21,8 +22,11 @@ TOOLS = (
     ToolSpec(name="read", description="", parameters={}, idempotent=True),
     ToolSpec(name="pay", description="", parameters={}, approval_timeout=30, verifies=True),
     ToolSpec(name="helper", description="", parameters={}, idempotent=True, delegates=True),
+    ToolSpec(name="wait", description="", parameters={}),
+    ToolSpec(name="transfer", description="", parameters={}, idempotent=True),
 )
 SUBMIT = ToolSchema(name="submit", description="", parameters={})
+KEYS = ("a", "b", "c")
 
 
 def maybe(strategy):
@@ -35,6 +39,7 @@ budgets = st.builds(
     max_tool_calls=st.integers(1, 60),
     max_llm_retries=st.integers(1, 4),
     max_parse_retries=st.integers(0, 4),
+    max_handoffs=st.integers(0, 3),
     max_rejections=st.integers(0, 2),
     max_tokens=maybe(st.integers(1, 100_000)),
     max_cost_usd=maybe(st.floats(0.001, 1)),
@@ -151,7 +156,8 @@ class World:
         return [m.text for m in messages if isinstance(m, UserMessage) and m.origin == "steering"]
 
     def tokens(self):
-        return (self.spec.size + sum(map(size, self.view.state.transcript.messages))) // 4
+        transcript = self.view.state.transcript
+        return (self.spec.size + sum(map(size, transcript.messages))) // 4 + transcript.file_tokens
 
     def wait(self, wait):
         state, random = self.view.state, self.random
@@ -178,6 +184,7 @@ class World:
         some_id = self.random.choice([slot.call.id for slot in state.slots] + ["nobody"])
         steer = signals.Steer(text=f"steer {state.journal.cursor}")
         choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.Received("steer", {"txt": 1})]
+        choices += [signals.Delivery(key=self.random.choice(KEYS), payload=f"delivery {state.journal.cursor}")] * 2
         return self.random.choice([*choices, signals.Cancel()] if self.odd() else choices)
 
     def decision(self, id):
@@ -205,7 +212,7 @@ class World:
             return got.Lost(reason="lost", drained=self.odd(2), step_id=self.given_up[-1][0])
         match step:
             case do.Prepare():
-                return got.Prepared(spec=self.spec)
+                return got.Prepared(spec=self.spec.model_copy(update={"key": step.run.key}))
             case do.CallModel() | do.Summarise() if self.odd(0.7):
                 kinds = ["transient"] * 4 + ["overflow", "overflow", "permanent"]
                 return got.Failed(kind=random.choice(kinds), message="failed")
@@ -236,7 +243,7 @@ class World:
 
     def reply(self):
         random = self.random
-        names = ["read"] * 6 + ["pay", "helper"] + ["submit", "secret", "nonsense"] * self.odd()
+        names = ["read"] * 6 + ["pay", "helper", "wait", "transfer"] + ["submit", "secret", "nonsense"] * self.odd()
         chosen = random.choices(names, k=random.choice([1, 1, 2, 3, 14]))
         if random.random() < 0.05 + self.chaos / 4:
             chosen = random.choice([["submit"], []])
@@ -253,6 +260,10 @@ class World:
     def tool_outcome(self, step):
         if step.call.name == "helper":
             return got.Delegated(agent="helper", key="agent/helper", task="help")
+        if step.call.name == "wait":
+            return got.WaitBegun(key=self.random.choice([None, *KEYS]), seconds=self.random.choice([1, 50, 5_000]))
+        if step.call.name == "transfer":
+            return got.HandsOff(agent=self.random.choice(["agent", "second", "third"]))
         if step.call.name == "pay" and not step.approved:
             return got.NeedsPerson(kind="approval", arguments={})
         self.handled.append(step.call)
@@ -260,5 +271,10 @@ class World:
 
     def returned(self, step):
         content = clip("r" * self.random.choice([0, 50, 500, 4_000, 100_000]), step.limit)
-        result = ToolResult(call_id=step.call.id, tool=step.call.name, status="ok", content=content)
+        files = tuple(self.any_file() for _ in range(self.random.choice([1, 3, 25]) * self.odd(0.5)))
+        result = ToolResult(call_id=step.call.id, tool=step.call.name, status="ok", content=content, files=files)
         return got.Returned(result=result)
+
+    def any_file(self):
+        id, tokens = f"{self.random.getrandbits(128):032x}", self.random.choice([1, 100, 3_000])
+        return FileRef(id=id, name="f", media_type="image/png", size=5_000_000, tokens=tokens)

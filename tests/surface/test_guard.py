@@ -80,7 +80,7 @@ def test_a_changed_signature(guard, monkeypatch, method, broken):
     monkeypatch.setattr(endstop.RunHandle, "deny", same)
     since = guard(python)
     monkeypatch.setattr(endstop.RunHandle, "deny", method)
-    assert since() == {(f"endstop.RunHandle.deny{name}", fact) for name, fact in broken}
+    assert since() == {(f"endstop.{kind}Handle.deny{name}", fact) for name, fact in broken for kind in ("Run", "Turn")}
 
 
 def test_a_name_that_is_no_longer_exported(guard, monkeypatch):

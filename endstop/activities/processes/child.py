@@ -17,6 +17,8 @@ from endstop.activities.results import UnfinishedError, as_content, unshowable
 from endstop.activities.usercode import describe
 from endstop.files.file import to_inline
 from endstop.tools.base import OutcomeUnknownError, ToolError
+from endstop.tools.context import checkpoint_json
+from endstop.tools.waiting import as_outcome
 
 
 def main(descriptor: int) -> None:
@@ -36,7 +38,9 @@ def main(descriptor: int) -> None:
 
 def _run(parcel: Parcel, send: Callable[[str, str], None]) -> tuple[str, str, str]:
     try:
-        handler = unpack(parcel, lambda text: send("write", str(text)))
+        handler = unpack(
+            parcel, lambda text: send("write", str(text)), lambda data: send("checkpoint", checkpoint_json(data))
+        )
     except BaseException as error:
         return "not_run", f"Its process couldn't load the tool or its arguments. {describe(error)}", _trace()
     try:
@@ -50,6 +54,8 @@ def _run(parcel: Parcel, send: Callable[[str, str], None]) -> tuple[str, str, st
     except BaseException as error:
         shown = error if isinstance(error, Exception) else exits.as_error(parcel.name, error)
         return "failed", describe(shown), _trace()
+    if wait := as_outcome(value):
+        return "wait", wait.model_dump_json(), ""
     try:
         text, files = as_content(value)
         for file in files:

@@ -28,16 +28,23 @@ class Parcel:
 
 def pack(name: str, handler: Callable[[], Any], ctx: ToolContext) -> bytes:
     pickler = _Pickler(call := io.BytesIO(), ctx)
-    pickler.dump({"run_id": ctx.run_id, "idempotency_key": ctx.idempotency_key, "context": dict(ctx.context)})
+    pickler.dump(
+        {
+            "run_id": ctx.run_id,
+            "idempotency_key": ctx.idempotency_key,
+            "context": dict(ctx.context),
+            "last_checkpoint": ctx.last_checkpoint,
+        }
+    )
     pickler.dump(handler)
     return pickle.dumps(Parcel(name, sys.argv, pickler.files, call.getvalue()))
 
 
-def unpack(parcel: Parcel, write: Callable[[str], None]) -> Callable[[], Any]:
+def unpack(parcel: Parcel, write: Callable[[str], None], checkpoint: Callable[[Any], None]) -> Callable[[], Any]:
     sys.argv = parcel.argv
     sys.meta_path.append(_Finder(parcel.files))
     unpickler = _Unpickler(io.BytesIO(parcel.call))
-    unpickler.ctx = ToolContext(**unpickler.load(), write=write)
+    unpickler.ctx = ToolContext(**unpickler.load(), write=write, checkpoint=checkpoint)
     handler: Callable[[], Any] = unpickler.load()
     return handler
 

@@ -15,6 +15,7 @@ from endstop.activities.usercode import describe
 from endstop.files.content import Content
 from endstop.files.file import from_inline
 from endstop.records.files import InlineFile
+from endstop.records.outcomes import WaitBegun
 from endstop.tools.base import OutcomeUnknownError, ToolError
 from endstop.tools.context import ToolContext
 
@@ -46,7 +47,7 @@ class KilledError(Exception):
     """The call was cancelled, and its process is gone."""
 
 
-def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> Content:
+def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> Content | WaitBegun:
     """The handler's result. This blocks, and `ctx.cancelled` kills the child."""
     from endstop.activities.processes.packing import pack  # Most workers never need cloudpickle.
 
@@ -69,10 +70,14 @@ def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> 
         for kind, text, trace in _messages(child, line, ctx):
             if kind == "write":
                 ctx.write(text)
+            elif kind == "checkpoint":
+                ctx.checkpoint(json.loads(text))
             elif kind == "file":
                 files.append(from_inline(InlineFile.model_validate_json(text)))
             else:
                 _await_exit(child, ctx, TIME_TO_EXIT)
+                if kind == "wait":
+                    return WaitBegun.model_validate_json(text)
                 return Content(_answer(name, kind, text, trace), tuple(files))
         # It may have closed its end and gone on.
         _await_exit(child, ctx, float("inf"))

@@ -109,6 +109,15 @@ class Narrator:
             case on.LateResult():
                 late = event.result
                 return [_remark("!", f"{late.tool} ({late.call_id}) came late: {excerpt(late.text)}")]
+            case on.WaitStarted(wait=wait):
+                doing = "Sleeping" if wait.key is None else f"Waiting for {wait.key!r}"
+                return [_remark("…", f"{doing} until {wait.until.astimezone():%Y-%m-%d %H:%M:%S}.")]
+            case on.Delivered():
+                return [_remark("▸", f"{event.key!r} was delivered{' again' if event.is_repeat else ''}.", "green")]
+            case on.HandedOff():
+                return [_remark("↪", f"{event.previous} hands over to {event.agent}.")]
+            case on.MessageReceived() | on.TurnStarted() | on.TurnEnded():
+                return []
             case on.Asked():
                 return [_remark("?", f"Awaiting {awaited(event.pending)}")]
             case on.Decided():

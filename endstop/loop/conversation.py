@@ -1,0 +1,155 @@
+"""A conversation: one workflow in which the loop begins again for each message, on the transcript so far.
+
+    idle ──► a turn, from its opening to its ending ──► idle ──► ... ──► closed
+
+Messages reach the transcript in the order that they came, whatever becomes of their turns. They wait in one queue,
+and leave it only from its front: to begin a turn, or to steer the one that is running.
+"""
+
+from typing import Any
+
+from endstop.loop import closing, control, handoffs, opening
+from endstop.loop.state import Clock, Journal, People, State
+from endstop.records import signals as say
+from endstop.records.data import replace, size
+from endstop.records.errors import AgentCancelledError
+from endstop.records.events import MessageReceived, SignalRefused, TurnEnded, TurnStarted
+from endstop.records.messages import UserMessage
+from endstop.records.result import AgentResult
+
+
+def receive(state: State, signal: say.Signal) -> State:
+    """The signals that only a conversation takes, and those that are meant for one of its turns."""
+    chat = state.chat
+    match signal:
+        case say.ChatMessage():
+            return _message(state, signal)
+        case say.Close() if state.request.conversation:
+            return state.with_(replace(chat, is_closed=True))
+        case say.Abort() if state.request.conversation:
+            state = state.with_(replace(chat, is_closed=True))
+            for message in waiting(state):
+                state = _withdraw(state, message)
+        case say.Cancel() if meant := next((each for each in waiting(state) if each.id == signal.turn), None):
+            return _withdraw(state, meant)
+    if isinstance(signal, say.Control) and (state.stage == "idle" or signal.turn not in ("", *chat.in_turn)):
+        return control.refuse(state, signal, state.words.turn_not_running) if isinstance(signal, say.Steer) else state
+    return control.receive(state, signal)
+
+
+def waiting(state: State) -> tuple[say.ChatMessage, ...]:
+    """The messages that have yet to reach the transcript."""
+    return (*state.chat.steering, *state.chat.queue)
+
+
+def advance(state: State, *, turn_is_over: bool) -> State | None:
+    """The next thing that the queue leads to, or None if there is none."""
+    chat = state.chat
+    if chat.steering and not state.people.inbox:
+        return state.with_(replace(chat, steering=(), in_turn=(*chat.in_turn, *(each.id for each in chat.steering))))
+    if turn_is_over:
+        return _end_turn(state)
+    if not chat.queue:
+        return None
+    if state.stage == "idle":
+        return _begin_turn(state.with_(replace(chat, queue=chat.queue[1:])), chat.queue[0])
+    if any(each.when_busy == "interrupt" for each in chat.queue):
+        halted = closing.halt(state, AgentCancelledError(message=state.words.interrupted_by_message))
+        return None if halted is state else halted
+    first = chat.queue[0]
+    steer = say.Steer(text=first.input, files=first.files)
+    if first.when_busy != "steer" or first.inline_files or state.ending or control.steering_fault(state, steer):
+        return None
+    return control.receive(state.with_(replace(chat, queue=chat.queue[1:], steering=(*chat.steering, first))), steer)
+
+
+def last_result(state: State) -> AgentResult[Any]:
+    """What a closed conversation ends in."""
+    unused = AgentResult[Any](run_id=state.run.id, error=AgentCancelledError(message=state.words.closed_unused))
+    return state.chat.results[-1][1] if state.chat.results else unused
+
+
+def _message(state: State, message: say.ChatMessage) -> State:
+    chat, rules, words = state.chat, state.rules, state.words
+    known = (*chat.in_turn, *(each.id for each in waiting(state)), *(id for id, _, _ in chat.answered))
+    if message.id in known:
+        return state
+    if not state.request.conversation:
+        reason = words.no_conversation
+    elif chat.is_closed:
+        reason = words.closed
+    elif (
+        len(chat.queue) >= rules.most_queued
+        or sum(len(each.input) for each in (*chat.queue, message)) > rules.largest_queue
+    ):
+        reason = words.queue_full.format(count=rules.most_queued, size=rules.largest_queue)
+    else:
+        event = MessageReceived(id=message.id, text=state.brief(message.input), when_busy=message.when_busy)
+        refused = tuple(each for each in chat.refused if each[0] != message.id)
+        return state.with_(replace(chat, queue=(*chat.queue, message), refused=refused)).log(event)
+    state = state.with_(replace(chat, refused=(*chat.refused, (message.id, reason))[-rules.most_refused :]))
+    return state.log(SignalRefused(signal=message.name, reason=reason, token=message.token))
+
+
+def _withdraw(state: State, message: say.ChatMessage) -> State:
+    if message in state.chat.steering:
+        state = control.unsteer(state, message.input)
+    steering, queue = (
+        tuple(each for each in line if each != message) for line in (state.chat.steering, state.chat.queue)
+    )
+    result = AgentResult[Any](run_id=state.run.id, error=AgentCancelledError(message=state.words.withdrawn))
+    state = state.with_(replace(state.chat, steering=steering, queue=queue))
+    return _record(state, (message.id,), state.journal.cursor, result)
+
+
+def _begin_turn(state: State, message: say.ChatMessage) -> State:
+    before = state.request
+    request = before.model_copy(
+        update={name: getattr(message, name) for name in ("input", "files", "inline_files", "variant", "traceparent")}
+        | {name: value for name in ("context", "allowed_tools") if (value := getattr(message, name)) is not None}
+    )
+    chat = replace(state.chat, in_turn=(message.id,), began_after=state.journal.cursor, last_spec=state.spec)
+    state = replace(state, request=request, stage="prepare", has_task=False, spec=opening.unknown_spec(state))
+    state = replace(state, run=handoffs.current_run(state).model_copy(update={"turn": message.id}))
+    return state.with_(chat, Clock(started_at=state.now, now=state.now)).log(TurnStarted(id=message.id))
+
+
+def _end_turn(state: State) -> State:
+    """Only the transcript, the agent that has it, and what may yet come from outside go on to the next turn."""
+    chat, request = state.chat, state.request
+    if not state.has_task:
+        state = state.add(UserMessage(origin="task", text=request.input, files=request.files))
+    texts = [each.input for each in chat.steering]  # They get a turn of their own.
+    result = closing.result(state)
+    result = result.model_copy(update={"undelivered": tuple(text for text in result.undelivered if text not in texts)})
+    state = _record(state, chat.in_turn, chat.began_after, result)
+    chat = replace(state.chat, in_turn=(), steering=(), queue=waiting(state), last_spec=None)
+    journal = state.journal
+    return State(
+        version=state.version,
+        run=state.run.model_copy(update={"turn": ""}),
+        request=request.model_copy(update={"input": "", "files": (), "inline_files": (), "variant": None}),
+        spec=state.chat.last_spec or state.spec,
+        stage="idle",
+        # The turn's notes go, and thinking was signed over them.
+        transcript=state.transcript.stale() if state.notes else state.transcript,
+        calls_named=state.calls_named,
+        clock=Clock(started_at=state.now, now=state.now),
+        losses=state.losses,
+        people=People(settled=state.people.settled),
+        mail=state.mail,
+        team=replace(state.team, handoffs=0, handing_to=None),
+        chat=replace(chat, total_usage=chat.total_usage + result.usage),
+        journal=Journal(events=journal.events, cursor=journal.cursor, reported=journal.cursor),
+    )
+
+
+def _record(state: State, ids: tuple[str, ...], began_after: int, result: AgentResult[Any]) -> State:
+    """Every result is in the journal. The latest are kept at hand too, for those who are waiting for them."""
+    state = state.log(TurnEnded(ids=ids, result=result))
+    chat, rules, cursor = state.chat, state.rules, state.journal.cursor
+    results = (*chat.results, (cursor, result))[-rules.most_results :]
+    while len(results) > 1 and size(results) > rules.largest_text:
+        results = results[1:]
+    answered = (*chat.answered, *((id, began_after, cursor) for id in ids))[-rules.most_message_ids :]
+    return state.with_(replace(chat, answered=answered, results=results))

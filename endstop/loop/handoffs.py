@@ -1,0 +1,35 @@
+"""Passing a run, with its transcript and what is left of its budgets, to another agent."""
+
+from endstop.loop.state import Repeats, Retries, State, Window
+from endstop.records.data import replace
+from endstop.records.events import HandedOff
+from endstop.records.steps import RunRef, handoff_key
+
+
+def refusal(state: State) -> str | None:
+    """Why the run can't be handed off now, if so."""
+    if state.team.handing_to:
+        return state.words.already_handed_off.format(agent=state.team.handing_to)
+    return state.words.no_handoffs_left if state.team.handoffs >= state.budget.max_handoffs else None
+
+
+def switch(state: State) -> State:
+    """Once the round is over. To go back to an earlier agent sheds the policies of those after it."""
+    if not (agent := state.team.handing_to):
+        return state
+    path = state.team.path
+    before = path[: path.index(agent)] if agent in path else path
+    path = () if agent == state.request.agent else (*before, agent)
+    state = state.log(HandedOff(agent=agent, previous=state.run.agent))
+    state = state.with_(replace(state.team, path=path, handing_to=None), Retries(), Window(), Repeats())
+    return replace(state, stage="prepare", run=current_run(state))
+
+
+def current_run(state: State) -> RunRef:
+    """The run's identity, under the agent that now has it. Every agent that it came through stays above that one."""
+    request, path = state.request, state.team.path
+    parent, variant = request.parent, request.variant
+    home = parent.key if parent else variant.key if variant else request.agent
+    *above, key = [*(parent.ancestors if parent else ()), home] + [handoff_key(home, name) for name in path]
+    changes = {"agent": path[-1] if path else request.agent, "key": key, "ancestors": tuple(above)}
+    return state.run.model_copy(update=changes | {"context": request.context, "edition": state.run.edition + 1})

@@ -1,0 +1,231 @@
+"""`Conversation`: sending messages to one lasting run. `TurnHandle`: the answer to one of them."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import ValidationError
+
+from endstop import telemetry
+from endstop.agent.config import AgentConfig
+from endstop.artifacts import Artifacts
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError, ServerError
+from endstop.records import signals
+from endstop.records.data import faults
+from endstop.records.events import Event, TurnEnded
+from endstop.records.messages import Message
+from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.records.spec import RunInput
+from endstop.runs import follow as following
+from endstop.runs import launch, listing
+from endstop.runs.handle import VERDICT_TIMEOUT, RunHandle, send_signal
+from endstop.runs.patience import PASSING, patiently
+from endstop.runs.reader import Execution, ForeignWorkflowError, Reader
+from endstop.workflows.view import MessageView
+
+T = TypeVar("T", covariant=True)
+
+WhenBusy = Literal["queue", "steer", "interrupt"]
+# Sends the message, and starts the conversation's workflow with the request if there is none.
+Post = Callable[[RunInput, signals.ChatMessage], Awaitable[None]]
+
+# A turn's end is looked for often at first, and less often the longer that it takes.
+FIRST_LOOK = 0.02
+LAST_LOOK = 1.0
+LOOK_SHARE = 0.05
+
+
+class TurnHandle(RunHandle[T]):
+    """The turn that answers one message of a conversation. It has a run handle's methods, and raises the same.
+
+    `id` is the conversation's, and `message_id` the message's. A message that steers shares the turn that it joins.
+    `cancel()` ends this turn alone, or withdraws the message if it is still waiting.
+    """
+
+    def __init__(
+        self, reader: Reader, id: str, shapes: launch.Shapes, artifacts: Callable[[], Artifacts], message_id: str
+    ) -> None:
+        super().__init__(reader, id, shapes, artifacts)
+        self.message_id = message_id
+        self._scope = {"turn": message_id}
+
+    def __repr__(self) -> str:
+        return f"<turn {self.message_id} of {self.id}>"
+
+    async def result(self) -> AgentResult[T]:
+        """Wait for the turn to end, and return its result. How it ended is on the result, and is never raised."""
+        at, view = await self._until(("ended",))
+        if view.stage != "ended":  # The conversation was ended from outside.
+            return await super().result()
+        return launch.typed(await self._result_of(at, view), self._shapes)
+
+    async def status(self) -> RunStatus:
+        """Return where the turn stands. While its message waits for earlier turns, the state is `waiting`."""
+        view = await self._look(at := await self._reader.describe(self.id))
+        status = await self._reader.status(at)
+        if view.stage == "running" or (view.stage == "queued" and not at.is_open):
+            return status
+        own = RunStatus(id=self.id, agent=status.agent, state="waiting", cursor=status.cursor)
+        if view.stage == "queued":
+            return own.model_copy(update={"waiting_for": "the turns before it"})
+        result = await self._result_of(at, view)
+        ended = {"state": "ended", "ending": result.ending, "usage": result.usage, "cursor": view.through}
+        return own.model_copy(update=ended | {"step": result.usage.llm_calls})
+
+    def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
+        """Return an iterator over this turn's part of the journal, from `turn_started` to `turn_ended`."""
+        return self._events(after, follow)
+
+    async def pending(self) -> list[Pending]:
+        """Return what this turn and its sub-agents await from a person."""
+        items = await super().pending()
+        return items if (await self._look(await self._reader.describe(self.id))).stage == "running" else []
+
+    async def _events(self, after: int, live: bool) -> AsyncIterator[Event]:
+        _, view = await self._until(("running", "ended") if live else ("queued", "running", "ended"))
+        if view.stage == "queued" or (view.through and after >= view.through):
+            return
+        events = following.follow(self._reader, self.id, max(after, view.after), live=live, turn=view.turn)
+        async with aclosing(events):
+            async for event in events:
+                if view.through and event.cursor > view.through:  # Its own are past the namespace's retention.
+                    return
+                yield event
+                if isinstance(event, TurnEnded) and self.message_id in event.ids:
+                    return
+
+    async def _until(self, stages: Sequence[str]) -> tuple[Execution, MessageView]:
+        began, seen = time.monotonic(), None
+        while True:
+            at = await patiently(partial(self._reader.describe, self.id), PASSING)
+            if at.version != seen:
+                seen, view = at.version, await patiently(partial(self._look, at), PASSING)
+                if view.stage in stages or not at.is_open:
+                    return at, view
+            await asyncio.sleep(min(max((time.monotonic() - began) * LOOK_SHARE, FIRST_LOOK), LAST_LOOK))
+
+    async def _look(self, at: Execution) -> MessageView:
+        view = await _view_of(self._reader, at, self.message_id)
+        if view.stage in ("unknown", "refused"):
+            raise RunNotFoundError(
+                f"Conversation {self.id!r} has no message {self.message_id!r}. {view.reason}".strip()
+            )
+        return view
+
+    async def _result_of(self, at: Execution, view: MessageView) -> AgentResult[Any]:
+        if view.result:
+            return view.result
+        page, _ = await self._reader.events(self.id, view.through - 1, at)
+        if page.events and isinstance(event := page.events[0], TurnEnded) and event.cursor == view.through:
+            return event.result
+        raise RunNotFoundError(f"Message {self.message_id!r} was answered, but Temporal no longer keeps that result.")
+
+
+class Conversation(Generic[T]):
+    """A conversation, by its id. `Client.conversation` makes these. It begins with the first message.
+
+    Any method may raise the errors of `RunHandle`, and all work while no worker is up.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        id: str,
+        agent: AgentConfig[T] | str,
+        shapes: launch.Shapes,
+        artifacts: Callable[[], Artifacts],
+        post: Post,
+        context: Mapping[str, Any] | None,
+        allowed_tools: Sequence[str] | None,
+    ) -> None:
+        self.id = id
+        self._reader, self._agent, self._shapes, self._artifacts, self._post = reader, agent, shapes, artifacts, post
+        self._context, self._allowed_tools = context, allowed_tools
+        self._run: RunHandle[T] = RunHandle(reader, id, shapes, artifacts)
+        self._is_ours = False
+
+    def __repr__(self) -> str:
+        return f"<conversation {self.id}>"
+
+    async def send(self, input: object, *, id: str | None = None, when_busy: WhenBusy = "queue") -> TurnHandle[T]:
+        """Send a message, and return its turn once the conversation has accepted it, or will when a worker is up.
+
+        Args:
+            input: As for `Client.start`.
+            id: One id is one message, so sending it again only finds its turn. After a `ServerError`, do that.
+            when_busy: If earlier messages are unanswered: "queue" waits for a turn of its own, "steer" joins the
+                turn of the message before it, and "interrupt" cancels their turns. The model reads all, in order.
+
+        Raises:
+            ConfigError: An argument is malformed, or the conversation's id belongs to another agent's run.
+            ControlError: The conversation is closed or is a plain run, or too many messages are waiting.
+        """
+        await (content := launch.content_of(self._agent, input)).check()
+        request = launch.make_request(
+            self._agent, content, self._context, self._allowed_tools, None, telemetry.current()
+        )
+        fields = {
+            name: getattr(request, name) for name in ("input", "files", "variant", "allowed_tools", "traceparent")
+        }
+        context = None if self._context is None else request.context
+        try:
+            id = uuid.uuid4().hex[:16] if id is None else id
+            message = signals.ChatMessage(id=id, when_busy=when_busy, context=context, **fields)
+        except ValidationError as error:
+            raise ConfigError(f"The message can't be sent. {faults(error)}") from None
+        await self._check_owner(request.agent)
+        if content.files:
+            await content.store(self._artifacts())
+        await self._post(RunInput(agent=request.agent, input="", conversation=True), message)
+        await self._await_verdict(id)
+        return self.turn(id)
+
+    def turn(self, message_id: str) -> TurnHandle[T]:
+        """Return the turn of a message that was sent before. An unknown id raises only when the handle is used."""
+        return TurnHandle(self._reader, self.id, self._shapes, self._artifacts, message_id)
+
+    async def transcript(self) -> list[Message]:
+        """Return the conversation as the model now has it, without waiting messages. A new one is empty."""
+        with suppress(RunNotFoundError):
+            return await self._run.transcript()
+        return []
+
+    async def status(self) -> RunStatus:
+        """Return where the running turn stands. Between turns the state is `idle`, and `usage` is that of them all."""
+        return await self._run.status()
+
+    async def close(self) -> None:
+        """Take no more messages. Those that were accepted are still answered, and then the workflow ends."""
+        with suppress(ControlError, RunNotFoundError):
+            await send_signal(self._reader, self.id, signals.Close())
+
+    async def _check_owner(self, agent: str) -> None:
+        if not self._is_ours:
+            try:
+                await listing.check_agent((await self._reader.describe(self.id)).description, agent)
+                self._is_ours = True
+            except ForeignWorkflowError as error:
+                raise ConfigError(f"{error} Use another id.") from None
+            except RunNotFoundError:
+                pass
+
+    async def _await_verdict(self, id: str) -> None:
+        give_up_at = time.monotonic() + 3 * VERDICT_TIMEOUT
+        while time.monotonic() < give_up_at:
+            view = await _view_of(self._reader, at := await self._reader.describe(self.id), id)
+            if view.stage == "refused":
+                raise ControlError(view.reason)
+            if view.stage != "unknown":
+                return
+            if not at.is_open:
+                raise ControlError(f"{self.id!r} has been closed or has ended. Begin a conversation with another id.")
+            await asyncio.sleep(0.05)
+        raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")
+
+
+async def _view_of(reader: Reader, at: Execution, id: str) -> MessageView:
+    return await reader.read(at, MessageView, "message", id, include_pending_signals=True)

@@ -1,0 +1,187 @@
+"""Runs on a timetable, by Temporal's own schedules."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from temporalio import client as temporal
+from temporalio.client import ScheduleOverlapPolicy as Policy
+from temporalio.common import TypedSearchAttributes
+from temporalio.service import RPCError, RPCStatusCode
+
+from endstop.exceptions import ConfigError, RunNotFoundError, ServerError
+from endstop.records.budget import Duration, seconds
+from endstop.records.data import Data
+from endstop.records.spec import RunInput
+from endstop.runs.patience import patiently
+from endstop.workflows.display import MEMO, title
+from endstop.workflows.wire import WORKFLOW, pack
+
+Overlap = Literal["skip", "queue", "allow", "cancel"]
+POLICIES: dict[Overlap, Policy] = {
+    "skip": Policy.SKIP,
+    "queue": Policy.BUFFER_ONE,
+    "allow": Policy.ALLOW_ALL,
+    "cancel": Policy.CANCEL_OTHER,
+}
+
+
+class ScheduleSummary(Data):
+    """A schedule. `when` is its cron line or its interval, and `runs` has the ids of its latest runs, oldest first."""
+
+    id: str
+    agent: str
+    when: str
+    overlap: Overlap
+    paused: bool
+    next_at: datetime | None
+    runs: tuple[str, ...]
+
+
+class ScheduleHandle:
+    """A schedule, by its id. Any method may raise the errors below.
+
+    Raises:
+        RunNotFoundError: No schedule of Endstop's has this id.
+        ServerError: The Temporal server can't be reached, or it refused the request.
+    """
+
+    def __init__(self, client: temporal.Client, id: str) -> None:
+        self.id = id
+        self._handle = client.get_schedule_handle(id)
+
+    def __repr__(self) -> str:
+        return f"<schedule {self.id}>"
+
+    async def describe(self) -> ScheduleSummary:
+        """Return the schedule as it is now."""
+        with _translated(self.id):
+            found = await patiently(self._handle.describe)
+        action, schedule = found.schedule.action, found.schedule
+        if not isinstance(action, temporal.ScheduleActionStartWorkflow) or action.workflow != WORKFLOW:
+            raise RunNotFoundError(f"The schedule {self.id!r} starts another kind of workflow, not a run.")
+        [facts] = await found.data_converter.decode(
+            [found.raw_description.schedule.action.start_workflow.memo.fields[MEMO]]
+        )
+        started = [each.action for each in found.info.recent_actions]
+        return ScheduleSummary(
+            id=self.id,
+            agent=facts.get("agent", ""),
+            when=facts.get("when", ""),
+            overlap=next((name for name, policy in POLICIES.items() if policy == schedule.policy.overlap), "skip"),
+            paused=schedule.state.paused,
+            next_at=None if schedule.state.paused else next(iter(found.info.next_action_times), None),
+            runs=tuple(
+                each.workflow_id for each in started if isinstance(each, temporal.ScheduleActionExecutionStartWorkflow)
+            ),
+        )
+
+    async def pause(self) -> None:
+        """Start no more runs until `resume()`. A run that has begun goes on."""
+        await self.describe()  # Another program's schedule must not be touched.
+        with _translated(self.id):
+            await patiently(self._handle.pause)
+
+    async def resume(self) -> None:
+        """Start runs again. The times that passed meanwhile are not made up for."""
+        await self.describe()
+        with _translated(self.id):
+            await patiently(self._handle.unpause)
+
+    async def trigger(self) -> None:
+        """Start a run now, under the schedule's rule for overlap. Returns once the server has the request."""
+        await self.describe()
+        with _translated(self.id):
+            await patiently(self._handle.trigger)
+
+    async def delete(self) -> None:
+        """Remove the schedule. Its runs stay, and one that has begun goes on."""
+        await self.describe()
+        with _translated(self.id):
+            await patiently(self._handle.delete)
+
+
+def timetable(cron: str | None, every: Duration | None, timezone: str) -> tuple[temporal.ScheduleSpec, str]:
+    """Temporal's form, and the same in words."""
+    if (cron is None) == (every is None):
+        raise ConfigError('Give a schedule either cron, such as "0 3 * * *", or every, such as timedelta(hours=1).')
+    try:
+        ZoneInfo(timezone)
+    except (LookupError, ValueError, TypeError, OSError):
+        raise ConfigError(f"There is no time zone {timezone!r}. Give a name such as 'Europe/Paris'.") from None
+    if cron is None:
+        if (interval := seconds(every, "A schedule's every")) < 1:
+            raise ConfigError("A schedule's runs must be at least a second apart.")
+        return temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timedelta(seconds=interval))]), (
+            f"every {timedelta(seconds=interval)}"
+        )
+    # Temporal takes a sixth field for the year, where many crons have seconds first.
+    if not isinstance(cron, str) or not (len(cron.split()) == 5 or cron.startswith("@")):
+        raise ConfigError(f"A cron line has five fields, minute to weekday, as in '0 3 * * *': not {cron!r}.")
+    return temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=timezone), f"{cron} {timezone}"
+
+
+async def put(
+    client: temporal.Client,
+    id: str,
+    request: RunInput,
+    task_queue: str,
+    attributes: TypedSearchAttributes | None,
+    times: tuple[temporal.ScheduleSpec, str],
+    overlap: Overlap,
+) -> ScheduleHandle:
+    if overlap not in POLICIES:
+        raise ConfigError(f"There is no overlap rule {overlap!r}. There are: {', '.join(POLICIES)}.")
+    action = temporal.ScheduleActionStartWorkflow(
+        WORKFLOW,
+        pack(request),
+        id=id,
+        task_queue=task_queue,
+        memo={MEMO: pack({"agent": request.agent, "when": times[1]})},
+        typed_search_attributes=attributes or TypedSearchAttributes.empty,
+        static_summary=title(request.agent, request.input),
+    )
+    schedule = temporal.Schedule(
+        action=action, spec=times[0], policy=temporal.SchedulePolicy(overlap=POLICIES[overlap])
+    )
+
+    def updated(old: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
+        schedule.state = old.description.schedule.state  # A deploy must not undo an operator's pause.
+        return temporal.ScheduleUpdate(schedule)
+
+    handle = ScheduleHandle(client, id)
+    with _translated(id):
+        try:
+            await patiently(lambda: client.create_schedule(id, schedule))
+        except temporal.ScheduleAlreadyRunningError:
+            try:
+                owner = (await handle.describe()).agent
+            except RunNotFoundError as error:
+                raise ConfigError(f"{error} Use another id.") from None
+            if owner != request.agent:
+                raise ConfigError(f"The id {id!r} is taken by a schedule of agent {owner!r}. Use another id.") from None
+            await patiently(lambda: client.get_schedule_handle(id).update(updated))
+    return handle
+
+
+async def every_schedule(client: temporal.Client) -> AsyncIterator[ScheduleSummary]:
+    with _translated(""):
+        listed = await patiently(client.list_schedules)
+        while found := await patiently(lambda: anext(listed, None)):
+            if getattr(found.schedule and found.schedule.action, "workflow", WORKFLOW) == WORKFLOW:
+                with suppress(RunNotFoundError):  # The list lags behind a deletion.
+                    yield await ScheduleHandle(client, found.id).describe()
+
+
+@contextmanager
+def _translated(id: str) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise RunNotFoundError(f"There is no schedule {id!r}.") from error
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            raise ConfigError(f"Temporal refuses the schedule {id!r}: {error.message}") from error
+        raise ServerError(f"The Temporal server failed a request on schedules: {error.message}") from error
