@@ -28,10 +28,12 @@ SCRIPTS = {
     "answers.md": [answer(cents=100), answer(cents=1_000)],
     "batch.md": [say("Done.")],
     "control.md": [call("refund", order_id="1042", cents=9_000), say("Refunded."), say("A receipt.")],
+    "conversations.md": [say("On its way."), call("transfer_to_billing"), say("Refunded.")],
     "endings.md": [answer(value=[2, 3, 5])],
     "inputs.md": [call("delivery_note", number="7"), answer(vendor="Acme", cents=1), say("Sorry."), say("Acme.")],
     "local-models.md": [say('{"type": "final_answer", "output": {"item": "kettle", "cents": 4500}}')],
     "memory.md": [say("Refunded.")],
+    "waiting.md": [call("export", table="orders"), say("Exported.")],
     "services.md": [answer(reply="On its way.")] * 2,
 }
 
