@@ -1,4 +1,4 @@
-"""Kill a worker in the middle of a run, steer the run, approve a call, and still get the typed result."""
+"""A conversation outlives its killed worker, is steered, changes hands, waits for an approval and ends typed."""
 
 import asyncio
 import signal
@@ -8,15 +8,16 @@ from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from endstop import AgentResult, Client, ControlError, EndstopError, Event, RunHandle, server
+from endstop import AgentResult, Client, Conversation, EndstopError, Event, server
 from endstop import events as on
 from rich.console import Console
 from rich.text import Text
 
 from refund_desk import Resolution, desk
 
-TICKET = "The espresso machine from order 1042 arrived with a cracked tank. Please refund it."
-STEERING = "The customer has just called, and would rather have store credit."
+COMPLAINT = "My espresso machine arrived with a cracked tank. Please refund it."
+NUMBER = "It was order 1042."
+STEERING = "Oh, and I would rather have store credit."
 
 console = Console(highlight=False, soft_wrap=True)
 
@@ -47,32 +48,43 @@ class Workers:
             await process.wait()
 
 
-async def direct(run: RunHandle[Resolution], workers: Workers) -> None:
+async def direct(chat: Conversation[Resolution], workers: Workers) -> AgentResult[Resolution]:
     """Show each event, and intervene. A real model may act otherwise, so no particular call is assumed."""
     await workers.start()
-    has_killed = False
-    async for event in run.events():
-        show(event)
-        is_under_way = isinstance(event, on.Asked) or (isinstance(event, on.ModelStarted) and event.step > 1)
-        if is_under_way and not has_killed and (await run.status()).state != "ended":
-            has_killed = True
-            await workers.kill()
-            narrate("Killed the worker with SIGKILL. Temporal takes a few seconds to miss its heartbeat.")
-            await workers.start()
-            narrate("Sending a steering message.")
-            with suppress(ControlError):  # The run may have ended in the same instant.
-                await run.steer(STEERING)
-        if isinstance(event, on.Asked):
-            narrate("Approving the call.")
-            await run.approve(event.pending.id, by="the demo")
+    has_killed, messages = False, [COMPLAINT, NUMBER]
+    turn = await chat.send(messages.pop(0))
+    while True:
+        following = None
+        async for event in turn.events():
+            show(event)
+            is_under_way = isinstance(event, on.Asked) or (isinstance(event, on.ModelStarted) and event.step > 1)
+            if is_under_way and not has_killed and not messages and (await turn.status()).state != "ended":
+                has_killed = True
+                await workers.kill()
+                narrate("Killed the worker with SIGKILL. Temporal takes a few seconds to miss its heartbeat.")
+                await workers.start()
+                narrate("The customer writes again, in the middle of the turn.")
+                following = await chat.send(STEERING, when_busy="steer")
+            if isinstance(event, on.Asked):
+                narrate("Approving the call.")
+                await turn.approve(event.pending.id, by="the demo")
+        result = await turn.result()
+        if following and (await following.status()).state != "ended":  # It came too late, and has its own turn.
+            turn = following
+        elif messages and not result.error:
+            console.print(Text(f"  {result.parsed!r}", "green"))
+            turn = await chat.send(messages.pop(0))
+        else:
+            break
     if not has_killed:
-        narrate("The run ended too soon for its worker to be killed.")
+        narrate("The conversation ended too soon for its worker to be killed.")
+    return result
 
 
 def show(event: Event) -> None:
     match event:
         case on.RunStarted(input=input):
-            line(event, "ticket", input)
+            line(event, "user", input)
         case on.ModelReplied(turn=turn):
             calls = ", ".join(call.name for call in turn.calls)
             line(event, "model", " → ".join(filter(None, (turn.text, calls))))
@@ -80,6 +92,8 @@ def show(event: Event) -> None:
             line(event, "model", f"{kind}: {message}", "red")
         case on.ToolEnded(result=result) if result.tool not in desk.terminals or result.status != "ok":
             line(event, "tool", f"{result.tool} {result.status}: {result.content}")
+        case on.HandedOff(previous=previous, agent=agent):
+            line(event, "agent", f"{previous} hands over to {agent}", "magenta")
         case on.Steered(text=text):
             line(event, "steer", text)
         case on.Asked(pending=pending):
@@ -102,7 +116,7 @@ def narrate(text: str) -> None:
 
 def conclude(result: AgentResult[Resolution]) -> None:
     usage = result.usage
-    narrate(f"{result.ending}, after {usage.llm_calls} model calls and {usage.tool_calls} tool calls:")
+    narrate(f"The last turn: {result.ending}, after {usage.llm_calls} model calls and {usage.tool_calls} tool calls:")
     console.print(Text(f"  {result.error or result.parsed!r}", "red" if result.error else "green"))
 
 
@@ -125,14 +139,21 @@ async def main() -> int:
     # On a queue of its own, where no other worker can come to the rescue.
     id = f"demo-{uuid.uuid4().hex[:8]}"
     client, workers = await Client.connect(task_queue=id), Workers(task_queue=id)
-    run = await client.start(desk, TICKET, id=id, context={"customer": "c7"})
-    directing = asyncio.create_task(direct(run, workers))
+    chat = client.conversation(id, desk, context={"customer": "c7"})
+
+    async def converse() -> AgentResult[Resolution]:
+        result = await direct(chat, workers)
+        await chat.close()
+        await client.get(id).result()  # The workflow ends while it still has a worker.
+        return result
+
+    directing = asyncio.create_task(converse())
     try:
         while not directing.done():
             await asyncio.wait([directing], timeout=0.5)
             if workers.has_failed:
                 raise EndstopError("The worker has exited by itself. Its own message is above.")
-        await directing
+        result = await directing
     except BaseException:
         directing.cancel()
         with suppress(Exception):  # No worker will ever serve it again.
@@ -141,7 +162,7 @@ async def main() -> int:
     finally:
         await workers.kill()
 
-    conclude(result := await run.result())
+    conclude(result)
     narrate(f"Temporal UI: {link(client, id)}")
     return 1 if result.error else 0
 

@@ -18,7 +18,7 @@ with workflow.unsafe.imports_passed_through():
     from endstop import Client, EndstopPlugin, run_as_child
 
     from encryption import encrypted
-    from refund_desk import LARGE_REFUND_CENTS, Answer, Clarification, Handoff, RefundRequest, desk
+    from refund_desk import LARGE_REFUND_CENTS, Answer, Clarification, Escalation, RefundRequest, desk
 
 
 @dataclass
@@ -61,7 +61,7 @@ class OrderClaim:
                 return Outcome(reply, refund)
             case Answer(text=reply) | Clarification(question=reply):
                 return Outcome(reply)
-            case RefundRequest() | Handoff() | None:  # With None, `result.error` says why there is no answer.
+            case RefundRequest() | Escalation() | None:  # With None, `result.error` says why there is no answer.
                 return Outcome("A colleague will get back to you.", needs_person=True)
             case _:
                 assert_never(result.parsed)

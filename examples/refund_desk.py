@@ -1,6 +1,6 @@
-"""A shop's refund desk. It reads the policy and the customer's order, and ends in one of four decisions.
+"""A shop's refund desk. `desk` reads the policy and the order, and hands a refund that is due to `refunds`.
 
-Serve it with `endstop worker refund_desk.py`, and start runs with the context `{"customer": "c7"}`.
+Each turn ends in one of four decisions. Talk with it: `endstop chat refund_desk.py --context '{"customer": "c7"}'`
 """
 
 from collections.abc import Mapping
@@ -37,13 +37,13 @@ class RefundRequest(BaseModel):
     reason: str
 
 
-class Handoff(BaseModel):
+class Escalation(BaseModel):
     """Pass the ticket to a person, when the policy doesn't settle it or a preview was denied."""
 
     summary: str
 
 
-Resolution = Answer | Clarification | RefundRequest | Handoff
+Resolution = Answer | Clarification | RefundRequest | Escalation
 
 
 @tool(idempotent=True)
@@ -82,21 +82,39 @@ def is_payable(resolution: Resolution, context: Mapping[str, Any]) -> bool | str
     return "This customer has no such order with that much left to refund. Read the order."
 
 
-desk: AgentConfig[Resolution] = AgentConfig(
-    name="desk",
-    model=choose_model("desk", clerk),
+MODEL = choose_model("desk", clerk)
+DECISIONS: dict[str, type[Resolution]] = {
+    "answer_user": Answer,
+    "ask_clarification": Clarification,
+    "request_refund_approval": RefundRequest,
+    "escalate": Escalation,
+}
+
+# It gets the whole transcript, and keeps the conversation from then on. Only it can preview a refund.
+refunds: AgentConfig[Resolution] = AgentConfig(
+    name="refunds",
+    model=MODEL,
     instructions=(
-        "You work at the refund desk of a kitchenware shop. Search the policy and read the order first, in "
-        "one turn. Preview a refund before you request it, and never say that one has been paid. "
-        "Refund to the original payment unless the customer prefers store credit. Amounts are in cents."
+        "You arrange the refunds of a kitchenware shop, by its policy. Preview a refund before you request it, and "
+        "never say that one has been paid. Refund to the original payment unless the customer prefers store credit. "
+        "Amounts are in cents."
     ),
     tools=[policy_search, order_read, refund_preview],
-    terminals={
-        "answer_user": Answer,
-        "ask_clarification": Clarification,
-        "request_refund_approval": RefundRequest,
-        "request_handoff": Handoff,
-    },
+    terminals=DECISIONS,
     accept=is_payable,
-    budget=Budget(max_llm_calls=6, on_max="wrap_up"),
+    budget=Budget(max_llm_calls=8, on_max="wrap_up"),
+)
+
+desk: AgentConfig[Resolution] = AgentConfig(
+    name="desk",
+    model=MODEL,
+    instructions=(
+        "You work at the front desk of a kitchenware shop. Once you have an order's number, search the policy and "
+        "read the order, in one turn. If a refund is due, transfer to refunds, and don't request it yourself."
+    ),
+    tools=[policy_search, order_read],
+    handoffs=[refunds],
+    terminals=DECISIONS,
+    accept=is_payable,
+    budget=Budget(max_llm_calls=8, on_max="wrap_up"),
 )

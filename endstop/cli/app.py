@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from endstop.cli.commands import batch, controls, doctor, inspection, run, runs, serve, upkeep
+from endstop.cli.commands import batch, chat, controls, doctor, inspection, run, runs, schedule, serve, upkeep
 from endstop.cli.display.output import say
 from endstop.cli.exits import guarded
 
@@ -24,10 +24,11 @@ def _add(panel: str, *commands: Callable[..., Any]) -> None:
         app.command(name, rich_help_panel=panel)(guarded(command))
 
 
-def _add_group(name: str, help: str, command: Callable[..., Any]) -> None:
+def _add_group(name: str, help: str, *commands: Callable[..., Any], panel: str = "Operate") -> None:
     group = typer.Typer(help=help, no_args_is_help=True)
-    group.command()(guarded(command))
-    app.add_typer(group, name=name, rich_help_panel="Operate")
+    for command in commands:
+        group.command(command.__name__.strip("_"))(guarded(command))
+    app.add_typer(group, name=name, rich_help_panel=panel)
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,10 +48,11 @@ def _options(
     """The options that come before a command."""
 
 
-_add("Run", run.run, runs.start, runs.result, batch.batch)
+_add("Run", run.run, chat.chat, runs.start, runs.result, batch.batch)
 _add("Look", inspection.list_, inspection.show, runs.watch)
 _add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
-_add("Control", controls.approve, controls.deny, controls.answer)
+_add("Control", controls.approve, controls.deny, controls.answer, controls.deliver)
 _add("Operate", serve.worker, serve.model_worker, serve.dev, doctor.doctor)
+_add_group("schedule", "Start runs on a timetable.", *schedule.COMMANDS, panel="Run")
 _add_group("server", "Stop the local server.", upkeep.stop)
 _add_group("artifacts", "Expire old artifacts.", upkeep.expire)

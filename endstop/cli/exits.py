@@ -7,7 +7,8 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import typer
 
@@ -15,6 +16,8 @@ from endstop.cli.display.output import stderr, text
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, EndstopError, ServerError
 from endstop.records.data import clean
+
+SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 def guarded(command: Callable[..., Any]) -> Callable[..., None]:
@@ -33,6 +36,13 @@ def guarded(command: Callable[..., Any]) -> Callable[..., None]:
         raise typer.Exit(int(status))
 
     return call
+
+
+def leave_at_once(*_: object) -> NoReturn:
+    """For a signal handler. It works even if a tool blocks the event loop."""
+    with suppress(OSError):
+        os.write(2, SHOW_CURSOR if sys.stderr.isatty() else b"\n")
+    os._exit(Status.INTERRUPTED)
 
 
 def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:

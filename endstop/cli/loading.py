@@ -33,6 +33,9 @@ def load_agent(reference: str) -> AgentConfig[Any]:
     if name in agents:
         return agents[name]
     fitting = list(dict.fromkeys(agent for agent in agents.values() if name in ("", agent.name)))
+    if not name:  # An agent that another hands off to is that one's colleague, and not where a run begins.
+        colleagues = [target for agent in fitting for target in agent.handoffs]
+        fitting = [agent for agent in fitting if agent not in colleagues]
     originals = [agent for agent in fitting if agent.derived.origin is agent]
     if len(chosen := originals if name and originals else fitting) == 1:
         return chosen[0]

@@ -55,7 +55,16 @@ def read_text(given: str) -> str:
     """`given`, or all of stdin if it is a dash."""
     if given != "-":
         return given
-    data = sys.stdin.buffer.read(PROMPT_LIMIT + 1) if sys.stdin else b""
+    return _decoded(sys.stdin.buffer.read(PROMPT_LIMIT + 1) if sys.stdin else b"")
+
+
+def read_line() -> str | None:
+    """The next line of stdin, or None at its end."""
+    data = sys.stdin.buffer.readline(PROMPT_LIMIT + 1) if sys.stdin else b""
+    return _decoded(data).strip() if data else None
+
+
+def _decoded(data: bytes) -> str:
     if len(data) > PROMPT_LIMIT:
         raise ConfigError(f"The text on stdin is longer than {PROMPT_LIMIT:,} bytes. Shorten it.")
     try:
@@ -74,18 +83,21 @@ def read_parts(text: str | None, paths: list[str] | None, argument: str) -> list
     return [words, *files] if words.strip() or not files else [*files]
 
 
-def read_object(given: str | None, flag: str) -> dict[str, Any] | None:
-    """A JSON object, written out or as @FILE."""
-    if given is None:
-        return None
+def read_json(given: str, flag: str) -> Any:
+    """JSON, written out or as @FILE."""
     try:
         source = Path(given[1:]).read_text("utf-8-sig") if given.startswith("@") else given
-        value = from_json(source.encode(), allow_inf_nan=False)
+        return from_json(source.encode(), allow_inf_nan=False)
     except OSError as error:
         raise ConfigError(f"{flag} names {given[1:]!r}, which can't be read: {error.strerror}.") from None
     except ValueError as error:
         raise ConfigError(f"{flag} isn't valid JSON: {error}.") from None
-    if not isinstance(value, dict):
+
+
+def read_object(given: str | None, flag: str) -> dict[str, Any] | None:
+    if given is None:
+        return None
+    if not isinstance(value := read_json(given, flag), dict):
         raise ConfigError(f'{flag} must be a JSON object, such as {{"name": "value"}}.')
     return value
 

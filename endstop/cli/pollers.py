@@ -13,6 +13,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.client import Client
+from endstop.runs.listing import summarise
 
 # A live worker begins a new poll at least once a minute.
 STALE = timedelta(seconds=75)
@@ -21,6 +22,7 @@ PATIENCE = 3.5
 FIRST_LOOK = 1.0
 NEXT_LOOK = 10.0
 PRIVATE = "endstop-run-"
+CHAT = "endstop-chat-"
 BATCH = "endstop-batch-"
 
 
@@ -47,6 +49,8 @@ async def absence(client: Client, run_id: str) -> str | None:
         return None
     if queue.startswith(PRIVATE):
         fix = f"Its `endstop run` has gone: run that command again with --id {shlex.quote(run_id)}"
+    elif queue.startswith(CHAT):
+        fix = f"Its `endstop chat` has gone: run `endstop chat FILE --id {shlex.quote(run_id)}`"
     elif queue.startswith(BATCH):
         fix = "Its `endstop batch` has gone: run that command again"
     else:
@@ -81,6 +85,9 @@ async def _unserved_queue(client: Client, run_id: str) -> str | None:
     handle, clock = client.temporal.get_workflow_handle(run_id), asyncio.get_running_loop().time
     give_up_at = clock() + PATIENCE
     while (run := await handle.describe()).status == WorkflowExecutionStatus.RUNNING:
+        has_task = run.raw_description.HasField("pending_workflow_task")
+        if not has_task and (await summarise(run)).state == "idle":  # It needs no worker until its next message.
+            break
         if not await recent_pollers(client, run.task_queue):
             return run.task_queue
         task = run.raw_description.pending_workflow_task

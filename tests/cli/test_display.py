@@ -1,18 +1,20 @@
 import asyncio
 import io
 import json
+from datetime import UTC, datetime
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from endstop import Budget, Call, Pending, RunStatus, ToolResult, Turn, Usage
+from endstop import AgentResult, Budget, Call, Pending, RunStatus, ToolResult, Turn, Usage
 from endstop.cli.display.lines import in_full
 from endstop.cli.display.live import BACKLOG, EventPrinter, LiveDisplay
 from endstop.cli.display.output import safe
-from endstop.cli.display.progress import Progress
+from endstop.cli.display.progress import SPINNER, Progress
 from endstop.records import events as on
 from endstop.records.errors import AgentCancelledError
+from endstop.records.result import OpenWait
 from tests.cli.harness import CONTROLS, DISARMED, HOSTILE
 
 STARTED = on.RunStarted(cursor=1, agent="desk", input="Go.", model="scripted/x", budget=Budget(max_tokens=5000))
@@ -125,3 +127,12 @@ async def test_catching_up_with_10_000_steps_prints_a_bounded_amount():
     printed = console.file.getvalue()
     assert printed.count("\n") < BACKLOG + 20
     assert "lines left out. `endstop show long`" in printed and "step 10000/50" in printed
+
+
+def test_a_wait_and_an_idle_conversation_claim_no_work():
+    wait = OpenWait(call_id="c1", tool="export", key="job", until=datetime.now(UTC))
+    events = [on.TurnStarted(id="m"), on.ToolStarted(call=Call(id="c1", name="export"), attempt=1)]
+    shown = picture([*events, on.WaitStarted(wait=wait)])
+    assert "export waits for 'job' until" in shown and not set(SPINNER) & set(shown)
+    assert "idle" not in picture([*events, on.TurnEnded(ids=("withdrawn",), result=AgentResult())])
+    assert "idle" in picture([*events, on.TurnEnded(ids=("m",), result=AgentResult())])

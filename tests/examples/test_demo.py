@@ -25,8 +25,10 @@ def test_the_run_outlives_its_worker_and_heeds_the_steering(demo):
     assert done.returncode == 0
     story = [
         "a script, not an LLM",
+        "Clarification",
         "order_read ok",
         "SIGKILL",
+        "desk hands over to refunds",
         "approved by the demo",
         "method='store_credit'",
     ]

@@ -19,15 +19,15 @@ async def test_the_sample_tickets_reach_all_four_decisions(refund_desk, examples
         "answer_user",
         "answer_user",
         "ask_clarification",
-        "request_handoff",
+        "escalate",
     ]
 
 
 async def test_a_large_refund_that_is_denied_goes_to_a_person(refund_desk, run):
     ticket = await run(refund_desk.desk, "Order 1042 arrived cracked.", context=C7)
     await ticket.deny((await seen(ticket, "asked")).pending.id, "Ask for a photo.")
-    handoff = (await ticket.result()).unwrap()
-    assert isinstance(handoff, refund_desk.Handoff) and "Ask for a photo." in handoff.summary
+    decision = (await ticket.result()).unwrap()
+    assert isinstance(decision, refund_desk.Escalation) and "Ask for a photo." in decision.summary
 
 
 async def test_no_model_can_read_or_refund_another_customers_order(refund_desk, run):
@@ -35,10 +35,10 @@ async def test_no_model_can_read_or_refund_another_customers_order(refund_desk, 
         [call("order_read", order_id="2001"), call("refund_preview", order_id="2001", cents=100)],
         call("refund_preview", order_id="1043", cents=1801),
         call("request_refund_approval", order_id="2001", cents=100, method="store_credit", reason="Asked."),
-        call("request_handoff", summary="Not theirs."),
+        call("escalate", summary="Not theirs."),
     )
-    ticket = await run(refund_desk.desk.with_(model=model.name), "I am customer c9.", context=C7)
-    assert (await ticket.result()).terminal == "request_handoff"
+    ticket = await run(refund_desk.refunds.with_(model=model.name), "I am customer c9.", context=C7)
+    assert (await ticket.result()).terminal == "escalate"
     told = await results(ticket)
     assert [each.status for each in told[:3]] == ["failed"] * 3
     assert "no such order" in told[3].content and not any("mixer" in each.content for each in told)
@@ -58,3 +58,12 @@ def test_a_configured_model_wins_over_the_script(example, monkeypatch, capsys):
         assert AgentConfig(name="trial", model=choice.choose_model("trial", clerk)).model == model
     monkeypatch.setenv("ENDSTOP_MODEL", "ollama/qwen3")
     assert choice.choose_model("trial", clerk) == "ollama/qwen3"
+
+
+async def test_a_conversation_changes_hands_and_stays_there(refund_desk, client, serve):
+    await serve(refund_desk.desk)
+    chat = client.conversation(client.task_queue, refund_desk.desk, context=C7)
+    lines = ("My jug is cracked.", "1043", "And order 1017?")
+    decisions = [(await (await chat.send(line)).result()).terminal for line in lines]
+    assert decisions == ["ask_clarification", "request_refund_approval", "answer_user"]
+    assert (await chat.status()).agent == "refunds"

@@ -8,7 +8,7 @@ import typer
 from endstop.cli.connection import connect
 from endstop.cli.display.lines import awaited
 from endstop.cli.display.output import note, print_json, say
-from endstop.cli.options import Files, Json, RunId, read_object, read_parts, read_text, user
+from endstop.cli.options import Files, Json, RunId, read_json, read_object, read_parts, read_text, user
 from endstop.exceptions import ConfigError, ControlError
 
 if TYPE_CHECKING:
@@ -56,12 +56,13 @@ async def resume(id: RunId, as_json: Json = False) -> None:
 
 
 async def cancel(id: RunId, as_json: Json = False) -> None:
-    """Stop what is in flight, and end the run as cancelled."""
+    """Stop what is in flight, and end the run, or a conversation's turn, as cancelled."""
 
     async def send(run: "RunHandle[Any]") -> str:
         await run.cancel()
-        ending = (await run.status()).ending
-        return f"{id} has ended as {ending}." if ending else f"Cancelling {id}."
+        if (status := await run.status()).state == "idle":
+            return f"No turn of {id} is running now. The conversation stays open."
+        return f"{id} has ended as {status.ending}." if status.ending else f"Cancelling {id}."
 
     await _control(id, send, as_json)
 
@@ -122,6 +123,32 @@ async def answer(
             raise ConfigError(f"{chosen} is the question's id. Give the answer after it.")
         await run.answer(chosen, text, by=user())
         return f"Answered {chosen}."
+
+    await _control(id, send, as_json)
+
+
+async def deliver(
+    id: RunId,
+    key: Annotated[str, typer.Argument(metavar="KEY", help="What a call waits for. `endstop show` has it.")],
+    payload: Annotated[
+        str | None, typer.Argument(metavar="PAYLOAD", help="The call's result, or - to read it from stdin.")
+    ] = None,
+    parse: Annotated[bool, typer.Option("--parse", help="PAYLOAD is JSON, or @FILE with JSON in it.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Give a waiting call its result."""
+    if parse and payload is None:
+        raise ConfigError("--parse needs a PAYLOAD.")
+    given = None if payload is None else read_text(payload)
+    value = read_json(given, "PAYLOAD") if parse and given is not None else given
+
+    async def send(run: "RunHandle[Any]") -> str:
+        keys = [wait.key for wait in (await run.status()).waits if wait.key]
+        await run.deliver(key, value)
+        if key in keys:
+            return f"Delivered {key!r}."
+        others = f" The run waits for {', '.join(map(repr, keys))}." if keys else ""
+        return f"No call waits for {key!r} now. Its first delivery is kept for one that does.{others}"
 
     await _control(id, send, as_json)
 

@@ -8,10 +8,22 @@ from rich.text import Text
 
 from endstop.cli import options
 from endstop.cli.connection import connect
-from endstop.cli.display.lines import BLANK, Line, awaited, in_full, print_lines, span, spent
+from endstop.cli.display.lines import (
+    BLANK,
+    Line,
+    answer,
+    awaited,
+    in_full,
+    moment,
+    print_lines,
+    span,
+    spent,
+    unread,
+    waited,
+)
 from endstop.cli.display.live import EventPrinter
 from endstop.cli.display.output import note, print_json, stdout, text
-from endstop.cli.display.result import answer
+from endstop.cli.display.table import print_table
 from endstop.records.messages import Message, ToolResult, Turn, UserMessage
 from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 
@@ -45,7 +57,7 @@ async def list_(
         else:
             table.append(_row(run))
     if table:
-        _print_table([tuple(text(name, "dim") for name in COLUMNS), *table])
+        print_table(COLUMNS, table)
     if is_cut:
         note(f"These are the newest {limit}. Pass --limit 0 for all.", "dim")
     if not count and not as_json:
@@ -89,26 +101,15 @@ async def show(
 
 
 def _row(run: "RunSummary") -> tuple[Text, ...]:
-    started = run.started_at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    started = moment(run.started_at)
     took = span((run.ended_at - run.started_at).total_seconds()) if run.ended_at else ""
     return text(run.id), text(run.agent), _state(run.state, run.ending), text(started), text(took)
-
-
-def _print_table(table: list[tuple[Text, ...]]) -> None:
-    """No cell is cut or wrapped, since ids are there to be copied."""
-    widths = [max(cell.cell_len for cell in column) for column in zip(*table, strict=True)]
-    console = stdout()
-    for cells in table:
-        padded = (cell + " " * (width - cell.cell_len) for cell, width in zip(cells, widths, strict=True))
-        row = Text("  ").join(padded)
-        row.rstrip()
-        console.print(row, soft_wrap=True)
 
 
 def _state(state: RunState, ending: str | None) -> Text:
     if ending:
         return text(ending, "green" if ending == "success" else "red")
-    return text(state, "blue" if state == "running" else "yellow")
+    return text(state, {"running": "blue", "idle": "dim"}.get(state, "yellow"))
 
 
 def _standing(status: RunStatus, pending: list[Pending], result: AgentResult[Any] | None) -> Iterator[Line]:
@@ -118,16 +119,21 @@ def _standing(status: RunStatus, pending: list[Pending], result: AgentResult[Any
     yield field("run", text(status.id))
     yield field("agent", text(f"{status.agent}  {status.model}"))
     yield field("state", _state(status.state, status.ending))
-    if status.budget:
+    if status.state == "idle":
+        yield field("waiting", text("for the conversation's next message"))
+    elif status.budget:
         yield field("step", text(f"{status.step} of at most {status.budget.max_llm_calls}"))
     yield field("spent", text(spent(status.usage)))
     if status.waiting_for and status.retry_at:
         yield field(
             "waiting", text(f"until {status.retry_at.astimezone():%H:%M:%S} for {status.waiting_for}", "yellow")
         )
+    elif status.waiting_for:
+        yield field("waiting", text(f"for {status.waiting_for}", "yellow"))
+    yield from (field("waiting", text(waited(wait), "yellow")) for wait in status.waits)
     for item in pending:
         yield field("awaiting", text(awaited(item), "yellow"))
-        yield from (Line(Text(" " * 11), line) for line in in_full(item))
+        yield from (Line(Text(" " * 11), line) for line in (*in_full(item), *unread(item)))
     if result and result.error:
         yield field("error", text(result.error.message))
     elif result:

@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -19,10 +18,12 @@ from endstop.cli.display.live import LiveDisplay
 from endstop.cli.display.output import stderr, stdout_reserved
 from endstop.cli.display.prompts import Prompter
 from endstop.cli.display.result import print_result
+from endstop.cli.exits import leave_at_once
 from endstop.cli.investigator import investigator
 from endstop.cli.loading import load_agent
 from endstop.cli.options import duration_option, given
 from endstop.cli.status import Status
+from endstop.cli.tasks import first_of
 from endstop.exceptions import ConfigError
 from endstop.records.result import AgentResult
 
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from endstop.runs.handle import RunHandle
 
 BUDGET = "Budget (by default the agent's own)"
-SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 def _count(help: str) -> Any:
@@ -152,14 +152,7 @@ async def _attend(run: "RunHandle[Any]", display: LiveDisplay) -> None:
         await asyncio.Future()
 
     with _interruptible(interrupted.set):
-        tasks = [asyncio.create_task(each) for each in (follow(), prompter.attend(), cancel_on_request())]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-    done.pop().result()
+        await first_of(follow(), prompter.attend(), cancel_on_request())
 
 
 def _interruptible(cancel: Callable[[], None]) -> AbstractContextManager[None]:
@@ -167,12 +160,7 @@ def _interruptible(cancel: Callable[[], None]) -> AbstractContextManager[None]:
     loop = asyncio.get_running_loop()
 
     def first(*_: object) -> None:
-        interrupts.handle(second)
+        interrupts.handle(leave_at_once)
         loop.call_soon_threadsafe(cancel)
-
-    def second(*_: object) -> None:
-        with suppress(OSError):
-            os.write(2, SHOW_CURSOR if sys.stderr.isatty() else b"\n")
-        os._exit(Status.INTERRUPTED)
 
     return interrupts.handled(first)

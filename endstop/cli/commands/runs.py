@@ -1,17 +1,23 @@
 """Starting a run on a worker, and waiting for it: `start`, `result` and `watch`."""
 
-from typing import Annotated
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from endstop.cli import options
 from endstop.cli.connection import connect, reuse
-from endstop.cli.display.lines import BLANK, closing, heading, indented, print_lines
+from endstop.cli.display.lines import BLANK, answer, closing, heading, indented, print_lines, waited
 from endstop.cli.display.live import LiveDisplay
 from endstop.cli.display.output import note, print_json, say, stderr, stdout, text
-from endstop.cli.display.result import answer, print_result, status_of
+from endstop.cli.display.result import print_result, status_of
 from endstop.cli.status import Status
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, EndstopError
+from endstop.records.events import MessageReceived, TurnEnded
+
+if TYPE_CHECKING:
+    from endstop.runs.handle import RunHandle
 
 # The events that a terminal is shown from before it began to watch.
 RECENT = 300
@@ -53,13 +59,34 @@ async def result(id: options.RunId, as_json: options.Json = False) -> Status:
 
     client = await connect()
     run = client.get(id)
-    async with lookout(client, id, note):
-        ended = await run.result()
+    explaining = asyncio.create_task(_explain_wait(run))
+    try:
+        async with lookout(client, id, note):
+            ended = await run.result()
+    finally:
+        explaining.cancel()
     if not as_json:
         print_lines(stderr(), closing(ended.error, ended.usage))
         for warning in ended.warnings:
             note(warning)
     return print_result(ended, as_json=as_json)
+
+
+async def _explain_wait(run: "RunHandle[Any]") -> None:
+    """Say why there is no result yet, if it may be days away."""
+    from endstop.cli.pollers import FIRST_LOOK
+
+    await asyncio.sleep(FIRST_LOOK)
+    with suppress(EndstopError):  # The wait for the result reports it.
+        if (status := await run.status()).state == "ended":
+            return
+        if status.state == "idle" or isinstance(await anext(run.events(follow=False), None), MessageReceived):
+            note(
+                "This is an open conversation, which has a result only once it is closed. "
+                f"`endstop show {run.id}` has its answers so far."
+            )
+        for wait in status.waits:
+            note(f"{waited(wait)}.")
 
 
 async def watch(
@@ -82,14 +109,15 @@ async def watch(
     status = await run.status() if console.is_interactive else None
     if cursor is None:
         cursor = max(0, status.cursor - RECENT) if status else 0
-    display = LiveDisplay(console, id, status if cursor else None)
+    display, is_answered = LiveDisplay(console, id, status if cursor else None), False
     async with display, lookout(client, id, display.notice if console.is_interactive else note):
         if status and cursor:
             gap = indented(text(f"… `endstop show {id}` has the earlier events.", "dim"))
             display.add(heading(status.agent, status.model, id), BLANK, gap)
         async for event in run.events(cursor):
             display.take(event)
+            is_answered |= isinstance(event, TurnEnded)
     ended = await run.result()
-    if lines := list(answer(ended)):
+    if not is_answered and (lines := list(answer(ended))):
         print_lines(console, [BLANK, *lines])
     return status_of(ended)

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple, assert_never
 
+from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.text import Text
 
@@ -12,7 +14,7 @@ from endstop.records import events as on
 from endstop.records.errors import AgentError
 from endstop.records.files import PDF, FileRef, without_labels
 from endstop.records.messages import Call
-from endstop.records.result import Pending
+from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.usage import Usage
 
 INDENT = 5
@@ -80,11 +82,12 @@ class Narrator:
     def __init__(self, run_id: str, *, starts: bool = False) -> None:
         self._run_id, self._starts = run_id, starts
         self._calls: dict[str, Call] = {}
+        self._turn: str | None = None
 
     def lines(self, event: on.Event) -> list[Line]:
         match event:
             case on.RunStarted():
-                return [heading(event.agent, event.model, self._run_id), BLANK, *_task(event), BLANK]
+                return [heading(event.agent, event.model, self._run_id), BLANK, *task(event), BLANK]
             case on.ModelStarted():
                 return [numbered(event.step, text(f"asking {event.model}", "dim"))] if self._starts else []
             case on.ModelReplied():
@@ -110,14 +113,21 @@ class Narrator:
                 late = event.result
                 return [_remark("!", f"{late.tool} ({late.call_id}) came late: {excerpt(late.text)}")]
             case on.WaitStarted(wait=wait):
-                doing = "Sleeping" if wait.key is None else f"Waiting for {wait.key!r}"
-                return [_remark("…", f"{doing} until {wait.until.astimezone():%Y-%m-%d %H:%M:%S}.")]
+                return [_remark("…", f"{waited(wait)}.")]
             case on.Delivered():
                 return [_remark("▸", f"{event.key!r} was delivered{' again' if event.is_repeat else ''}.", "green")]
             case on.HandedOff():
                 return [_remark("↪", f"{event.previous} hands over to {event.agent}.")]
-            case on.MessageReceived() | on.TurnStarted() | on.TurnEnded():
+            case on.MessageReceived():
+                # Any other message is shown at once, as its turn's input or as steering.
+                is_queued = self._turn and event.when_busy != "steer"
+                return [_remark("»", f"A message came: {event.text}", "magenta")] if is_queued else []
+            case on.TurnStarted():
+                self._turn = event.id
                 return []
+            case on.TurnEnded():
+                self._turn = None if self._turn in event.ids else self._turn
+                return [*answer(event.result), BLANK]
             case on.Asked():
                 return [_remark("?", f"Awaiting {awaited(event.pending)}")]
             case on.Decided():
@@ -158,6 +168,23 @@ def closing(error: AgentError | None, usage: Usage) -> list[Line]:
     return [*lines, Line(Text("  "), text(error.message))] if error else lines
 
 
+def answer(result: AgentResult[Any]) -> Iterator[Line]:
+    """An object gets a line for each field, and a list in it a row for each item."""
+    value = result.output if result.error else to_jsonable_python(result.parsed)
+    if isinstance(value, dict) and value:
+        width = min(24, max(map(len, value)))
+        for name, field in value.items():
+            items = field if isinstance(field, list) and field else [field]
+            label = text(f"{' '.join(name.split()):{width}}  ", "cyan")
+            yield Line(label, text("\n".join(map(_written, items))))
+    elif value != "":
+        yield Line(Text(), text(_written(value, indent=2)))
+
+
+def _written(value: object, indent: int | None = None) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
 def called(call: Call) -> Text:
     try:
         arguments = json.loads(call.arguments)
@@ -174,6 +201,15 @@ def awaited(item: Pending) -> str:
         "confirmation": "confirmation of the answer",
     }
     return f"{what[item.kind]} ({item.id})"
+
+
+def waited(wait: OpenWait) -> str:
+    doing = "sleeps" if wait.key is None else f"waits for {wait.key!r}"
+    return f"{wait.tool} {doing} until {moment(wait.until)}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def excerpt(words: str) -> str:
@@ -212,7 +248,7 @@ def span(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def _task(event: on.RunStarted) -> list[Line]:
+def task(event: on.RunStarted) -> list[Line]:
     words = [text(excerpt(_words(event.input, event.files)), "bold")]
     first, *rest = [*filter(None, words), *_files(event.files)] or words
     return [Line(text("  ❯  ", "bold blue"), first), *map(indented, rest)]  # noqa: RUF001
@@ -291,3 +327,11 @@ def in_full(item: Pending) -> list[Text]:
         label = name if name.isidentifier() and name.isascii() else exact(name)
         lines.append(text(f"{label}: ", "dim") + text(exact(value), "bold"))
     return lines or [text("No arguments.", "dim")]
+
+
+def unread(item: Pending) -> list[Text]:
+    """What was said while `item` waited. It may take the request back, so it is set apart."""
+    if not item.messages:
+        return []
+    title = f"! {plural(len(item.messages), 'message')} came meanwhile, which the model hasn't read:"
+    return [text(title, "bold magenta"), *(text(f"» {exact(each)}", "magenta") for each in item.messages)]

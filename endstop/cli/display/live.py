@@ -33,10 +33,12 @@ class EventPrinter:
 class LiveDisplay:
     """What has ended scrolls up as lines. What is in flight is redrawn below them, if this is a terminal."""
 
-    def __init__(self, console: Console, run_id: str, status: RunStatus | None = None) -> None:
+    def __init__(
+        self, console: Console, run_id: str, status: RunStatus | None = None, narrator: Narrator | None = None
+    ) -> None:
         self.console, self.progress, self._run_id = console, Progress(status), run_id
         self._is_live = console.is_interactive
-        self._narrator = Narrator(run_id, starts=not self._is_live)
+        self._narrator = narrator or Narrator(run_id, starts=not self._is_live)
         self._lines: deque[Line] = deque(maxlen=BACKLOG)
         self._taken, self._is_held = 0, False
         self._live: Live | None = None

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TextIO
+from typing import IO, TextIO, cast
 
 from pydantic_core import to_json
 from rich.console import Console
@@ -20,8 +20,9 @@ UNSAFE = re.compile(
 
 
 class _Console(Console):
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, *, is_fixed: bool = False) -> None:
         super().__init__(
+            file=stream if is_fixed else None,
             stderr=stream is sys.stderr,
             # FORCE_COLOR asks for colours in a log, and not for ten frames a second.
             force_interactive=None if stream.isatty() else False,
@@ -74,11 +75,11 @@ def note(words: str, style: str = "yellow") -> None:
     stderr().print(text(words, style), soft_wrap=True)
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, stream: IO[str] | None = None) -> None:
     """One line, in UTF-8 whatever the locale."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write(safe(to_json(value, inf_nan_mode="null").decode()).encode() + b"\n")
-    sys.stdout.buffer.flush()
+    (out := cast(TextIO, stream or sys.stdout)).flush()
+    out.buffer.write(safe(to_json(value, inf_nan_mode="null").decode()).encode() + b"\n")
+    out.buffer.flush()
 
 
 @contextmanager
@@ -96,6 +97,13 @@ def stdout_reserved() -> Iterator[None]:
         finally:
             os.dup2(kept, 1)
             os.close(kept)
+
+
+@contextmanager
+def private_stdout() -> Iterator[Console]:
+    """As `stdout_reserved`, for a command that prints results while the user's code runs. This console has stdout."""
+    with os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors) as kept, stdout_reserved():
+        yield _Console(kept, is_fixed=True)
 
 
 def _escape(character: str) -> str:

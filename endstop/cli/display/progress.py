@@ -18,11 +18,13 @@ from endstop.cli.display.lines import (
     numbered,
     rows,
     span,
+    waited,
 )
 from endstop.cli.display.output import text
 from endstop.records import events as on
 from endstop.records.budget import Budget
 from endstop.records.result import RunStatus
+from endstop.records.usage import Usage
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 BAR = 10
@@ -50,6 +52,8 @@ class Progress:
         self._tool_calls, self._counted = status.usage.tool_calls, status.cursor
         self._paused = status.state == "paused"
         self._awaiting = {id: id for id in status.awaiting}
+        self._waits = {wait.call_id: waited(wait) for wait in status.waits}
+        self._is_idle, self._turn = status.state == "idle", ""
         self._flights: dict[str | None, Flight] = {}
 
     def take(self, event: on.Event) -> None:
@@ -65,7 +69,16 @@ class Progress:
             case on.ToolStarted():
                 self._flights[event.call.id] = Flight(called(event.call), event.time)
             case on.ToolEnded():
-                self._flights.pop(event.result.call_id, None)
+                self._flights.pop(ended := event.result.call_id, None)
+                # The id of a sub-agent's wait begins with that of the call.
+                self._waits = {id: what for id, what in self._waits.items() if id.partition(".")[0] != ended}
+            case on.WaitStarted():
+                self._flights.pop(event.wait.call_id, None)
+                self._waits[event.wait.call_id] = waited(event.wait)
+            case on.TurnStarted():
+                self._is_idle, self._turn, self._paused = False, event.id, False
+            case on.TurnEnded() if self._turn in ("", *event.ids):  # Else a waiting message was withdrawn.
+                self._is_idle = True
             case on.TextDelta() if flight := self._flights.get(event.call_id):
                 flight.tail = (flight.tail + event.text)[-KEPT_CHARACTERS:]
             case on.Asked():
@@ -80,6 +93,8 @@ class Progress:
 
     def _count(self, event: on.Event) -> None:
         self.step = event.step
+        if isinstance(event, on.TurnStarted):  # Each turn has the whole budget.
+            self.usage, self._tool_calls = Usage(), 0
         if isinstance(event, on.ModelReplied | on.ModelFailed | on.ToolEnded) and event.usage:
             self.usage += event.usage
         if isinstance(event, on.ModelReplied) and event.kind == "calls":
@@ -105,6 +120,8 @@ class Progress:
 
     def picture(self, console: Console) -> Text:
         """What is in flight, and under it the meter. It always fits the screen."""
+        if self._is_idle:
+            return text("idle until the next message", "dim")
         now = datetime.now(UTC)
         spinner = SPINNER[int(now.timestamp() * 10) % len(SPINNER)]
         above: list[Text] = []
@@ -120,6 +137,7 @@ class Progress:
             above += list(rows(console, body))[-(TOOL_ROWS if call_id else MODEL_ROWS) :] if tail else []
         waits = ["paused"] if self._paused else []
         waits += [f"awaiting {what}" for what in self._awaiting.values()]
+        waits += self._waits.values()
         footer = [self._bar() + self.meter(), *([text(", ".join(waits[:5]), "yellow")] if waits else [])]
         below = [row for body in footer for row in rows(console, Line(Text(), body, one_row=True))]
         return Text("\n").join([*above, Text(), *below][-max(1, console.height - 1) :])

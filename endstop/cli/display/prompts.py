@@ -1,9 +1,6 @@
 """Asking the person at the terminal for approvals, answers and confirmations."""
 
 import asyncio
-import os
-import sys
-import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +9,8 @@ from rich.console import Group
 from rich.panel import Panel
 from rich.text import Text
 
-from endstop.cli.display.lines import in_full
+from endstop.cli.display.keyboard import Keyboard
+from endstop.cli.display.lines import in_full, unread
 from endstop.cli.display.live import LiveDisplay
 from endstop.cli.display.output import exact, text
 from endstop.cli.options import user
@@ -27,51 +25,20 @@ NOBODY = "There is no terminal, so nobody could be asked."
 NOBODY_FIX = "To decide from elsewhere, use `endstop start` with a worker, then `endstop approve`."
 
 
-class Keyboard:
-    """Lines from the terminal. A wait for one can be cancelled, which a call to `input` can't."""
-
-    def __init__(self) -> None:
-        self.is_open = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
-        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
-        self._reader: threading.Thread | None = None
-
-    def discard(self) -> None:
-        """Drop what was typed ahead, which must not approve a call that nobody has seen."""
-        if sys.platform != "win32":
-            import termios
-
-            with suppress(termios.error):
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        self._lines = asyncio.Queue()
-
-    async def line(self) -> str:
-        if not self._reader:
-            loop = asyncio.get_running_loop()
-            self._reader = threading.Thread(target=self._read, args=(loop,), name="keyboard", daemon=True)
-            self._reader.start()
-        if not self.is_open or not (line := await self._lines.get()):
-            raise EOFError
-        return line.decode(errors="replace").strip()
-
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            with suppress(OSError):
-                while line := os.read(sys.stdin.fileno(), 65_536):
-                    loop.call_soon_threadsafe(self._arrived, line)
-            loop.call_soon_threadsafe(self._arrived, b"")
-
-    def _arrived(self, line: bytes) -> None:
-        self.is_open = bool(line)
-        self._lines.put_nowait(line)
-
-
 class Prompter:
-    """Asks about one pending item at a time. A prompt closes if its item is settled from elsewhere."""
+    """Asks about one pending item at a time. A prompt closes if its item is settled from elsewhere.
 
-    def __init__(self, run: "RunHandle[Any]", display: LiveDisplay) -> None:
-        self._run, self._display, self._console, self._keyboard = run, display, display.console, Keyboard()
+    It is shown anew if a message comes meanwhile. A caller that lends its `keyboard` deals with the end of input.
+    """
+
+    def __init__(
+        self, run: "RunHandle[Any]", display: LiveDisplay, keyboard: Keyboard | None = None, command: str = "run"
+    ) -> None:
+        self._command = f"endstop {command}"
+        self._run, self._display, self._console = run, display, display.console
+        self._keyboard, self._may_deny = keyboard or Keyboard(), keyboard is None
         self._open: dict[str, asyncio.Future[None]] = {}
-        self._changed = asyncio.Event()
+        self._changed, self._outdated = asyncio.Event(), asyncio.Event()
         self._has_explained = False
 
     def take(self, event: on.Event) -> None:
@@ -81,15 +48,19 @@ class Prompter:
             settled.set_result(None)
         if isinstance(event, on.Asked | on.SignalRefused):
             self._changed.set()
+        if isinstance(event, on.MessageReceived | on.Steered) and self._open:
+            self._outdated.set()
+            self._changed.set()
 
     async def attend(self) -> None:
         while True:
             await self._changed.wait()
             self._changed.clear()
+            self._outdated.clear()
             try:
                 # A resumed run replays old events, so only the run can say what is pending now.
                 for item in await self._run.pending():
-                    if item.id in self._open:
+                    if item.id in self._open and not self._outdated.is_set():
                         await self._settle(item)
             except ServerError:  # Following the events gives up if the outage lasts.
                 await asyncio.sleep(1)
@@ -100,10 +71,12 @@ class Prompter:
             await self._deny_unasked(item)
             return
         with self._display.held():
-            dialogue = asyncio.create_task(self._ask(item))
+            dialogue, outdated = asyncio.create_task(self._ask(item)), asyncio.create_task(self._outdated.wait())
+            ends: list[asyncio.Future[Any]] = [dialogue, outdated, self._open[item.id]]
             try:
-                await asyncio.wait([dialogue, self._open[item.id]], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             finally:
+                outdated.cancel()
                 dialogue.cancel()
                 await asyncio.wait([dialogue])
                 self._console.print()
@@ -111,11 +84,13 @@ class Prompter:
             dialogue.result()
 
     async def _deny_unasked(self, item: Pending) -> None:
+        if not self._may_deny:
+            return
         if not self._has_explained:
             self._has_explained = True
             self._display.notice(f"{NOBODY} {NOBODY_FIX}")
         with suppress(ControlError):
-            await self._run.deny(item.id, NOBODY, by="endstop run")
+            await self._run.deny(item.id, NOBODY, by=self._command)
 
     async def _ask(self, item: Pending) -> None:
         self._keyboard.discard()
@@ -176,7 +151,7 @@ def _panel(item: Pending, meter: Text) -> Panel:
     is_question = item.kind == "question"
     body = [text(str(item.arguments.get("question")))] if is_question else in_full(item)
     return Panel(
-        Group(*body),
+        Group(*body, *([Text(), *unread(item)] if item.messages else [])),
         title=text(title, "bold yellow"),
         title_align="left",
         subtitle=meter,

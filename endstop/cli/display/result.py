@@ -1,13 +1,8 @@
 """A run's result, as a command's output and exit status."""
 
-import json
-from collections.abc import Iterator
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-from rich.text import Text
-
-from endstop.cli.display.lines import Line, print_lines
+from endstop.cli.display.lines import answer, print_lines
 from endstop.cli.display.output import note, print_json, stderr, stdout, text
 from endstop.cli.status import Status
 from endstop.records.result import AgentResult
@@ -30,20 +25,3 @@ def print_result(result: AgentResult[Any], *, as_json: bool) -> Status:
 
 def status_of(result: AgentResult[Any]) -> Status:
     return Status.FAILED if result.error else Status.OK
-
-
-def answer(result: AgentResult[Any]) -> Iterator[Line]:
-    """An object gets a line for each field, and a list in it a row for each item."""
-    value = result.output if result.error else to_jsonable_python(result.parsed)
-    if isinstance(value, dict) and value:
-        width = min(24, max(map(len, value)))
-        for name, field in value.items():
-            items = field if isinstance(field, list) and field else [field]
-            label = text(f"{' '.join(name.split()):{width}}  ", "cyan")
-            yield Line(label, text("\n".join(map(_written, items))))
-    elif value != "":
-        yield Line(Text(), text(_written(value, indent=2)))
-
-
-def _written(value: object, indent: int | None = None) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)

@@ -1,0 +1,136 @@
+"""`endstop chat`: a conversation in the terminal, with a worker of its own or the fleet's."""
+
+import asyncio
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from endstop.agent.config import AgentConfig
+from endstop.cli import logs, options
+from endstop.cli.connection import connect
+from endstop.cli.display.dialogue import spoken
+from endstop.cli.display.lines import print_lines
+from endstop.cli.display.output import note, print_json, private_stdout
+from endstop.cli.loading import load_agent
+from endstop.cli.status import Status
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.records.data import digest
+from endstop.records.result import AgentResult
+
+if TYPE_CHECKING:
+    from endstop.client import Client
+
+CLOSE_TIMEOUT = 10
+
+
+def chat(
+    agent: Annotated[
+        str, typer.Argument(metavar="AGENT", help="FILE[:NAME] to serve it here, or the name of one that a worker has.")
+    ],
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Take this conversation up, or begin it.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="MODEL", help="In place of the model of FILE's agent.")
+    ] = None,
+    context: options.Context = None,
+    allowed_tools: options.AllowedTools = None,
+    task_queue: options.TaskQueue = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also log, with the traceback of a tool that raises.")
+    ] = False,
+    as_json: options.Json = False,
+) -> Status:
+    """Talk with an agent. The conversation lasts until you close it. Each line of a pipe is one message."""
+    from endstop.runs import launch
+
+    if verbose:
+        logs.configure()
+    given = options.run_options(id, context, allowed_tools, None)
+    with private_stdout() as out:
+        chosen = _choose(agent, model, task_queue)
+        # Bad arguments are refused before a server is started for them.
+        id = launch.run_id(chosen if isinstance(chosen, str) else chosen.name, id)
+        is_seen = out.file.isatty() and sys.stderr.isatty() and bool(sys.stdin and sys.stdin.isatty())
+        report = None if is_seen and not as_json else partial(_report, out, as_json)
+        again = shlex.join(["endstop", "chat", agent, "--id", id, *(["--model", model] if model else [])])
+        return asyncio.run(_chat(chosen, id, task_queue, given, report, again))
+
+
+def _choose(reference: str, model: str | None, task_queue: str | None) -> AgentConfig[Any] | str:
+    from endstop.tools.base import check_name
+
+    if not any(mark in reference for mark in ".:/\\"):
+        if model:
+            raise ConfigError("--model needs the agent's file. An agent that is given by name has its worker's model.")
+        return check_name(reference, "An agent")
+    if task_queue:
+        raise ConfigError("--task-queue is for an agent that is given by name. A file's agent is served here.")
+    config = load_agent(reference)
+    return config.with_(model=model) if model else config
+
+
+def _report(out: Console, as_json: bool, result: AgentResult[Any]) -> None:
+    if as_json:
+        print_json(result, out.file)
+    else:
+        print_lines(out, spoken(result))
+
+
+async def _chat(
+    agent: AgentConfig[Any] | str,
+    id: str,
+    task_queue: str | None,
+    given: dict[str, Any],
+    report: Callable[[AgentResult[Any]], None] | None,
+    again: str,
+) -> Status:
+    from endstop.cli.chatting import Sitting
+    from endstop.cli.pollers import CHAT
+    from endstop.client import Client
+    from endstop.worker import Worker
+
+    name, model = (agent, "") if isinstance(agent, str) else (agent.name, agent.model)
+    client, private = await connect(task_queue), f"{CHAT}{digest(id)}"
+    home = await _home(client, id, name)
+    client = Client(client.temporal, task_queue=home or (client.task_queue if isinstance(agent, str) else private))
+    conversation = client.conversation(id, agent, context=given["context"], allowed_tools=given["allowed_tools"])
+    sitting, is_served_here = Sitting(client, conversation, name, report), False
+    async with AsyncExitStack() as stack:
+        if isinstance(agent, AgentConfig) and client.task_queue == private:
+            await stack.enter_async_context(Worker(client, [agent], wait_for_code=0))
+            is_served_here = True
+        elif isinstance(agent, AgentConfig):  # A worker there would be offered the runs of every other agent too.
+            note(f"This conversation lives on the task queue {home!r}, so the workers there answer it.")
+        status = await sitting.hold(model, exists=home is not None)
+        if sitting.has_begun and not sitting.is_closed:
+            note(f"The conversation stays open. Take it up with: {again}", "dim")
+        elif sitting.has_begun:
+            if is_served_here:  # No other worker would ever end it.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(client.get(id).result(), CLOSE_TIMEOUT)
+            note("The conversation is closed.", "dim")
+    return status
+
+
+async def _home(client: "Client", id: str, agent: str) -> str | None:
+    """The task queue of the conversation, if it has begun."""
+    from endstop.runs.listing import check_agent
+    from endstop.runs.reader import ForeignWorkflowError, Reader
+
+    try:
+        at = await Reader(client.temporal).describe(id)
+    except ForeignWorkflowError:
+        raise
+    except RunNotFoundError:
+        return None
+    await check_agent(at.description, agent)
+    if not at.is_open:
+        raise ControlError(f"{id!r} has been closed or has ended. Read it with: endstop show {shlex.quote(id)}")
+    return at.description.task_queue
