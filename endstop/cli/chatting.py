@@ -30,7 +30,7 @@ from endstop.records import events as on
 from endstop.records.result import AgentResult
 from endstop.runs.conversation import Conversation
 
-HELP = "/file PATH attaches a file, /quit or Ctrl-D leaves, and /close ends the conversation. Ctrl-C cancels a turn."
+HELP = "/file PATH attaches · Ctrl-C cancels a turn · /quit leaves · /close ends it"
 PROMPT = "  ❯  "  # noqa: RUF001
 RECENT_TURNS = 5
 RECENT_EVENTS = 300
