@@ -54,7 +54,8 @@ class Sitting:
         self._is_typed = self._keyboard.is_open
         self._dialogue = Dialogue(conversation.id, agent, answers=self._is_typed)
         self._files: list[File] = []
-        self._answered: set[str] = set()
+        # The messages that the journal has shown so far and that have no answer yet, oldest first.
+        self._unanswered: dict[str, None] = {}
         self._cursor, self._status = 0, Status.OK
         self._interrupted, self._is_reading = asyncio.Event(), False
 
@@ -94,25 +95,34 @@ class Sitting:
     async def _take_up(self) -> bool:
         """Show the last turns, and follow any that is still open."""
         events = await self._recent()
-        unanswered = {event.id: None for event in events if isinstance(event, on.MessageReceived | on.TurnStarted)}
-        begun: dict[str, int] = {}
+        begun = {event.id: event.cursor for event in events if isinstance(event, on.TurnStarted)}
         for event in events:
-            if isinstance(event, on.TurnStarted):
-                begun[event.id] = event.cursor
-            for id in event.ids if isinstance(event, on.TurnEnded) else ():
-                unanswered.pop(id, None)
+            self._track(event)
+        last = events[-1].cursor if events else 0
         # An open turn is followed from its start, so that the prompts and the meter know all of it.
-        self._cursor = next((begun[id] - 1 for id in unanswered if id in begun), events[-1].cursor if events else 0)
+        self._cursor = next((begun[id] - 1 for id in self._unanswered if id in begun), last)
         if self._is_typed and begun:
             first = list(begun.values())[-RECENT_TURNS:][0]
             if first > 2:
                 note(f"     … `endstop show {self._run.id}` has the earlier turns.", "dim")
             past = (event for event in events if first <= event.cursor <= self._cursor)
             print_lines(self._console, [line for event in past for line in self._dialogue.lines(event)])
-        for id in sorted(unanswered, key=lambda id: id not in begun):
-            if not await self._attend(id):
+        return await self._catch_up()
+
+    async def _catch_up(self) -> bool:
+        """Follow the turns of messages that came from elsewhere. Return whether the person is still here."""
+        while self._unanswered:
+            if not await self._attend(next(iter(self._unanswered))):
                 return False
         return True
+
+    def _track(self, event: on.Event) -> None:
+        if isinstance(event, on.MessageReceived):
+            self._unanswered[event.id] = None
+        elif isinstance(event, on.TurnStarted):  # Its message may be from before the events that were read.
+            self._unanswered = {event.id: None} | self._unanswered
+        elif isinstance(event, on.TurnEnded):
+            self._unanswered = {id: None for id in self._unanswered if id not in event.ids}
 
     async def _recent(self) -> list[on.Event]:
         """The journal's end, from the start of a turn or before."""
@@ -160,7 +170,7 @@ class Sitting:
             turn = await self._conversation.send([line, *self._files] if line else self._files)
             self._files, self.has_begun = [], True
             self._dialogue.own.add(turn.message_id)
-            return await self._attend(turn.message_id)
+            return await self._attend(turn.message_id) and (not self._is_typed or await self._catch_up())
         return True
 
     def _attach(self, path: str) -> None:
@@ -178,8 +188,6 @@ class Sitting:
 
     async def _attend(self, id: str) -> bool:
         """Follow the conversation until the message `id` is answered. Return whether the person is still here."""
-        if id in self._answered:
-            return True
         turn, is_own = self._conversation.turn(id), id in self._dialogue.own
         display = LiveDisplay(self._console, self._run.id, narrator=self._dialogue)
         # With no terminal, a turn of our own is denied what it asks for. That of another waits for its person.
@@ -193,10 +201,9 @@ class Sitting:
                 display.take(event)
                 prompter.take(event)
                 self._cursor = max(self._cursor, event.cursor)
-                if isinstance(event, on.TurnEnded):
-                    self._answered.update(event.ids)
-                    if id in event.ids:
-                        return event.result
+                self._track(event)
+                if isinstance(event, on.TurnEnded) and id in event.ids:
+                    return event.result
             raise ControlError(f"The conversation has ended as {(await self._run.result()).ending}.")
 
         async def cancel_on_request() -> None:
