@@ -4,6 +4,8 @@ Real worker processes serve the runs on a real server, over all three wire forma
 paces its replies, misbehaves and goes down. Workers are killed, drained, frozen and deployed without some of the
 code, and a tool keeps them busy. The server is killed, restarted and throttled. Callers cancel, steer, pause,
 approve and deny. Some runs have sub-agents or a small window, and many continue as new every few steps.
+Among the runs are conversations, here called chats. Several clients race to queue, steer and interrupt in each, send
+some ids twice, and race its closing. Half of the chats are handed from agent to agent.
 
 The seed fixes each run's plan, the provider's reply to its Nth request, and the order of the process faults.
 It can't fix the timing, so the same seed meets other races each time. The checks read the provider's log, the
@@ -19,17 +21,23 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.chaos import evidence, histories, losses, plan, receipt, sabotage
+from temporalio import client as temporal
+
+from benchmarks.chaos import chat_checks, chat_plan, evidence, histories, losses, plan, receipt, sabotage
 from benchmarks.chaos.caller import Caller
+from benchmarks.chaos.chat_model import ChatModel, chat_of
+from benchmarks.chaos.chatters import Chatters
 from benchmarks.chaos.fleet import QUEUE, Fleet
 from benchmarks.chaos.model import Model
 from benchmarks.chaos.timeline import KINDS, Timeline
 from benchmarks.support import tool_log
 from benchmarks.support.report import progress
 from benchmarks.support.rig import launch, open_rig
+from endstop import Client
 from tests.support.provider import Provider
 
 RUNS_PER_FAULT = 25
+RUNS_PER_CHAT = 10
 READERS = 8
 
 
@@ -37,9 +45,10 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.chaos", description=__doc__.partition("\n")[0])
     add = parser.add_argument
     add("--runs", type=int, default=500)
+    add("--chats", type=int, help=f"conversations, by default one for {RUNS_PER_CHAT} runs")
     add("--seed", type=int, default=1)
     add("--workers", type=int, default=3)
-    add("--at-once", type=int, default=60, help="runs in flight")
+    add("--at-once", type=int, default=60, help="runs and chats in flight")
     add("--faults", type=int, help=f"by default one for {RUNS_PER_FAULT} runs, and at least one of each kind")
     add("--patience", type=float, default=120, help="seconds with no request after which a run has hung")
     add("--time-limit", type=float, default=1200, help="seconds after which every open run has hung")
@@ -47,14 +56,23 @@ def parse() -> argparse.Namespace:
     add("--keep", type=Path, help="a new folder in which to keep the database and the logs")
     add("--json", type=Path, help="a file for the receipt")
     options = parser.parse_args()
-    if min(options.runs, options.workers, options.at_once) < 1 or options.seed < 0:
-        parser.error("--runs, --workers and --at-once must be positive, and --seed must not be negative")
+    if options.chats is None:
+        options.chats = options.runs // RUNS_PER_CHAT
+    if min(options.runs, options.workers, options.at_once) < 1 or min(options.seed, options.chats) < 0:
+        parser.error("--runs, --workers and --at-once must be positive, and --seed and --chats must not be negative")
     if options.faults is None:
         options.faults = max(len(KINDS), options.runs // RUNS_PER_FAULT)
     return options
 
 
-async def storm(callers: list[Caller], fleet: Fleet, options: argparse.Namespace) -> None:
+def mingle(callers: list[Caller], chatters: list[Chatters]) -> list[Caller | Chatters]:
+    """Chats take longer, so the last begins well before the last run, while there are still faults to come."""
+    places: list[tuple[float, Caller | Chatters]] = [(at / len(callers), each) for at, each in enumerate(callers)]
+    places += [(0.8 * at / len(chatters), each) for at, each in enumerate(chatters)]
+    return [each for _, each in sorted(places, key=lambda place: place[0])]
+
+
+async def storm(callers: list[Caller | Chatters], fleet: Fleet, options: argparse.Namespace) -> None:
     waiting, done = iter(callers), 0
 
     async def attend() -> None:
@@ -62,7 +80,7 @@ async def storm(callers: list[Caller], fleet: Fleet, options: argparse.Namespace
         for caller in waiting:
             await caller.attend(caller.plan.patience or options.patience)
             if (done := done + 1) % 100 == 0:
-                progress(f"{done:,} runs, {fleet.faults.total()} process faults")
+                progress(f"{done:,} runs and chats, {fleet.faults.total()} process faults")
 
     with suppress(TimeoutError):
         async with asyncio.timeout(options.time_limit), asyncio.TaskGroup() as group:
@@ -86,26 +104,35 @@ async def main(options: argparse.Namespace) -> int:
     began = time.monotonic()
     plans = [sabotage.bait(plan.draw(options.seed, number), options.sabotage) for number in range(options.runs)]
     model = Model(plans, timeline := Timeline())
-    with Provider(respond=model) as provider:
+    drawn = (chat_plan.draw(options.seed, number) for number in range(options.chats))
+    chat_plans = [sabotage.bait_chat(each, options.sabotage) for each in drawn]
+    chat_model = ChatModel(chat_plans, timeline)
+    with Provider(respond=lambda request: chat_model(request) if chat_of(request) else model(request)) as provider:
         async with open_rig(options.keep) as rig:
             rig.env |= provider.env | {sabotage.VARIABLE: " ".join(options.sabotage)}
             client, fleet = rig.client(QUEUE), Fleet(rig, options.workers, options.seed, timeline)
             callers = [Caller(client, each, model.seen[each.id]) for each in plans]
+            # Each sender has a connection of its own, as the replicas of a service would.
+            senders = [
+                Client(await temporal.Client.connect(rig.server.address), task_queue=QUEUE) for _ in chat_plan.SENDERS
+            ]
+            chatters = [Chatters(senders, each, chat_model.heard[each.id]) for each in chat_plans]
             await fleet.start()
-            await storm(callers, fleet, options)
+            await storm(mingle(callers, chatters), fleet, options)
             await rig.server.start()  # The time limit may have passed in an outage.
             model.note_cut(provider.disconnects)
-            runs = evidence.gather(callers, provider.requests, tool_log.read(rig.folder), timeline)
+            runs = evidence.gather(callers, provider.requests, log := tool_log.read(rig.folder), timeline)
+            chats = chat_checks.gather(chatters, provider.requests, log)
             await read_journals(runs)
             await rig.end_processes()
             stored = await histories.examine(rig.temporal)
 
     broken = f", sabotaged: {', '.join(options.sabotage)}" if options.sabotage else ""
     made = receipt.Receipt(
-        f"{options.runs:,} runs on {options.workers} workers in {time.monotonic() - began:.0f} s, "
-        f"scripted provider, seed {options.seed}{broken}",
-        receipt.counts(runs, fleet, model, stored),
-        receipt.violations(runs, provider.requests, fleet, stored),
+        f"{options.runs:,} runs and {options.chats:,} chats on {options.workers} workers "
+        f"in {time.monotonic() - began:.0f} s, scripted provider, seed {options.seed}{broken}",
+        receipt.counts(runs, fleet, model, stored) | receipt.chat_counts(chats, chat_model, stored),
+        receipt.violations(runs, chats, provider.requests, fleet, stored),
     )
     print(made)
     if options.json:

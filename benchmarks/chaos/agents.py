@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from benchmarks.support import tool_log
 from endstop import AgentConfig, Allow, Budget, Deny, ToolCall, ToolError, ask_user, tool
 from endstop.records.models import Price
+from endstop.tools import sleep
 from tests.support.provider import MODELS
 
 MODEL_TIMEOUT = 4
@@ -110,6 +111,17 @@ def scouts(tools: Sequence[Any]) -> list[AgentConfig[Report]]:
     ]
 
 
+def host(tools: Sequence[Any]) -> AgentConfig[Report]:
+    """The agent of the chats. It and its specialist may pass a chat back and forth."""
+    tools = [sleep, *(each for each in tools if each in (look_up, charge))]
+    specialist: AgentConfig[Report] = AgentConfig(
+        name="specialist", model=MODELS["messages"], instructions="Advise.", tools=tools, handoffs=["host"], **SHARED
+    )
+    return AgentConfig(
+        name="host", model=MODELS["chat"], instructions="Greet.", tools=tools, handoffs=[specialist], **SHARED
+    )
+
+
 def release(tools: Sequence[Any], helpers: Sequence[AgentConfig[Report]]) -> list[AgentConfig[Report]]:
     desk: AgentConfig[Report] = AgentConfig(
         name="desk",
@@ -119,15 +131,15 @@ def release(tools: Sequence[Any], helpers: Sequence[AgentConfig[Report]]) -> lis
         policy=never_purge,
         **SHARED,
     )
-    return [desk, *helpers]
+    return [desk, host(tools), *helpers]
 
 
 CURRENT = "current"
 FEWER_TOOLS = [each for each in TOOLS if each is not charge]
-DESK, *SCOUTS = release(TOOLS, scouts(TOOLS))
+DESK, HOST, *SCOUTS = release(TOOLS, scouts(TOOLS))
 # In a rolling deploy, a worker has one of the others for a while.
 RELEASES = {
-    CURRENT: [DESK, *SCOUTS],
+    CURRENT: [DESK, HOST, *SCOUTS],
     "without a tool": release(FEWER_TOOLS, scouts(FEWER_TOOLS)),
     "without the agent": SCOUTS,
     "without the sub-agents": release(TOOLS, []),

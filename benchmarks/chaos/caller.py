@@ -16,6 +16,16 @@ from endstop import AgentResult, Client, ControlError, Pending, ServerError
 from endstop.records.events import Event, RunStarted, SubAgentStarted
 
 
+async def insist(request: Callable[[], Awaitable[object]]) -> None:
+    """Repeat a request that is safe to repeat, through an outage of the server."""
+    for _ in range(60):
+        with suppress(ServerError):
+            await request()
+            return
+        await asyncio.sleep(1)
+    await request()
+
+
 class Caller:
     """
     Attributes:
@@ -41,7 +51,7 @@ class Caller:
     async def attend(self, patience: float) -> None:
         """Stay until the run ends, or until the provider has heard nothing of it for `patience` seconds."""
         try:
-            await self._insist(partial(self._client.start, self.plan.agent, task(self.plan.id), id=self.plan.id))
+            await insist(partial(self._client.start, self.plan.agent, task(self.plan.id), id=self.plan.id))
             self.seen.last_request_at = time.monotonic()
             async with asyncio.TaskGroup() as group:
                 for place, (due, control) in enumerate(self.plan.controls):
@@ -88,7 +98,7 @@ class Caller:
                 await self._send("pause", self._run.pause())
                 await asyncio.sleep(dice.uniform(0.2, 2))
                 with suppress(ControlError):
-                    await self._insist(self._run.resume)
+                    await insist(self._run.resume)
 
     async def _decide_all(self) -> None:
         while True:
@@ -126,12 +136,3 @@ class Caller:
             return False
         self.controls[name] += 1
         return True
-
-    async def _insist(self, request: Callable[[], Awaitable[object]]) -> None:
-        """Repeat a request that is safe to repeat, through an outage of the server."""
-        for _ in range(60):
-            with suppress(ServerError):
-                await request()
-                return
-            await asyncio.sleep(1)
-        await request()

@@ -1,5 +1,6 @@
 """Every history that the storm left, replayed as a fresh worker would."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
@@ -17,7 +18,7 @@ NON_DETERMINISM = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMI
 class Histories:
     """`retaken` counts the tasks that a worker failed because its cached state differed from the history."""
 
-    continued: int = 0
+    continued: Counter[str] = field(default_factory=Counter)
     retaken: int = 0
     sent_again: int = 0
     claims: int = 0
@@ -29,7 +30,8 @@ async def examine(client: Client) -> Histories:
     async with replayer.workflow_replay_iterator(client.list_workflows().map_histories()) as replays:
         async for replay in replays:
             events = replay.history.events
-            found.continued += events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
+            if events[-1].HasField("workflow_execution_continued_as_new_event_attributes"):
+                found.continued[replay.history.workflow_id] += 1
             found.retaken += sum(each.workflow_task_failed_event_attributes.cause == NON_DETERMINISM for each in events)
             for each in events:
                 found.sent_again += each.activity_task_scheduled_event_attributes.activity_id.endswith(AGAIN)

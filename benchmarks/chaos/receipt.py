@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.chaos import losses
+from benchmarks.chaos import chat_checks, losses
+from benchmarks.chaos.chat_checks import Chat
+from benchmarks.chaos.chat_model import ChatModel, chat_of
+from benchmarks.chaos.chat_plan import is_chat
 from benchmarks.chaos.checks import CHECKS
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.fleet import Fleet
@@ -14,7 +17,7 @@ from benchmarks.chaos.model import Model, conversation_of
 from benchmarks.support.report import table
 from tests.support.provider import Request
 
-PROMISES = {name: promise for name, (promise, _) in CHECKS.items()}
+PROMISES = {name: promise for name, (promise, _) in (CHECKS | chat_checks.CHECKS).items()}
 PROMISES["replay"] = "every history replays"
 PROMISES["workers"] = "no worker crashed or failed to drain"
 MOST_SHOWN = 10
@@ -52,15 +55,19 @@ class Receipt:
 
 
 def violations(
-    runs: Sequence[Evidence], requests: Sequence[Request], fleet: Fleet, stored: Histories
+    runs: Sequence[Evidence], chats: Sequence[Chat], requests: Sequence[Request], fleet: Fleet, stored: Histories
 ) -> list[Violation]:
     found = [Violation("workers", "-", mishap) for mishap in fleet.mishaps]
     found += [Violation("replay", *failure) for failure in stored.unreplayable]
-    nameless = (each for each in requests if not conversation_of(each))
+    nameless = (each for each in requests if not conversation_of(each) and not chat_of(each))
     found += [Violation("conversation", "-", f"A request lacks its task: {each.body}") for each in nameless]
     for run in runs:
         id = run.caller.plan.id
         found += [Violation(name, id, what) for name, (_, check) in CHECKS.items() for what in check(run)]
+    of_chats = {name: check for name, (_, check) in chat_checks.CHECKS.items()} | chat_checks.SHARED
+    for chat in chats:
+        id = chat.chatters.plan.id
+        found += [Violation(name, id, what) for name, check in of_chats.items() for what in check(chat)]
     return found
 
 
@@ -81,7 +88,7 @@ def counts(runs: Sequence[Evidence], fleet: Fleet, model: Model, stored: Histori
         "along the way": {
             "sub-agents": sum("#" in name for seen in model.seen.values() for name in seen.requests),
             "summaries": model.summaries,
-            "continued as new": stored.continued,
+            "continued as new": sum(count for id, count in stored.continued.items() if not is_chat(id)),
             "tasks retaken after a stale cache": stored.retaken,
             "steps sent again": stored.sent_again,
             "claims by silent workers": stored.claims,
@@ -90,4 +97,26 @@ def counts(runs: Sequence[Evidence], fleet: Fleet, model: Model, stored: Histori
             "calls tried again": len(starts) - len({line.ticket for line in starts}),
             "messages undelivered": sum(len(each.result.undelivered) for each in callers if each.result),
         }
+    }
+
+
+def chat_counts(chats: Sequence[Chat], model: ChatModel, stored: Histories) -> dict[str, dict[str, int]]:
+    everyone = [chat.chatters for chat in chats]
+    sent = [message for each in everyone for message in each.sent.values()]
+    endings = Counter(message.results[0].ending for message in sent if message.results)
+    return {
+        "chats": {
+            "ended": sum(each.has_ended for each in everyone),
+            "handed off": sum(len(each.heard.agents) > 1 for each in everyone),
+            "continued as new": sum(each.plan.id in stored.continued for each in everyone),
+            "requests": sum(len(chat.requests) for chat in chats),
+            "provider faults": model.faults.total(),
+        },
+        "messages sent": dict(sum((each.sendings for each in everyone), Counter[str]()).most_common()),
+        "messages": {
+            "accepted": sum(message.was_accepted for message in sent),
+            "refused": sum(message.was_refused for message in sent),
+            "read by the model": sum(len(chat.fullest) for chat in chats),
+        },
+        "endings by message": dict(endings.most_common()),
     }

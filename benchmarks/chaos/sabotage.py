@@ -8,6 +8,8 @@ from typing import Any
 
 from temporalio import activity, workflow
 
+from benchmarks.chaos.agents import HOST
+from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_of
 from benchmarks.chaos.plan import Plan
 from endstop import Budget, Message, ToolResult, UserMessage
 from endstop.activities import definitions
@@ -25,17 +27,42 @@ VARIABLE = "BENCHMARK_SABOTAGE"
 
 @dataclass
 class Censor:
-    """A host that leaves some messages out of every conversation."""
+    """A host that changes the messages of every conversation."""
 
     host: Host
-    drops: Callable[[Message], bool]
+    edit: Callable[[list[Message]], list[Message]]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.host, name)
 
     async def conversation(self, *arguments: Any) -> tuple[Any, list[Message]]:
         spec, messages = await self.host.conversation(*arguments)
-        return spec, [message for message in messages if not self.drops(message)]
+        return spec, self.edit(list(messages))
+
+
+async def _without(job: Job, step: CallModel, drops: Callable[[Message], bool]) -> Any:
+    censor: Any = Censor(job.host, lambda messages: [each for each in messages if not drops(each)])
+    return await run_step(replace(job, host=censor), step)
+
+
+def _rewording(change: Callable[[list[str]], list[str]]) -> Callable[[Job, CallModel], Awaitable[Any]]:
+    """A model call at which `change` gives new texts for a chat's messages, one for each."""
+
+    def edit(messages: list[Message]) -> list[Message]:
+        said = {at: each.text for at, each in enumerate(messages) if isinstance(each, UserMessage)}
+        for at, text in zip(said, change(list(said.values())), strict=True):
+            messages[at] = messages[at].model_copy(update={"text": text})
+        return messages
+
+    async def call_model(job: Job, step: CallModel) -> Any:
+        censor: Any = Censor(job.host, edit)
+        return await run_step(replace(job, host=censor), step)
+
+    return call_model
+
+
+def _with_the_late_one(texts: list[str]) -> list[str]:
+    return [*texts[:-1], texts[-1] + text_of(activity.info().workflow_id or "", TOO_LATE)]
 
 
 async def _wrong_outcome(job: Job, step: CallModel) -> Any:
@@ -52,8 +79,7 @@ async def _twice(job: Job, step: CallModel | CallTool) -> Any:
 
 
 async def _drop_steering(job: Job, step: CallModel) -> Any:
-    censor: Any = Censor(job.host, lambda each: isinstance(each, UserMessage) and each.origin == "steering")
-    return await run_step(replace(job, host=censor), step)
+    return await _without(job, step, lambda each: isinstance(each, UserMessage) and each.origin == "steering")
 
 
 async def _approve_itself(job: Job, step: CallTool) -> Any:
@@ -61,8 +87,7 @@ async def _approve_itself(job: Job, step: CallTool) -> Any:
 
 
 async def _drop_results(job: Job, step: CallModel) -> Any:
-    censor: Any = Censor(job.host, lambda each: isinstance(each, ToolResult))
-    return await run_step(replace(job, host=censor), step)
+    return await _without(job, step, lambda each: isinstance(each, ToolResult))
 
 
 async def _lose_result(job: Job, step: CallTool) -> Any:
@@ -87,8 +112,11 @@ async def _miss_tool(job: Job, step: CallTool) -> Any:
     return await run_step(job, step.model_copy(update={"call": call, "last_resort": True}))
 
 
-# By the name of the check that should catch it: the kind of step, and what is done in its place.
-SABOTAGES: dict[str, tuple[type, Callable[[Job, Any], Awaitable[Any]]]] = {
+# The kind of step, and what is done in its place.
+Sabotage = tuple[type, Callable[[Job, Any], Awaitable[Any]]]
+
+# By the name of the check that should catch it.
+OF_RUNS: dict[str, Sabotage] = {
     "typed": (CallModel, _wrong_outcome),
     "hung": (CallModel, _never_return),
     "budget": (CallModel, _twice),
@@ -104,10 +132,21 @@ SABOTAGES: dict[str, tuple[type, Callable[[Job, Any], Awaitable[Any]]]] = {
     "replay": (CallModel, run_step),
     "time": (CallModel, run_step),
 }
+OF_CHATS: dict[str, Sabotage] = {
+    "arrived": (CallModel, _rewording(lambda texts: ["Lost." if at == 1 else each for at, each in enumerate(texts)])),
+    "doubled": (CallModel, _rewording(lambda texts: [texts[0] * 2, *texts[1:]])),
+    "order": (CallModel, _rewording(lambda texts: [*reversed(texts[:2]), *texts[2:]])),
+    # Only one request is changed, so the order that the model is left with is right.
+    "stable": (CallModel, _rewording(lambda texts: texts[::-1] if len(texts) == 2 else texts)),
+    "refused": (CallModel, _rewording(_with_the_late_one)),
+    "turns": (CallModel, _wrong_outcome),
+}
+SABOTAGES = OF_RUNS | OF_CHATS
 
 
 def dealt_to(run_id: str, names: Sequence[str]) -> str:
-    """Several sabotages take the runs in turn, so that none hides another."""
+    """Several sabotages take the runs in turn, and others the chats, so that none hides another."""
+    names = [name for name in names if (name in OF_CHATS) == is_chat(run_id)] or [""]
     return names[int(run_id.partition("/")[0].rpartition("-")[2]) % len(names)]
 
 
@@ -132,12 +171,17 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
     )
 
 
+def bait_chat(plan: ChatPlan, names: Sequence[str]) -> ChatPlan:
+    """With the farewell, that is three messages in a known order, each with a request of its own."""
+    return ChatPlan(plan.id, HOST.name, senders=((Line("a0"), Line("a1")),)) if names else plan
+
+
 def install() -> None:
     """Put in place the sabotages that the environment names, if it names any."""
     names = os.environ.get(VARIABLE, "").split()
 
     async def sabotaged(job: Job, step: Any) -> Any:
-        kind, instead = SABOTAGES[dealt_to(activity.info().workflow_id or "", names)]
+        kind, instead = SABOTAGES.get(dealt_to(activity.info().workflow_id or "", names), (object, run_step))
         return await (instead if isinstance(step, kind) else run_step)(job, step)
 
     async def dawdling(*arguments: Any) -> Any:
