@@ -24,6 +24,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.files
+	$(BIN)/python -m benchmarks.conversations
 
 bench-long: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.long_run
