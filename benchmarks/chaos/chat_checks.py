@@ -1,6 +1,6 @@
 """The promises of a conversation, each checked by the provider's log against what the senders were told.
 
-No chat here is long enough to be compacted, so each request holds every message that the model has had so far.
+No chat here is ever compacted, so each request holds every message that the model has had so far.
 """
 
 from collections import Counter, defaultdict

@@ -24,12 +24,15 @@ class Line:
     Attributes:
         pause: The seconds that its sender lets pass first.
         again: If it is given, another client sends the same id that many seconds after the first begins to.
+        times_out: Whether its sender first gives up part of the way through, not knowing if it arrived.
+            The client outlasts most outages, so a real `ServerError` seldom causes that.
     """
 
     id: str
     when_busy: WhenBusy = "queue"
     pause: float = 0
     again: float | None = None
+    times_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ def draw(seed: int, number: int) -> ChatPlan:
 
     def line(name: str) -> Line:
         again = dice.choice([0, dice.uniform(0, 3)]) if dice.random() < 0.3 else None
-        return Line(name, dice.choices(ways, [4, 4, 1])[0], dice.choice([0, dice.uniform(0, 4)]), again)
+        way, pause = dice.choices(ways, [4, 4, 1])[0], dice.choice([0, dice.uniform(0, 4)])
+        return Line(name, way, pause, again, times_out=dice.random() < 0.15)
 
     # With few calls, a turn may end before it has read the messages that steer it.
     budget = Budget(max_llm_calls=dice.choice([3, 16, 16]))

@@ -2,9 +2,11 @@
 
 import asyncio
 import math
+import random
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -85,7 +87,16 @@ class Chatters:
             if line.again is not None:
                 self._background.create_task(self._repeat(sender + 1, line, line.again))
             self.sendings[line.when_busy] += 1
+            if line.times_out:
+                await self._give_up(sender, line)
             await insist(partial(self._send, sender, line))
+
+    async def _give_up(self, sender: int, line: Line) -> None:
+        # From 3 ms to a second, so that it stops before, in and after the signal on any machine.
+        seconds = 10 ** random.Random(text_of(self.plan.id, line.id)).uniform(-2.5, 0)
+        with suppress(TimeoutError, ServerError):
+            await asyncio.wait_for(self._send(sender, line), seconds)
+        self.sendings["the same id twice" if self.sent[line.id].was_accepted else "again after a time-out"] += 1
 
     async def _repeat(self, sender: int, line: Line, delay: float) -> None:
         await asyncio.sleep(delay)
