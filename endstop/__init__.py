@@ -9,6 +9,7 @@ from endstop.agent.grading import ModelGrader
 from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
 from endstop.files.file import File
 from endstop.records.budget import Budget
+from endstop.records.effects import Effect
 from endstop.records.errors import (
     AgentAmbiguousTurnError,
     AgentCancelledError,
@@ -119,6 +120,7 @@ __all__ = [
     "ControlError",
     "Conversation",
     "Deny",
+    "Effect",
     "EndstopError",
     "EndstopPlugin",
     "Event",

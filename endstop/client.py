@@ -20,7 +20,7 @@ from endstop.records.signals import ChatMessage
 from endstop.records.spec import RunInput
 from endstop.runs import launch, listing, schedules
 from endstop.runs.conversation import Conversation
-from endstop.runs.handle import RunHandle
+from endstop.runs.handle import Home, RunHandle
 from endstop.runs.launch import Input, RunOptions, StartOptions
 from endstop.runs.listing import RunSummary
 from endstop.runs.patience import patiently
@@ -31,6 +31,8 @@ from endstop.workflows.wire import WORKFLOW, pack
 
 T = TypeVar("T")
 In = TypeVar("In")
+
+PRIVATE_QUEUES = ("endstop-run-", "endstop-batch-")
 
 
 class Client:
@@ -50,6 +52,7 @@ class Client:
             raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
         self.artifacts = artifacts
         self._reader = Reader(client)
+        self._home = Home(self._artifacts, self._start_from)
         self._searchable: bool | None = None
 
     @classmethod
@@ -111,7 +114,7 @@ class Client:
         await (content := launch.content_of(agent, input)).check()
         request = launch.make_request(agent, content, context, allowed_tools, after, telemetry.current())
         id = launch.run_id(request.agent, id)
-        handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._artifacts)
+        handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._home)
         if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
             raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
         if content.files:
@@ -153,9 +156,7 @@ class Client:
                 await self._start(id, request, start_signal=message.name, start_signal_args=[pack(message)])
 
         shapes = launch.shapes_of(agent, output_schema)
-        return Conversation(
-            self._reader, launch.check_id(id), agent, shapes, self._artifacts, post, context, allowed_tools
-        )
+        return Conversation(self._reader, launch.check_id(id), agent, shapes, self._home, post, context, allowed_tools)
 
     async def schedule(
         self,
@@ -217,7 +218,7 @@ class Client:
         """
         if not isinstance(id, str) or not id or not id.isprintable():
             raise ConfigError(f"A run's id is printable text, not {id!r}.")
-        return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._artifacts)
+        return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._home)
 
     def list(
         self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
@@ -232,14 +233,21 @@ class Client:
         """Opened at each use, since a client that sends no file needs no store."""
         return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
 
-    async def _start(self, id: str, request: RunInput, **options: Any) -> None:
+    async def _start_from(self, id: str, request: RunInput, task_queue: str) -> None:
+        """On the queue of the run that it comes from, unless that had a worker only for as long as it ran."""
+        try:
+            await self._start(id, request, self.task_queue if task_queue.startswith(PRIVATE_QUEUES) else task_queue)
+        except WorkflowAlreadyStartedError:
+            await listing.check_agent((await self._reader.describe(id)).description, request.agent)
+
+    async def _start(self, id: str, request: RunInput, task_queue: str | None = None, **options: Any) -> None:
         with translated(id):
             start = partial(
                 self.temporal.start_workflow,
                 WORKFLOW,
                 pack(request),
                 id=id,
-                task_queue=self.task_queue,
+                task_queue=task_queue or self.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 memo={MEMO: pack({"agent": request.agent})},
                 search_attributes=await self._attributes(request),

@@ -29,6 +29,8 @@ from endstop.records.events import (
     ToolStarted,
     TurnEnded,
     TurnStarted,
+    UndoEnded,
+    UndoStarted,
     WaitStarted,
     Warned,
 )
@@ -62,6 +64,8 @@ __all__ = [
     "ToolStarted",
     "TurnEnded",
     "TurnStarted",
+    "UndoEnded",
+    "UndoStarted",
     "WaitStarted",
     "Warned",
 ]

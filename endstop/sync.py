@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 from endstop import background, blocking
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
+from endstop.records.budget import Budget
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
@@ -109,6 +110,16 @@ class SyncRunHandle(Generic[V]):
     deny = _blocking(RunHandle.deny)
     answer = _blocking(RunHandle.answer)
     deliver = _blocking(RunHandle.deliver)
+    effects = _blocking(RunHandle.effects)
+    undo = _blocking(RunHandle.undo)
+
+    def retry(self, *, budget: Budget | None = None, model: str | None = None) -> "SyncRunHandle[V]":
+        """Return the handle of the run's retry. The arguments and errors are those of `RunHandle.retry`."""
+        return SyncRunHandle(_wait(self._inner.retry(budget=budget, model=model)))
+
+    def fork(self, *, step: int = 1, **options: Any) -> "SyncRunHandle[V]":
+        """Return the handle of a new fork. The arguments and errors are those of `RunHandle.fork`."""
+        return SyncRunHandle(_wait(self._inner.fork(step=step, **options)))
 
 
 class SyncTurnHandle(SyncRunHandle[V]):

@@ -30,6 +30,12 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
             if isinstance(step, do.CallTool) and step.has_policy:
                 has_policies &= bool((agent := registry.get(step.run.key)) and agent.policy)
             return not has_policies or await _lacks_tool(job, step.run.key, step.call.name, step.run)
+        case do.ListUndo():
+            return step.run.agent not in registry.all_names
+        case do.UndoCall():
+            with suppress(Exception):
+                found = await tool.look_up(job, step.effect.key, step.effect.call.name, step.run)
+                return not (found and found.undo)
         case do.CheckEdit():
             return (
                 not registry.get(step.key) if step.terminal else await _lacks_tool(job, step.key, step.tool, step.run)

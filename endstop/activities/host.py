@@ -1,25 +1,28 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from endstop.exceptions import ConfigError
-from endstop.records.data import Data, digest
+from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records.data import Data, digest, size
+from endstop.records.effects import undo_id
 from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
-from endstop.records.spec import Spec
+from endstop.records.spec import Resumption, Spec
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position, Transcript
+from endstop.runs import again, effects
 from endstop.runs.cache import SizedCache
 from endstop.runs.patience import PASSING, UNANSWERED, patiently
 from endstop.runs.reader import Reader
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
-from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage
+from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage, first_page
 
 D = TypeVar("D", bound=Data)
 
@@ -76,17 +79,36 @@ class TemporalHost:
             events += page.events
         return [event for event in events if event.cursor <= through]
 
-    async def inheritance(self, run_id: str, start: int) -> Inherited:
+    async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited:
         execution = await patiently(partial(self._reader.describe, run_id), PASSING)
+        if resumes and resumes.step:
+            moment = await patiently(partial(again.moment_before, self._reader, execution, resumes.step), PASSING)
+            return _page(moment.messages, start)
         if execution.is_open:
             raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-        view = await patiently(partial(self._reader.replay, execution), PASSING)
-        if (
-            view.state.stage != "ready" and not view.state.has_task and (earlier := view.state.request.after)
-        ):  # It ended before it inherited.
-            return await self.inheritance(earlier, start)
-        page = view.transcript(start, view.state.transcript.digests[start])
-        return Inherited(messages=page.messages, more=page.more)
+        state = (await patiently(partial(self._reader.replay, execution), PASSING)).state
+        if state.stage != "ready" and not state.has_task:  # It ended before it inherited.
+            if state.request.resumes and not state.request.resumes.is_from_start:
+                return await self.inheritance(state.request.resumes.run_id, start, state.request.resumes)
+            if state.request.after:
+                return await self.inheritance(state.request.after, start, None)
+        news = []
+        if await self._has_been_undone(run_id) or resumes:
+            news = again.news_of(await effects.effects(self.journal, run_id), run_id, with_sub_agents=bool(resumes))
+        return _page([*(again.for_retry(state) if resumes else state.transcript.messages), *news], start)
+
+    async def _has_been_undone(self, run_id: str) -> bool:
+        """It waits for an undo that is under way."""
+        with suppress(RunNotFoundError):
+            return bool(await self._reader.result(undo_id(run_id)))
+        return False
+
+    def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
+        return self._reader.journal(run_id, after)
+
+    async def identity(self, run_id: str) -> RunRef:
+        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
+        return (await patiently(partial(self._reader.replay, execution), PASSING)).state.run
 
     async def result(self, run_id: str) -> AgentResult[Any]:
         return await self._reader.result(run_id)
@@ -98,3 +120,8 @@ class TemporalHost:
         rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
+
+
+def _page(messages: Sequence[Message], start: int) -> Inherited:
+    page = first_page((message, size(message)) for message in messages[start:])
+    return Inherited(messages=page, more=start + len(page) < len(messages))

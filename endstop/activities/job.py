@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -22,7 +22,7 @@ from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
-from endstop.records.spec import Spec, Tuning
+from endstop.records.spec import Resumption, Spec, Tuning
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position
 from endstop.tools.artifact import artifact_reader
@@ -40,7 +40,11 @@ class Host(Protocol):
 
     async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]: ...
 
-    async def inheritance(self, run_id: str, start: int) -> Inherited: ...
+    async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited: ...
+
+    def journal(self, run_id: str, after: int) -> AsyncIterator[Event]: ...
+
+    async def identity(self, run_id: str) -> RunRef: ...
 
     async def result(self, run_id: str) -> AgentResult[Any]: ...
 

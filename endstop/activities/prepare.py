@@ -78,7 +78,7 @@ async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
 
 async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
     try:
-        return await job.host.inheritance(step.run_id, step.start)
+        return await job.host.inheritance(step.run_id, step.start, step.resumes)
     except (ConfigError, LookupError) as error:
         if not isinstance(error, EndstopError):
             raise
@@ -123,12 +123,16 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     request, variant = step.request, step.request.variant
     settings = variant.settings if variant else home.derived.settings
     if agent is not home:
-        settings, variant = agent.derived.settings.model_copy(update={"budget": settings.budget}), None
+        kept = {"budget": settings.budget, "on_error": settings.on_error}
+        settings, variant = agent.derived.settings.model_copy(update=kept), None
+    changes = _changes(request, agent)
+    settings = settings.model_copy(update=changes)
     sources = [tool for tool in agent.derived.tools if not variant or tool.name in variant.tools]
     has_stores = agent.memory is not None or agent.feedback is not None
     is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
     # A caller's own text takes the place of the function.
     writes = callable(agent.instructions) and not (variant and not variant.has_instructions_function)
+    writes &= "instructions" not in changes
     if (is_slow or writes) and not step.thorough:
         return Prepared(spec=None)
     if writes:
@@ -152,10 +156,9 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         windows=_windows(settings),
         has_policy=agent.policy is not None,
         has_input_schema=home.input_schema is not None,
-        has_handoffs=bool(agent.handoffs),
         has_accept=agent.accept is not None,
-        has_hooks=bool(agent.hooks),
-        has_stores=has_stores,
+        has_hooks=bool(agent.hooks) and not request.rehearses,
+        has_stores=has_stores and not request.rehearses,
         grader="model" if isinstance(agent.grader, ModelGrader) else "function" if agent.grader else None,
         tuning=job.resources.tuning,
         traceparent=telemetry.open_run(request.traceparent),
@@ -167,6 +170,13 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     ):
         warnings += (OLLAMA_WINDOW,)
     return Prepared(spec=spec, warnings=warnings)
+
+
+def _changes(request: RunInput, agent: AgentConfig[Any]) -> dict[str, Any]:
+    """A model or instructions that a retry or a fork sets are for the agent that it begins with."""
+    changes = {name: value for name, value in dict(request.changes or {}).items() if value is not None}
+    first = request.resumes.path[-1] if request.resumes and request.resumes.path else request.agent
+    return {name: value for name, value in changes.items() if name == "budget" or agent.name == first}
 
 
 async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
@@ -225,6 +235,8 @@ def _spec(tool: Tool) -> ToolSpec:
         polling=tool.polling,
         task_queue=tool.task_queue,
         gate="sometimes" if callable(tool.approval) else "always" if tool.approval else None,
+        read_only=tool.read_only,
+        undoable=tool.undo is not None,
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),
     )

@@ -8,7 +8,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
@@ -17,11 +17,12 @@ from endstop.files.content import Content, as_parts, joined
 from endstop.files.file import File, ref_of
 from endstop.records.data import clean, clip, size
 from endstop.records.files import LONGEST_NAME, FileRef
-from endstop.records.limits import MOST_FILES
+from endstop.records.limits import MOST_FILES, VALUE_LIMIT
 from endstop.records.messages import Status, ToolResult
 from endstop.records.steps import CallTool, Collect
 from endstop.tools.lazy import is_unrun
 from endstop.tools.secrets import without_keys
+from endstop.tools.values import as_data
 
 log = logging.getLogger("endstop")
 
@@ -69,6 +70,18 @@ async def make(
         artifact=artifact,
         files=refs,
     )
+
+
+async def for_undo(job: Job, value: Any) -> str:
+    """The JSON that a tool's `undo` is later given, or nothing if it can't be kept."""
+    if isinstance(value, Content):  # From a child process, which sends only text.
+        value = value.text
+        with suppress(ValueError):
+            value = data if isinstance(data := from_json(value), dict | list) else value
+    with suppress(Exception):
+        text: str = without_keys(await job.call(lambda: to_json(as_data(value)).decode(), "Serialising"))
+        return text if size(text) <= VALUE_LIMIT else ""
+    return ""
 
 
 def as_content(value: Any) -> Content:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities import model, prepare, replies, review, stores, tool
+from endstop.activities import model, prepare, replies, review, stores, tool, undo
 from endstop.activities.deploys import lacks_code
 from endstop.activities.job import Job
 from endstop.records import steps as do
@@ -58,6 +58,10 @@ STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
         do.Summarise.done_by(model.call_model),
         do.ReadReply.done_by(_read),
         do.CallTool.done_by(tool.call_tool),
+        do.Rehearse.done_by(tool.call_tool),
+        do.ListUndo.done_by(undo.list_undo),
+        do.UndoCall.done_by(undo.undo_call),
+        do.AwaitUndo.done_by(undo.await_undo),
         do.Verify.done_by(tool.verify_lost),
         do.CheckEdit.done_by(tool.check_edit),
         do.Collect.done_by(tool.collect),

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from endstop.activities import prepare, replies, results
+from endstop.activities import prepare, rehearsal, replies, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
 from endstop.activities.job import Job
 from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
@@ -19,7 +19,7 @@ from endstop.activities.usercode import Running, describe
 from endstop.agent.registry import child_key
 from endstop.records.data import clip, digest
 from endstop.records.limits import TEXT_LIMIT
-from endstop.records.messages import Status, ToolResult
+from endstop.records.messages import Call, Status, ToolResult
 from endstop.records.outcomes import (
     Delegated,
     HandsOff,
@@ -31,7 +31,7 @@ from endstop.records.outcomes import (
     Valid,
     WaitBegun,
 )
-from endstop.records.steps import CallTool, CheckEdit, Collect, RunRef, Verify
+from endstop.records.steps import CallTool, CheckEdit, Collect, Rehearse, RunRef, Verify
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
@@ -72,26 +72,37 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
     except Exception as error:
         return await answer("invalid_arguments", replies.why_invalid(error, tool.schema.parameters, step.schema_digest))
 
-    ctx = _context(job, step)
+    ctx = context_of(job, step)
     try:
         arguments = await authorise(job, step, tool, ctx, given)
     except DeniedError as denial:
         return await answer("denied", str(denial))
+    if isinstance(step, Rehearse) and (isinstance(arguments, NeedsPerson) or not tool.read_only):
+        return Returned(result=await rehearsal.recorded(job, step, tool, given))
     if isinstance(arguments, NeedsPerson):
         return arguments
 
-    ran = await _execute(job, tool, ctx, arguments, step.timeout)
+    ran = await execute(job, tool, ctx, arguments, step.timeout)
     if isinstance(ran, Lost):
         return ran
     if isinstance(ran.value, Delegated):
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
+    rewritten, wait = None if arguments is given else arguments.json, as_outcome(ran.value)
+    if isinstance(step, Rehearse) and wait and wait.key is None:
+        return await answer("ok", "The time has passed.")
+    if isinstance(step, Rehearse) and (wait or isinstance(ran.value, NeedsPerson)):
+        return Returned(result=await rehearsal.recorded(job, step, tool, given))
     if isinstance(ran.value, NeedsPerson | HandsOff):
         return ran.value
-    if wait := as_outcome(ran.value):
-        return wait if step.takes_waits else await answer("failed", "It ran, but this run is too old to wait for it.")
+    if wait and step.takes_waits:
+        return wait.model_copy(update={"rewritten": rewritten})
+    if wait:
+        ran = Ran("failed", "It ran, but this run began on a release that can't wait for it.")
     result = await _uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
-    rewritten = None if arguments is given else arguments.json
-    return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten)
+    value = (
+        await _uninterrupted(results.for_undo(job, ran.value if ran.status == "ok" else None)) if tool.undo else None
+    )
+    return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten, value=value)
 
 
 async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | None:
@@ -134,12 +145,12 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
 
 async def verify_lost(job: Job, step: Verify) -> Valid:
     """Look at the world for a call whose worker was lost, and so couldn't look for itself."""
-    ctx = _context(job, step)
+    ctx = context_of(job, step)
     with suppress(Exception):
         if tool := await look_up(job, step.run.key, step.call.name, step.run):
             # A policy may have rewritten the arguments, and it is their effect that is in question.
             arguments = await authorise(job, step, tool, ctx, await validate(job, tool, step.call.arguments))
-            return Valid(value=isinstance(arguments, Arguments) and await _verify(job, tool, ctx, arguments))
+            return Valid(value=isinstance(arguments, Arguments) and await verify(job, tool, ctx, arguments))
     return Valid(value=False)
 
 
@@ -149,6 +160,8 @@ async def collect(job: Job, step: Collect) -> Returned:
     if ended.error:
         status: Status = "cancelled" if ended.error.category == "cancelled" else "failed"
         text = f"The agent ended with {ended.error.category}: {ended.error.message}"
+        if ended.undone:
+            text += f"\nThese of its calls were then undone: {', '.join(ended.undone)}."
         result = await results.make(job, step, status, text, partial=ended.output)
     else:
         several = ended.terminal not in (None, "submit_output")
@@ -156,12 +169,15 @@ async def collect(job: Job, step: Collect) -> Returned:
     return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage)
 
 
-def _context(job: Job, step: CallTool | Verify) -> ToolContext:
+def idempotency_key(run: RunRef, call: Call) -> str:
     # After a workflow reset the same id may stand for another call.
-    key = f"{step.run.uid}:{step.call.id}:{digest((step.call.name, step.call.arguments))[:8]}"
+    return f"{run.uid}:{call.id}:{digest((call.name, call.arguments))[:8]}"
+
+
+def context_of(job: Job, step: CallTool | Verify) -> ToolContext:
     return ToolContext(
         run_id=step.run.id,
-        idempotency_key=key,
+        idempotency_key=idempotency_key(step.run, step.call),
         context=step.run.context,
         deps=job.resources.deps.of(step.run.key),
         write=job.output.write_redacted,
@@ -170,7 +186,7 @@ def _context(job: Job, step: CallTool | Verify) -> ToolContext:
     )
 
 
-async def _execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
+async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
     handler, name, deadline = tool.bind(ctx, arguments.values), f"Tool {tool.name}", time.monotonic() + timeout
     if tool.process:
         try:
@@ -249,11 +265,11 @@ async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, wh
 async def _conclude(
     job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: Ran
 ) -> ToolResult:
-    verified = ran.status not in ("cancelled", "not_run") and await _verify(job, tool, ctx, arguments)
+    verified = ran.status not in ("cancelled", "not_run") and await verify(job, tool, ctx, arguments)
     return await results.make(job, step, ran.status, ran.value, partial=ran.partial, verified=verified)
 
 
-async def _verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:
+async def verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:
     """True confirms that the effect happened. Nothing can confirm that it won't."""
     if not tool.verify:
         return False

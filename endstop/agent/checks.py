@@ -65,6 +65,7 @@ def settings(config: "AgentConfig[Any]") -> Settings:
             model_timeout=seconds(config.model_timeout, f"The model_timeout of agent {config.name!r}"),
             detect_repeats=config.detect_repeats,
             strict=config.strict,
+            on_error=config.on_error,
             allow_text=config.allow_text,
         )
         size(made)

@@ -53,6 +53,7 @@ class AgentConfig(Generic[T, In]):
         summary_model: Writes the summaries when the window fills up. By default, the run's own model.
         prices: For models that the catalogue lacks, by their names as given here.
         detect_repeats: Whether a model that keeps making the same calls is warned, and then stopped.
+        on_error: With "undo", a run that ends in an error first undoes the calls whose tools have an `undo`.
         deps: Gives an async context manager, which each worker enters once. Its value is `ctx.deps`, and goes to a
             policy, hook, `accept` or grader that has a further parameter named `deps`. It never enters a history.
         policy: Given each tool call and the trusted context, returns `Allow`, `Deny`, `Ask` or `Rewrite`.
@@ -85,6 +86,7 @@ class AgentConfig(Generic[T, In]):
     summary_model: str | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
     detect_repeats: bool = True
+    on_error: Literal["keep", "undo"] = "keep"
     deps: Callable[[], AbstractAsyncContextManager[Any]] | None = None
     policy: Policy | None = None
     hooks: Sequence[Callable[[StepRecord], object] | Callable[[StepRecord, Any], object]] = ()

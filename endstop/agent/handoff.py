@@ -19,7 +19,7 @@ def handoff_tool(target: "AgentConfig[Any] | str") -> Tool:
     name = name_of(target)
     summary = "" if isinstance(target, str) else target.derived.settings.instructions.strip().partition("\n")[0][:300]
     description = f"Pass this conversation to the agent {name}, which takes over from you. {summary}".strip()
-    return FunctionTool(lambda: HandsOff(agent=name), f"transfer_to_{name}", description, idempotent=True)
+    return FunctionTool(lambda: HandsOff(agent=name), f"transfer_to_{name}", description, read_only=True)
 
 
 def check_answers(agent: "AgentConfig[Any]", target: "AgentConfig[Any]") -> None:

@@ -36,6 +36,11 @@ class Registry:
         self._roots = roots
         self._agents = {key: agent for name, root in roots.items() for key, agent in self._family(name, root)}
 
+    @property
+    def all_names(self) -> set[str]:
+        """With those of sub-agents."""
+        return {agent.name for agent in self._agents.values()}
+
     def get(self, key: str) -> AgentConfig[Any] | None:
         return self._agents.get(key)
 

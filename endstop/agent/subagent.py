@@ -38,8 +38,8 @@ class AgentTool(FunctionTool[[str], Delegated]):
             return Delegated(agent=agent.name, key="", task=task)
 
         self.agent = agent
-        # Handing over has no effect of its own, so it is safe to do again.
-        options["idempotent"] = True
+        # Handing over has no effect of its own. The sub-agent's run answers for those of its tools.
+        options["read_only"] = True
         summary = agent.derived.settings.instructions.strip().partition("\n")[0][:300]
         description = description or f"Hand a task to the agent {agent.name}. {summary}".strip()
         super().__init__(delegate, agent.name if name is None else name, description, **options)

@@ -125,6 +125,7 @@ def _fingerprint(part: Any, depth: int = 0) -> str:
         bound = [digest(describe(part))]
     elif isinstance(part, FunctionTool):
         bound = [part.function, part.approval, part.verify, part.idempotent, part.timeout]
+        bound += [part.undo] if part.undo else []
     elif isinstance(part, functools.partial):
         bound = [part.func, *part.args, *part.keywords.values()]
     elif inspect.ismethod(part):

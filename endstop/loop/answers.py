@@ -30,6 +30,8 @@ def reviewed(state: State, outcome: Valid | Invalid | NeedsPerson | Lost | Unsta
             return accept(state)
         case Invalid():
             return reject(state, outcome.errors)
+        case NeedsPerson() if state.request.rehearses:
+            return accept(state.warn(state.words.nobody_confirms))
         case NeedsPerson():
             # A conversation counts its calls anew in each turn, and a late decision must not fit a later answer.
             number = state.journal.cursor if state.request.conversation else state.spent.llm_calls

@@ -99,7 +99,9 @@ def collect_step(state: State) -> Collect | None:
 
 def started(state: State, step: CallTool | RunChild) -> State:
     if isinstance(step, CallTool):
-        return state.log(ToolStarted(call=step.call, attempt=step.attempt))
+        tool = spec_of(state, step.call)
+        read_only, undo_key = tool.read_only or bool(state.request.rehearses), state.run.key if tool.undoable else ""
+        return state.log(ToolStarted(call=step.call, attempt=step.attempt, read_only=read_only, undo_key=undo_key))
     slot = slot_of(state, step.call.id)
     assert isinstance(slot, HandedOver) and step.request.parent
     state = put(state, ChildRunning(**slot.basics, delegated=slot.delegated, share=step.request.parent))
@@ -123,7 +125,7 @@ def tool_ended(
             return put(state, HandedOver(**slot.basics, delegated=outcome))
         case WaitBegun():
             waiting = Waiting(**slot.basics, key=outcome.key, until=state.now + outcome.seconds)
-            return put(state, waiting).log(WaitStarted(wait=waiting.shown))
+            return put(state, waiting).log(WaitStarted(wait=waiting.shown, rewritten=outcome.rewritten))
         case HandsOff():
             return _hand_off(state, slot, outcome.agent)
         case Unstarted() if slot.attempt == 1:
@@ -169,7 +171,11 @@ def _hand_off(state: State, slot: Open, agent: str) -> State:
 def _returned(state: State, slot: Slot, outcome: Returned) -> State:
     state = guards.charge(state, outcome.usage) if outcome.usage else state
     event = ToolEnded(
-        result=outcome.result, duration_ms=outcome.duration_ms, rewritten=outcome.rewritten, usage=outcome.usage
+        result=outcome.result,
+        duration_ms=outcome.duration_ms,
+        rewritten=outcome.rewritten,
+        usage=outcome.usage,
+        value=outcome.value,
     )
     return _record(state, slot, event)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.loop import answers, asks, calls, guards, opening
+from endstop.loop import answers, asks, calls, guards, opening, undo
 from endstop.loop.state import Ending, State
 from endstop.records import steps as do
 from endstop.records.data import replace
@@ -20,7 +20,7 @@ def halt(state: State, error: AgentError) -> State:
     assert state.ending
     if state.ending.interrupt or "announce" not in state.ending.duties:
         return state
-    duties = tuple(duty for duty in state.ending.duties if duty in ("announce", "measure"))
+    duties = tuple(duty for duty in state.ending.duties if duty in ("announce", "undo", "measure"))
     return replace(state, ending=replace(state.ending, interrupt=True, duties=duties))
 
 
@@ -58,6 +58,8 @@ def next_step(state: State, ending: Ending) -> do.Step | None:
             return do.Remember(
                 run=state.run, terminal=answer.terminal, value=answer.value, task=task, scores=state.scores
             )
+        case ("undo", *_):
+            return undo.of_this_run(state)
         case ("measure", *_):
             return do.Measure(
                 run=state.run,
@@ -91,8 +93,8 @@ def settle(state: State, ending: Ending) -> State:
     # A step that is given up on may still end, so its lane is never used again. That of the hooks is.
     lanes = tuple(lane for lane in state.lanes if lane == "report")
     state = replace(calls.abandon(state), lanes=lanes).with_(replace(state.people, outbox=(), paused=False))
-    if (
-        state.stage != "ready" and not state.run.edition
+    if state.stage != "ready" and not (
+        state.has_task or state.request.conversation or state.chat.in_turn or state.chat.answered
     ):  # Part of an inherited transcript may end between a call and its result.
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:
@@ -127,4 +129,5 @@ def result(state: State) -> AgentResult[Any]:
         trace_id=state.run.traceparent.split("-")[1] if state.run.traceparent else None,
         undelivered=state.people.unread,
         warnings=state.journal.warnings,
+        undone=state.undoing.undone,
     )

@@ -119,6 +119,8 @@ def _end_turn(state: State) -> State:
     chat, request = state.chat, state.request
     if not state.has_task:
         state = state.add(UserMessage(origin="task", text=request.input, files=request.files))
+    if names := state.undoing.undone:
+        state = state.tell(state.words.were_undone.format(names=", ".join(names)))
     texts = [each.input for each in chat.steering]  # They get a turn of their own.
     result = closing.result(state)
     result = result.model_copy(update={"undelivered": tuple(text for text in result.undelivered if text not in texts)})

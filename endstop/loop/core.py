@@ -21,6 +21,7 @@ holds for each turn (`conversation.py`).
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 
     success                   answers.conclude   An answer is valid and accepted, and no steering waits.
+    success                   undo.listed        An undo has nothing left to do.
     rejected                  answers.reject     `accept` or a person sent back too many answers.
     refused                   turns.take         The model or its provider's filter refused.
     schema_validation_failed  turns.take         The parse budget ran out on an invalid answer,
@@ -44,6 +45,7 @@ holds for each turn (`conversation.py`).
     invalid_config            turns.ended        A deploy removed what reads the answer.
     internal_error            opening.ended      No worker could set the run up,
     internal_error            failures.take      or begin a model call.
+    internal_error            undo.listed        An undo can't read the run that it is for.
     internal_error            closing.cut_short  The workflow caught a fault of Endstop's own.
     terminated                closing.cut_short  Temporal ended the workflow, and a reader closes the run.
 """
@@ -66,6 +68,7 @@ from endstop.loop import (
     late,
     opening,
     turns,
+    undo,
     waits,
 )
 from endstop.loop.state import State
@@ -108,6 +111,8 @@ def next_step(state: State, *, crowded: bool = False) -> do.Step:
         return _closing_step(state) or do.Finish(result=closing.result(state))
     if state.stage == "idle":
         return do.Finish(result=conversation.last_result(state)) if state.chat.is_closed else do.Wait()
+    if state.stage == "undoing":
+        return undo.next_step(state) or do.Wait()
     if step := asks.next_step(state) or calls.next_step(state, 1 if crowded else state.rules.most_calls_at_once):
         return step
     if (state.between_rounds or state.people.asks) and (hooks := _hooks(state)):
@@ -174,6 +179,8 @@ def _started(state: State, step: do.Work) -> State:
             return turns.started(state, step)
         case do.CallTool() | do.RunChild():
             return calls.started(state, step)
+        case do.UndoCall():
+            return undo.started(state, step)
         case do.RunHooks():
             return state.with_(replace(state.journal, reported=step.through, report_due=False))
         case _:
@@ -194,6 +201,12 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
             return calls.child_ended(state, step, step.checked(outcome))
         case do.Collect():
             return calls.collected(state, step, step.checked(outcome))
+        case do.ListUndo():
+            return undo.listed(state, step.checked(outcome))
+        case do.UndoCall():
+            return undo.ended(state, step, step.checked(outcome))
+        case do.RunUndo():
+            return undo.other_ended(state, step.checked(outcome))
         case do.CheckEdit():
             return control.edit_checked(state, step, step.checked(outcome))
         case do.Send():

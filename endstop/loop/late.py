@@ -21,7 +21,7 @@ def take(state: State, step_id: str, outcome: Outcome) -> State:
         return state
     state = state.with_(losses := replace(losses, given_up=tuple(id for id in losses.given_up if id != step_id)))
     if isinstance(outcome, Returned) and (result := outcome.result).status != "outcome_unknown":
-        state = state.log(LateResult(result=result)).warn(
+        state = state.log(LateResult(result=result, rewritten=outcome.rewritten, value=outcome.value)).warn(
             words.late_warning.format(id=result.call_id, tool=result.tool)
         )
         text = words.late_result.format(id=result.call_id, tool=result.tool, result=result.text)

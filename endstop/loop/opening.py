@@ -1,9 +1,9 @@
 """From a request to a run that is ready for its first model call."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from endstop.loop import handoffs
-from endstop.loop.state import Clock, State
+from endstop.loop.state import Clock, State, Team
 from endstop.loop.versions import Version
 from endstop.records.budget import seconds
 from endstop.records.data import clip, replace
@@ -11,7 +11,7 @@ from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidC
 from endstop.records.events import RunStarted
 from endstop.records.messages import Turn, UserMessage
 from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unstarted
-from endstop.records.spec import Lineage, RunInput, Settings, Spec
+from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
 from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
 from endstop.records.transcript import mark_stale
 
@@ -34,6 +34,11 @@ def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, 
     if fault:
         state = replace(state, request=request.model_copy(update={"conversation": False}))
         return state.end(AgentInvalidConfigError(message=state.brief(fault)))
+    if request.resumes and request.resumes.path:
+        state = state.with_(Team(path=request.resumes.path))
+        return replace(state, run=handoffs.current_run(state))
+    if request.undo:
+        return replace(state, stage="undoing")
     return replace(state, stage="idle") if request.conversation else state
 
 
@@ -45,9 +50,11 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
     if state.stage == "read_input":
         request = state.request.model_copy(update={"variant": None, "context": {}})
         return ReadInput(run=state.run, request=request, validates=_is_unvalidated(state))
+    if state.stage == "inherit" and (resumes := _resumption(state)):
+        return Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes)
     if state.stage == "inherit" and state.request.after:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
-    if state.stage in ("idle", "ready", "failed"):
+    if state.stage in ("idle", "undoing", "ready", "failed"):
         return None
     known = state.chat.last_spec.digest if state.chat.last_spec else ""
     return Prepare(run=state.run, request=_brief(state), thorough=state.stage != "prepare", known=known)
@@ -114,27 +121,43 @@ def _take_over(state: State, spec: Spec) -> State:
 def _is_unvalidated(state: State) -> bool:
     """A caller that has the agent's config has checked the input, and so has a parent's call."""
     request = state.request
-    return state.spec.has_input_schema and not (request.parent or (request.variant and request.variant.checks_input))
-
-
-def _announce(state: State) -> State:
-    input, files = state.request.input, state.request.files
-    return state.log(
-        RunStarted(agent=state.run.agent, input=input, model=state.model, budget=state.budget, files=files)
+    return state.spec.has_input_schema and not (
+        _resumption(state) or request.parent or (request.variant and request.variant.checks_input)
     )
 
 
+def _announce(state: State) -> State:
+    request, rules = state.request, state.rules
+    details: dict[str, Any] = {"files": request.files}
+    if rules.records_details:
+        details["instructions"] = clip(state.spec.settings.instructions, rules.largest_instructions)
+    if resumes := request.resumes:
+        details |= (
+            {"fork_of": resumes.run_id, "fork_step": resumes.step} if resumes.step else {"retry_of": resumes.run_id}
+        )
+    return state.log(
+        RunStarted(agent=state.run.agent, input=request.input, model=state.model, budget=state.budget, **details)
+    )
+
+
+def _resumption(state: State) -> Resumption | None:
+    """The run whose transcript has this one's task in it already."""
+    resumes = state.request.resumes
+    return resumes if resumes and not resumes.is_from_start else None
+
+
 def _inherit_or_ready(state: State) -> State:
-    return replace(state, stage="inherit") if state.request.after else _ready(state)
+    return replace(state, stage="inherit") if state.request.after or _resumption(state) else _ready(state)
 
 
 def _ready(state: State) -> State:
     """Give the model its task. From here on the transcript and the spec hold what is large in the request."""
-    variant = state.request.variant if state.spec.has_handoffs or state.team.path else None  # For a hand back.
-    inherited = state.transcript.messages if state.request.after else ()
+    variant = state.request.variant if state.rules.keeps_variant else None  # For a hand back, a retry or a fork.
+    inherited = () if state.request.conversation else state.transcript.messages
+    task = UserMessage(origin="task", text=state.request.input, files=state.request.files)
     ids = [call.id for turn in inherited if isinstance(turn, Turn) for call in turn.calls]
     return replace(
-        state.add(UserMessage(origin="task", text=state.request.input, files=state.request.files)),
+        state if _resumption(state) else state.add(task),
         stage="ready",
         request=_brief(state).model_copy(update={"variant": variant}),
         has_task=True,

@@ -11,6 +11,7 @@ from endstop.loop.slots import Slot
 from endstop.loop.versions import VERSIONS, Version, Words
 from endstop.records.budget import Budget
 from endstop.records.data import clip, replace
+from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
 from endstop.records.events import Event, Warned
 from endstop.records.files import FileRef
@@ -194,6 +195,15 @@ class Chat:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Undoing:
+    """`to_undo` is the rest of a page of effects, and the next page has those before the cursor `undo_before`."""
+
+    to_undo: tuple[Undoable | OtherRun, ...] = ()
+    undo_before: int | None = None
+    undone: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Journal:
     """`events` holds only those of the last transition. The hooks have had those through cursor `reported`."""
 
@@ -204,7 +214,7 @@ class Journal:
     warnings: tuple[str, ...] = ()
 
 
-Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Mail | Team | Chat | Journal
+Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Mail | Team | Chat | Undoing | Journal
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
@@ -216,6 +226,7 @@ GROUPS: dict[type[Group], str] = {
     Mail: "mail",
     Team: "team",
     Chat: "chat",
+    Undoing: "undoing",
     Journal: "journal",
 }
 
@@ -226,7 +237,9 @@ class State:
     run: RunRef
     request: RunInput
     spec: Spec
-    stage: Literal["idle", "prepare", "prepare_thoroughly", "read_input", "inherit", "ready", "failed"] = "prepare"
+    stage: Literal["idle", "undoing", "prepare", "prepare_thoroughly", "read_input", "inherit", "ready", "failed"] = (
+        "prepare"
+    )
     # Whether the task is in the transcript, for a run whose agent is being described anew.
     has_task: bool = False
     lanes: tuple[str, ...] = ()
@@ -251,6 +264,7 @@ class State:
     mail: Mail = Mail()
     team: Team = Team()
     chat: Chat = Chat()
+    undoing: Undoing = Undoing()
     journal: Journal = Journal()
 
     @property
@@ -320,10 +334,12 @@ class State:
         """Decide how the run ends. The first decision stands."""
         if self.ending:
             return self
+        may_have_effects = (self.spent.tool_calls or self.request.resumes) and not self.request.rehearses
         owed: dict[Duty, bool] = {
             "grade": not error and self.spec.grader is not None,
             "remember": not error and self.spec.has_stores,
             "announce": True,
+            "undo": bool(error and may_have_effects and self.spec.settings.on_error == "undo"),
             "measure": self.spec.traceparent is not None,
         }
         return replace(self, ending=Ending(error=error, duties=tuple(duty for duty in owed if owed[duty])))

@@ -76,6 +76,17 @@ class Words:
     not_taken: str = "No worker on the task queue {queue!r} took it within {timeout:g} s."
     child_not_started: str = "The sub-agent couldn't be started: {cause}"
 
+    # About an undo
+    undo_task: str = "Undo a run's effects."
+    undo_over: str = "The undo is over."
+    effect: str = "{tool} ({id})"
+    not_undone: str = "{effect} was not undone. {reason}"
+    undo_may_have_run: str = "The undo may have taken effect, and isn't tried again."
+    not_listed: str = "The effects couldn't be listed: {reason}"
+    undo_cut_off: str = "An undo was cut off: {reason}"
+    were_undone: str = "That failed, and these calls have been undone, so their effects no longer stand: {names}."
+    nobody_confirms: str = "A person would have been asked to confirm this answer. In a rehearsal nobody is."
+
     # Endings
     refused: str = "The model refused. Change the request, or try another model. {reason}"
     no_valid_answer: str = (
@@ -244,6 +255,13 @@ class Version:
     takes_waits: bool = False
     most_deliveries: int = 100
 
+    # Second chances
+    keeps_variant: bool = False
+    # Whether events say what a diff and an undo need, and how much they have of the instructions.
+    records_details: bool = False
+    largest_instructions: int = 64_000
+    most_undone_named: int = 200
+
     # Conversations
     most_queued: int = 200
     largest_queue: int = 4_000_000
@@ -314,6 +332,8 @@ SECOND = replace(
     takes_claims=True,
     takes_files=True,
     takes_waits=True,
+    keeps_variant=True,
+    records_details=True,
     controls=(*FIRST.controls, "deliver", "message", "close"),
     checks_edits_in_context=True,
     words=replace(

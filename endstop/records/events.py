@@ -7,6 +7,7 @@ from pydantic import Field
 
 from endstop.records.budget import Budget
 from endstop.records.data import Data, added
+from endstop.records.effects import EffectState
 from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, ToolResult, Turn
@@ -28,7 +29,10 @@ class _Event(Data):
 
 
 class RunStarted(_Event):
-    """The run began, with this agent, input, model and budget."""
+    """The run began, with this agent, input, model and budget. Very long `instructions` are cut here.
+
+    A retry has `retry_of`. A fork has `fork_of`, and `fork_step`, the model call that it makes anew.
+    """
 
     type: Literal["run_started"] = "run_started"
     agent: str
@@ -36,6 +40,10 @@ class RunStarted(_Event):
     model: str
     budget: Budget
     files: tuple[FileRef, ...] = added(())
+    instructions: str = added("")
+    retry_of: str | None = added(None)
+    fork_of: str | None = added(None)
+    fork_step: int | None = added(None)
 
 
 class ModelStarted(_Event):
@@ -76,11 +84,16 @@ class FellBack(_Event):
 
 
 class ToolStarted(_Event):
-    """A call was handed to a worker. This repeats after an approval, and with the next `attempt` if it was lost."""
+    """A call was handed to a worker. This repeats after an approval, and with the next `attempt` if it was lost.
+
+    A call that is `read_only` has no effect. One that can be undone has the `undo_key` by which its code is found.
+    """
 
     type: Literal["tool_started"] = "tool_started"
     call: Call
     attempt: int
+    read_only: bool = added(False)
+    undo_key: str = added("")
 
 
 class SubAgentStarted(_Event):
@@ -93,13 +106,17 @@ class SubAgentStarted(_Event):
 
 
 class ToolEnded(_Event):
-    """A call got its result. `rewritten` holds the arguments that the policy put in place of the model's."""
+    """A call got its result. `rewritten` holds the arguments that the policy put in place of the model's.
+
+    For a tool with an `undo`, `value` is the JSON of what it returned, or empty if that was too large to keep.
+    """
 
     type: Literal["tool_ended"] = "tool_ended"
     result: ToolResult
     duration_ms: int = 0
     rewritten: dict[str, Any] | None = None
     usage: Usage | None = None
+    value: str | None = added(None)
 
 
 class LateResult(_Event):
@@ -110,6 +127,8 @@ class LateResult(_Event):
 
     type: Literal["late_result"] = "late_result"
     result: ToolResult
+    rewritten: dict[str, Any] | None = added(None)
+    value: str | None = added(None)
 
 
 class WaitStarted(_Event):
@@ -117,6 +136,7 @@ class WaitStarted(_Event):
 
     type: Literal["wait_started"] = "wait_started"
     wait: OpenWait
+    rewritten: dict[str, Any] | None = added(None)
 
 
 class Delivered(_Event):
@@ -158,6 +178,24 @@ class TurnEnded(_Event):
     type: Literal["turn_ended"] = "turn_ended"
     ids: tuple[str, ...]
     result: AgentResult[Any]
+
+
+class UndoStarted(_Event):
+    """In the run that undoes another: the undo of that run's call `call_id` was handed to a worker."""
+
+    type: Literal["undo_started"] = "undo_started"
+    call_id: str
+    tool: str
+
+
+class UndoEnded(_Event):
+    """In the run that undoes another: the call `call_id` now has this `state`."""
+
+    type: Literal["undo_ended"] = "undo_ended"
+    call_id: str
+    tool: str
+    state: EffectState
+    detail: str = ""
 
 
 class Asked(_Event):
@@ -284,6 +322,8 @@ Event = Annotated[
     | MessageReceived
     | TurnStarted
     | TurnEnded
+    | UndoStarted
+    | UndoEnded
     | Asked
     | Decided
     | Steered

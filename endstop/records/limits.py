@@ -13,6 +13,8 @@ FILE_LIMIT = 50_000_000
 MOST_FILES = 100
 
 CHECKPOINT_LIMIT = 64_000
+# What is kept of a tool's result for its `undo`.
+VALUE_LIMIT = 256_000
 # The characters in a wait's key or a message's id, and the seconds that a wait may last.
 LONGEST_KEY = 200
 LONGEST_WAIT = 365 * 86_400

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from endstop.records.data import Data, added, digest
+from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.files import FileRef
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
-from endstop.records.spec import Spec
+from endstop.records.spec import Spec, Tuning
 from endstop.records.usage import Usage
 
 
@@ -106,6 +107,7 @@ class Returned(Data):
     duration_ms: int = 0
     rewritten: dict[str, Any] | None = None
     usage: Usage | None = None
+    value: str | None = added(None)
 
 
 class NeedsPerson(Data):
@@ -142,11 +144,34 @@ class WaitBegun(Data):
     type: Literal["wait_begun"] = "wait_begun"
     key: str | None
     seconds: float
+    rewritten: dict[str, Any] | None = None
 
 
 class HandsOff(Data):
     type: Literal["hands_off"] = "hands_off"
     agent: str
+
+
+class ToUndo(Data):
+    """A page of what there is to undo, newest first. It is empty once there is no more."""
+
+    type: Literal["to_undo"] = "to_undo"
+    items: tuple[Undoable | OtherRun, ...]
+    ancestors: tuple[str, ...] = ()
+    tuning: Tuning = Tuning()
+    warnings: tuple[str, ...] = ()
+
+
+class Reverted(Data):
+    type: Literal["reverted"] = "reverted"
+    state: EffectState
+    detail: str = ""
+
+
+class Undid(Data):
+    type: Literal["undid"] = "undid"
+    undone: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 class Done(Data):
@@ -206,6 +231,9 @@ Outcome = Annotated[
     | Delegated
     | WaitBegun
     | HandsOff
+    | ToUndo
+    | Reverted
+    | Undid
     | Done
     | Lost
     | HandedBack

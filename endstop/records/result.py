@@ -23,6 +23,7 @@ class AgentResult(Data, Generic[T]):
         scores: What the grader gave.
         undelivered: Steering messages that no model read.
         warnings: What went wrong without ending the run, such as a cost cap that couldn't be enforced.
+        undone: The calls that `on_error="undo"` undid, in words. `RunHandle.effects` has them all in full.
     """
 
     run_id: str = ""
@@ -36,6 +37,7 @@ class AgentResult(Data, Generic[T]):
     trace_id: str | None = None
     undelivered: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    undone: tuple[str, ...] = added(())
 
     @property
     def ending(self) -> str:

@@ -32,6 +32,7 @@ class Settings(Data):
     detect_repeats: bool = True
     strict: bool = added(False)
     allow_text: bool = added(False)
+    on_error: Literal["keep", "undo"] = added("keep")
 
 
 class Variant(Data):
@@ -59,6 +60,40 @@ class Lineage(Data):
     max_duration: float | None = None
 
 
+class Changes(Data):
+    """What a retry or a fork sets otherwise than its agent does."""
+
+    budget: Budget | None = None
+    model: str | None = None
+    instructions: str | None = None
+
+
+class Resumption(Data):
+    """The run that this one goes on from: a retry at its end, and a fork at its model call `step`.
+
+    `path` is that of its handoffs by then. A run that never got its task is retried `is_from_start`.
+    """
+
+    run_id: str
+    step: int | None = None
+    path: tuple[str, ...] = ()
+    is_from_start: bool = False
+
+
+class Rehearsal(Data):
+    """The run whose recorded results stand in for effects, and the step at which it was forked."""
+
+    run_id: str
+    step: int
+
+
+class UndoTarget(Data):
+    """The run to undo, or the turn of a conversation whose events come `after` a cursor."""
+
+    run_id: str
+    after: int = 0
+
+
 class RunInput(Data):
     """The workflow's input. A field that isn't known is refused, since it may have been meant as a limit."""
 
@@ -76,6 +111,10 @@ class RunInput(Data):
     inline_files: tuple[InlineFile, ...] = added(())
     # A conversation has no input of its own: each of its turns takes that of a message.
     conversation: bool = added(False)
+    changes: Changes | None = added(None)
+    resumes: Resumption | None = added(None)
+    rehearses: Rehearsal | None = added(None)
+    undo: UndoTarget | None = added(None)
 
 
 class ToolSpec(ToolSchema):
@@ -87,6 +126,8 @@ class ToolSpec(ToolSchema):
     delegates: bool = False
     verifies: bool = False
     gate: Gate = added(None)
+    read_only: bool = added(False)
+    undoable: bool = added(False)
 
 
 class Tuning(Data):
@@ -114,7 +155,6 @@ class Spec(Data):
     terminals: tuple[ToolSchema, ...] = ()
     windows: dict[str, int] = {}  # noqa: RUF012
     has_policy: bool = added(False)
-    has_handoffs: bool = added(False)
     has_input_schema: bool = added(False)
     has_accept: bool = False
     has_hooks: bool = False

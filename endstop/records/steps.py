@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast, get_args
 
 from endstop.records.data import Data, added, digest
+from endstop.records.effects import Undoable
 from endstop.records.messages import Call
 from endstop.records.outcomes import (
     Delegated,
@@ -24,19 +25,22 @@ from endstop.records.outcomes import (
     Prepared,
     Replied,
     Returned,
+    Reverted,
+    ToUndo,
+    Undid,
     Unstarted,
     Valid,
     WaitBegun,
 )
 from endstop.records.result import AgentResult
 from endstop.records.signals import Decision, Delivery, Relay
-from endstop.records.spec import Gate, RunInput
+from endstop.records.spec import Gate, Rehearsal, Resumption, RunInput, UndoTarget
 from endstop.records.transcript import Note, Position
 
 Own = TypeVar("Own")
 
 # What a run owes once its ending is decided.
-Duty = Literal["grade", "remember", "announce", "measure"]
+Duty = Literal["grade", "remember", "announce", "undo", "measure"]
 
 
 class RunRef(Data):
@@ -145,6 +149,7 @@ class Inherit(_Work, Gives[Inherited | Misconfigured]):
 
     run_id: str
     start: int
+    resumes: Resumption | None = added(None)
 
 
 class CallModel(_Work, Gives[Replied | Failed | Postponed]):
@@ -207,6 +212,50 @@ class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated | WaitBegun |
     takes_files: bool = added(False)
     takes_waits: bool = added(False)
     checkpoint: str = added("")
+
+
+class Rehearse(CallTool):
+    """A fork's `CallTool`. It has a name of its own, so that a worker too old to rehearse can't make the call."""
+
+    activity = "endstop.Rehearse"
+
+    of: Rehearsal
+
+
+class ListUndo(_Work, Gives[ToUndo | Misconfigured]):
+    """List the effects that came `before` a cursor of the target's journal."""
+
+    activity = "endstop.ListUndo"
+
+    run: RunRef
+    target: UndoTarget
+    before: int | None
+
+
+class UndoCall(_Work, Gives[Reverted]):
+    activity = "endstop.UndoCall"
+
+    run: RunRef
+    effect: Undoable
+
+
+class RunUndo(_Work, Gives[Undid]):
+    """Start the run that undoes another, unless it has been started, and wait for its end."""
+
+    run_id: str
+    request: RunInput
+
+    @property
+    def lane(self) -> str:
+        return "undo"
+
+
+class AwaitUndo(Payload, Gives[Undid]):
+    """Part of a `RunUndo`."""
+
+    activity = "endstop.AwaitUndo"
+
+    run_id: str
 
 
 class Verify(_ToolWork, Gives[Valid]):
@@ -340,6 +389,9 @@ Work = (
     | Summarise
     | CallTool
     | Verify
+    | ListUndo
+    | UndoCall
+    | RunUndo
     | RunChild
     | Collect
     | CheckEdit

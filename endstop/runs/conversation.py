@@ -12,17 +12,17 @@ from pydantic import ValidationError
 
 from endstop import telemetry
 from endstop.agent.config import AgentConfig
-from endstop.artifacts import Artifacts
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError, ServerError
 from endstop.records import signals
 from endstop.records.data import faults
+from endstop.records.effects import Effect
 from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
+from endstop.runs import effects, launch, listing
 from endstop.runs import follow as following
-from endstop.runs import launch, listing
-from endstop.runs.handle import VERDICT_TIMEOUT, RunHandle, send_signal
+from endstop.runs.handle import VERDICT_TIMEOUT, Home, RunHandle, send_signal
 from endstop.runs.patience import PASSING, patiently
 from endstop.runs.reader import Execution, ForeignWorkflowError, Reader
 from endstop.workflows.view import MessageView
@@ -46,10 +46,8 @@ class TurnHandle(RunHandle[T]):
     `cancel()` ends this turn alone, or withdraws the message if it is still waiting.
     """
 
-    def __init__(
-        self, reader: Reader, id: str, shapes: launch.Shapes, artifacts: Callable[[], Artifacts], message_id: str
-    ) -> None:
-        super().__init__(reader, id, shapes, artifacts)
+    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, home: Home, message_id: str) -> None:
+        super().__init__(reader, id, shapes, home)
         self.message_id = message_id
         self._scope = {"turn": message_id}
 
@@ -84,6 +82,16 @@ class TurnHandle(RunHandle[T]):
         """Return what this turn and its sub-agents await from a person."""
         items = await super().pending()
         return items if (await self._look(await self._reader.describe(self.id))).stage == "running" else []
+
+    async def effects(self) -> list[Effect]:
+        """Return what this turn did to the world so far, oldest first."""
+        view = await self._look(await self._reader.describe(self.id))
+        if view.stage == "queued" or view.through == view.after + 1:  # It hasn't begun, or was withdrawn.
+            return []
+        return await effects.effects(self._reader.journal, self.id, view.after, one_turn=True)
+
+    async def _ended(self, verb: str) -> Execution:
+        raise ControlError(f"A conversation's turn can't be {verb} by hand. Send the conversation a message.")
 
     async def _events(self, after: int, live: bool) -> AsyncIterator[Event]:
         _, view = await self._until(("running", "ended") if live else ("queued", "running", "ended"))
@@ -137,15 +145,15 @@ class Conversation(Generic[T]):
         id: str,
         agent: AgentConfig[T] | str,
         shapes: launch.Shapes,
-        artifacts: Callable[[], Artifacts],
+        home: Home,
         post: Post,
         context: Mapping[str, Any] | None,
         allowed_tools: Sequence[str] | None,
     ) -> None:
         self.id = id
-        self._reader, self._agent, self._shapes, self._artifacts, self._post = reader, agent, shapes, artifacts, post
+        self._reader, self._agent, self._shapes, self._home, self._post = reader, agent, shapes, home, post
         self._context, self._allowed_tools = context, allowed_tools
-        self._run: RunHandle[T] = RunHandle(reader, id, shapes, artifacts)
+        self._run: RunHandle[T] = RunHandle(reader, id, shapes, home)
         self._is_ours = False
 
     def __repr__(self) -> str:
@@ -179,14 +187,14 @@ class Conversation(Generic[T]):
             raise ConfigError(f"The message can't be sent. {faults(error)}") from None
         await self._check_owner(request.agent)
         if content.files:
-            await content.store(self._artifacts())
+            await content.store(self._home.artifacts())
         await self._post(RunInput(agent=request.agent, input="", conversation=True), message)
         await self._await_verdict(id)
         return self.turn(id)
 
     def turn(self, message_id: str) -> TurnHandle[T]:
         """Return the turn of a message that was sent before. An unknown id raises only when the handle is used."""
-        return TurnHandle(self._reader, self.id, self._shapes, self._artifacts, message_id)
+        return TurnHandle(self._reader, self.id, self._shapes, self._home, message_id)
 
     async def transcript(self) -> list[Message]:
         """Return the conversation as the model now has it, without waiting messages. A new one is empty."""

@@ -3,12 +3,13 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic_core import from_json, to_json
 
+from endstop.agent.config import AgentConfig
 from endstop.artifacts import Artifacts
 from endstop.exceptions import ControlError, RunNotFoundError, ServerError
 from endstop.files.content import Parts, as_parts, joined
@@ -16,15 +17,18 @@ from endstop.files.file import File
 from endstop.loop import admission
 from endstop.loop.versions import latest
 from endstop.records import signals
+from endstop.records.budget import Budget
+from endstop.records.effects import Effect, undo_id
 from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.transcript import Position
+from endstop.runs import again, effects, launch
 from endstop.runs import follow as following
-from endstop.runs import launch
 from endstop.runs.growing import growing
 from endstop.runs.patience import insistent
-from endstop.runs.reader import Reader, translated
+from endstop.runs.reader import Execution, Reader, translated
 from endstop.tools.values import as_data
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
@@ -32,6 +36,13 @@ from endstop.workflows.wire import pack
 T = TypeVar("T", covariant=True)
 
 VERDICT_TIMEOUT = 10.0
+
+
+class Home(NamedTuple):
+    """What a handle needs of its client. `start` takes an id, a request, and the earlier run's task queue."""
+
+    artifacts: Callable[[], Artifacts]
+    start: Callable[[str, RunInput, str], Awaitable[None]]
 
 
 class RunHandle(Generic[T]):
@@ -46,9 +57,9 @@ class RunHandle(Generic[T]):
             that this client lacks.
     """
 
-    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, artifacts: Callable[[], Artifacts]) -> None:
+    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, home: Home) -> None:
         self.id = id
-        self._reader, self._shapes, self._artifacts = reader, shapes, artifacts
+        self._reader, self._shapes, self._home = reader, shapes, home
         # What a control says of whom it is for.
         self._scope: dict[str, Any] = {}
 
@@ -144,7 +155,7 @@ class RunHandle(Generic[T]):
         if not all(isinstance(part, str | File) for part in parts):
             raise ControlError("text: A message is a string, a File or a list of those.")
         content = joined(parts)
-        files = await content.store(self._artifacts()) if content.files else ()
+        files = await content.store(self._home.artifacts()) if content.files else ()
         await self._submit(signals.Steer, text=content.text, files=files, **self._scope)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
@@ -188,6 +199,89 @@ class RunHandle(Generic[T]):
             ControlError: The run has ended, the payload is too large, or too many early deliveries are being kept.
         """
         await self._submit(signals.Delivery, key=key, payload=payload)
+
+    async def effects(self) -> list[Effect]:
+        """Return what the run has done to the world, oldest first, with its sub-agents and the run that it retries."""
+        return await effects.effects(self._reader.journal, self.id)
+
+    async def undo(self) -> list[Effect]:
+        """Undo an ended run's effects, newest first. Returns `effects()` once that is over, which takes a worker.
+
+        A run is undone once: calling this again repeats nothing. Cancelling the wait leaves the undo going.
+
+        Raises:
+            ControlError: The run hasn't ended, is a conversation, or has been retried.
+        """
+        at = await self._ended("undone")
+        again.check_own(state := (await self._reader.replay(at)).state, "undone")
+        with suppress(RunNotFoundError):
+            retried = await self._reader.describe(again.retry_id(self.id))
+            raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
+        request = RunInput(
+            agent=state.request.agent,
+            input=latest().words.undo_task,
+            context=state.run.context,
+            undo=UndoTarget(run_id=self.id),
+        )
+        await self._home.start(undo_id(self.id), request, at.description.task_queue)
+        await self._reader.result(undo_id(self.id))
+        return await self.effects()
+
+    async def retry(self, *, budget: Budget | None = None, model: str | None = None) -> "RunHandle[T]":
+        """Go on from where the run ended in an error, with fresh budgets, and return the new run's handle.
+
+        Two retries of one run are one run, so the second call's arguments change nothing.
+
+        Raises:
+            ControlError: The run hasn't ended, succeeded, or is a sub-agent's or a conversation.
+            ConfigError: An argument is malformed.
+        """
+        at = await self._ended("retried")
+        request = again.retry(await again.state_of(self._reader, at), budget, model)
+        await self._home.start(id := again.retry_id(self.id), request, at.description.task_queue)
+        return RunHandle(self._reader, id, self._shapes, self._home)
+
+    async def fork(
+        self,
+        *,
+        step: int = 1,
+        model: str | None = None,
+        instructions: str | None = None,
+        budget: Budget | None = None,
+        agent: AgentConfig[Any] | None = None,
+        live_tools: bool = False,
+        id: str | None = None,
+    ) -> "RunHandle[T]":
+        """Keep all that came before model call `step`, make that call anew, and return the new run's handle.
+
+        It is a rehearsal: only read-only tools run. Any other call gets this run's result for the same arguments,
+        or else `not_run`. Nobody is asked, no hook is called, and no memory is stored.
+
+        Args:
+            agent: Another config to go on with, in place of the run's own.
+            live_tools: Make it an ordinary run, whose tools have their effects.
+            id: The fork's id. If a run already has it, that run's handle is returned.
+
+        Raises:
+            ControlError: The run is a sub-agent's or a conversation.
+            ConfigError: An argument is malformed, or the run has no such step.
+        """
+        at = await self._reader.describe(self.id)
+        again.check_own(state := await again.state_of(self._reader, at), "forked")
+        moment = await again.moment_before(self._reader, at, step)
+        request = again.fork(
+            state, step, moment, agent, live_tools, model=model, instructions=instructions, budget=budget
+        )
+        id = f"{self.id}/fork-{uuid.uuid4().hex[:8]}" if id is None else launch.check_id(id)
+        await self._home.start(id, request, at.description.task_queue)
+        return RunHandle(self._reader, id, launch.shapes_of(agent) if agent else self._shapes, self._home)
+
+    async def _ended(self, verb: str) -> Execution:
+        if (at := await self._reader.describe(self.id)).is_open:
+            raise ControlError(
+                f"Run {self.id!r} hasn't ended, so it can't be {verb} yet. Cancel it, or wait for its result."
+            )
+        return at
 
     def _signed(self, by: str) -> dict[str, Any]:
         return {"by": by or self._reader.client.identity, "sent_at": time.time()}

@@ -6,7 +6,7 @@ All the readers on one Temporal client share their requests and their replays.
 import asyncio
 import atexit
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -26,7 +26,9 @@ from endstop.exceptions import EndstopError, RunNotFoundError, ServerError
 from endstop.loop import closing
 from endstop.records.data import Data
 from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
+from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunStatus
+from endstop.records.spec import RunInput
 from endstop.runs import codec, replay, sharing
 from endstop.runs.cache import SizedCache
 from endstop.runs.patience import PASSING, has_status, patiently
@@ -206,6 +208,20 @@ class Reader:
             work = partial(self._replay, codec.for_replay(self.client), at)
             replayed = await sharing.share_apart(key, work, since=sharing.ANY_TIME, slots=slots)
         return replayed.with_pending_signals if include_pending_signals or not at.is_open else replayed.recorded
+
+    async def first_input(self, at: Execution) -> RunInput:
+        handle = self.client.get_workflow_handle(at.run_id, run_id=at.id)
+        with translated(at.run_id):
+            start = await patiently(lambda: anext(handle.fetch_history_events(page_size=1)))
+        return unpack(RunInput, await replay.input_of(self.client, at.run_id, start))
+
+    async def journal(self, run_id: str, after: int = 0) -> AsyncIterator[Event]:
+        """The events so far, of all the executions that Temporal still keeps."""
+        at, page = await patiently(partial(self.describe, run_id), PASSING), EventPage(more=True)
+        while page.more:
+            page, after = await patiently(partial(self.events, run_id, after, at), PASSING)
+            for event in page.events:
+                yield event
 
     async def _share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, since: int) -> T:
         return await sharing.share((self._token, key), work, since=since)

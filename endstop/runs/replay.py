@@ -31,11 +31,16 @@ async def replay(client: Client, history: WorkflowHistory, interceptors: Sequenc
         return view
     start = history.events[0]
     attributes = start.workflow_execution_started_event_attributes
-    raw = next(iter(await _decode(client, history.workflow_id, attributes.input.payloads)), NO_INPUT)
+    raw = await input_of(client, history.workflow_id, start)
     if continuation := carry.continuation(raw):
         return continuation.continues
     converter, uid = client.data_converter.payload_converter, attributes.original_execution_run_id
     return inputs.first_view(latest(), raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
+
+
+async def input_of(client: Client, run_id: str, start: HistoryEvent) -> RawValue:
+    payloads = start.workflow_execution_started_event_attributes.input.payloads
+    return next(iter(await _decode(client, run_id, payloads)), NO_INPUT)
 
 
 async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tuple[signals.Received, float]]:

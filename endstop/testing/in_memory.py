@@ -5,7 +5,7 @@ import inspect
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from endstop.activities.table import run_step
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.loop import closing, core, opening, waits
 from endstop.loop.versions import latest
 from endstop.records import signals
@@ -23,7 +23,7 @@ from endstop.records.events import Asked, Event, WaitStarted
 from endstop.records.messages import Message
 from endstop.records.outcomes import Done, Inherited, Outcome, Unstarted
 from endstop.records.result import AgentResult, Pending
-from endstop.records.spec import RunInput, Spec
+from endstop.records.spec import Resumption, RunInput, Spec
 from endstop.records.transcript import Position
 from endstop.runs import launch
 from endstop.workflows.perform import interruptible
@@ -127,6 +127,10 @@ class _Runs:
     async def _perform(self, step: do.Work) -> Outcome:
         if isinstance(step, do.RunChild):
             await self.run(step.run_id, step.request)
+        elif isinstance(step, do.RunUndo):
+            if step.run_id not in self._views:
+                await self.run(step.run_id, step.request)
+            return await run_step(Job(self._resources, self), do.AwaitUndo(run_id=step.run_id))
         elif isinstance(step, do.Send):
             self._mail[step.run_id].put_nowait(step.signal)
         else:
@@ -157,8 +161,17 @@ class _Runs:
     async def events(self, run: do.RunRef, after: int, through: int) -> Sequence[Event]:
         return self._views[run.id].journal[after:through]
 
-    async def inheritance(self, run_id: str, start: int) -> Inherited:
+    async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited:
         return Inherited(messages=self._views[run_id].state.transcript.messages[start:], more=False)
+
+    async def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
+        if run_id not in self._views:
+            raise RunNotFoundError(f"There is no run {run_id!r}.")
+        for event in self._views[run_id].journal[after:]:
+            yield event
+
+    async def identity(self, run_id: str) -> do.RunRef:
+        return self._views[run_id].state.run
 
     async def result(self, run_id: str) -> AgentResult[Any]:
         return closing.result(self._views[run_id].state)

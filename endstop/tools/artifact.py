@@ -20,7 +20,7 @@ CONTEXT = 120
 def artifact_reader(store: Artifacts) -> Tool:
     """The built-in tool that pages through or searches the results in `store`."""
 
-    @tool(idempotent=True)
+    @tool(read_only=True)
     async def read_artifact(
         artifact: str,
         offset: Annotated[int, Field(ge=0)] = 0,

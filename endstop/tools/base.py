@@ -50,6 +50,8 @@ class ToolOptions(TypedDict, total=False):
     verify: Predicate | None
     polling: bool
     task_queue: str | None
+    read_only: bool
+    undo: Predicate | None
 
 
 class Tool(ABC):
@@ -63,6 +65,8 @@ class Tool(ABC):
         verify: Checks after a call whether its effect happened.
         polling: Meant to be called repeatedly with the same arguments, so repeat detection ignores it.
         task_queue: Run on the workers of this queue rather than the agent's.
+        read_only: It changes nothing, so it is idempotent, is no effect of its run, and runs in a fork too.
+        undo: Takes a call's effect back. It is given `result` too, and is tried once.
     """
 
     # False where `validate` is quick and runs none of the user's code, and so needs no thread.
@@ -83,13 +87,17 @@ class Tool(ABC):
         verify: Predicate | None = None,
         polling: bool = False,
         task_queue: str | None = None,
+        read_only: bool = False,
+        undo: Predicate | None = None,
     ) -> None:
         self.name = check_name(schema.name, "A tool")
         self.schema = schema
         # What a model's arguments are read by.
         self.exact_schema = schema.parameters
         self.timeout = seconds(timeout, f"The timeout of tool {self.name!r}")
-        self.idempotent = idempotent
+        if undo is not None and (read_only or not callable(undo)):
+            raise ConfigError(f"The undo of tool {self.name!r} must be a function, and the tool can't be read_only.")
+        self.idempotent, self.read_only, self.undo = idempotent or read_only, read_only, undo
         self.approval = approval
         self.approval_timeout = (
             None

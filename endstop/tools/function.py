@@ -62,6 +62,8 @@ class FunctionTool(Tool, Generic[P, R]):
             self._check_predicate("approval", self.approval)
         if self.verify is not None:
             self._check_predicate("verify", self.verify)
+        if self.undo is not None:
+            self._check_predicate("undo", self.undo, "result")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -100,14 +102,15 @@ class FunctionTool(Tool, Generic[P, R]):
     def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
         return to_its_end(self._signature.bind(self.function, ctx, arguments))
 
-    def _check_predicate(self, option: str, predicate: Any) -> None:
+    def _check_predicate(self, option: str, predicate: Any, *more: str) -> None:
         if not callable(predicate):
             raise ConfigError(f"The {option} of tool {self.name!r} must be a function, not {predicate!r}.")
+        known = (*self.parameter_names, *more, "ctx")
         for p in inspect.signature(predicate).parameters.values():
-            if p.name not in (*self.parameter_names, "ctx") and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
+            if p.name not in known and p.default is p.empty and p.kind is not p.VAR_KEYWORD:
                 raise ConfigError(
                     f"The {option} of tool {self.name!r} asks for {p.name!r}. Name its parameters after "
-                    f"the tool's own ({', '.join([*self.parameter_names, 'ctx'])}), or take them all as **arguments."
+                    f"the tool's own ({', '.join(known)}), or take them all as **arguments."
                 )
 
 
@@ -120,8 +123,8 @@ def tool(
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a sync or async function a tool. Its docstring and type hints become the description and schema.
 
-    The options are `timeout`, `idempotent`, `approval`, `approval_timeout`, `verify`, `polling` and
-    `task_queue`. The `approval` and `verify` functions take any of the tool's arguments by name, and `ctx`.
+    The options are `timeout`, `idempotent`, `approval`, `approval_timeout`, `verify`, `polling`, `task_queue`,
+    `read_only` and `undo`. The functions among them take any of the tool's arguments by name, and `ctx`.
     With `process=True` each call of a sync function runs in a child process, which can be killed.
 
     Returns:

@@ -40,7 +40,7 @@ def as_outcome(value: object) -> WaitBegun | None:
     return value if isinstance(value, WaitBegun) else None
 
 
-@tool(idempotent=True, polling=True)
+@tool(read_only=True, polling=True)
 def sleep(seconds: Annotated[float, Field(gt=0, le=LONGEST_WAIT)]) -> WaitBegun:
     """Wait for so many seconds before you go on. It costs nothing, and a new message wakes you early."""
     return WaitBegun(key=None, seconds=seconds)

@@ -41,7 +41,7 @@ def workspace_tools(root: str | os.PathLike[str]) -> list[Tool]:
     """
     workspace = Workspace(check_root(root))
     handlers = (workspace.list_files, workspace.read_file, workspace.search_files)
-    return [tool(idempotent=True)(handler) for handler in handlers]
+    return [tool(read_only=True)(handler) for handler in handlers]
 
 
 def check_root(root: str | os.PathLike[str]) -> Path:

@@ -87,7 +87,7 @@ class Activity:
             return _failed(state, cause)
         if cause.type == TimeoutType.SCHEDULE_TO_START:
             reason = state.words.not_taken.format(queue=self.queue, timeout=self.timeout)
-            is_tool = isinstance(self.step, do.CallTool | do.Verify)
+            is_tool = isinstance(self.step, do.CallTool | do.Verify | do.UndoCall)
             return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
         beat = _last_beat(cause)
         if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.

@@ -6,7 +6,7 @@ from functools import partial
 from typing import assert_never
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import FailureError
 
 from endstop.loop.state import State
@@ -35,16 +35,30 @@ def is_local(step: do.Work) -> bool:
 
 def interruptible(step: do.Work) -> bool:
     """The rest are brief, or are owed however the run ends."""
-    return not (is_local(step) or isinstance(step, do.Inherit | do.Collect | do.Send | do.RunHooks))
+    return not (
+        is_local(step) or isinstance(step, do.Inherit | do.UndoCall | do.RunUndo | do.Collect | do.Send | do.RunHooks)
+    )
+
+
+def as_sent(step: do.Work, state: State) -> do.Payload:
+    """The loop knows no difference between a call and its rehearsal."""
+    if isinstance(step, do.CallTool) and state.request.rehearses:
+        return do.Rehearse(**dict(step), of=state.request.rehearses)
+    return step
 
 
 async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
-    activity = partial(Activity, step, state, lane)
+    activity = partial(Activity, as_sent(step, state), state, lane)
     match step:
         case do.Prepare(thorough=False) | do.Measure():
             return await run_locally(step, state)
         case do.CallModel() | do.Summarise():
             return await _call_model(step, state, lane)
+        case do.UndoCall(effect=effect):
+            return await activity(label("undo", effect.call.name), effect.timeout, effect.task_queue).run()
+        case do.RunUndo():
+            await _run_undo(step)
+            return await Activity(do.AwaitUndo(run_id=step.run_id), state, lane, "read the undo", repeatable=True).run()
         case do.CallTool():
             return await activity(label("tool", step.call.name), step.timeout, _queue(step, state)).run()
         case do.Verify():
@@ -55,7 +69,9 @@ async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
             return await _send(step)
         case do.Collect():
             return await activity(label("result", step.call.name), repeatable=True).run()
-        case do.Prepare() | do.ReadInput() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember():
+        case (
+            do.Prepare() | do.ReadInput() | do.ListUndo() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember()
+        ):
             return await activity(step.activity.removeprefix("endstop.").lower(), repeatable=True).run()
         case do.Grade() | do.RunHooks():
             return await activity("hooks" if isinstance(step, do.RunHooks) else "grade").run()
@@ -118,3 +134,18 @@ async def _run_child(step: do.RunChild, state: State) -> Outcome:
     with suppress(FailureError):
         await child
     return Done()
+
+
+async def _run_undo(step: do.RunUndo) -> None:
+    """It goes on whatever becomes of this run. If its id is taken, it has been started from elsewhere."""
+    with suppress(FailureError):
+        await workflow.execute_child_workflow(
+            WORKFLOW,
+            pack(step.request),
+            id=step.run_id,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            result_type=RawValue,
+            memo={MEMO: pack({"agent": step.request.agent})},
+            static_summary=title(step.request.agent, step.request.input),
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+        )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
@@ -14,12 +14,12 @@ from endstop.loop.slots import is_idle
 from endstop.loop.state import GROUPS, State
 from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
-from endstop.records.events import Event
+from endstop.records.events import Event, ModelStarted
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 from endstop.records.spec import Spec
-from endstop.records.transcript import Position
+from endstop.records.transcript import Position, Transcript
 from endstop.workflows.wire import validator
 
 T = TypeVar("T")
@@ -72,6 +72,13 @@ class MessageView(Data):
     result: AgentResult[Any] | None = None
 
 
+class Moment(NamedTuple):
+    """What a model call was made on: the transcript, and the handoffs so far."""
+
+    messages: tuple[Message, ...]
+    path: tuple[str, ...]
+
+
 @dataclass
 class RunView:
     """A run's state, and the events of its current execution."""
@@ -79,6 +86,9 @@ class RunView:
     state: State
     generations: tuple[Generation, ...] = ()
     journal: list[Event] = field(default_factory=list)
+    # For a fork: where each model call of this execution began, and each transcript that has since been rewritten.
+    moments: dict[int, tuple[Position, tuple[str, ...]]] = field(default_factory=dict)
+    rewritten: list[Transcript] = field(default_factory=list)
 
     def learn(self, fact: core.Fact, now: float) -> None:
         self._become(core.apply(self.state, fact, now))
@@ -127,22 +137,27 @@ class RunView:
         unread = [*state.people.inbox, *(each.input for each in state.chat.queue)][-MOST_MESSAGES:]
         messages = tuple(map(state.brief, unread))
         items = [ask.pending.model_copy(update={"messages": messages}) for ask in state.people.asks[start:]]
-        page = _page((item, size(item)) for item in items)
+        page = first_page((item, size(item)) for item in items)
         return PendingPage(items=page, more=len(page) < len(items))
 
     def events(self, after: int = 0) -> EventPage:
         if earlier := next((each for each in self.generations if after < each.through), None):
             return EventPage(earlier=earlier, more=True)
         skipped = max(0, after - (self.state.journal.cursor - len(self.journal)))
-        page = _page((event, size(event)) for event in islice(self.journal, skipped, None))
+        page = first_page((event, size(event)) for event in islice(self.journal, skipped, None))
         return EventPage(events=page, more=skipped + len(page) < len(self.journal))
 
     def transcript(self, length: int = 0, digest: str = "") -> TranscriptPage:
         transcript = self.state.transcript
         start = length if transcript.holds(Position(length=length, digest=digest)) else 0
-        page = _page(zip(transcript.messages[start:], transcript.sizes[start:], strict=True))
+        page = first_page(zip(transcript.messages[start:], transcript.sizes[start:], strict=True))
         end = Position(length=start + len(page), digest=transcript.digests[start + len(page)])
         return TranscriptPage(start=start, messages=page, end=end, more=end.length < len(transcript))
+
+    def moment(self, step: int) -> Moment:
+        position, path = self.moments[step]
+        held = next(each for each in (*self.rewritten, self.state.transcript) if each.holds(position))
+        return Moment(held.messages[: position.length], path)
 
     def spec(self) -> Spec:
         return self.state.spec
@@ -166,6 +181,10 @@ class RunView:
         return cls(validator(State).validate_python(grouped), generations)
 
     def _become(self, state: State) -> None:
+        if state.transcript is not self.state.transcript and not state.transcript.holds(self.state.transcript.end):
+            self.rewritten.append(self.state.transcript)
+        if any(isinstance(event, ModelStarted) for event in state.journal.events):
+            self.moments.setdefault(state.spent.llm_calls, (state.transcript.end, state.team.path))
         self.state = state
         self.journal += state.journal.events
 
@@ -184,7 +203,7 @@ def _doing(state: State) -> RunState:
     return "idle" if state.stage == "idle" else "waiting" if is_idle(state.slots) else "running"
 
 
-def _page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:
+def first_page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:
     """As many as fit a query's reply. One always does, since each once came in a payload."""
     page: list[T] = []
     room = PAGE_LIMIT

@@ -128,6 +128,11 @@ class Narrator:
             case on.TurnEnded():
                 self._turn = None if self._turn in event.ids else self._turn
                 return [*answer(event.result), BLANK]
+            case on.UndoStarted():
+                return []
+            case on.UndoEnded():
+                said = f"{event.tool} ({event.call_id}): {event.state.replace('_', ' ')}. {event.detail}".strip()
+                return [_remark("↩", said, "green" if event.state == "undone" else "yellow")]
             case on.Asked():
                 return [_remark("?", f"Awaiting {awaited(event.pending)}")]
             case on.Decided():

@@ -1,0 +1,36 @@
+"""A fork's call to a tool that has effects: it gets what the original run got, and nothing runs."""
+
+from contextlib import suppress
+
+from endstop.activities.authorise import Arguments, validate
+from endstop.activities.job import Job
+from endstop.exceptions import RunNotFoundError
+from endstop.records.data import clip
+from endstop.records.messages import ToolResult
+from endstop.records.steps import Rehearse
+from endstop.runs import effects
+from endstop.tools.base import Tool
+from endstop.tools.values import essence
+
+NOT_RECORDED = "This is a rehearsal, in which this tool doesn't run, and the original run made no such call."
+
+
+async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> ToolResult:
+    """Of several such calls: the one in the same place, else the first from the fork's step on, else the last."""
+    made: list[effects.Made] = []
+    with suppress(RunNotFoundError):
+        made = [each for each in await effects.family(job.host.journal, step.of.run_id) if each.asked.name == tool.name]
+    same = [each for each in made if each.result and await _is_same(job, tool, each, given)]
+    in_place = [each for each in same if each.asked.id == step.call.id]
+    later = [each for each in same if each.started.step >= step.of.step]
+    if not (found := next(iter(in_place or later or same[-1:]), None)) or not found.result:
+        return ToolResult(call_id=step.call.id, tool=tool.name, status="not_run", content=NOT_RECORDED)
+    return found.result.model_copy(update={"call_id": step.call.id, "content": clip(found.result.content, step.limit)})
+
+
+async def _is_same(job: Job, tool: Tool, made: effects.Made, given: Arguments) -> bool:
+    """A default that is written out makes no other call."""
+    with suppress(Exception):
+        theirs = await validate(job, tool, made.asked.arguments)
+        return theirs.json == given.json or bool(essence(theirs.values) == essence(given.values))
+    return False

@@ -1,0 +1,165 @@
+"""The steps of an undo: finding what there is to undo, and calling one tool's `undo`."""
+
+import asyncio
+import inspect
+import logging
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
+
+from endstop.activities import tool as tools
+from endstop.activities.authorise import Arguments, authorise, validate
+from endstop.activities.job import Job
+from endstop.activities.usercode import describe
+from endstop.exceptions import RunNotFoundError
+from endstop.records.data import clip, size
+from endstop.records.effects import OtherRun, Undoable
+from endstop.records.limits import PROMPT_LIMIT, REASON_LIMIT
+from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid
+from endstop.records.steps import AwaitUndo, ListUndo, RunRef, UndoCall, Verify
+from endstop.runs import effects
+from endstop.tools.base import Tool
+from endstop.tools.context import ToolContext
+from endstop.tools.function import bind_by_name
+from endstop.tools.secrets import without_keys
+
+log = logging.getLogger("endstop")
+
+PAGE = 50
+# How many seconds a sub-agent gets to end, if its parent was terminated or gave up on it.
+TIME_TO_END = 300
+
+
+async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
+    target = step.target
+    try:
+        for _ in range(TIME_TO_END):
+            record = await effects.read(job.host.journal, target.run_id, target.after, one_turn=True)
+            if record.has_ended:
+                break
+            await asyncio.sleep(1)
+        else:
+            return Misconfigured(message=f"Run {target.run_id!r} is still going.")
+        run = await job.host.identity(target.run_id)
+    except RunNotFoundError as error:
+        return Misconfigured(message=str(error))
+    items: list[Undoable | OtherRun] = []
+    for made in reversed(record.in_order):
+        if (step.before is None or made.cursor < step.before) and (item := await _item(job, run, made)):
+            if len(items) == PAGE or (items and size([*items, item]) > PROMPT_LIMIT):
+                break
+            items.append(item)
+    if record.retried and not items and step.before != 0:
+        items.append(OtherRun(cursor=0, run_id=record.retried, agent=step.run.agent))
+    expired = f"Temporal no longer keeps {record.missing:,} of the run's events, so nothing in them is undone."
+    warnings = (expired,) if record.missing and step.before is None else ()
+    return ToUndo(items=tuple(items), ancestors=run.ancestors, tuning=job.resources.tuning, warnings=warnings)
+
+
+async def _item(job: Job, run: RunRef, made: effects.Made) -> Undoable | OtherRun | None:
+    if made.child:
+        return made.child.model_copy(update={"cursor": made.cursor}) if await _may_have_effects(job, made) else None
+    if not made.state:
+        return None
+    key, tool = made.started.undo_key or run.key, None
+    with suppress(Exception):  # A toolset that can't be reached is for the undo itself to report.
+        tool = await tools.look_up(job, key, made.asked.name, run)
+    if not (made.started.undo_key or (tool and tool.undo)):
+        return None
+    value = made.value
+    if value is None and made.result and made.result.status == "ok" and not made.result.artifact:
+        value = _guessed(made.result.content)
+    return Undoable(
+        cursor=made.cursor,
+        call=made.call,
+        key=key,
+        is_certain=made.state == "done",
+        value=value,
+        is_as_run=made.value is not None or bool(made.result and made.result.status == "ok"),
+        approved=made.approved,
+        idempotency_key=f"{tools.idempotency_key(run, made.started.call)}:undo",
+        timeout=tool.timeout if tool else 180,
+        task_queue=tool.task_queue if tool else None,
+    )
+
+
+async def _may_have_effects(job: Job, made: effects.Made) -> bool:
+    """A sub-agent that hasn't been heard to end may yet do something."""
+    assert made.child
+    if made.result and made.result.status in ("ok", "failed", "cancelled"):
+        with suppress(RunNotFoundError):
+            return bool(await effects.effects(job.host.journal, made.child.run_id))
+    return not (made.result and made.result.status == "not_run")
+
+
+def _guessed(content: str) -> str:
+    """For a call that was made before its tool had an `undo`, so that only the text for the model was kept."""
+    with suppress(ValueError):
+        if isinstance(from_json(content), dict | list):
+            return content
+    return to_json(content).decode()
+
+
+async def undo_call(job: Job, step: UndoCall) -> Reverted | Lost:
+    effect = step.effect
+    try:
+        tool = await tools.look_up(job, effect.key, effect.call.name, step.run)
+        if not (tool and tool.undo):
+            return Reverted(state="undo_failed", detail="The worker no longer has this tool's undo.")
+        asking = Verify(run=step.run, call=effect.call, approved=effect.approved)
+        ctx = replace(tools.context_of(job, asking), idempotency_key=effect.idempotency_key)
+        arguments = await validate(job, tool, effect.call.arguments)
+        if not effect.is_as_run and isinstance(ruled := await authorise(job, asking, tool, ctx, arguments), Arguments):
+            arguments = ruled
+        original = replace(ctx, idempotency_key=effect.idempotency_key.removesuffix(":undo"))
+        if not effect.is_certain and not await tools.verify(job, tool, original, arguments):
+            return Reverted(state="unknown", detail="Nothing confirms that it happened, so it was not undone.")
+        result = await job.call(partial(_result, tool.undo, effect), "The validator of the result")
+    except Exception as error:
+        state: Any = "undo_failed" if effect.is_certain else "unknown"
+        return Reverted(state=state, detail=without_keys(f"Its undo couldn't be called. {describe(error)}"))
+    ran = await tools.execute(job, _Undo(tool, result), ctx, arguments, effect.timeout)
+    if isinstance(ran, Lost):
+        return ran
+    if ran.status == "ok":
+        return Reverted(state="undone")
+    return Reverted(state="undo_failed", detail=clip(without_keys(f"[{ran.status}] {ran.value}"), REASON_LIMIT))
+
+
+async def await_undo(job: Job, step: AwaitUndo) -> Undid:
+    ended = await job.host.result(step.run_id)
+    failure = (f"The undo {step.run_id} ended with {ended.ending}: {ended.error.message}",) if ended.error else ()
+    return Undid(undone=ended.undone, warnings=(*failure, *ended.warnings))
+
+
+def _result(undo: Callable[..., Any], effect: Undoable) -> Any:
+    """What the handler returned, in the type that `undo` asks for."""
+    if "result" not in inspect.signature(undo).parameters or effect.value in (None, "null"):
+        return None
+    if not effect.value:
+        raise ValueError("the call's result was too large to keep")
+    hint = Any
+    with suppress(NameError, TypeError):
+        hint = typing.get_type_hints(undo).get("result", Any)
+    return TypeAdapter(hint).validate_json(effect.value)
+
+
+class _Undo(Tool):
+    """A tool's `undo`, to be run by the rules of a tool that isn't idempotent."""
+
+    def __init__(self, tool: Tool, result: Any) -> None:
+        super().__init__(tool.schema)
+        self.name, self._tool, self._result = f"{tool.name}'s undo", tool, result
+
+    def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self._tool.validate(arguments)
+
+    def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
+        assert self._tool.undo
+        return bind_by_name(self._tool.undo, ctx, {"result": self._result} | arguments)

@@ -1,0 +1,79 @@
+"""Undoing a run's effects. That is a run of its own, with no model, whose id nothing else can take."""
+
+from endstop.loop.state import Candidate, State
+from endstop.records.data import replace
+from endstop.records.effects import OtherRun, Undoable, undo_id
+from endstop.records.errors import AgentInternalError
+from endstop.records.events import UndoEnded, UndoStarted
+from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid, Unstarted
+from endstop.records.spec import RunInput, UndoTarget
+from endstop.records.steps import ListUndo, RunUndo, UndoCall
+
+
+def of_this_run(state: State) -> RunUndo:
+    """The duty of a run, or of a conversation's turn, that has ended in an error."""
+    return _of(state, UndoTarget(run_id=state.run.id, after=state.chat.began_after), state.request.agent)
+
+
+def next_step(state: State) -> ListUndo | UndoCall | RunUndo | None:
+    if state.lanes or state.people.paused or not (target := state.request.undo):
+        return None
+    match state.undoing.to_undo:
+        case (Undoable() as effect, *_):
+            return UndoCall(run=state.run.model_copy(update={"id": target.run_id, "key": effect.key}), effect=effect)
+        case (OtherRun() as other, *_):
+            return _of(state, UndoTarget(run_id=other.run_id), other.agent)
+        case _:
+            return ListUndo(run=state.run, target=target, before=state.undoing.undo_before)
+
+
+def listed(state: State, outcome: ToUndo | Misconfigured | Lost | Unstarted) -> State:
+    if not isinstance(outcome, ToUndo):
+        reason = outcome.message if isinstance(outcome, Misconfigured) else outcome.reason
+        return state.end(AgentInternalError(message=state.brief(state.words.not_listed.format(reason=reason))))
+    spec = state.spec.model_copy(update={"tuning": outcome.tuning})
+    run = state.run.model_copy(update={"ancestors": outcome.ancestors})
+    state = replace(state, spec=spec, run=run).warn(*outcome.warnings)
+    if not outcome.items:
+        return replace(state, candidate=Candidate(value=state.words.undo_over, call=None, accepted=True)).end(None)
+    return state.with_(replace(state.undoing, to_undo=outcome.items, undo_before=outcome.items[-1].cursor))
+
+
+def started(state: State, step: UndoCall) -> State:
+    return state.log(UndoStarted(call_id=step.effect.call.id, tool=step.effect.call.name))
+
+
+def ended(state: State, step: UndoCall, outcome: Reverted | Lost | Unstarted) -> State:
+    """An undo gets one attempt, like the call itself. Whatever becomes of it, the next one follows."""
+    call, words = step.effect.call, state.words
+    if isinstance(outcome, Lost):
+        outcome = Reverted(state="undo_failed", detail=f"{outcome.reason} {words.undo_may_have_run}")
+    elif isinstance(outcome, Unstarted):
+        outcome = Reverted(state="undo_failed", detail=outcome.reason)
+    state = state.log(UndoEnded(call_id=call.id, tool=call.name, state=outcome.state, detail=outcome.detail))
+    state = state.with_(replace(state.undoing, to_undo=state.undoing.to_undo[1:]))
+    name = words.effect.format(tool=call.name, id=call.id)
+    if outcome.state == "undone":
+        return _note(state, (name,))
+    return state.warn(words.not_undone.format(effect=name, reason=outcome.detail))
+
+
+def other_ended(state: State, outcome: Undid | Lost | Unstarted) -> State:
+    """Another run's undo is over: this run's own, if that is its duty, or else a part of the one that it is."""
+    if isinstance(outcome, Undid):
+        state = _note(state.warn(*outcome.warnings), outcome.undone)
+    else:
+        state = state.warn(state.words.undo_cut_off.format(reason=outcome.reason))
+    if state.request.undo or not state.ending:
+        return state.with_(replace(state.undoing, to_undo=state.undoing.to_undo[1:]))
+    return replace(state, ending=replace(state.ending, duties=tuple(d for d in state.ending.duties if d != "undo")))
+
+
+def _of(state: State, target: UndoTarget, agent: str) -> RunUndo:
+    request = RunInput(agent=agent, input=state.words.undo_task, context=state.run.context, undo=target)
+    return RunUndo(run_id=undo_id(target.run_id, target.after), request=request)
+
+
+def _note(state: State, names: tuple[str, ...]) -> State:
+    undone = (*state.undoing.undone, *names)[: state.rules.most_undone_named]
+    return state.with_(replace(state.undoing, undone=undone))

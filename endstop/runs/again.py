@@ -1,0 +1,149 @@
+"""The requests that give a run a second chance, and the transcript that each goes on from."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from endstop.agent import variants
+from endstop.agent.config import AgentConfig
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.loop.state import State
+from endstop.models.routing import check_model
+from endstop.records.budget import Budget, count
+from endstop.records.data import clean, clip, faults, replace, size
+from endstop.records.effects import Effect
+from endstop.records.limits import PAYLOAD_LIMIT, RESULT_LIMIT
+from endstop.records.messages import Message, Turn, UserMessage
+from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput
+from endstop.runs.reader import Execution, Reader
+from endstop.workflows.view import Moment
+
+RETRY = re.compile(r"(.*)/retry(?:-(\d+))?", re.DOTALL)
+UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
+STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
+
+
+def retry_id(run_id: str) -> str:
+    """One id, so that two retries of one run are one run."""
+    again = RETRY.fullmatch(run_id)
+    return f"{again[1]}/retry-{int(again[2] or 1) + 1}" if again else f"{run_id}/retry"
+
+
+def check_own(state: State, verb: str) -> None:
+    if state.request.conversation or state.chat.answered or state.chat.in_turn:
+        raise ControlError(f"{state.run.id!r} is a conversation, which can't be {verb}. Send it a message.")
+    if state.request.undo:
+        raise ControlError(f"{state.run.id!r} is the undo of run {state.request.undo.run_id!r}, and can't be {verb}.")
+
+
+async def state_of(reader: Reader, at: Execution) -> State:
+    """With the config that the run was started with, which a run of the first release has only in its input."""
+    state = (view := await reader.replay(at)).state
+    if state.rules.keeps_variant or state.stage != "ready":
+        return state
+    first = await reader.describe(at.run_id, view.generations[0].execution) if view.generations else at
+    variant = (await reader.first_input(first)).variant
+    return replace(state, request=state.request.model_copy(update={"variant": variant}))
+
+
+def retry(state: State, budget: Budget | None, model: str | None) -> RunInput:
+    _check_root(state, "retried")
+    if not (state.ending and state.ending.error):
+        raise ControlError(f"Run {state.run.id!r} succeeded. Follow it up with after=, or fork it.")
+    resumption = Resumption(run_id=state.run.id, path=state.team.path)
+    if state.stage != "ready" and not state.has_task:  # It never got as far as its task, and so begins as it did.
+        resumption = state.request.resumes or resumption.model_copy(update={"is_from_start": True})
+    return _request(state, _changes(state, budget=budget, model=model), resumes=resumption)
+
+
+def fork(
+    state: State,
+    step: int,
+    moment: Moment,
+    agent: AgentConfig[Any] | None,
+    live_tools: bool,
+    **changed: Any,
+) -> RunInput:
+    _check_root(state, "forked")
+    path = moment.path if agent is None or agent.name == state.request.agent else ()
+    fields: dict[str, Any] = {
+        "resumes": Resumption(run_id=state.run.id, path=path, step=step),
+        "rehearses": None if live_tools else Rehearsal(run_id=state.run.id, step=step),
+    }
+    if agent is None:
+        return _request(state, _changes(state, **changed), **fields)
+    if not isinstance(agent, AgentConfig):
+        raise ConfigError(f"A fork's agent is an AgentConfig, not {agent!r:.80}.")
+    return _request(state, _changes(None, **changed), agent=agent.name, variant=variants.describe(agent), **fields)
+
+
+async def moment_before(reader: Reader, at: Execution, step: int) -> Moment:
+    """The run as it stood when it began this model call, in whichever execution that was."""
+    count(step, "A fork's step")
+    view = await reader.replay(at)
+    if step > (made := max([view.state.spent.llm_calls, *view.moments])):
+        raise ConfigError(f"Run {at.run_id!r} has made {made} model calls, so it has no step {step}.")
+    for earlier in reversed(view.generations):
+        if step not in view.moments:
+            try:
+                view = await reader.replay(await reader.describe(at.run_id, earlier.execution))
+            except RunNotFoundError:
+                raise RunNotFoundError(f"Temporal no longer keeps step {step} of run {at.run_id!r}.") from None
+    return view.moment(step)
+
+
+def for_retry(state: State) -> list[Message]:
+    """A reply that ended the run is left out, since no model goes on from its own last words."""
+    messages = list(state.transcript.messages)
+    while messages and isinstance(messages[-1], Turn):
+        messages.pop()
+    people = state.people
+    return messages + [
+        UserMessage(origin="steering", text=text, files=tuple(file for at, file in people.inbox_files if at == index))
+        for index, text in enumerate(people.inbox)
+    ]
+
+
+def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) -> list[Message]:
+    """What the transcript doesn't tell the model of the world."""
+
+    def listed(heading: str, chosen: list[Effect]) -> list[Message]:
+        lines = [f"- {each.tool} {clip(to_json(each.arguments).decode(), 300)}: {each.state}" for each in chosen]
+        return [UserMessage(origin="runner", text=clip("\n".join([heading, *lines]), RESULT_LIMIT))] if lines else []
+
+    below = [each for each in effects if each.run_id.startswith(f"{run_id}/") and each.tool and each.state != "undone"]
+    undone = [each for each in effects if each.state == "undone"]
+    return listed(UNDONE, undone) + listed(STANDING, below if with_sub_agents else [])
+
+
+def _check_root(state: State, verb: str) -> None:
+    check_own(state, verb)
+    if parent := state.request.parent:
+        raise ControlError(
+            f"{state.run.id!r} is a sub-agent's run. Only the run above it, {parent.run_id!r}, can be {verb}."
+        )
+    if not state.request.agent:
+        raise ControlError(f"Run {state.run.id!r} had a malformed input. Start a new run.")
+
+
+def _changes(state: State | None, **given: Any) -> Changes:
+    if given.get("model") is not None:
+        check_model(given["model"])
+    if isinstance(given.get("instructions"), str):
+        given["instructions"] = clean(given["instructions"])
+    earlier = dict(state.request.changes) if state and state.request.changes else {}
+    try:
+        return Changes(**earlier | {name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise ConfigError(f"That can't be changed so. {faults(error)}") from None
+
+
+def _request(state: State, changes: Changes, **fields: Any) -> RunInput:
+    request = state.request
+    own = {"changes": changes, "traceparent": None, "after": request.after if fields["resumes"].is_from_start else None}
+    if size(made := request.model_copy(update=own | fields)) > PAYLOAD_LIMIT:
+        raise ConfigError(f"The instructions pass {PAYLOAD_LIMIT:,} bytes. Shorten them.")
+    return made

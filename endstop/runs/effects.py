@@ -1,0 +1,190 @@
+"""What a run's calls came to, read from its journal. That has every call, whatever compaction took from the model."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import to_json
+
+from endstop.exceptions import RunNotFoundError
+from endstop.loop.calls import NEVER_RAN
+from endstop.models.normalise import argument_object
+from endstop.records import events as on
+from endstop.records.data import clip
+from endstop.records.effects import Effect, EffectState, OtherRun, undo_id
+from endstop.records.messages import Call, ToolResult
+
+# A run's events after a cursor. It raises `RunNotFoundError` for a run that isn't there.
+Journals = Callable[[str, int], AsyncIterator[on.Event]]
+
+# A run of the first release doesn't say which of its tools only read.
+BUILT_IN = ("read_artifact", "ask_user")
+DETAIL = 500
+
+
+@dataclass
+class Made:
+    """One call, as the model `asked` for it. `cursor` is that of the latest event that moved it on."""
+
+    started: on.ToolStarted
+    asked: Call
+    cursor: int
+    turn_after: int
+    result: ToolResult | None = None
+    rewritten: dict[str, Any] | None = None
+    value: str | None = None
+    is_with_person: bool = False
+    approved: bool = False
+    has_begun_waiting: bool = False
+    child: OtherRun | None = None
+
+    @property
+    def call(self) -> Call:
+        """With the arguments that ran, as far as they are known."""
+        call = self.started.call
+        return (
+            call if self.rewritten is None else call.model_copy(update={"arguments": to_json(self.rewritten).decode()})
+        )
+
+    @property
+    def state(self) -> EffectState | None:
+        """None if it is no effect. A handler that failed may have got halfway."""
+        if self.started.read_only or self.child or self.is_with_person or self.asked.name in BUILT_IN:
+            return None
+        if self.has_begun_waiting or (self.result and (self.result.status == "ok" or self.result.verified)):
+            return "done"
+        return None if self.result and self.result.status in NEVER_RAN else "unknown"
+
+
+@dataclass
+class Record:
+    """A run's calls. `missing` counts the events that are past the namespace's retention."""
+
+    run_id: str
+    calls: dict[str, Made] = field(default_factory=dict)
+    began: on.RunStarted | None = None
+    has_ended: bool = False
+    missing: int = 0
+    first_time: datetime | None = None
+
+    @property
+    def in_order(self) -> list[Made]:
+        return sorted(self.calls.values(), key=lambda made: made.cursor)
+
+    @property
+    def retried(self) -> str | None:
+        return self.began.retry_of if self.began else None
+
+
+async def read(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> Record:
+    record, turn_after, seen = Record(run_id), 0, after
+    async for event in journals(run_id, after):
+        record.missing, seen = record.missing + event.cursor - seen - 1, event.cursor
+        record.first_time = record.first_time or event.time
+        if isinstance(event, on.TurnStarted):
+            turn_after = event.cursor - 1
+        _take(record, event, turn_after)
+        if one_turn and record.has_ended:
+            break
+    return record
+
+
+def _take(record: Record, event: on.Event, turn_after: int) -> None:
+    calls = record.calls
+    match event:
+        case on.RunStarted():
+            record.began = event
+        case on.RunEnded():
+            record.has_ended = True
+        case on.ToolStarted(call=call):
+            made = calls.setdefault(call.id, Made(event, call, event.cursor, turn_after))
+            made.started, made.cursor, made.is_with_person = event, event.cursor, False
+        case on.Asked(pending=pending) if pending.id in calls:
+            calls[pending.id].is_with_person = calls[pending.id].started.attempt == 1
+        case on.Decided(decision="approved") if event.id in calls:
+            calls[event.id].approved = True
+        case on.SubAgentStarted() if event.call_id in calls:
+            calls[event.call_id].child = OtherRun(cursor=event.cursor, run_id=event.run_id, agent=event.agent)
+        case on.WaitStarted(wait=wait) if wait.call_id in calls:
+            made = calls[wait.call_id]
+            made.has_begun_waiting, made.cursor, made.value = True, event.cursor, to_json(wait.key).decode()
+            made.rewritten = event.rewritten
+        case on.ToolEnded(result=result) | on.LateResult(result=result) if result.call_id in calls:
+            made = calls[result.call_id]
+            made.result = result
+            if not made.has_begun_waiting:
+                made.cursor, made.rewritten, made.value = event.cursor, event.rewritten, event.value
+
+
+async def effects(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> list[Effect]:
+    """Oldest first: those of the run that this one retries, then its own, with a sub-agent's at its call."""
+    record = await read(journals, run_id, after, one_turn=one_turn)
+    found = await _of_other(journals, record, record.retried) if record.retried else []
+    if record.missing:
+        found.append(_gap(record, run_id, f"Temporal no longer keeps {record.missing:,} of this run's events."))
+    undos: dict[int, dict[str, tuple[EffectState, str]]] = {}
+    for made in record.in_order:
+        if made.child:
+            found += await _of_other(journals, record, made.child.run_id, is_certain=_has_run(made))
+        elif state := made.state:
+            # Only a tool that had an `undo` at the time can have been undone in a conversation.
+            if made.turn_after not in undos and (made.started.undo_key or not made.turn_after):
+                undos[made.turn_after] = await _undone(journals, undo_id(run_id, made.turn_after))
+            detail = "" if state == "done" else made.result.content if made.result else "It is still running."
+            state, detail = undos.get(made.turn_after, {}).get(made.asked.id, (state, detail))
+            found.append(
+                Effect(
+                    run_id=run_id,
+                    call_id=made.asked.id,
+                    tool=made.asked.name,
+                    arguments=argument_object(made.call),
+                    state=state,
+                    status=made.result.status if made.result else None,
+                    detail=clip(detail, DETAIL),
+                    time=made.started.time,
+                )
+            )
+    return found
+
+
+async def family(journals: Journals, run_id: str) -> list[Made]:
+    """Every call of a run, of its sub-agents, and of the runs that it retries or was forked from."""
+    record = await read(journals, run_id)
+    others = [made.child.run_id for made in record.in_order if made.child]
+    found = record.in_order
+    for other in filter(None, [*others, record.retried, record.began.fork_of if record.began else None]):
+        with suppress(RunNotFoundError):
+            found += await family(journals, other)
+    return found
+
+
+def _has_run(made: Made) -> bool:
+    return made.result is not None and made.result.status not in NEVER_RAN
+
+
+async def _of_other(journals: Journals, record: Record, run_id: str, *, is_certain: bool = True) -> list[Effect]:
+    try:
+        return await effects(journals, run_id)
+    except RunNotFoundError:
+        return [_gap(record, run_id, "Temporal no longer keeps this run.")] if is_certain else []
+
+
+def _gap(record: Record, run_id: str, why: str) -> Effect:
+    assert record.first_time
+    detail = f"{why} What was done there isn't listed."
+    return Effect(
+        run_id=run_id, call_id="", tool="", arguments={}, state="unknown", detail=detail, time=record.first_time
+    )
+
+
+async def _undone(journals: Journals, id: str) -> dict[str, tuple[EffectState, str]]:
+    states: dict[str, tuple[EffectState, str]] = {}
+    with suppress(RunNotFoundError):
+        async for event in journals(id, 0):
+            if isinstance(event, on.UndoStarted):
+                states[event.call_id] = ("unknown", "Its undo began, and hasn't ended.")
+            elif isinstance(event, on.UndoEnded):
+                states[event.call_id] = (event.state, event.detail)
+    return states
