@@ -44,6 +44,7 @@ from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
 _LAZY = {
     "Client": "client",
     "Conversation": "runs.conversation",
+    "Diff": "runs.diffing",
     "EndstopPlugin": "plugin",
     "RunHandle": "runs.handle",
     "RunSummary": "runs.listing",
@@ -56,6 +57,7 @@ _LAZY = {
     "SyncTurnHandle": "sync",
     "TurnHandle": "runs.conversation",
     "Worker": "worker",
+    "diff": "runs.diffing",
     "run_agent": "runner",
     "run_agent_sync": "sync",
     "run_as_child": "embedding",
@@ -67,6 +69,7 @@ if TYPE_CHECKING:
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
     from endstop.runs.conversation import Conversation, TurnHandle
+    from endstop.runs.diffing import Diff, diff
     from endstop.runs.handle import RunHandle
     from endstop.runs.listing import RunSummary
     from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
@@ -120,6 +123,7 @@ __all__ = [
     "ControlError",
     "Conversation",
     "Deny",
+    "Diff",
     "Effect",
     "EndstopError",
     "EndstopPlugin",
@@ -157,6 +161,7 @@ __all__ = [
     "WaitFor",
     "Worker",
     "ask_user",
+    "diff",
     "run_agent",
     "run_agent_sync",
     "run_as_child",

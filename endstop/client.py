@@ -234,9 +234,10 @@ class Client:
         return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
 
     async def _start_from(self, id: str, request: RunInput, task_queue: str) -> None:
-        """On the queue of the run that it comes from, unless that had a worker only for as long as it ran."""
+        """On the queue of the run that it comes from, unless that or this client's is one with a worker of its own."""
+        is_private = any(each.startswith(PRIVATE_QUEUES) for each in (task_queue, self.task_queue))
         try:
-            await self._start(id, request, self.task_queue if task_queue.startswith(PRIVATE_QUEUES) else task_queue)
+            await self._start(id, request, self.task_queue if is_private else task_queue)
         except WorkflowAlreadyStartedError:
             await listing.check_agent((await self._reader.describe(id)).description, request.agent)
 

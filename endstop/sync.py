@@ -12,6 +12,7 @@ from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
 from endstop.runs.conversation import Conversation, TurnHandle, WhenBusy
+from endstop.runs.diffing import Diff, diff
 from endstop.runs.handle import RunHandle
 from endstop.runs.launch import Input, RunOptions, StartOptions
 from endstop.runs.listing import RunSummary
@@ -218,6 +219,10 @@ class SyncClient:
     def get_schedule(self, id: str) -> SyncScheduleHandle:
         """Return the handle of a schedule. The errors are those of `Client.get_schedule`."""
         return SyncScheduleHandle(self._client.get_schedule(id))
+
+    def diff(self, left: SyncRunHandle[Any], right: SyncRunHandle[Any]) -> Diff:
+        """Return where two runs part. It returns and raises what `endstop.diff` does."""
+        return _wait(diff(self._client.get(left.id), self._client.get(right.id)))
 
     def schedules(self) -> Iterator[ScheduleSummary]:
         """`Client.schedules` as a blocking iterator: it yields and raises the same."""

@@ -31,6 +31,7 @@ SCRIPTS = {
     "conversations.md": [say("On its way."), call("transfer_to_billing"), say("Refunded.")],
     "effects.md": [call("book_room", hotel="Harbour"), call("find_hotels", city="Oslo"), say("No."), say("Briefly.")],
     "endings.md": [answer(value=[2, 3, 5])],
+    "evals.md": [say("Paris"), say("Lyon")],
     "inputs.md": [call("delivery_note", number="7"), answer(vendor="Acme", cents=1), say("Sorry."), say("Acme.")],
     "local-models.md": [say('{"type": "final_answer", "output": {"item": "kettle", "cents": 4500}}')],
     "memory.md": [say("Refunded.")],

@@ -2,7 +2,7 @@
 
 from endstop.batch.items import Item
 from endstop.batch.reading import read_items
-from endstop.batch.receipt import Receipt
+from endstop.batch.receipt import Receipt, Score
 from endstop.batch.running import run_batch
 
-__all__ = ["Item", "Receipt", "read_items", "run_batch"]
+__all__ = ["Item", "Receipt", "Score", "read_items", "run_batch"]

@@ -23,7 +23,7 @@ def of_agent(agent: AgentConfig[Any] | str, task_queue: str | None) -> str:
     if isinstance(agent, str):
         return PREFIX + digest([task_queue, agent])[:8]
     tools = [tool.name for tool in agent.tools]
-    return PREFIX + digest([task_queue, agent.name, agent.model, agent.instructions, tools])[:8]
+    return PREFIX + digest([task_queue, agent.name, agent.model, agent.derived.settings.instructions, tools])[:8]
 
 
 def new_batch(agent_id: str) -> str:
@@ -37,7 +37,7 @@ def of_run(batch: str, item: Item) -> str:
 
 def numbered(run_id: str, number: int) -> str:
     """An item has further runs only if its earlier ones failed for a cause that was not its own."""
-    first = run_id.partition(".")[0]
+    first = re.split(r"[./]", run_id)[0]  # A retry has its own ending, after a slash.
     return first if number == 1 else f"{first}.{number}"
 
 

@@ -42,7 +42,11 @@ def checked(placed: Iterable[tuple[str, Item]], agent: AgentConfig[Any] | str | 
                 f"{place}: The id {item.id!r:.80} is also that of {places[item.id]}. Make the ids unique."
             )
         try:
-            content = launch.content_of(agent or "batch", parts.unread(item.input))
+            content = (
+                Content("A fork.")
+                if isinstance(item.input, parts.PastRun)
+                else launch.content_of(agent or "batch", parts.unread(item.input))
+            )
             request = launch.make_request("batch", Content(content.text), item.context, None, None)
             parts.check_files(item.input)
         except ConfigError as error:

@@ -1,6 +1,7 @@
 """An item's input, part by part. A `Path` in it is a file that is read only when its run starts."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,14 @@ from endstop.files.content import as_parts
 from endstop.files.file import File, hash_of, ref_of
 from endstop.records.data import clean
 from endstop.tools.values import as_data
+
+
+@dataclass(frozen=True)
+class PastRun:
+    """In place of an input: the run to rehearse, from one of its steps."""
+
+    run: str
+    step: int
 
 
 def has_paths(input: object) -> bool:

@@ -92,14 +92,14 @@ def _placed(records: Sequence[Record]) -> Iterator[tuple[str, Item]]:
     has_ids = any(not _is_blank(record.fields.get("id")) for record in records)
     for position, (line, fields, *_) in enumerate(records, 1):
         place = f"line {line}"
-        id = _id(place, fields.get("id")) if has_ids else str(position)
+        id = read_id(place, fields.get("id")) if has_ids else str(position)
         input = "" if fields["input"] is None else fields["input"]
         if not isinstance(input, str | dict):
             raise ConfigError(f"{place}: The input must be a string or an object, not {type(input).__name__}.")
-        yield place, Item(id=id, input=input, context=_context(place, fields.get("context")))
+        yield place, Item(id=id, input=input, context=read_context(place, fields.get("context")))
 
 
-def _id(place: str, value: Any) -> str:
+def read_id(place: str, value: Any) -> str:
     if _is_blank(value):
         raise ConfigError(f"{place}: There is no id, though other inputs have one. Give one to all or none.")
     if isinstance(value, float) and value.is_integer():  # As pandas writes whole numbers.
@@ -109,7 +109,7 @@ def _id(place: str, value: Any) -> str:
     return str(value)
 
 
-def _context(place: str, value: Any) -> dict[str, Any]:
+def read_context(place: str, value: Any) -> dict[str, Any]:
     if _is_blank(value):
         return {}
     if isinstance(value, str):

@@ -3,9 +3,19 @@
 import bisect
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from endstop.records.data import Data
 from endstop.records.usage import Usage
+
+
+class Score(Data):
+    """One of a grader's scores over a batch. `count` runs have it, and `below_half` of those got under 0.5."""
+
+    mean: float
+    lowest: float
+    count: int
+    below_half: int
 
 
 class Receipt(Data):
@@ -17,6 +27,7 @@ class Receipt(Data):
         unfinished: The items with no row yet, whether their runs have started or not. Skipped ones don't count.
         usage: The sum over the runs that have ended.
         p50_ms: The median of their durations, or None while none has ended.
+        scores: What the grader gave, by each score's name. A run that it scored low has still succeeded.
         skipped: By id, why an item's file couldn't be used. It has no row, so the next call tries it again.
     """
 
@@ -28,6 +39,7 @@ class Receipt(Data):
     p50_ms: int | None
     p95_ms: int | None
     skipped: dict[str, str] = {}  # noqa: RUF012
+    scores: dict[str, Score] = {}  # noqa: RUF012
 
 
 class Tally:
@@ -37,12 +49,18 @@ class Tally:
         self._endings: Counter[str] = Counter()
         self._durations: list[int] = []
         self._usage = Usage()
+        self._scores: dict[str, Score] = {}
         self.skipped: dict[str, str] = {}
 
-    def add(self, ending: str, usage: Usage, duration_ms: int) -> None:
+    def add(self, ending: str, usage: Usage, duration_ms: int, scores: Mapping[str, float]) -> None:
         self._endings[ending] += 1
         self._usage += usage
         bisect.insort(self._durations, duration_ms)
+        for name, value in scores.items():
+            old = self._scores.get(name) or Score(mean=0, lowest=value, count=0, below_half=0)
+            mean, count = old.mean + (value - old.mean) / (old.count + 1), old.count + 1
+            below = old.below_half + (value < 0.5)
+            self._scores[name] = Score(mean=mean, lowest=min(old.lowest, value), count=count, below_half=below)
 
     def receipt(self, batch: str, total: int) -> Receipt:
         return Receipt(
@@ -51,11 +69,13 @@ class Tally:
             endings=dict(self._endings.most_common()),
             unfinished=total - len(self._durations) - len(self.skipped),
             usage=self._usage,
-            p50_ms=self._percentile(50),
-            p95_ms=self._percentile(95),
+            p50_ms=percentile(self._durations, 50) if self._durations else None,
+            p95_ms=percentile(self._durations, 95) if self._durations else None,
             skipped=self.skipped,
+            scores=self._scores,
         )
 
-    def _percentile(self, percent: int) -> int | None:
-        """By nearest rank, so it is the duration of a real run."""
-        return self._durations[math.ceil(len(self._durations) * percent / 100) - 1] if self._durations else None
+
+def percentile(ordered: Sequence[int], percent: int) -> int:
+    """By nearest rank, so it is the duration of a real run."""
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1]

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Row(Data):
     ending: str
     usage: Usage
     duration_ms: int
+    scores: dict[str, float] = {}  # noqa: RUF012
 
 
 class Results:
@@ -41,13 +43,17 @@ class Results:
         self.is_resumed = False
         self._path, self._note = path, _beside(path, ".batch")
         self._agent_id, self._items = agent_id, {item.id: item for item in items}
-        self._done: set[str] = set()
+        self._done: dict[str, Row] = {}
         self._tally = Tally()
         self._with_paths: list[tuple[str, Row]] = []
 
     @property
     def is_empty(self) -> bool:
         return not self._done
+
+    @property
+    def failed(self) -> list[Row]:
+        return [row for row in self._done.values() if row.ending != "success"]
 
     def unfinished(self) -> list[Item]:
         return [item for item in self._items.values() if item.id not in self._done]
@@ -56,8 +62,7 @@ class Results:
         return self._tally.receipt(self.batch, len(self._items))
 
     def append(self, item: Item, result: AgentResult[Any]) -> None:
-        head = {"run_id": result.run_id, "id": item.id, "input": parts.recorded(item.input), "context": item.context}
-        row = to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
+        row = _line(item, result)
         with _writing(self._path, EndstopError), self._path.open("ab") as file:
             file.write(row + b"\n")
             # The first row must be on disk before the id's file is deleted. A later one can be fetched again.
@@ -65,7 +70,26 @@ class Results:
                 file.flush()
                 os.fsync(file.fileno())
                 self._note.unlink(missing_ok=True)
-        self._count(item.id, result.ending, result.usage, result.duration_ms)
+        self._count(Row.model_validate_json(row))
+
+    def replace(self, results: Mapping[str, AgentResult[Any]]) -> None:
+        """Put these in place of the rows with their ids. The file changes at once, or not at all."""
+        real, skipped = Path(os.path.realpath(self._path)), self._tally.skipped
+        with _writing(self._path, EndstopError):
+            with real.open("rb") as old, (fresh := _beside(real, ".new")).open("wb") as new:
+                shutil.copymode(real, fresh)
+                for line in old:
+                    if (row := _row(line)) and row.id in results:
+                        line = _line(self._items[row.id], results[row.id]) + b"\n"
+                        self._done[row.id] = Row.model_validate_json(line)
+                    new.write(line)
+                new.flush()
+                os.fsync(new.fileno())
+            fresh.replace(real)
+        self._tally = Tally()
+        self._tally.skipped = skipped
+        for row in self._done.values():
+            self._count(row)
 
     def skip(self, item: Item, reason: str) -> None:
         self._tally.skipped[item.id] = reason
@@ -125,7 +149,7 @@ class Results:
             self._check_input(place, row)
         if row.id in self._done:
             raise ConfigError(f"{place} repeats the id {row.id!r:.80}. Delete that line.")
-        self._count(row.id, row.ending, row.usage, row.duration_ms)
+        self._count(row)
 
     def _check_input(self, place: str, row: Row) -> None:
         try:
@@ -156,9 +180,9 @@ class Results:
             else:
                 file.write(b"\n")
 
-    def _count(self, id: str, ending: str, usage: Usage, duration_ms: int) -> None:
-        self._done.add(id)
-        self._tally.add(ending, usage, duration_ms)
+    def _count(self, row: Row) -> None:
+        self._done[row.id] = row
+        self._tally.add(row.ending, row.usage, row.duration_ms, row.scores)
 
 
 @contextmanager
@@ -180,6 +204,11 @@ def open_results(path: Path, agent_id: str, items: Sequence[Item]) -> Iterator[R
         yield results
     finally:
         lock.release()
+
+
+def _line(item: Item, result: AgentResult[Any]) -> bytes:
+    head = {"run_id": result.run_id, "id": item.id, "input": parts.recorded(item.input), "context": item.context}
+    return to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
 
 
 def _row(line: bytes) -> Row | None:

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from endstop.batch.faults import Attempt, is_suspect
 from endstop.batch.items import Item, checked, from_python, loaded
 from endstop.batch.receipt import Receipt
 from endstop.batch.results import Results, open_results
+from endstop.batch.retrying import retry_rows
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
@@ -40,6 +41,7 @@ async def run_batch(
     out: str | os.PathLike[str],
     concurrency: int = CONCURRENCY,
     own_worker: bool = False,
+    retry_failed: bool = False,
     on_progress: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
     """Run `agent` on each item, and add a line of JSON to `out` as each run ends.
@@ -53,6 +55,7 @@ async def run_batch(
             its run starts. If it is unusable, the item is in the receipt's `skipped`.
         concurrency: The most runs at once. One that waits for a person counts.
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
+        retry_failed: First retry each row that ended in an error, as `RunHandle.retry` does, and replace that row.
         on_progress: Receives the receipt so far, before any run starts and after each row.
 
     Returns:
@@ -76,11 +79,13 @@ async def run_batch(
             client = Client(client.temporal, task_queue=f"endstop-{results.batch}", artifacts=client.artifacts)
         lanes = Lanes(client, agent, results, concurrency, on_progress)
         lanes.report()
-        if own_worker and isinstance(agent, AgentConfig) and lanes.width:
-            telemetry.configure()
-            async with Worker(client, [agent], max_concurrent_steps=max(200, 2 * lanes.width)):
-                await lanes.run()
-        else:
+        retries = len(results.failed) if retry_failed else 0
+        async with AsyncExitStack() as stack:
+            if own_worker and isinstance(agent, AgentConfig) and (width := min(concurrency, max(lanes.width, retries))):
+                telemetry.configure()
+                await stack.enter_async_context(Worker(client, [agent], max_concurrent_steps=max(200, 2 * width)))
+            if retries:
+                await retry_rows(client, results, min(concurrency, retries), lanes.report)
             await lanes.run()
         return results.receipt()
 
@@ -164,6 +169,13 @@ class Lanes:
     async def _start(self, attempt: Attempt) -> tuple[RunHandle[Any], bool]:
         """The next run of an item, and whether it had ended before this call."""
         item, after = attempt.item, attempt.after
+        if isinstance(past := item.input, parts.PastRun) and isinstance(self._agent, AgentConfig):
+            run = self._client.get(ids.numbered(ids.of_run(self._results.batch, item), len(attempt.results) + 1))
+            had_ended = self._results.is_resumed and await _has_ended(run)
+            await patiently(
+                partial(self._client.get(past.run).fork, step=past.step, agent=self._agent, id=run.id), PASSING
+            )
+            return run, had_ended
         if after:
             id, input = after, self._follow_up(item)
         else:

@@ -5,7 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
-from endstop.cli.commands import batch, chat, controls, doctor, inspection, run, runs, schedule, serve, upkeep
+from endstop.cli.commands import (
+    again,
+    batch,
+    chat,
+    controls,
+    doctor,
+    evals,
+    inspection,
+    run,
+    runs,
+    schedule,
+    serve,
+    upkeep,
+)
 from endstop.cli.display.output import say
 from endstop.cli.exits import guarded
 
@@ -52,6 +65,7 @@ _add("Run", run.run, chat.chat, runs.start, runs.result, batch.batch)
 _add("Look", inspection.list_, inspection.show, runs.watch)
 _add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
 _add("Control", controls.approve, controls.deny, controls.answer, controls.deliver)
+_add("Second chances", again.undo, again.retry, again.fork, again.diff, evals.eval_, again.export)
 _add("Operate", serve.worker, serve.model_worker, serve.dev, doctor.doctor)
 _add_group("schedule", "Start runs on a timetable.", *schedule.COMMANDS, panel="Run")
 _add_group("server", "Stop the local server.", upkeep.stop)

@@ -93,9 +93,9 @@ def settle(state: State, ending: Ending) -> State:
     # A step that is given up on may still end, so its lane is never used again. That of the hooks is.
     lanes = tuple(lane for lane in state.lanes if lane == "report")
     state = replace(calls.abandon(state), lanes=lanes).with_(replace(state.people, outbox=(), paused=False))
-    if state.stage != "ready" and not (
-        state.has_task or state.request.conversation or state.chat.in_turn or state.chat.answered
-    ):  # Part of an inherited transcript may end between a call and its result.
+    # Part of an inherited transcript may end between a call and its result.
+    is_chat = state.request.conversation or state.chat.in_turn or state.chat.answered
+    if state.stage != "ready" and not (state.has_task or is_chat):
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:
         state = answers.release(state, "not_run", state.words.ended_first)

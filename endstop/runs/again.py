@@ -50,7 +50,7 @@ async def state_of(reader: Reader, at: Execution) -> State:
 
 
 def retry(state: State, budget: Budget | None, model: str | None) -> RunInput:
-    _check_root(state, "retried")
+    check_root(state, "retried")
     if not (state.ending and state.ending.error):
         raise ControlError(f"Run {state.run.id!r} succeeded. Follow it up with after=, or fork it.")
     resumption = Resumption(run_id=state.run.id, path=state.team.path)
@@ -67,7 +67,7 @@ def fork(
     live_tools: bool,
     **changed: Any,
 ) -> RunInput:
-    _check_root(state, "forked")
+    check_root(state, "forked")
     path = moment.path if agent is None or agent.name == state.request.agent else ()
     fields: dict[str, Any] = {
         "resumes": Resumption(run_id=state.run.id, path=path, step=step),
@@ -119,7 +119,7 @@ def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) ->
     return listed(UNDONE, undone) + listed(STANDING, below if with_sub_agents else [])
 
 
-def _check_root(state: State, verb: str) -> None:
+def check_root(state: State, verb: str) -> None:
     check_own(state, verb)
     if parent := state.request.parent:
         raise ControlError(

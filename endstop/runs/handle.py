@@ -15,6 +15,7 @@ from endstop.exceptions import ControlError, RunNotFoundError, ServerError
 from endstop.files.content import Parts, as_parts, joined
 from endstop.files.file import File
 from endstop.loop import admission
+from endstop.loop.state import State
 from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records.budget import Budget
@@ -212,8 +213,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run hasn't ended, is a conversation, or has been retried.
         """
-        at = await self._ended("undone")
-        again.check_own(state := (await self._reader.replay(at)).state, "undone")
+        at, state = await self._ended("undone"), await ended_state(self, "undone")
         with suppress(RunNotFoundError):
             retried = await self._reader.describe(again.retry_id(self.id))
             raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
@@ -324,6 +324,17 @@ class RunHandle(Generic[T]):
             if not page.more and time.monotonic() > give_up_at:
                 return False
             await asyncio.sleep(0.05)
+
+
+def journals_of(run: RunHandle[Any]) -> effects.Journals:
+    return run._reader.journal  # noqa: SLF001
+
+
+async def ended_state(run: RunHandle[Any], verb: str) -> State:
+    """Or a `ControlError` that says why the run can't be so treated."""
+    state = (await run._reader.replay(await run._ended(verb))).state  # noqa: SLF001
+    again.check_own(state, verb)
+    return state
 
 
 async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None:

@@ -1,6 +1,7 @@
 """For testing your agents: a scripted model, and the real loop with no server. See also `fixtures`."""
 
 from endstop.testing.in_memory import run_in_memory
+from endstop.testing.recording import export, replay
 from endstop.testing.scripted import ScriptedModel, call
 
-__all__ = ["ScriptedModel", "call", "run_in_memory"]
+__all__ = ["ScriptedModel", "call", "export", "replay", "run_in_memory"]

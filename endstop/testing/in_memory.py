@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from endstop.activities.job import Job, Resources
@@ -15,6 +16,7 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.files.content import Content
 from endstop.loop import closing, core, opening, waits
 from endstop.loop.versions import latest
 from endstop.records import signals
@@ -56,32 +58,42 @@ async def run_in_memory(
     """
     if not callable(decide) or inspect.iscoroutinefunction(decide):
         raise ConfigError("`decide` is a plain function of the pending item, such as `lambda item: True`.")
-    request = launch.make_request(agent, content := launch.content_of(agent, input), context, allowed_tools, None)
-    registry = Registry([agent])
+    driver = partial(Runs, decide=decide, on_event=on_event, deliver=deliver)
+    result = await run_with(driver, agent, launch.content_of(agent, input), context, allowed_tools)
+    return launch.typed(result, launch.shapes_of(agent))
+
+
+async def run_with(
+    driver: Callable[[Resources], "Runs"],
+    agent: AgentConfig[Any],
+    content: Content,
+    context: Mapping[str, Any] | None,
+    allowed_tools: Sequence[str] | None,
+) -> AgentResult[Any]:
+    request, registry = launch.make_request(agent, content, context, allowed_tools, None), Registry([agent])
     with tempfile.TemporaryDirectory() as folder:
         resources = Resources(registry, Artifacts(open_store(folder)), asyncio.get_running_loop())
         await content.store(resources.artifacts)
         async with resources.deps.entered(resources.user_loop):
             try:
-                result = await _Runs(resources, decide, on_event, deliver).run(f"{agent.name}-in-memory", request)
+                return await driver(resources).run(f"{agent.name}-in-memory", request)
             finally:
                 for toolset in registry.toolsets:
                     await toolset.close()
-    return launch.typed(result, launch.shapes_of(agent))
 
 
-class _Runs:
+class Runs:
     """A run and its sub-agents' runs. It is also the `Host` of their steps."""
 
     def __init__(
         self,
         resources: Resources,
-        decide: Callable[[Pending], bool | str],
-        on_event: Callable[[Event], object],
-        deliver: Callable[[str], Any],
+        decide: Callable[[Pending], bool | str] = lambda pending: False,
+        on_event: Callable[[Event], object] = lambda event: None,
+        deliver: Callable[[str], Any] = lambda key: None,
     ) -> None:
         self._deliver = deliver
-        self._resources, self._decide, self._on_event = resources, decide, on_event
+        self.resources, self._decide, self._on_event = resources, decide, on_event
         self._views: dict[str, RunView] = {}
         self._mail: dict[str, asyncio.Queue[core.Fact | Exception]] = {}
         self._tasks: dict[tuple[str, str], tuple[do.Work, asyncio.Task[Outcome]]] = {}
@@ -99,14 +111,23 @@ class _Runs:
                     if key and (payload := self._deliver(key)) is not None:
                         self._mail[id].put_nowait(signals.Delivery(key=key, payload=payload))
                 for event in () if request.parent else view.state.journal.events:
-                    self._on_event(event)
+                    self.observe(event)
                     if isinstance(event, Asked):
-                        self._mail[id].put_nowait(_decision(event.pending, self._decide(event.pending)))
+                        self.post(id, self.decision(event.pending))
         finally:
             for (owner, _), (_, task) in list(self._tasks.items()):
                 if owner == id:
                     task.cancel()
         return step.result
+
+    def observe(self, event: Event) -> None:
+        self._on_event(event)
+
+    def decision(self, pending: Pending) -> signals.Decision:
+        return _decision(pending, self._decide(pending))
+
+    def post(self, id: str, signal: signals.Signal) -> None:
+        self._mail[id].put_nowait(signal)
 
     def _now(self) -> float:
         return time.time() + self._skipped
@@ -119,22 +140,22 @@ class _Runs:
                 elif interruptible(work):
                     task.cancel()
             return core.Started(step)
-        task = asyncio.create_task(self._perform(step))
+        task = asyncio.create_task(self.perform(step))
         task.add_done_callback(lambda _: self._mail[id].put_nowait(_ended(step, task)))
         self._tasks[id, step.lane] = (step, task)
         return core.Started(step)
 
-    async def _perform(self, step: do.Work) -> Outcome:
+    async def perform(self, step: do.Work) -> Outcome:
         if isinstance(step, do.RunChild):
             await self.run(step.run_id, step.request)
         elif isinstance(step, do.RunUndo):
             if step.run_id not in self._views:
                 await self.run(step.run_id, step.request)
-            return await run_step(Job(self._resources, self), do.AwaitUndo(run_id=step.run_id))
+            return await run_step(Job(self.resources, self), do.AwaitUndo(run_id=step.run_id))
         elif isinstance(step, do.Send):
             self._mail[step.run_id].put_nowait(step.signal)
         else:
-            return await run_step(Job(self._resources, self), step)
+            return await run_step(Job(self.resources, self), step)
         return Done()
 
     async def _wait(self, id: str, wait: do.Wait) -> core.Fact:

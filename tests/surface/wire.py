@@ -9,7 +9,7 @@ import endstop
 from tests.surface.package import exports, find, is_ours
 
 # Private models, each known by some of its fields.
-INPUT = {"agent", "input", "allowed_tools"}
+INPUT = {"agent", "input", "allowed_tools", "after"}
 WRITTEN = {
     "query pending": {"items", "more"},
     "query events": {"events", "more"},

@@ -57,6 +57,9 @@ async def batch(
     ignore_column: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="One that is no field of the input_schema. Repeatable.")
     ] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Go on from where each failed row ended, and replace that row.")
+    ] = False,
     task_queue: TaskQueue = None,
     json: Json = False,
 ) -> Status:
@@ -75,7 +78,9 @@ async def batch(
         own_worker = isinstance(config, AgentConfig)
         client = await connect(task_queue)
         with Meter() as meter:
-            options = given(concurrency=concurrency, own_worker=own_worker, on_progress=meter.show)
+            options = given(
+                concurrency=concurrency, own_worker=own_worker, retry_failed=retry_failed, on_progress=meter.show
+            )
             running = asyncio.create_task(run_batch(client, config, items, out=out, **options))
             watching = asyncio.create_task(_explain_stalls(meter, client, own_worker))
             finished = await _wait(running, own_worker)
@@ -188,6 +193,9 @@ def _written(receipt: "Receipt", out: Path) -> str:
     lines = {ending: f"{count:,}" for ending, count in receipt.endings.items()}
     if receipt.skipped:
         lines["skipped"] = f"{len(receipt.skipped):,}: {brief(', '.join(receipt.skipped), 200)}"
+    for name, score in receipt.scores.items():
+        low = f"{score.below_half:,} of {score.count:,} under 0.5"
+        lines[f"score {name}"] = f"mean {score.mean:.3g}, lowest {score.lowest:.3g}, {low}"
     lines["unfinished"] = f"{receipt.unfinished:,}"
     scope = ", by the finished runs" if receipt.unfinished else ""
     lines["tokens"] = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out{scope}"

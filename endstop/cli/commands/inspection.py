@@ -8,6 +8,7 @@ from rich.text import Text
 
 from endstop.cli import options
 from endstop.cli.connection import connect
+from endstop.cli.display.effects import effect_lines
 from endstop.cli.display.lines import (
     BLANK,
     Line,
@@ -71,7 +72,7 @@ async def show(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Print a run's journal, its status, and what it awaits."""
+    """Print a run's journal, its effects, its status, and what it awaits."""
     from endstop.cli.pollers import absence
 
     client = await connect()
@@ -79,8 +80,9 @@ async def show(
     status = await run.status()
     pending = await run.pending() if status.awaiting else []
     result = await run.result() if status.state == "ended" else None
+    effects = await run.effects()
     if as_json:
-        shown: dict[str, Any] = {"status": status, "pending": pending, "result": result}
+        shown: dict[str, Any] = {"status": status, "pending": pending, "result": result, "effects": effects}
         if transcript:
             shown["transcript"] = await run.transcript()
         else:
@@ -94,6 +96,8 @@ async def show(
         print_event = EventPrinter(id, console)
         async for event in run.events(follow=False):
             print_event(event)
+    if effects:
+        print_lines(console, [BLANK, Line(Text(), text("Effects", "bold")), *effect_lines(effects, id)])
     # Last, where it is still on the screen after a long journal.
     print_lines(console, [BLANK, *_standing(status, pending, result)])
     if not result and (notice := await absence(client, id)):

@@ -1,0 +1,119 @@
+"""Two runs side by side, and an eval's variants one under another."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+from rich.table import Column, Table
+from rich.text import Text
+
+from endstop.cli.display.lines import cost, plural, span
+from endstop.cli.display.output import brief, exact, stdout, text
+from endstop.cli.display.table import print_table
+
+if TYPE_CHECKING:
+    from endstop.evals import Change, Report
+    from endstop.runs.diffing import Diff, DiffSide, Round
+
+MOST_ROUNDS = 20
+MOST_CASES = 20
+PARTING = {
+    "calls": "the model made other calls",
+    "results": "the same calls got other results",
+    "text": "the model wrote other words",
+    "length": "only one of them went on",
+}
+
+
+def print_diff(found: "Diff") -> None:
+    left, right, console = found.left, found.right, stdout()
+    sides = [Column(text(side.run_id), ratio=1, overflow="fold") for side in (left, right)]
+    table = Table("", *sides, box=None, expand=True, pad_edge=False)
+
+    def row(name: str, shown: Callable[["DiffSide"], str]) -> None:
+        cells = shown(left), shown(right)
+        if any(cells):
+            table.add_row(text(name, "dim"), *(text(cell, "" if cells[0] == cells[1] else "yellow") for cell in cells))
+
+    row("agent", lambda side: f"{side.agent}  {side.model}")
+    if "input" in found.setup:
+        row("input", lambda side: brief(side.input, 300))
+    if "instructions" in found.setup:
+        lines = list(difflib.ndiff(left.instructions.splitlines(), right.instructions.splitlines()))
+        row("instructions", lambda side: _changed_lines(lines, "-" if side is left else "+"))
+    parted = list(zip_longest(left.rounds, right.rounds))[found.parts_at - 1 :] if found.parts_at else []
+    for number, pair in enumerate(parted[:MOST_ROUNDS], found.parts_at or 1):
+        table.add_row(text(f"round {number}", "dim"), *map(_round, pair))
+    if len(parted) > MOST_ROUNDS:
+        table.add_row("", text(f"{plural(len(parted) - MOST_ROUNDS, 'more round')}: see --json", "dim"))
+    row("ending", lambda side: side.ending or "still going")
+    row("answer", lambda side: "" if side.answer is None else brief(exact(side.answer), 600))
+    row("scores", lambda side: ", ".join(f"{name} {score:g}" for name, score in side.scores.items()))
+    row(
+        "tokens",
+        lambda side: f"{side.usage.total_tokens:,}" + _inherited(side, f"{side.inherited_usage.total_tokens:,}"),
+    )
+    row("cost", lambda side: cost(side.usage) + _inherited(side, cost(side.inherited_usage)))
+    row("took", lambda side: "" if side.duration_ms is None else span(side.duration_ms / 1000))
+    where = f"They part in round {found.parts_at}: {PARTING[found.parts_in]}." if found.parts_in else "They don't part."
+    console.print(text(where, "bold"), "", table, sep="\n")
+
+
+def print_report(report: "Report", changes: Sequence["Change"]) -> None:
+    print_table(
+        ("VARIANT", "PASSED", "95% INTERVAL", "ENDINGS", "TOKENS", "COST", "P50", "P95"),
+        [
+            [
+                text(each.name),
+                text(f"{each.pass_rate:.0%} ({sum(trial.passed for trial in each.trials)}/{len(each.trials)})", "bold"),
+                text(f"{each.low:.0%} to {each.high:.0%}"),
+                text(", ".join(f"{count} {ending}" for ending, count in each.endings.items())),
+                text(f"{each.usage.total_tokens:,}"),
+                text(cost(each.usage).removeprefix("cost ")),
+                *(text(span(milliseconds / 1000)) for milliseconds in (each.p50_ms, each.p95_ms)),
+            ]
+            for each in report.variants
+        ],
+    )
+    _list(
+        "Changed",
+        [
+            f"{'worse ' if each.after < each.before else 'better'}  {each.case}: "
+            f"{each.before:.0%} with {each.baseline}, {each.after:.0%} with {each.variant}"
+            for each in changes
+        ],
+    )
+    for variant in report.variants:
+        failed = [
+            f"{trial.case}: {brief(trial.why, 200)}  {trial.run_id}" for trial in variant.trials if not trial.passed
+        ]
+        _list(f"Failed with {variant.name}", failed)
+
+
+def _list(title: str, lines: list[str]) -> None:
+    more = [f"and {len(lines) - MOST_CASES:,} more: see --json"] if len(lines) > MOST_CASES else []
+    if lines:
+        console = stdout()
+        console.print(text(f"\n{title}", "bold"), soft_wrap=True)
+        for line in (*lines[:MOST_CASES], *more):
+            console.print(text(f"  {line}"), soft_wrap=True)
+
+
+def _changed_lines(lines: list[str], mark: str) -> str:
+    return "\n".join(brief(line, 200) for line in [line for line in lines if line.startswith(mark)][:10])
+
+
+def _inherited(side: "DiffSide", amount: str) -> str:
+    return f", after {amount} in the rounds that it kept" if side.inherited_usage.llm_calls else ""
+
+
+def _round(shown: "Round | None") -> Text:
+    if not shown:
+        return Text()
+    lines = [
+        text(f"{call.tool} {brief(exact(call.arguments), 200)}")
+        + text(f"\n  {call.status}: {brief(call.result, 120)}", "dim")
+        for call in shown.calls
+    ]
+    return Text("\n").join(lines) if lines else text(brief(shown.text, 300))

@@ -1,0 +1,100 @@
+"""What an eval found."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from endstop.batch.receipt import percentile
+from endstop.records.data import Data
+from endstop.records.usage import Usage
+
+# For an interval of 95%.
+Z = 1.96
+
+
+class Trial(Data):
+    """One run of one case. If it hasn't `passed`, `why` says so."""
+
+    case: str
+    run_id: str
+    passed: bool
+    why: str = ""
+    ending: str
+    answer: Any = None
+    scores: dict[str, float] = {}  # noqa: RUF012
+    usage: Usage
+    duration_ms: int
+
+
+class VariantReport(Data):
+    """How one variant did. `cases` has the share of each case's repeats that passed, and `pass_rate` is their mean.
+
+    `low` and `high` are its 95% Wilson interval. That counts cases and not runs, since a case's repeats go together.
+    """
+
+    name: str
+    pass_rate: float
+    low: float
+    high: float
+    cases: dict[str, float]
+    endings: dict[str, int]
+    usage: Usage
+    p50_ms: int
+    p95_ms: int
+    trials: tuple[Trial, ...]
+
+
+class Change(Data):
+    """A case whose share of passes under `variant` differs from that under `baseline`."""
+
+    case: str
+    variant: str
+    baseline: str
+    before: float
+    after: float
+
+
+class Report(Data):
+    """An eval's variants, in the order that they were given. Its JSON can be kept as a baseline."""
+
+    variants: tuple[VariantReport, ...]
+
+    def changes(self, baseline: "Report | None" = None) -> list[Change]:
+        """Return the cases that both have and that changed, the worse ones first.
+
+        Each variant is compared with the one of its name in `baseline`, or else with the first there. With no
+        baseline, that is this report's first.
+        """
+        earlier = {each.name: each for each in (baseline.variants if baseline else self.variants[:1])}
+        found = []
+        for variant in self.variants:
+            base = earlier.get(variant.name) or next(iter(earlier.values()))
+            found += [
+                Change(case=case, variant=variant.name, baseline=base.name, before=base.cases[case], after=after)
+                for case, after in variant.cases.items()
+                if base.cases.get(case, after) != after
+            ]
+        return sorted(found, key=lambda change: change.after > change.before)
+
+
+def summarise(name: str, trials: Sequence[Trial]) -> VariantReport:
+    passes = defaultdict(list)
+    for trial in trials:
+        passes[trial.case].append(trial.passed)
+    cases = {case: statistics.fmean(each) for case, each in passes.items()}
+    rate, count, durations = statistics.fmean(cases.values()), len(cases), sorted(t.duration_ms for t in trials)
+    middle, spread = rate + Z**2 / (2 * count), Z * math.sqrt(rate * (1 - rate) / count + (Z / (2 * count)) ** 2)
+    return VariantReport(
+        name=name,
+        pass_rate=rate,
+        low=max((middle - spread) / (1 + Z**2 / count), 0),
+        high=min((middle + spread) / (1 + Z**2 / count), 1),
+        cases=cases,
+        endings=dict(Counter(trial.ending for trial in trials).most_common()),
+        usage=sum((trial.usage for trial in trials), Usage()),
+        p50_ms=percentile(durations, 50),
+        p95_ms=percentile(durations, 95),
+        trials=tuple(trials),
+    )

@@ -1,0 +1,144 @@
+"""`diff`: where two runs part, and what each then did."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.models.normalise import argument_object
+from endstop.records import events as on
+from endstop.records.data import Data
+from endstop.records.messages import Status, ToolResult
+from endstop.records.usage import Usage
+from endstop.runs.effects import Journals
+from endstop.runs.handle import RunHandle, journals_of
+from endstop.tools.values import as_data
+
+
+class RoundCall(Data):
+    """A call of one round, with its result. `status` is None while it has none."""
+
+    tool: str
+    arguments: dict[str, Any]
+    status: Status | None = None
+    result: str = ""
+
+
+class Round(Data):
+    """A reply of the model, with its calls. It is the model call `step` of the run `run_id`."""
+
+    run_id: str
+    step: int
+    text: str
+    calls: tuple[RoundCall, ...]
+    usage: Usage
+
+
+class DiffSide(Data):
+    """One run of a diff. A fork's or a retry's `rounds` begin with those that it has from the earlier run.
+
+    `usage` is the run's own, and `inherited_usage` that of those earlier rounds. `ending` is None until it has ended.
+    """
+
+    run_id: str
+    agent: str = ""
+    model: str = ""
+    instructions: str = ""
+    input: str = ""
+    rounds: tuple[Round, ...] = ()
+    ending: str | None = None
+    answer: Any = None
+    scores: dict[str, float] = {}  # noqa: RUF012
+    usage: Usage = Usage()
+    inherited_usage: Usage = Usage()
+    duration_ms: int | None = None
+
+
+class Diff(Data):
+    """Two runs side by side. They part in the round `parts_at`, counted from 1, or nowhere if that is None.
+
+    `parts_in` says what first differs there. Words that come beside calls don't count. `setup` names what differs
+    of the agent, the model, the instructions and the input.
+    """
+
+    parts_at: int | None
+    parts_in: Literal["calls", "results", "text", "length"] | None
+    setup: tuple[str, ...]
+    left: DiffSide
+    right: DiffSide
+
+
+async def diff(left: RunHandle[Any], right: RunHandle[Any]) -> Diff:
+    """Return where two runs part, with their calls, answers, scores and usage so far. It needs no worker.
+
+    Raises:
+        ConfigError: An argument isn't a run's handle.
+        RunNotFoundError: No run has one of the ids, or Temporal no longer keeps it.
+        ServerError: The Temporal server can't be reached, or it refused the request.
+    """
+    if not (isinstance(left, RunHandle) and isinstance(right, RunHandle)):
+        raise ConfigError("diff takes two run handles, as from client.get(id). A SyncClient has a diff of its own.")
+    one, other = await _side(left), await _side(right)
+    setup = tuple(
+        name for name in ("agent", "model", "instructions", "input") if getattr(one, name) != getattr(other, name)
+    )
+    at, what = _parting(one.rounds, other.rounds)
+    return Diff(parts_at=at, parts_in=what, setup=setup, left=one, right=other)
+
+
+def _parting(left: Sequence[Round], right: Sequence[Round]) -> tuple[int | None, Any]:
+    for number, (one, other) in enumerate(zip(left, right, strict=False), 1):
+        if [(call.tool, call.arguments) for call in one.calls] != [(call.tool, call.arguments) for call in other.calls]:
+            return number, "calls"
+        if one.calls != other.calls:
+            return number, "results"
+        if not one.calls and one.text.strip() != other.text.strip():
+            return number, "text"
+    return (None, None) if len(left) == len(right) else (min(len(left), len(right)) + 1, "length")
+
+
+async def _side(run: RunHandle[Any]) -> DiffSide:
+    status = await run.status()
+    began, rounds = await _rounds(journals_of(run), run.id, [event async for event in run.events(follow=False)])
+    fields: dict[str, Any] = {
+        name: getattr(began, name) for name in ("agent", "model", "instructions", "input") if began
+    }
+    if status.state == "ended":
+        result = await run.result()
+        fields |= {"answer": as_data(result.parsed), "scores": result.scores, "duration_ms": result.duration_ms}
+    inherited = sum((each.usage for each in rounds if each.run_id != run.id), Usage())
+    return DiffSide(
+        run_id=run.id,
+        rounds=tuple(rounds),
+        ending=status.ending,
+        usage=status.usage,
+        inherited_usage=inherited,
+        **fields,
+    )
+
+
+async def _rounds(journals: Journals, id: str, events: Sequence[on.Event]) -> tuple[on.RunStarted | None, list[Round]]:
+    began = next((event for event in events if isinstance(event, on.RunStarted)), None)
+    rounds: list[Round] = []
+    if began and (earlier := began.fork_of or began.retry_of):
+        with suppress(RunNotFoundError):
+            first, rounds = await _rounds(journals, earlier, [event async for event in journals(earlier, 0)])
+            rounds = [
+                each for each in rounds if not began.fork_step or each.run_id != earlier or each.step < began.fork_step
+            ]
+            began = began.model_copy(update={"input": first.input}) if first else began  # Its own is an excerpt.
+    ended = {event.result.call_id: event for event in events if isinstance(event, on.ToolEnded)}
+    for event in events:
+        if isinstance(event, on.ModelReplied) and event.kind != "summary":
+            results = [ended.get(call.id) for call in event.turn.calls]
+            calls = tuple(
+                RoundCall(tool=call.name, arguments=argument_object(call), **_shown(end.result if end else None))
+                for call, end in zip(event.turn.calls, results, strict=True)
+            )
+            usage = sum((end.usage for end in results if end and end.usage), event.usage + Usage(llm_calls=1))
+            rounds.append(Round(run_id=id, step=event.step, text=event.turn.text, calls=calls, usage=usage))
+    return began, rounds
+
+
+def _shown(result: ToolResult | None) -> dict[str, Any]:
+    return {"status": result.status, "result": result.content} if result else {}

@@ -1,0 +1,238 @@
+"""A run as a file, and its replay as a test: today's agent, on the replies and results of that day."""
+
+import os
+from collections import deque
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from pydantic import ValidationError
+
+from endstop.activities import replies, tool
+from endstop.activities.authorise import DeniedError, authorise, validate
+from endstop.activities.job import Job
+from endstop.activities.table import run_step
+from endstop.agent.config import AgentConfig
+from endstop.exceptions import ConfigError, ControlError
+from endstop.files.content import Content
+from endstop.records import events as on
+from endstop.records import signals
+from endstop.records import steps as do
+from endstop.records.data import Data, faults
+from endstop.records.errors import AgentError, ending_of
+from endstop.records.messages import ToolResult, Turn
+from endstop.records.models import Reply
+from endstop.records.outcomes import Failed, NeedsPerson, Outcome, Prepared, Replied, Returned
+from endstop.records.result import AgentResult, Pending
+from endstop.runs import launch
+from endstop.runs.effects import BUILT_IN
+from endstop.testing.in_memory import Runs, run_with
+
+if TYPE_CHECKING:
+    from endstop.runs.handle import RunHandle
+
+T = TypeVar("T")
+
+STOPS: dict[str, Any] = {"refused": "refused", "truncated": "truncated", "paused": "paused"}
+# The endings that come of the replies and the agent alone. Any other is taken as it was recorded.
+OWN_ENDINGS = {"success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "output_truncated"}
+OWN_ENDINGS |= {"refused", "rejected", "stuck"}
+
+
+class RecordedRound(Data):
+    """`asked` has the ids of the calls that went before a person, and `steering` what came while the model wrote."""
+
+    turn: Turn
+    kind: on.TurnKind
+    results: tuple[ToolResult, ...] = ()
+    asked: tuple[str, ...] = ()
+    confirmation: on.Decided | None = None
+    steering: tuple[str, ...] = ()
+
+
+class Recording(Data):
+    format: Literal[1]
+    run_id: str
+    agent: str
+    input: str
+    context: dict[str, Any]
+    allowed_tools: tuple[str, ...] | None
+    rounds: tuple[RecordedRound, ...]
+    answer: Any
+    error: AgentError | None
+
+
+async def export(run: "RunHandle[Any]", path: str | os.PathLike[str]) -> None:
+    """Save an ended run as a file for `replay`. It holds the input, the context, and every reply and result.
+
+    Raises:
+        ControlError: The run hasn't ended, is a conversation, or has lost events to retention.
+        ConfigError: The file can't be written.
+    """
+    from endstop.runs.handle import ended_state
+
+    state = await ended_state(run, "exported")
+    events = [event async for event in run.events(follow=False)]
+    if not (began := next((event for event in events if isinstance(event, on.RunStarted)), None)):
+        raise ControlError(f"Run {run.id!r} never began, or Temporal no longer keeps its first events.")
+    error = state.ending.error if state.ending else None
+    recording = Recording(
+        format=1,
+        run_id=run.id,
+        agent=began.agent,
+        input=began.input,
+        context=state.run.context,
+        allowed_tools=state.request.allowed_tools,
+        rounds=tuple(_rounds(events)),
+        answer=state.candidate.value if state.candidate and not error else None,
+        error=error,
+    )
+    try:
+        Path(path).write_text(recording.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    except OSError as failure:
+        raise ConfigError(f"Can't write {path}: {failure.strerror}.") from None
+
+
+async def replay(agent: AgentConfig[T], path: str | os.PathLike[str]) -> AgentResult[T]:
+    """Put an exported run through `agent` as it is today, with no server, model or tool, and return the result.
+
+    Its schemas, policies, approvals, `accept` and a function grader run for real.
+
+    Raises:
+        AssertionError: A call is now treated otherwise, or the run ends otherwise. The message says where.
+        ConfigError: The file can't be read, or isn't an exported run.
+    """
+    try:
+        recording = Recording.model_validate_json(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = faults(error) if isinstance(error, ValidationError) else str(error)
+        raise ConfigError(f"{path} can't be read as an exported run. {cause}") from None
+    differences: list[str] = []
+    driver = partial(_Replaying, recording, differences)
+    result = await run_with(driver, agent, Content(recording.input), recording.context, recording.allowed_tools)
+    if (was := ending_of(recording.error)) not in OWN_ENDINGS and result.error:
+        result = result.model_copy(update={"error": recording.error})
+    if result.ending != was:
+        differences.append(
+            f"It ended in {was}, and now in {result.ending}. {result.error.message if result.error else ''}"
+        )
+    elif not _holds(result.parsed, recording.answer):
+        differences.append(f"Its answer was {recording.answer!r:.500}, and now is {result.parsed!r:.500}.")
+    if differences:
+        raise AssertionError("\n".join([f"Run {recording.run_id} goes otherwise today.", *differences]))
+    return launch.typed(result, launch.shapes_of(agent))
+
+
+def _holds(answer: Any, recorded: Any) -> bool:
+    """A field that has been added since is no difference."""
+    if isinstance(answer, dict) and isinstance(recorded, dict):
+        return all(key in answer and _holds(answer[key], value) for key, value in recorded.items())
+    return bool(answer == recorded)
+
+
+def _rounds(events: list[on.Event]) -> list[RecordedRound]:
+    rounds: list[dict[str, Any]] = []
+    early: list[str] = []
+    for event in events:
+        match event:
+            case on.ModelStarted():
+                early = []
+            case on.ModelReplied() if event.kind != "summary":
+                turn = event.turn.model_copy(update={"native": None})
+                rounds.append({"turn": turn, "kind": event.kind, "results": [], "asked": [], "steering": early})
+            case on.Steered():
+                early.append(event.text)
+            case on.ToolEnded():
+                rounds[-1]["results"].append(event.result)
+            case on.Asked(pending=Pending(kind="approval")):
+                rounds[-1]["asked"].append(event.pending.id)
+            case on.Decided(decision="approved" | "denied") if rounds[-1]["kind"] == "answer":
+                rounds[-1]["confirmation"] = event
+    return [RecordedRound(**each) for each in rounds]
+
+
+class _Replaying(Runs):
+    def __init__(self, recording: Recording, differences: list[str], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._left, self._differences = deque(recording.rounds), differences
+        self._round: RecordedRound | None = None
+        self._first_call = 1
+
+    async def perform(self, step: do.Work) -> Outcome:
+        job = Job(self.resources, self)
+        if isinstance(step, do.CallModel):
+            return await self._reply(job, step)
+        if isinstance(step, do.CallTool):
+            return await self._call(job, step)
+        outcome = await super().perform(step)
+        if not (isinstance(outcome, Prepared) and (spec := outcome.spec)):
+            return outcome
+        quiet = {"has_hooks": False, "has_stores": False, "grader": spec.grader if spec.grader == "function" else None}
+        settings = spec.settings.model_copy(update={"on_error": "keep", "fallbacks": ()})
+        return Prepared(spec=spec.model_copy(update=quiet | {"windows": {}, "settings": settings}))
+
+    def observe(self, event: on.Event) -> None:
+        """The loop itself answers a call to a tool that the agent no longer has, or has no budget for."""
+        if isinstance(event, on.ToolEnded) and event.result.status in ("unknown_tool", "not_run") and self._round:
+            recorded = self._recorded(event.result.call_id)
+            if recorded.status != event.result.status and self._round.kind == "calls":
+                now = f"{event.result.status}: {event.result.content}"
+                self._differences.append(
+                    f"The call {recorded.call_id} to {recorded.tool} was {recorded.status}, and now is {now}"
+                )
+
+    def _recorded(self, call_id: str) -> ToolResult:
+        """A retry's or a fork's calls were numbered on from the earlier run's."""
+        assert self._round
+        id = self._round.turn.calls[int(call_id.removeprefix("call_")) - self._first_call].id
+        return next(each for each in self._round.results if each.call_id == id)
+
+    def decision(self, pending: Pending) -> signals.Decision:
+        if not (decided := self._round and self._round.confirmation):
+            return signals.Denial(id=pending.id, reason="Nobody confirmed this in the recording.")
+        if decided.decision == "denied":
+            return signals.Denial(id=pending.id, reason=decided.text)
+        return signals.Approval(id=pending.id, arguments=decided.arguments)
+
+    async def _reply(self, job: Job, step: do.CallModel) -> Outcome:
+        self._first_call += len(self._round.turn.calls) if self._round else 0
+        if not self._left:
+            return Failed(kind="permanent", message="The recording has no more replies.")
+        self._round = recorded = self._left.popleft()
+        for text in recorded.steering:
+            self.post(step.run.id, signals.Steer(text=text))
+        spec, _ = await self.conversation(step.run, step.position)
+        reply = Reply(turn=recorded.turn, stop=STOPS.get(recorded.kind, "done"))
+        return await replies.read(job, step.run, spec, Replied(reply=reply))
+
+    async def _call(self, job: Job, step: do.CallTool) -> Outcome:
+        """The checks on a call are made anew, and its result is the recorded one."""
+        assert self._round
+        if step.call.name.startswith("transfer_to_") and self._is_handoff(job, step):
+            return await run_step(job, step)
+        id = (result := self._recorded(step.call.id)).call_id
+        was = "put to a person" if id in self._round.asked else _treatment(result)
+        if (now := await self._treatment(job, step)) != was and step.call.name not in BUILT_IN:
+            self._differences.append(f"The call {id} to {step.call.name} was {was}, and now is {now}.")
+        return Returned(result=result.model_copy(update={"call_id": step.call.id}))
+
+    def _is_handoff(self, job: Job, step: do.CallTool) -> bool:
+        agent = job.resources.registry.get(step.run.key)
+        return bool(agent and all(each.name != step.call.name for each in agent.tools))
+
+    async def _treatment(self, job: Job, step: do.CallTool) -> str:
+        if not (found := await tool.look_up(job, step.run.key, step.call.name, step.run)):
+            return "unknown_tool"
+        try:
+            ruled = await authorise(
+                job, step, found, tool.context_of(job, step), await validate(job, found, step.call.arguments)
+            )
+        except DeniedError:
+            return "denied"
+        except Exception:
+            return "invalid_arguments"
+        return "put to a person" if isinstance(ruled, NeedsPerson) else "allowed"
+
+
+def _treatment(result: ToolResult) -> str:
+    return result.status if result.status in ("unknown_tool", "invalid_arguments", "denied") else "allowed"

@@ -1,0 +1,70 @@
+"""The commands for second chances."""
+
+import asyncio
+import json
+from pathlib import Path
+
+from tests.cli.harness import CONTROLS, HOSTILE
+from tests.support.provider import call, calls, http_error, say
+
+SHOP = """
+    def refund(cents):
+        Path("log").open("a").write(f"refund {cents}\\n")
+
+    @tool(undo=refund)
+    def charge(cents: int, note: str = "") -> str:
+        Path("log").open("a").write(f"charge {cents}\\n")
+        return 1 / cents
+
+    shop = AgentConfig(name="again-shop", model="compat/local", instructions="Sell.", tools=[charge])
+"""
+
+
+def log():
+    return Path("log").read_text().splitlines()
+
+
+async def test_show_retry_in_bulk_and_undo(cli, client, provider, agents):
+    both = calls(("charge", {"cents": 5, "note": HOSTILE}), ("charge", {"cents": 0}))
+    provider.script(both, http_error(400), say("Sold."))
+    file, id = agents(SHOP), client.task_queue
+    assert (await cli("run", "-a", file, "--id", id, "Go.")).status == 1
+    shown = (await cli("show", id)).out
+    assert "! unknown" in shown and "  done" in shown and "A person must look" in shown and not CONTROLS.search(shown)
+    bulk = ("retry", "--ending", "llm_permanent_error", "--since", "2h", "-a", file)
+    while (await cli(*bulk, "--dry-run")).out != f"{id}\n":  # The list lags by a moment.
+        await asyncio.sleep(0.1)
+    assert (await cli(*bulk, "--max-llm-calls", "7"))[:2] == (0, f"{id}/retry\n")
+    assert ((await cli(*bulk)).out, (await client.get(f"{id}/retry").status()).budget.max_llm_calls) == ("", 7)
+    assert (await cli("retry", "--ending", "deadline")).status == (await cli("retry", f"{id}/retry")).status == 2
+    undone = await cli("undo", f"{id}/retry", "-a", file, "--json")
+    assert (undone.status, sorted(each["state"] for each in undone.json)) == (1, ["undone", "unknown"])
+    assert sorted(log()) == ["charge 0", "charge 5", "refund 5"]
+
+
+async def test_fork_diff_and_export(cli, client, provider, agents):
+    provider.script(call("charge", cents=5), say("Sold."), call("charge", cents=5), say(HOSTILE))
+    file, id = agents(SHOP), client.task_queue
+    await cli("run", "-a", file, "--id", id, "Go.")
+    forked = await cli("fork", id, "--instructions", "Sell more.", "-a", file)
+    assert (forked.status, log(), CONTROLS.search(forked.out)) == (0, ["charge 5"], None)
+    assert "They part in round 2: the model wrote other words." in forked.out and "+ Sell more." in forked.out
+    assert (await cli("diff", id, id, "--json")).json["parts_at"] is None
+    assert ((await cli("export", id)).status, (await cli("export", id)).status) == (0, 2)
+    assert json.loads(Path("run.json").read_text())["answer"] == "Sold."
+
+
+async def test_eval_has_a_table_a_baseline_and_a_status_for_ci(cli, client, provider, agents):
+    provider.respond = lambda request: say("no" if request.model == "bad" else request.user_texts[0])
+    Path("cases.csv").write_text("id,input,expected\nfirst,yes,Yes\nsecond,no,no\n")
+    evaluate = ("eval", agents(SHOP), "cases.csv")
+    passed = await cli(*evaluate, "--json")
+    assert (passed.status, passed.json["variants"][0]["pass_rate"]) == (0, 1)
+    Path("base.json").write_bytes(passed.out.encode("utf-16"))  # As PowerShell redirects it.
+    worse = await cli(*evaluate, "-m", "compat/local", "-m", "compat/bad", "--baseline", "base.json")
+    assert (worse.status, "50% (1/2)" in worse.out, "worse   first: 100% with agents.py, 0% with" in worse.out) == (
+        1,
+        True,
+        True,
+    )
+    assert (await cli(*evaluate, "-m", "compat/bad", "--min-pass", "0.5")).status == 0
