@@ -7,33 +7,18 @@ import argparse
 import time
 from collections import Counter
 
-from pydantic import BaseModel
-
+from benchmarks.local.agents import ORDERS, Order, plain
 from benchmarks.support.report import figure, progress, table
 from benchmarks.support.rig import launch, open_rig
-from endstop import AgentConfig, Budget, ModelSettings, Worker, tool
+from endstop import Worker
 from endstop.models import register_endpoint
 
-ITEMS = ("kettle", "lamp", "chair", "toaster", "mirror", "blanket", "clock", "vase", "rug", "fan")
-ORDERS = {str(1001 + 37 * number): (ITEMS[number % 10], 450 + 731 * number) for number in range(20)}
 WAYS = {
     "native": {},
     "native-strict": {"strict": True},
     "json": {"protocol": "json"},
     "json-strict": {"protocol": "json", "strict": True},
 }
-
-
-class Order(BaseModel):
-    item: str
-    cents: int
-
-
-@tool(idempotent=True)
-def order_read(order_id: str) -> dict[str, object]:
-    """Look an order up."""
-    item, cents = ORDERS[order_id]
-    return {"item": item, "cents": cents}
 
 
 async def main() -> None:
@@ -43,15 +28,7 @@ async def main() -> None:
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     given = parser.parse_args()
     register_endpoint("local", base_url=given.url)
-    agent = AgentConfig(
-        name="clerk",
-        model=f"local/{given.model}",
-        instructions="Look the order up with order_read, then give the final answer.",
-        tools=[order_read],
-        output_schema=Order,
-        budget=Budget(max_llm_calls=6),
-        model_settings=ModelSettings(max_output_tokens=100, extra={"temperature": 0}),
-    )
+    agent = plain.with_(model=f"local/{given.model}", protocol="native")
     rows = []
     async with open_rig() as rig, Worker(client := rig.client("local"), [agent]):
         for way in given.ways:
