@@ -144,8 +144,8 @@ class Client:
     ) -> Conversation[Any]:
         """Return the conversation with this id, which begins with its first message. The server isn't asked.
 
-        The arguments are those of `start`, and go with each message that is sent through this object. Without
-        `context` or `allowed_tools`, a turn has those of the turn before it.
+        The arguments are those of `start`, and go with each message that is sent through this object. Without a
+        `context`, a turn has that of the turn before it, and its `allowed_tools` unless it gives some.
 
         Raises:
             ConfigError: `id` is malformed, or `output_schema` has no JSON Schema.

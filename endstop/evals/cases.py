@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -108,6 +109,11 @@ def _case(record: formats.Record, position: str, is_json: bool) -> Case:
             name.startswith("expect") or difflib.get_close_matches(name, ["expected"], cutoff=0.7)
         ):
             raise ConfigError(f"{place}: {name!r} is no field of a case. Did you mean 'expected'?")
+        # With a misnamed `run`, its input would be run for real.
+        if name not in COLUMNS and re.fullmatch(r"(past.?)?run.?id|past.?run", name):
+            raise ConfigError(
+                f"{place}: {name!r} is no field of a case. Name it 'run' to rehearse that run, or drop it."
+            )
     fields = {_key(name): value for name, value in record.fields.items() if _key(name) in COLUMNS and value != ""}
     expected, step = fields.get("expected"), str(fields.get("step") or 1).removesuffix(".0")
     if not is_json and isinstance(expected, str) and expected.lstrip().startswith(("{", "[")):

@@ -16,6 +16,7 @@ from endstop.records.errors import AgentCancelledError
 from endstop.records.events import MessageReceived, SignalRefused, TurnEnded, TurnStarted
 from endstop.records.messages import UserMessage
 from endstop.records.result import AgentResult
+from endstop.records.spec import RunInput
 
 
 def receive(state: State, signal: say.Signal) -> State:
@@ -58,7 +59,7 @@ def advance(state: State, *, turn_is_over: bool) -> State | None:
         return None if halted is state else halted
     first = chat.queue[0]
     steer = say.Steer(text=first.input, files=first.files)
-    if first.when_busy != "steer" or first.inline_files or state.ending or control.steering_fault(state, steer):
+    if first.when_busy != "steer" or not _fits_turn(state, first) or control.steering_fault(state, steer):
         return None
     return control.receive(state.with_(replace(chat, queue=chat.queue[1:], steering=(*chat.steering, first))), steer)
 
@@ -67,6 +68,22 @@ def last_result(state: State) -> AgentResult[Any]:
     """What a closed conversation ends in."""
     unused = AgentResult[Any](run_id=state.run.id, error=AgentCancelledError(message=state.words.closed_unused))
     return state.chat.results[-1][1] if state.chat.results else unused
+
+
+def _fits_turn(state: State, message: say.ChatMessage) -> bool:
+    """A message must not be acted on with another's authority, or unchecked."""
+    request = state.request
+    is_checked = not (message.inline_files or (state.spec.has_input_schema and not message.variant))
+    has_same_rights = _rights(request, message) == {"context": request.context, "allowed_tools": request.allowed_tools}
+    return is_checked and has_same_rights and not state.ending
+
+
+def _rights(before: RunInput, message: say.ChatMessage) -> dict[str, Any]:
+    """A message with a context says all there is to say of its sender, so an earlier allowlist isn't its own."""
+    if message.context is not None:
+        return {"context": message.context, "allowed_tools": message.allowed_tools}
+    allowed = before.allowed_tools if message.allowed_tools is None else message.allowed_tools
+    return {"context": before.context, "allowed_tools": allowed}
 
 
 def _message(state: State, message: say.ChatMessage) -> State:
@@ -106,7 +123,7 @@ def _begin_turn(state: State, message: say.ChatMessage) -> State:
     before = state.request
     request = before.model_copy(
         update={name: getattr(message, name) for name in ("input", "files", "inline_files", "variant", "traceparent")}
-        | {name: value for name in ("context", "allowed_tools") if (value := getattr(message, name)) is not None}
+        | _rights(before, message)
     )
     chat = replace(state.chat, in_turn=(message.id,), began_after=state.journal.cursor, last_spec=state.spec)
     state = replace(state, request=request, stage="prepare", has_task=False, spec=opening.unknown_spec(state))

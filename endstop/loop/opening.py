@@ -56,8 +56,12 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
     if state.stage in ("idle", "undoing", "ready", "failed"):
         return None
-    known = state.chat.last_spec.digest if state.chat.last_spec else ""
-    return Prepare(run=state.run, request=_brief(state), thorough=state.stage != "prepare", known=known)
+    request, known = _brief(state), state.chat.last_spec
+    if known and known.settings.model and not known.has_stores:  # Only a recall needs it, and this step is recorded.
+        request = request.model_copy(update={"input": clip(request.input, state.rules.largest_name)})
+    # The quick way is a local activity, which may replay in another order than the signals that come beside it.
+    is_thorough = state.stage != "prepare" or state.run.edition > 0
+    return Prepare(run=state.run, request=request, thorough=is_thorough, known=known.digest if known else "")
 
 
 def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Lost | Unstarted) -> State:
@@ -67,7 +71,7 @@ def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigure
         )
     match outcome:
         # If the quick way fails, as when its worker shuts down, the thorough one has retries.
-        case Prepared(spec=None) | Lost() if state.stage == "prepare":
+        case Prepared(spec=None) | Lost() if state.stage == "prepare" and not state.run.edition:
             return replace(state, stage="prepare_thoroughly")
         case Prepared(spec=Spec() as spec) if state.has_task:
             return _take_over(state, spec).warn(*outcome.warnings)
@@ -128,7 +132,7 @@ def _is_unvalidated(state: State) -> bool:
 
 def _announce(state: State) -> State:
     request, rules = state.request, state.rules
-    details: dict[str, Any] = {"files": request.files}
+    details: dict[str, Any] = {"files": request.files, "is_rehearsal": request.rehearses is not None}
     if rules.records_details:
         details["instructions"] = clip(state.spec.settings.instructions, rules.largest_instructions)
     if resumes := request.resumes:

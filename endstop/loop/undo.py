@@ -52,7 +52,7 @@ def ended(state: State, step: UndoCall, outcome: Reverted | Lost | Unstarted) ->
         outcome = Reverted(state="undo_failed", detail=outcome.reason)
     state = state.log(UndoEnded(call_id=call.id, tool=call.name, state=outcome.state, detail=outcome.detail))
     state = state.with_(replace(state.undoing, to_undo=state.undoing.to_undo[1:]))
-    name = words.effect.format(tool=call.name, id=call.id)
+    name = words.effect.format(tool=call.name, id=call.id, run=step.run.id)
     if outcome.state == "undone":
         return _note(state, (name,))
     return state.warn(words.not_undone.format(effect=name, reason=outcome.detail))

@@ -79,7 +79,7 @@ class Words:
     # About an undo
     undo_task: str = "Undo a run's effects."
     undo_over: str = "The undo is over."
-    effect: str = "{tool} ({id})"
+    effect: str = "{tool} ({id} of {run})"
     not_undone: str = "{effect} was not undone. {reason}"
     undo_may_have_run: str = "The undo may have taken effect, and isn't tried again."
     not_listed: str = "The effects couldn't be listed: {reason}"

@@ -44,6 +44,7 @@ class RunStarted(_Event):
     retry_of: str | None = added(None)
     fork_of: str | None = added(None)
     fork_step: int | None = added(None)
+    is_rehearsal: bool = added(False)
 
 
 class ModelStarted(_Event):

@@ -61,7 +61,7 @@ class Delivery(_Signal):
 
 
 class ChatMessage(_Signal):
-    """Without `context` or `allowed_tools`, its turn has those of the turn before it."""
+    """Without a `context`, its turn has that of the turn before it, and its `allowed_tools` unless it gives some."""
 
     name = "message"
     id: Key

@@ -112,6 +112,8 @@ def timetable(cron: str | None, every: Duration | None, timezone: str) -> tuple[
     except (LookupError, ValueError, TypeError, OSError):
         raise ConfigError(f"There is no time zone {timezone!r}. Give a name such as 'Europe/Paris'.") from None
     if cron is None:
+        if timezone != "UTC":
+            raise ConfigError("An interval knows no time zone. For a time of day, give cron.")
         if (interval := seconds(every, "A schedule's every")) < 1:
             raise ConfigError("A schedule's runs must be at least a second apart.")
         return temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timedelta(seconds=interval))]), (
@@ -120,6 +122,10 @@ def timetable(cron: str | None, every: Duration | None, timezone: str) -> tuple[
     # Temporal takes a sixth field for the year, where many crons have seconds first.
     if not isinstance(cron, str) or not (len(cron.split()) == 5 or cron.startswith("@")):
         raise ConfigError(f"A cron line has five fields, minute to weekday, as in '0 3 * * *': not {cron!r}.")
+    if len(fields := cron.split()) == 5 and {fields[2], fields[4]}.isdisjoint(("*", "?")):
+        raise ConfigError(
+            f"{cron!r} limits both the day and the weekday, which Temporal reads as 'and'. Make two schedules."
+        )
     return temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=timezone), f"{cron} {timezone}"
 
 

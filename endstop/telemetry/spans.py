@@ -23,7 +23,7 @@ from endstop.records import steps as do
 from endstop.records.data import Data
 from endstop.records.limits import RESULT_LIMIT
 from endstop.records.messages import Message, ToolResult, Turn
-from endstop.records.outcomes import Failed, Lost, Outcome, Replied, Returned
+from endstop.records.outcomes import Failed, HandsOff, Lost, Outcome, Replied, Returned, WaitBegun
 from endstop.records.usage import Usage
 from endstop.telemetry import meters
 from endstop.telemetry.content import fit
@@ -141,6 +141,9 @@ def _model_ended(span: Span, step: do.CallModel | do.Summarise, outcome: Outcome
 
 def _tool_ended(span: Span, step: do.CallTool | do.Collect, outcome: Outcome) -> None:
     _content(span, "gen_ai.tool.call.arguments", step.call.arguments)
+    if isinstance(outcome, WaitBegun | HandsOff):  # Its handler ran, and the workflow gives it its result.
+        span.set_attribute("endstop.tool.status", "ok")
+        return
     if not isinstance(outcome, Returned):
         # The call was only handed on, to a person or a sub-agent. Its execution gets a span of its own.
         span.update_name(f"authorise {step.call.name}")

@@ -110,7 +110,7 @@ class Runs:
                     key = event.wait.key if isinstance(event, WaitStarted) else None
                     if key and (payload := self._deliver(key)) is not None:
                         self._mail[id].put_nowait(signals.Delivery(key=key, payload=payload))
-                for event in () if request.parent else view.state.journal.events:
+                for event in () if request.parent or request.undo else view.state.journal.events:
                     self.observe(event)
                     if isinstance(event, Asked):
                         self.post(id, self.decision(event.pending))

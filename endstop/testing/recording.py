@@ -46,6 +46,8 @@ class RecordedRound(Data):
     kind: on.TurnKind
     results: tuple[ToolResult, ...] = ()
     asked: tuple[str, ...] = ()
+    # By the call's id, the arguments that a person was shown, or that a policy put in place of the model's.
+    arguments: dict[str, Any] = {}  # noqa: RUF012
     confirmation: on.Decided | None = None
     steering: tuple[str, ...] = ()
 
@@ -139,13 +141,20 @@ def _rounds(events: list[on.Event]) -> list[RecordedRound]:
                 early = []
             case on.ModelReplied() if event.kind != "summary":
                 turn = event.turn.model_copy(update={"native": None})
-                rounds.append({"turn": turn, "kind": event.kind, "results": [], "asked": [], "steering": early})
+                rounds.append(
+                    {"turn": turn, "kind": event.kind, "results": [], "asked": [], "arguments": {}, "steering": early}
+                )
             case on.Steered():
                 early.append(event.text)
             case on.ToolEnded():
                 rounds[-1]["results"].append(event.result)
+                if event.rewritten is not None:
+                    rounds[-1]["arguments"].setdefault(event.result.call_id, event.rewritten)
             case on.Asked(pending=Pending(kind="approval")):
                 rounds[-1]["asked"].append(event.pending.id)
+                rounds[-1]["arguments"].setdefault(event.pending.id, event.pending.arguments)
+            case on.WaitStarted() if event.rewritten is not None:
+                rounds[-1]["arguments"].setdefault(event.wait.call_id, event.rewritten)
             case on.Decided(decision="approved" | "denied") if rounds[-1]["kind"] == "answer":
                 rounds[-1]["confirmation"] = event
     return [RecordedRound(**each) for each in rounds]
@@ -212,7 +221,13 @@ class _Replaying(Runs):
             return await run_step(job, step)
         id = (result := self._recorded(step.call.id)).call_id
         was = "put to a person" if id in self._round.asked else _treatment(result)
-        if (now := await self._treatment(job, step)) != was and step.call.name not in BUILT_IN:
+        now, arguments = await self._treatment(job, step)
+        if now == was and not _holds(arguments, before := self._round.arguments.get(id)):
+            said = [repr(each) if each is not None else "the model's own" for each in (before, arguments)]
+            self._differences.append(
+                f"The call {id} to {step.call.name} had other arguments: {said[0]}, and now {said[1]}."
+            )
+        if now != was and step.call.name not in BUILT_IN:
             self._differences.append(f"The call {id} to {step.call.name} was {was}, and now is {now}.")
         return Returned(result=result.model_copy(update={"call_id": step.call.id}))
 
@@ -220,18 +235,20 @@ class _Replaying(Runs):
         agent = job.resources.registry.get(step.run.key)
         return bool(agent and all(each.name != step.call.name for each in agent.tools))
 
-    async def _treatment(self, job: Job, step: do.CallTool) -> str:
+    async def _treatment(self, job: Job, step: do.CallTool) -> tuple[str, dict[str, Any] | None]:
+        """With the arguments that a person would be shown, or that a policy has rewritten."""
         if not (found := await tool.look_up(job, step.run.key, step.call.name, step.run)):
-            return "unknown_tool"
+            return "unknown_tool", None
         try:
-            ruled = await authorise(
-                job, step, found, tool.context_of(job, step), await validate(job, found, step.call.arguments)
-            )
+            given = await validate(job, found, step.call.arguments)
+            ruled = await authorise(job, step, found, tool.context_of(job, step), given)
         except DeniedError:
-            return "denied"
+            return "denied", None
         except Exception:
-            return "invalid_arguments"
-        return "put to a person" if isinstance(ruled, NeedsPerson) else "allowed"
+            return "invalid_arguments", None
+        if isinstance(ruled, NeedsPerson):
+            return "put to a person", ruled.arguments
+        return "allowed", None if ruled is given else ruled.json
 
 
 def _treatment(result: ToolResult) -> str:

@@ -29,14 +29,19 @@ def model_queue(model: str) -> str | None:
 
 
 def is_local(step: do.Work) -> bool:
-    """It takes no time and runs none of the user's code, so a local activity can save two round trips."""
-    return isinstance(step, do.Measure) or (isinstance(step, do.Prepare) and not step.thorough)
+    """It takes no time and runs none of the user's code, so a local activity can save two round trips.
+
+    That is safe only at a workflow's very start and end, where no signal can change which step comes next.
+    """
+    is_last = isinstance(step, do.Measure) and not step.run.turn
+    return is_last or (isinstance(step, do.Prepare) and not step.thorough)
 
 
 def interruptible(step: do.Work) -> bool:
     """The rest are brief, or are owed however the run ends."""
     return not (
-        is_local(step) or isinstance(step, do.Inherit | do.UndoCall | do.RunUndo | do.Collect | do.Send | do.RunHooks)
+        is_local(step)
+        or isinstance(step, do.Measure | do.Inherit | do.UndoCall | do.RunUndo | do.Collect | do.Send | do.RunHooks)
     )
 
 
@@ -50,7 +55,7 @@ def as_sent(step: do.Work, state: State) -> do.Payload:
 async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
     activity = partial(Activity, as_sent(step, state), state, lane)
     match step:
-        case do.Prepare(thorough=False) | do.Measure():
+        case do.Prepare() | do.Measure() if is_local(step):
             return await run_locally(step, state)
         case do.CallModel() | do.Summarise():
             return await _call_model(step, state, lane)
@@ -73,6 +78,8 @@ async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
             do.Prepare() | do.ReadInput() | do.ListUndo() | do.Inherit() | do.CheckEdit() | do.Review() | do.Remember()
         ):
             return await activity(step.activity.removeprefix("endstop.").lower(), repeatable=True).run()
+        case do.Measure():
+            return await activity("measure").run()
         case do.Grade() | do.RunHooks():
             return await activity("hooks" if isinstance(step, do.RunHooks) else "grade").run()
         case _:

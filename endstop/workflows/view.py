@@ -181,12 +181,16 @@ class RunView:
         return cls(validator(State).validate_python(grouped), generations)
 
     def _become(self, state: State) -> None:
+        if not state.request.conversation:  # That can't be forked.
+            self._note_moment(state)
+        self.state = state
+        self.journal += state.journal.events
+
+    def _note_moment(self, state: State) -> None:
         if state.transcript is not self.state.transcript and not state.transcript.holds(self.state.transcript.end):
             self.rewritten.append(self.state.transcript)
         if any(isinstance(event, ModelStarted) for event in state.journal.events):
             self.moments.setdefault(state.spent.llm_calls, (state.transcript.end, state.team.path))
-        self.state = state
-        self.journal += state.journal.events
 
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import endstop
-from endstop import AgentConfig, Allow, Ask, ConfigError, Deny, RunNotFoundError, tool
+from endstop import AgentConfig, Allow, Ask, ConfigError, Deny, Rewrite, RunNotFoundError, tool
 from endstop.batch import run_batch
 from endstop.evals import Case, Trial, evaluate, read_cases
 from endstop.evals.cases import mismatch
@@ -106,6 +106,7 @@ def test_cases_are_read_as_a_spreadsheet_saves_them(tmp_path):
         Case(id="b", run="ticket-1", expected="yes"),
     ]
     for bad, cause in (
+        ("input,Run ID\na,b\n", "Name it 'run'"),
         ("input,expect\na,b\n", "Did you mean 'expected'"),
         ("id,expected\n1,b\n", "line 2: Case '1' needs"),
     ):
@@ -164,6 +165,7 @@ async def test_an_exported_run_replays_with_no_model_or_tool_and_notices_changes
     for changes, difference in (
         ({"policy": None}, "call_3 to charge was denied, and now is allowed"),
         ({"tools": [tool(charge.function)]}, "call_1 to charge was put to a person, and now is allowed"),
+        ({"policy": lambda call, context: Rewrite({"cents": 900})}, "call_1 to charge had other arguments"),
         ({"tools": []}, "call_1 to charge was ok, and now is unknown_tool"),
         ({"output_schema": Small}, "It ended in success, and now in"),
         ({"accept": None}, "Its answer was"),

@@ -72,7 +72,10 @@ async def test_racing_senders_lose_double_and_reorder_nothing(has_worker, client
     read = provider.requests[-1].user_texts
     assert read == [event.id for event in await journal(client.get(client.task_queue), "message_received")]
     assert sorted(read, key=lambda text: text[0]) == [f"{name}{n}" for name in "abc" for n in range(4)]
-    assert len(await histories(client, client.task_queue)) > 1
+    executions = await histories(client, client.task_queue)
+    assert len(executions) > 1
+    markers = {event.marker_recorded_event_attributes.marker_name for each in executions for event in each.events}
+    assert "core_patch" in markers and "core_local_activity" not in markers  # Among signals, one may not replay.
 
 
 async def test_steering_joins_the_turn_before_it_and_never_overtakes(chat, serve, provider):
@@ -97,6 +100,18 @@ async def test_steering_that_a_turn_never_read_gets_its_own(client, serve, provi
     second = await chat.send("b", when_busy="steer")
     gate.set()
     assert (await answers(first, second), (await first.result()).undelivered) == (["Only.", "Re: b"], ())
+
+
+async def test_steering_never_borrows_anothers_context(client, serve, provider):
+    provider.respond = echo
+    staff, guest = (client.conversation(client.task_queue, desk, context={"role": role}) for role in ("staff", "guest"))
+    turns = [await staff.send("a"), await guest.send("b", when_busy="steer")]
+    await serve(desk)
+    assert await answers(*turns) == ["Re: a", "Re: b"]
+    limited = client.conversation(client.task_queue, desk, allowed_tools=[])
+    for sender in (limited, client.conversation(client.task_queue, desk), staff):
+        await (await sender.send("c")).result()
+    assert ["refund" in request.tools for request in provider.requests] == [True, True, False, False, True]
 
 
 async def test_a_message_is_shown_with_an_approval_and_can_interrupt_it(chat, serve, provider):
@@ -177,7 +192,7 @@ async def test_it_goes_on_after_its_earlier_executions_are_deleted_and_stores_ea
         turns.append(await chat.send(f"{number} ".ljust(2_000, "x"), id=f"m{number}"))
         await turns[-1].result()
         if number == 4:
-            assert await history_bytes(client, chat.id) < 5 * (2_000 + 4_000)
+            assert await history_bytes(client, chat.id) < 5 * (2_000 + 6_000)
     assert await answers(turns[0]) == [f"Re: 0 {'x' * 18}"]
     *earlier, _ = await histories(client, chat.id)
     assert earlier

@@ -199,6 +199,8 @@ async def test_a_schedule_may_cancel_the_run_that_is_still_going(client, serve, 
         ({"cron": "0 0 3 * * *"}, "five fields"),
         ({"cron": "0 25 * * *"}, "Temporal refuses"),
         ({"cron": "0 3 * * *", "timezone": "Paris"}, "no time zone"),
+        ({"cron": "0 3 1 * 1"}, "both the day and the weekday"),
+        ({"every": 86_400, "timezone": "Europe/Paris"}, "knows no time zone"),
         ({"every": 60, "overlap": "wait"}, "no overlap rule"),
     ],
 )

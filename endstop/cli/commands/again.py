@@ -9,23 +9,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.text import Text
 
 from endstop.agent.config import AgentConfig
 from endstop.cli import options
 from endstop.cli.connection import connect
 from endstop.cli.display import comparison
 from endstop.cli.display.effects import effect_lines
-from endstop.cli.display.lines import print_lines
-from endstop.cli.display.output import note, print_json, say, stdout, stdout_reserved
+from endstop.cli.display.lines import BLANK, Line, print_lines
+from endstop.cli.display.output import note, print_json, say, stdout, stdout_reserved, text
 from endstop.cli.display.result import status_of
 from endstop.cli.loading import load_agent
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.records.data import digest
+from endstop.records.effects import undo_id
 
 if TYPE_CHECKING:
     from endstop.client import Client
     from endstop.runs.handle import RunHandle
+    from endstop.runs.reader import Reader
 
 AT_ONCE = 8
 
@@ -43,7 +46,6 @@ def _limit(help: str) -> Any:
 async def undo(id: options.RunId, agent: Served = None, as_json: options.Json = False) -> Status:
     """Undo an ended run's effects, newest first, and list them."""
     from endstop.cli.pollers import lookout
-    from endstop.records.effects import undo_id
 
     async with _serving(agent, id) as (client, _), lookout(client, undo_id(id), note):
         effects = await client.get(id).undo()
@@ -133,6 +135,10 @@ async def fork(
             result = await trial.result()
     found = await diffing.diff(run, client.get(trial.id))
     print_json(found) if as_json else comparison.print_diff(found)
+    if live_tools and not as_json and (effects := await trial.effects()):
+        print_lines(
+            stdout(), [BLANK, Line(Text(), text("The fork's own effects", "bold")), *effect_lines(effects, trial.id)]
+        )
     return status_of(result)
 
 
@@ -179,19 +185,23 @@ async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Cli
 
 
 async def _failed(client: "Client", ending: str, since: float, agent: str | None) -> list[str]:
-    """Oldest first. Sub-agents, undos, forks, conversations and runs that have been retried are left out."""
+    """Oldest first. Sub-agents, rehearsals, conversations and runs that were retried or undone by hand are left out."""
     from endstop.runs import again
     from endstop.runs.reader import Reader
 
     reader, earliest, found = Reader(client.temporal), datetime.now(UTC) - timedelta(seconds=since), []
     async for run in client.list(agent=agent, ending=ending):
-        if not run.ended_at or run.ended_at < earliest:
-            continue
-        with suppress(RunNotFoundError):
-            await reader.describe(again.retry_id(run.id))
+        if not run.ended_at or run.ended_at < earliest or await _exists(reader, again.retry_id(run.id)):
             continue
         with suppress(ControlError, RunNotFoundError):
             again.check_root(state := (await reader.replay(await reader.describe(run.id))).state, "retried")
-            if not state.request.rehearses:
+            was_given_up = state.spec.settings.on_error != "undo" and await _exists(reader, undo_id(run.id))
+            if not (state.request.rehearses or was_given_up):
                 found.append(run.id)
     return found[::-1]
+
+
+async def _exists(reader: "Reader", id: str) -> bool:
+    with suppress(RunNotFoundError):
+        return bool(await reader.describe(id))
+    return False

@@ -89,5 +89,6 @@ def _baseline(path: Path) -> "Report":
 
 
 def _progress(name: str, receipt: "Receipt") -> None:
-    if (done := receipt.total - receipt.unfinished) * 5 // receipt.total > (done - 1) * 5 // receipt.total:
+    done = receipt.total - receipt.unfinished
+    if done and done * 5 // receipt.total > (done - 1) * 5 // receipt.total:
         note(f"{name}: {done:,}/{receipt.total:,}", "dim")

@@ -1,6 +1,7 @@
 """`endstop schedule`: runs on a timetable."""
 
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -83,7 +84,7 @@ async def resume(id: ScheduleId, as_json: options.Json = False) -> None:
 
 async def trigger(id: ScheduleId, as_json: options.Json = False) -> None:
     """Start a run now, under the schedule's rule for overlap."""
-    outcome = f"Triggered {id}. `endstop schedule list` shows its last run."
+    outcome = f"Triggered {id}, under its rule for overlap. `endstop schedule list` shows its last run."
     await _control(id, lambda schedule: schedule.trigger(), lambda _: outcome, as_json)
 
 
@@ -116,9 +117,14 @@ async def _control(
 def _outlook(summary: "ScheduleSummary") -> str:
     if summary.paused:
         return "It is paused."
-    return f"The next run is at {moment(summary.next_at)}." if summary.next_at else "No such time will come."
+    return f"The next run is at {_when(summary.next_at)}." if summary.next_at else "No such time will come."
 
 
 def _row(summary: "ScheduleSummary") -> tuple[Text, ...]:
-    upcoming = text("paused", "yellow") if summary.paused else text(moment(summary.next_at) if summary.next_at else "")
+    upcoming = text("paused", "yellow") if summary.paused else text(_when(summary.next_at) if summary.next_at else "")
     return text(summary.id), text(summary.agent), text(summary.when), upcoming, text("".join(summary.runs[-1:]))
+
+
+def _when(time: datetime) -> str:
+    """In this machine's zone, which may not be the schedule's."""
+    return f"{moment(time)} {time.astimezone():%Z}"

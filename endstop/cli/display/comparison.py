@@ -54,7 +54,10 @@ def print_diff(found: "Diff") -> None:
         "tokens",
         lambda side: f"{side.usage.total_tokens:,}" + _inherited(side, f"{side.inherited_usage.total_tokens:,}"),
     )
-    row("cost", lambda side: cost(side.usage) + _inherited(side, cost(side.inherited_usage)))
+    row(
+        "cost",
+        lambda side: cost(side.usage) + (_inherited(side, cost(side.inherited_usage)) if side.usage.cost_usd else ""),
+    )
     row("took", lambda side: "" if side.duration_ms is None else span(side.duration_ms / 1000))
     where = f"They part in round {found.parts_at}: {PARTING[found.parts_in]}." if found.parts_in else "They don't part."
     console.print(text(where, "bold"), "", table, sep="\n")

@@ -87,7 +87,7 @@ class Narrator:
     def lines(self, event: on.Event) -> list[Line]:
         match event:
             case on.RunStarted():
-                return [heading(event.agent, event.model, self._run_id), BLANK, *task(event), BLANK]
+                return [heading(event.agent, event.model, self._run_id), *_origin(event), BLANK, *task(event), BLANK]
             case on.ModelStarted():
                 return [numbered(event.step, text(f"asking {event.model}", "dim"))] if self._starts else []
             case on.ModelReplied():
@@ -251,6 +251,18 @@ def span(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _origin(event: on.RunStarted) -> Iterator[Line]:
+    if event.retry_of or event.fork_of:
+        origin = (
+            f"A retry of {event.retry_of}."
+            if event.retry_of
+            else f"A fork of {event.fork_of}, at step {event.fork_step}."
+        )
+        yield _remark("↪", origin, "dim")
+    if event.is_rehearsal:
+        yield _remark("!", "A rehearsal: only read-only tools ran. Any other result is copied from the original.")
 
 
 def task(event: on.RunStarted) -> list[Line]:
