@@ -11,23 +11,20 @@ from endstop.activities import stores
 from endstop.activities.job import Job
 from endstop.activities.replies import protocol_of
 from endstop.activities.usercode import describe
-from endstop.agent import inputs, variants
+from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.agent.registry import Registry
 from endstop.agent.subagent import AgentTool
-from endstop.exceptions import ConfigError, EndstopError
-from endstop.files.content import Content
-from endstop.files.file import from_inline
+from endstop.exceptions import ConfigError
 from endstop.models.prices import context_window
 from endstop.models.routing import split
-from endstop.records.data import clean, clip, size
-from endstop.records.files import label, without_labels
-from endstop.records.limits import PAYLOAD_LIMIT, PROMPT_LIMIT, REASON_LIMIT
+from endstop.records.data import clean, size
+from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import ToolSchema
-from endstop.records.outcomes import Inherited, InputRead, Misconfigured, Prepared
+from endstop.records.outcomes import Misconfigured, Prepared
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
-from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef, home_key
+from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.tools.base import Notes, Tool, Toolset
 from endstop.tools.context import ToolContext
 from endstop.tools.secrets import without_keys
@@ -56,33 +53,6 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
     if (spec := prepared.spec) and step.known and spec.digest == step.known:
         return Prepared(spec=None, warnings=warnings, is_as_known=True, traceparent=spec.traceparent)
     return Prepared(spec=spec, warnings=warnings)
-
-
-async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
-    request, agent = step.request, job.resources.registry.get(home_key(step.run.key))
-    text, names = request.input, [file.name for file in request.files] + [file.name for file in request.inline_files]
-    try:
-        if step.validates:
-            if not (shape := agent and agent.derived.input_shape):
-                raise ConfigError(f"A deploy removed the input_schema of agent {request.agent!r}.")
-            given = without_labels(text, names).strip() or "{}"
-            text = await job.call(partial(inputs.validated, given, shape, request.agent), "The validator of the input")
-            text = "\n".join([text, *map(label, names)])
-        if size(text) > PROMPT_LIMIT:
-            raise ConfigError(f"The input takes over {PROMPT_LIMIT:,} bytes once it is validated.")
-        files = await Content(text, tuple(map(from_inline, request.inline_files))).store(job.resources.artifacts)
-    except ConfigError as error:
-        return Misconfigured(message=clip(str(error), REASON_LIMIT))
-    return InputRead(text=text, files=files)
-
-
-async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
-    try:
-        return await job.host.inheritance(step.run_id, step.start, step.resumes)
-    except (ConfigError, LookupError) as error:
-        if not isinstance(error, EndstopError):
-            raise
-        return Misconfigured(message=str(error))
 
 
 def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities import model, prepare, replies, review, stores, tool, undo
+from endstop.activities import intake, model, prepare, replies, review, stores, tool, undo
 from endstop.activities.deploys import lacks_code
 from endstop.activities.job import Job
 from endstop.records import steps as do
@@ -52,8 +52,8 @@ async def _measure(job: Job, step: do.Measure) -> Done:
 STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
     [
         do.Prepare.done_by(prepare.prepare),
-        do.ReadInput.done_by(prepare.read_input),
-        do.Inherit.done_by(prepare.inherit),
+        do.ReadInput.done_by(intake.read_input),
+        do.Inherit.done_by(intake.inherit),
         do.CallModel.done_by(model.call_model),
         do.Summarise.done_by(model.call_model),
         do.ReadReply.done_by(_read),

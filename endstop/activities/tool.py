@@ -1,24 +1,17 @@
 """One tool call: look up, validate, authorise, execute, normalise. A bad call never reaches its handler."""
 
-import asyncio
 import logging
-import time
-from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
 from endstop.activities import prepare, rehearsal, replies, results
 from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
+from endstop.activities.handler import MAY_STILL_RUN, Ran, execute, uninterrupted
 from endstop.activities.job import Job
-from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
-from endstop.activities.usercode import Running, describe
+from endstop.activities.usercode import describe
 from endstop.agent.registry import child_key
-from endstop.records.data import clip, digest
-from endstop.records.limits import TEXT_LIMIT
+from endstop.records.data import digest
 from endstop.records.messages import Call, Status, ToolResult
 from endstop.records.outcomes import (
     Delegated,
@@ -32,27 +25,13 @@ from endstop.records.outcomes import (
     WaitBegun,
 )
 from endstop.records.steps import CallTool, CheckEdit, Collect, Rehearse, RunRef, Verify
-from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
+from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 from endstop.tools.secrets import without_keys
 from endstop.tools.waiting import as_outcome
 
-T = TypeVar("T")
-
 log = logging.getLogger("endstop")
-
-# How long an interrupted handler gets to stop.
-GRACE = 1.0
-SHUT_DOWN = "Its worker shut down."
-MAY_STILL_RUN = "It may have taken effect, and it may still be running. Check before you try it again."
-
-
-@dataclass(frozen=True)
-class Ran:
-    status: Status
-    value: Any
-    partial: str = ""
 
 
 async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated | WaitBegun | HandsOff | Lost:
@@ -98,10 +77,8 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return wait.model_copy(update={"rewritten": rewritten})
     if wait:
         ran = Ran("failed", "It ran, but this run began on a release that can't wait for it.")
-    result = await _uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
-    value = (
-        await _uninterrupted(results.for_undo(job, ran.value if ran.status == "ok" else None)) if tool.undo else None
-    )
+    result = await uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
+    value = await uninterrupted(results.for_undo(job, ran.value if ran.status == "ok" else None)) if tool.undo else None
     return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten, value=value)
 
 
@@ -186,82 +163,6 @@ def context_of(job: Job, step: CallTool | Verify) -> ToolContext:
     )
 
 
-async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
-    handler, name, deadline = tool.bind(ctx, arguments.values), f"Tool {tool.name}", time.monotonic() + timeout
-    if tool.process:
-        try:
-            async with asyncio.timeout(timeout):
-                await job.resources.processes.acquire()
-        except TimeoutError:
-            return Ran("not_run", f"Its worker had no process free for {timeout:g} s.")
-        running = job.start(partial(call_in_process, name, handler, ctx), name)
-        running.when_ended(job.resources.processes.release)
-    else:
-        # Listed first, since a handler may crash before its thread's `start` has returned.
-        unlist = job.resources.running_tools.add(tool.name, ctx.run_id)
-        running = job.start(handler, name)
-        running.when_ended(unlist)
-    ending = asyncio.create_task(running.wait(deadline - time.monotonic()))
-    try:
-        while not ending.done():
-            try:
-                await asyncio.wait([ending])
-            except asyncio.CancelledError:
-                # A side effect cut in half is worse than a late one.
-                if not ending.done() and (job.keeping.interruption != "orphan" or tool.idempotent):
-                    return await _uninterrupted(_interrupt(job, tool, ctx, running))
-    finally:
-        ending.cancel()
-    if ending.result():
-        return _ran(job, tool, running)
-    return await _uninterrupted(_stop(job, ctx, running, "timed_out", f"It took more than {timeout:g} s."))
-
-
-async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: Running) -> Ran | Lost:
-    if (why := job.keeping.interruption) == "cancel":
-        return await _stop(job, ctx, running, "cancelled", "The run was interrupted.")
-    stopped = await _stop(job, ctx, running, "outcome_unknown", SHUT_DOWN)
-    if not tool.idempotent:
-        return stopped
-    return Lost(
-        reason=SHUT_DOWN,
-        text=clip(stopped.partial, TEXT_LIMIT),
-        drained=why == "drain",
-        checkpoint=job.output.checkpoint,
-    )
-
-
-def _ran(job: Job, tool: Tool, running: Running) -> Ran:
-    try:
-        return Ran("ok", running.result())
-    except OutcomeUnknownError as error:
-        return Ran("outcome_unknown", f"{error} {MAY_STILL_RUN}", job.output.text)
-    except NotStartedError as error:
-        return Ran("not_run", str(error))
-    except ToolError as error:
-        return Ran("failed", str(error) or describe(error), job.output.text)
-    except Exception as error:
-        log.warning("Tool %s raised", tool.name, exc_info=error)
-        if isinstance(error, ExceptionGroup) and error.subgroup(OutcomeUnknownError):
-            return Ran("outcome_unknown", f"{describe(error)} {MAY_STILL_RUN}", job.output.text)
-        return Ran("failed", describe(error), job.output.text)
-
-
-async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, why: str) -> Ran:
-    ctx.cancelled.set()
-    running.cancel()
-    stopped = await running.wait(GRACE)
-    try:
-        last = without_keys(results.as_content(running.result()).text) if stopped else ""
-    except KilledError:
-        why, last = f"{why} Its process was killed.", ""
-    except Exception:
-        last = ""
-    # What a handler began elsewhere may go on after the handler itself has stopped.
-    advice = "It may have taken effect." if stopped and status == "cancelled" else MAY_STILL_RUN
-    return Ran(status, f"{why} {advice}", "\n".join(filter(None, (job.output.text, last))))
-
-
 async def _conclude(
     job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: Ran
 ) -> ToolResult:
@@ -278,12 +179,3 @@ async def verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -
     except Exception as error:
         log.warning("The verify function of tool %s raised", tool.name, exc_info=error)
         return False
-
-
-async def _uninterrupted(work: Awaitable[T]) -> T:
-    """Once a handler has started, its call must get a result: without one it is taken not to have run."""
-    task = asyncio.ensure_future(work)
-    while not task.done():
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([task])
-    return task.result()

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import typing
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from pydantic_core import from_json, to_json
 
 from endstop.activities import tool as tools
 from endstop.activities.authorise import Arguments, authorise, validate
+from endstop.activities.handler import execute
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
 from endstop.exceptions import RunNotFoundError
@@ -28,8 +28,6 @@ from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 from endstop.tools.secrets import without_keys
-
-log = logging.getLogger("endstop")
 
 PAGE = 50
 # How many seconds a sub-agent gets to end, if its parent was terminated or gave up on it.
@@ -124,7 +122,7 @@ async def undo_call(job: Job, step: UndoCall) -> Reverted | Lost:
     except Exception as error:
         state: Any = "undo_failed" if effect.is_certain else "unknown"
         return Reverted(state=state, detail=without_keys(f"Its undo couldn't be called. {describe(error)}"))
-    ran = await tools.execute(job, _Undo(tool, result), ctx, arguments, effect.timeout)
+    ran = await execute(job, _Undo(tool, result), ctx, arguments, effect.timeout)
     if isinstance(ran, Lost):
         return ran
     if ran.status == "ok":

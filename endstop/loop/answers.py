@@ -3,7 +3,8 @@
 from typing import Any, assert_never
 
 from endstop.loop import asks, calls, guards
-from endstop.loop.state import Candidate, State
+from endstop.loop.groups import Candidate
+from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.errors import AgentRejectedError
 from endstop.records.events import AnswerRejected

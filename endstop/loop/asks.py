@@ -1,6 +1,7 @@
 """The list of what a run awaits from people. A sub-agent keeps its parent's list in step with its own."""
 
-from endstop.loop.state import OpenItem, State
+from endstop.loop.groups import OpenItem
+from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import Asked, Decided, SignalRefused
 from endstop.records.outcomes import NeedsPerson

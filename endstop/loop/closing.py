@@ -3,7 +3,8 @@
 from typing import Any
 
 from endstop.loop import answers, asks, calls, guards, opening, undo
-from endstop.loop.state import Ending, State
+from endstop.loop.groups import Ending
+from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.data import replace
 from endstop.records.errors import AgentError, ending_of

@@ -5,13 +5,13 @@ from typing import Any, assert_never
 from pydantic_core import to_json
 
 from endstop.loop import answers, asks, calls, children, closing, waits
+from endstop.loop.groups import OpenItem
 from endstop.loop.slots import ChildRunning, Open
-from endstop.loop.state import OpenItem, State
+from endstop.loop.state import State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError
 from endstop.records.events import Decided, Paused, Resumed, SignalRefused, Steered
-from endstop.records.messages import UserMessage
 from endstop.records.outcomes import Invalid, Lost, Unstarted, Valid
 from endstop.records.steps import CheckEdit
 
@@ -47,12 +47,7 @@ def deliver(state: State) -> State:
     """Steering joins the transcript between rounds, and so never parts a call from its result."""
     if not state.people.inbox:
         return state
-    people = state.people
-    messages = [
-        UserMessage(origin="steering", text=text, files=tuple(file for at, file in people.inbox_files if at == index))
-        for index, text in enumerate(people.inbox)
-    ]
-    return state.add(*messages).with_(replace(people, inbox=(), inbox_files=()))
+    return state.add(*state.people.inbox_messages).with_(replace(state.people, inbox=(), inbox_files=()))
 
 
 def unsteer(state: State, text: str) -> State:

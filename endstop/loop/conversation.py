@@ -9,7 +9,8 @@ and leave it only from its front: to begin a turn, or to steer the one that is r
 from typing import Any
 
 from endstop.loop import closing, control, handoffs, opening
-from endstop.loop.state import Clock, Journal, People, State
+from endstop.loop.groups import Clock, Journal, People
+from endstop.loop.state import State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError

@@ -4,7 +4,8 @@ from typing import assert_never
 from zlib import crc32
 
 from endstop.loop import compaction, files, guards, late, outages
-from endstop.loop.state import Retries, State
+from endstop.loop.groups import Retries
+from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed

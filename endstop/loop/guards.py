@@ -1,7 +1,8 @@
 """Counting what a run spends, the budgets that end it, and the notes that tell the model to hurry."""
 
+from endstop.loop.groups import Clock
 from endstop.loop.slots import is_idle
-from endstop.loop.state import Clock, State
+from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.budget import seconds
 from endstop.records.data import replace

@@ -1,6 +1,7 @@
 """Passing a run, with its transcript and what is left of its budgets, to another agent."""
 
-from endstop.loop.state import Repeats, Retries, State, Window
+from endstop.loop.groups import Repeats, Retries, Window
+from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import HandedOff
 from endstop.records.steps import RunRef, handoff_key

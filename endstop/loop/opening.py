@@ -3,7 +3,8 @@
 from typing import Any, TypeVar
 
 from endstop.loop import handoffs
-from endstop.loop.state import Clock, State, Team
+from endstop.loop.groups import Clock, Team
+from endstop.loop.state import State
 from endstop.loop.versions import Version
 from endstop.records.budget import seconds
 from endstop.records.data import clip, replace

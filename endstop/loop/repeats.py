@@ -2,7 +2,8 @@
 
 import json
 
-from endstop.loop.state import Repeats, State
+from endstop.loop.groups import Repeats
+from endstop.loop.state import State
 from endstop.records.data import digest, replace
 from endstop.records.errors import AgentStuckError
 from endstop.records.messages import Call

@@ -1,6 +1,7 @@
 """Undoing a run's effects. That is a run of its own, with no model, whose id nothing else can take."""
 
-from endstop.loop.state import Candidate, State
+from endstop.loop.groups import Candidate
+from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.effects import OtherRun, Undoable, undo_id
 from endstop.records.errors import AgentInternalError

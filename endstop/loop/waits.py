@@ -3,8 +3,9 @@
 from pydantic_core import to_json
 
 from endstop.loop import asks, calls, children
+from endstop.loop.groups import Arrival
 from endstop.loop.slots import ChildRunning, Waiting, is_idle
-from endstop.loop.state import Arrival, State
+from endstop.loop.state import State
 from endstop.records.data import clip, replace, size
 from endstop.records.events import Delivered, SignalRefused
 from endstop.records.result import OpenWait

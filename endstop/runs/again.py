@@ -100,11 +100,7 @@ def for_retry(state: State) -> list[Message]:
     messages = list(state.transcript.messages)
     while messages and isinstance(messages[-1], Turn):
         messages.pop()
-    people = state.people
-    return messages + [
-        UserMessage(origin="steering", text=text, files=tuple(file for at, file in people.inbox_files if at == index))
-        for index, text in enumerate(people.inbox)
-    ]
+    return [*messages, *state.people.inbox_messages]
 
 
 def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) -> list[Message]:

@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from endstop.loop import closing, conversation, core, waits
+from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
-from endstop.loop.state import GROUPS, State
+from endstop.loop.state import State
 from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.events import Event, ModelStarted

@@ -3,7 +3,8 @@ import re
 import pytest
 
 from endstop.models import ModelError
-from endstop.models.chat import ChatAssembler, render
+from endstop.models.chat import ChatAssembler
+from endstop.models.chat_messages import render
 from endstop.records.messages import Call, Turn, UserMessage
 from tests.models.harness import TASK, answered, ask, assemble, calls_of, mark_stale, request_for, streamed
 

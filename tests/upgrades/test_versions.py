@@ -13,7 +13,8 @@ from temporalio.client import WorkflowExecutionStatus
 
 from endstop import AgentConfig, Turn, UserMessage, Worker, ask_user
 from endstop.loop import compaction, core, opening
-from endstop.loop.state import GROUPS, State
+from endstop.loop.groups import GROUPS
+from endstop.loop.state import State
 from endstop.loop.versions import VERSIONS, latest
 from endstop.records.encoding import encode
 from endstop.records.messages import Call, Native, ToolResult
