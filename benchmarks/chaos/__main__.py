@@ -6,6 +6,8 @@ code, and a tool keeps them busy. The server is killed, restarted and throttled.
 approve and deny. Some runs have sub-agents or a small window, and many continue as new every few steps.
 Among the runs are conversations, here called chats. Several clients race to queue, steer and interrupt in each, send
 some ids twice, and race its closing. Half of the chats are handed from agent to agent.
+There are trips too: runs whose tools have undos, and that end in an error or a cancel. Each is undone, by itself or
+by two clients at once. Some are retried, by both clients, and some are forked.
 
 The seed fixes each run's plan, the provider's reply to its Nth request, and the order of the process faults.
 It can't fix the timing, so the same seed meets other races each time. The checks read the provider's log, the
@@ -17,28 +19,45 @@ import argparse
 import asyncio
 import json
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from temporalio import client as temporal
 
-from benchmarks.chaos import chat_checks, chat_plan, evidence, histories, losses, plan, receipt, sabotage
+from benchmarks.chaos import (
+    chat_checks,
+    chat_plan,
+    evidence,
+    histories,
+    losses,
+    plan,
+    receipt,
+    sabotage,
+    trip_checks,
+    trip_plan,
+)
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.chat_model import ChatModel, chat_of
 from benchmarks.chaos.chatters import Chatters
 from benchmarks.chaos.fleet import QUEUE, Fleet
 from benchmarks.chaos.model import Model
 from benchmarks.chaos.timeline import KINDS, Timeline
+from benchmarks.chaos.travellers import Travellers
+from benchmarks.chaos.trip_model import TripModel, trip_of
 from benchmarks.support import tool_log
 from benchmarks.support.report import progress
 from benchmarks.support.rig import launch, open_rig
 from endstop import Client
-from tests.support.provider import Provider
+from tests.support.provider import Provider, Request, Step
 
 RUNS_PER_FAULT = 25
 RUNS_PER_CHAT = 10
+RUNS_PER_TRIP = 10
 READERS = 8
+
+Attendant = Caller | Chatters | Travellers
 
 
 def parse() -> argparse.Namespace:
@@ -46,9 +65,10 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--runs", type=int, default=500)
     add("--chats", type=int, help=f"conversations, by default one for {RUNS_PER_CHAT} runs")
+    add("--trips", type=int, help=f"runs to undo, retry and fork, by default one for {RUNS_PER_TRIP} runs")
     add("--seed", type=int, default=1)
     add("--workers", type=int, default=3)
-    add("--at-once", type=int, default=60, help="runs and chats in flight")
+    add("--at-once", type=int, default=60, help="runs, chats and trips in flight")
     add("--faults", type=int, help=f"by default one for {RUNS_PER_FAULT} runs, and at least one of each kind")
     add("--patience", type=float, default=120, help="seconds with no request after which a run has hung")
     add("--time-limit", type=float, default=1200, help="seconds after which every open run has hung")
@@ -58,21 +78,23 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.chats is None:
         options.chats = options.runs // RUNS_PER_CHAT
-    if min(options.runs, options.workers, options.at_once) < 1 or min(options.seed, options.chats) < 0:
-        parser.error("--runs, --workers and --at-once must be positive, and --seed and --chats must not be negative")
+    if options.trips is None:
+        options.trips = options.runs // RUNS_PER_TRIP
+    if min(options.runs, options.workers, options.at_once) < 1 or min(options.seed, options.chats, options.trips) < 0:
+        parser.error("--runs, --workers and --at-once must be positive, and no other number may be negative")
     if options.faults is None:
         options.faults = max(len(KINDS), options.runs // RUNS_PER_FAULT)
     return options
 
 
-def mingle(callers: list[Caller], chatters: list[Chatters]) -> list[Caller | Chatters]:
-    """Chats take longer, so the last begins well before the last run, while there are still faults to come."""
-    places: list[tuple[float, Caller | Chatters]] = [(at / len(callers), each) for at, each in enumerate(callers)]
-    places += [(0.8 * at / len(chatters), each) for at, each in enumerate(chatters)]
+def mingle(callers: list[Caller], *longer: Sequence[Attendant]) -> list[Attendant]:
+    """Chats and trips take longer, so the last begins well before the last run, while there are faults to come."""
+    places: list[tuple[float, Attendant]] = [(at / len(callers), each) for at, each in enumerate(callers)]
+    places += [(0.8 * at / len(kind), each) for kind in longer for at, each in enumerate(kind)]
     return [each for _, each in sorted(places, key=lambda place: place[0])]
 
 
-async def storm(callers: list[Caller | Chatters], fleet: Fleet, options: argparse.Namespace) -> None:
+async def storm(callers: list[Attendant], fleet: Fleet, options: argparse.Namespace) -> None:
     waiting, done = iter(callers), 0
 
     async def attend() -> None:
@@ -80,7 +102,7 @@ async def storm(callers: list[Caller | Chatters], fleet: Fleet, options: argpars
         for caller in waiting:
             await caller.attend(caller.plan.patience or options.patience)
             if (done := done + 1) % 100 == 0:
-                progress(f"{done:,} runs and chats, {fleet.faults.total()} process faults")
+                progress(f"{done:,} runs, chats and trips, {fleet.faults.total()} process faults")
 
     with suppress(TimeoutError):
         async with asyncio.timeout(options.time_limit), asyncio.TaskGroup() as group:
@@ -107,7 +129,13 @@ async def main(options: argparse.Namespace) -> int:
     drawn = (chat_plan.draw(options.seed, number) for number in range(options.chats))
     chat_plans = [sabotage.bait_chat(each, options.sabotage) for each in drawn]
     chat_model = ChatModel(chat_plans, timeline)
-    with Provider(respond=lambda request: chat_model(request) if chat_of(request) else model(request)) as provider:
+    trip_plans = [sabotage.bait_trip(trip_plan.draw(options.seed, at), options.sabotage) for at in range(options.trips)]
+    trip_model = TripModel(trip_plans, timeline)
+
+    def respond(request: Request) -> Step:
+        return (chat_model if chat_of(request) else trip_model if trip_of(request) else model)(request)
+
+    with Provider(respond=respond) as provider:
         async with open_rig(options.keep) as rig:
             rig.env |= provider.env | {sabotage.VARIABLE: " ".join(options.sabotage)}
             client, fleet = rig.client(QUEUE), Fleet(rig, options.workers, options.seed, timeline)
@@ -117,22 +145,26 @@ async def main(options: argparse.Namespace) -> int:
                 Client(await temporal.Client.connect(rig.server.address), task_queue=QUEUE) for _ in chat_plan.SENDERS
             ]
             chatters = [Chatters(senders, each, chat_model.heard[each.id]) for each in chat_plans]
+            travellers = [Travellers(senders, each, trip_model.asked[each.id]) for each in trip_plans]
             await fleet.start()
-            await storm(mingle(callers, chatters), fleet, options)
+            await storm(mingle(callers, chatters, travellers), fleet, options)
             await rig.server.start()  # The time limit may have passed in an outage.
             model.note_cut(provider.disconnects)
             runs = evidence.gather(callers, provider.requests, log := tool_log.read(rig.folder), timeline)
             chats = chat_checks.gather(chatters, provider.requests, log)
+            trips = trip_checks.gather(travellers, provider.requests, log, timeline)
             await read_journals(runs)
             await rig.end_processes()
             stored = await histories.examine(rig.temporal)
 
     broken = f", sabotaged: {', '.join(options.sabotage)}" if options.sabotage else ""
     made = receipt.Receipt(
-        f"{options.runs:,} runs and {options.chats:,} chats on {options.workers} workers "
+        f"{options.runs:,} runs, {options.chats:,} chats and {options.trips:,} trips on {options.workers} workers "
         f"in {time.monotonic() - began:.0f} s, scripted provider, seed {options.seed}{broken}",
-        receipt.counts(runs, fleet, model, stored) | receipt.chat_counts(chats, chat_model, stored),
-        receipt.violations(runs, chats, provider.requests, fleet, stored),
+        receipt.counts(runs, fleet, model, stored)
+        | receipt.chat_counts(chats, chat_model, stored)
+        | receipt.trip_counts(trips, trip_model, stored),
+        receipt.violations(runs, chats, trips, provider.requests, fleet, stored),
     )
     print(made)
     if options.json:

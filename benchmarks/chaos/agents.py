@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from benchmarks.chaos.trip_tools import book, notify, rent
 from benchmarks.support import tool_log
 from endstop import AgentConfig, Allow, Budget, Deny, ToolCall, ToolError, ask_user, tool
 from endstop.records.models import Price
@@ -134,13 +135,21 @@ def release(tools: Sequence[Any], helpers: Sequence[AgentConfig[Report]]) -> lis
     return [desk, host(tools), *helpers]
 
 
+def guides(tools: Sequence[Any], *, delegates: bool = True) -> list[AgentConfig[Report]]:
+    """The agent of the trips, and then its sub-agent."""
+    shared = SHARED | {"model": MODELS["chat"], "budget": Budget(max_llm_calls=16, max_tool_calls=16)}
+    porters: list[AgentConfig[Report]] = [AgentConfig(name="porter", tools=tools, **shared)] if delegates else []
+    return [AgentConfig(name="guide", tools=[*tools, *(each.as_tool() for each in porters)], **shared), *porters]
+
+
 CURRENT = "current"
 FEWER_TOOLS = [each for each in TOOLS if each is not charge]
 DESK, HOST, *SCOUTS = release(TOOLS, scouts(TOOLS))
+GUIDE, PORTER = guides([book, rent, notify])
 # In a rolling deploy, a worker has one of the others for a while.
 RELEASES = {
-    CURRENT: [DESK, HOST, *SCOUTS],
-    "without a tool": release(FEWER_TOOLS, scouts(FEWER_TOOLS)),
-    "without the agent": SCOUTS,
-    "without the sub-agents": release(TOOLS, []),
+    CURRENT: [DESK, HOST, *SCOUTS, GUIDE, PORTER],
+    "without a tool": release(FEWER_TOOLS, scouts(FEWER_TOOLS)) + guides([rent, notify]),
+    "without the agent": [*SCOUTS, PORTER],
+    "without the sub-agents": release(TOOLS, []) + guides([book, rent, notify], delegates=False),
 }

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from benchmarks.chaos.agents import Report
 from benchmarks.chaos.model import NAME, Seen, task
@@ -15,15 +16,16 @@ from benchmarks.support.rig import until
 from endstop import AgentResult, Client, ControlError, Pending, ServerError
 from endstop.records.events import Event, RunStarted, SubAgentStarted
 
+T = TypeVar("T")
 
-async def insist(request: Callable[[], Awaitable[object]]) -> None:
+
+async def insist(request: Callable[[], Awaitable[T]]) -> T:
     """Repeat a request that is safe to repeat, through an outage of the server."""
     for _ in range(60):
         with suppress(ServerError):
-            await request()
-            return
+            return await request()
         await asyncio.sleep(1)
-    await request()
+    return await request()
 
 
 class Caller:

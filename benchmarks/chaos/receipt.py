@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.chaos import chat_checks, losses
+from benchmarks.chaos import chat_checks, losses, trip_checks
 from benchmarks.chaos.chat_checks import Chat
 from benchmarks.chaos.chat_model import ChatModel, chat_of
 from benchmarks.chaos.chat_plan import is_chat
@@ -14,10 +14,14 @@ from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.fleet import Fleet
 from benchmarks.chaos.histories import Histories
 from benchmarks.chaos.model import Model, conversation_of
+from benchmarks.chaos.trip_checks import Trip
+from benchmarks.chaos.trip_model import TripModel, trip_of
+from benchmarks.chaos.trip_plan import is_trip
+from benchmarks.chaos.trip_tools import BEGAN, UNDO_BEGAN
 from benchmarks.support.report import table
 from tests.support.provider import Request
 
-PROMISES = {name: promise for name, (promise, _) in (CHECKS | chat_checks.CHECKS).items()}
+PROMISES = {name: promise for name, (promise, _) in (CHECKS | chat_checks.CHECKS | trip_checks.CHECKS).items()}
 PROMISES["replay"] = "every history replays"
 PROMISES["workers"] = "no worker crashed or failed to drain"
 MOST_SHOWN = 10
@@ -55,11 +59,16 @@ class Receipt:
 
 
 def violations(
-    runs: Sequence[Evidence], chats: Sequence[Chat], requests: Sequence[Request], fleet: Fleet, stored: Histories
+    runs: Sequence[Evidence],
+    chats: Sequence[Chat],
+    trips: Sequence[Trip],
+    requests: Sequence[Request],
+    fleet: Fleet,
+    stored: Histories,
 ) -> list[Violation]:
     found = [Violation("workers", "-", mishap) for mishap in fleet.mishaps]
     found += [Violation("replay", *failure) for failure in stored.unreplayable]
-    nameless = (each for each in requests if not conversation_of(each) and not chat_of(each))
+    nameless = (each for each in requests if not (conversation_of(each) or chat_of(each) or trip_of(each)))
     found += [Violation("conversation", "-", f"A request lacks its task: {each.body}") for each in nameless]
     for run in runs:
         id = run.caller.plan.id
@@ -68,6 +77,10 @@ def violations(
     for chat in chats:
         id = chat.chatters.plan.id
         found += [Violation(name, id, what) for name, check in of_chats.items() for what in check(chat)]
+    of_trips = {name: check for name, (_, check) in trip_checks.CHECKS.items()} | trip_checks.SHARED
+    for trip in trips:
+        id = trip.travellers.plan.id
+        found += [Violation(name, id, what) for name, check in of_trips.items() for what in check(trip)]
     return found
 
 
@@ -88,7 +101,9 @@ def counts(runs: Sequence[Evidence], fleet: Fleet, model: Model, stored: Histori
         "along the way": {
             "sub-agents": sum("#" in name for seen in model.seen.values() for name in seen.requests),
             "summaries": model.summaries,
-            "continued as new": sum(count for id, count in stored.continued.items() if not is_chat(id)),
+            "continued as new": sum(
+                count for id, count in stored.continued.items() if not (is_chat(id) or is_trip(id))
+            ),
             "tasks retaken after a stale cache": stored.retaken,
             "steps sent again": stored.sent_again,
             "claims by silent workers": stored.claims,
@@ -120,3 +135,31 @@ def chat_counts(chats: Sequence[Chat], model: ChatModel, stored: Histories) -> d
         },
         "endings by message": dict(endings.most_common()),
     }
+
+
+def trip_counts(trips: Sequence[Trip], model: TripModel, stored: Histories) -> dict[str, dict[str, int]]:
+    everyone, deeds = [trip.travellers for trip in trips], [deed for trip in trips for deed in trip.real]
+    effects = [(effect, trip.deed_of(effect)) for trip in trips for effect in trip.effects]
+    tallies = {
+        "asked of trips": sum((each.requests for each in everyone), Counter[str]()),
+        "endings of trips": Counter(f"{name} {end.ending}" for each in everyone for name, end in each.results.items()),
+        "effects": Counter[str](effect.state for effect, _ in effects),
+        "pairs of undos": Counter(order for trip in trips for _, _, order in trip_checks.undo_pairs(trip)),
+    }
+    return {
+        "trips": {
+            "ended": sum(each.has_ended for each in everyone),
+            "undone on error": sum(each.plan.undo == "on error" for each in everyone),
+            "continued as new": sum(count for id, count in stored.continued.items() if is_trip(id)),
+            "requests": sum(len(trip.requests) for trip in trips),
+            "provider faults": model.faults.total(),
+            "calls begun": sum(len(deed.all(BEGAN)) for deed in deeds),
+            "in a sub-agent": sum(deed.ticket.count("#") > 1 for deed in deeds),
+            "made again after an undo": sum(deed.ticket.endswith(".2") for deed in deeds),
+            "undos begun": sum(len(deed.all(UNDO_BEGAN)) for deed in deeds),
+            "undone on the word of verify": sum(each.state == "undone" and each.status != "ok" for each, _ in effects),
+            "undos that failed before they began": sum(
+                effect.state == "undo_failed" and not deed.all(UNDO_BEGAN) for effect, deed in effects
+            ),
+        }
+    } | {heading: dict(tally.most_common()) for heading, tally in tallies.items()}

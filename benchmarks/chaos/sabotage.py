@@ -11,14 +11,15 @@ from temporalio import activity, workflow
 from benchmarks.chaos.agents import HOST
 from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_of
 from benchmarks.chaos.plan import Plan
+from benchmarks.chaos.trip_plan import Stop, TripPlan, is_trip
 from endstop import Budget, Message, ToolResult, UserMessage
 from endstop.activities import definitions
 from endstop.activities.job import Host, Job
 from endstop.activities.table import run_step
 from endstop.loop import guards
 from endstop.loop.state import State
-from endstop.records.outcomes import Done, Lost, Replied
-from endstop.records.steps import CallModel, CallTool
+from endstop.records.outcomes import Done, Inherited, Lost, Replied, Reverted, ToUndo
+from endstop.records.steps import CallModel, CallTool, Inherit, ListUndo, Rehearse, UndoCall
 from endstop.workflows import inbox
 from endstop.workflows.perform import perform
 
@@ -73,7 +74,7 @@ async def _never_return(job: Job, step: CallModel) -> Any:
     await asyncio.Future()
 
 
-async def _twice(job: Job, step: CallModel | CallTool) -> Any:
+async def _twice(job: Job, step: CallModel | CallTool | UndoCall) -> Any:
     await run_step(job, step)
     return await run_step(job, step)
 
@@ -112,6 +113,26 @@ async def _miss_tool(job: Job, step: CallTool) -> Any:
     return await run_step(job, step.model_copy(update={"call": call, "last_resort": True}))
 
 
+async def _claim_undone(job: Job, step: UndoCall) -> Any:
+    return Reverted(state="undone")
+
+
+async def _oldest_first(job: Job, step: ListUndo) -> Any:
+    if not isinstance(outcome := await run_step(job, step), ToUndo):
+        return outcome
+    # The next page would begin before the newest, and so list the others again.
+    return outcome.model_copy(update={"items": outcome.items[::-1] if step.before is None else ()})
+
+
+async def _inherit_only_the_task(job: Job, step: Inherit) -> Any:
+    outcome = await run_step(job, step)
+    return Inherited(messages=outcome.messages[:1], more=False) if isinstance(outcome, Inherited) else outcome
+
+
+async def _call_in_earnest(job: Job, step: Rehearse) -> Any:
+    return await run_step(job, CallTool(**{name: getattr(step, name) for name in CallTool.model_fields}))
+
+
 # The kind of step, and what is done in its place.
 Sabotage = tuple[type, Callable[[Job, Any], Awaitable[Any]]]
 
@@ -141,12 +162,20 @@ OF_CHATS: dict[str, Sabotage] = {
     "refused": (CallModel, _rewording(_with_the_late_one)),
     "turns": (CallModel, _wrong_outcome),
 }
-SABOTAGES = OF_RUNS | OF_CHATS
+OF_TRIPS: dict[str, Sabotage] = {
+    "effects": (UndoCall, _claim_undone),
+    "undos": (UndoCall, _twice),
+    "newest": (ListUndo, _oldest_first),
+    "retries": (Inherit, _inherit_only_the_task),
+    "forks": (Rehearse, _call_in_earnest),
+}
+SABOTAGES = OF_RUNS | OF_CHATS | OF_TRIPS
 
 
 def dealt_to(run_id: str, names: Sequence[str]) -> str:
-    """Several sabotages take the runs in turn, and others the chats, so that none hides another."""
-    names = [name for name in names if (name in OF_CHATS) == is_chat(run_id)] or [""]
+    """Several sabotages take the runs in turn, and others the chats or the trips, so that none hides another."""
+    kind = OF_CHATS if is_chat(run_id) else OF_TRIPS if is_trip(run_id) else OF_RUNS
+    names = [name for name in names if name in kind] or [""]
     return names[int(run_id.partition("/")[0].rpartition("-")[2]) % len(names)]
 
 
@@ -174,6 +203,22 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
 def bait_chat(plan: ChatPlan, names: Sequence[str]) -> ChatPlan:
     """With the farewell, that is three messages in a known order, each with a request of its own."""
     return ChatPlan(plan.id, HOST.name, senders=((Line("a0"), Line("a1")),)) if names else plan
+
+
+def bait_trip(plan: TripPlan, names: Sequence[str]) -> TripPlan:
+    """One booking, or two for an order, then an error, and only what its sabotage breaks."""
+    if not names:
+        return plan
+    name = dealt_to(plan.id, names)
+    stops = (Stop("book"),) * (2 if name == "newest" else 1)
+    return TripPlan(
+        plan.id,
+        stops,
+        wall=len(stops),
+        undo="by hand after the retry" if name in ("retries", "forks") else "on error",
+        is_retried=name == "retries",
+        fork_step=1 if name == "forks" else None,
+    )
 
 
 def install() -> None:

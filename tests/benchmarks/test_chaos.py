@@ -2,12 +2,12 @@ import json
 import subprocess
 import sys
 
-from benchmarks.chaos.sabotage import OF_CHATS, OF_RUNS, SABOTAGES, dealt_to
+from benchmarks.chaos.sabotage import OF_CHATS, OF_RUNS, OF_TRIPS, SABOTAGES, dealt_to
 from benchmarks.chaos.timeline import DRAIN, FREEZE, KILL, RESTART
 from benchmarks.support.process import ROOT
 
-# Each sabotage is dealt two runs, or one chat.
-SABOTAGED = f"--runs {2 * len(OF_RUNS)} --chats {len(OF_CHATS)} --workers 1 --faults 0"
+# Each sabotage is dealt two runs, one chat or one trip.
+SABOTAGED = f"--runs {2 * len(OF_RUNS)} --chats {len(OF_CHATS)} --trips {len(OF_TRIPS)} --workers 1 --faults 0"
 
 
 def chaos(folder, flags):
@@ -23,7 +23,7 @@ def chaos(folder, flags):
 
 
 def test_no_promise_is_broken_under_the_quick_faults(tmp_path):
-    status, receipt = chaos(tmp_path, "--runs 18 --chats 2 --at-once 16 --faults 4")
+    status, receipt = chaos(tmp_path, "--runs 18 --chats 2 --trips 3 --at-once 19 --faults 4")
 
     assert receipt["violations"] == []
     assert status == 0
@@ -33,6 +33,9 @@ def test_no_promise_is_broken_under_the_quick_faults(tmp_path):
     assert receipt["counts"]["chats"]["ended"] == 2
     messages = receipt["counts"]["messages"]
     assert messages["read by the model"] == messages["accepted"] > messages["refused"] > 0
+    assert receipt["counts"]["trips"]["ended"] == 3
+    assert receipt["counts"]["asked of trips"].keys() >= {"undo", "retry", "fork"}
+    assert receipt["counts"]["effects"]["undone"] > 0
 
 
 def test_each_check_catches_its_own_sabotage(tmp_path):
