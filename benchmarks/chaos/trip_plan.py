@@ -73,7 +73,9 @@ def draw(seed: int, number: int) -> TripPlan:
         tool = dice.choices(["book", "rent", "notify"], [4, 4, 1])[0]
         return Stop(tool, seconds, dice.choices(mishaps, [75, 6, 12, 5, 2])[0])
 
-    wall, (api, spare) = dice.randint(2, 4), dice.sample(list(MODELS), 2)
+    # The first few are short, so that a small storm doesn't wait for them.
+    is_short = number < len(undos)
+    wall, (api, spare) = 2 if is_short else dice.randint(2, 4), dice.sample(list(MODELS), 2)
     # The number settles these, so that any three trips have every kind of undo, a retry and a fork.
     undo, is_forked = undos[number % len(undos)], number % 2 == 0
     is_cancelled = dice.random() < 0.4
@@ -85,7 +87,7 @@ def draw(seed: int, number: int) -> TripPlan:
         api=api,
         spare=spare,
         cancel_at=dice.randint(2, wall + 1) if is_cancelled else None,
-        is_retried=undo == "by hand after the retry" or dice.random() < 0.5,
+        is_retried=undo == "by hand after the retry" or (not is_short and dice.random() < 0.6),
         fails_again=dice.random() < 0.5,
         fork_step=dice.randint(1, wall) if is_forked else None,
         fork_fails=not is_cancelled and dice.random() < 0.5,

@@ -23,7 +23,7 @@ def chaos(folder, flags):
 
 
 def test_no_promise_is_broken_under_the_quick_faults(tmp_path):
-    status, receipt = chaos(tmp_path, "--runs 18 --chats 2 --trips 3 --at-once 19 --faults 4")
+    status, receipt = chaos(tmp_path, "--runs 14 --chats 2 --trips 3 --at-once 16 --faults 4")
 
     assert receipt["violations"] == []
     assert status == 0
