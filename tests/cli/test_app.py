@@ -24,15 +24,20 @@ def test_help_loads_neither_temporal_nor_a_provider_sdk():
 
 
 def test_the_manual_names_every_command_and_flag():
-    def words(group):
-        for name, command in group.commands.items():
-            yield name
-            if hasattr(command, "commands"):
-                yield from words(command)
-            elif name != "batch":  # It has a page of its own.
-                yield from (flag for each in command.params for flag in each.opts if flag.startswith("--"))
+    own_pages = {"batch": "batch.md", "eval": "evals.md", "export": "evals.md"}
 
-    assert set(words(typer.main.get_command(app))) <= set(re.findall(r"[\w-]+", MANUAL.read_text()))
+    def words(*pages):
+        return {word for page in pages for word in re.findall(r"[\w-]+", MANUAL.with_name(page).read_text())}
+
+    def missing(group):
+        for name, command in group.commands.items():
+            flags = {flag for each in command.params for flag in each.opts if flag.startswith("--")}
+            yield from {name} - words("cli.md")
+            yield from flags - words("cli.md", own_pages.get(name, "cli.md"))
+            if hasattr(command, "commands"):
+                yield from missing(command)
+
+    assert list(missing(typer.main.get_command(app))) == []
 
 
 async def test_version(cli):
