@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo test-live bench bench-long bench-pressure chaos
+.PHONY: test lint reference demo test-live bench bench-long bench-pressure chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
 test: lint
@@ -12,6 +12,9 @@ lint: .venv/with-dev-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+reference: .venv/with-dev-tools
+	$(BIN)/python -m tests.surface.reference
 
 demo: .venv/with-endstop
 	$(BIN)/python examples/demo.py

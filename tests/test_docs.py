@@ -15,7 +15,7 @@ from tests.support.provider import call, say
 from tests.support.samples import image, pdf
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def answer(**output):
@@ -74,7 +74,7 @@ def test_the_documented_result_has_exactly_the_real_fields():
     assert set(re.findall(r'"(\w+)":', example)) == set(re.findall(r'"(\w+)":', result.model_dump_json()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

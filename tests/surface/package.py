@@ -7,7 +7,7 @@ from functools import cache
 
 import endstop
 
-PUBLIC_MODULES = ["", ".batch", ".events", ".memory", ".models", ".server", ".testing", ".tools"]
+PUBLIC_MODULES = ["", ".batch", ".evals", ".events", ".memory", ".models", ".server", ".testing", ".tools"]
 
 # Reachable from a public name, but meant for Endstop's own use. These are in no doc, and may change.
 INTERNAL = re.compile(
