@@ -20,3 +20,4 @@ patiently ensure_namespace
 for name in EndstopAgent EndstopState EndstopEnding; do
     patiently temporal operator search-attribute create --namespace default --name "$name" --type Keyword
 done
+patiently temporal operator search-attribute create --namespace default --name EndstopLabels --type KeywordList

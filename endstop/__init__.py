@@ -48,6 +48,8 @@ _LAZY = {
     "EndstopPlugin": "plugin",
     "RunHandle": "runs.handle",
     "RunSummary": "runs.listing",
+    "InboxItem": "runs.inbox",
+    "UsageRow": "runs.totals",
     "ScheduleHandle": "runs.schedules",
     "ScheduleSummary": "runs.schedules",
     "SyncClient": "sync",
@@ -71,8 +73,10 @@ if TYPE_CHECKING:
     from endstop.runs.conversation import Conversation, TurnHandle
     from endstop.runs.diffing import Diff, diff
     from endstop.runs.handle import RunHandle
+    from endstop.runs.inbox import InboxItem
     from endstop.runs.listing import RunSummary
     from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
+    from endstop.runs.totals import UsageRow
     from endstop.sync import (
         SyncClient,
         SyncConversation,
@@ -130,6 +134,7 @@ __all__ = [
     "Event",
     "File",
     "FileRef",
+    "InboxItem",
     "Message",
     "ModelGrader",
     "ModelSettings",
@@ -157,6 +162,7 @@ __all__ = [
     "Turn",
     "TurnHandle",
     "Usage",
+    "UsageRow",
     "UserMessage",
     "WaitFor",
     "Worker",

@@ -1,13 +1,15 @@
 """`Client`: how a service starts runs and finds them again."""
 
+import builtins
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from temporalio import client as temporal
-from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
+from temporalio.common import Priority, TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from endstop import server, telemetry
@@ -15,18 +17,23 @@ from endstop.agent.config import AgentConfig
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
 from endstop.records.budget import Duration
+from endstop.records.labels import check_labels
 from endstop.records.result import RunState
 from endstop.records.signals import ChatMessage
 from endstop.records.spec import RunInput
-from endstop.runs import launch, listing, schedules
+from endstop.runs import bulk, inbox, launch, listing, schedules, totals
+from endstop.runs import priority as priorities
 from endstop.runs.conversation import Conversation
 from endstop.runs.handle import Home, RunHandle
+from endstop.runs.inbox import InboxItem
 from endstop.runs.launch import Input, RunOptions, StartOptions
 from endstop.runs.listing import RunSummary
 from endstop.runs.patience import patiently
-from endstop.runs.reader import Reader, translated
+from endstop.runs.reader import Execution, Reader, translated
 from endstop.runs.schedules import Overlap, ScheduleHandle, ScheduleSummary
-from endstop.workflows.display import MEMO, at_start, title
+from endstop.runs.totals import UsageRow
+from endstop.workflows.display import title
+from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack
 
 T = TypeVar("T")
@@ -40,20 +47,29 @@ class Client:
 
     `task_queue` is where runs start: by default `ENDSTOP_TASK_QUEUE`, else "endstop". `artifacts` is where files
     are put for the workers: a folder or `s3://bucket/prefix`, by default `ENDSTOP_ARTIFACTS`, as it is for them.
+    `fair_by` is the label whose values take turns in a busy queue: by default `ENDSTOP_FAIR_BY`, else "tenant".
 
     Raises:
-        ConfigError: `task_queue` isn't printable text.
+        ConfigError: `task_queue` isn't printable text, or `fair_by` isn't a label's name.
     """
 
-    def __init__(self, client: temporal.Client, *, task_queue: str | None = None, artifacts: str | None = None) -> None:
+    def __init__(
+        self,
+        client: temporal.Client,
+        *,
+        task_queue: str | None = None,
+        artifacts: str | None = None,
+        fair_by: str | None = None,
+    ) -> None:
         self.temporal = client
         self.task_queue = task_queue or os.environ.get("ENDSTOP_TASK_QUEUE") or "endstop"
         if not isinstance(self.task_queue, str) or not self.task_queue.isprintable():
             raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
         self.artifacts = artifacts
+        self.fair_by = priorities.fair_label(fair_by)
         self._reader = Reader(client)
         self._home = Home(self._artifacts, self._start_from)
-        self._searchable: bool | None = None
+        self._registered: Registered | None = None
 
     @classmethod
     async def connect(
@@ -62,6 +78,7 @@ class Client:
         *,
         task_queue: str | None = None,
         artifacts: str | None = None,
+        fair_by: str | None = None,
         **options: Any,
     ) -> Self:
         """Return a client of the server that `target_host`, `TEMPORAL_*` or a profile names, else of the local one.
@@ -72,7 +89,8 @@ class Client:
             ConfigError: The settings are unusable, or they give an API key, TLS or a namespace with no address.
             ServerError: The server can't be started or reached, or it lacks the namespace.
         """
-        return cls(await server.connect(target_host=target_host, **options), task_queue=task_queue, artifacts=artifacts)
+        connected = await server.connect(target_host=target_host, **options)
+        return cls(connected, task_queue=task_queue, artifacts=artifacts, fair_by=fair_by)
 
     @overload
     async def start(
@@ -94,6 +112,8 @@ class Client:
         context: Mapping[str, Any] | None = None,
         allowed_tools: Sequence[str] | None = None,
         after: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        priority: int | None = None,
     ) -> RunHandle[Any]:
         """Start a run and return its handle. If a run already has this `id`, even an ended one, return that run's.
 
@@ -104,6 +124,9 @@ class Client:
             context: Trusted JSON data for tools and policies. The model can't see or set it, but it is in the history.
             allowed_tools: The only tools that this run and its sub-agents may use.
             after: An ended run whose transcript this one goes on from, with fresh budgets.
+            labels: Names and values by which to find and count the run. They are plain text on the server.
+            priority: From 1, which goes first in a busy queue, to 5. The default is 3. Sub-agents, retries and forks
+                inherit this and the labels.
 
         Raises:
             ConfigError: An argument is malformed, `id` belongs to another agent's run, or the run `after` hasn't ended.
@@ -112,7 +135,8 @@ class Client:
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
         await (content := launch.content_of(agent, input)).check()
-        request = launch.make_request(agent, content, context, allowed_tools, after, telemetry.current())
+        request = launch.make_request(agent, content, context, allowed_tools, after, telemetry.current(), labels=labels)
+        place = priorities.of(priority, request.labels, self.fair_by)
         id = launch.run_id(request.agent, id)
         handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._home)
         if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
@@ -120,7 +144,7 @@ class Client:
         if content.files:
             await content.store(self._artifacts())
         try:
-            await self._start(id, request)
+            await self._start(id, request, place)
         except WorkflowAlreadyStartedError:
             await listing.check_agent((await self._reader.describe(id)).description, request.agent)
         return handle
@@ -141,19 +165,25 @@ class Client:
         output_schema: Any = None,
         context: Mapping[str, Any] | None = None,
         allowed_tools: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        priority: int | None = None,
     ) -> Conversation[Any]:
         """Return the conversation with this id, which begins with its first message. The server isn't asked.
 
         The arguments are those of `start`, and go with each message that is sent through this object. Without a
-        `context`, a turn has that of the turn before it, and its `allowed_tools` unless it gives some.
+        `context`, a turn has that of the turn before it, and its `allowed_tools` unless it gives some. The labels
+        and the priority are those that came with the first message.
 
         Raises:
-            ConfigError: `id` is malformed, or `output_schema` has no JSON Schema.
+            ConfigError: An argument is malformed, or `output_schema` has no JSON Schema.
         """
+        own_labels = check_labels(labels)
+        place = priorities.of(priority, own_labels, self.fair_by)
 
         async def post(request: RunInput, message: ChatMessage) -> None:
+            request = request.model_copy(update={"labels": own_labels})
             with suppress(WorkflowAlreadyStartedError):  # It has ended, and may yet know this message.
-                await self._start(id, request, start_signal=message.name, start_signal_args=[pack(message)])
+                await self._start(id, request, place, start_signal=message.name, start_signal_args=[pack(message)])
 
         shapes = launch.shapes_of(agent, output_schema)
         return Conversation(self._reader, launch.check_id(id), agent, shapes, self._home, post, context, allowed_tools)
@@ -170,6 +200,8 @@ class Client:
         overlap: Overlap = "skip",
         context: Mapping[str, Any] | None = None,
         allowed_tools: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        priority: int | None = None,
     ) -> ScheduleHandle:
         """Start a run at each of these times, and return the schedule's handle. With a known `id`, change that one.
 
@@ -186,12 +218,13 @@ class Client:
         """
         times = schedules.timetable(cron, every, timezone)
         await (content := launch.content_of(agent, input)).check()
-        request = launch.make_request(agent, content, context, allowed_tools, None)
+        request = launch.make_request(agent, content, context, allowed_tools, None, labels=labels)
+        place = priorities.of(priority, request.labels, self.fair_by)
         if content.files:
             await content.store(self._artifacts())
         attributes = await self._attributes(request)
         return await schedules.put(
-            self.temporal, launch.check_id(id), request, self.task_queue, attributes, times, overlap
+            self.temporal, launch.check_id(id), request, self.task_queue, attributes, times, overlap, place
         )
 
     def get_schedule(self, id: str) -> ScheduleHandle:
@@ -220,28 +253,81 @@ class Client:
             raise ConfigError(f"A run's id is printable text, not {id!r}.")
         return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._home)
 
-    def list(
-        self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
+    async def list(
+        self,
+        *,
+        agent: str | None = None,
+        state: RunState | None = None,
+        ending: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> AsyncIterator[RunSummary]:
-        """Yield the runs that Temporal still keeps, newest first. The list lags behind the runs by a moment.
+        """Yield the runs that Temporal still keeps: open ones, then the latest to end. It lags behind by a moment.
 
-        Iterating raises `ConfigError` for an unknown `state` or `ending`, and `ServerError` if the server fails.
+        A run must have all of `labels`, and have started at or after `since`, and before `until`.
+        Iterating raises `ConfigError` for a malformed filter, and `ServerError` if the server fails.
         """
-        return listing.runs(self.temporal, agent=agent, state=state, ending=ending)
+        async for run in listing.runs(
+            self.temporal, listing.Filter(listing.only(agent), state, ending, labels, since, until)
+        ):
+            yield run
+
+    async def pending(
+        self, *, agent: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> AsyncIterator[InboxItem]:
+        """Yield all that awaits a person, each item once. Decide it at `client.get(item.run_id)`.
+
+        An item stays here until a worker has taken in its decision. Iterating raises what `list` does.
+        """
+        async for item in inbox.items(self, listing.Filter(listing.only(agent), labels=labels)):
+            yield item
+
+    async def usage(
+        self,
+        *,
+        by: str | None = None,
+        agent: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> builtins.list[UsageRow]:
+        """Return what the runs that `list` would give have spent, a row for each group. It raises what `list` does.
+
+        Args:
+            by: A label's name, or "agent", "ending", or the "day" or "hour" of the start in UTC. None gives one row.
+        """
+        wanted = listing.Filter(listing.only(agent), labels=labels, since=since, until=until)
+        return await totals.usage(self.temporal, wanted, by)
+
+    async def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
+        """Cancel every run that has all these labels, and return their ids.
+
+        A conversation loses its turn and its waiting messages, and stays open.
+
+        Raises:
+            ConfigError: `labels` is empty or malformed.
+            ServerError: The Temporal server can't be reached, or it refused the request.
+        """
+        return await bulk.cancel(self._reader, labels)
 
     def _artifacts(self) -> Artifacts:
         """Opened at each use, since a client that sends no file needs no store."""
         return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
 
-    async def _start_from(self, id: str, request: RunInput, task_queue: str) -> None:
+    async def _start_from(self, id: str, request: RunInput, earlier: Execution) -> None:
         """On the queue of the run that it comes from, unless that or this client's is one with a worker of its own."""
+        task_queue, had = earlier.description.task_queue, earlier.description.raw_info.priority
+        place = Priority(had.priority_key or None, had.fairness_key or None, had.fairness_weight or None)
         is_private = any(each.startswith(PRIVATE_QUEUES) for each in (task_queue, self.task_queue))
         try:
-            await self._start(id, request, self.task_queue if is_private else task_queue)
+            await self._start(id, request, place, self.task_queue if is_private else task_queue)
         except WorkflowAlreadyStartedError:
             await listing.check_agent((await self._reader.describe(id)).description, request.agent)
 
-    async def _start(self, id: str, request: RunInput, task_queue: str | None = None, **options: Any) -> None:
+    async def _start(
+        self, id: str, request: RunInput, priority: Priority, task_queue: str | None = None, **options: Any
+    ) -> None:
         with translated(id):
             start = partial(
                 self.temporal.start_workflow,
@@ -250,7 +336,8 @@ class Client:
                 id=id,
                 task_queue=task_queue or self.task_queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                memo={MEMO: pack({"agent": request.agent})},
+                memo=memo_at_start(request),
+                priority=priority,
                 search_attributes=await self._attributes(request),
                 static_summary=title(request.agent, request.input or "a conversation"),
                 **options,
@@ -258,6 +345,6 @@ class Client:
             await patiently(start)
 
     async def _attributes(self, request: RunInput) -> TypedSearchAttributes | None:
-        if self._searchable is None:
-            self._searchable = await listing.is_searchable(self.temporal)
-        return at_start(request.agent) if self._searchable else None
+        if self._registered is None:
+            self._registered = await listing.registered(self.temporal)
+        return attributes_at_start(request, self._registered)

@@ -14,8 +14,10 @@ from endstop.exceptions import ConfigError
 from endstop.records.errors import AgentTerminatedError
 from endstop.records.result import AgentResult
 from endstop.runs import launch
+from endstop.runs import priority as priorities
 from endstop.runs.launch import Input, StartOptions
-from endstop.workflows.display import MEMO, title
+from endstop.workflows.display import title
+from endstop.workflows.index import memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack, unpack
 
 T = TypeVar("T")
@@ -44,11 +46,14 @@ async def run_as_child(
     context: Mapping[str, Any] | None = None,
     allowed_tools: Sequence[str] | None = None,
     after: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
     task_queue: str | None = None,
 ) -> AgentResult[Any]:
     """Inside a workflow, run an agent as its child and return the result. The arguments are those of `Client.start`.
 
-    Cancelling the caller cancels the run, and waits for it to end. `task_queue` is the caller's by default.
+    Cancelling the caller cancels the run, and waits for it to end. `task_queue` is the caller's by default, and
+    so are the priority and the fairness key.
     A workflow can't reach the artifact store, so a `File` goes in the child's input, and must be small.
 
     Raises:
@@ -57,7 +62,8 @@ async def run_as_child(
         ChildWorkflowError: The run's workflow failed, or was cancelled before it began.
     """
     try:
-        request = launch.make_request(agent, input, context, allowed_tools, after, inline=True)
+        request = launch.make_request(agent, input, context, allowed_tools, after, labels=labels, inline=True)
+        place = priorities.of(priority, {}, priorities.FAIR_BY)
         id = launch.run_id(request.agent, id, workflow.uuid4)
         shapes = launch.shapes_of(agent, output_schema)
     except ConfigError as error:
@@ -71,7 +77,8 @@ async def run_as_child(
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             task_queue=task_queue,
             result_type=RawValue,
-            memo={MEMO: pack({"agent": request.agent})},
+            memo=memo_at_start(request),
+            priority=place,
             static_summary=title(request.agent, request.input),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         )

@@ -136,8 +136,8 @@ class EndstopPlugin(SimplePlugin):
         for model in (*self._registry.models, *self._dispatched.values()):
             await resources.load(model)
         with suppress(Exception):  # The worker's own start says what is wrong with the server.
-            searchable = await listing.is_searchable(worker.client)
-            resources.tuning = self._tuning.model_copy(update={"searchable": searchable})
+            states, labels = await listing.registered(worker.client)
+            resources.tuning = self._tuning.model_copy(update={"searchable": states, "labels_searchable": labels})
         with closing(resources.running_tools):
             async with resources.deps.entered(resources.user_loop):
                 try:

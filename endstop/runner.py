@@ -11,6 +11,7 @@ from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
 from endstop.records.data import digest
+from endstop.records.labels import check_labels
 from endstop.records.result import AgentResult
 from endstop.runs import launch, listing
 from endstop.runs.handle import RunHandle
@@ -35,6 +36,7 @@ async def run_agent(
     context: Mapping[str, Any] | None = None,
     allowed_tools: Sequence[str] | None = None,
     after: str | None = None,
+    labels: Mapping[str, str] | None = None,
     client: Client | None = None,
 ) -> AgentResult[T]:
     """Run `agent` in this process and return its result. A run that fails sets `error` on the result.
@@ -49,7 +51,7 @@ async def run_agent(
         ServerError: The Temporal server can't be reached, or it refused the request.
     """
     options: dict[str, Any] = {"id": id, "context": context, "allowed_tools": allowed_tools, "after": after}
-    async with private_run(agent, input, client=client, **options) as (run, private):
+    async with private_run(agent, input, client=client, labels=labels, **options) as (run, private):
         telling = asyncio.create_task(_tell_of_waits(run, Reader(private.temporal)))
         try:
             return await run.result()
@@ -86,6 +88,7 @@ async def private_run(
     # Bad input is refused before a server is started for it.
     await (content := launch.content_of(agent, input)).check()
     launch.make_request(agent, content, options.get("context"), options.get("allowed_tools"), options.get("after"))
+    check_labels(options.get("labels"))
     is_named, id = id is not None, launch.run_id(agent.name, id)
     temporal = (client := client or await Client.connect()).temporal
     if is_named:  # Another agent's run must not be served by a worker that lacks its tools.

@@ -1,7 +1,9 @@
 """The client and `run_agent` for code with no event loop, such as a script or a Django view."""
 
+import builtins
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from endstop import background, blocking
@@ -14,9 +16,11 @@ from endstop.runner import run_agent
 from endstop.runs.conversation import Conversation, TurnHandle, WhenBusy
 from endstop.runs.diffing import Diff, diff
 from endstop.runs.handle import RunHandle
+from endstop.runs.inbox import InboxItem
 from endstop.runs.launch import Input, RunOptions, StartOptions
 from endstop.runs.listing import RunSummary
 from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
+from endstop.runs.totals import UsageRow
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -33,12 +37,15 @@ def run_agent_sync(
     context: Mapping[str, Any] | None = None,
     allowed_tools: Sequence[str] | None = None,
     after: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> AgentResult[T]:
     """`run_agent`, blocking: it returns and raises the same. Ctrl-C cancels the run.
 
     Async tools run on an event loop that lasts from one call to the next, so they may share a client.
     """
-    return blocking.run(run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after))
+    return blocking.run(
+        run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after, labels=labels)
+    )
 
 
 def _wait(work: Coroutine[Any, Any, R], timeout: float | None = None) -> R:
@@ -101,6 +108,7 @@ class SyncRunHandle(Generic[V]):
         return _iterate(self._inner.partial_answers())
 
     status = _blocking(RunHandle.status)
+    summary = _blocking(RunHandle.summary)
     transcript = _blocking(RunHandle.transcript)
     pending = _blocking(RunHandle.pending)
     cancel = _blocking(RunHandle.cancel)
@@ -229,7 +237,27 @@ class SyncClient:
         return _iterate(self._client.schedules())
 
     def list(
-        self, *, agent: str | None = None, state: RunState | None = None, ending: str | None = None
+        self,
+        *,
+        agent: str | None = None,
+        state: RunState | None = None,
+        ending: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Iterator[RunSummary]:
         """`Client.list` as a blocking iterator: it yields and raises the same."""
-        return _iterate(self._client.list(agent=agent, state=state, ending=ending))
+        runs = self._client.list(agent=agent, state=state, ending=ending, labels=labels, since=since, until=until)
+        return _iterate(runs)
+
+    def pending(self, *, agent: str | None = None, labels: Mapping[str, str] | None = None) -> Iterator[InboxItem]:
+        """`Client.pending` as a blocking iterator: it yields and raises the same."""
+        return _iterate(self._client.pending(agent=agent, labels=labels))
+
+    def usage(self, *, by: str | None = None, **filters: Any) -> builtins.list[UsageRow]:
+        """Return what runs have spent. The arguments and errors are those of `Client.usage`."""
+        return _wait(self._client.usage(by=by, **filters))
+
+    def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
+        """Cancel the runs that have these labels, and return their ids. The errors are those of `Client.cancel`."""
+        return _wait(self._client.cancel(labels=labels))

@@ -35,7 +35,7 @@ class Slots(CustomSlotSupplier):
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         self._waiting += 1
         try:
-            while not (permit := self.try_reserve_slot(ctx)):
+            while not (permit := self._reserve()):
                 self._changed.clear()
                 await self._changed.wait()
             return permit
@@ -43,6 +43,10 @@ class Slots(CustomSlotSupplier):
             self._waiting -= 1
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+        """For an eager activity, which must not pass those that wait in the task queue."""
+        return None if self._waiting else self._reserve()
+
+    def _reserve(self) -> SlotPermit | None:
         with self._lock:
             is_late = self._next_look_at is not None and time.monotonic() > self._next_look_at + LAG
             is_full = self._reserved >= min(self._most, self._used + MOST_NOT_BEGUN)

@@ -1,26 +1,53 @@
-"""How many model calls one worker makes at once, and how fast."""
+"""How many model calls one worker makes at once, and how fast. Those that wait go in the order of a task queue."""
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
+
+from temporalio import activity
 
 # Each call that waits is held in memory, and heartbeats. Any more go back to their runs.
 MOST_WAITING = 1_000
+DEFAULT_PRIORITY = 3
+
+
+class FairQueue:
+    """The best priority goes first. Within one, the fairness keys take turns."""
+
+    def __init__(self) -> None:
+        self._lines: dict[int, dict[str, deque[asyncio.Future[None]]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def add(self, priority: int, key: str, waiter: asyncio.Future[None]) -> None:
+        self._lines.setdefault(priority, {}).setdefault(key, deque()).append(waiter)
+
+    def pop(self) -> asyncio.Future[None]:
+        lines = self._lines[priority := min(self._lines)]
+        line = lines.pop(key := next(iter(lines)))
+        waiter = line.popleft()
+        if line:
+            lines[key] = line
+        if not lines:
+            del self._lines[priority]
+        return waiter
 
 
 class ModelLimits:
     def __init__(self, at_once: int | None = None, per_second: float | None = None) -> None:
-        self._slots = asyncio.Semaphore(at_once) if at_once else None
+        self._free = at_once or float("inf")
         self._interval = 1 / per_second if per_second else 0
-        self._queue = asyncio.Lock()
+        self._queue = FairQueue()
         self._next_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
         self._waiting = 0
 
     @property
     def would_wait(self) -> bool:
-        is_full = self._slots is not None and self._slots.locked()
-        return is_full or self._queue.locked() or time.monotonic() < self._next_at
+        return bool(self._queue) or not self._free or time.monotonic() < self._next_at
 
     @property
     def is_crowded(self) -> bool:
@@ -28,14 +55,31 @@ class ModelLimits:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        self._waiting += (waits := 1)
+        place = activity.info().priority if activity.in_activity() else None
+        waiter = asyncio.get_running_loop().create_future()
+        self._queue.add(
+            (place and place.priority_key) or DEFAULT_PRIORITY, (place and place.fairness_key) or "", waiter
+        )
+        self._admit()
         try:
-            async with self._slots or nullcontext():
-                if self._interval:
-                    async with self._queue:
-                        await asyncio.sleep(self._next_at - time.monotonic())
-                        self._next_at = time.monotonic() + self._interval
-                self._waiting, waits = self._waiting - 1, 0
-                yield
+            self._waiting += 1
+            try:
+                await waiter
+            finally:
+                self._waiting -= 1
+            yield
         finally:
-            self._waiting -= waits
+            if not waiter.cancelled():  # A cancel may come just after its turn did.
+                self._free += 1
+                self._admit()
+
+    def _admit(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        while self._queue and self._free:
+            if (wait := self._next_at - time.monotonic()) > 0:
+                self._timer = asyncio.get_running_loop().call_later(wait, self._admit)
+                return
+            if not (waiter := self._queue.pop()).cancelled():
+                self._free, self._next_at = self._free - 1, time.monotonic() + self._interval
+                waiter.set_result(None)

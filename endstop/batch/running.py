@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
 from endstop.records.budget import count
 from endstop.runs import launch
+from endstop.runs import priority as priorities
 from endstop.runs.handle import RunHandle
 from endstop.runs.patience import PASSING, patiently
 from endstop.worker import Worker
@@ -42,6 +43,8 @@ async def run_batch(
     concurrency: int = CONCURRENCY,
     own_worker: bool = False,
     retry_failed: bool = False,
+    labels: Mapping[str, str] | None = None,
+    priority: int = priorities.BATCH,
     on_progress: Callable[[Receipt], object] | None = None,
 ) -> Receipt:
     """Run `agent` on each item, and add a line of JSON to `out` as each run ends.
@@ -56,6 +59,8 @@ async def run_batch(
         concurrency: The most runs at once. One that waits for a person counts.
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
         retry_failed: First retry each row that ended in an error, as `RunHandle.retry` does, and replace that row.
+        labels: For every run, as for `Client.start`.
+        priority: As for `Client.start`. By default a batch gives way to other runs.
         on_progress: Receives the receipt so far, before any run starts and after each row.
 
     Returns:
@@ -70,14 +75,15 @@ async def run_batch(
     count(concurrency, "concurrency")
     if own_worker and not isinstance(agent, AgentConfig):
         raise ConfigError(f"To bring its own worker a batch needs an AgentConfig, not the name {agent!r}.")
-    launch.make_request(agent, Content("A check of the agent alone."), None, None, None)
+    launch.make_request(agent, Content("A check of the agent alone."), None, None, None, labels=labels)
+    priorities.check(priority)
     agent_id = ids.of_agent(agent, None if own_worker else client.task_queue)
     placed = [(place, item) for place, item in from_python(items) if not _is_file(item, Path(out))]
     with open_results(Path(out), agent_id, await asyncio.to_thread(checked, placed, agent)) as results:
         await results.check_files()
         if own_worker:
             client = Client(client.temporal, task_queue=f"endstop-{results.batch}", artifacts=client.artifacts)
-        lanes = Lanes(client, agent, results, concurrency, on_progress)
+        lanes = Lanes(client, agent, results, concurrency, on_progress, {"labels": labels, "priority": priority})
         lanes.report()
         retries = len(results.failed) if retry_failed else 0
         async with AsyncExitStack() as stack:
@@ -103,7 +109,9 @@ class Lanes:
         results: Results,
         concurrency: int,
         on_progress: Callable[[Receipt], object] | None,
+        options: launch.RunOptions,
     ) -> None:
+        self._options = options
         unfinished = results.unfinished()
         self.width = min(concurrency, len(unfinished))
         self._items = iter(unfinished)
@@ -183,9 +191,8 @@ class Lanes:
             id, input = ids.of_run(self._results.batch, item), item.input
         run = self._client.get(ids.numbered(id, len(attempt.results) + 1))
         had_ended = self._results.is_resumed and await _has_ended(run)
-        await patiently(
-            partial(self._client.start, self._agent, input, id=run.id, context=item.context, after=after), PASSING
-        )
+        options: dict[str, Any] = {**self._options, "context": item.context, "after": after}
+        await patiently(partial(self._client.start, self._agent, input, id=run.id, **options), PASSING)
         return run, had_ended
 
     def _follow_up(self, item: Item) -> object:

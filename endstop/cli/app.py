@@ -17,6 +17,7 @@ from endstop.cli.commands import (
     runs,
     schedule,
     serve,
+    tenants,
     upkeep,
 )
 from endstop.cli.display.output import say
@@ -62,7 +63,7 @@ def _options(
 
 
 _add("Run", run.run, chat.chat, runs.start, runs.result, batch.batch)
-_add("Look", inspection.list_, inspection.show, runs.watch)
+_add("Look", inspection.list_, inspection.show, runs.watch, tenants.inbox, tenants.usage)
 _add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
 _add("Control", controls.approve, controls.deny, controls.answer, controls.deliver)
 _add("Second chances", again.undo, again.retry, again.fork, again.diff, evals.eval_, again.export)

@@ -3,6 +3,8 @@
 import getpass
 import re
 import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +14,7 @@ from pydantic_core import from_json
 from endstop.exceptions import ConfigError
 from endstop.files.content import joined
 from endstop.files.file import File
+from endstop.records.labels import check_labels
 from endstop.records.limits import PROMPT_LIMIT
 
 SECONDS = {"": 1, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
@@ -49,6 +52,54 @@ Artifacts = Annotated[
     str | None,
     typer.Option(metavar="PLACE", help="A folder or s3://bucket/prefix. By default ENDSTOP_ARTIFACTS."),
 ]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="To find and count runs by. Repeatable.")
+]
+Priority = Annotated[
+    int | None, typer.Option(min=1, max=5, metavar="N", help="From 1, which goes first in a busy queue, to 5.")
+]
+OnlyAgent = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Only this agent's runs.")]
+OnlyLabels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Only runs with this label. Repeatable.")
+]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Only runs started since: 2h, 30d, 2026-12-01 or an ISO time.")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only runs started before this.")]
+
+
+def read_labels(given: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for name, equals, value in (each.partition("=") for each in given or ()):
+        if not equals:
+            raise ConfigError(f"--label takes NAME=VALUE, as in tenant=acme, not {name!r:.80}.")
+        if labels.setdefault(name, value) != value:
+            raise ConfigError(f"--label gives {name!r} two values, and a run has only one.")
+    return check_labels(labels)
+
+
+def written(labels: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in labels.items())
+
+
+def read_time(given: str | None, flag: str) -> datetime | None:
+    """So long ago, or a date or a time. With no zone, it is local."""
+    if given is None:
+        return None
+    try:
+        if given.endswith(("s", "m", "h", "d")):
+            return datetime.now(UTC) - timedelta(seconds=duration(given))
+        return datetime.fromisoformat(given).astimezone()
+    except (ValueError, OverflowError, typer.BadParameter):
+        raise ConfigError(
+            f"{flag} takes a time ago, as in 2h or 30d, or a date, as in 2026-12-01: not {given!r:.80}."
+        ) from None
+
+
+def filters(agent: str | None, labels: list[str] | None, since: str | None, until: str | None) -> dict[str, Any]:
+    """The flags of `list` and `usage` as the arguments of `Client.list`."""
+    times = {"since": read_time(since, "--since"), "until": read_time(until, "--until")}
+    return {"agent": agent, "labels": read_labels(labels), **times}
 
 
 def read_text(given: str) -> str:
@@ -102,13 +153,16 @@ def read_object(given: str | None, flag: str) -> dict[str, Any] | None:
     return value
 
 
-def run_options(id: str | None, context: str | None, allowed_tools: str | None, after: str | None) -> dict[str, Any]:
+def run_options(
+    id: str | None, context: str | None, allowed_tools: str | None, after: str | None, labels: list[str] | None
+) -> dict[str, Any]:
     """The flags of `run` and `start` as the arguments of `Client.start`."""
     return {
         "id": id,
         "context": read_object(context, "--context"),
         "allowed_tools": None if allowed_tools is None else allowed_tools.replace(",", " ").split(),
         "after": after,
+        "labels": read_labels(labels),
     }
 
 

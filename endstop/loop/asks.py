@@ -38,6 +38,7 @@ def open(state: State, id: str, tool: str, need: NeedsPerson, timeout: float | N
 
 
 def add(state: State, item: OpenItem) -> State:
+    item = replace(item, asked_at=state.now)
     state = state.with_(replace(state.people, asks=(*state.people.asks, item))).log(Asked(pending=item.pending))
     return _relay(state, item, still_open=True)
 

@@ -169,7 +169,9 @@ def _hand_off(state: State, slot: Open, agent: str) -> State:
 
 
 def _returned(state: State, slot: Slot, outcome: Returned) -> State:
-    state = guards.charge(state, outcome.usage) if outcome.usage else state
+    if outcome.usage:
+        state = guards.charge(state, outcome.usage)
+        state = state.with_(replace(state.spent, delegated=state.spent.delegated + outcome.usage))
     event = ToolEnded(
         result=outcome.result,
         duration_ms=outcome.duration_ms,

@@ -20,6 +20,7 @@ def step(state: State, slot: HandedOver) -> RunChild:
         context=state.run.context,
         allowed_tools=state.request.allowed_tools,
         traceparent=state.run.traceparent_of(slot.call.id),
+        labels=state.request.labels,
         rehearses=state.request.rehearses,
         parent=_share(state, slot.call, delegated.key),
     )

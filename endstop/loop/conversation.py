@@ -28,8 +28,8 @@ def receive(state: State, signal: say.Signal) -> State:
             return _message(state, signal)
         case say.Close() if state.request.conversation:
             return state.with_(replace(chat, is_closed=True))
-        case say.Abort() if state.request.conversation:
-            state = state.with_(replace(chat, is_closed=True))
+        case say.Abort() | say.Cancel(all_turns=True) if state.request.conversation:
+            state = state.with_(replace(chat, is_closed=chat.is_closed or isinstance(signal, say.Abort)))
             for message in waiting(state):
                 state = _withdraw(state, message)
         case say.Cancel() if meant := next((each for each in waiting(state) if each.id == signal.turn), None):
@@ -159,7 +159,11 @@ def _end_turn(state: State) -> State:
         people=People(settled=state.people.settled),
         mail=state.mail,
         team=replace(state.team, handoffs=0, handing_to=None),
-        chat=replace(chat, total_usage=chat.total_usage + result.usage),
+        chat=replace(
+            chat,
+            total_usage=chat.total_usage + result.usage,
+            total_delegated=chat.total_delegated + state.spent.delegated,
+        ),
         journal=Journal(events=journal.events, cursor=journal.cursor, reported=journal.cursor),
     )
 

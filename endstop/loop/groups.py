@@ -21,6 +21,7 @@ class OpenItem:
 
     pending: Pending
     key: str
+    asked_at: float | None = None
     expires_at: float | None = None
     child: str | None = None
     edit: Approval | None = None
@@ -75,9 +76,10 @@ class Clock:
 
 @dataclass(frozen=True, kw_only=True)
 class Spent:
-    """The counts are this run's own, while `usage` includes its sub-agents."""
+    """The counts are this run's own, while `usage` includes its sub-agents. `delegated` is their part."""
 
     usage: Usage = field(default_factory=Usage)
+    delegated: Usage = field(default_factory=Usage)
     llm_calls: int = 0
     tool_calls: int = 0
     bad_turns: int = 0
@@ -189,6 +191,7 @@ class Chat:
     # The description of the turn before, until this turn has its own.
     last_spec: Spec | None = None
     total_usage: Usage = field(default_factory=Usage)
+    total_delegated: Usage = field(default_factory=Usage)
     is_closed: bool = False
 
 

@@ -71,7 +71,8 @@ def other_ended(state: State, outcome: Undid | Lost | Unstarted) -> State:
 
 
 def _of(state: State, target: UndoTarget, agent: str) -> RunUndo:
-    request = RunInput(agent=agent, input=state.words.undo_task, context=state.run.context, undo=target)
+    labels = state.request.labels
+    request = RunInput(agent=agent, input=state.words.undo_task, context=state.run.context, undo=target, labels=labels)
     return RunUndo(run_id=undo_id(target.run_id, target.after), request=request)
 
 

@@ -269,6 +269,11 @@ class Version:
     most_results: int = 20
     most_refused: int = 200
 
+    # Listings. Whether the memo has a run's usage and its pending items, and how often new usage alone is written.
+    lists_details: bool = False
+    list_usage_every: float = 30
+    largest_listed_items: int = 12_000
+
     # Repeats
     repeat_window: int = 10
     least_distinct: int = 4
@@ -334,6 +339,7 @@ SECOND = replace(
     takes_waits=True,
     keeps_variant=True,
     records_details=True,
+    lists_details=True,
     controls=(*FIRST.controls, "deliver", "message", "close"),
     checks_edits_in_context=True,
     words=replace(

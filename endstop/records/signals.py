@@ -46,8 +46,11 @@ class Resume(Control):
 
 
 class Cancel(Control):
+    """With `all_turns`, a conversation's waiting messages are withdrawn too."""
+
     name, short = "cancel", "reason"
     reason: str = ""
+    all_turns: bool = added(False)
 
 
 class Abort(Cancel):

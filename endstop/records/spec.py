@@ -8,6 +8,7 @@ from pydantic import ConfigDict, PositiveFloat, PositiveInt
 from endstop.records.budget import Budget
 from endstop.records.data import Data, added, digest, size
 from endstop.records.files import FileRef, InlineFile
+from endstop.records.labels import Labels
 from endstop.records.models import ModelSettings, Price, ToolSchema
 
 # When a tool needs an approval.
@@ -115,6 +116,7 @@ class RunInput(Data):
     resumes: Resumption | None = added(None)
     rehearses: Rehearsal | None = added(None)
     undo: UndoTarget | None = added(None)
+    labels: Labels = added({})
 
 
 class ToolSpec(ToolSchema):
@@ -138,6 +140,7 @@ class Tuning(Data):
     max_history_bytes: int = 8_000_000
     searchable: bool = False
     retry_span: float = 90
+    labels_searchable: bool = added(False)
 
 
 class Spec(Data):

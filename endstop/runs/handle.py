@@ -25,7 +25,7 @@ from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.transcript import Position
-from endstop.runs import again, effects, launch
+from endstop.runs import again, effects, launch, listing
 from endstop.runs import follow as following
 from endstop.runs.growing import growing
 from endstop.runs.patience import insistent
@@ -40,10 +40,10 @@ VERDICT_TIMEOUT = 10.0
 
 
 class Home(NamedTuple):
-    """What a handle needs of its client. `start` takes an id, a request, and the earlier run's task queue."""
+    """What a handle needs of its client. `start` takes an id, a request, and the run that it comes from."""
 
     artifacts: Callable[[], Artifacts]
-    start: Callable[[str, RunInput, str], Awaitable[None]]
+    start: Callable[[str, RunInput, Execution], Awaitable[None]]
 
 
 class RunHandle(Generic[T]):
@@ -82,6 +82,11 @@ class RunHandle(Generic[T]):
             # Its end is decided, but there is no result until a worker has closed it.
             return status.model_copy(update={"state": "running", "ending": None})
         return status
+
+    async def summary(self) -> listing.RunSummary:
+        """Return the run's row of `Client.list`, which has its labels. It takes no worker and no replay."""
+        found = await listing.read((await self._reader.describe(self.id)).description)
+        return (await listing.with_usage(self._reader.client, [found]))[0].run
 
     def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """Return an iterator over the journal after cursor `after`. Errors are raised by the iterator.
@@ -222,8 +227,9 @@ class RunHandle(Generic[T]):
             input=latest().words.undo_task,
             context=state.run.context,
             undo=UndoTarget(run_id=self.id),
+            labels=state.request.labels,
         )
-        await self._home.start(undo_id(self.id), request, at.description.task_queue)
+        await self._home.start(undo_id(self.id), request, at)
         await self._reader.result(undo_id(self.id))
         return await self.effects()
 
@@ -238,7 +244,7 @@ class RunHandle(Generic[T]):
         """
         at = await self._ended("retried")
         request = again.retry(await again.state_of(self._reader, at), budget, model)
-        await self._home.start(id := again.retry_id(self.id), request, at.description.task_queue)
+        await self._home.start(id := again.retry_id(self.id), request, at)
         return RunHandle(self._reader, id, self._shapes, self._home)
 
     async def fork(
@@ -273,7 +279,7 @@ class RunHandle(Generic[T]):
             state, step, moment, agent, live_tools, model=model, instructions=instructions, budget=budget
         )
         id = f"{self.id}/fork-{uuid.uuid4().hex[:8]}" if id is None else launch.check_id(id)
-        await self._home.start(id, request, at.description.task_queue)
+        await self._home.start(id, request, at)
         return RunHandle(self._reader, id, launch.shapes_of(agent) if agent else self._shapes, self._home)
 
     async def _ended(self, verb: str) -> Execution:

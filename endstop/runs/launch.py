@@ -16,6 +16,7 @@ from endstop.loop import admission
 from endstop.loop.versions import latest
 from endstop.records.data import faults, size
 from endstop.records.errors import AgentSchemaValidationError
+from endstop.records.labels import check_labels
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.result import AgentResult
 from endstop.records.spec import RunInput
@@ -40,6 +41,8 @@ class RunOptions(TypedDict, total=False):
 
     context: Mapping[str, Any] | None
     allowed_tools: Sequence[str] | None
+    labels: Mapping[str, str] | None
+    priority: int | None
 
 
 class StartOptions(RunOptions, total=False):
@@ -66,6 +69,7 @@ def make_request(
     after: str | None,
     traceparent: str | None = None,
     *,
+    labels: Mapping[str, str] | None = None,
     inline: bool = False,
 ) -> RunInput:
     """A request that is fit to send once its files are stored, or a `ConfigError`. With `inline`, they are in it."""
@@ -90,6 +94,7 @@ def make_request(
             context=data,
             allowed_tools=allowed_tools,  # type: ignore[arg-type]  # Validation makes it a tuple.
             after=after,
+            labels=check_labels(labels),
             traceparent=traceparent,
             variant=variants.describe(agent) if isinstance(agent, AgentConfig) else None,
         )

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from temporalio import client as temporal
 from temporalio.client import ScheduleOverlapPolicy as Policy
-from temporalio.common import TypedSearchAttributes
+from temporalio.common import Priority, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.exceptions import ConfigError, RunNotFoundError, ServerError
@@ -16,7 +16,8 @@ from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
 from endstop.records.spec import RunInput
 from endstop.runs.patience import patiently
-from endstop.workflows.display import MEMO, title
+from endstop.workflows.display import title
+from endstop.workflows.index import MEMO, first_entry
 from endstop.workflows.wire import WORKFLOW, pack
 
 Overlap = Literal["skip", "queue", "allow", "cancel"]
@@ -137,6 +138,7 @@ async def put(
     attributes: TypedSearchAttributes | None,
     times: tuple[temporal.ScheduleSpec, str],
     overlap: Overlap,
+    priority: Priority,
 ) -> ScheduleHandle:
     if overlap not in POLICIES:
         raise ConfigError(f"There is no overlap rule {overlap!r}. There are: {', '.join(POLICIES)}.")
@@ -145,7 +147,8 @@ async def put(
         pack(request),
         id=id,
         task_queue=task_queue,
-        memo={MEMO: pack({"agent": request.agent, "when": times[1]})},
+        memo={MEMO: pack(first_entry(request).model_dump() | {"when": times[1]})},
+        priority=priority,
         typed_search_attributes=attributes or TypedSearchAttributes.empty,
         static_summary=title(request.agent, request.input),
     )

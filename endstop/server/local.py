@@ -23,6 +23,7 @@ from endstop.server.ports import HOST, free_port, is_free
 NAMESPACE = "default"
 RETENTION = timedelta(days=30)
 SEARCH_ATTRIBUTES = ("EndstopAgent", "EndstopState", "EndstopEnding")
+LABELS_ATTRIBUTE = "EndstopLabels"
 DYNAMIC_CONFIG = {
     "system.enableActivityEagerExecution": "true",
     "history.transferProcessorMaxPollRPS": "2000",
@@ -173,6 +174,7 @@ class LocalServer:
             *(f"--ip={HOST}", f"--port={self.port}", "--log-level=error", *ui_flags),
             *(f"--sqlite-pragma={pragma}" for pragma in PRAGMAS),
             *(f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES),
+            f"--search-attribute={LABELS_ATTRIBUTE}=KeywordList",
             *(f"--dynamic-config-value={key}={value}" for key, value in DYNAMIC_CONFIG.items()),
         ]
         # These are meant for the application, and the server would act on them too.

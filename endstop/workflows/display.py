@@ -2,18 +2,9 @@
 
 import re
 
-from temporalio import workflow
-from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
-
 from endstop.loop.state import State
 from endstop.records.result import OpenWait, Pending, RunStatus
 from endstop.workflows.wire import pack
-
-AGENT = SearchAttributeKey.for_keyword("EndstopAgent")
-STATE = SearchAttributeKey.for_keyword("EndstopState")
-ENDING = SearchAttributeKey.for_keyword("EndstopEnding")
-# Holds the same three facts where those attributes aren't registered.
-MEMO = "endstop"
 
 MOST_SHOWN = 10
 
@@ -57,22 +48,6 @@ def details(state: State, status: RunStatus) -> str:
     lines += [f"- Not yet read by the model: {literal(text, 300)}" for text in state.people.inbox[-MOST_SHOWN:]]
     lines += [_awaited(item.pending) for item in state.people.asks[:MOST_SHOWN]]
     return "\n".join(lines)
-
-
-def at_start(agent: str) -> TypedSearchAttributes:
-    """Given with the start, they save an upsert, and a run is found before any worker has seen it."""
-    return TypedSearchAttributes([SearchAttributePair(AGENT, agent), SearchAttributePair(STATE, "running")])
-
-
-def index(status: RunStatus, agent: str, *, searchable: bool) -> None:
-    """Upserting an attribute that isn't registered would fail the workflow task for ever. `agent` is the first."""
-    agent = agent[:64]
-    given_at_start = workflow.info().typed_search_attributes.get(AGENT)
-    if not (searchable or given_at_start):
-        workflow.upsert_memo({MEMO: pack({"agent": agent, "state": status.state, "ending": status.ending})})
-        return
-    ending = [ENDING.value_set(status.ending)] if status.ending else []
-    workflow.upsert_search_attributes([AGENT.value_set(agent), STATE.value_set(status.state), *ending])
 
 
 def _wait(wait: OpenWait) -> str:

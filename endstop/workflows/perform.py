@@ -16,7 +16,8 @@ from endstop.records.models import DISPATCH
 from endstop.records.outcomes import Done, Failed, Lost, Misconfigured, Outcome, Replied, Unstarted
 from endstop.workflows.activity import Activity, run_locally
 from endstop.workflows.claims import Lane
-from endstop.workflows.display import MEMO, label, title
+from endstop.workflows.display import label, title
+from endstop.workflows.index import memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack
 
 VERIFY_TIMEOUT = 60.0
@@ -124,7 +125,7 @@ async def _run_child(step: do.RunChild, state: State) -> Outcome:
             pack(step.request),
             id=step.run_id,
             result_type=RawValue,
-            memo={MEMO: pack({"agent": step.request.agent})},
+            memo=memo_at_start(step.request),
             static_summary=title(step.request.agent, step.request.input),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         )
@@ -152,7 +153,7 @@ async def _run_undo(step: do.RunUndo) -> None:
             id=step.run_id,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             result_type=RawValue,
-            memo={MEMO: pack({"agent": step.request.agent})},
+            memo=memo_at_start(step.request),
             static_summary=title(step.request.agent, step.request.input),
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         )

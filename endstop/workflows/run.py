@@ -16,7 +16,7 @@ from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
 from endstop.records.result import AgentResult
 from endstop.records.steps import Finish, Wait
-from endstop.workflows import carry, claims, display, final_status, inputs, versioning
+from endstop.workflows import carry, claims, display, final_status, index, inputs, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
@@ -34,7 +34,7 @@ class AgentRun:
         self._inbox = Inbox()
         self._baseline = (0, 0)
         self._history_is_full = False
-        self._indexed = workflow.info().typed_search_attributes.get(display.STATE)
+        self._index = index.Index()
 
     @workflow.run
     async def run(self, request: RawValue = NO_INPUT) -> RawValue:
@@ -153,11 +153,9 @@ class AgentRun:
         await self._wait(view, until=0)
 
     def _show(self, view: RunView) -> None:
-        state, status = view.state, view.status()
-        workflow.set_current_details(display.details(state, status))
-        if status.state != self._indexed and (state.model or status.ending):
-            self._indexed = status.state
-            display.index(status, state.request.agent, searchable=state.spec.tuning.searchable)
+        status = view.status()
+        workflow.set_current_details(display.details(view.state, status))
+        self._index.update(view, status)
 
     def _crash(self, cause: Exception) -> AgentResult[Any]:
         message = self._rules.words.crashed.format(cause=cause)

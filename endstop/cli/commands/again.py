@@ -63,6 +63,7 @@ async def retry(
     ending: Annotated[str | None, typer.Option(metavar="NAME", help="In place of ids: all with this ending.")] = None,
     since: Annotated[float | None, options.duration_option("Of those, the ones that ended within this.")] = None,
     of: Annotated[str | None, typer.Option("--of", metavar="NAME", help="Of those, this agent's.")] = None,
+    label: options.OnlyLabels = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the ids that would be retried.")] = False,
     model: Model = None,
     max_llm_calls: Annotated[int | None, _limit("By default the run's own.")] = None,
@@ -75,13 +76,14 @@ async def retry(
     """Go on from where runs ended in an error, repeating nothing, and print the new ids."""
     from endstop.cli.pollers import absence
 
-    if bool(ids) == bool(ending) or (ids and (since or of)) or (ending and (not since or ending == "success")):
+    if bool(ids) == bool(ending) or (ids and (since or of or label)) or (ending and (not since or ending == "success")):
         raise ConfigError("Give either run ids, or an error and a time, as in: --ending max_llm_retries --since 2h")
+    labels = options.read_labels(label)
     limits = options.given(
         max_llm_calls=max_llm_calls, max_tool_calls=max_tool_calls, max_tokens=max_tokens, max_cost_usd=max_cost_usd
     )
     async with _serving(agent, *(ids or [ending or ""])) as (client, config):
-        chosen = ids or await _failed(client, ending or "", since or 0, of or (config.name if config else None))
+        chosen = ids or await _failed(client, ending or "", since or 0, of or (config.name if config else None), labels)
         if dry_run:
             for id in chosen:
                 print_json({"retry_of": id}) if as_json else say(id)
@@ -184,13 +186,13 @@ async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Cli
         yield client, config
 
 
-async def _failed(client: "Client", ending: str, since: float, agent: str | None) -> list[str]:
+async def _failed(client: "Client", ending: str, since: float, agent: str | None, labels: dict[str, str]) -> list[str]:
     """Oldest first. Sub-agents, rehearsals, conversations and runs that were retried or undone by hand are left out."""
     from endstop.runs import again
     from endstop.runs.reader import Reader
 
     reader, earliest, found = Reader(client.temporal), datetime.now(UTC) - timedelta(seconds=since), []
-    async for run in client.list(agent=agent, ending=ending):
+    async for run in client.list(agent=agent, ending=ending, labels=labels):
         if not run.ended_at or run.ended_at < earliest or await _exists(reader, again.retry_id(run.id)):
             continue
         with suppress(ControlError, RunNotFoundError):

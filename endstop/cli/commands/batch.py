@@ -18,7 +18,7 @@ from endstop.cli.connection import connect
 from endstop.cli.display.lines import cost, span
 from endstop.cli.display.output import brief, note, print_json, say, stderr, stdout_reserved
 from endstop.cli.loading import load_agent
-from endstop.cli.options import Context, Json, TaskQueue, given, read_object
+from endstop.cli.options import Context, Json, Labels, Priority, TaskQueue, given, read_labels, read_object
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ServerError
 from endstop.records.result import RunState
@@ -60,6 +60,8 @@ async def batch(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Go on from where each failed row ended, and replace that row.")
     ] = False,
+    label: Labels = None,
+    priority: Priority = None,
     task_queue: TaskQueue = None,
     json: Json = False,
 ) -> Status:
@@ -69,7 +71,7 @@ async def batch(
     with suppress(OSError):
         if out.samefile(file):
             raise ConfigError(f"--out names the input file, {file}. Give the results a file of their own.")
-    shared = read_object(context, "--context") or {}
+    shared, labels = read_object(context, "--context") or {}, read_labels(label)
 
     with stdout_reserved():
         config = _agent(agent, task_queue)
@@ -79,7 +81,12 @@ async def batch(
         client = await connect(task_queue)
         with Meter() as meter:
             options = given(
-                concurrency=concurrency, own_worker=own_worker, retry_failed=retry_failed, on_progress=meter.show
+                concurrency=concurrency,
+                own_worker=own_worker,
+                retry_failed=retry_failed,
+                on_progress=meter.show,
+                labels=labels,
+                priority=priority,
             )
             running = asyncio.create_task(run_batch(client, config, items, out=out, **options))
             watching = asyncio.create_task(_explain_stalls(meter, client, own_worker))

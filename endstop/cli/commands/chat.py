@@ -41,6 +41,8 @@ def chat(
     ] = None,
     context: options.Context = None,
     allowed_tools: options.AllowedTools = None,
+    label: options.Labels = None,
+    priority: options.Priority = None,
     task_queue: options.TaskQueue = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Also log, with the traceback of a tool that raises.")
@@ -52,7 +54,7 @@ def chat(
 
     if verbose:
         logs.configure()
-    given = options.run_options(id, context, allowed_tools, None)
+    given = options.run_options(id, context, allowed_tools, None, label) | {"priority": priority}
     with private_stdout() as out:
         chosen = _choose(agent, model, task_queue)
         # Bad arguments are refused before a server is started for them.
@@ -100,7 +102,7 @@ async def _chat(
     client, private = await connect(task_queue), f"{CHAT}{digest(id)}"
     home = await _home(client, id, name)
     client = Client(client.temporal, task_queue=home or (client.task_queue if isinstance(agent, str) else private))
-    conversation = client.conversation(id, agent, context=given["context"], allowed_tools=given["allowed_tools"])
+    conversation = client.conversation(id, agent, **{name: given[name] for name in given.keys() - {"id", "after"}})
     sitting, is_served_here = Sitting(client, conversation, name, report), False
     async with AsyncExitStack() as stack:
         if isinstance(agent, AgentConfig) and client.task_queue == private:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from endstop.cli.connection import connect
-from endstop.cli.display.lines import awaited
+from endstop.cli.display.lines import awaited, plural
 from endstop.cli.display.output import note, print_json, say
-from endstop.cli.options import Files, Json, RunId, read_json, read_object, read_parts, read_text, user
+from endstop.cli.options import Files, Json, RunId, read_json, read_labels, read_object, read_parts, read_text, user
 from endstop.exceptions import ConfigError, ControlError
 
 if TYPE_CHECKING:
@@ -55,8 +55,25 @@ async def resume(id: RunId, as_json: Json = False) -> None:
     await _control(id, send, as_json)
 
 
-async def cancel(id: RunId, as_json: Json = False) -> None:
+async def cancel(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="The run's id.")] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="NAME=VALUE", help="In place of ID: every run with this label. Repeatable."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Stop what is in flight, and end the run, or a conversation's turn, as cancelled."""
+    if (id is None) == (not label):
+        raise ConfigError("Give either a run's ID or --label NAME=VALUE.")
+    if id is None:
+        labels = read_labels(label)
+        ids = await (await connect()).cancel(labels=labels)
+        if as_json:
+            print_json({"cancelled": ids})
+        else:
+            say(f"Cancelling {plural(len(ids), 'run')}.")
+        return
 
     async def send(run: "RunHandle[Any]") -> str:
         await run.cancel()

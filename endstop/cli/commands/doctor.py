@@ -68,6 +68,7 @@ def _line(check: Check) -> Line:
 async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     from endstop import server
     from endstop.runs import listing
+    from endstop.server.local import LABELS_ATTRIBUTE
 
     try:
         local = None if server.is_configured() else server.running_local()
@@ -76,7 +77,7 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
             yield Check(name="server", status="warning", message=message)
             return
         client = await connect(task_queue)
-        searchable = await listing.is_searchable(client.temporal)
+        searchable, has_labels = await listing.registered(client.temporal)
     except EndstopError as error:
         yield Check(name="server", status="broken", message=str(error))
         return
@@ -85,12 +86,11 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     yield Check(name="server", status="ok", message=message)
     yield await _workers(client)
     names = ", ".join(server.SEARCH_ATTRIBUTES)
-    missing = f"Register these as Keyword, or listing reads every run: {names}."
-    yield Check(
-        name="search_attributes",
-        status="ok" if searchable else "warning",
-        message=f"Registered: {names}." if searchable else missing,
-    )
+    missing = [] if searchable else [f"Register these as Keyword, or listing reads every run: {names}."]
+    if not has_labels:
+        missing.append(f"Register {LABELS_ATTRIBUTE} as KeywordList, or a search by label reads every run.")
+    message = " ".join(missing) or f"Registered: {names}, {LABELS_ATTRIBUTE}."
+    yield Check(name="search_attributes", status="warning" if missing else "ok", message=message)
 
 
 async def _workers(client: "Client") -> Check:

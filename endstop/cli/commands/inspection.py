@@ -31,15 +31,18 @@ from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 if TYPE_CHECKING:
     from endstop.runs.listing import RunSummary
 
-COLUMNS = ("ID", "AGENT", "STATE", "STARTED", "TOOK")
+COLUMNS = ("ID", "AGENT", "STATE", "STARTED", "TOOK", "COST", "LABELS")
 
 
 async def list_(
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    agent: options.OnlyAgent = None,
     state: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of: {', '.join(get_args(RunState))}.")] = None,
     ending: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this ending: success, or an error's category.")
     ] = None,
+    label: options.OnlyLabels = None,
+    since: options.Since = None,
+    until: options.Until = None,
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="The most to list, or 0 for all.")] = 50,
     as_json: options.Json = False,
 ) -> None:
@@ -47,22 +50,26 @@ async def list_(
     from endstop.runs.listing import check_filters
 
     check_filters(state, ending)
+    wanted = options.filters(agent, label, since, until)
     client = await connect()
-    table: list[tuple[Text, ...]] = []
+    shown: list[RunSummary] = []
     count, is_cut = 0, False
-    async for run in client.list(agent=agent, state=cast(RunState, state), ending=ending):
+    async for run in client.list(state=cast(RunState, state), ending=ending, **wanted):
         if is_cut := 0 < limit < (count := count + 1):
             break
         if as_json:
             print_json(run)
         else:
-            table.append(_row(run))
-    if table:
-        print_table(COLUMNS, table)
+            shown.append(run)
+    if shown:
+        width = len(COLUMNS) - (not any(run.labels for run in shown))
+        print_table(COLUMNS[:width], [_row(run)[:width] for run in shown])
+    if not all(run.is_readable for run in shown):
+        note("Some of these runs are encrypted. To read them, pass --codec or set ENDSTOP_CODEC.", "dim")
     if is_cut:
         note(f"These are the newest {limit}. Pass --limit 0 for all.", "dim")
     if not count and not as_json:
-        note("There are no such runs." if agent or state or ending else "There are no runs.", "dim")
+        note("There are no such runs." if state or ending or any(wanted.values()) else "There are no runs.", "dim")
 
 
 async def show(
@@ -80,9 +87,10 @@ async def show(
     status = await run.status()
     pending = await run.pending() if status.awaiting else []
     result = await run.result() if status.state == "ended" else None
-    effects = await run.effects()
+    effects, labels = await run.effects(), (await run.summary()).labels
     if as_json:
         shown: dict[str, Any] = {"status": status, "pending": pending, "result": result, "effects": effects}
+        shown["labels"] = labels
         if transcript:
             shown["transcript"] = await run.transcript()
         else:
@@ -99,7 +107,7 @@ async def show(
     if effects:
         print_lines(console, [BLANK, Line(Text(), text("Effects", "bold")), *effect_lines(effects, id)])
     # Last, where it is still on the screen after a long journal.
-    print_lines(console, [BLANK, *_standing(status, pending, result)])
+    print_lines(console, [BLANK, *_standing(status, labels, pending, result)])
     if not result and (notice := await absence(client, id)):
         note(notice)
 
@@ -107,7 +115,10 @@ async def show(
 def _row(run: "RunSummary") -> tuple[Text, ...]:
     started = moment(run.started_at)
     took = span((run.ended_at - run.started_at).total_seconds()) if run.ended_at else ""
-    return text(run.id), text(run.agent), _state(run.state, run.ending), text(started), text(took)
+    cost = f"${run.usage.cost_usd:.4f}" if run.usage and run.usage.cost_usd is not None else ""
+    agent = run.agent or ("" if run.is_readable else "(encrypted)")
+    rest = (started, took, cost, options.written(run.labels))
+    return text(run.id), text(agent), _state(run.state, run.ending), *map(text, rest)
 
 
 def _state(state: RunState, ending: str | None) -> Text:
@@ -116,12 +127,16 @@ def _state(state: RunState, ending: str | None) -> Text:
     return text(state, {"running": "blue", "idle": "dim"}.get(state, "yellow"))
 
 
-def _standing(status: RunStatus, pending: list[Pending], result: AgentResult[Any] | None) -> Iterator[Line]:
+def _standing(
+    status: RunStatus, labels: dict[str, str], pending: list[Pending], result: AgentResult[Any] | None
+) -> Iterator[Line]:
     def field(name: str, body: Text) -> Line:
         return Line(text(f"{name:9}", "dim"), body)
 
     yield field("run", text(status.id))
     yield field("agent", text(f"{status.agent}  {status.model}"))
+    if labels:
+        yield field("labels", text(options.written(labels)))
     yield field("state", _state(status.state, status.ending))
     if status.state == "idle":
         yield field("waiting", text("for the conversation's next message"))

@@ -57,6 +57,7 @@ def run(
     context: options.Context = None,
     after: options.After = None,
     allowed_tools: options.AllowedTools = None,
+    label: options.Labels = None,
     protocol: Annotated[
         Literal["native", "json"] | None, typer.Option(help="json is for a model with no native tool calls.")
     ] = None,
@@ -80,7 +81,7 @@ def run(
     """Run an agent here and watch it. The built-in one answers questions about the current folder."""
     if verbose:
         logs.configure()
-    start = options.run_options(id, context, allowed_tools, after)
+    start = options.run_options(id, context, allowed_tools, after, label)
     limits = given(
         max_llm_calls=max_llm_calls,
         max_tool_calls=max_tool_calls,

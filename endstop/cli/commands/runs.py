@@ -31,6 +31,8 @@ async def start(
     context: options.Context = None,
     after: options.After = None,
     allowed_tools: options.AllowedTools = None,
+    label: options.Labels = None,
+    priority: options.Priority = None,
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> None:
@@ -39,10 +41,13 @@ async def start(
 
     if agent.endswith(".py"):
         raise ConfigError(f"AGENT is an agent's name. To run a file, use: endstop run --agent {agent} INPUT")
-    task, given = options.read_parts(input, file, "INPUT"), options.run_options(id, context, allowed_tools, after)
+    task, given = (
+        options.read_parts(input, file, "INPUT"),
+        options.run_options(id, context, allowed_tools, after, label),
+    )
     client = await connect(task_queue)
     reused = await reuse(client, id)
-    run = await client.start(agent, task, **given)
+    run = await client.start(agent, task, priority=priority, **given)
     if reused:
         note(reused)
     if as_json:

@@ -35,6 +35,8 @@ async def create(
     file: options.Files = None,
     context: options.Context = None,
     allowed_tools: options.AllowedTools = None,
+    label: options.Labels = None,
+    priority: options.Priority = None,
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> None:
@@ -47,10 +49,12 @@ async def create(
     if (cron is None) == (every is None):
         raise ConfigError("Give either --cron, as in --cron '0 3 * * *', or --every, as in --every 2h.")
     timetable(cron, every, timezone)  # Bad input is refused before a server is started for it.
-    task, given = options.read_parts(input, file, "INPUT"), options.run_options(id, context, allowed_tools, None)
+    task, given = options.read_parts(input, file, "INPUT"), options.run_options(id, context, allowed_tools, None, label)
     del given["after"]
     client = await connect(task_queue)
-    schedule = await client.schedule(agent, task, cron=cron, every=every, timezone=timezone, overlap=overlap, **given)
+    schedule = await client.schedule(
+        agent, task, cron=cron, every=every, timezone=timezone, overlap=overlap, priority=priority, **given
+    )
     summary = await schedule.describe()
     if as_json:
         print_json(summary)

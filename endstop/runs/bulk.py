@@ -1,0 +1,36 @@
+"""Cancelling the runs that have some labels."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.records import signals
+from endstop.runs import listing
+from endstop.runs.handle import send_signal
+from endstop.runs.reader import Reader
+
+AT_ONCE = 20
+BUSY = ("running", "paused", "needs_approval", "needs_input", "waiting")
+
+
+async def cancel(reader: Reader, labels: Mapping[str, str]) -> list[str]:
+    """A run cancels its own sub-agents. An undo is left to finish, since it can't be asked for again."""
+    wanted = listing.Filter(labels=labels, states=BUSY, top_level=True)
+    if not labels:
+        raise ConfigError("Give at least one label. No labels would mean every run.")
+    # All are listed first, since runs that end would shift the pages.
+    kinds = {each.run.id: each.run.kind async for found, _ in listing.find(reader.client, wanted) for each in found}
+    ids = list(kinds)
+
+    async def was_open(id: str) -> bool:
+        with suppress(ControlError, RunNotFoundError):
+            await send_signal(reader, id, signals.Cancel(all_turns=kinds[id] == "conversation"))
+            return True
+        return False
+
+    cancelled = []
+    for at in range(0, len(ids), AT_ONCE):
+        some = ids[at : at + AT_ONCE]
+        cancelled += [id for id, took in zip(some, await asyncio.gather(*map(was_open, some)), strict=True) if took]
+    return cancelled

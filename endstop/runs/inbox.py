@@ -1,0 +1,63 @@
+"""All that awaits a person, across runs. A sub-agent's items are also its parent's, so only top-level runs are read."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Protocol
+
+from temporalio.client import Client
+
+from endstop.exceptions import RunNotFoundError
+from endstop.records.result import Pending
+from endstop.runs import listing
+from endstop.runs.handle import RunHandle
+from endstop.workflows.index import Awaited
+
+log = logging.getLogger("endstop")
+
+# A paused run may await someone too.
+STATES = ("needs_approval", "needs_input", "paused")
+
+
+class InboxItem(Pending):
+    """A pending item, with the `run_id` at which to decide it, and that run's agent and labels.
+
+    `asked_at` and `expires_at` are None where they aren't known, or where the item never expires.
+    """
+
+    run_id: str
+    run_agent: str
+    labels: dict[str, str]
+    asked_at: datetime | None = None
+    expires_at: datetime | None = None
+
+
+class Runs(Protocol):
+    temporal: Client
+
+    def get(self, id: str) -> RunHandle[Any]: ...
+
+
+async def items(client: Runs, wanted: listing.Filter) -> AsyncIterator[InboxItem]:
+    encrypted = 0
+    async with aclosing(listing.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
+        async for found, _ in pages:
+            for run, entry, _ in found:
+                encrypted += not run.is_readable
+                awaited = list(entry.awaited or ())
+                if entry.awaited is None and run.is_readable:  # They are large, or the run is of the first release.
+                    with suppress(RunNotFoundError):
+                        awaited = [Awaited(pending=pending) for pending in await client.get(run.id).pending()]
+                for each in awaited:
+                    yield InboxItem(
+                        **dict(each.pending),
+                        run_id=run.id,
+                        run_agent=run.agent,
+                        labels=run.labels,
+                        asked_at=each.asked_at,
+                        expires_at=each.expires_at,
+                    )
+    if encrypted:
+        log.warning("%d encrypted runs may await a person. To read them, set ENDSTOP_CODEC.", encrypted)

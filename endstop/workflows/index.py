@@ -1,0 +1,150 @@
+"""What a run tells the server of itself, so that it can be listed, counted and found waiting with no replay.
+
+The memo has it all, and passes through the payload codec. Search attributes, where they are registered, are plain
+text, and let the server do the filtering.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from temporalio import workflow
+from temporalio.common import RawValue, SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
+
+from endstop.loop.state import State
+from endstop.records.data import Data, added, size
+from endstop.records.result import Pending, RunState, RunStatus
+from endstop.records.spec import RunInput
+from endstop.records.usage import Usage
+from endstop.workflows.view import RunView
+from endstop.workflows.wire import pack
+
+AGENT = SearchAttributeKey.for_keyword("EndstopAgent")
+STATE = SearchAttributeKey.for_keyword("EndstopState")
+ENDING = SearchAttributeKey.for_keyword("EndstopEnding")
+LABELS: SearchAttributeKey[Sequence[str]] = SearchAttributeKey.for_keyword_list("EndstopLabels")
+MEMO = "endstop"
+
+Kind = Literal["run", "conversation", "undo"]
+
+
+class Registered(NamedTuple):
+    """Which search attributes a namespace has. One that was set up for the first release lacks the labels'."""
+
+    states: bool
+    labels: bool
+
+
+class Awaited(Data):
+    pending: Pending
+    asked_at: datetime | None = None
+    expires_at: datetime | None = None
+
+
+class Entry(Data):
+    """The memo. A run of the first release has only the first three fields.
+
+    `usage` includes the sub-agents that have ended, and `delegated` is their part of it. `awaited` is None if the
+    items are too large to be kept here.
+    """
+
+    agent: str = ""
+    state: RunState = added("running")
+    ending: str | None = added(None)
+    kind: Kind = added("run")
+    labels: dict[str, str] = added({})
+    usage: Usage | None = added(None)
+    delegated: Usage = added(Usage())
+    awaited: tuple[Awaited, ...] | None = added(None)
+
+
+def memo_at_start(request: RunInput) -> dict[str, RawValue]:
+    return {MEMO: pack(first_entry(request))}
+
+
+def first_entry(request: RunInput) -> Entry:
+    kind: Kind = "conversation" if request.conversation else "undo" if request.undo else "run"
+    return Entry(agent=request.agent[:64], kind=kind, labels=request.labels)
+
+
+def attributes_at_start(request: RunInput, registered: Registered) -> TypedSearchAttributes | None:
+    """Given with the start, they save an upsert, and a run is found before any worker has seen it."""
+    if not registered.states:
+        return None
+    labels = [SearchAttributePair(LABELS, terms(request.labels))] if registered.labels else []
+    return TypedSearchAttributes(
+        [SearchAttributePair(AGENT, request.agent), SearchAttributePair(STATE, "running"), *labels]
+    )
+
+
+def terms(labels: Mapping[str, str]) -> list[str]:
+    """Never empty: a run that lacks the attribute has to be read by every search for a label."""
+    return [f"{name}={value}" for name, value in labels.items()] or ["none"]
+
+
+class Index:
+    """Each write is an event in the history, so there is one only for news."""
+
+    def __init__(self) -> None:
+        info = workflow.info()
+        self._state = info.typed_search_attributes.get(STATE)
+        self._written_at = workflow.time()
+        self._usage = Usage()
+        # What an earlier execution awaited may have been settled since it wrote.
+        self._awaited: object = None if info.continued_run_id else ()
+
+    def update(self, view: RunView, status: RunStatus) -> None:
+        state = view.state
+        if not (state.model or status.ending):  # The worker's tuning isn't known yet.
+            return
+        # Upserting an attribute that isn't registered would fail the workflow task for ever.
+        is_searchable = state.spec.tuning.searchable or bool(workflow.info().typed_search_attributes.get(AGENT))
+        has_moved, self._state = status.state != self._state, status.state
+        if has_moved and is_searchable:
+            _set_attributes(state, status)
+        if state.rules.lists_details:
+            self._update_memo(view, status, has_moved, is_searchable)
+        elif has_moved and not is_searchable:
+            entry = Entry(agent=state.request.agent[:64], state=status.state, ending=status.ending)
+            workflow.upsert_memo({MEMO: pack(entry)})
+
+    def _update_memo(self, view: RunView, status: RunStatus, has_moved: bool, is_searchable: bool) -> None:
+        state = view.state
+        asks, usage = state.people.asks, state.chat.total_usage + state.spent.usage
+        awaited = asks and ([ask.pending for ask in asks], state.people.inbox, state.chat.queue)
+        is_due = has_moved or state.now >= self._written_at + state.rules.list_usage_every
+        must_tell = has_moved and (bool(status.ending) or not is_searchable)
+        if not (must_tell or awaited != self._awaited or (is_due and usage != self._usage)):
+            return
+        self._awaited, self._usage, self._written_at = awaited, usage, state.now
+        news = {
+            "state": status.state,
+            "ending": status.ending,
+            "usage": usage,
+            "delegated": state.chat.total_delegated + state.spent.delegated,
+            "awaited": _awaited(view),
+        }
+        workflow.upsert_memo({MEMO: pack(first_entry(state.request).model_copy(update=news))})
+
+
+def _set_attributes(state: State, status: RunStatus) -> None:
+    updates = [AGENT.value_set(state.request.agent[:64]), STATE.value_set(status.state)]
+    if status.ending:
+        updates.append(ENDING.value_set(status.ending))
+    lacks_labels = state.spec.tuning.labels_searchable and not workflow.info().typed_search_attributes.get(LABELS)
+    labels = [LABELS.value_set(terms(state.request.labels))] if lacks_labels else []
+    workflow.upsert_search_attributes([*updates, *labels])
+
+
+def _awaited(view: RunView) -> tuple[Awaited, ...] | None:
+    page = view.pending()
+    if page.more or size(page) > view.state.rules.largest_listed_items:
+        return None
+    return tuple(
+        Awaited(pending=pending, asked_at=_time(ask.asked_at), expires_at=_time(ask.expires_at))
+        for pending, ask in zip(page.items, view.state.people.asks, strict=True)
+    )
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
