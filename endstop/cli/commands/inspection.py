@@ -46,7 +46,7 @@ async def list_(
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="The most to list, or 0 for all.")] = 50,
     as_json: options.Json = False,
 ) -> None:
-    """List runs, newest first."""
+    """List runs: the open ones, and then the latest to end."""
     from endstop.runs.listing import check_filters
 
     check_filters(state, ending)
