@@ -28,6 +28,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.conversations
+	$(BIN)/python -m benchmarks.streams
 
 bench-long: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.long_run

@@ -1,4 +1,4 @@
-# Temporal on PostgreSQL, its UI, and Endstop workers. docs/server.md says how to use and change it.
+# Temporal on PostgreSQL, its UI, and Endstop's workers and API. docs/server.md says how to use and change it.
 name: endstop
 
 x-password: &password ${POSTGRES_PASSWORD:-temporal}
@@ -116,6 +116,39 @@ services:
         - python
         - -c
         - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8080/health")
+    depends_on:
+      namespace: {condition: service_completed_successfully}
+      valkey: {condition: service_started}
+    restart: unless-stopped
+
+  # The HTTP API and the console. It doesn't start without ENDSTOP_API_TOKEN.
+  api:
+    build: .
+    command:
+      - endstop
+      - serve
+      - --host=0.0.0.0
+      - --agent=desk
+      - --temporal-ui=http://127.0.0.1:${ENDSTOP_UI_PORT:-8233}
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+      ENDSTOP_ARTIFACTS: /var/lib/endstop/artifacts
+      ENDSTOP_STREAM_URL: redis://valkey:6379
+      ENDSTOP_API_TOKEN:
+      ENDSTOP_TASK_QUEUE:
+      OTEL_EXPORTER_OTLP_ENDPOINT:
+      OTEL_EXPORTER_OTLP_TRACES_ENDPOINT:
+      OTEL_EXPORTER_OTLP_HEADERS:
+    volumes: [artifacts:/var/lib/endstop/artifacts]
+    ports: ["127.0.0.1:${API_PORT:-8400}:8400"]
+    stop_grace_period: 15s  # Requests get 10 s to finish.
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8400/health")
     depends_on:
       namespace: {condition: service_completed_successfully}
       valkey: {condition: service_started}

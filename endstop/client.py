@@ -16,6 +16,7 @@ from endstop import server, telemetry
 from endstop.agent.config import AgentConfig
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
+from endstop.files.content import Content
 from endstop.records.budget import Duration
 from endstop.records.labels import check_labels
 from endstop.records.result import RunState
@@ -136,18 +137,8 @@ class Client:
         """
         await (content := launch.content_of(agent, input)).check()
         request = launch.make_request(agent, content, context, allowed_tools, after, telemetry.current(), labels=labels)
-        place = priorities.of(priority, request.labels, self.fair_by)
-        id = launch.run_id(request.agent, id)
-        handle: RunHandle[Any] = RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._home)
-        if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
-            raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-        if content.files:
-            await content.store(self._artifacts())
-        try:
-            await self._start(id, request, place)
-        except WorkflowAlreadyStartedError:
-            await listing.check_agent((await self._reader.describe(id)).description, request.agent)
-        return handle
+        shapes = launch.shapes_of(agent, output_schema)
+        return RunHandle(self._reader, await self._launch(request, content, id, priority), shapes, self._home)
 
     @overload
     def conversation(self, id: str, agent: AgentConfig[T], **options: Unpack[RunOptions]) -> Conversation[T]: ...
@@ -314,6 +305,19 @@ class Client:
     def _artifacts(self) -> Artifacts:
         """Opened at each use, since a client that sends no file needs no store."""
         return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
+
+    async def _launch(self, request: RunInput, content: Content, id: str | None, priority: int | None) -> str:
+        place = priorities.of(priority, request.labels, self.fair_by)
+        id, after = launch.run_id(request.agent, id), request.after
+        if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
+            raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+        if content.files:
+            await content.store(self._artifacts())
+        try:
+            await self._start(id, request, place)
+        except WorkflowAlreadyStartedError:
+            await listing.check_agent((await self._reader.describe(id)).description, request.agent)
+        return id
 
     async def _start_from(self, id: str, request: RunInput, earlier: Execution) -> None:
         """On the queue of the run that it comes from, unless that or this client's is one with a worker of its own."""

@@ -12,6 +12,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 # Where an extra's packages may be imported. Only pytest loads the fixtures.
 EXTRAS = {
+    "api/": "serve",
     "tools/mcp/": "mcp",
     "telemetry/setup.py": "otel",
     "live/valkey.py": "stream",

@@ -7,6 +7,7 @@ import typer
 
 from endstop.cli.commands import (
     again,
+    api,
     batch,
     chat,
     controls,
@@ -67,7 +68,7 @@ _add("Look", inspection.list_, inspection.show, runs.watch, tenants.inbox, tenan
 _add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
 _add("Control", controls.approve, controls.deny, controls.answer, controls.deliver)
 _add("Second chances", again.undo, again.retry, again.fork, again.diff, evals.eval_, again.export)
-_add("Operate", serve.worker, serve.model_worker, serve.dev, doctor.doctor)
+_add("Operate", serve.worker, serve.model_worker, api.serve, api.dev, doctor.doctor)
 _add_group("schedule", "Start runs on a timetable.", *schedule.COMMANDS, panel="Run")
 _add_group("server", "Stop the local server.", upkeep.stop)
 _add_group("artifacts", "Expire old artifacts.", upkeep.expire)

@@ -115,6 +115,11 @@ def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) ->
     return listed(UNDONE, undone) + listed(STANDING, below if with_sub_agents else [])
 
 
+def changed(request: RunInput, **given: Any) -> RunInput:
+    """A new run's request, with another model, other instructions or another budget than its agent has."""
+    return _fitting(request.model_copy(update={"changes": _changes(None, **given)}))
+
+
 def check_root(state: State, verb: str) -> None:
     check_own(state, verb)
     if parent := state.request.parent:
@@ -140,6 +145,10 @@ def _changes(state: State | None, **given: Any) -> Changes:
 def _request(state: State, changes: Changes, **fields: Any) -> RunInput:
     request = state.request
     own = {"changes": changes, "traceparent": None, "after": request.after if fields["resumes"].is_from_start else None}
-    if size(made := request.model_copy(update=own | fields)) > PAYLOAD_LIMIT:
+    return _fitting(request.model_copy(update=own | fields))
+
+
+def _fitting(request: RunInput) -> RunInput:
+    if size(request) > PAYLOAD_LIMIT:
         raise ConfigError(f"The instructions pass {PAYLOAD_LIMIT:,} bytes. Shorten them.")
-    return made
+    return request

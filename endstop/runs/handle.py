@@ -218,18 +218,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run hasn't ended, is a conversation, or has been retried.
         """
-        at, state = await self._ended("undone"), await ended_state(self, "undone")
-        with suppress(RunNotFoundError):
-            retried = await self._reader.describe(again.retry_id(self.id))
-            raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
-        request = RunInput(
-            agent=state.request.agent,
-            input=latest().words.undo_task,
-            context=state.run.context,
-            undo=UndoTarget(run_id=self.id),
-            labels=state.request.labels,
-        )
-        await self._home.start(undo_id(self.id), request, at)
+        await self._start_undo()
         await self._reader.result(undo_id(self.id))
         return await self.effects()
 
@@ -281,6 +270,20 @@ class RunHandle(Generic[T]):
         id = f"{self.id}/fork-{uuid.uuid4().hex[:8]}" if id is None else launch.check_id(id)
         await self._home.start(id, request, at)
         return RunHandle(self._reader, id, launch.shapes_of(agent) if agent else self._shapes, self._home)
+
+    async def _start_undo(self) -> None:
+        at, state = await self._ended("undone"), await ended_state(self, "undone")
+        with suppress(RunNotFoundError):
+            retried = await self._reader.describe(again.retry_id(self.id))
+            raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
+        request = RunInput(
+            agent=state.request.agent,
+            input=latest().words.undo_task,
+            context=state.run.context,
+            undo=UndoTarget(run_id=self.id),
+            labels=state.request.labels,
+        )
+        await self._home.start(undo_id(self.id), request, at)
 
     async def _ended(self, verb: str) -> Execution:
         if (at := await self._reader.describe(self.id)).is_open:
@@ -334,6 +337,11 @@ class RunHandle(Generic[T]):
 
 def journals_of(run: RunHandle[Any]) -> effects.Journals:
     return run._reader.journal  # noqa: SLF001
+
+
+async def start_undo(run: RunHandle[Any]) -> None:
+    """`undo`, without the wait for a worker."""
+    await run._start_undo()  # noqa: SLF001
 
 
 async def ended_state(run: RunHandle[Any], verb: str) -> State:

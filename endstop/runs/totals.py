@@ -42,7 +42,8 @@ async def usage(client: Client, wanted: listing.Filter, by: str | None) -> list[
     inclusive: set[str] = set()
     async for found, _ in listing.find(client, wanted):
         for run, entry, _ in await listing.with_usage(client, [each for each in found if each.run.kind != "undo"]):
-            spent[run.id] = run, run.usage and _without(run.usage, entry.delegated)
+            # Where sub-agents' runs are left out, what they spent stays with the run above them.
+            spent[run.id] = run, run.usage and _without(run.usage, Usage() if wanted.top_level else entry.delegated)
             if run.usage and not entry.usage:
                 inclusive.add(run.id)
     groups: defaultdict[str | None, list[tuple[RunSummary, Usage | None]]] = defaultdict(list)

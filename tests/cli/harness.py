@@ -78,6 +78,10 @@ class Process:
         self._seen = found.end()
         return found
 
+    async def next_line(self):
+        """Of stdout. It is empty once the process has ended."""
+        return (await asyncio.to_thread(self._process.stdout.readline)).decode()
+
     def type(self, keys):
         os.write(self._ours, keys.encode())
 

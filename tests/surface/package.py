@@ -7,7 +7,7 @@ from functools import cache
 
 import endstop
 
-PUBLIC_MODULES = ["", ".batch", ".evals", ".events", ".memory", ".models", ".server", ".testing", ".tools"]
+PUBLIC_MODULES = ["", ".api", ".batch", ".evals", ".events", ".memory", ".models", ".server", ".testing", ".tools"]
 
 # Reachable from a public name, but meant for Endstop's own use. These are in no doc, and may change.
 INTERNAL = re.compile(
@@ -36,7 +36,9 @@ def exports():
 
 @cache
 def modules():
-    return [importlib.import_module(each.name) for each in pkgutil.walk_packages(endstop.__path__, "endstop.")]
+    """Without the HTTP API's, whose bodies are shaped like the records that they carry."""
+    names = (each.name for each in pkgutil.walk_packages(endstop.__path__, "endstop."))
+    return [importlib.import_module(name) for name in names if not name.startswith("endstop.api.")]
 
 
 def find(fits):

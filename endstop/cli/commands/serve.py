@@ -1,4 +1,4 @@
-"""The commands that serve a task queue: `worker`, `model-worker` and `dev`."""
+"""The commands that serve a task queue: `worker` and `model-worker`."""
 
 import asyncio
 import logging
@@ -11,7 +11,6 @@ import typer
 from endstop.agent.registry import Registry
 from endstop.cli import logs
 from endstop.cli.connection import address, connect
-from endstop.cli.display.output import say
 from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.exceptions import ConfigError
@@ -81,7 +80,7 @@ def worker(
     def build(client: "Client") -> Worker:
         return Worker(client, agents, task_queue=task_queue, **options)
 
-    asyncio.run(_serve(build, names, health_host, health_port))
+    asyncio.run(run_worker(build, names, health_host, health_port))
 
 
 def model_worker(
@@ -116,31 +115,7 @@ def model_worker(
     def build(client: "Client") -> Worker:
         return Worker.for_model(client, name, model, **options)
 
-    asyncio.run(_serve(build, f"{DISPATCH}/{name} with {model}", health_host, health_port))
-
-
-def dev(sources: Annotated[list[str] | None, SOURCES] = None, task_queue: TaskQueue = None) -> None:
-    """Start the local server and the Temporal UI, and a worker for any agents that are given."""
-    from endstop import server
-    from endstop.worker import Worker
-
-    agents = load_agents(sources or ())
-    names = ", ".join(Registry(agents).names)
-
-    async def develop() -> None:
-        client = await connect(task_queue)
-        local = None if server.is_configured() else server.running_local()
-        say(f"Server       {address(client)}{'' if local else ' (configured, so no local one is started)'}")
-        if local:
-            say(f"Temporal UI  {local.ui_url or 'off'}")
-        if not agents:
-            say("Worker       none: name a file of agents, as in `endstop dev agents.py`")
-            return
-        say(f"Worker       {names}, on the task queue {client.task_queue}")
-        logs.configure()
-        await _serve(lambda client: Worker(client, agents, task_queue=task_queue), names, LOOPBACK, None)
-
-    asyncio.run(develop())
+    asyncio.run(run_worker(build, f"{DISPATCH}/{name} with {model}", health_host, health_port))
 
 
 def _default_model(name: str) -> str:
@@ -151,7 +126,7 @@ def _default_model(name: str) -> str:
     return name
 
 
-async def _serve(build: Callable[["Client"], "Worker"], what: str, host: str, port: int | None) -> None:
+async def run_worker(build: Callable[["Client"], "Worker"], what: str, host: str, port: int | None) -> None:
     from endstop import telemetry
     from endstop.cli.health import Health
 

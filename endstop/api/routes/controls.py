@@ -1,0 +1,102 @@
+"""Controlling a run, deciding what it asks, and deleting it."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from endstop.api.access import Controller, Decider
+from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steering, parts_of
+from endstop.api.paths import Segment
+from endstop.exceptions import ConfigError, ControlError
+from endstop.runs.handle import start_undo
+
+router = APIRouter(prefix="/runs/{id}", tags=["controls"])
+
+
+class Accepted(BaseModel):
+    """`id` is that of the run."""
+
+    id: str
+
+
+class Decided(Accepted):
+    """`is_settled` is false if edited arguments have yet to be validated, because no worker is up."""
+
+    is_settled: bool = True
+
+
+@router.post("/steer", status_code=202)
+async def steer(caller: Controller, id: Segment, body: Steering) -> Accepted:
+    """Add a message before the run's next model call."""
+    run = await caller.run(id)
+    parts = await parts_of(body.text or "" if body.input is None else body.input)
+    if not any(str(part).strip() for part in parts):
+        raise ConfigError("The message is empty.")
+    await run.steer(parts)
+    return Accepted(id=run.id)
+
+
+@router.post("/pause", status_code=202)
+async def pause(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
+    """Start no further step."""
+    await (run := await caller.run(id)).pause()
+    return Accepted(id=run.id)
+
+
+@router.post("/resume", status_code=202)
+async def resume(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
+    """Let a paused run go on."""
+    await (run := await caller.run(id)).resume()
+    return Accepted(id=run.id)
+
+
+@router.post("/cancel", status_code=202)
+async def cancel(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
+    """End the run as `cancelled`, or a conversation's running turn. What has ended stays as it is."""
+    await (run := await caller.run(id)).cancel()
+    return Accepted(id=run.id)
+
+
+@router.post("/close", status_code=202)
+async def close(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
+    """Have a conversation take no more messages. Those that it has accepted are still answered."""
+    if (run := await caller.find(id)).kind != "conversation":
+        raise ControlError(f"Run {id!r} isn't a conversation. Cancel it instead.")
+    await caller.client.conversation(run.id, run.agent).close()
+    return Accepted(id=run.id)
+
+
+@router.post("/undo", status_code=202)
+async def undo(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
+    """Begin to undo an ended run's effects, in the run `{id}/undo`. Asking again repeats nothing."""
+    await start_undo(run := await caller.run(id))
+    return Accepted(id=run.id)
+
+
+@router.post("/deliver", status_code=202)
+async def deliver(caller: Controller, id: Segment, body: Delivery) -> Accepted:
+    """Give the call that waits for `key` its result."""
+    await (run := await caller.run(id)).deliver(body.key, body.payload)
+    return Accepted(id=run.id)
+
+
+@router.post("/approve", status_code=202)
+async def approve(caller: Decider, id: Segment, body: Approval) -> Decided:
+    """Let a call run, with `arguments` in place of its own if they are given."""
+    by, run = caller.decider(body.by), await caller.run(id)
+    return Decided(id=run.id, is_settled=await run.approve(body.id, body.arguments, by=by))
+
+
+@router.post("/deny", status_code=202)
+async def deny(caller: Decider, id: Segment, body: Denial) -> Decided:
+    """Refuse a call, a question or an answer. The model is told the reason."""
+    by, run = caller.decider(body.by), await caller.run(id)
+    await run.deny(body.id, body.reason, by=by)
+    return Decided(id=run.id)
+
+
+@router.post("/answer", status_code=202)
+async def answer(caller: Decider, id: Segment, body: Answer) -> Decided:
+    """Answer a question that the model asked."""
+    by, run = caller.decider(body.by), await caller.run(id)
+    await run.answer(body.id, body.text, by=by)
+    return Decided(id=run.id)

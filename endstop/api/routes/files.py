@@ -1,0 +1,82 @@
+"""A run's files and large results. The store is shared, so only what the run itself names is served."""
+
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, get_args
+from urllib.parse import quote
+
+from fastapi import APIRouter, Response
+
+from endstop.api.access import Caller, Reader
+from endstop.api.errors import RefusedError
+from endstop.api.paths import Segment
+from endstop.api.streams import closed
+from endstop.artifacts import KEY, Artifacts, open_store
+from endstop.records import events as on
+from endstop.records.files import PDF, MediaType
+from endstop.records.messages import ToolResult, Turn, UserMessage
+from endstop.runs.handle import RunHandle
+
+router = APIRouter(prefix="/runs/{id}", tags=["reading"])
+
+Holder = UserMessage | ToolResult | on.RunStarted | on.Steered
+
+
+@router.get(
+    "/files/{file_id}",
+    response_class=Response,
+    responses={200: {"content": {kind: {} for kind in get_args(MediaType)}}},
+)
+async def get_file(caller: Reader, id: Segment, file_id: Segment) -> Response:
+    """An image or a PDF that the run was given, or that one of its tools returned."""
+    async with aclosing(_holders(await caller.run(id), file_id)) as holders:
+        async for holder in holders:
+            if file := next((each for each in holder.files if each.id == file_id), None):
+                data = await _artifacts(caller).get_file(file.id)
+                return _served(data, file.media_type, _with_ending(file.name, file.media_type))
+    raise RefusedError(404, f"Run {id!r} has no file {file_id!r:.80}.")
+
+
+@router.get("/artifacts/{key}", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def get_artifact(caller: Reader, id: Segment, key: Segment) -> Response:
+    """The whole of a tool's result that was too large for the model."""
+    async with aclosing(_holders(await caller.run(id), key)) as holders:
+        async for holder in holders:
+            if isinstance(holder, ToolResult) and holder.artifact == key:
+                return _served(await _artifacts(caller).get_text(key), "text/plain", f"{key}.txt")
+    raise RefusedError(404, f"Run {id!r} has no artifact {key!r:.80}.")
+
+
+async def _holders(run: RunHandle[Any], key: str) -> AsyncGenerator[Holder, None]:
+    """The transcript has what the run inherited, and the journal what compaction has taken out."""
+    if not KEY.fullmatch(key):
+        return
+    for message in await run.transcript():
+        if not isinstance(message, Turn):
+            yield message
+    async with closed(run.events(follow=False)) as events:
+        async for event in events:
+            if isinstance(event, on.RunStarted | on.Steered):
+                yield event
+            elif isinstance(event, on.ToolEnded | on.LateResult):
+                yield event.result
+
+
+def _artifacts(caller: Caller) -> Artifacts:
+    return Artifacts(open_store(caller.client.artifacts), caller.client.temporal.data_converter.payload_codec)
+
+
+def _with_ending(name: str, media_type: str) -> str:
+    """An image that was named `page.html` must not be saved as a page."""
+    name, kind = re.sub(r"[^\w .()-]", "_", name).strip(". ") or "file", media_type.partition("/")[2]
+    return name if name.lower().endswith((".jpg", ".jpeg") if kind == "jpeg" else f".{kind}") else f"{name}.{kind}"
+
+
+def _served(data: bytes | str | None, media_type: str, name: str) -> Response:
+    """Like every answer, it gets a policy that lets nothing run. A browser shows no PDF under that, so it is saved."""
+    if data is None:
+        raise RefusedError(404, f"{name!r} has expired, or this server has another artifact store than the workers.")
+    how, plain = "attachment" if media_type == PDF else "inline", re.sub(r"[^ -~]", "_", name)
+    disposition = f"{how}; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}"
+    return Response(data, media_type=media_type, headers={"Content-Disposition": disposition})

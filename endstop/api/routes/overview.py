@@ -1,0 +1,125 @@
+"""Across runs: listings, usage, the inbox, and the agents."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from endstop.api.access import Caller, Reader
+from endstop.api.streams import closed
+from endstop.exceptions import ConfigError
+from endstop.records.result import RunState
+from endstop.runs import inbox, listing, totals
+from endstop.runs.inbox import InboxItem
+from endstop.runs.listing import RunSummary
+from endstop.runs.totals import UsageRow
+
+router = APIRouter(tags=["overview"])
+
+MOST_ROWS = 1_000
+# How many runs are looked at for the names of agents.
+RECENT = 200
+
+Limit = Annotated[int, Field(ge=1, le=MOST_ROWS)]
+
+
+class _Whose(BaseModel):
+    # A misspelt filter must not pass for an answer about one tenant.
+    model_config = ConfigDict(extra="forbid")
+
+    agent: str | None = None
+    label: list[str] = Field(default=[], description="NAME=VALUE. A run must have each.")
+
+
+class _Which(_Whose):
+    state: RunState | None = None
+    ending: str | None = None
+    since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
+
+
+class RunsQuery(_Which):
+    top_level: bool = Field(default=False, description="Leave out sub-agents' runs and undos.")
+    limit: Limit = 50
+    cursor: str | None = Field(default=None, description="The `next` of the page before, with the same filters.")
+
+
+class UsageQuery(_Which):
+    by: str | None = Field(default=None, description="A label's name, or agent, ending, day or hour.")
+
+
+class PendingQuery(_Whose):
+    limit: Limit = 200
+
+
+class Runs(BaseModel):
+    runs: list[RunSummary]
+    next: str | None
+
+
+class Totals(BaseModel):
+    rows: list[UsageRow]
+
+
+class Inbox(BaseModel):
+    items: list[InboxItem]
+    more: bool
+
+
+class Agents(BaseModel):
+    agents: list[str]
+
+
+@router.get("/runs")
+async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Runs:
+    """A page of runs: open ones, then the latest to end. It lags behind the runs by a moment."""
+    runs, following = await listing.page(caller.client.temporal, _filter(caller, query), query.limit, query.cursor)
+    return Runs(runs=runs, next=following)
+
+
+@router.get("/usage")
+async def get_usage(caller: Reader, query: Annotated[UsageQuery, Query()]) -> Totals:
+    """What runs have spent, with a row for each group."""
+    return Totals(rows=await totals.usage(caller.client.temporal, _filter(caller, query), query.by))
+
+
+@router.get("/pending")
+async def list_pending(caller: Reader, query: Annotated[PendingQuery, Query()]) -> Inbox:
+    """All that awaits a person, each item once, with the `run_id` at which to decide it."""
+    page: list[InboxItem] = []
+    async with closed(inbox.items(caller.client, _filter(caller, query))) as items:
+        async for item in items:
+            if len(page) == query.limit:
+                return Inbox(items=page, more=True)
+            page.append(item)
+    return Inbox(items=page, more=False)
+
+
+@router.get("/agents")
+async def list_agents(caller: Reader) -> Agents:
+    """The agents that the server was told of, and those of the caller's recent runs."""
+    if caller.principal.agents is not None:
+        return Agents(agents=sorted(caller.principal.agents))
+    recent, _ = await listing.page(caller.client.temporal, _filter(caller, RunsQuery(top_level=True)), RECENT, None)
+    return Agents(agents=sorted(caller.service.agents | {run.agent for run in recent if run.agent}))
+
+
+def _filter(caller: Caller, query: _Whose) -> listing.Filter:
+    agents = caller.principal.agents
+    if query.agent is not None:
+        caller.check_agent(query.agent)
+    fields = query.model_dump(include={"state", "ending", "since", "until", "top_level"})
+    if agents is not None:  # A sub-agent's row doesn't say whose run is at the top.
+        fields["top_level"] = True
+    wanted = listing.only(query.agent) or (None if agents is None else frozenset(agents))
+    return listing.Filter(wanted, labels=caller.labels(_labels(query.label)), **fields)
+
+
+def _labels(pairs: list[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise ConfigError(f"A label is given as NAME=VALUE, not {name!r:.80}.")
+        if labels.setdefault(name, value) != value:
+            raise ConfigError(f"The label {name!r:.80} is given twice, and a run has only one value for it.")
+    return labels

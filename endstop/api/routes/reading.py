@@ -1,0 +1,142 @@
+"""Reading one run, and following it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import BaseModel
+
+from endstop.api.access import Reader
+from endstop.api.paths import Segment
+from endstop.api.streams import EventStream, closed, frame
+from endstop.records.effects import Effect
+from endstop.records.events import AnswerDelta, Event, TextDelta, TextReset
+from endstop.records.messages import Message
+from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.runs.handle import RunHandle
+from endstop.runs.listing import RunSummary
+
+router = APIRouter(prefix="/runs/{id}", tags=["reading"])
+
+LONGEST_WAIT = 60
+MOST_EVENTS = 1_000
+LAST_CURSOR = 2**31
+
+After = Annotated[int, Query(ge=0, le=LAST_CURSOR, description="The cursor of the last event that you have.")]
+
+
+class Run(BaseModel):
+    summary: RunSummary
+    status: RunStatus
+    pending: list[Pending]
+    result: AgentResult[Any] | None
+
+
+class Journal(BaseModel):
+    events: list[Event]
+    more: bool
+
+
+class Effects(BaseModel):
+    effects: list[Effect]
+
+
+class Transcript(BaseModel):
+    messages: list[Message]
+
+
+@router.get("")
+async def get_run(caller: Reader, id: Segment) -> Run:
+    """Where a run stands, what it awaits from a person, and its result once it has one."""
+    summary = await caller.find(id)
+    status = await (run := caller.client.get(summary.id)).status()
+    if status.state != "ended":
+        return Run(summary=summary, status=status, pending=await run.pending() if status.awaiting else [], result=None)
+    summary = summary if summary.ended_at else await run.summary()
+    return Run(summary=summary, status=status, pending=[], result=await run.result())
+
+
+@router.get(
+    "/result",
+    response_model=AgentResult[Any],
+    responses={202: {"model": RunStatus, "description": "It hasn't ended yet."}},
+)
+async def get_result(
+    caller: Reader,
+    id: Segment,
+    wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for the end.")] = 0,
+    message: Annotated[str | None, Query(max_length=200, description="In a conversation, a message's id.")] = None,
+) -> Response:
+    """The result of a run, or of the turn that answers a conversation's `message`."""
+    found = await caller.find(id)
+    run: RunHandle[Any] = caller.client.get(found.id)
+    if message is not None:
+        run = caller.client.conversation(found.id, found.agent).turn(message)
+    if wait and not found.ended_at:
+        with caller.service.streams.place(caller.confinement):
+            await caller.service.streams.outlast(ending := asyncio.create_task(run.result()), seconds=wait)
+        if not ending.cancelled():
+            return _json(ending.result())
+    status = await run.status()
+    return _json(await run.result()) if status.state == "ended" else _json(status, 202)
+
+
+@router.get(
+    "/events",
+    response_class=Response,
+    responses={
+        200: {"content": {EventStream.media_type: {}}, "description": "Each event's `data` is as in the journal."},
+        204: {"description": "The run has ended, and has no later event."},
+    },
+)
+async def follow_events(
+    caller: Reader,
+    id: Segment,
+    after: After = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=LAST_CURSOR, description="It wins over `after`.")] = None,
+) -> Response:
+    """Follow a run to its end, or a conversation until it is closed, as server-sent events."""
+    found = await caller.find(id)
+    run, cursor = caller.client.get(found.id), after if last_event_id is None else last_event_id
+    if found.ended_at and cursor >= (await run.status()).cursor:
+        return Response(status_code=204)  # A browser then stops reconnecting.
+    return caller.stream(_frames(run, cursor))
+
+
+@router.get("/journal")
+async def get_journal(
+    caller: Reader, id: Segment, after: After = 0, limit: Annotated[int, Query(ge=1, le=MOST_EVENTS)] = MOST_EVENTS
+) -> Journal:
+    """A page of the run's events so far."""
+    page: list[Event] = []
+    async with closed((await caller.run(id)).events(after, follow=False)) as events:
+        async for event in events:
+            if len(page) == limit:
+                return Journal(events=page, more=True)
+            page.append(event)
+    return Journal(events=page, more=False)
+
+
+@router.get("/effects")
+async def get_effects(caller: Reader, id: Segment) -> Effects:
+    """What the run and its sub-agents have done to the world, oldest first."""
+    return Effects(effects=await (await caller.run(id)).effects())
+
+
+@router.get("/transcript")
+async def get_transcript(caller: Reader, id: Segment) -> Transcript:
+    """The conversation as the model now has it."""
+    return Transcript(messages=await (await caller.run(id)).transcript())
+
+
+async def _frames(run: RunHandle[Any], after: int) -> AsyncGenerator[str, None]:
+    async with closed(run.events(after)) as events:
+        async for event in events:
+            # Live text isn't in the journal, so it has no id. Its `offset` places it.
+            is_live = isinstance(event, TextDelta | AnswerDelta | TextReset)
+            yield frame(event.model_dump_json(), event=event.type, id=None if is_live else event.cursor)
+
+
+def _json(data: BaseModel, status: int = 200) -> Response:
+    return Response(data.model_dump_json(), status, media_type="application/json")

@@ -1,0 +1,81 @@
+"""Starting runs: new ones, a conversation's turns, retries and forks."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from endstop import telemetry
+from endstop.api.access import Caller, Starter, may
+from endstop.api.bodies import Fork, NewMessage, NewRun, Retry, parts_of
+from endstop.api.paths import Segment
+from endstop.files.content import joined
+from endstop.runs import again, launch
+
+router = APIRouter(tags=["starting"])
+
+# The new run acts with the context of the old one, which may be another's.
+Restarter = Annotated[Caller, may("start", "control")]
+
+
+class Started(BaseModel):
+    id: str
+
+
+class Sent(BaseModel):
+    """`id` is the message's, and `run_id` the conversation's."""
+
+    id: str
+    run_id: str
+
+
+@router.post("/runs", status_code=202)
+async def start_run(caller: Starter, body: NewRun) -> Started:
+    """Start a run. The same `id` again finds the same run."""
+    options = caller.options(body.agent, labels=body.labels, priority=body.priority, context=body.context)
+    caller.refuse_if_confined(variant=body.variant)
+    after = None
+    if body.after is not None:
+        caller.require("read")
+        after = (await caller.find(body.after)).id
+    id = None if body.id is None else await caller.claim(body.id)
+    await (content := joined(await parts_of(body.input))).check()
+    request = launch.make_request(
+        body.agent,
+        content,
+        options["context"],
+        body.allowed_tools,
+        after,
+        telemetry.current(),
+        labels=options["labels"],
+    )
+    if body.variant:  # `Client.start` takes a variant only as a config, and the server has none.
+        request = again.changed(request, **dict(body.variant))
+    return Started(id=await caller.client._launch(request, content, id, body.priority))  # noqa: SLF001
+
+
+@router.post("/conversations/{id}/messages", status_code=202)
+async def send_message(caller: Starter, id: Segment, body: NewMessage) -> Sent:
+    """Send a message, which begins the conversation if it is the first. The same message `id` again is not sent."""
+    options = caller.options(body.agent, labels=body.labels, priority=body.priority, context=body.context)
+    conversation = caller.client.conversation(await caller.claim(id), body.agent, **options)
+    turn = await conversation.send(await parts_of(body.input), id=body.id, when_busy=body.when_busy)
+    return Sent(id=turn.message_id, run_id=turn.id)
+
+
+@router.post("/runs/{id}/retry", status_code=202)
+async def retry(caller: Restarter, id: Segment, body: Retry | None = None) -> Started:
+    """Go on from where a run ended in an error. Two retries of one run are one run."""
+    body = body or Retry()
+    caller.refuse_if_confined(model=body.model, budget=body.budget)
+    return Started(id=(await (await caller.run(id)).retry(model=body.model, budget=body.budget)).id)
+
+
+@router.post("/runs/{id}/fork", status_code=202)
+async def fork(caller: Restarter, id: Segment, body: Fork | None = None) -> Started:
+    """Make model call `step` anew, in a new run. Without `live_tools` it is a rehearsal, which has no effects."""
+    body = body or Fork()
+    caller.refuse_if_confined(model=body.model, instructions=body.instructions, budget=body.budget)
+    run = await caller.run(id)
+    new_id = None if body.id is None else await caller.claim(body.id)
+    return Started(id=(await run.fork(**dict(body.model_copy(update={"id": new_id})))).id)

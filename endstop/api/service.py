@@ -1,0 +1,42 @@
+"""What the routes of one app share. None of it needs to be the same process's from one request to the next."""
+
+from dataclasses import dataclass
+
+from fastapi import Request
+
+from endstop.api.auth import Authenticator
+from endstop.api.streams import Streams
+from endstop.client import Client
+from endstop.exceptions import ConfigError, ServerError
+from endstop.records.limits import FILE_LIMIT
+
+# What a body needs besides a file.
+ROOM = 1_000
+
+
+@dataclass
+class Service:
+    authenticator: Authenticator
+    streams: Streams
+    agents: frozenset[str]
+    temporal_ui: str | None
+    max_body_bytes: int
+    client: Client | None
+
+    @property
+    def max_file_bytes(self) -> int:
+        """The largest file that fits in a body, as base64."""
+        return max(0, min(FILE_LIMIT, (self.max_body_bytes - ROOM) * 3 // 4))
+
+    async def connected(self) -> Client:
+        """At the first request, since a mounted app is told of no start-up."""
+        try:
+            self.client = self.client or await Client.connect()
+        except ConfigError as error:  # It is no fault of the caller's.
+            raise ServerError(str(error)) from None
+        return self.client
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
