@@ -29,6 +29,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.conversations
 	$(BIN)/python -m benchmarks.streams
+	$(BIN)/python -m benchmarks.tenants
 
 bench-long: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.long_run

@@ -5,3 +5,5 @@ history.transferProcessorMaxPollRPS:
   - value: 2000
 frontend.enableServerVersionCheck:
   - value: false
+matching.enableFairness:
+  - value: true

@@ -29,6 +29,8 @@ class FairQueue:
         lines = self._lines[priority := min(self._lines)]
         line = lines.pop(key := next(iter(lines)))
         waiter = line.popleft()
+        while line and waiter.cancelled():
+            waiter = line.popleft()
         if line:
             lines[key] = line
         if not lines:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 from pydantic import ValidationError
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
 from temporalio.service import ConnectConfig, RPCError, ServiceClient
 
@@ -28,6 +30,7 @@ DYNAMIC_CONFIG = {
     "system.enableActivityEagerExecution": "true",
     "history.transferProcessorMaxPollRPS": "2000",
     "frontend.enableServerVersionCheck": "false",
+    "matching.enableFairness": "true",
 }
 PRAGMAS = ("journal_mode=WAL",)
 
@@ -223,12 +226,21 @@ class LocalServer:
 
     async def _prepare_namespace(self) -> bool:
         try:
-            service = (await ServiceClient.connect(ConnectConfig(self.address))).workflow_service
+            service = (client := await ServiceClient.connect(ConnectConfig(self.address))).workflow_service
             namespace = await service.describe_namespace(DescribeNamespaceRequest(namespace=NAMESPACE))
             if namespace.config.workflow_execution_retention_ttl.ToTimedelta() < RETENTION:
                 update = UpdateNamespaceRequest(namespace=NAMESPACE)
                 update.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
                 await service.update_namespace(update)
+            # The command's flags only count for a new database.
+            known = await client.operator_service.list_search_attributes(
+                ListSearchAttributesRequest(namespace=NAMESPACE)
+            )
+            if LABELS_ATTRIBUTE not in known.custom_attributes:
+                labels = {LABELS_ATTRIBUTE: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD_LIST}
+                await client.operator_service.add_search_attributes(
+                    AddSearchAttributesRequest(namespace=NAMESPACE, search_attributes=labels)
+                )
         except (RuntimeError, RPCError):
             return False
         return True

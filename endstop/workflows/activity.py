@@ -73,6 +73,7 @@ class Activity:
                 result_type=RawValue,
                 summary=self.summary,
                 task_queue=self.queue,
+                priority=workflow.info().priority,  # An eager activity isn't told one that it inherits.
                 # On the run's own queue a step waits for a worker for as long as that takes.
                 schedule_to_start_timeout=timedelta(seconds=self.timeout) if self.queue else None,
                 start_to_close_timeout=timedelta(seconds=self.timeout + MARGIN),

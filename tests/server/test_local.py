@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from endstop.exceptions import ServerError
-from endstop.server import SEARCH_ATTRIBUTES, LocalServer, find_binary
+from endstop.server import SEARCH_ATTRIBUTES, LocalServer, find_binary, local
 from tests.support.calls import is_alive
 
 
@@ -29,12 +29,25 @@ async def test_it_is_on_loopback_with_a_ui_long_retention_and_our_attributes(tmp
     namespace = await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
     assert namespace.config.workflow_execution_retention_ttl.ToTimedelta().days == 30
     found = await client.operator_service.list_search_attributes(ListSearchAttributesRequest(namespace="default"))
-    assert found.custom_attributes == dict.fromkeys(SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
+    assert found.custom_attributes == dict.fromkeys(SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD) | {
+        "EndstopLabels": IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD_LIST
+    }
     assert {c.laddr.ip for c in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
     ui = http.client.HTTPConnection(server.ui_url.removeprefix("http://"))
     ui.request("GET", "/")
     assert ui.getresponse().status == 200
     ui.close()
+
+
+async def test_an_older_database_gains_the_labels_attribute(server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "LABELS_ATTRIBUTE", "Other")
+        await server.start()
+        await server.kill()
+    await server.start()
+    client = await Client.connect(server.address)
+    found = await client.operator_service.list_search_attributes(ListSearchAttributesRequest(namespace="default"))
+    assert "EndstopLabels" in found.custom_attributes
 
 
 @pytest.mark.parametrize("end", [LocalServer.stop, LocalServer.kill])

@@ -1,0 +1,59 @@
+"""`--label` and the commands that look across runs. The model is scripted."""
+
+import asyncio
+import shlex
+
+import pytest
+
+from tests.cli.harness import CONTROLS, HOSTILE
+from tests.runs.test_tenants import boss, clerk, respond
+
+
+async def test_an_operator_finds_counts_decides_and_cancels_a_tenants_runs(cli, client, serve, provider):
+    provider.respond, label = respond, f"tenant={client.task_queue}"
+    await serve(boss, clerk)
+    tasks = [("boss", f"pass pay {HOSTILE}"), ("clerk", "pay 2")]
+    ids = [(await cli("start", *task, "--label", label, "--priority", "2")).out.strip() for task in tasks]
+    async with asyncio.timeout(60):
+        while len(items := (await cli("inbox", "--label", label, "--json")).json_lines) < 2:
+            await asyncio.sleep(0.1)
+    assert sorted(item["run_id"] for item in items) == ids
+
+    shown = (await cli("inbox", "--label", label, "--agent", "boss")).out
+    assert not CONTROLS.search(shown)
+    [command] = [line for line in shown.splitlines() if "endstop approve" in line]
+    assert (await cli(*shlex.split(command)[1:])).status == 0
+    assert (await cli("cancel", "--label", "tenant=nobody")).out == "Cancelling 0 runs.\n"
+    done = await client.get(ids[0]).result()
+    assert ids[1] in (await cli("cancel", "--label", label, "--json")).json["cancelled"]
+    usage = done.usage + (await client.get(ids[1]).result()).usage
+
+    async with asyncio.timeout(60):
+        while len((await cli("list", "--label", label, "--state", "ended", "--json")).json_lines) < 3:
+            await asyncio.sleep(0.1)
+    head, row = (await cli("usage", "--by", "tenant", "--label", label, "--since", "1h")).out.splitlines()
+    assert head.startswith("TENANT")
+    assert row.split() == [
+        *(client.task_queue, "2", "1", "5"),
+        *(f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", f"${usage.cost_usd:.4f}"),
+    ]
+    assert (await cli("list", "--label", label)).out.count(label) == 3
+    assert "no such runs" in (await cli("list", "--label", label, "--until", "2020-01-01")).err
+    assert label in (await cli("show", ids[0])).out
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["list", "--label", "acme"], "NAME=VALUE"),
+        (["list", "--label", "a=1", "--label", "a=2"], "two values"),
+        (["usage", "--since", "yesterday"], "2026-12-01"),
+        (["usage", "--until", "999999999d"], "2026-12-01"),
+        (["cancel"], "either"),
+        (["cancel", "one", "--label", "a=1"], "either"),
+        (["cancel", "--label", "a="], "printable text"),
+    ],
+)
+async def test_bad_filters_are_refused_before_a_server_is_started(cli, args, cause):
+    outcome = await cli(*args)
+    assert (outcome.status, cause in outcome.err, "Starting" in outcome.err) == (2, True, False)
