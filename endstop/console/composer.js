@@ -1,0 +1,119 @@
+// A box for a message, with attachments.
+
+import { me } from "./account.js";
+import { button, fill, form, h, whileBusy } from "./dom.js";
+import { bytes } from "./format.js";
+import { problemLine } from "./notices.js";
+
+const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
+const LONGEST_NAME = 120;
+
+// What was typed on a screen is still there when one comes back to it.
+const drafts = new Map();
+
+/** @typedef {{text: string, files: {file: string, name: string}[]}} Draft Each file is a data URI. */
+
+/** @param {Draft} draft */
+export function inputOf({ text, files }) {
+  return files.length ? [...(text.trim() ? [text] : []), ...files] : text;
+}
+
+export class Composer {
+  #files = [];
+  #reading = Promise.resolve();
+  #chips = h("div.chips");
+  #problem = problemLine();
+
+  /** `send` is given a `Draft`. If it throws, the draft stays. `key` names the draft while the screen is away. */
+  constructor({ key, label, verb, send, signal }, ...buttons) {
+    this.key = key;
+    this.box = h("textarea", { rows: 1, "aria-label": label, placeholder: label, onkeydown: (event) => this.#onKey(event) });
+    const picker = h("input", { type: "file", multiple: true, accept: TYPES.join(), hidden: true });
+    picker.addEventListener("change", () => {
+      this.#attach([...picker.files]);
+      picker.value = "";
+    });
+    const actions = h("div.buttons", button("Attach", () => picker.click(), "quiet"), buttons, h("button.primary", verb));
+    this.element = form("form.composer", () => this.#submit(send), this.#problem, this.#chips, h("div.entry", this.box, actions), picker);
+    const takeFiles = (event, { files }) => {
+      if (!files.length) return;
+      event.preventDefault();
+      this.#attach([...files]);
+    };
+    this.box.addEventListener("paste", (event) => takeFiles(event, event.clipboardData));
+    this.element.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
+    this.element.addEventListener("dragover", (event) => event.preventDefault());
+    if (drafts.has(key)) this.restore(drafts.get(key));
+    signal.addEventListener("abort", () => drafts.set(this.key, { text: this.box.value, files: this.#files }));
+  }
+
+  get isEmpty() {
+    return !this.box.value.trim() && !this.#files.length;
+  }
+
+  /** Puts a draft before whatever has been typed since. */
+  restore({ text, files }) {
+    this.box.value = [text, this.box.value].filter(Boolean).join("\n");
+    this.#setFiles([...files, ...this.#files]);
+  }
+
+  complain(text) {
+    this.#problem.textContent = text;
+  }
+
+  #onKey(event) {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    this.element.requestSubmit();
+  }
+
+  #submit(send) {
+    return whileBusy(this.element, async () => {
+      await this.#reading;
+      if (this.isEmpty) return;
+      const draft = { text: this.box.value, files: this.#files };
+      this.complain("");
+      try {
+        const size = new Blob([JSON.stringify(inputOf(draft))]).size;
+        if (size > me.limits.body_bytes) throw new Error(`This message takes ${bytes(size)} when it is sent, and the limit is ${bytes(me.limits.body_bytes)}.`);
+        await send(draft);
+        this.box.value = this.box.value.replace(draft.text, "");
+        this.#setFiles(this.#files.filter((file) => !draft.files.includes(file)));
+      } catch (error) {
+        this.complain(error.message);
+      }
+    });
+  }
+
+  #attach(chosen) {
+    this.#reading = this.#reading.then(async () => {
+      const outcomes = await Promise.allSettled(chosen.map(read));
+      this.#setFiles([...this.#files, ...outcomes.flatMap((each) => each.value ?? [])]);
+      this.complain(outcomes.flatMap((each) => each.reason?.message ?? []).join("\n"));
+    });
+  }
+
+  #setFiles(files) {
+    this.#files = files;
+    const chip = (file) => {
+      const remove = () => {
+        this.#setFiles(this.#files.filter((other) => other !== file));
+        this.box.focus();
+      };
+      return h("span.label", file.name, h("button.link", { type: "button", "aria-label": `Remove ${file.name}`, onclick: remove }, "×"));
+    };
+    fill(this.#chips, files.map(chip));
+  }
+}
+
+function read(file) {
+  return new Promise((resolve, reject) => {
+    const refuse = (why) => reject(new Error(`${file.name} ${why}`));
+    if (!TYPES.includes(file.type)) return refuse("isn't a PNG, JPEG, GIF, WebP or PDF.");
+    if (file.size > me.limits.file_bytes) return refuse(`is over the limit of ${bytes(me.limits.file_bytes)}.`);
+    const reader = new FileReader();
+    reader.onload = () => resolve({ file: reader.result, name: [...file.name].slice(-LONGEST_NAME).join("") });
+    reader.onerror = () => refuse("can't be read.");
+    reader.readAsDataURL(file);
+  });
+}

@@ -1,0 +1,90 @@
+// What a run has in flight: the model's text as it is written, and the tools that are running.
+
+import { h } from "./dom.js";
+import { callLine } from "./parts.js";
+
+const MOST_CHARACTERS = 20_000;
+const MOST_LANES = 50;
+
+/** Text that comes in pieces. Offsets count code points, as Python does. */
+class Growing {
+  #node = document.createTextNode("");
+  #end = 0;
+
+  constructor(name) {
+    this.element = h(name, { dir: "auto", hidden: true }, this.#node);
+  }
+
+  /** A piece takes the place of all from its offset on. After a new connection, it may overlap or leave a gap. */
+  put({ offset, text }) {
+    const node = this.#node;
+    if (offset === 0) node.data = "";
+    else if (offset < this.#end) node.data = [...node.data].slice(0, offset - this.#end).join("");
+    else if (offset > this.#end) node.appendData(" … ");
+    node.appendData(text);
+    if (node.length > MOST_CHARACTERS) node.replaceData(0, node.length - MOST_CHARACTERS, "…");
+    this.#end = offset + [...text].length;
+    this.element.hidden = !node.length;
+  }
+}
+
+export class Live {
+  element = h("ol.rows.live");
+  // By the id of a call, or null for the model.
+  #lanes = new Map();
+  #wrap;
+
+  /** `wrap(kind, ...content)` makes a row, for "model" or "tool". */
+  constructor(wrap) {
+    this.#wrap = wrap;
+  }
+
+  take(event) {
+    switch (event.type) {
+      case "model_started":
+        return this.#open(null);
+      case "tool_started":
+        return this.#open(event.call.id, event.call);
+      case "text_delta":
+        return this.#lane(event.call_id)?.text.put(event);
+      case "answer_delta":
+        return this.#lane(null)?.answer.put(event);
+      case "text_reset":
+      case "model_replied":
+      case "model_failed":
+        return this.#close(null);
+      case "tool_ended":
+        return this.#close(event.result.call_id);
+      case "asked":
+        return this.#close(event.pending.id);
+      case "wait_started":
+        return this.#close(event.wait.call_id);
+      case "run_ended":
+        return this.clear();
+    }
+  }
+
+  clear() {
+    for (const id of this.#lanes.keys()) this.#close(id);
+  }
+
+  #lane(id) {
+    return this.#lanes.get(id) ?? this.#open(id, { name: "A tool", arguments: "{}" });
+  }
+
+  #open(id, call) {
+    this.#close(id);
+    if (this.#lanes.size >= MOST_LANES) return null;
+    const [text, answer] = [new Growing(id ? "pre.output" : "div.prose"), new Growing("pre.output")];
+    const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
+    const row = id ? this.#wrap("tool", h("div.call", callLine(call), pulse), text.element) : this.#wrap("model", text.element, answer.element, pulse);
+    this.#lanes.set(id, { text, answer, row });
+    this.element.append(row);
+    return this.#lanes.get(id);
+  }
+
+  #close(id) {
+    this.#lanes.get(id)?.row.remove();
+    this.#lanes.delete(id);
+  }
+}

@@ -1,0 +1,101 @@
+// The way in: it signs the caller in, and shows the screen that the address names.
+
+import { me, showAccount } from "./account.js";
+import { auth, get, post } from "./api.js";
+import { chatScreen } from "./chat.js";
+import { setSignedOut } from "./connection.js";
+import { closeDialogs } from "./dialog.js";
+import { fill, h, setTitle } from "./dom.js";
+import { inboxScreen } from "./inbox.js";
+import { isSupported } from "./json.js";
+import { empty, failure, loading } from "./notices.js";
+import { currentRoute, takeToken } from "./router.js";
+import { runScreen } from "./run.js";
+import { runsScreen } from "./runs.js";
+import { signInScreen } from "./sign-in.js";
+
+const [gate, screen, nav, account] = ["gate", "screen", "nav", "account"].map((id) => document.getElementById(id));
+
+// Each takes the route, and a signal that aborts when the screen is left. It returns its element.
+const SCREENS = new Map([
+  ["inbox", inboxScreen],
+  ["runs", (route, signal) => (route.id ? runScreen : runsScreen)(route, signal)],
+  ["chat", chatScreen],
+]);
+
+let leaving = new AbortController();
+let token = null;
+
+function showScreen() {
+  const route = currentRoute();
+  const focused = screen.contains(document.activeElement) && document.activeElement.name;
+  const isFirst = !screen.firstChild;
+  closeDialogs();
+  leaving.abort();
+  leaving = new AbortController();
+  for (const link of nav.children) link.ariaCurrent = link.hash === `#/${route.screen}` ? "page" : null;
+  const make = SCREENS.get(route.screen) ?? (() => empty("There is no such page", h("a", { href: "#/inbox" }, "Go to the inbox")));
+  fill(screen, make(route, leaving.signal));
+  // A filter that was just changed keeps the focus. Otherwise a keyboard starts at the new screen's heading.
+  const next = (focused && screen.querySelector(`[name="${focused}"]`)) || screen.querySelector("h1");
+  if (!isFirst) next?.focus();
+}
+
+/** The screen is only hidden meanwhile, so that what was typed into it outlasts a new sign-in. */
+function showGate(content) {
+  fill(gate, content);
+  gate.hidden = !content;
+  screen.hidden = nav.hidden = account.hidden = Boolean(content);
+  setSignedOut(Boolean(content));
+}
+
+function showSignIn(reason) {
+  closeDialogs();
+  setTitle("Sign in");
+  showGate(signInScreen(reason, enter));
+  gate.querySelector("input").focus();
+}
+
+async function enter() {
+  const caller = await get("me");
+  const isBack = caller.name === me.name && screen.dataset.address === location.hash;
+  showAccount(caller);
+  showGate(null);
+  if (isBack) setTitle(screen.querySelector("h1")?.textContent ?? "Console");
+  else showScreen();
+}
+
+async function start() {
+  token = takeToken() ?? token;
+  delete screen.dataset.address;
+  showGate(loading());
+  let reason = "";
+  try {
+    // An old link does no harm to one who is signed in already.
+    if (token) {
+      await post("session", { token }).catch((error) => {
+        if (error.status !== 401) throw error;
+        reason = error.message;
+      });
+    }
+    token = null;
+    await enter();
+  } catch (error) {
+    if (error.status === 401) showSignIn(reason);
+    else showGate(failure("The console can't start", error, start));
+  }
+}
+
+auth.addEventListener("refused", () => {
+  if (screen.hidden) return;
+  screen.dataset.address = location.hash;
+  showSignIn("You have been signed out. Sign in to go on where you were.");
+});
+
+window.addEventListener("hashchange", () => {
+  if ((token = takeToken())) start();
+  else if (!screen.hidden) showScreen();
+});
+
+if (isSupported) start();
+else showGate(empty("This browser is too old", "It would round large numbers in what you approve. Please update it."));

@@ -1,0 +1,99 @@
+// The pieces of events that a run's steps and a chat both show.
+
+import { runPath } from "./api.js";
+import { folded, h } from "./dom.js";
+import { bytes, dateTime, duration, plural } from "./format.js";
+import { verdict } from "./item.js";
+import { isObject, parseOrKeep } from "./json.js";
+import { runLink } from "./router.js";
+import { badge, data, prose, revealed } from "./values.js";
+
+const GLIMPSE = 160;
+const MOST_CALLS = 2000;
+
+export function files(runId, refs = []) {
+  const link = (file) => {
+    const url = `v1/${runPath(runId, `/files/${encodeURIComponent(file.id)}`)}`;
+    const isImage = file.media_type.startsWith("image/");
+    const facts = isImage ? bytes(file.size) : `PDF, ${plural(file.pages, "page")}, ${bytes(file.size)}`;
+    const picture = isImage && h("img", { src: url, alt: file.name, loading: "lazy" });
+    return h("a.file", { href: url, target: "_blank", rel: "noopener" }, picture, h("span", revealed(file.name), h("small", ` ${facts}`)));
+  };
+  return refs.length > 0 && h("div.files", refs.map(link));
+}
+
+/** A message's text has a label where each file stands, which the file itself makes needless. */
+export function message(runId, text, refs = []) {
+  const rest = refs.reduce((left, file) => left.replace(`[file: ${file.name}]`, ""), text).trim();
+  return [rest !== "" && prose(rest), files(runId, refs)];
+}
+
+export function callLine({ name, arguments: text }) {
+  const given = parseOrKeep(text);
+  const glimpse = isObject(given) ? Object.entries(given).map(([key, value]) => `${key}: ${JSON.stringify(value)}`).join(", ") : text;
+  return [h("code", revealed(name)), h("span.glimpse", revealed(glimpse.slice(0, GLIMPSE)))];
+}
+
+/** Remembers calls, since a result doesn't repeat its arguments. */
+export class Calls {
+  #calls = new Map();
+  #answers = new Set();
+
+  take(event) {
+    const made = event.turn?.calls ?? (event.call ? [event.call] : []);
+    for (const call of made) this.#calls.set(call.id, call);
+    if (event.type === "model_replied") this.#answers = new Set(event.kind === "answer" ? made.map((call) => call.id) : []);
+    while (this.#calls.size > MOST_CALLS) this.#calls.delete(this.#calls.keys().next().value);
+  }
+
+  /** Whether this result only tells the model that its answer was taken. */
+  isReceipt(result) {
+    return result.status === "ok" && this.#answers.has(result.call_id);
+  }
+
+  /** A call and its result, as a line that opens. */
+  draw(runId, { result, rewritten, duration_ms: took }) {
+    const call = this.#calls.get(result.call_id);
+    const text = rewritten ? JSON.stringify(rewritten) : call?.arguments;
+    const line = h("span.call", callLine({ name: result.tool, arguments: text ?? "" }), took > 0 && h("span.took", duration(took / 1000)), badge(result.status));
+    const whole = result.artifact && `v1/${runPath(runId, `/artifacts/${encodeURIComponent(result.artifact)}`)}`;
+    const body = () => [
+      text !== undefined && [h("h3", rewritten ? "Arguments, as the policy rewrote them" : "Arguments"), data(parseOrKeep(text))],
+      h("h3", result.partial ? "Result, in part" : "Result"),
+      prose(result.content || "(no output)", "pre.output"),
+      whole && h("a", { href: whole, target: "_blank", rel: "noopener" }, "The whole result"),
+    ];
+    return [folded(line, body), files(runId, result.files)];
+  }
+}
+
+/** The typed answer or the error of an `AgentResult`. */
+export function outcome({ parsed, error, undone = [], undelivered, warnings }) {
+  const { category, message: why, ...details } = error ?? {};
+  const list = (title, texts) => texts.length > 0 && [h("h3", title), h("ul", texts.map((text) => h("li", prose(text))))];
+  return [
+    error ? [prose(why), Object.keys(details).length > 0 && folded("Details", () => data(details))] : typeof parsed === "string" ? prose(parsed) : data(parsed),
+    list("Undone", undone),
+    list("Messages that no model read", undelivered),
+    list("Warnings", warnings),
+  ];
+}
+
+export function waitText({ tool, key, until }) {
+  return key === null ? `${tool} sleeps until ${dateTime(until)}` : `${tool} waits for “${key}”, until ${dateTime(until)}`;
+}
+
+/** For events that take a sentence: a kind, a tone and the sentence. */
+export const NOTES = {
+  model_failed: (e) => ["model", e.kind === "cancelled" ? "calm" : "bad", `${e.model}: ${e.message || e.kind}${e.retry_in === null ? "" : ` It is tried again in ${duration(e.retry_in)}.`}`],
+  fell_back: (e) => ["model", "wary", `${e.model} takes over`],
+  sub_agent_started: (e) => ["agent", "", [`${e.agent} starts as `, runLink(e.run_id)]],
+  handed_off: (e) => ["agent", "", `${e.previous} hands over to ${e.agent}`],
+  wait_started: (e) => ["wait", "", waitText(e.wait)],
+  delivered: (e) => ["wait", "", `“${e.key}” was delivered${e.is_repeat ? " again, and the first delivery stands" : ""}`],
+  decided: (e) => ["person", "", [verdict(e), e.text && `: ${e.text}`, e.arguments && data(e.arguments)]],
+  paused: () => ["person", "wary", "Paused"],
+  resumed: () => ["person", "", "Resumed"],
+  answer_rejected: (e) => ["answer", "wary", `The answer was sent back: ${e.reason}`],
+  warned: (e) => ["warning", "wary", e.message],
+};
