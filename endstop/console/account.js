@@ -13,7 +13,7 @@ let typedName = recall("localStorage", "name");
 export const may = (right) => me.may.includes(right);
 
 // The server's own token is shared, so its name says nothing of who decided.
-const isShared = () => !me.is_confined && me.name === "token";
+const isShared = () => !me.is_confined && me.name === "operator";
 
 export function showAccount(caller = me) {
   Object.assign(me, caller);

@@ -79,7 +79,7 @@ function askFork(detail, start) {
   const instructions = h("textarea", { rows: 2, placeholder: "As they were" });
   const isLive = h("input", { type: "checkbox" });
   // Chosen once, so that a second try after a lost answer starts no second fork.
-  const id = me.is_confined ? undefined : `${detail.summary.id}/fork-${randomId().slice(0, 8)}`;
+  const id = `${detail.summary.id.slice(0, 150)}/fork-${randomId().slice(0, 8)}`;
   const body = [
     h("p", "A new run keeps all that came before a step, and makes that model call anew. It is a rehearsal: only read-only tools run."),
     field(`Step, from 1 to ${count(last)}`, step),

@@ -8,7 +8,7 @@ import { runLink } from "./router.js";
 const MOST_SUB_AGENTS = 100;
 
 export function facts({ summary, status }) {
-  const temporal = /^https?:\/\//.test(me.temporal_ui ?? "") && `${me.temporal_ui.replace(/\/$/, "")}/${encodeURIComponent(summary.id)}`;
+  const temporal = /^https?:\/\//.test(me.temporal_ui ?? "") && me.temporal_ui + encodeURIComponent(summary.id);
   const rows = [
     ["Agent", status.agent || summary.agent],
     ["Model", status.model],

@@ -26,8 +26,9 @@ export async function follow(id, after, signal, take) {
         const response = await send("GET", runPath(id, "/events"), { query: { after }, signal: both });
         if (response.status === 204) return;
         report(take, true);
-        failures = 0;
         for await (const event of eventsIn(response, attempt)) {
+          if (event.type === "stream_error") throw unreachable(); // If it won't pass, the next request says so.
+          failures = 0;
           if (!isLive(event)) {
             if (event.cursor <= after) continue;
             after = event.cursor;
@@ -60,7 +61,6 @@ async function* eventsIn(response, attempt) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     // An event's JSON is on one line, and has its own type and cursor.
-    const events = lines.filter((line) => line.startsWith("data:")).map((line) => parse(line.slice(5)));
-    yield* events.filter((event) => "cursor" in event);
+    yield* lines.filter((line) => line.startsWith("data:")).map((line) => parse(line.slice(5)));
   }
 }
