@@ -40,7 +40,7 @@ export function inboxScreen({ query }, signal) {
   async function load() {
     const { items, more } = await get("pending", filter, signal);
     const listed = new Map(items.map((item) => [keyOf(item), item]));
-    const fresh = [...listed].filter(([key]) => !cards.has(key));
+    const fresh = [...listed].filter(([key, item]) => !cards.has(key) || isAskedAgain(cards.get(key), item));
     for (const [key, item] of fresh) {
       cards.set(key, new ItemCard(item, { showsRun: true, onSettled: showTotals }));
       list.append(cards.get(key).element);
@@ -64,6 +64,10 @@ export function inboxScreen({ query }, signal) {
   setTitle("Inbox");
   const filters = filterForm("inbox", agentFilter(query, signal), labelFilter(query));
   return h("div.page.narrow", h("header.heading", heading, tally, clear), filters, list, foot);
+}
+
+function isAskedAgain(card, item) {
+  return card.isSettled && Date.parse(item.asked_at) > Date.parse(card.item.asked_at);
 }
 
 /** A listing lags and has pages, so only the run can say that an item has been settled. */

@@ -18,7 +18,7 @@ export function verdict({ decision, by, arguments: edited }) {
 }
 
 /** A call may be asked about again with other arguments, and is then another item. */
-export const keyOf = (item) => JSON.stringify([item.run_id, item.id, item.arguments, item.asked_at]);
+export const keyOf = (item) => JSON.stringify([item.run_id, item.id, item.arguments]);
 
 export class ItemCard {
   isSettled = false;

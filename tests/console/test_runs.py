@@ -1,0 +1,67 @@
+import re
+from pathlib import Path
+from typing import get_args
+
+from playwright.sync_api import expect
+
+import endstop
+from endstop.models import ModelError
+from endstop.records.result import RunState
+from endstop.runs.listing import ENDINGS
+from tests.console.looking import HOSTILE, check_page, until
+from tests.console.site import wait
+
+
+def test_runs_are_filtered_paged_and_added_up(site, page, visit):
+    page.refusals += ["422", "404"]
+    labels = {"test": "listing"}
+    runs = [site.start(f"sale-{number}", ["Done."], labels=labels) for number in range(25)]
+    runs.append(site.start(HOSTILE, [ModelError("permanent", "No.")], labels=labels | {"tenant": "a, b"}))
+    runs.append(site.start("unpriced", ["Done."], agent="reader", labels=labels))
+    for run in runs:
+        wait(run.result())
+    until(page, lambda: sum(wait(site.client.usage(labels=labels))[0].endings.values()) == 27)
+
+    visit("/runs?label=test%3Dlisting")
+    rows, totals = page.get_by_role("table", name="Runs").locator("tbody tr"), page.get_by_label("Totals")
+    expect(rows).to_have_count(25)
+    for text in ("27runs", "26 succeeded", "1 failed", "≥ $0.23"):
+        expect(totals).to_contain_text(text)
+    expect(totals.get_by_role("img")).to_have_count(2)
+    totals.get_by_text("These figures as a table").click()
+    expect(totals.get_by_role("table")).to_contain_text("1 llm permanent error")
+    check_page(page)
+    seen = rows.get_by_role("link").all_inner_texts()
+    page.get_by_role("link", name="Older").click()
+    expect(rows).to_have_count(2)
+    assert sorted(seen + rows.get_by_role("link").all_inner_texts()) == sorted(run.id for run in runs)
+
+    page.get_by_label("Agent").first.select_option("reader")
+    expect(rows).to_have_text([re.compile("unpriced.*unknown$")])
+    expect(totals).to_contain_text("unknowncost")
+    page.go_back()
+    expect(rows).to_have_count(2)
+    page.get_by_role("combobox", name="Ending").select_option("llm_permanent_error")
+    expect(rows).to_have_count(1)
+    page.get_by_label("Labels").fill("test=listing, tenant=a, b")
+    page.keyboard.press("Enter")
+    page.reload()
+    expect(page.get_by_role("combobox", name="Ending")).to_have_value("llm_permanent_error")
+    expect(rows).to_have_count(1)
+    check_page(page)
+    rows.get_by_role("link").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE)
+    expect(page.get_by_label("Result")).to_contain_text("llm permanent error")
+
+    page.goto(f"{site.url}#/runs?until=2020-01-01T00:00:00Z")
+    expect(page.get_by_text("No runs here")).to_be_visible()
+    expect(page.get_by_label("Until")).to_have_value(re.compile("20(19|20)-"))
+    page.goto(f"{site.url}#/runs?label=acme")
+    expect(page.get_by_role("alert")).to_contain_text("NAME=VALUE")
+    page.goto(f"{site.url}#/runs/never-was")
+    expect(page.get_by_role("alert")).to_contain_text("There is no such run")
+
+
+def test_the_filters_offer_every_state_and_ending():
+    words = (Path(endstop.__file__).parent / "console" / "words.js").read_text()
+    assert re.findall(r'"(\w+)"', words) == [*get_args(RunState), *ENDINGS]
