@@ -17,7 +17,7 @@ const isShared = () => !me.is_confined && me.name === "operator";
 
 export function showAccount(caller = me) {
   Object.assign(me, caller);
-  const name = isShared() ? button(typedName ?? "Add your name", askName, "quiet") : h("span", me.name);
+  const name = isShared() ? button(typedName ?? "Your name", askName, "quiet") : h("span", me.name);
   fill(document.getElementById("account"), name, button("Sign out", signOut, "quiet"));
 }
 

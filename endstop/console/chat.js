@@ -15,7 +15,7 @@ import { href } from "./router.js";
 import { badge } from "./values.js";
 import { watch } from "./watch.js";
 
-const WHEN_BUSY = [["queue", "Send after this turn"], ["steer", "Send into this turn"], ["interrupt", "Send in its place"]];
+const WHEN_BUSY = [["queue", "Queue"], ["steer", "Steer"], ["interrupt", "Interrupt"]];
 
 export function chatScreen(route, signal) {
   const chat = new Chat(route, signal);
@@ -27,7 +27,7 @@ class Chat {
   #state = h("span");
   #links = h("div.buttons.controls");
   #body = h("div.talk");
-  #whenBusy = select({ "aria-label": "While the agent is busy", hidden: true }, WHEN_BUSY, "queue");
+  #whenBusy = select({ "aria-label": "While the agent is busy", title: "Wait for this turn, join it, or end it", hidden: true }, WHEN_BUSY, "queue");
   #stop = button("Stop", () => this.#control("cancel"));
   #context = h("textarea.code", { rows: 2, placeholder: '{"customer": "c7"}', spellcheck: "false" });
   #watching = null;

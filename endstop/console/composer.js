@@ -44,6 +44,7 @@ export class Composer {
     this.element.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
     this.element.addEventListener("dragover", (event) => event.preventDefault());
     if (drafts.has(key)) this.restore(drafts.get(key));
+    drafts.delete(key);
     signal.addEventListener("abort", () => drafts.set(this.key, { text: this.box.value, files: this.#files }));
   }
 

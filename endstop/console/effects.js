@@ -15,26 +15,40 @@ export class Effects {
   /** Null until they have been read. */
   list = null;
   #body = h("div");
-  element = h("section", { "aria-label": "Effects", tabindex: -1 }, h("h2", "Effects"), this.#body);
   #rows = new Map();
   #shown = PAGE;
   #isLong = false;
+  #isAsked = false;
   #refresh;
   #start;
+  #offer = h("div.offer", { hidden: true }, h("p.muted", "This run is long, so its effects are only read on request."));
 
   constructor(id, signal, onChange) {
     this.id = id;
     const load = async () => {
+      if (this.#isLong && !this.#isAsked) return;
+      if (!this.list) fill(this.#body, h("p.muted", "Loading…"));
+      this.#offer.ariaBusy = "true";
       this.list = (await get(runPath(id, "/effects"), {}, signal)).effects;
+      this.#isAsked = false;
+      this.#offer.ariaBusy = null;
       this.#show();
       onChange();
     };
-    const onError = (error) => this.list ?? fill(this.#body, h("p.problem", error.message));
-    this.#start = () => {
-      fill(this.#body, h("p.muted", "Loading…"));
-      // An undo, or a sub-agent's call, changes them with no event of this run.
-      this.#refresh = keepFresh(signal, load, { seconds: this.#isLong ? undefined : 15, onError });
+    const onError = (error) => {
+      this.#isAsked = false;
+      this.#offer.ariaBusy = null;
+      this.#rows.clear();
+      fill(this.#body, h("p.problem", error.message));
     };
+    // An undo, or a sub-agent's call, changes them with no event of this run.
+    this.#start = () => keepFresh(signal, load, { seconds: 15, onError });
+    const ask = () => {
+      this.#isAsked = true;
+      this.#refresh();
+    };
+    this.#offer.append(button("Read the effects", ask));
+    this.element = h("section", { "aria-label": "Effects", tabindex: -1 }, h("h2", "Effects"), this.#offer, this.#body);
   }
 
   get isUndone() {
@@ -43,20 +57,12 @@ export class Effects {
 
   update(status) {
     this.#isLong = status.cursor > MOST_EVENTS;
-    if (this.#body.firstChild) return;
-    if (!this.#isLong) return this.#start();
-    fill(this.#body, this.#button("List the effects", this.#start), h("p.muted", "This run is long, so that takes a while."));
+    this.#offer.hidden = !this.#isLong;
+    this.#refresh ??= this.#start();
   }
 
   take(event) {
-    if (event.type === "run_ended" || (!this.#isLong && ["tool_ended", "late_result", "wait_started"].includes(event.type))) this.#refresh?.();
-  }
-
-  #button(text, act) {
-    return button(text, () => {
-      this.element.focus({ preventScroll: true });
-      act();
-    });
+    if (["tool_ended", "late_result", "wait_started", "run_ended"].includes(event.type)) this.#refresh?.();
   }
 
   /** Rows that haven't changed are kept, and so stay open. */
@@ -70,8 +76,8 @@ export class Effects {
       this.#show();
     };
     const focused = this.#body.contains(document.activeElement) && document.activeElement;
-    fill(this.#body, hidden > 0 && this.#button(`Show earlier (${count(hidden)})`, more), latest.length ? [...this.#rows.values()] : h("p.muted", "None."));
-    if (focused) focused.focus({ preventScroll: true });
+    fill(this.#body, hidden > 0 && button(`Show earlier (${count(hidden)})`, more), latest.length ? [...this.#rows.values()] : h("p.muted", "None."));
+    if (focused) (focused.isConnected ? focused : this.element).focus({ preventScroll: true });
   }
 
   #row(effect) {

@@ -8,7 +8,9 @@ import { plural } from "./format.js";
 import { ItemCard, keyOf, verdict } from "./item.js";
 import { empty, failure, loading } from "./notices.js";
 
-const PAGE = 50;
+const PAGE = 100;
+// An open item may be missing from a full page, and its run is then asked about it only so often.
+const RECHECK_MS = 30_000;
 // How far back in a run's journal to look for who settled an item.
 const LOOK_BACK = 300;
 
@@ -25,10 +27,12 @@ export function inboxScreen({ query }, signal) {
     heading.focus();
     showTotals();
   });
+  const checkedAt = new WeakMap();
+  const countOpen = () => [...cards.values()].filter((card) => !card.isSettled).length;
   let hasMore = false;
 
   function showTotals() {
-    const open = `${[...cards.values()].filter((card) => !card.isSettled).length}${hasMore ? "+" : ""}`;
+    const open = `${countOpen()}${hasMore ? "+" : ""}`;
     setText(tally, `${open} waiting`);
     setTitle(open === "0" ? "Inbox" : `(${open}) Inbox`);
     clear.classList.toggle("absent", !list.querySelector(".settled"));
@@ -40,19 +44,22 @@ export function inboxScreen({ query }, signal) {
   async function load() {
     const { items, more } = await get("pending", filter, signal);
     const listed = new Map(items.map((item) => [keyOf(item), item]));
-    const fresh = [...listed].filter(([key, item]) => !cards.has(key) || isAskedAgain(cards.get(key), item));
+    const unseen = [...listed].filter(([key, item]) => !cards.has(key) || isAskedAgain(cards.get(key), item));
+    const fresh = unseen.sort(([, a], [, b]) => askedAt(a) - askedAt(b)).slice(0, PAGE - countOpen());
     for (const [key, item] of fresh) {
       cards.set(key, new ItemCard(item, { showsRun: true, onSettled: showTotals }));
       list.append(cards.get(key).element);
     }
     if (fresh.length) announce(`${plural(fresh.length, "new item")} in the inbox.`);
-    hasMore = more;
+    hasMore = more || fresh.length < unseen.length;
     showTotals();
     for (const [key, card] of cards) {
       card.update(listed.get(key) ?? card.item);
       if (listed.has(key)) continue;
       if (card.isSettled) cards.delete(key);
-      else if (!card.element.ariaBusy) await explainAbsence(card, signal);
+      if (card.isSettled || card.element.ariaBusy || (more && Date.now() - checkedAt.get(card) < RECHECK_MS)) continue;
+      await explainAbsence(card, signal);
+      checkedAt.set(card, Date.now());
     }
   }
 
@@ -65,6 +72,8 @@ export function inboxScreen({ query }, signal) {
   const filters = filterForm("inbox", agentFilter(query, signal), labelFilter(query));
   return h("div.page.narrow", h("header.heading", heading, tally, clear), filters, list, foot);
 }
+
+const askedAt = (item) => Date.parse(item.asked_at) || 0;
 
 function isAskedAgain(card, item) {
   return card.isSettled && Date.parse(item.asked_at) > Date.parse(card.item.asked_at);

@@ -38,16 +38,16 @@ export class ItemCard {
     this.#onSettled = onSettled;
     const isQuestion = item.kind === "question";
     const title = isQuestion ? "A question" : item.tool || "The answer";
+    const asker = `from ${item.agent}${item.run_agent && item.run_agent !== item.agent ? `, for ${item.run_agent}` : ""}`;
     const origin = [
-      h("span", item.agent, item.run_agent && item.run_agent !== item.agent ? `, for ${item.run_agent}` : null),
       showsRun && runLink(item.run_id),
       labels(item.labels),
       item.expires_at ? h("span", `expires ${dateTime(item.expires_at)}`) : null,
     ];
     this.element = h(
       "article.panel.item",
-      { "aria-label": `${title}, from ${item.agent}` },
-      h("header", badge(item.kind), h("h2", revealed(title)), this.#age),
+      { "aria-label": `${title}, ${asker}` },
+      h("header", badge(item.kind), h("h2", revealed(title)), h("span.muted", asker), this.#age),
       h("div.origin", origin),
       item.reason ? h("p.prose", revealed(item.reason)) : null,
       isQuestion ? h("p.prose.question", revealed(String(item.arguments.question))) : data(item.arguments),

@@ -8,6 +8,8 @@ import { prose } from "./values.js";
 
 /** @typedef {import("./composer.js").Draft & {id: string, whenBusy: string}} Outgoing */
 
+const SLOW_MS = 5000;
+
 // They outlast a change of screen here, and a reload in the tab's storage if they fit it.
 const unsent = new Map();
 
@@ -56,7 +58,9 @@ export class Outbox {
       try {
         await this.post(message);
         this.#forget(message.id);
-        if (this.#rows.has(message.id)) this.#show(message, h("small", "Sent. It waits for a worker."));
+        const status = h("small", "Sent");
+        if (this.#rows.has(message.id)) this.#show(message, status);
+        setTimeout(() => status.append(". No worker has taken it yet."), SLOW_MS);
       } catch (error) {
         if (this.#rows.has(message.id)) this.#fail(message, error.message);
       }
