@@ -7,8 +7,21 @@ import threading
 from PIL import Image
 from pydantic import BaseModel, PositiveInt
 
-from endstop import AgentConfig, Allow, Ask, Budget, Call, File, Price, ToolContext, Turn, Usage, UserMessage
-from endstop import ask_user, tool
+from endstop import (
+    AgentConfig,
+    Allow,
+    Ask,
+    Budget,
+    Call,
+    File,
+    Price,
+    ToolContext,
+    Turn,
+    Usage,
+    UserMessage,
+    ask_user,
+    tool,
+)
 from endstop.models import FileLimits, ModelError, Reply, register_adapter
 
 MODEL = "script/clerk"

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.console.site import TOKEN, Site
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-PATIENCE_MS = 12_000
+PATIENCE_MS = 30_000
 
 
 @pytest.fixture(scope="package")

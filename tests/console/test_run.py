@@ -140,7 +140,8 @@ def test_a_long_journal_is_paged_and_only_part_of_it_is_in_the_page(site, page, 
         earlier.click()
         expect(rows.first).not_to_have_attribute("data-cursor", str(first))
         expect(page.locator(f"[data-cursor='{first}']")).to_be_in_viewport()
-        assert len(cursors := shown()) <= 500 and cursors == sorted(set(cursors))
+        cursors = shown()
+        assert len(cursors) <= 500 and cursors == sorted(set(cursors))
         seen |= set(cursors)
     assert seen >= {event.cursor for event in site.events("long", "tool_ended")}
     button(steps, "Go to the latest").click()

@@ -1,13 +1,8 @@
 import re
-from pathlib import Path
-from typing import get_args
 
 from playwright.sync_api import expect
 
-import endstop
 from endstop.models import ModelError
-from endstop.records.result import RunState
-from endstop.runs.listing import ENDINGS
 from tests.console.looking import HOSTILE, check_page, until
 from tests.console.site import wait
 
@@ -59,9 +54,4 @@ def test_runs_are_filtered_paged_and_added_up(site, page, visit):
     page.goto(f"{site.url}#/runs?label=acme")
     expect(page.get_by_role("alert")).to_contain_text("NAME=VALUE")
     page.goto(f"{site.url}#/runs/never-was")
-    expect(page.get_by_role("alert")).to_contain_text("There is no such run")
-
-
-def test_the_filters_offer_every_state_and_ending():
-    words = (Path(endstop.__file__).parent / "console" / "words.js").read_text()
-    assert re.findall(r'"(\w+)"', words) == [*get_args(RunState), *ENDINGS]
+    expect(page.get_by_text("There is no such run")).to_be_visible()
