@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from endstop.agent.authority import Allow, Ask, Deny, Rewrite, ToolCall
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
-from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
+from endstop.exceptions import CodecError, ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
 from endstop.files.file import File
 from endstop.records.budget import Budget
 from endstop.records.effects import Effect
@@ -44,6 +44,7 @@ from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
 _LAZY = {
     "Client": "client",
     "Conversation": "runs.conversation",
+    "Deletion": "runs.deleting",
     "Diff": "runs.diffing",
     "EndstopPlugin": "plugin",
     "RunHandle": "runs.handle",
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
     from endstop.runs.conversation import Conversation, TurnHandle
+    from endstop.runs.deleting import Deletion
     from endstop.runs.diffing import Diff, diff
     from endstop.runs.handle import RunHandle
     from endstop.runs.inbox import InboxItem
@@ -123,9 +125,11 @@ __all__ = [
     "Budget",
     "Call",
     "Client",
+    "CodecError",
     "ConfigError",
     "ControlError",
     "Conversation",
+    "Deletion",
     "Deny",
     "Diff",
     "Effect",

@@ -11,27 +11,38 @@ from typing import TYPE_CHECKING, Protocol
 
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.folders import data_folder
+from endstop.holding import Holds
 from endstop.records.data import clean
 
 if TYPE_CHECKING:
     from temporalio.converter import PayloadCodec
 
 KEY = re.compile(r"[0-9a-f]{32}")
+MARK = re.compile(rf"by-(?:key|holder)/{KEY.pattern}/{KEY.pattern}")
 # Begins an artifact that holds Temporal payloads. No plain one, which is UTF-8 text, can begin so.
 PAYLOADS = b"\xffendstop payloads\n"
 TEXT, FILE = b"text/plain", b"binary/plain"
 
 
 class ArtifactStore(Protocol):
-    """Bytes under keys of 32 hex digits. Any other key is a `ValueError`."""
+    """Bytes under keys of 32 hex digits. Any other key is a `ValueError`. For the marks, see `holding.py`."""
 
     async def put(self, key: str, data: bytes) -> None: ...
 
     async def get(self, key: str) -> bytes | None:
         """None if there is no such artifact."""
 
+    async def delete(self, key: str) -> None: ...
+
+    async def mark(self, path: str) -> None: ...
+
+    async def marks(self, folder: str) -> list[str]:
+        """The names of the marks in a folder."""
+
+    async def delete_mark(self, path: str) -> None: ...
+
     async def expire(self, older_than: timedelta) -> int:
-        """Delete the artifacts that were written longer ago than this, and count them."""
+        """Delete the artifacts and marks that were written longer ago than this, and count the artifacts."""
 
 
 def open_store(location: str | None = None) -> ArtifactStore:
@@ -52,8 +63,9 @@ def open_store(location: str | None = None) -> ArtifactStore:
 class Artifacts:
     """Texts and files in a store, through the payload codec. With no codec, a text is kept plain."""
 
-    def __init__(self, store: ArtifactStore, codec: "PayloadCodec | None" = None) -> None:
+    def __init__(self, store: ArtifactStore, codec: "PayloadCodec | None" = None, namespace: str = "") -> None:
         self._store, self._codec = store, codec
+        self.holds = Holds(store, namespace)
 
     async def put_text(self, key: str, text: str) -> None:
         data = clean(text).encode()
@@ -111,8 +123,40 @@ class FolderStore:
         except FileNotFoundError:
             return None
 
+    async def delete(self, key: str) -> None:
+        await asyncio.to_thread((self.folder / _checked(key)).unlink, missing_ok=True)
+
+    async def mark(self, path: str) -> None:
+        await asyncio.to_thread(self._touch, self.folder / _checked_mark(path))
+
+    async def marks(self, folder: str) -> list[str]:
+        try:
+            return list(filter(KEY.fullmatch, await asyncio.to_thread(os.listdir, self.folder / folder)))
+        except FileNotFoundError:
+            return []
+
+    async def delete_mark(self, path: str) -> None:
+        await asyncio.to_thread(self._remove, self.folder / _checked_mark(path))
+
     async def expire(self, older_than: timedelta) -> int:
         return await asyncio.to_thread(self._sweep, _cutoff(older_than).timestamp())
+
+    def _touch(self, mark: Path) -> None:
+        for tries_left in (2, 1, 0):
+            try:
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                for folder in (mark.parent.parent, mark.parent):
+                    folder.mkdir(mode=0o700, exist_ok=True)
+                mark.touch(mode=0o600)
+                return
+            except (FileNotFoundError, FileExistsError):  # The folder went with its last mark just now.
+                if not tries_left:
+                    raise
+
+    def _remove(self, mark: Path) -> None:
+        mark.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It has other marks.
+            mark.parent.rmdir()
 
     def _write(self, key: str, data: bytes) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -134,6 +178,10 @@ class FolderStore:
                 if (is_artifact or self._UNFINISHED.fullmatch(file.name)) and file.stat().st_mtime < cutoff:
                     file.unlink()
                     count += is_artifact
+        for mark in list(self.folder.glob("by-*/*/*")):
+            with contextlib.suppress(FileNotFoundError):
+                if MARK.fullmatch(mark.relative_to(self.folder).as_posix()) and mark.stat().st_mtime < cutoff:
+                    self._remove(mark)
         return count
 
 
@@ -183,13 +231,26 @@ class S3Store:
             return None
         return bytes(await found.bytes_async())
 
+    async def delete(self, key: str) -> None:
+        await self._bucket.delete_async(_checked(key))
+
+    async def mark(self, path: str) -> None:
+        await self._bucket.put_async(_checked_mark(path), b"")
+
+    async def marks(self, folder: str) -> list[str]:
+        return [each["path"].rpartition("/")[2] async for page in self._bucket.list(folder) for each in page]
+
+    async def delete_mark(self, path: str) -> None:
+        await self._bucket.delete_async(_checked_mark(path))
+
     async def expire(self, older_than: timedelta) -> int:
         cutoff, count = _cutoff(older_than), 0
         async for page in self._bucket.list(chunk_size=1000):
-            old = [o["path"] for o in page if KEY.fullmatch(o["path"]) and o["last_modified"] < cutoff]
-            if old:
-                await self._bucket.delete_async(old)
-            count += len(old)
+            old = [each["path"] for each in page if each["last_modified"] < cutoff]
+            artifacts, marks = list(filter(KEY.fullmatch, old)), list(filter(MARK.fullmatch, old))
+            if artifacts or marks:
+                await self._bucket.delete_async(artifacts + marks)
+            count += len(artifacts)
         return count
 
 
@@ -197,6 +258,12 @@ def _checked(key: str) -> str:
     if not isinstance(key, str) or not KEY.fullmatch(key):
         raise ValueError(f"An artifact's key is 32 hex digits in lower case, not {key!r:.80}.")
     return key
+
+
+def _checked_mark(path: str) -> str:
+    if not MARK.fullmatch(path):
+        raise ValueError(f"{path!r:.120} isn't the path of a mark.")
+    return path
 
 
 def _cutoff(older_than: timedelta) -> datetime:

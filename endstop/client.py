@@ -17,6 +17,7 @@ from endstop.agent.config import AgentConfig
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
 from endstop.files.content import Content
+from endstop.holding import schedule_holder
 from endstop.records.budget import Duration
 from endstop.records.labels import check_labels
 from endstop.records.result import RunState
@@ -25,6 +26,7 @@ from endstop.records.spec import RunInput
 from endstop.runs import bulk, inbox, launch, listing, schedules, totals
 from endstop.runs import priority as priorities
 from endstop.runs.conversation import Conversation
+from endstop.runs.deleting import Deleter, Deletion
 from endstop.runs.handle import Home, RunHandle
 from endstop.runs.inbox import InboxItem
 from endstop.runs.launch import Input, RunOptions, StartOptions
@@ -40,7 +42,7 @@ from endstop.workflows.wire import WORKFLOW, pack
 T = TypeVar("T")
 In = TypeVar("In")
 
-PRIVATE_QUEUES = ("endstop-run-", "endstop-batch-")
+PRIVATE_QUEUES = ("endstop-run-", "endstop-batch-", "endstop-chat-")
 
 
 class Client:
@@ -212,7 +214,7 @@ class Client:
         request = launch.make_request(agent, content, context, allowed_tools, None, labels=labels)
         place = priorities.of(priority, request.labels, self.fair_by)
         if content.files:
-            await content.store(self._artifacts())
+            await content.store(self._artifacts(), schedule_holder(launch.check_id(id)))
         attributes = await self._attributes(request)
         return await schedules.put(
             self.temporal, launch.check_id(id), request, self.task_queue, attributes, times, overlap, place
@@ -302,17 +304,49 @@ class Client:
         """
         return await bulk.cancel(self._reader, labels)
 
+    async def delete(
+        self, run_id: str | None = None, *, labels: Mapping[str, str] | None = None, force: bool = False
+    ) -> Deletion:
+        """Delete a run or a conversation, or all that have these labels, and return what went and what remains.
+
+        Sub-agents, undos, files and memory go too. If it fails halfway, call it again.
+
+        Args:
+            force: Terminate what is in flight. Without it, such a run is refused, or by label is skipped.
+
+        Raises:
+            CodecError: The run is encrypted, and this client lacks its codec.
+            ConfigError: Neither or both of `run_id` and `labels` are given, or one is empty or malformed.
+            ControlError: The run, its retry or its fork is in flight, or it is a sub-agent's or an undo.
+            EndstopError: The artifact store failed.
+            RunNotFoundError: No run has this id.
+            ServerError: The Temporal server can't be reached, or it refused the request.
+        """
+        if (run_id is None) == (labels is None):
+            raise ConfigError("Give delete either a run's id or labels.")
+        deleter = Deleter(self._reader, self._artifacts().holds, self._queue_after, force)
+        return await (deleter.by_labels(labels or {}) if run_id is None else deleter.by_id(self.get(run_id).id))
+
+    def _queue_after(self, task_queue: str) -> str:
+        """An earlier run's queue, unless that or this client's is one with a worker of its own."""
+        is_private = any(each.startswith(PRIVATE_QUEUES) for each in (task_queue, self.task_queue))
+        return self.task_queue if is_private else task_queue
+
     def _artifacts(self) -> Artifacts:
         """Opened at each use, since a client that sends no file needs no store."""
-        return Artifacts(open_store(self.artifacts), self.temporal.data_converter.payload_codec)
+        return Artifacts(
+            open_store(self.artifacts), self.temporal.data_converter.payload_codec, self.temporal.namespace
+        )
 
     async def _launch(self, request: RunInput, content: Content, id: str | None, priority: int | None) -> str:
         place = priorities.of(priority, request.labels, self.fair_by)
         id, after = launch.run_id(request.agent, id), request.after
-        if after is not None and (await self._reader.describe(launch.check_id(after))).is_open:
-            raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+        if after is not None:
+            await self._reader.check_codec(earlier := await self._reader.describe(launch.check_id(after)))
+            if earlier.is_open:
+                raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
         if content.files:
-            await content.store(self._artifacts())
+            await content.store(self._artifacts(), id)
         try:
             await self._start(id, request, place)
         except WorkflowAlreadyStartedError:
@@ -320,12 +354,12 @@ class Client:
         return id
 
     async def _start_from(self, id: str, request: RunInput, earlier: Execution) -> None:
-        """On the queue of the run that it comes from, unless that or this client's is one with a worker of its own."""
         task_queue, had = earlier.description.task_queue, earlier.description.raw_info.priority
         place = Priority(had.priority_key or None, had.fairness_key or None, had.fairness_weight or None)
-        is_private = any(each.startswith(PRIVATE_QUEUES) for each in (task_queue, self.task_queue))
+        for file in request.files:  # Of a run that never got its task, so that there is no transcript to inherit.
+            await self._artifacts().holds.take(id, file.id)
         try:
-            await self._start(id, request, place, self.task_queue if is_private else task_queue)
+            await self._start(id, request, place, self._queue_after(task_queue))
         except WorkflowAlreadyStartedError:
             await listing.check_agent((await self._reader.describe(id)).description, request.agent)
 

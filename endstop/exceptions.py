@@ -9,6 +9,10 @@ class ConfigError(EndstopError, ValueError):
     """An agent, a tool, a setting or an input is malformed."""
 
 
+class CodecError(ConfigError):
+    """A run is encrypted, and this client has no codec for it, or one with another key."""
+
+
 class ServerError(EndstopError):
     """The Temporal server could not be started or reached, or it refused a request."""
 

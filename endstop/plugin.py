@@ -28,6 +28,7 @@ from endstop.records.spec import Tuning
 from endstop.runs import codec, listing
 from endstop.runs.reader import Reader
 from endstop.workflows.activity import NotEagerAgain
+from endstop.workflows.forget import Forgetting, UpgradingForgetting
 from endstop.workflows.run import AgentRun, UpgradingRun
 
 HEARTBEAT_INTERVAL = 4.0
@@ -78,7 +79,7 @@ class EndstopPlugin(SimplePlugin):
     """
 
     def __init__(self, agents: Iterable[AgentConfig[Any]] = (), **options: Unpack[WorkerOptions]) -> None:
-        super().__init__("endstop", workflows=[AgentRun], workflow_runner=_pass_endstop_through)
+        super().__init__("endstop", workflows=[AgentRun, Forgetting], workflow_runner=_pass_endstop_through)
         if unknown := options.keys() - WorkerOptions.__annotations__.keys():
             raise ConfigError(f"A worker has no option {min(unknown)!r}.")
         self._registry = Registry(agents)
@@ -102,7 +103,7 @@ class EndstopPlugin(SimplePlugin):
         config = super().configure_worker(config)
         resources = Resources(
             registry=self._registry,
-            artifacts=Artifacts(self._store, codec.for_any_loop(config["client"])),
+            artifacts=Artifacts(self._store, codec.for_any_loop(config["client"]), config["client"].namespace),
             file_memory=self._file_memory,
             user_loop=self._user_loop or asyncio.get_running_loop(),
             tuning=self._tuning,
@@ -124,7 +125,8 @@ class EndstopPlugin(SimplePlugin):
         config["interceptors"] = [*config.get("interceptors", ()), NotEagerAgain()]
         deployment = config.get("deployment_config")
         if deployment and deployment.use_worker_versioning and not deployment.default_versioning_behavior:
-            config["workflows"] = [UpgradingRun if each is AgentRun else each for each in config["workflows"]]
+            upgrading: dict[type, type] = {AgentRun: UpgradingRun, Forgetting: UpgradingForgetting}
+            config["workflows"] = [upgrading.get(each, each) for each in config["workflows"]]
         sticky = config["sticky_queue_schedule_to_start_timeout"]
         config["sticky_queue_schedule_to_start_timeout"] = min(sticky, STICKY_TIMEOUT)
         return config

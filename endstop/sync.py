@@ -14,6 +14,7 @@ from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
 from endstop.runs.conversation import Conversation, TurnHandle, WhenBusy
+from endstop.runs.deleting import Deletion
 from endstop.runs.diffing import Diff, diff
 from endstop.runs.handle import RunHandle
 from endstop.runs.inbox import InboxItem
@@ -261,3 +262,9 @@ class SyncClient:
     def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
         """Cancel the runs that have these labels, and return their ids. The errors are those of `Client.cancel`."""
         return _wait(self._client.cancel(labels=labels))
+
+    def delete(
+        self, run_id: str | None = None, *, labels: Mapping[str, str] | None = None, force: bool = False
+    ) -> Deletion:
+        """Delete runs, and return what went and what remains. The arguments and errors are those of `Client.delete`."""
+        return _wait(self._client.delete(run_id, labels=labels, force=force))

@@ -13,6 +13,7 @@ from obstore.exceptions import GenericError
 
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError
+from endstop.holding import Holds
 from endstop.server.ports import free_port
 
 KEY, OTHER = "a" * 32, "b" * 32
@@ -91,6 +92,38 @@ async def test_expiry_takes_only_this_stores_old_artifacts(location):
     assert (await store.get(KEY), await nested.get(KEY)) == (None, b"kept")
     with pytest.raises(ConfigError, match="timedelta"):
         await store.expire(30)
+
+
+async def test_an_artifact_goes_with_its_last_holder_and_marks_expire(location):
+    store = open_store(location)
+    holds, elsewhere = Holds(store, "ours"), Holds(store, "theirs")
+    await asyncio.gather(holds.take("a/../b", KEY), holds.take("c", KEY), elsewhere.take("c", KEY))
+    await asyncio.gather(store.put(KEY, b"shared"), store.put(OTHER, b"of the first release"))
+    await holds.share("c", [OTHER, "c" * 32])
+    assert sorted(await holds.keys("c")) == [KEY, OTHER]
+    assert await holds.release(["a/../b", "c"], KEY, as_maker=True) == "kept"
+    assert [await elsewhere.release(["c"], KEY, as_maker=True) for _ in range(2)] == ["deleted", "missing"]
+    assert await holds.release(["c"], OTHER, as_maker=False) == "kept"
+    assert await holds.release(["its maker"], OTHER, as_maker=True) == "deleted"
+    assert (await store.get(KEY), await store.get(OTHER), await holds.keys("c")) == (None, None, [])
+
+    await holds.take("c", KEY)
+    assert (await store.expire(timedelta(hours=1)), await holds.keys("c")) == (0, [KEY])
+    assert (await store.expire(timedelta(0)), await holds.keys("c"), await store.marks(f"by-key/{KEY}")) == (0, [], [])
+
+
+async def test_a_file_that_is_stored_while_it_is_being_deleted_stays(tmp_path, monkeypatch):
+    holds = Holds(store := open_store(str(tmp_path)), "ours")
+    await store.put(KEY, b"shared")
+    delete = store.delete
+
+    async def overtaken(key):
+        await holds.take("new", key)
+        await store.put(key, b"shared")
+        await delete(key)
+
+    monkeypatch.setattr(store, "delete", overtaken)
+    assert (await holds.release(["old"], KEY, as_maker=True), await store.get(KEY)) == ("kept", b"shared")
 
 
 async def test_files_are_private_and_never_seen_half_written(tmp_path):

@@ -177,3 +177,17 @@ def test_a_file_that_is_not_ours_to_use_is_refused(memory, path):
 def test_bad_settings_are_refused_where_they_are_given(kind, bad):
     with pytest.raises(ConfigError, match=next(iter(bad))):
         kind(**{"path": "memory.db", "scope": None} | bad)
+
+
+def test_what_is_forgotten_is_gone_from_the_file(path):
+    memory, feedback = SQLiteMemory(path, scope="who"), SQLiteFeedback(path, scope="who")
+    for number in range(60):  # Enough for the index to merge, and to leave free pages.
+        secret = number % 10 == 0
+        text = f"kettle {'qzxwv' if secret else 'other'}{number} " + " ".join(f"w{number}x{n}" for n in range(200))
+        episode = Episode(id=f"{'gone' if secret else 'kept'}:{number}", input=text, output=text, scores={"a": 1})
+        (memory if number % 20 else feedback).store({"who": number % 3}, episode)
+    assert b"qzxwv" in path.read_bytes()
+    assert (memory.forget([({}, ""), ({}, "%")]), memory.forget([({"who": 0}, "gone")])) == (0, 6)
+    assert feedback.forget([({"who": 0}, "gone")]) == 0
+    assert b"zxwv" not in path.read_bytes() and list(path.parent.iterdir()) == [path]
+    assert "other59" in memory.recall({"who": 2}, "other59")[0]

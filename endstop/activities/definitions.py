@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable
 from temporalio import activity
 from temporalio.common import RawValue
 
+from endstop.activities import stores
 from endstop.activities.host import TemporalHost
 from endstop.activities.job import Job, Resources
 from endstop.activities.keeper import Keeper
 from endstop.activities.table import STEPS, run_step
 from endstop.records import steps as do
-from endstop.workflows import carry
+from endstop.records.forgetting import Forget
+from endstop.workflows import carry, forget
 from endstop.workflows.wire import pack, unpack
 
 Activity = Callable[[RawValue], Awaitable[RawValue]]
@@ -20,7 +22,7 @@ def define(resources: Resources, host: TemporalHost, keeper: Keeper) -> list[Act
     def for_step(kind: type[do.Payload]) -> Activity:
         @activity.defn(name=kind.activity)
         async def run(raw: RawValue) -> RawValue:
-            step, job = unpack(kind, raw), Job(resources, host)
+            step, job = unpack(kind, raw), Job(resources, host, run_id=activity.info().workflow_id or "")
             if activity.info().is_local:
                 return pack(await run_step(job, step))
             return await keeper.keep(job, step, lambda: run_step(job, step))
@@ -32,4 +34,8 @@ def define(resources: Resources, host: TemporalHost, keeper: Keeper) -> list[Act
         request, run_id = unpack(carry.CarryRequest, raw), activity.info().workflow_id or ""
         return await keeper.keep(Job(resources, host), request, lambda: host.carry(run_id, request))
 
-    return [*map(for_step, STEPS), carry_over]
+    @activity.defn(name=forget.ACTIVITY)
+    async def forget_runs(raw: RawValue) -> RawValue:
+        return pack(await stores.forget(Job(resources, host), unpack(Forget, raw), forget.TIMEOUT.total_seconds()))
+
+    return [*map(for_step, STEPS), carry_over, forget_runs]

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from endstop.activities import results
 from endstop.activities.job import Job
 from endstop.agent import inputs
 from endstop.exceptions import ConfigError, EndstopError
@@ -26,7 +27,8 @@ async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
             text = "\n".join([text, *map(label, names)])
         if size(text) > PROMPT_LIMIT:
             raise ConfigError(f"The input takes over {PROMPT_LIMIT:,} bytes once it is validated.")
-        files = await Content(text, tuple(map(from_inline, request.inline_files))).store(job.resources.artifacts)
+        content = Content(text, tuple(map(from_inline, request.inline_files)))
+        files = await content.store(job.resources.artifacts, step.run.id)
     except ConfigError as error:
         return Misconfigured(message=clip(str(error), REASON_LIMIT))
     return InputRead(text=text, files=files)
@@ -34,8 +36,10 @@ async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
 
 async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
     try:
-        return await job.host.inheritance(step.run_id, step.start, step.resumes)
+        inherited = await job.host.inheritance(step.run_id, step.start, step.resumes)
     except (ConfigError, LookupError) as error:
         if not isinstance(error, EndstopError):
             raise
         return Misconfigured(message=str(error))
+    await results.hold(job, job.run_id, inherited.messages)
+    return inherited

@@ -103,6 +103,8 @@ class Job:
     host: Host
     keeping: Keeping = field(default_factory=Keeping)
     output: Output = field(default_factory=Output)
+    # For a step that doesn't say whose it is.
+    run_id: str = ""
     began: float = field(default_factory=time.monotonic)
 
     @property

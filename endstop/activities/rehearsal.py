@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from endstop.activities import results
 from endstop.activities.authorise import Arguments, validate
 from endstop.activities.job import Job
 from endstop.exceptions import RunNotFoundError
@@ -25,6 +26,7 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
     later = [each for each in same if each.started.step >= step.of.step]
     if not (found := next(iter(in_place or later or same[-1:]), None)) or not found.result:
         return ToolResult(call_id=step.call.id, tool=tool.name, status="not_run", content=NOT_RECORDED)
+    await results.hold(job, step.run.id, [found.result])
     return found.result.model_copy(update={"call_id": step.call.id, "content": clip(found.result.content, step.limit)})
 
 

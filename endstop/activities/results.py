@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
@@ -12,13 +12,14 @@ from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode import describe
+from endstop.artifacts import KEY
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, as_parts, joined
 from endstop.files.file import File, ref_of
 from endstop.records.data import clean, clip, size
 from endstop.records.files import LONGEST_NAME, FileRef
 from endstop.records.limits import MOST_FILES, VALUE_LIMIT
-from endstop.records.messages import Status, ToolResult
+from endstop.records.messages import Message, Status, ToolResult, UserMessage, files_of
 from endstop.records.steps import CallTool, Collect
 from endstop.tools.lazy import is_unrun
 from endstop.tools.secrets import without_keys
@@ -70,6 +71,22 @@ async def make(
         artifact=artifact,
         files=refs,
     )
+
+
+async def hold(job: Job, run_id: str, messages: Iterable[Message]) -> None:
+    """Keep the artifacts of another run's messages for as long as this run is kept. A failure ends nothing."""
+    keys: set[str] = set()
+    for message in messages:
+        keys.update(file.id for file in files_of(message))
+        if isinstance(message, ToolResult):
+            keys.update(filter(None, [message.artifact]))
+        elif isinstance(message, UserMessage) and message.origin == "summary":
+            keys.update(KEY.findall(message.text))
+    try:
+        async with asyncio.timeout(STORE_TIMEOUT):
+            await job.resources.artifacts.holds.share(run_id, keys)
+    except Exception as error:
+        log.warning("Run %r couldn't mark the artifacts that it shares with another: %s", run_id, describe(error))
 
 
 async def for_undo(job: Job, value: Any) -> str:
@@ -154,7 +171,7 @@ async def _store_files(
     for file in files[:MOST_FILES]:
         try:
             async with asyncio.timeout(STORE_TIMEOUT):
-                [ref] = await joined([file]).store(job.resources.artifacts)
+                [ref] = await joined([file]).store(job.resources.artifacts, step.run.id)
             refs += (ref.model_copy(update={"name": without_keys(ref.name)[:LONGEST_NAME]}),)
         except (EndstopError, TimeoutError) as error:
             notes.append(f"{file} is not shown. {str(error) or 'It took too long to store.'}")
@@ -169,6 +186,7 @@ async def _store(job: Job, step: CallTool | Collect, text: str) -> tuple[str, st
     key = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
     try:
         async with asyncio.timeout(STORE_TIMEOUT):
+            await job.resources.artifacts.holds.take(step.run.id, key)
             await job.resources.artifacts.put_text(key, text)
     except Exception as error:
         log.warning("A large result of %s couldn't be stored: %s", step.call.name, describe(error))

@@ -7,8 +7,10 @@ from endstop.activities.job import Job
 from endstop.activities.review import answer_text
 from endstop.activities.usercode import describe
 from endstop.agent.config import AgentConfig
+from endstop.exceptions import EndstopError
 from endstop.memory import Episode
 from endstop.records.data import clip
+from endstop.records.forgetting import Forget, Forgotten
 from endstop.records.limits import RESULT_LIMIT
 from endstop.records.outcomes import Done
 from endstop.records.steps import Remember, RunRef
@@ -51,6 +53,33 @@ async def remember(job: Job, step: Remember) -> Done:
         except Exception as error:
             warnings.append(f"{name} couldn't be written. {describe(error)}")
     return Done(warnings=tuple(warnings))
+
+
+async def forget(job: Job, request: Forget, timeout: float) -> Forgotten:
+    """It raises if another try or another worker may do better."""
+    registry = job.resources.registry
+    if not (home := registry.get(request.key)):
+        raise EndstopError("The worker that was asked doesn't have the agent.")
+    agents = registry.team(home) if request.with_team else [home]
+    stores = {
+        id(store): (f"The {use} of agent {agent.name!r}", store)
+        for agent in agents
+        for use, store in (("memory", agent.memory), ("feedback", agent.feedback))
+        if store is not None
+    }
+    count, remains = 0, []
+    if not stores and not request.with_team:
+        remains.append(f"Agent {home.name!r} no longer has its memory or feedback, so nothing was deleted from those.")
+    for name, store in stores.values():
+        if not (method := getattr(store, "forget", None)):
+            remains.append(f"{name} keeps what it stored, since {type(store).__name__} has no method `forget`.")
+            continue
+        try:
+            removed = await job.call(partial(method, request.runs), name, timeout)
+        except Exception as error:
+            raise EndstopError(f"{name} failed. {describe(error)}") from None
+        count += removed if isinstance(removed, int) else 0
+    return Forgotten(count=count, remains=tuple(remains))
 
 
 def _example(episode: Episode) -> str:

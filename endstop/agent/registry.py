@@ -66,13 +66,13 @@ class Registry:
     def _family(self, key: str, home: AgentConfig[Any], depth: int = 0) -> Iterator[tuple[str, AgentConfig[Any]]]:
         if depth > MOST_DEPTH:
             raise ConfigError(f"With their handoffs, sub-agents nest more than {MOST_DEPTH} deep at {key!r}.")
-        for agent in self._team(home):
+        for agent in self.team(home):
             yield (own := key if agent is home else handoff_key(key, agent.name)), agent
             for tool in agent.tools:
                 if isinstance(tool, AgentTool):
                     yield from self._family(child_key(own, tool.name), tool.agent, depth + 1)
 
-    def _team(self, home: AgentConfig[Any]) -> Iterable[AgentConfig[Any]]:
+    def team(self, home: AgentConfig[Any]) -> Iterable[AgentConfig[Any]]:
         """`home`, and all that its run can be handed to. A name is looked for among those, then among all."""
         team, edges = {home.name: home}, [(home, target) for target in home.handoffs]
         while edges:

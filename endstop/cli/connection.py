@@ -1,10 +1,11 @@
 """Reaching the server from a command."""
 
-from contextlib import suppress
+import os
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from endstop.cli import logs
-from endstop.cli.display.output import note
+from endstop.cli.display.output import note, stdout_reserved
 from endstop.exceptions import RunNotFoundError
 
 if TYPE_CHECKING:
@@ -15,11 +16,14 @@ async def connect(task_queue: str | None = None, *, quiet: bool = False) -> "Cli
     """The configured server, or else the local one, which is started if need be."""
     from endstop import server
     from endstop.client import Client
+    from endstop.server.converter import configured_converter
 
     logs.adopt_temporal()
+    with stdout_reserved() if os.environ.get("ENDSTOP_CODEC") else nullcontext():
+        converter = await configured_converter()
     if not quiet and not server.is_configured() and not server.running_local():
         note("Starting the local Temporal server. It stays up until `endstop server stop`.", "dim")
-    return await Client.connect(task_queue=task_queue)
+    return await Client.connect(task_queue=task_queue, data_converter=converter)
 
 
 def address(client: "Client") -> str:

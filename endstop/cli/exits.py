@@ -6,9 +6,9 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -19,9 +19,13 @@ from endstop.records.data import clean
 
 SHOW_CURSOR = b"\x1b[?25h\n"
 
+Codec = Annotated[
+    str | None, typer.Option(metavar="MODULE:OBJECT", help="The codec of encrypted runs. By default ENDSTOP_CODEC.")
+]
+
 
 def guarded(command: Callable[..., Any]) -> Callable[..., None]:
-    """`command` as Typer calls it. It may be async, and may return its `Status`."""
+    """`command` as Typer calls it. It may be async, and may return its `Status`. It gains the flag `--codec`."""
 
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
@@ -35,6 +39,10 @@ def guarded(command: Callable[..., Any]) -> Callable[..., None]:
             status = Status.PIPE_CLOSED
         raise typer.Exit(int(status))
 
+    signature = inspect.signature(command)
+    codec = inspect.Parameter("codec", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Codec)
+    vars(call)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), codec])
+    call.__annotations__ = {**command.__annotations__, "codec": Codec}
     return call
 
 
@@ -48,8 +56,9 @@ def leave_at_once(*_: object) -> NoReturn:
 def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:
     try:
         _check_encoding(arguments)
-        status = command(**arguments)
-        return (asyncio.run(status) if inspect.iscoroutine(status) else status) or Status.OK
+        with _using_codec(arguments.pop("codec")):
+            status = command(**arguments)
+            return (asyncio.run(status) if inspect.iscoroutine(status) else status) or Status.OK
     except EndstopError as error:
         stderr().print(text("Error: ", "bold red") + text(str(error)), soft_wrap=True)
         return Status.NO_SERVER if isinstance(error, ServerError) else Status.MISUSE
@@ -60,6 +69,22 @@ def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:
     except Exception:  # Python's own status would be 1, which a script reads as a run's typed error.
         stderr().print(text(traceback.format_exc().rstrip()), soft_wrap=True)
         return Status.CRASHED
+
+
+@contextmanager
+def _using_codec(reference: str | None) -> Iterator[None]:
+    """By the variable, so that it also holds for any client that the user's own code connects."""
+    if reference is None:
+        yield
+        return
+    before, os.environ["ENDSTOP_CODEC"] = os.environ.get("ENDSTOP_CODEC"), reference
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["ENDSTOP_CODEC"]
+        else:
+            os.environ["ENDSTOP_CODEC"] = before
 
 
 def _check_encoding(arguments: dict[str, Any]) -> None:

@@ -28,9 +28,11 @@ class Content(NamedTuple):
     async def check(self) -> tuple[FileRef, ...]:
         return await asyncio.to_thread(self.refs) if self.files else ()
 
-    async def store(self, artifacts: Artifacts) -> tuple[FileRef, ...]:
+    async def store(self, artifacts: Artifacts, holder: str) -> tuple[FileRef, ...]:
+        """`holder` is the id of the run that they are for. Deleting it deletes them."""
         for ref, file in zip(refs := await self.check(), self.files, strict=True):
             try:
+                await artifacts.holds.take(holder, ref.id)
                 await artifacts.put_file(ref.id, file.data)
             except Exception as error:  # A store or a codec may raise anything.
                 cause = str(error).partition("\n")[0]

@@ -16,7 +16,10 @@ class Episode(Data):
 
 
 class Memory(Protocol):
-    """Notes from earlier runs. `context` is the run's trusted context. Methods may be sync or async."""
+    """Notes from earlier runs. `context` is the run's trusted context. Methods may be sync or async.
+
+    For `Client.delete` to reach it, it also needs a method `forget`, like that of `SQLiteMemory`.
+    """
 
     def recall(self, context: Mapping[str, Any], query: str) -> Sequence[str] | Awaitable[Sequence[str]]:
         """Return the notes that are relevant to `query`, the most relevant first. An exception ends no run."""
@@ -26,7 +29,10 @@ class Memory(Protocol):
 
 
 class Feedback(Protocol):
-    """Earlier results to imitate. `context` is the run's trusted context. Methods may be sync or async."""
+    """Earlier results to imitate. `context` is the run's trusted context. Methods may be sync or async.
+
+    For `Client.delete` to reach it, it also needs a method `forget`, like that of `SQLiteFeedback`.
+    """
 
     def examples(self, context: Mapping[str, Any], query: str) -> Sequence[Episode] | Awaitable[Sequence[Episode]]:
         """Return the best-scored episodes that are relevant to `query`, the best first. An exception ends no run."""

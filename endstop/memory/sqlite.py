@@ -62,6 +62,13 @@ class SQLiteMemory:
         """Keep an episode, unless its `id` is already stored. It raises what `recall` does."""
         self._episodes.add(context, episode, found_by=(episode.input, episode.output))
 
+    def forget(self, runs: Sequence[tuple[Mapping[str, Any], str]]) -> int:
+        """Erase the episodes of deleted runs from the file, and return how many. It raises what `recall` does.
+
+        Each run is given as its context, and the text with which the `id` of each of its episodes begins.
+        """
+        return self._episodes.remove(runs)
+
 
 class SQLiteFeedback:
     """Of the earlier runs with the most similar input, gives those with the best mean score.
@@ -92,6 +99,13 @@ class SQLiteFeedback:
     def store(self, context: Mapping[str, Any], episode: Episode) -> None:
         """Keep an episode, unless its `id` is already stored. It raises what `examples` does."""
         self._episodes.add(context, episode, found_by=(episode.input,))
+
+    def forget(self, runs: Sequence[tuple[Mapping[str, Any], str]]) -> int:
+        """Erase the episodes of deleted runs from the file, and return how many. It raises what `examples` does.
+
+        Each run is given as its context, and the text with which the `id` of each of its episodes begins.
+        """
+        return self._episodes.remove(runs)
 
 
 class _Episodes:
@@ -146,6 +160,24 @@ class _Episodes:
                 },
             ).fetchall()
         return [Episode(id=row[0], input=row[1], output=row[2], scores=json.loads(row[3])) for row in rows]
+
+    def remove(self, runs: Sequence[tuple[Mapping[str, Any], str]]) -> int:
+        """From every shelf, since a deploy may have changed the scope, and no other run has these ids."""
+        starts = {clean(start) for _, start in runs if start}
+        lengths = set(map(len, starts))
+        with self._open() as database:
+            database.execute("PRAGMA secure_delete = ON")
+            database.execute("BEGIN IMMEDIATE")
+            rows = database.execute("SELECT number, id FROM episodes")
+            numbers = [(number,) for number, id in rows if any(id[:length] in starts for length in lengths)]
+            if numbers:
+                database.executemany("DELETE FROM episodes WHERE number = ?", numbers)
+                database.executemany("DELETE FROM search WHERE rowid = ?", numbers)
+                # The index keeps a deleted row's words until it is merged, and free pages keep those of earlier merges.
+                database.execute("INSERT INTO search (search) VALUES ('optimize')")
+                database.commit()
+                database.execute("VACUUM")
+        return len(numbers)
 
     def _shelf(self, context: Mapping[str, Any]) -> str:
         tenant = None if self._scope is None else context.get(self._scope)

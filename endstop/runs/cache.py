@@ -2,8 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
 
@@ -25,6 +25,12 @@ class SizedCache(Generic[V]):
                 return None
             self._entries.move_to_end(key)
             return self._entries[key][0]
+
+    def discard(self, unwanted: Callable[[Any], bool]) -> None:
+        """Drop the values whose keys are `unwanted`."""
+        with self._lock:
+            for key in list(filter(unwanted, self._entries)):
+                self._size -= self._entries.pop(key)[1]
 
     def put(self, key: Hashable, value: V, size: int) -> None:
         with self._lock:

@@ -187,7 +187,7 @@ class Conversation(Generic[T]):
             raise ConfigError(f"The message can't be sent. {faults(error)}") from None
         await self._check_owner(request.agent)
         if content.files:
-            await content.store(self._home.artifacts())
+            await content.store(self._home.artifacts(), self.id)
         await self._post(RunInput(agent=request.agent, input="", conversation=True), message)
         await self._await_verdict(id)
         return self.turn(id)
@@ -214,7 +214,8 @@ class Conversation(Generic[T]):
     async def _check_owner(self, agent: str) -> None:
         if not self._is_ours:
             try:
-                await listing.check_agent((await self._reader.describe(self.id)).description, agent)
+                await self._reader.check_codec(at := await self._reader.describe(self.id))
+                await listing.check_agent(at.description, agent)
                 self._is_ours = True
             except ForeignWorkflowError as error:
                 raise ConfigError(f"{error} Use another id.") from None

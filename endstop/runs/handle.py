@@ -54,6 +54,8 @@ class RunHandle(Generic[T]):
     Raises:
         RunNotFoundError: No run has this id, or Temporal no longer keeps it.
         ServerError: The Temporal server can't be reached, or it refused the request.
+        CodecError: The run is encrypted, and this client lacks its codec or its key. Only `cancel`, `pause` and
+            `resume` need none.
         EndstopError: The run had to be replayed here and can't be, since its worker has a newer Endstop or a plugin
             that this client lacks.
     """
@@ -161,7 +163,9 @@ class RunHandle(Generic[T]):
         if not all(isinstance(part, str | File) for part in parts):
             raise ControlError("text: A message is a string, a File or a list of those.")
         content = joined(parts)
-        files = await content.store(self._home.artifacts()) if content.files else ()
+        if await content.check():  # A file for an encrypted run must not be stored as it is.
+            await self._reader.check_codec(await self._reader.describe(self.id))
+        files = await content.store(self._home.artifacts(), self.id) if content.files else ()
         await self._submit(signals.Steer, text=content.text, files=files, **self._scope)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
@@ -352,10 +356,12 @@ async def ended_state(run: RunHandle[Any], verb: str) -> State:
 
 
 async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None:
-    await reader.describe(id)  # Another kind of workflow must not get our signals.
+    at = await reader.describe(id)  # Another kind of workflow must not get our signals.
     handle = insistent(reader.client).get_workflow_handle(id)
     # With nothing to say it needs no payload, and so holds even if the worker lacks this client's codec.
     payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
+    if payloads:  # It must not reach an encrypted run as plain text.
+        await reader.check_codec(at)
     try:
         with translated(id):
             await handle.signal(signal.name, args=payloads)

@@ -21,6 +21,7 @@ from endstop.records.errors import AgentError
 from endstop.records.labels import check_labels
 from endstop.records.result import AgentResult, RunState
 from endstop.records.usage import Usage
+from endstop.runs import decoding
 from endstop.runs.patience import THROTTLED, patiently
 from endstop.tools.base import check_name
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind, Registered, terms
@@ -232,7 +233,9 @@ async def with_usage(client: Client, found: list[Found]) -> list[Found]:
 
 async def check_agent(execution: WorkflowExecution, agent: str) -> None:
     """A repeated id finds its run, whose result must never pass for that of another agent."""
-    if (owner := (await summarise(execution)).agent) not in ("", agent):
+    if not (run := await summarise(execution)).is_readable:
+        await decoding.opened(execution.data_converter, execution.raw_info.memo.fields[MEMO], f"Run {run.id!r}")
+    if (owner := run.agent) not in ("", agent):
         raise ConfigError(f"The id {execution.id!r} is taken by a run of agent {owner!r}. Use another id.")
 
 

@@ -6,7 +6,7 @@ All the readers on one Temporal client share their requests and their replays.
 import asyncio
 import atexit
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -22,14 +22,14 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Interceptor
 from temporalio.workflow import NondeterminismError
 
-from endstop.exceptions import EndstopError, RunNotFoundError, ServerError
+from endstop.exceptions import CodecError, EndstopError, RunNotFoundError, ServerError
 from endstop.loop import closing
 from endstop.records.data import Data
 from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs import codec, replay, sharing
+from endstop.runs import codec, decoding, replay, sharing
 from endstop.runs.cache import SizedCache
 from endstop.runs.patience import PASSING, has_status, patiently
 from endstop.workflows import final_status
@@ -47,6 +47,7 @@ REPLAY_CACHE_BYTES = 64_000_000
 # What an event takes in memory beyond its JSON, roughly.
 EVENT_OVERHEAD = 2_000
 SILENT_RUNS = 10_000
+READABLE_RUNS = 10_000
 
 
 class ForeignWorkflowError(RunNotFoundError):
@@ -109,6 +110,7 @@ _replay_slots = asyncio.Semaphore(REPLAYS_AT_ONCE)
 _codec_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 # For each run that no worker answered for, until when it isn't asked again.
 _silent_until: SizedCache[float] = SizedCache(SILENT_RUNS)
+_readable: SizedCache[bool] = SizedCache(READABLE_RUNS)
 
 # Temporal shuts its runtime down at exit, and a replay that went on would log errors. Its handler was registered
 # when it was imported above, so this one runs first.
@@ -139,6 +141,13 @@ class Reader:
             raise ForeignWorkflowError(f"{run_id!r} is a workflow of type {kind}, not a run.")
         return at
 
+    async def check_codec(self, at: Execution) -> None:
+        """Raises `CodecError` if the run was started through a codec that this client lacks."""
+        if not _readable.get(key := (self._token, at.id)):
+            if not await decoding.memo_opens(at.description):
+                decoding.check_input(await self._raw_input(at), self.client.data_converter, _named(at.run_id))
+            _readable.put(key, True, size=1)
+
     async def query(self, run_id: str, kind: type[D], name: str, *args: Any, execution: str | None = None) -> D:
         """Ask a worker."""
         ask = partial(self._query, run_id, execution, name, args, QUERY_TIMEOUT)
@@ -151,6 +160,7 @@ class Reader:
         self, at: Execution, kind: type[D], name: str, *args: Any, include_pending_signals: bool = False
     ) -> D:
         """Ask a worker if one answers, else replay. `include_pending_signals` then takes in the signals that wait."""
+        await self.check_codec(at)
         if at.description.status == Status.RUNNING and not self._cached(at):
             ask = partial(self._quick_query, at.run_id, name, args)
             if raw := await self._share(("quick query", at.run_id, name, args), ask, since=at.asked_at):
@@ -198,6 +208,7 @@ class Reader:
                 await asyncio.sleep(1)
 
     async def replay(self, at: Execution, *, include_pending_signals: bool = False) -> RunView:
+        await self.check_codec(at)
         # A replay that needs a codec stands still if that codec's loop closes, which must hold up no other loop.
         loop = asyncio.get_running_loop() if self.client.data_converter.payload_codec else None
         slots = _codec_slots.setdefault(loop, asyncio.Semaphore(REPLAYS_AT_ONCE)) if loop else _replay_slots
@@ -210,10 +221,7 @@ class Reader:
         return replayed.with_pending_signals if include_pending_signals or not at.is_open else replayed.recorded
 
     async def first_input(self, at: Execution) -> RunInput:
-        handle = self.client.get_workflow_handle(at.run_id, run_id=at.id)
-        with translated(at.run_id):
-            start = await patiently(lambda: anext(handle.fetch_history_events(page_size=1)))
-        return unpack(RunInput, await replay.input_of(self.client, at.run_id, start))
+        return unpack(RunInput, await self._raw_input(at))
 
     async def journal(self, run_id: str, after: int = 0) -> AsyncIterator[Event]:
         """The events so far, of all the executions that Temporal still keeps."""
@@ -223,6 +231,11 @@ class Reader:
             for event in page.events:
                 yield event
 
+    def forget(self, executions: Iterable[str]) -> None:
+        """Drop every client's replays of these."""
+        unwanted = set(executions)
+        _replays.discard(lambda key: key[1] in unwanted)
+
     async def _share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, since: int) -> T:
         return await sharing.share((self._token, key), work, since=since)
 
@@ -230,14 +243,14 @@ class Reader:
         self, run_id: str, execution: str | None, name: str, args: Sequence[Any], patience: float
     ) -> RawValue:
         handle = self.client.get_workflow_handle(run_id, run_id=execution)
-        with translated(run_id):
+        with translated(run_id), decoding.by_codec(self.client.data_converter, _named(run_id)):
             async with asyncio.timeout(patience):
                 raw: RawValue = await handle.query(
                     name, args=args, result_type=RawValue, rpc_timeout=timedelta(seconds=patience)
                 )
         if raw.payload.data == b"null":
             raise ServerError(f"Run {run_id!r} is continuing as new.")
-        return raw
+        return decoding.checked(raw, _named(run_id))
 
     async def _quick_query(self, run_id: str, name: str, args: Sequence[Any]) -> RawValue | None:
         """None if no worker answers, or if none did a moment ago."""
@@ -249,11 +262,20 @@ class Reader:
             _silent_until.put((self._token, run_id), time.monotonic() + 2 * QUERY_PATIENCE, size=1)
             return None
 
+    async def _raw_input(self, at: Execution) -> RawValue:
+        handle = self.client.get_workflow_handle(at.run_id, run_id=at.id)
+        with translated(at.run_id):
+            start = await patiently(lambda: anext(handle.fetch_history_events(page_size=1)))
+        with decoding.by_codec(self.client.data_converter, _named(at.run_id)):
+            return await replay.input_of(self.client, at.run_id, start)
+
     async def _raw_result(self, at: Execution) -> RawValue:
         """Waits for the run's end, through any executions that follow `at`."""
         handle = self.client.get_workflow_handle(at.run_id, run_id=at.id, result_type=RawValue)
-        raw: RawValue = await self._share(("result", at.id), partial(patiently, handle.result), since=sharing.ANY_TIME)
-        return raw
+        await self.check_codec(at)
+        with decoding.by_codec(self.client.data_converter, _named(at.run_id)):
+            raw = await self._share(("result", at.id), partial(patiently, handle.result), since=sharing.ANY_TIME)
+        return decoding.checked(raw, _named(at.run_id))
 
     def _cached(self, at: Execution) -> Replayed | None:
         replayed = _replays.get((self._token, at.id))
@@ -264,6 +286,7 @@ class Reader:
             return replayed
         with translated(at.run_id):
             history = await patiently(self.client.get_workflow_handle(at.run_id, run_id=at.id).fetch_history)
+        await decoding.check_history(client, history, _named(at.run_id))
         try:
             recorded = await replay.replay(client, history, self._interceptors)
         except NondeterminismError as error:
@@ -291,6 +314,8 @@ class Reader:
         error = _stopped(at)
         try:
             result = closing.result((await self.replay(at)).state)
+        except CodecError:
+            raise
         except Exception as cause:
             result = AgentResult(run_id=at.run_id, warnings=(f"Its usage couldn't be read: {cause}",))
         took = (at.description.close_time or at.description.start_time) - at.description.start_time
@@ -314,6 +339,10 @@ def translated(run_id: str) -> Iterator[None]:
         raise ServerError(f"The Temporal server failed a request on run {run_id!r}: {error.message}") from error
     except (TimeoutError, temporal.WorkflowQueryFailedError) as error:
         raise ServerError(f"No worker answered for run {run_id!r}. {error}".strip()) from error
+
+
+def _named(run_id: str) -> str:
+    return f"Run {run_id!r}"
 
 
 def _stopped(at: Execution) -> AgentError | None:

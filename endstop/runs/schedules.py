@@ -15,10 +15,11 @@ from endstop.exceptions import ConfigError, RunNotFoundError, ServerError
 from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
 from endstop.records.spec import RunInput
+from endstop.runs import decoding
 from endstop.runs.patience import patiently
 from endstop.workflows.display import title
 from endstop.workflows.index import MEMO, first_entry
-from endstop.workflows.wire import WORKFLOW, pack
+from endstop.workflows.wire import WORKFLOW, pack, unpack
 
 Overlap = Literal["skip", "queue", "allow", "cancel"]
 POLICIES: dict[Overlap, Policy] = {
@@ -63,9 +64,8 @@ class ScheduleHandle:
         action, schedule = found.schedule.action, found.schedule
         if not isinstance(action, temporal.ScheduleActionStartWorkflow) or action.workflow != WORKFLOW:
             raise RunNotFoundError(f"The schedule {self.id!r} starts another kind of workflow, not a run.")
-        [facts] = await found.data_converter.decode(
-            [found.raw_description.schedule.action.start_workflow.memo.fields[MEMO]]
-        )
+        memo = found.raw_description.schedule.action.start_workflow.memo.fields[MEMO]
+        facts = unpack(dict, await decoding.opened(found.data_converter, memo, f"The schedule {self.id!r}"))
         started = [each.action for each in found.info.recent_actions]
         return ScheduleSummary(
             id=self.id,

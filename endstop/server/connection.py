@@ -11,6 +11,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from endstop.exceptions import ConfigError, ServerError
+from endstop.server.converter import configured_converter
 from endstop.server.default import ensure_local, running_local
 from endstop.server.local import NAMESPACE
 
@@ -26,6 +27,7 @@ async def connect(*, start_local: bool = True, **connect_options: Any) -> Client
     """Return Temporal's own client of the configured server, or of the local one if none is configured.
 
     `connect_options` are those of Temporal's `Client.connect`, and win over variables and profiles.
+    With no `data_converter`, the codec is the one that `ENDSTOP_CODEC` names, if any.
     With `start_local=False` the local server is used only if it is running already.
 
     Raises:
@@ -33,6 +35,8 @@ async def connect(*, start_local: bool = True, **connect_options: Any) -> Client
         ServerError: The server can't be started or reached, or it lacks the namespace.
     """
     given = {name: value for name, value in connect_options.items() if value is not None}
+    if "data_converter" not in given and (converter := await configured_converter()):
+        given["data_converter"] = converter
     profile = _profile()
     if "target_host" in given:
         if profile.get("target_host") not in (None, given["target_host"]):

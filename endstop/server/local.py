@@ -29,6 +29,8 @@ LABELS_ATTRIBUTE = "EndstopLabels"
 DYNAMIC_CONFIG = {
     "system.enableActivityEagerExecution": "true",
     "history.transferProcessorMaxPollRPS": "2000",
+    # A history is deleted only after its close is acknowledged, which is every 30 s by default.
+    "history.transferProcessorUpdateAckInterval": '"1s"',
     "frontend.enableServerVersionCheck": "false",
     "matching.enableFairness": "true",
 }

@@ -73,7 +73,7 @@ async def run_with(
     request, registry = launch.make_request(agent, content, context, allowed_tools, None), Registry([agent])
     with tempfile.TemporaryDirectory() as folder:
         resources = Resources(registry, Artifacts(open_store(folder)), asyncio.get_running_loop())
-        await content.store(resources.artifacts)
+        await content.store(resources.artifacts, "")
         async with resources.deps.entered(resources.user_loop):
             try:
                 return await driver(resources).run(f"{agent.name}-in-memory", request)

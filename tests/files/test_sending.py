@@ -190,7 +190,7 @@ async def test_a_file_that_the_store_lacks_is_an_error_in_the_task_and_a_note_el
     provider.script(say("Blind."))
     with_file, steered = await client.start("clerk", File(data=PNG, name="a")), await client.start("clerk", "Go.")
     await steered.steer(File(data=JPEG, name="b"))
-    for file in (tmp_path / "artifacts").iterdir():
+    for file in (tmp_path / "artifacts").glob("?" * 32):
         harm(file)
     await serve(agent())
     result = await with_file.result()
@@ -245,7 +245,7 @@ async def test_files_and_large_results_pass_through_the_codec(client, provider, 
         await run.result()
     _, coded_page, plain_page = [result.content for result in await results(run)]
     assert ("Under the codec." in coded_page, "From before the codec." in plain_page) == (True, True)
-    stored = [file.read_bytes() for file in folder.iterdir() if file.name != plain]
+    stored = [file.read_bytes() for file in folder.glob("?" * 32) if file.name != plain]
     assert len(stored) == 2 and not [data for data in stored if b"%PDF" in data or b"xxxx" in data]
     assert sent(provider.requests[0]) == [PDF]
 

@@ -92,7 +92,7 @@ def test_a_name_that_is_no_longer_exported(guard, monkeypatch):
 def test_an_exception_that_loses_a_base(guard, swap):
     since = guard(python)
     swap(endstop.ConfigError, type("ConfigError", (endstop.EndstopError,), {}))
-    assert since() == {("endstop.ConfigError", "bases")}
+    assert since() == {("endstop.ConfigError", "bases"), ("endstop.CodecError", "bases")}
 
 
 def test_an_option_key_that_is_dropped(guard, monkeypatch):
@@ -127,8 +127,8 @@ def test_an_attribute_that_is_no_longer_set(guard, monkeypatch):
 def test_a_new_method_breaks_only_a_protocol(guard, monkeypatch):
     since = guard(python)
     for cls in (memory.Memory, memory.SQLiteMemory):
-        monkeypatch.setattr(cls, "forget", lambda self, context: None, raising=False)
-    assert since() == {("endstop.memory.Memory.forget", "required")}
+        monkeypatch.setattr(cls, "search", lambda self, context: None, raising=False)
+    assert since() == {("endstop.memory.Memory.search", "required")}
 
 
 def parameter(command, name):

@@ -38,7 +38,7 @@ def signal_model(name):
 
 
 def workflow_definition():
-    [workflow_class] = endstop.EndstopPlugin().workflows
+    workflow_class, *_ = endstop.EndstopPlugin().workflows  # The other is internal.
     return workflow._Definition.must_from_class(workflow_class)
 
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from endstop import Client, Worker
 from endstop.batch import run_batch
 from tests.support.runs import journal, seen
-from tests.upgrades.release_agents import desk, remembering, sorter
+from tests.upgrades.release_agents import desk, page, remembering, sorter
 from tests.upgrades.release_runs import RUNS, task
 
 
@@ -60,6 +60,12 @@ async def remember(database, customer, inputs):
         for input in inputs:
             result = await (await client.start(agent, input, context={"customer": customer})).result()
             assert (result.ending, result.warnings) == ("success", ())
+
+
+async def remember_a_large_result(database):
+    client, agent = await Client.connect(), remembering(database).with_(tools=[page])
+    async with Worker(client, [agent], heartbeat_timeout=30):
+        return (await (await client.start(agent, "The kettle leaks.", context={"customer": "c7"})).result()).run_id
 
 
 async def recall(database, customer, query):

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from tests.support.provider import say
+from endstop.runs import deleting
+from tests.support.provider import call, say
 from tests.support.runs import histories, journal
 from tests.upgrades import release_agents
 from tests.upgrades import release_user as user
@@ -158,6 +159,20 @@ async def test_the_releases_memory_and_feedback_are_recalled_and_added_to(in_rel
     assert "Refunded." in provider.requests[-1].system and "Sent a new one." in provider.requests[-1].system
     now = await user.recall(database, "c7", "kettle")
     assert (len(now["memory"]), len(now["feedback"])) == (3, 3)
+
+
+async def test_the_releases_run_is_deleted_with_its_large_result_and_memory(
+    in_release, serve, client, provider, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(deleting, "GONE_PATIENCE", 0)
+    provider.script(call("page", n=1, size=100_000), say("Refunded."), say("Again."))
+    id = await in_release(user.remember_a_large_result, str(database := tmp_path / "desk.db"))
+    agent = release_agents.remembering(database)
+    await serve(agent.with_(tools=[release_agents.page]))
+    await (later := await client.start(agent.name, "More.", after=id, context={"customer": "c7"})).result()
+    assert (await client.delete(later.id)).files == 0
+    deletion = await client.delete(id)
+    assert (deletion.files, deletion.memories, b"kettl" in database.read_bytes()) == (1, 2, False)
 
 
 async def test_the_releases_half_done_batches_go_on_and_repeat_nothing(in_release, serve, client, provider, tmp_path):

@@ -11,6 +11,7 @@ from temporalio.worker import Worker as TemporalWorker
 from temporalio.worker import WorkerDeploymentConfig
 
 from endstop import AgentConfig, Allow, Client, EndstopPlugin, Worker, tool
+from endstop.workflows import forget
 from tests.support.calls import until
 from tests.support.provider import call, say
 from tests.support.runs import happened, journal, seen, statuses
@@ -131,5 +132,9 @@ async def test_a_versioned_worker_serves_runs(client, provider, kind, default):
                 await asyncio.sleep(0.1)
         run = await client.start(NEW, "Go.")
         assert ((await run.result()).parsed, await statuses(run)) == (1, ["ok", "ok"])
+        forgotten = await client.temporal.execute_workflow(
+            forget.WORKFLOW, {"key": NEW.name}, id=f"forget-{run.id}", task_queue=client.task_queue
+        )
+        assert forgotten["count"] == 0
     described = await client.temporal.get_workflow_handle(run.id).describe()
     assert described.raw_info.versioning_info.behavior == (default or VersioningBehavior.AUTO_UPGRADE)

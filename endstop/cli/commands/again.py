@@ -175,12 +175,16 @@ async def export(
 async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Client", AgentConfig[Any] | None]]:
     """The same command finds the same queue, so it takes up what an interrupted one left."""
     from endstop.client import Client
+    from endstop.runs.reader import Reader
     from endstop.worker import Worker
 
     with stdout_reserved():
         config = load_agent(reference) if reference else None
     client = await connect()
     if config:
+        for id in ids:  # A worker with no codec must not be given an encrypted run.
+            with suppress(RunNotFoundError):
+                await (reader := Reader(client.temporal)).check_codec(await reader.describe(id))
         client = Client(client.temporal, task_queue=f"endstop-run-{digest(ids)}")
     async with Worker(client, [config], wait_for_code=0) if config else nullcontext():
         yield client, config

@@ -9,7 +9,7 @@ from endstop.cli.connection import connect
 from endstop.cli.display.lines import awaited, plural
 from endstop.cli.display.output import note, print_json, say
 from endstop.cli.options import Files, Json, RunId, read_json, read_labels, read_object, read_parts, read_text, user
-from endstop.exceptions import ConfigError, ControlError
+from endstop.exceptions import CodecError, ConfigError, ControlError
 
 if TYPE_CHECKING:
     from endstop.runs.handle import RunHandle
@@ -77,7 +77,11 @@ async def cancel(
 
     async def send(run: "RunHandle[Any]") -> str:
         await run.cancel()
-        if (status := await run.status()).state == "idle":
+        try:
+            status = await run.status()
+        except CodecError as error:
+            return f"Sent the cancel, which needs no codec, but can't say what became of it. {error}"
+        if status.state == "idle":
             return f"No turn of {id} is running now. The conversation stays open."
         return f"{id} has ended as {status.ending}." if status.ending else f"Cancelling {id}."
 
@@ -176,7 +180,10 @@ async def _control(id: str, send: Callable[["RunHandle[Any]"], Awaitable[str]], 
     client = await connect()
     outcome = await send(run := client.get(id))
     if as_json:
-        print_json(await run.status())
+        try:
+            print_json(await run.status())
+        except CodecError as error:
+            raise CodecError(f"This was sent, since it needs no codec, but the status can't be read. {error}") from None
     else:
         say(outcome)
     if notice := await absence(client, id):

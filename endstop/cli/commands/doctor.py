@@ -48,7 +48,9 @@ def doctor(
         models = Registry(load_agents(sources or ())).models | {os.environ.get("ENDSTOP_MODEL", "")} - {""}
 
     async def examine() -> list[Check]:
-        on_server = [check async for check in _server(task_queue)]
+        codec = await _codec()
+        is_usable = all(check.status == "ok" for check in codec)
+        on_server = codec + ([check async for check in _server(task_queue)] if is_usable else [])
         return [*on_server, _keys(needed=not models), *_models(sorted(models)), await _artifacts(), *await _stream()]
 
     checks = asyncio.run(examine())
@@ -91,6 +93,19 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
         missing.append(f"Register {LABELS_ATTRIBUTE} as KeywordList, or a search by label reads every run.")
     message = " ".join(missing) or f"Registered: {names}, {LABELS_ATTRIBUTE}."
     yield Check(name="search_attributes", status="warning" if missing else "ok", message=message)
+
+
+async def _codec() -> list[Check]:
+    from endstop.server.converter import configured_converter
+
+    if not (reference := os.environ.get("ENDSTOP_CODEC")):
+        return []
+    try:
+        with stdout_reserved():
+            await configured_converter()
+    except ConfigError as error:
+        return [Check(name="codec", status="broken", message=str(error))]
+    return [Check(name="codec", status="ok", message=f"{reference} can be loaded.")]
 
 
 async def _workers(client: "Client") -> Check:

@@ -1,0 +1,54 @@
+"""`delete`: runs, with their files and memory."""
+
+import asyncio
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from endstop.cli import options
+from endstop.cli.connection import connect
+from endstop.cli.display.lines import plural
+from endstop.cli.display.output import note, print_json, say
+from endstop.cli.status import Status
+from endstop.exceptions import ConfigError
+
+if TYPE_CHECKING:
+    from endstop.runs.deleting import Deletion
+
+
+def delete(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="A run or a conversation.")] = None,
+    label: options.OnlyLabels = None,
+    force: Annotated[bool, typer.Option("--force", help="Terminate what is in flight, and delete that too.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")] = False,
+    as_json: options.Json = False,
+) -> Status:
+    """Delete a run, or all that have these labels, with their sub-agents, files and memory."""
+    labels = options.read_labels(label)
+    if (id is None) == (not labels):
+        raise ConfigError("Give either a run's id, or --label NAME=VALUE.")
+    if not yes and not _confirmed(repr(id) if id is not None else f"all runs with {' and '.join(label or ())}", force):
+        note("Nothing was deleted.")
+        return Status.FAILED
+
+    async def carry_out() -> "Deletion":
+        client = await connect()
+        return await (client.delete(labels=labels, force=force) if labels else client.delete(id, force=force))
+
+    deletion = asyncio.run(carry_out())
+    if as_json:
+        print_json(deletion)
+    else:
+        memories = f"{deletion.memories:,} {'memory' if deletion.memories == 1 else 'memories'}"
+        say(f"Deleted {plural(len(deletion.runs), 'run')}, {plural(deletion.files, 'file')} and {memories}.")
+        for sentence in deletion.remains:
+            note(sentence)
+    return Status.FAILED if deletion.skipped else Status.OK
+
+
+def _confirmed(what: str, force: bool) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        raise ConfigError("A deletion can't be undone, and there is no terminal on which to ask. Pass --yes.")
+    note(f"Delete {what}{', even in flight' if force else ''}, with files and memory? This can't be undone. [y/N]")
+    return (options.read_line() or "").lower() in ("y", "yes")

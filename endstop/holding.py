@@ -1,0 +1,79 @@
+"""Who holds which artifact. Runs share files and large results, so one is deleted only with its last holder.
+
+A hold is two empty marks in the store: `by-holder/HOLDER/KEY` and `by-key/KEY/HOLDER`. The first is written first and
+removed last, so whatever fails halfway can be done again.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from endstop.artifacts import ArtifactStore
+
+# Stands for the run that made an artifact with no marks, as the first release did.
+MAKER = "0" * 32
+AT_ONCE = 16
+
+Fate = Literal["deleted", "kept", "missing"]
+
+
+def schedule_holder(id: str) -> str:
+    """No run's id has a line break."""
+    return f"schedule\n{id}"
+
+
+class Holds:
+    """A holder is a run's id, or `schedule_holder`. Namespaces may share a store, and have the same ids."""
+
+    def __init__(self, store: "ArtifactStore", namespace: str) -> None:
+        self._store, self._namespace = store, namespace
+
+    async def take(self, holder: str, key: str) -> None:
+        """Before the artifact is written, since `release` counts on that."""
+        await self._store.mark(f"by-holder/{self._name(holder)}/{key}")
+        await self._store.mark(f"by-key/{key}/{self._name(holder)}")
+
+    async def share(self, holder: str, keys: Iterable[str]) -> None:
+        """Hold artifacts that another run stored."""
+        turn = asyncio.Semaphore(AT_ONCE)
+
+        async def one(key: str) -> None:
+            async with turn:
+                await self.take(holder, key)
+                if await self._store.marks(f"by-key/{key}") != [self._name(holder)]:
+                    return
+                if await self._store.get(key) is None:
+                    await self.release([holder], key, as_maker=False)
+                else:
+                    await self._store.mark(f"by-key/{key}/{MAKER}")
+
+        await asyncio.gather(*map(one, set(keys)))
+
+    async def keys(self, holder: str) -> list[str]:
+        return await self._store.marks(f"by-holder/{self._name(holder)}")
+
+    async def release(self, holders: Iterable[str], key: str, *, as_maker: bool) -> Fate:
+        """Let go of an artifact, and delete it if nobody else holds it."""
+        names = [self._name(holder) for holder in holders]
+        for name in [*names, MAKER] if as_maker else names:
+            await self._store.delete_mark(f"by-key/{key}/{name}")
+        fate = await self._delete_if_free(key)
+        for name in names:
+            await self._store.delete_mark(f"by-holder/{name}/{key}")
+        return fate
+
+    async def _delete_if_free(self, key: str) -> Fate:
+        if await self._store.marks(f"by-key/{key}"):
+            return "kept"
+        if (data := await self._store.get(key)) is None:
+            return "missing"
+        await self._store.delete(key)
+        if await self._store.marks(f"by-key/{key}"):  # Another run stored the same file just now.
+            await self._store.put(key, data)
+            return "kept"
+        return "deleted"
+
+    def _name(self, holder: str) -> str:
+        return blake2b(f"{self._namespace}\n{holder}".encode(errors="replace"), digest_size=16).hexdigest()

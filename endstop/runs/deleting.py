@@ -1,0 +1,175 @@
+"""Deleting runs. Their histories go last, so that a deletion which fails can be run again."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+
+from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
+from endstop.holding import Holds
+from endstop.records.data import Data
+from endstop.runs import family as families
+from endstop.runs import forgetting, listing, releasing
+from endstop.runs.family import Family
+from endstop.runs.patience import patiently
+from endstop.runs.reader import Reader, ReplayError, translated
+from endstop.runs.releasing import few_at_once, some
+
+# Temporal removes a history in the background, and only once it has dealt with the run's end.
+GONE_PATIENCE = 8.0
+LOOK_EVERY = 0.1
+OUT_OF_REACH = (
+    "Endstop can't reach any copies in follow-ups by after=, forks with ids of their own, batch results, exports, "
+    "traces, your providers' logs, or Temporal's archives and backups."
+)
+
+
+class Deletion(Data):
+    """What `Client.delete` removed.
+
+    Attributes:
+        runs: The ids of the runs, with their sub-agents and undos.
+        files: How many files and large results left the artifact store.
+        memories: How many episodes left memory and feedback.
+        skipped: In a deletion by label, the ids of the runs that were left alone. `remains` says why.
+        remains: A sentence on each thing that is left, or may be.
+    """
+
+    runs: tuple[str, ...] = ()
+    files: int = 0
+    memories: int = 0
+    skipped: tuple[str, ...] = ()
+    remains: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Deleter:
+    """`queue_of` gives the task queue on which to reach the agent of a run that had this one."""
+
+    reader: Reader
+    holds: Holds
+    queue_of: Callable[[str], str]
+    force: bool
+
+    async def by_id(self, id: str) -> Deletion:
+        with suppress(RunNotFoundError):
+            if above := await self._living_above(id):
+                raise ControlError(f"{id!r} is a part of run {above!r}, and is deleted with it. Delete that one.")
+        deletion = await self._delete([await self._claim(id)])
+        if not (deletion.runs or deletion.files):
+            await self.reader.describe(id)
+        return deletion
+
+    async def by_labels(self, labels: Mapping[str, str]) -> Deletion:
+        if not labels:
+            raise ConfigError("Give at least one label. No labels doesn't mean all runs.")
+        pages = listing.find(self.reader.client, listing.Filter(labels=labels))
+        ids = dict.fromkeys([each.run.id async for found, _ in pages for each in found])
+        skipped: dict[str, str] = {}
+
+        async def claim(id: str) -> Family | None:
+            try:
+                return None if await self._living_above(id) else await self._claim(id)
+            except (ControlError, CodecError) as error:
+                skipped[id] = str(error)
+            except RunNotFoundError:  # The listing lags behind a deletion.
+                pass
+            return None
+
+        deletion = await self._delete([each for each in await few_at_once(claim, ids) if each])
+        remains = (*(f"Skipped: {skipped[id]}" for id in sorted(skipped)), *deletion.remains)
+        return deletion.model_copy(update={"skipped": tuple(sorted(skipped)), "remains": remains})
+
+    async def _living_above(self, id: str) -> str | None:
+        if above := await families.run_above(self.reader, await self.reader.describe(id)):
+            with suppress(RunNotFoundError):
+                return (await self.reader.describe(above)).run_id
+        return None
+
+    async def _claim(self, id: str) -> Family:
+        """The run's family, none of which is open any longer."""
+        family = await families.survey(self.reader, id)
+        if not self.force:
+            await self._check_at_rest(family)
+        busy: list[str] = []
+        # Until it is terminated, a run may start another below it.
+        while running := [member.at for member in family.members if member.at.is_open]:
+            for at in running:
+                busy += [at.run_id] if at.description.raw_description.pending_activities else []
+                with suppress(RunNotFoundError), translated(at.run_id):
+                    await patiently(
+                        partial(self.reader.client.get_workflow_handle(at.run_id).terminate, reason="deleted")
+                    )
+            family = await families.survey(self.reader, id)
+        family.busy = busy
+        return family
+
+    async def _check_at_rest(self, family: Family) -> None:
+        for at in (member.at for member in family.members if member.at.is_open):
+            with suppress(ReplayError):
+                if (await self.reader.status(at)).state == "idle":
+                    continue
+            raise ControlError(f"Run {at.run_id!r} is in flight. Cancel it and wait for its end, or delete with force.")
+        for copy, may_be_open in family.copies.items():
+            with suppress(RunNotFoundError):
+                if may_be_open and (await self.reader.describe(copy)).is_open:
+                    raise ControlError(
+                        f"Run {copy!r} is in flight, and reads run {family.id!r}. Wait for it, or delete with force."
+                    )
+
+    async def _delete(self, found: Sequence[Family]) -> Deletion:
+        members = list({member.at.run_id: member for family in found for member in family.members}.values())
+        ids = dict.fromkeys(member.at.run_id for member in members)
+        gone = [id for family in found for id in family.gone]
+        files, remains = await releasing.release(self.reader.client, self.holds, members, gone)
+        requests = await forgetting.requests(self.reader, members, self.queue_of)
+        answers = await asyncio.gather(*(forgetting.ask(self.reader.client, *each) for each in requests))
+        remains += [sentence for answer, _ in answers for sentence in answer.remains]
+
+        await few_at_once(self._delete_histories, found)
+        errands = [errand for _, errand in answers if errand]
+        await few_at_once(self._delete_history, errands)
+        histories = [*errands, *((member.at.run_id, each) for member in members for each in member.executions)]
+        if not await self._are_gone(histories):
+            remains.append("Temporal is still removing the histories. They may be read and listed for another minute.")
+        self.reader.forget(execution for _, execution in histories)
+
+        if busy := [id for family in found for id in family.busy]:
+            remains.append(
+                f"A step of {some(busy)} was running. To remove any file that it still stores, delete again."
+            )
+        if copies := [copy for family in found for copy in family.copies if copy not in ids]:
+            remains.append(f"These retries and forks hold a copy of the transcript: {some(copies)}.")
+        return Deletion(
+            runs=tuple(ids),
+            files=files,
+            memories=sum(answer.count for answer, _ in answers),
+            remains=(*dict.fromkeys(remains), OUT_OF_REACH) if ids or files else tuple(remains),
+        )
+
+    async def _delete_histories(self, family: Family) -> None:
+        """From the bottom up and the oldest first, so that what is left still leads to the rest."""
+        for member in reversed(family.members):
+            for execution in sorted(member.executions, key=lambda each: each == member.at.id):
+                await self._delete_history((member.at.run_id, execution))
+
+    async def _delete_history(self, history: tuple[str, str]) -> None:
+        client, (id, execution) = self.reader.client, history
+        which = WorkflowExecution(workflow_id=id, run_id=execution)
+        request = DeleteWorkflowExecutionRequest(namespace=client.namespace, workflow_execution=which)
+        with suppress(RunNotFoundError), translated(id):
+            await patiently(partial(client.workflow_service.delete_workflow_execution, request, retry=True))
+
+    async def _are_gone(self, histories: Iterable[tuple[str, str]]) -> bool:
+        patience = GONE_PATIENCE
+        for id, execution in histories:
+            with suppress(RunNotFoundError), translated(id):
+                while await patiently(self.reader.client.get_workflow_handle(id, run_id=execution).describe):
+                    if (patience := patience - LOOK_EVERY) < 0:
+                        return False
+                    await asyncio.sleep(LOOK_EVERY)
+        return True

@@ -1,0 +1,182 @@
+"""All that belongs to a run: its executions, its sub-agents and undos, and what each of them stored.
+
+It is read from the histories with no replay, so that even a run that can't be replayed can be deleted.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic_core import from_json
+from temporalio.api.common.v1 import Payloads
+from temporalio.client import Client, WorkflowExecution, WorkflowHistory
+from temporalio.common import RawValue
+from temporalio.converter import DataConverter
+from temporalio.service import RPCError, RPCStatusCode
+
+from endstop.artifacts import KEY
+from endstop.exceptions import RunNotFoundError
+from endstop.records import steps as do
+from endstop.records.effects import undo_id
+from endstop.records.outcomes import Returned
+from endstop.runs import decoding, listing
+from endstop.runs.again import retry_id
+from endstop.runs.patience import patiently
+from endstop.runs.reader import Execution, Reader, translated
+from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
+
+# What the id of a sub-agent or an undo adds to that of the run above it.
+BELOW = r"/(?:call_\d+|undo(?:@\d+)?)"
+STORING = (do.CallTool.activity, do.Verify.activity, do.Collect.activity)
+
+
+@dataclass
+class Member:
+    """One run. `keys` are those of the files and large results that its own history names."""
+
+    at: Execution
+    executions: list[str] = field(default_factory=list)
+    below: set[str] = field(default_factory=set)
+    keys: set[str] = field(default_factory=set)
+    remembered: list[do.RunRef] = field(default_factory=list)
+    has_expired_executions: bool = False
+
+
+@dataclass
+class Family:
+    """`members` has each run before those below it. `gone` are runs that Temporal no longer keeps, and `copies` are
+    the retries and forks, each with whether it may be open. `busy` are the runs that were terminated in mid-step.
+    """
+
+    id: str
+    members: list[Member] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    copies: dict[str, bool] = field(default_factory=dict)
+    busy: list[str] = field(default_factory=list)
+
+
+async def survey(reader: Reader, id: str) -> Family:
+    family, listed = Family(id), await _listed(reader.client, id)
+    own = re.compile(f"{re.escape(id)}(?:{BELOW})*")
+    copy = re.compile(rf"{re.escape(id)}(?:/retry(?:-\d+)?|/fork-[0-9a-f]{{8}})+")
+    for execution in (each for each in listed if copy.fullmatch(each.id)):
+        family.copies[execution.id] = family.copies.get(execution.id) or execution.close_time is None
+    with suppress(RunNotFoundError):
+        retry = id
+        while retry := retry_id(retry):
+            family.copies[retry] = (await reader.describe(retry)).is_open
+    # The listing lags, and the histories may have expired, so each makes up for the other.
+    waiting, taken = {id, undo_id(id), *(each.id for each in listed if own.fullmatch(each.id))}, set[str]()
+    certain = {id}
+    while waiting:
+        waiting.remove(each := min(waiting, key=len))
+        taken.add(each)
+        try:
+            at = await reader.describe(each)
+        except RunNotFoundError:
+            if each in certain:
+                family.gone.append(each)
+            continue
+        above = each.rpartition("/")[0]
+        is_stranger = each != id and await run_above(reader, at) != above
+        if is_stranger:  # A caller may give its own run an id of this form.
+            waiting = {other for other in waiting if not other.startswith(f"{each}/")}
+            continue
+        family.members.append(member := await _read(reader, at, [one.run_id for one in listed if one.id == each]))
+        certain |= member.below
+        waiting |= {*member.below, undo_id(each)} - taken
+    return family
+
+
+async def run_above(reader: Reader, at: Execution) -> str | None:
+    """The run whose sub-agent or undo this is."""
+    if not (found := re.fullmatch(f"(.+){BELOW}", at.run_id)):
+        return None
+    if at.description.parent_id == found[1]:
+        return found[1]
+    await reader.check_codec(at)
+    is_undo = (await listing.summarise(at.description)).kind == "undo"
+    return found[1] if is_undo else None
+
+
+async def executions(client: Client, query: str) -> list[WorkflowExecution]:
+    found, pages = [], client.list_workflows(f"WorkflowType = '{WORKFLOW}' AND {query}")
+    try:
+        while execution := await patiently(lambda: anext(pages, None)):
+            found.append(execution)
+    except RPCError as error:
+        if error.status != RPCStatusCode.INVALID_ARGUMENT:  # An older server lacks STARTS_WITH.
+            raise
+    return found
+
+
+def starts_with(attribute: str, text: str) -> str:
+    """A query that may find more. No escape of a backslash or a double quote works on every database."""
+    start = re.split(r'[\\"]', text)[0].replace("'", "\\'")
+    return f"{attribute} STARTS_WITH '{start}'" if start else f"{attribute} IS NOT NULL"
+
+
+async def _listed(client: Client, id: str) -> list[WorkflowExecution]:
+    query = starts_with("WorkflowId", f"{id}/")
+    if not re.search(r'[\\"]', id):
+        quoted = id.replace("'", "\\'")
+        query = f"({query} OR WorkflowId = '{quoted}')"
+    with translated(id):
+        return await executions(client, query)
+
+
+async def _read(reader: Reader, at: Execution, listed: list[str]) -> Member:
+    """The listing has the executions that a reset left behind."""
+    await reader.check_codec(at)
+    member, waiting, taken = Member(at), [*listed, at.id], set[str]()
+    while waiting:
+        if (execution := waiting.pop()) in taken:
+            continue
+        taken.add(execution)
+        try:
+            with translated(at.run_id):
+                history = await patiently(reader.client.get_workflow_handle(at.run_id, run_id=execution).fetch_history)
+        except RunNotFoundError:
+            member.has_expired_executions = True
+            continue
+        member.executions.insert(0, execution)
+        await _take_in(reader.client, member, history)
+        if earlier := history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id:
+            waiting.append(earlier)
+    return member
+
+
+async def _take_in(client: Client, member: Member, history: WorkflowHistory) -> None:
+    id = member.at.run_id
+    own, opened = decoding.of_run(client, id), partial(_opened, f"Run {id!r}")
+    steps: dict[int, DataConverter] = {}
+    for event in history.events:
+        child = event.start_child_workflow_execution_initiated_event_attributes.workflow_id
+        step, done = event.activity_task_scheduled_event_attributes, event.activity_task_completed_event_attributes
+        start, signal = (
+            event.workflow_execution_started_event_attributes,
+            event.workflow_execution_signaled_event_attributes,
+        )
+        if child.startswith(id) and re.fullmatch(BELOW, child.removeprefix(id)):
+            member.below.add(child)
+        elif step.activity_type.name in STORING:
+            steps[event.event_id] = decoding.of_step(client, id, step)
+        elif step.activity_type.name == do.Remember.activity:
+            remember = unpack(do.Remember, await opened(decoding.of_step(client, id, step), step.input))
+            member.remembered.append(remember.run)
+        elif done.scheduled_event_id in steps and done.result.payloads:
+            outcome = await opened(steps[done.scheduled_event_id], done.result)
+            with suppress(ValueError):  # A newer worker may have outcomes that we don't know.
+                if isinstance(returned := unpack_outcome(outcome), Returned):
+                    member.keys.update(filter(None, [returned.result.artifact]))
+                    member.keys.update(file.id for file in returned.result.files)
+        elif (sent := start.input if start.input.payloads else signal.input).payloads:
+            with suppress(ValueError, TypeError, LookupError):  # Others may send anything.
+                request: Any = from_json((await opened(own, sent)).payload.data)
+                member.keys.update(file["id"] for file in request["files"] if KEY.fullmatch(file["id"]))
+
+
+async def _opened(what: str, converter: DataConverter, payloads: Payloads) -> RawValue:
+    return await decoding.opened(converter, payloads.payloads[0], what)

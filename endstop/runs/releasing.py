@@ -1,0 +1,97 @@
+"""Taking deleted runs' files and large results out of the artifact store."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from temporalio.client import Client
+from temporalio.common import SearchAttributeKey
+
+from endstop.exceptions import EndstopError, RunNotFoundError
+from endstop.holding import Fate, Holds, schedule_holder
+from endstop.runs import family
+from endstop.runs.family import Member
+from endstop.runs.patience import patiently
+from endstop.runs.reader import translated
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SCHEDULE = SearchAttributeKey.for_keyword("TemporalScheduledById")
+AT_ONCE = 8
+MOST_NAMED = 20
+
+
+async def release(
+    client: Client, holds: Holds, members: Sequence[Member], gone: Sequence[str]
+) -> tuple[int, list[str]]:
+    """How many were deleted, and sentences on the rest."""
+    ids = [*(member.at.run_id for member in members), *gone, *await _spent_schedules(client, members)]
+    holders: dict[str, set[str]] = defaultdict(set)
+    for member in members:
+        for key in member.keys:
+            holders[key].add(member.at.run_id)
+    own = set(holders)
+
+    async def let_go(key: str) -> Fate:
+        return await holds.release(holders[key], key, as_maker=key in own)
+
+    try:
+        for id, keys in zip(ids, await few_at_once(holds.keys, ids), strict=True):
+            for key in keys:
+                holders[key].add(id)
+        fates = dict(zip(holders, await few_at_once(let_go, holders), strict=True))
+    except Exception as error:  # A bucket's errors have no common class.
+        cause = str(error).partition("\n")[0]
+        raise EndstopError(f"The artifact store failed, so no history was deleted. Try again. {cause}") from error
+    remains = []
+    if kept := [key for key in fates if fates[key] == "kept"]:
+        remains.append(f"These files and large results are kept, since other runs or schedules use them: {some(kept)}.")
+    if missing := [key for key in fates if fates[key] == "missing"]:
+        remains.append(
+            f"These files and large results weren't in this client's artifact store: {some(missing)}. "
+            "They were deleted before, or ENDSTOP_ARTIFACTS differs from the workers'."
+        )
+    return len(fates) - len(kept) - len(missing), remains
+
+
+async def few_at_once(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
+    """If one fails, the rest are cancelled."""
+    turn = asyncio.Semaphore(AT_ONCE)
+
+    async def one(item: T) -> R:
+        async with turn:
+            return await work(item)
+
+    tasks = [asyncio.create_task(one(item)) for item in items]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def some(names: Iterable[str]) -> str:
+    names = sorted(set(names))
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(map(repr, names[:MOST_NAMED])) + more
+
+
+async def _spent_schedules(client: Client, members: Sequence[Member]) -> list[str]:
+    """A schedule holds its files for all its runs, until it is deleted and so are they."""
+    ids, spent = {member.at.run_id for member in members}, []
+    for id in {member.at.description.typed_search_attributes.get(SCHEDULE) for member in members if member.keys}:
+        if id and not await _exists(client, id):
+            with translated(id):
+                runs = await family.executions(client, family.starts_with(SCHEDULE.name, id))
+            if all(run.id in ids for run in runs if run.typed_search_attributes.get(SCHEDULE) == id):
+                spent.append(schedule_holder(id))
+    return spent
+
+
+async def _exists(client: Client, schedule_id: str) -> bool:
+    with suppress(RunNotFoundError), translated(schedule_id):
+        return bool(await patiently(client.get_schedule_handle(schedule_id).describe))
+    return False
