@@ -45,7 +45,7 @@ $(BIN)/pip:
 
 # The demo needs none of the test tools, which are slow to install.
 .venv/with-endstop: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt -e ".[serve]"
 	touch $@
 
 .venv/with-dev-tools: pyproject.toml constraints.txt | $(BIN)/pip

@@ -1,6 +1,12 @@
-"""A conversation outlives its killed worker, is steered, changes hands, waits for an approval and ends typed."""
+"""A conversation outlives its killed worker, is steered, changes hands, waits for an approval and ends typed.
+
+At a terminal it then serves the console, where you can go on with the conversation.
+"""
 
 import asyncio
+import os
+import secrets
+import shlex
 import signal
 import sys
 import uuid
@@ -12,12 +18,14 @@ from endstop import AgentResult, Client, Conversation, EndstopError, Event, serv
 from endstop import events as on
 from rich.console import Console
 from rich.text import Text
+from temporalio.service import RPCError
 
 from refund_desk import Resolution, desk
 
 COMPLAINT = "My espresso machine arrived with a cracked tank. Please refund it."
 NUMBER = "It was order 1042."
 STEERING = "Oh, and I would rather have store credit."
+ENDSTOP = (sys.executable, "-m", "endstop")
 
 console = Console(highlight=False, soft_wrap=True)
 
@@ -37,7 +45,7 @@ class Workers:
         agents = str(Path(__file__).with_name("refund_desk.py"))
         options = ["--task-queue", self._task_queue, "--log-level", "error"]
         self._process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "endstop", "worker", agents, *options, start_new_session=True
+            *ENDSTOP, "worker", agents, *options, start_new_session=True
         )
         narrate(f"Started a worker, process {self._process.pid}.")
 
@@ -129,6 +137,39 @@ def link(client: Client, run_id: str) -> str:
     return f"{where}\n  The local server stays up until `endstop server stop`."
 
 
+async def serve_console(id: str) -> None:
+    """Until this is cancelled. The API is a process of its own, as it would be in production."""
+    options = ["--port", "0", "--task-queue", id, "--agent", desk.name, "--log-level", "error"]
+    env = os.environ | {"ENDSTOP_API_TOKEN": (token := secrets.token_urlsafe(16))}
+    process = await asyncio.create_subprocess_exec(
+        *ENDSTOP, "serve", *options, env=env, stdout=asyncio.subprocess.PIPE, start_new_session=True
+    )
+    try:
+        if process.stdout and (said := (await process.stdout.readline()).decode().split()):
+            narrate(f"Serving the console from process {process.pid}, until Ctrl-C. Write to the desk yourself there:")
+            narrate(f"Console: {said[-1]}#/chat/{id}?token={token}")
+        await process.wait()  # If it fails, it says why.
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+
+
+def say_how_to_open_console(id: str) -> None:
+    token = secrets.token_hex(12)
+    narrate(f"To see it in the console, run: ENDSTOP_API_TOKEN={token} {shlex.join(ENDSTOP)} serve")
+    narrate(f"Console: http://127.0.0.1:8400/#/chat/{id}?token={token}")
+
+
+async def end_all(client: Client, id: str) -> None:
+    """No worker will serve this queue again, so what is open on it ends now: the demo's chat, and any of yours."""
+    listed = client.temporal.list_workflows(f"TaskQueue = '{id}' AND ExecutionStatus = 'Running'")
+    for each in {id, *[run.id async for run in listed]}:
+        with suppress(RPCError):  # It has just ended.
+            await client.temporal.get_workflow_handle(each).cancel()
+        await client.get(each).result()
+
+
 async def main() -> int:
     if task := asyncio.current_task():  # So that these clean up as Ctrl-C does.
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -141,19 +182,20 @@ async def main() -> int:
     client, workers = await Client.connect(task_queue=id), Workers(task_queue=id)
     chat = client.conversation(id, desk, context={"customer": "c7"})
 
-    async def converse() -> AgentResult[Resolution]:
-        result = await direct(chat, workers)
-        await chat.close()
-        await client.get(id).result()  # The workflow ends while it still has a worker.
-        return result
-
-    directing = asyncio.create_task(converse())
+    directing = asyncio.create_task(direct(chat, workers))
     try:
         while not directing.done():
             await asyncio.wait([directing], timeout=0.5)
             if workers.has_failed:
                 raise EndstopError("The worker has exited by itself. Its own message is above.")
-        result = await directing
+        conclude(result := await directing)
+        narrate(f"Temporal UI: {link(client, id)}")
+        if sys.stdout.isatty():
+            with suppress(asyncio.CancelledError):  # Ctrl-C is how this is meant to end.
+                await serve_console(id)
+        else:
+            say_how_to_open_console(id)
+        await asyncio.wait_for(end_all(client, id), 30)
     except BaseException:
         directing.cancel()
         with suppress(Exception):  # No worker will ever serve it again.
@@ -161,9 +203,6 @@ async def main() -> int:
         raise
     finally:
         await workers.kill()
-
-    conclude(result)
-    narrate(f"Temporal UI: {link(client, id)}")
     return 1 if result.error else 0
 
 

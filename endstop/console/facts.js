@@ -7,25 +7,32 @@ import { runLink } from "./router.js";
 
 const MOST_SUB_AGENTS = 100;
 
-export function facts({ summary, status }) {
+/** `summary.started_at` is that of the latest execution, so a long run's start has to come from elsewhere. */
+export function startOf({ summary, result }, firstEvent) {
+  if (firstEvent) return firstEvent.time;
+  if (!result?.duration_ms || summary.kind === "conversation") return summary.started_at;
+  return new Date(Date.parse(summary.ended_at) - result.duration_ms).toISOString();
+}
+
+export function facts({ summary, status }, start) {
   const temporal = /^https?:\/\//.test(me.temporal_ui ?? "") && me.temporal_ui + encodeURIComponent(summary.id);
   const rows = [
     ["Agent", status.agent || summary.agent],
     ["Model", status.model],
     ["Parent", summary.parent_id && runLink(summary.parent_id)],
-    ["Started", dateTime(summary.started_at)],
-    ["Took", summary.ended_at && duration(secondsBetween(summary.started_at, summary.ended_at))],
+    ["Started", dateTime(start)],
+    ["Took", summary.ended_at && duration(secondsBetween(start, summary.ended_at))],
     ["History", temporal && h("a", { href: temporal, target: "_blank", rel: "noopener" }, "Temporal UI")],
   ];
   return [h("h2", "About"), h("dl.pairs", rows.map(([name, value]) => value && [h("dt", name), h("dd", value)]))];
 }
 
-export function budgets({ summary, status }) {
+export function budgets({ summary, status }, start) {
   const { usage } = status;
   // Budgets are for each turn of a conversation, and between turns the usage is that of them all.
   const isTotal = summary.kind === "conversation" && ["idle", "ended"].includes(status.state);
   const budget = (!isTotal && status.budget) || {};
-  const elapsed = secondsBetween(summary.started_at, summary.ended_at);
+  const elapsed = secondsBetween(start, summary.ended_at);
   return [
     h("h2", isTotal ? "Spent in all turns" : "Budgets"),
     meter("Model calls", isTotal ? usage.llm_calls : status.step, budget.max_llm_calls, count),

@@ -1,12 +1,12 @@
 // One run, live.
 
 import { may } from "./account.js";
-import { post, runPath } from "./api.js";
+import { journal, post, runPath } from "./api.js";
 import { Composer, inputOf } from "./composer.js";
 import { controls } from "./controls.js";
 import { announce, h, refill, setText, setTitle } from "./dom.js";
 import { Effects } from "./effects.js";
-import { budgets, facts, SubAgents } from "./facts.js";
+import { budgets, facts, startOf, SubAgents } from "./facts.js";
 import { dateTime } from "./format.js";
 import { failure, loading, problemLine } from "./notices.js";
 import { outcome, waitText } from "./parts.js";
@@ -27,6 +27,7 @@ export function runScreen({ id }, signal) {
   };
   const composer = new Composer({ key: `run/${id}`, label: "Tell the model something", verb: "Steer", send: steer, signal });
   let detail;
+  let firstEvent;
 
   const showControls = () => detail && actions.show(detail, effects);
 
@@ -38,8 +39,9 @@ export function runScreen({ id }, signal) {
     body.hidden = false;
     refill(state, badge(status.ending ?? status.state));
     refill(tags, labels(summary.labels));
-    refill(about, facts(detail));
-    refill(spent, budgets(detail));
+    refill(about, facts(detail, startOf(detail, firstEvent)));
+    refill(spent, budgets(detail, startOf(detail, firstEvent)));
+    if (firstEvent === undefined && timeline.latest && !detail.result) readFirstEvent();
     refill(waits, waitsOf(status, timeline.latest));
     // A conversation's results are in its steps, one for each turn.
     if (detail.result && !result.firstChild && summary.kind !== "conversation") result.append(resultPanel(detail.result));
@@ -49,7 +51,15 @@ export function runScreen({ id }, signal) {
     showControls();
   }
 
+  /** It only corrects the time of the start, so a failure is let go. */
+  async function readFirstEvent() {
+    firstEvent = null;
+    [firstEvent = null] = await journal(id, 0, 1, signal).catch(() => []);
+    refresh();
+  }
+
   function onEvent(event, isNew) {
+    if (event.cursor === 1) firstEvent = event;
     subAgents.take(event);
     if (isNew) effects.take(event);
   }

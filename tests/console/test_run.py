@@ -125,9 +125,16 @@ def test_live_text_outlasts_a_hidden_tab_a_restart_and_a_failed_call(site, page,
 def test_a_long_journal_is_paged_and_only_part_of_it_is_in_the_page(site, page, visit):
     # Calls to a tool that isn't there are the quickest way to many events.
     rounds = [[call(f"tool_{round}_{number}") for number in range(60)] for round in range(10)]
-    wait(site.start("long", *rounds, ["The end."], agent="reader").result())
+    go = threading.Event()
+    site.start("long", [go, *rounds[0]], *rounds[1:], ["The end."], agent="reader")
     visit("/runs/long")
     steps, rows = page.get_by_role("region", name="Steps"), page.locator(".rows > li")
+    expect(steps).to_contain_text("Handle long.")
+    go.set()
+    expect(rows.last).to_have_text(re.compile("success"))
+    expect(page.get_by_label("Result")).to_be_in_viewport()
+    assert rows.count() == 500
+    page.reload()
     expect(page.get_by_label("Result")).to_be_in_viewport()
     assert 100 < rows.count() <= 250
 

@@ -1,28 +1,49 @@
+import os
+import pty
 import re
+import signal
 import subprocess
 import sys
 
+import httpx2
 import psutil
-import pytest
 
 from tests.support.provider import http_error
 
-
-@pytest.fixture
-def demo(client, examples):
-    def demo():
-        done = subprocess.run([sys.executable, examples / "demo.py"], capture_output=True, text=True, timeout=150)
-        workers = re.findall(r"process (\d+)", done.stdout)
-        assert workers and not any(psutil.pid_exists(int(pid)) for pid in workers)
-        assert "Traceback" not in done.stderr
-        return done
-
-    return demo
+LINK = re.compile(r"Console: (http://127.0.0.1:\d+/)#/chat/(demo-\w+)\?token=([\w-]+)\s")
 
 
-def test_the_run_outlives_its_worker_and_heeds_the_steering(demo):
-    done = demo()
-    assert done.returncode == 0
+def check_nothing_is_left(output):
+    processes = re.findall(r"process (\d+)", output)
+    assert processes and not any(psutil.pid_exists(int(pid)) for pid in processes)
+    assert "Traceback" not in output
+
+
+async def test_the_run_outlives_its_worker_and_at_a_terminal_goes_on_in_the_console(client, examples):
+    ours, its = pty.openpty()
+    demo = subprocess.Popen(
+        [sys.executable, examples / "demo.py"], stdout=its, stderr=its, env=os.environ | {"TERM": "dumb"}
+    )
+    os.close(its)
+    with os.fdopen(ours, encoding="utf-8") as terminal:
+        try:
+            output = ""
+            while not (link := LINK.search(output)):
+                output += terminal.readline()  # It raises once the demo has exited.
+            url, id, token = link.groups()
+            with httpx2.Client(base_url=url, headers={"X-Endstop": "1"}, timeout=60, trust_env=False) as browser:
+                assert "<title>Endstop</title>" in browser.get("").text
+                browser.post("v1/session", json={"token": token}).raise_for_status()
+                message = {"agent": "desk", "input": "I'll call my lawyer.", "id": "mine"}
+                browser.post(f"v1/conversations/{id}/messages", json=message).raise_for_status()
+                reply = browser.get(f"v1/runs/{id}/result", params={"message": "mine", "wait": 50})
+                assert reply.json()["terminal"] == "escalate"
+        finally:
+            demo.send_signal(signal.SIGINT)
+            status = demo.wait(60)
+    assert status == 0
+    check_nothing_is_left(output)
+    assert (await client.get(id).status()).ending == "success"
     story = [
         "a script, not an LLM",
         "Clarification",
@@ -32,12 +53,15 @@ def test_the_run_outlives_its_worker_and_heeds_the_steering(demo):
         "approved by the demo",
         "method='store_credit'",
     ]
-    assert re.search(".*".join([*story, "/namespaces/default/workflows/demo-"]), done.stdout, re.DOTALL)
-    assert done.stdout.count("order_read ok") == 1
+    assert re.search(".*".join([*story, "/namespaces/default/workflows/demo-"]), output, re.DOTALL)
+    assert output.count("order_read ok") == 1
 
 
-def test_a_real_model_that_ends_the_run_at_once_is_reported_as_it_is(demo, provider):
+def test_a_real_model_that_ends_the_run_at_once_is_reported_and_with_no_terminal_it_exits(client, examples, provider):
     provider.script(http_error(401, "The key is wrong."))
-    done = demo()
+    done = subprocess.run([sys.executable, examples / "demo.py"], capture_output=True, text=True, timeout=150)
+    check_nothing_is_left(done.stdout + done.stderr)
     assert done.returncode == 1 and "The model is claude-" in done.stdout
     assert "ended too soon" in done.stdout and "The key is wrong." in done.stdout
+    token = LINK.search(done.stdout.splitlines(keepends=True)[-1])[3]
+    assert re.search(f"ENDSTOP_API_TOKEN={token} .* -m endstop serve", done.stdout)
