@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from endstop.api import errors
+from endstop.api.ag_ui import route as ag_ui
 from endstop.api.auth import Auth, Authenticator
 from endstop.api.gate import Gate
 from endstop.api.routes import controls, files, overview, pages, reading, session, starting
@@ -17,7 +18,15 @@ from endstop.exceptions import ConfigError
 from endstop.records.budget import Duration, count, seconds
 from endstop.tools.base import check_name
 
-ROUTERS = (session.router, starting.router, overview.router, reading.router, files.router, controls.router)
+ROUTERS = (
+    session.router,
+    starting.router,
+    overview.router,
+    reading.router,
+    files.router,
+    controls.router,
+    ag_ui.router,
+)
 
 
 class _App(FastAPI):

@@ -22,6 +22,10 @@ ROUTES = {
     **{f"GET /v1/{name}": ("read", None) for name in ("agents", "runs", "usage", "pending")},
     "POST /v1/runs": ("start", NEW),
     "POST /v1/conversations/{id}/messages": ("start", NEW),
+    "POST /v1/ag-ui/{agent}": (
+        "read start",
+        {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Go."}]},
+    ),
     **{
         f"GET /v1/runs/{{id}}{rest}": ("read", None)
         for rest in ("", "/result", "/events", "/journal", "/effects", "/transcript")

@@ -1,0 +1,1 @@
+"""The AG-UI protocol over conversations. Read `route.py`, then `stream.py`."""

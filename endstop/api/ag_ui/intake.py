@@ -1,0 +1,138 @@
+"""Carrying a request out: sending its new messages, making its decisions, and finding where its stream begins."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ag_ui import core as ui
+
+from endstop.api.access import Caller
+from endstop.api.ag_ui import interrupts, messages
+from endstop.api.ag_ui.interrupts import Decide, Place
+from endstop.api.streams import closed
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.records.events import Asked, Decided, TurnEnded, TurnStarted
+from endstop.records.result import RunStatus
+from endstop.runs.conversation import Conversation, TurnHandle
+from endstop.runs.handle import RunHandle
+
+MOST_MESSAGES = 50
+
+
+@dataclass
+class Plan:
+    """What to stream: the journal `after` a cursor, until these `turns` have ended. The client knows it to `told`.
+
+    `refusals` has why a decision failed, and `unchecked` the edits that wait for a worker, by their items' cursors.
+    """
+
+    run: RunHandle[Any]
+    turns: list[TurnHandle[Any]]
+    after: int
+    told: int
+    refusals: dict[int, str] = field(default_factory=dict)
+    unchecked: set[int] = field(default_factory=set)
+    # The verdicts on those edits come after this cursor.
+    decided_at: int = 0
+
+
+async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Plan:
+    """A request that is refused has decided nothing, and one that is repeated changes nothing more."""
+    caller.check_agent(agent)
+    if request.resume:
+        caller.require("decide")
+    run = caller.client.get(await caller.claim(request.thread_id))
+    with suppress(RunNotFoundError):
+        if (owner := (await run.summary()).agent) not in ("", agent):
+            raise ConfigError(f"The thread {request.thread_id!r} is with agent {owner!r}. Use another id.")
+    chat = caller.client.conversation(run.id, agent)
+    entries = {Place.parse(entry.interrupt_id): entry for entry in request.resume or ()}
+    decisions = await _decisions(chat, entries, caller.decider()) if entries else {}
+
+    ids = [place.turn for place in entries][:1] + await _send(caller, agent, chat, request.messages)
+    if not ids:
+        raise ConfigError("`messages` must end with a message of the user's, or have one that this thread has had.")
+    turns = [chat.turn(id) for id in dict.fromkeys(ids)]
+    head = (await run.status()).cursor
+    after = min([await _start(run, turn, head) for turn in turns])
+    plan = Plan(run, turns, after, told=max((place.told for place in entries), default=0), decided_at=head)
+
+    # After the messages, so that the model reads them together with the decisions.
+    for cursor, decide in decisions.items():
+        try:
+            if await decide() is False:
+                plan.unchecked.add(cursor)
+        except ControlError as error:  # If the item has been settled meanwhile, the stream tells how.
+            plan.refusals[cursor] = str(error)
+    return plan
+
+
+async def _decisions(chat: Conversation[Any], entries: dict[Place, ui.ResumeEntry], by: str) -> dict[int, Decide]:
+    """For the items that are still open, by their cursors."""
+    turn = chat.turn(next(iter(entries)).turn)
+    asked: dict[int, Asked] = {}
+    still_open: dict[str, int] = {}
+    if await _status(turn):
+        async for event in turn.events(follow=False):
+            if isinstance(event, Asked):
+                asked[event.cursor], still_open[event.pending.id] = event, event.cursor
+            elif isinstance(event, Decided):
+                still_open.pop(event.id, None)
+    for place, entry in entries.items():
+        if place.turn != turn.message_id or place.asked not in asked:
+            raise interrupts.unknown(entry.interrupt_id)
+    return {
+        place.asked: interrupts.decision(turn, asked[place.asked].pending, entry, by)
+        for place, entry in entries.items()
+        if place.asked in still_open.values()
+    }
+
+
+async def _send(caller: Caller, agent: str, chat: Conversation[Any], given: Sequence[ui.Message]) -> list[str]:
+    """Send the messages that are new. Returns the ids of those whose replies the client may lack."""
+    if not (unanswered := messages.unanswered(given)):
+        last = [message.id for message in given if isinstance(message, ui.UserMessage)][-1:]
+        return [id for id in last if await _status(chat.turn(id))]
+    if len(unanswered) > MOST_MESSAGES:
+        raise ConfigError(f"`messages` may end with {MOST_MESSAGES} of the user's, and not with {len(unanswered):,}.")
+    known = {each.id: status for each in unanswered if (status := await _status(chat.turn(each.id)))}
+    if new := [each for each in unanswered if each.id not in known]:
+        chat = caller.client.conversation(chat.id, agent, **caller.options(agent))
+        inputs = await asyncio.to_thread(lambda: [messages.parts_of(each) for each in new])
+        for message, input in zip(new, inputs, strict=True):
+            # In the queue, it would wait unread behind an open interrupt.
+            await chat.send(input, id=message.id, when_busy="steer")
+    # A message that got no reply because its turn failed is past, once the user has written another.
+    failed = {id for id, status in known.items() if status.ending not in (None, "success")}
+    return [each.id for each in unanswered if each.id not in failed or each is unanswered[-1]]
+
+
+async def _status(turn: TurnHandle[Any]) -> RunStatus | None:
+    try:
+        return await turn.status()
+    except RunNotFoundError:
+        return None
+
+
+async def _start(run: RunHandle[Any], turn: TurnHandle[Any], head: int) -> int:
+    """The cursor before the turn's first event. If it has none yet, that before the turn that it waits for."""
+    if first := await _first_cursor(turn):
+        return first - 1
+    since, span = None, 64
+    while since is None:
+        after, span = max(0, head - span), span * 4
+        since, running = None if after else 0, ""
+        async for event in run.events(after, follow=False):
+            if isinstance(event, TurnStarted):
+                since, running = event.cursor - 1, event.id
+            elif isinstance(event, TurnEnded) and running in event.ids:
+                since = event.cursor
+    # It may have begun meanwhile.
+    return first - 1 if (first := await _first_cursor(turn)) else since
+
+
+async def _first_cursor(turn: TurnHandle[Any]) -> int | None:
+    async with closed(turn.events(follow=False)) as events:
+        return first.cursor if (first := await anext(events, None)) else None

@@ -1,0 +1,81 @@
+"""The client's list of messages, kept in step with the events that it is sent.
+
+A client sends its list with each request. So a turn can be told again, and only what the client lacks is sent.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from ag_ui import core as ui
+
+from endstop.records.messages import Call, ToolResult
+
+# The official client gives up on an event of 10 MiB.
+LARGEST_SNAPSHOT = 9_000_000
+
+
+class Mirror:
+    def __init__(self, messages: Sequence[ui.Message]) -> None:
+        self._messages: dict[str, ui.Message] = {message.id: message for message in messages}
+        self._writing: str | None = None
+
+    def write(self, id: str, agent: str, offset: int, text: str) -> Iterator[ui.BaseEvent]:
+        """Add the text that begins at `offset`. After a gap nothing is added, until `complete` has it all."""
+        held = self._text(id)
+        if offset > len(held) or not (new := text[len(held) - offset :]):
+            return
+        if self._writing != id:
+            self._writing = id
+            yield ui.TextMessageStartEvent(message_id=id, role="assistant", name=agent)
+        self._reply(id, agent).content = held + new
+        yield ui.TextMessageContentEvent(message_id=id, delta=new)
+
+    def complete(self, id: str, agent: str, text: str) -> Iterator[ui.BaseEvent]:
+        if not text.startswith(self._text(id)):
+            yield from self.withdraw(id)
+        yield from self.write(id, agent, 0, text)
+        yield from self.stop_writing()
+
+    def stop_writing(self) -> Iterator[ui.BaseEvent]:
+        if self._writing:
+            yield ui.TextMessageEndEvent(message_id=self._writing)
+        self._writing = None
+
+    def withdraw(self, id: str) -> Iterator[ui.BaseEvent]:
+        """The protocol can take a message back only by listing all the others."""
+        yield from self.stop_writing()
+        if self._messages.pop(id, None):
+            yield ui.CustomEvent(name="endstop.withdrawn", value={"messageId": id})
+            snapshot = ui.MessagesSnapshotEvent(messages=list(self._messages.values()))
+            if len(snapshot.model_dump_json(by_alias=True)) <= LARGEST_SNAPSHOT:
+                yield snapshot
+
+    def call(self, reply_id: str, agent: str, id: str, call: Call) -> Iterator[ui.BaseEvent]:
+        reply = self._reply(reply_id, agent)
+        others = [each for each in reply.tool_calls or () if each.id != id]
+        # A client that was cut off may have a call without its arguments.
+        if any(each.id == id and each.function.arguments == call.arguments for each in reply.tool_calls or ()):
+            return
+        function = ui.FunctionCall(name=call.name, arguments=call.arguments)
+        reply.tool_calls = [*others, ui.ToolCall(id=id, function=function)]
+        yield ui.ToolCallStartEvent(tool_call_id=id, tool_call_name=call.name, parent_message_id=reply_id)
+        yield ui.ToolCallArgsEvent(tool_call_id=id, delta=call.arguments)
+        yield ui.ToolCallEndEvent(tool_call_id=id)
+
+    def result(self, call_id: str, result: ToolResult) -> Iterator[ui.BaseEvent]:
+        if (id := f"{call_id}-result") in self._messages:
+            return
+        files = [file.model_dump(mode="json") for file in result.files]
+        metadata = {"endstop": {"status": result.status, "files": files, "artifact": result.artifact}}
+        self._messages[id] = ui.ToolMessage(id=id, tool_call_id=call_id, content=result.text, metadata=metadata)
+        yield ui.ToolCallResultEvent(
+            message_id=id, tool_call_id=call_id, content=result.text, role="tool", metadata=metadata
+        )
+
+    def _text(self, id: str) -> str:
+        message = self._messages.get(id)
+        return (message.content or "") if isinstance(message, ui.AssistantMessage) else ""
+
+    def _reply(self, id: str, agent: str) -> ui.AssistantMessage:
+        if not isinstance(message := self._messages.get(id), ui.AssistantMessage):
+            message = self._messages[id] = ui.AssistantMessage(id=id, name=agent)
+        return message
