@@ -15,9 +15,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from endstop import server, telemetry
 from endstop.agent.config import AgentConfig
 from endstop.artifacts import Artifacts, open_store
+from endstop.artifacts.holding import schedule_holder
 from endstop.exceptions import ConfigError
 from endstop.files.content import Content
-from endstop.holding import schedule_holder
 from endstop.records.budget import Duration
 from endstop.records.labels import check_labels
 from endstop.records.result import RunState

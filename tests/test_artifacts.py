@@ -12,8 +12,8 @@ import pytest
 from obstore.exceptions import GenericError
 
 from endstop.artifacts import Artifacts, open_store
+from endstop.artifacts.holding import Holds
 from endstop.exceptions import ConfigError
-from endstop.holding import Holds
 from endstop.server.ports import free_port
 
 KEY, OTHER = "a" * 32, "b" * 32

@@ -9,8 +9,8 @@ from functools import partial
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
+from endstop.artifacts.holding import Holds
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
-from endstop.holding import Holds
 from endstop.records.data import Data
 from endstop.runs import family as families
 from endstop.runs import forgetting, listing, releasing
@@ -141,6 +141,12 @@ class Deleter:
         if busy := [id for family in found for id in family.busy]:
             remains.append(
                 f"A step of {some(busy)} was running. To remove any file that it still stores, delete again."
+            )
+        expired = [member.at.run_id for member in members if member.has_expired_executions]
+        if (expired or gone) and (ids or files):
+            remains.append(
+                f"Temporal no longer keeps all the history of {some([*expired, *gone])}. "
+                "What was stored in that time may be left, in memory or as a sub-agent's files."
             )
         if copies := [copy for family in found for copy in family.copies if copy not in ids]:
             remains.append(f"These retries and forks hold a copy of the transcript: {some(copies)}.")

@@ -9,8 +9,8 @@ from typing import TypeVar
 from temporalio.client import Client
 from temporalio.common import SearchAttributeKey
 
+from endstop.artifacts.holding import Fate, Holds, schedule_holder
 from endstop.exceptions import EndstopError, RunNotFoundError
-from endstop.holding import Fate, Holds, schedule_holder
 from endstop.runs import family
 from endstop.runs.family import Member
 from endstop.runs.patience import patiently

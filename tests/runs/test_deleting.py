@@ -223,6 +223,7 @@ async def test_what_expired_histories_stored_is_found_too(client, serve, tmp_pat
 
     deletion, files_alone = await client.delete(id), await client.delete(run.id)
     assert (deletion.files, deletion.memories, files_alone.runs, files_alone.files) == (2, 1, (), 1)
+    assert said(deletion, "no longer keeps") and said(files_alone, "no longer keeps")
 
 
 async def test_a_client_with_another_store_says_so(client, run, tmp_path):

@@ -7,10 +7,9 @@ removed last, so whatever fails halfway can be done again.
 import asyncio
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from endstop.artifacts import ArtifactStore
+from endstop.artifacts.stores import ArtifactStore
 
 # Stands for the run that made an artifact with no marks, as the first release did.
 MAKER = "0" * 32
@@ -27,7 +26,7 @@ def schedule_holder(id: str) -> str:
 class Holds:
     """A holder is a run's id, or `schedule_holder`. Namespaces may share a store, and have the same ids."""
 
-    def __init__(self, store: "ArtifactStore", namespace: str) -> None:
+    def __init__(self, store: ArtifactStore, namespace: str) -> None:
         self._store, self._namespace = store, namespace
 
     async def take(self, holder: str, key: str) -> None:

@@ -1,0 +1,63 @@
+"""Files and large results, which are kept out of history."""
+
+from typing import TYPE_CHECKING
+
+from endstop.artifacts.holding import Holds
+from endstop.artifacts.stores import KEY, ArtifactStore, FolderStore, open_store
+from endstop.exceptions import EndstopError
+from endstop.records.data import clean
+
+if TYPE_CHECKING:
+    from temporalio.converter import PayloadCodec
+
+__all__ = ["KEY", "Artifacts", "FolderStore", "open_store"]
+
+# Begins an artifact that holds Temporal payloads. No plain one, which is UTF-8 text, can begin so.
+PAYLOADS = b"\xffendstop payloads\n"
+TEXT, FILE = b"text/plain", b"binary/plain"
+
+
+class Artifacts:
+    """Texts and files in a store, through the payload codec. With no codec, a text is kept plain."""
+
+    def __init__(self, store: ArtifactStore, codec: "PayloadCodec | None" = None, namespace: str = "") -> None:
+        self._store, self._codec = store, codec
+        self.holds = Holds(store, namespace)
+
+    async def put_text(self, key: str, text: str) -> None:
+        data = clean(text).encode()
+        await self._store.put(key, await self._wrapped(TEXT, data) if self._codec else data)
+
+    async def put_file(self, key: str, data: bytes) -> None:
+        await self._store.put(key, await self._wrapped(FILE, data))
+
+    async def get_text(self, key: str) -> str | None:
+        """None if there is no such text. Raises `EndstopError` if this codec can't read it."""
+        return None if (data := await self._get(key, TEXT)) is None else data.decode()
+
+    async def get_file(self, key: str) -> bytes | None:
+        return await self._get(key, FILE)
+
+    async def _wrapped(self, encoding: bytes, data: bytes) -> bytes:
+        from temporalio.api.common.v1 import Payload, Payloads
+
+        payloads = [Payload(metadata={"encoding": encoding}, data=data)]
+        payloads = await self._codec.encode(payloads) if self._codec else payloads
+        return PAYLOADS + Payloads(payloads=payloads).SerializeToString()
+
+    async def _get(self, key: str, encoding: bytes) -> bytes | None:
+        from temporalio.api.common.v1 import Payloads
+
+        if (stored := await self._store.get(key)) is None or not stored.startswith(PAYLOADS):
+            return stored if encoding == TEXT else None
+        unreadable = f"The artifact {key} is damaged, or was stored through another payload codec than this one."
+        try:
+            payloads = list(Payloads.FromString(stored.removeprefix(PAYLOADS)).payloads)
+            [payload] = await self._codec.decode(payloads) if self._codec else payloads
+        except (OSError, TimeoutError):  # A codec's own service may be away for a moment.
+            raise
+        except Exception as error:
+            raise EndstopError(unreadable) from error
+        if payload.metadata.get("encoding") not in (TEXT, FILE):
+            raise EndstopError(unreadable)
+        return payload.data if payload.metadata["encoding"] == encoding else None
