@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
 from endstop.exceptions import ConfigError
+from endstop.records.labels import check_labels
 
 Right = Literal["read", "start", "control", "decide", "delete"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
@@ -42,14 +43,11 @@ class Principal:
                 object.__setattr__(self, what, _names(names, what))
         if unknown := sorted(set(self.may or ()) - set(RIGHTS)):
             raise ConfigError(f"There is no right {unknown[0]!r}. There are: {', '.join(RIGHTS)}.")
-        # A tenant that came out as None must not mean every tenant.
-        if not isinstance(self.labels, Mapping) or not all(
-            isinstance(each, str) and each for pair in self.labels.items() for each in pair
-        ):
-            raise ConfigError(f"A principal's labels are a dict of text, none of it empty, not {self.labels!r:.80}.")
+        if self.labels is None:  # A look-up that found nothing must not mean every tenant.
+            raise ConfigError("A principal's labels are a dict, not None.")
         if not isinstance(self.context, Mapping | None):
             raise ConfigError(f"A principal's context is a dict of JSON data, not {type(self.context).__name__}.")
-        object.__setattr__(self, "labels", dict(self.labels))
+        object.__setattr__(self, "labels", check_labels(self.labels))
 
     @property
     def is_confined(self) -> bool:

@@ -1,5 +1,6 @@
 """An app on uvicorn, in a thread of its own, so that no tool in the same process can stall it."""
 
+import logging
 import socket
 import time
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ def served(app: FastAPI, listener: socket.socket, *, access_log: bool = False) -
         server_header=False,
         timeout_graceful_shutdown=DRAIN,
     )
+    logging.getLogger("uvicorn.access").addFilter(_is_no_probe)
     server = uvicorn.Server(config)
     serving = background.submit(server.serve([listener]), thread="endstop-api")
     try:
@@ -52,3 +54,8 @@ def served(app: FastAPI, listener: socket.socket, *, access_log: bool = False) -
             service.streams.close()
         server.should_exit = True
         serving.result()
+
+
+def _is_no_probe(record: logging.LogRecord) -> bool:
+    """Probes come every few seconds, and would drown the log."""
+    return "/health" not in (record.args or ())

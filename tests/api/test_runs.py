@@ -108,15 +108,15 @@ async def test_starts_and_messages_are_idempotent_across_replicas(api, desk, own
         assert (await one.post(path, json=message | {"id": "m3"})).status_code == 409
 
 
-async def test_awkward_ids_route_to_their_own_runs_also_under_a_prefix(client, own):
+async def test_awkward_ids_route_to_their_own_runs_also_under_a_prefix(desk, own):
     (outer := FastAPI()).mount("/team/agents", create_app(token=TOKEN))
     ids = [own + end for end in ("", "/result", "%2Fresult", "%", "/../x", " é?#&+", "/", "%25")]
     with running(outer) as url:
         async with Http(f"{url}/team/agents") as http:
             assert [await http.start(id=id, labels={"id": id}) for id in ids] == ids
+            assert [(await http.result(id))["run_id"] for id in ids] == ids
             runs = await asyncio.gather(*(http.ok("GET", path_of(id)) for id in ids))
             assert [run["summary"]["labels"]["id"] for run in runs] == ids
-            assert (await http.get(f"/v1/runs/{own}/result")).status_code == 202
             assert (await http.get(path_of("a\nb"))).status_code == 404
             assert (await http.post("/v1/runs", json={"agent": "desk", "input": "Go.", "id": ".."})).status_code == 422
             assert (await http.ok("GET", "/v1/openapi.json"))["servers"] == [{"url": "/team/agents"}]
@@ -125,7 +125,6 @@ async def test_awkward_ids_route_to_their_own_runs_also_under_a_prefix(client, o
             await browser.post("/v1/session", json={"token": TOKEN})
             assert [cookie.path for cookie in browser.cookies.jar] == ["/team/agents/v1"]
             assert (await browser.ok("GET", "/v1/me"))["name"] == "operator"
-    await asyncio.gather(*(client.temporal.get_workflow_handle(id).terminate() for id in ids))
 
 
 async def test_files_stay_out_of_history_and_are_served_only_as_their_runs_own(api, desk, client, tmp_path):
