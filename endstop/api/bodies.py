@@ -1,9 +1,10 @@
 """What requests send."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator, model_validator
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
@@ -14,9 +15,19 @@ from endstop.records.files import InlineFile
 
 MOST_PARTS = 1_000
 
+
+def _in_one_sentence(value: object, validate: Callable[[object], object]) -> object:
+    """pydantic would name a fault for each of the kinds."""
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(f"It is text, an object, or a list of up to {MOST_PARTS:,} of those and of files.") from None
+
+
 Input = Annotated[
     str | dict[str, Any] | Annotated[list[str | dict[str, Any]], Field(max_length=MOST_PARTS)],
     Field(description='Text, an object, or a list of those and of files: {"file": DATA_URI, "name": "scan.png"}.'),
+    WrapValidator(_in_one_sentence),
 ]
 Priority = Annotated[int, Field(ge=1, le=5, strict=True, description="From 1, which goes first, to 5.")]
 Name = Annotated[str, Field(max_length=200)]
@@ -40,7 +51,7 @@ class Variant(Body):
 
 
 class _Start(Body):
-    agent: Name
+    agent: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_-]{1,64}$")]
     input: Input
     id: str | None = None
     labels: dict[str, str] | None = None

@@ -63,7 +63,7 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
             detail = str(error)
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:MOST_FAULTS])
-            status, detail = 422, "; ".join(faults)
+            status, detail = 422, "; ".join(faults).replace(": Value error, ", ": ")
         case HTTPException():
             status, detail = error.status_code, str(error.detail)
         case _:

@@ -19,6 +19,8 @@ from endstop.api.service import Service
 # These hold no data. Any other path needs a principal, whether or not it has a route.
 OPEN = re.compile(r"/?|/console/.*|/health|/v1/session")
 OPEN_BODY_BYTES = 8_000
+# Millions of tiny ones would take the process many seconds to parse. No input that a run can take has more.
+MOST_VALUES = 1_000_000
 BODY_SECONDS = 120.0
 # For a response that doesn't set its own.
 HEADERS = {
@@ -90,6 +92,8 @@ async def _read_json(request: Request, limit: int) -> bytes:
     if body:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise RefusedError(422, "Send the body as JSON, with the header `Content-Type: application/json`.")
+        if sum(map(body.count, b"[{,")) > MOST_VALUES:
+            raise RefusedError(413, f"The body has over {MOST_VALUES:,} values, counted by its commas and brackets.")
         try:  # Python's own parser would let through NaN and half a surrogate pair, which no history can hold.
             from_json(body, allow_inf_nan=False)
         except ValueError as error:

@@ -22,6 +22,7 @@ R = TypeVar("R")
 SCHEDULE = SearchAttributeKey.for_keyword("TemporalScheduledById")
 AT_ONCE = 8
 MOST_NAMED = 20
+KEPT = "These files and large results are kept, since other runs or schedules use them"
 
 
 async def release(
@@ -48,7 +49,7 @@ async def release(
         raise EndstopError(f"The artifact store failed, so no history was deleted. Try again. {cause}") from error
     remains = []
     if kept := [key for key in fates if fates[key] == "kept"]:
-        remains.append(f"These files and large results are kept, since other runs or schedules use them: {some(kept)}.")
+        remains.append(f"{KEPT}: {some(kept)}.")
     if missing := [key for key in fates if fates[key] == "missing"]:
         remains.append(
             f"These files and large results weren't in this client's artifact store: {some(missing)}. "

@@ -39,6 +39,7 @@ ROUTES = {
     "POST /v1/runs/{id}/deny": ("decide", {"id": "call_1"}),
     "POST /v1/runs/{id}/answer": ("decide", {"id": "call_1", "text": "Yes."}),
     "POST /v1/runs/{id}/retry": ("start control", {}),
+    "DELETE /v1/runs/{id}": ("delete", None),
     "POST /v1/runs/{id}/fork": ("start control", {}),
 }
 
@@ -128,6 +129,7 @@ async def test_a_confined_caller_gets_its_own_context_and_can_widen_nothing(api,
         (path_of(own, "/approve"), {"id": "call_1", "by": "the boss"}),
     ]:
         assert (await http.post(path, json=body)).status_code == 403, body
+    assert (await http.delete(path_of(own))).status_code == 403
     assert "183 bytes" in (await http.post("/v1/runs", json=NEW | {"id": "x" * 184})).json()["detail"]
 
     # A sub-agent's run is its caller's, under either id, and its cost is counted.

@@ -22,6 +22,10 @@ values = ["desk"]
 "path.id" = {{ dictionary = "ids", probability = 0.8 }}
 "body.agent" = {{ dictionary = "agents", probability = 0.8 }}
 "query.wait" = 0.01
+# These would end the runs that the other routes need open.
+[[operations]]
+include-operation-id = ["cancel", "close", "delete_run"]
+parameters = {{ "path.id" = "{spare}" }}
 """
 
 
@@ -32,7 +36,9 @@ async def test_schemathesis_finds_no_server_error(api, desk, tmp_path, own):
     ids.append(
         (await http.ok("POST", f"/v1/conversations/{own}/messages", {"agent": "desk", "input": "Hi."}))["run_id"]
     )
-    (tmp_path / "schemathesis.toml").write_text(CONFIG.format(ids=json.dumps(ids)))
+    (tmp_path / "schemathesis.toml").write_text(
+        CONFIG.format(ids=json.dumps(ids), spare=await http.start(input="refund"))
+    )
     for token in (TOKEN, "acme") if EXAMPLES else (TOKEN,):
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{served.url}/v1/openapi.json", "--url", served.url),

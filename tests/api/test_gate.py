@@ -104,6 +104,11 @@ async def test_a_body_is_measured_after_authentication_and_before_it_is_parsed(a
     unknown = await http.post("/v1/runs", json={"agent": "desk", "input": "Go.", "lables": {}})
     assert unknown.json() == {"detail": "body.lables: Extra inputs are not permitted", "code": "invalid"}
 
+    wrong = await http.post("/v1/runs", json={"agent": "desk", "input": [3]})
+    assert wrong.json()["detail"].startswith("body.input: It is text, an object")
+    monkeypatch.setattr(gate, "MOST_VALUES", 100)
+    assert (await http.post("/v1/runs", json={"agent": "desk", "input": [{}] * 50})).status_code == 413
+
     monkeypatch.setattr(gate, "BODY_SECONDS", 0.05)
     reader, writer = await asyncio.open_connection(http.base_url.host, http.base_url.port)
     writer.write(b"POST /v1/session HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")

@@ -2,13 +2,18 @@
 
 import asyncio
 import base64
+import secrets
 from datetime import UTC, datetime
+from pathlib import Path
 
 from fastapi import FastAPI
 
-from endstop.api import create_app
+from endstop import Client, Worker
+from endstop.api import Principal, create_app
+from endstop.api.principal import RIGHTS
+from tests.api import agents
 from tests.api.agents import inline, png
-from tests.api.harness import TOKEN, Http, eventually, path_of, running
+from tests.api.harness import TOKEN, Http, by_table, eventually, path_of, running
 
 
 async def test_a_run_is_followed_steered_approved_and_undone(api, desk, own):
@@ -58,7 +63,7 @@ async def test_a_run_is_followed_steered_approved_and_undone(api, desk, own):
     assert [each["state"] for each in (await http.ok("GET", path_of(id, "/effects")))["effects"]] == ["undone"]
 
 
-async def test_a_cancelled_run_is_retried_forked_listed_and_deleted(api, desk, own):
+async def test_a_cancelled_run_is_retried_forked_and_listed(api, desk, own):
     http, began = (served := api(agents=["spare"])).caller(), datetime.now(UTC).isoformat()
     variant = {"instructions": "Be kind.", "budget": {"max_llm_calls": 7}}
     id = await http.start(input="question", labels={"case": own}, variant=variant, priority=1)
@@ -161,3 +166,31 @@ async def test_files_stay_out_of_history_and_are_served_only_as_their_runs_own(a
     ]:
         refused = await http.post("/v1/runs", json={"agent": "desk", "input": ["Look.", bad]})
         assert refused.status_code == 422 and cause in refused.json()["detail"]
+
+
+async def test_a_deletion_tells_a_tenant_nothing_of_who_has_the_same_file(api, desk, own):
+    served = api(auth=by_table({"ann": Principal("ann", may=RIGHTS, labels={"tenant": own})}))
+    ann, operator = served.caller("ann"), served.caller()
+    theirs = await operator.start(input=["refund", inline(png())])
+    shared, alone = [await ann.start(input=["Look.", inline(png(colour))]) for colour in ("red", "green")]
+    await asyncio.gather(ann.result(shared), ann.result(alone), operator.until(theirs, "asked"))
+    assert (await operator.delete(path_of(theirs))).status_code == 409
+
+    one, other = await asyncio.gather(*(ann.ok("DELETE", path_of(id)) for id in (shared, alone)))
+    assert (one.pop("runs"), other.pop("runs")) == ([shared], [alone]) and one == other
+    assert (await operator.ok("DELETE", path_of(theirs, "?force=true")))["files"] == 1
+    await eventually(lambda: ann.get(path_of(shared)), lambda got: got.status_code == 404)
+
+
+async def test_an_encrypted_run_is_served_only_by_a_server_with_its_codec(api, worker_options, monkeypatch):
+    plain = api().caller()
+    monkeypatch.setenv("PAYLOAD_KEY", secrets.token_hex(32))
+    monkeypatch.setenv("ENDSTOP_CODEC", f"{Path(__file__).parents[2] / 'examples' / 'encryption.py'}:encrypted")
+    keyed = api(client=None).caller()
+    async with Worker(await Client.connect(), [agents.desk()], **worker_options):
+        id = await keyed.start(input=["question", inline(png())])
+        file = (await keyed.until(id, "run_started"))["files"][0]["id"]
+        assert (await keyed.get(path_of(id, f"/files/{file}"))).content == png()
+        for rest in ("", "/events", "/journal", f"/files/{file}"):
+            refused = await plain.get(path_of(id, rest))
+            assert refused.status_code == 422 and "ENDSTOP_CODEC" in refused.json()["detail"]

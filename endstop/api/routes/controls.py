@@ -1,4 +1,4 @@
-"""Controlling a run, deciding what it asks, and deleting it."""
+"""Controlling a run, and deciding what it asks."""
 
 from fastapi import APIRouter
 from pydantic import BaseModel

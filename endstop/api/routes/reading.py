@@ -99,8 +99,10 @@ async def follow_events(
     """Follow a run to its end, or a conversation until it is closed, as server-sent events."""
     found = await caller.find(id)
     run, cursor = caller.client.get(found.id), after if last_event_id is None else last_event_id
-    if found.ended_at and cursor >= (await run.status()).cursor:
-        return Response(status_code=204)  # A browser then stops reconnecting.
+    if found.ended_at or not found.is_readable:  # Once a stream has begun, no status can say what is wrong.
+        status = await run.status()
+        if status.state == "ended" and cursor >= status.cursor:
+            return Response(status_code=204)  # A browser then stops reconnecting.
     return caller.stream(_frames(run, cursor))
 
 

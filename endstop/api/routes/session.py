@@ -67,5 +67,6 @@ async def me(caller: Anyone) -> Me:
 
 def _cookie_options(request: Request) -> dict[str, Any]:
     """With no path, a browser takes the folder of this route as it sees it, whatever prefix a proxy has added."""
-    is_https = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https://")
+    signs = (request.scope["scheme"], request.headers.get("x-forwarded-proto", ""), request.headers.get("origin", ""))
+    is_https = any(each.startswith("https") for each in signs)
     return {"path": None, "httponly": True, "samesite": "strict", "secure": is_https}

@@ -1,0 +1,38 @@
+"""Deleting a run."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+
+from endstop.api.access import Caller, may
+from endstop.api.paths import Segment
+from endstop.runs.releasing import KEPT
+
+router = APIRouter(tags=["controls"])
+
+MAYBE_KEPT = "A file that other runs use too stays in the artifact store."
+
+
+class Deleted(BaseModel):
+    """A `Deletion`. For a caller that sees only some runs, `files` is null."""
+
+    runs: list[str]
+    files: int | None
+    memories: int
+    skipped: list[str]
+    remains: list[str]
+
+
+@router.delete("/runs/{id}")
+async def delete_run(
+    caller: Annotated[Caller, may("delete")],
+    id: Segment,
+    force: Annotated[bool, Query(description="Terminate what is in flight, which is otherwise refused.")] = False,
+) -> Deleted:
+    """Delete a run or a conversation, with its sub-agents, files and memory."""
+    deleted = Deleted(**dict(await caller.client.delete((await caller.find(id)).id, force=force)))
+    if caller.confinement:  # What was kept would tell it that someone else has sent the same file.
+        deleted.files = None
+        deleted.remains = [MAYBE_KEPT, *(each for each in deleted.remains if not each.startswith(KEPT))]
+    return deleted
