@@ -112,8 +112,10 @@ class Chat {
       fill(this.#body, failure(title, error, this.#watching.refresh), this.outbox.element);
     };
     const outgoing = h("div");
+    const unread = h("p.notice", "No worker has taken this conversation yet. Its messages are kept until one does.");
     const onDetail = (detail) => {
-      const { element } = this.#watching.timeline;
+      const { element, latest } = this.#watching.timeline;
+      unread.hidden = latest > 0 || detail.status.state === "ended" || this.outbox.element.hasChildNodes();
       if (!element.isConnected) {
         outgoing.append(this.outbox.element);
         fill(this.#body, element);
@@ -122,7 +124,7 @@ class Chat {
     };
     const signal = AbortSignal.any([this.signal, giveUp.signal]);
     const onEvent = (event, isNew) => this.#take(event, isNew);
-    this.#watching = watch({ id, signal, label: "Messages", makeDrawer: () => bubbleDrawer(id), liveRow: liveBubble, onDetail, onEvent, onError }, outgoing);
+    this.#watching = watch({ id, signal, label: "Messages", makeDrawer: () => bubbleDrawer(id), liveRow: liveBubble, onDetail, onEvent, onError }, unread, outgoing);
     if (!this.#body.firstChild) fill(this.#body, loading());
   }
 

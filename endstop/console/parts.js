@@ -6,7 +6,7 @@ import { bytes, dateTime, duration, plural } from "./format.js";
 import { verdict } from "./item.js";
 import { isObject, parseOrKeep } from "./json.js";
 import { runLink } from "./router.js";
-import { badge, data, prose, revealed } from "./values.js";
+import { badge, data, prose, revealed, toneOf } from "./values.js";
 
 const GLIMPSE = 160;
 const MOST_CALLS = 2000;
@@ -63,7 +63,8 @@ export class Calls {
       prose(result.content || "(no output)", "pre.output"),
       whole && h("a", { href: whole, target: "_blank", rel: "noopener" }, "The whole result"),
     ];
-    return [folded(line, body), files(runId, result.files)];
+    const fault = toneOf(result.status) === "bad" && h("div.glimpse.fault", result.content.slice(0, GLIMPSE));
+    return [folded(line, body), fault, files(runId, result.files)];
   }
 }
 

@@ -78,7 +78,7 @@ function costFigure(rows, bars, by) {
   const total = (name) => sum(rows, (row) => Number(row.usage[name]));
   const isKnown = rows.some((row) => row.usage.cost_usd !== null);
   const usage = { cost_usd: isKnown ? total("cost_usd") : null, llm_calls: total("llm_calls"), unpriced_calls: total("unpriced_calls") };
-  const isUnsure = (row) => row.unknown > 0 || row.usage.unpriced_calls > 0;
+  const isUnsure = (row) => row.unknown > 0 || row.usage.unpriced_calls > 0 || costOf(row) === "unknown";
   const notes = [h("span", `${compact(sum(rows, (row) => tokensOf(row.usage)))} tokens`), rows.some(isUnsure) && h("span", "? not all is known")];
   const mark = (row) => isUnsure(row) && "?";
   const chart = barChart({ label: `Cost for each ${by}`, bars, series: COST, format: dollars, describe: costOf, least: 0.002, mark });

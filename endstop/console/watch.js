@@ -8,6 +8,8 @@ import { Live } from "./live.js";
 import { follow, isLive } from "./stream.js";
 import { Timeline } from "./timeline.js";
 
+const SLIDE_MS = 700;
+
 /**
  * @param {object} options
  * @param {(detail: {summary, status, pending, result}) => void} options.onDetail Given the run whenever it may have changed.
@@ -85,6 +87,10 @@ class Items {
     const remove = () => {
       if (card.element.contains(document.activeElement)) this.element.closest(".timeline").focus({ preventScroll: true });
       card.element.remove();
+      // Another card may slide under the pointer, and mustn't take a click that was meant for this one.
+      if (!this.element.firstChild) return;
+      this.element.style.pointerEvents = "none";
+      setTimeout(() => (this.element.style.pointerEvents = ""), SLIDE_MS);
     };
     this.#cards.delete(key);
     if (card.isSettled || card.element.ariaBusy || !card.hasTypedText) return remove();
