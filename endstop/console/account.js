@@ -28,7 +28,13 @@ export async function signature() {
 }
 
 function askName() {
-  const input = h("input", { required: true, maxlength: 100, pattern: ".*\\S.*", autocomplete: "name", value: typedName });
+  const input = h("input", {
+    required: true,
+    maxlength: 100,
+    pattern: ".*\\S.*",
+    autocomplete: "name",
+    value: typedName,
+  });
   const act = () => {
     remember("localStorage", "name", (typedName = input.value.trim()));
     document.getElementById("account").firstChild.textContent = typedName;
@@ -44,5 +50,7 @@ async function signOut() {
     forgetAll("sessionStorage");
     location.reload();
   };
-  await act().catch((error) => ask({ title: "You are still signed in", body: h("p", error.message), verb: "Try again", act }));
+  await act().catch((error) =>
+    ask({ title: "You are still signed in", body: h("p", error.message), verb: "Try again", act }),
+  );
 }

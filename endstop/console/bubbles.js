@@ -32,7 +32,11 @@ export function bubbleDrawer(runId) {
     calls.take(event);
     switch (event.type) {
       case "message_received": {
-        const body = h("div", prose(event.text), turn && event.when_busy === "queue" && h("small", "Waiting for its turn"));
+        const body = h(
+          "div",
+          prose(event.text),
+          turn && event.when_busy === "queue" && h("small", "Waiting for its turn"),
+        );
         waiting.set(event.id, { body, event });
         return Object.assign(bubble("user", body), { title: dateTime(event.time) });
       }
@@ -42,16 +46,21 @@ export function bubbleDrawer(runId) {
       case "run_started":
         return complete(turn, event.input, event.files);
       case "steered": {
-        const isIt = ([, each]) => each.event.when_busy === "steer" && event.text.startsWith(each.event.text.slice(0, 100));
+        const isIt = ([, each]) =>
+          each.event.when_busy === "steer" && event.text.startsWith(each.event.text.slice(0, 100));
         return complete(event.token ? null : [...waiting].find(isIt)?.[0], event.text, event.files);
       }
       case "model_replied":
         said = event.turn.text;
         return said && event.kind !== "summary" ? bubble("agent", prose(said)) : null;
       case "asked":
-        return event.pending.kind === "question" ? bubble("agent", prose(String(event.pending.arguments.question))) : null;
+        return event.pending.kind === "question"
+          ? bubble("agent", prose(String(event.pending.arguments.question)))
+          : null;
       case "tool_ended":
-        return isPlumbing(event.result) || calls.isReceipt(event.result) ? null : h("li.aside", calls.draw(runId, event));
+        return isPlumbing(event.result) || calls.isReceipt(event.result)
+          ? null
+          : h("li.aside", calls.draw(runId, event));
       case "turn_ended":
         for (const id of event.ids) waiting.get(id)?.body.querySelector("small")?.remove();
         if (event.ids.includes(turn)) turn = null;
@@ -69,7 +78,12 @@ function isPlumbing({ tool, status }) {
 
 function ending(result, said) {
   const { error, parsed, terminal, output } = result;
-  if (error?.category === "cancelled") return h("li.stopped", output && output !== said && h("div.bubble.agent", prose(output)), h("div.aside.note.calm", `Stopped. ${error.message}`));
+  if (error?.category === "cancelled")
+    return h(
+      "li.stopped",
+      output && output !== said && h("div.bubble.agent", prose(output)),
+      h("div.aside.note.calm", `Stopped. ${error.message}`),
+    );
   if (error) return h("li.result.bad", h("header", h("h2", "The turn failed"), badge(error.category)), outcome(result));
   if (typeof parsed === "string" && parsed.trim() === said?.trim()) return null;
   return h("li.result.good", terminal && h("header", h("code.muted", revealed(terminal))), outcome(result));

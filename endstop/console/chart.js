@@ -23,7 +23,10 @@ export function barChart({ label, bars, series, format, describe, least, mark = 
     const pieces = series.map(({ tone, of }) => {
       const height = Math.max((HEIGHT * of(row)) / most, 1);
       level += of(row);
-      return of(row) > 0 && svg("rect", { class: tone, x: x(index + 0.15), width: x(0.7), y: Math.min(y(level), y(0) - 1), height });
+      return (
+        of(row) > 0 &&
+        svg("rect", { class: tone, x: x(index + 0.15), width: x(0.7), y: Math.min(y(level), y(0) - 1), height })
+      );
     });
     const sign = mark(row) && svg("text", { x: x(index + 0.5), y: y(level) - 4, "text-anchor": "middle" }, mark(row));
     return svg("g", svg("title", `${name}: ${describe(row)}`), pieces, sign);
@@ -35,9 +38,28 @@ export function barChart({ label, bars, series, format, describe, least, mark = 
     svg("text", { x: 0, y: y(0) + 16 }, bars[0].name),
     svg("text", { x: "100%", y: y(0) + 16, "text-anchor": "end" }, bars.at(-1).name),
   ];
-  const picture = { role: "img", "aria-label": `${label}. The table below has the figures.`, width: "100%", height: y(0) + 20 };
-  const scale = h("div.scale", { "aria-hidden": "true" }, ticks.map((value) => h("span", format(value))));
-  return h("div.chart", scale, svg("svg", picture, lines, bars.map((bar, index) => bar.row && drawBar(bar, index)), ends));
+  const picture = {
+    role: "img",
+    "aria-label": `${label}. The table below has the figures.`,
+    width: "100%",
+    height: y(0) + 20,
+  };
+  const scale = h(
+    "div.scale",
+    { "aria-hidden": "true" },
+    ticks.map((value) => h("span", format(value))),
+  );
+  return h(
+    "div.chart",
+    scale,
+    svg(
+      "svg",
+      picture,
+      lines,
+      bars.map((bar, index) => bar.row && drawBar(bar, index)),
+      ends,
+    ),
+  );
 }
 
 /** To a number whose half is round too. */

@@ -15,7 +15,11 @@ import { href } from "./router.js";
 import { badge } from "./values.js";
 import { watch } from "./watch.js";
 
-const WHEN_BUSY = [["queue", "Queue"], ["steer", "Steer"], ["interrupt", "Interrupt"]];
+const WHEN_BUSY = [
+  ["queue", "Queue"],
+  ["steer", "Steer"],
+  ["interrupt", "Interrupt"],
+];
 
 export function chatScreen(route, signal) {
   const chat = new Chat(route, signal);
@@ -27,7 +31,11 @@ class Chat {
   #state = h("span");
   #links = h("div.buttons.controls");
   #body = h("div.talk");
-  #whenBusy = select({ "aria-label": "While the agent is busy", title: "Wait for this turn, join it, or end it", hidden: true }, WHEN_BUSY, "queue");
+  #whenBusy = select(
+    { "aria-label": "While the agent is busy", title: "Wait for this turn, join it, or end it", hidden: true },
+    WHEN_BUSY,
+    "queue",
+  );
   #stop = button("Stop", () => this.#control("cancel"));
   #context = h("textarea.code", { rows: 2, placeholder: '{"customer": "c7"}', spellcheck: "false" });
   #watching = null;
@@ -36,12 +44,25 @@ class Chat {
   constructor({ id, query }, signal) {
     Object.assign(this, { id: id || `chat-${randomId()}`, agent: query.get("agent") ?? "", signal });
     this.recent = recentChats(this.id, signal);
-    this.outbox = new Outbox(this.id, (message) => this.#post(message), (message) => this.#edit(message));
+    this.outbox = new Outbox(
+      this.id,
+      (message) => this.#post(message),
+      (message) => this.#edit(message),
+    );
     const send = (draft) => this.#send(draft);
-    this.composer = new Composer({ key: `chat/${id}`, label: "Message", verb: "Send", send, signal }, this.#whenBusy, this.#stop);
+    this.composer = new Composer(
+      { key: `chat/${id}`, label: "Message", verb: "Send", send, signal },
+      this.#whenBusy,
+      this.#stop,
+    );
     this.composer.element.hidden = !may("start");
     this.#stop.hidden = true;
-    this.element = h("div.panel.conversation", h("header.heading", this.#title, this.#state, this.#links), this.#body, this.composer.element);
+    this.element = h(
+      "div.panel.conversation",
+      h("header.heading", this.#title, this.#state, this.#links),
+      this.#body,
+      this.composer.element,
+    );
     setTitle("Chat");
     if (id) this.#watch();
     else this.#showStart();
@@ -49,14 +70,30 @@ class Chat {
 
   #showStart() {
     setText(this.#title, "New chat");
-    if (!may("start")) return fill(this.#body, empty("You may read chats, but not begin one", "Choose one of the recent ones."));
-    this.choice = agentSelect({ name: "agent", onchange: () => (this.agent = this.choice.value) }, "Choose an agent", this.agent, this.signal);
-    const typed = h("input", { autocomplete: "off", spellcheck: "false", oninput: () => (this.agent = typed.value.trim() || this.choice.value) });
+    if (!may("start"))
+      return fill(this.#body, empty("You may read chats, but not begin one", "Choose one of the recent ones."));
+    this.choice = agentSelect(
+      { name: "agent", onchange: () => (this.agent = this.choice.value) },
+      "Choose an agent",
+      this.agent,
+      this.signal,
+    );
+    const typed = h("input", {
+      autocomplete: "off",
+      spellcheck: "false",
+      oninput: () => (this.agent = typed.value.trim() || this.choice.value),
+    });
     const options = () => [
       field("An agent that isn't listed", typed),
-      !me.is_confined && field("Context", this.#context, "A JSON object for the agent's tools and policies. The model doesn't see it."),
+      !me.is_confined &&
+        field("Context", this.#context, "A JSON object for the agent's tools and policies. The model doesn't see it."),
     ];
-    const start = h("div.start", h("h2", "Talk with an agent"), field("Agent", this.choice), folded("More options", options));
+    const start = h(
+      "div.start",
+      h("h2", "Talk with an agent"),
+      field("Agent", this.choice),
+      folded("More options", options),
+    );
     fill(this.#body, h("section.timeline", { tabindex: -1 }, h("div.content", start, this.outbox.element)));
   }
 
@@ -74,7 +111,13 @@ class Chat {
   }
 
   async #post(message) {
-    const body = { agent: this.agent, input: inputOf(message), id: message.id, when_busy: message.whenBusy, context: message.context };
+    const body = {
+      agent: this.agent,
+      input: inputOf(message),
+      id: message.id,
+      when_busy: message.whenBusy,
+      context: message.context,
+    };
     const reply = await post(`conversations/${encodeURIComponent(this.id)}/messages`, body);
     if (this.#watching || this.signal.aborted) return;
     this.id = reply.run_id;
@@ -124,7 +167,20 @@ class Chat {
     };
     const signal = AbortSignal.any([this.signal, giveUp.signal]);
     const onEvent = (event, isNew) => this.#take(event, isNew);
-    this.#watching = watch({ id, signal, label: "Messages", makeDrawer: () => bubbleDrawer(id), liveRow: liveBubble, onDetail, onEvent, onError }, unread, outgoing);
+    this.#watching = watch(
+      {
+        id,
+        signal,
+        label: "Messages",
+        makeDrawer: () => bubbleDrawer(id),
+        liveRow: liveBubble,
+        onDetail,
+        onEvent,
+        onError,
+      },
+      unread,
+      outgoing,
+    );
     if (!this.#body.firstChild) fill(this.#body, loading());
   }
 
@@ -132,7 +188,11 @@ class Chat {
     if (event.type === "message_received") this.outbox.remove(event.id);
     if (event.type !== "turn_ended" || !isNew) return;
     const { error, parsed } = event.result;
-    announce(error ? `The turn ended: ${error.message}` : `Reply: ${(typeof parsed === "string" ? parsed : JSON.stringify(parsed)).slice(0, 1000)}`);
+    announce(
+      error
+        ? `The turn ended: ${error.message}`
+        : `Reply: ${(typeof parsed === "string" ? parsed : JSON.stringify(parsed)).slice(0, 1000)}`,
+    );
   }
 
   #showDetail({ summary, status }) {
@@ -141,10 +201,19 @@ class Chat {
     this.agent = summary.agent || this.agent;
     setText(this.#title, status.agent || this.agent);
     setTitle(`Chat with ${status.agent || this.agent}`);
-    refill(this.#state, isOpen ? badge(status.state) : h("span.badge.calm", summary.kind === "conversation" ? "closed" : "not a conversation"));
+    refill(
+      this.#state,
+      isOpen
+        ? badge(status.state)
+        : h("span.badge.calm", summary.kind === "conversation" ? "closed" : "not a conversation"),
+    );
     const resume = status.state === "paused" && button("Resume", () => this.#control("resume"));
     const close = isOpen && button("Close…", () => this.#askClose(), "quiet");
-    refill(this.#links, may("control") && [resume, close], h("a.button.quiet", { href: href("runs", this.id) }, "Steps"));
+    refill(
+      this.#links,
+      may("control") && [resume, close],
+      h("a.button.quiet", { href: href("runs", this.id) }, "Steps"),
+    );
     this.#stop.hidden = !isBusy || !may("control");
     this.#whenBusy.hidden = !isBusy || !may("control");
     this.composer.element.hidden = !may("start") || (!isOpen && this.composer.isEmpty);
@@ -152,7 +221,16 @@ class Chat {
   }
 
   #askClose() {
-    const body = h("p", "It takes no more messages, and can't be opened again. Those that it has accepted are still answered.");
-    return ask({ title: "Close this conversation?", body, verb: "Close it", act: () => post(runPath(this.id, "/close")), isGrave: true });
+    const body = h(
+      "p",
+      "It takes no more messages, and can't be opened again. Those that it has accepted are still answered.",
+    );
+    return ask({
+      title: "Close this conversation?",
+      body,
+      verb: "Close it",
+      act: () => post(runPath(this.id, "/close")),
+      isGrave: true,
+    });
   }
 }

@@ -27,14 +27,31 @@ export class Composer {
   /** `send` is given a `Draft`. If it throws, the draft stays. `key` names the draft while the screen is away. */
   constructor({ key, label, verb, send, signal }, ...buttons) {
     this.key = key;
-    this.box = h("textarea", { rows: 1, "aria-label": label, placeholder: label, onkeydown: (event) => this.#onKey(event) });
+    this.box = h("textarea", {
+      rows: 1,
+      "aria-label": label,
+      placeholder: label,
+      onkeydown: (event) => this.#onKey(event),
+    });
     const picker = h("input", { type: "file", multiple: true, accept: TYPES.join(), hidden: true });
     picker.addEventListener("change", () => {
       this.#attach([...picker.files]);
       picker.value = "";
     });
-    const actions = h("div.buttons", button("Attach", () => picker.click(), "quiet"), buttons, h("button.primary", verb));
-    this.element = form("form.composer", () => this.#submit(send), this.#problem, this.#chips, h("div.entry", this.box, actions), picker);
+    const actions = h(
+      "div.buttons",
+      button("Attach", () => picker.click(), "quiet"),
+      buttons,
+      h("button.primary", verb),
+    );
+    this.element = form(
+      "form.composer",
+      () => this.#submit(send),
+      this.#problem,
+      this.#chips,
+      h("div.entry", this.box, actions),
+      picker,
+    );
     const takeFiles = (event, { files }) => {
       if (!files.length) return;
       event.preventDefault();
@@ -76,7 +93,10 @@ export class Composer {
       this.complain("");
       try {
         const size = new Blob([JSON.stringify(inputOf(draft))]).size;
-        if (size > me.limits.body_bytes) throw new Error(`This message takes ${bytes(size)} when it is sent, and the limit is ${bytes(me.limits.body_bytes)}.`);
+        if (size > me.limits.body_bytes)
+          throw new Error(
+            `This message takes ${bytes(size)} when it is sent, and the limit is ${bytes(me.limits.body_bytes)}.`,
+          );
         await send(draft);
         this.box.value = this.box.value.replace(draft.text, "");
         this.#setFiles(this.#files.filter((file) => !draft.files.includes(file)));
@@ -101,7 +121,11 @@ export class Composer {
         this.#setFiles(this.#files.filter((other) => other !== file));
         this.box.focus();
       };
-      return h("span.label", file.name, h("button.link", { type: "button", "aria-label": `Remove ${file.name}`, onclick: remove }, "×"));
+      return h(
+        "span.label",
+        file.name,
+        h("button.link", { type: "button", "aria-label": `Remove ${file.name}`, onclick: remove }, "×"),
+      );
     };
     fill(this.#chips, files.map(chip));
   }

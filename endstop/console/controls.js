@@ -24,8 +24,24 @@ export function controls(id, problem, refresh) {
     pause: button("Pause", () => direct(detail.status.state === "paused" ? "resume" : "pause")()),
     retry: button("Retry…", () => askRetry(detail, (body) => send("retry", body).then(open))),
     fork: button("Fork…", () => askFork(detail, (body) => send("fork", body).then(open))),
-    undo: button("Undo…", grave("Undo this run's effects?", "Each call whose tool has an undo is undone, newest first, with no approval. This can't be taken back.", "Undo the effects", () => send("undo").then(() => open({ id: `${id}/undo` })))),
-    cancel: button("Cancel…", grave("Cancel this run?", "What is in flight is stopped, with any sub-agents, and can't be resumed. In a conversation, only the current turn ends.", "Cancel the run", () => send("cancel").then(refresh))),
+    undo: button(
+      "Undo…",
+      grave(
+        "Undo this run's effects?",
+        "Each call whose tool has an undo is undone, newest first, with no approval. This can't be taken back.",
+        "Undo the effects",
+        () => send("undo").then(() => open({ id: `${id}/undo` })),
+      ),
+    ),
+    cancel: button(
+      "Cancel…",
+      grave(
+        "Cancel this run?",
+        "What is in flight is stopped for good, with any sub-agents. In a conversation, only the current turn ends.",
+        "Cancel the run",
+        () => send("cancel").then(refresh),
+      ),
+    ),
   };
   const element = h("div.buttons.controls", Object.values(all));
   for (const each of element.children) each.hidden = true;
@@ -37,12 +53,12 @@ export function controls(id, problem, refresh) {
     const canRestart = isOver && may("start") && !summary.parent_id;
     const applies = {
       chat: summary.kind === "conversation",
-      undone: summary.kind === "run" && !summary.parent_id && effects.isUndone && effects.list.some((effect) => effect.run_id === id && effect.state.startsWith("undo")),
+      undone: summary.kind === "run" && effects.undone.some((effect) => effect.run_id === id),
       pause: isBusy,
       cancel: isBusy,
       retry: canRestart && status.ending !== "success",
       fork: canRestart && status.step > 0,
-      undo: isOver && !effects.isUndone && effects.list?.length !== 0,
+      undo: isOver && !effects.undone.length && effects.list?.length !== 0,
     };
     all.pause.textContent = status.state === "paused" ? "Resume" : "Pause";
     for (const [name, each] of Object.entries(all)) each.hidden = !applies[name];
@@ -55,20 +71,47 @@ export function controls(id, problem, refresh) {
 function changes({ status }) {
   if (me.is_confined || !status.budget) return { fields: null, read: () => ({}) };
   const model = h("input", { placeholder: status.model, autocomplete: "off", spellcheck: "false" });
-  const names = { max_llm_calls: "Model calls", max_tool_calls: "Tool calls", max_tokens: "Tokens", max_cost_usd: "Cost in dollars" };
+  const names = {
+    max_llm_calls: "Model calls",
+    max_tool_calls: "Tool calls",
+    max_tokens: "Tokens",
+    max_cost_usd: "Cost in dollars",
+  };
   const limits = Object.keys(names).map((name) =>
-    h("input", { name, type: "number", min: name === "max_cost_usd" ? 0 : 1, step: name === "max_cost_usd" ? "any" : 1, placeholder: status.budget[name] ?? "no limit" }),
+    h("input", {
+      name,
+      type: "number",
+      min: name === "max_cost_usd" ? 0 : 1,
+      step: name === "max_cost_usd" ? "any" : 1,
+      placeholder: status.budget[name] ?? "no limit",
+    }),
   );
   const read = () => {
     const given = limits.filter((input) => input.value).map((input) => [input.name, input.valueAsNumber]);
-    return { model: model.value.trim() || undefined, budget: given.length ? { ...status.budget, ...Object.fromEntries(given) } : undefined };
+    return {
+      model: model.value.trim() || undefined,
+      budget: given.length ? { ...status.budget, ...Object.fromEntries(given) } : undefined,
+    };
   };
-  return { fields: [field("Model", model), h("fieldset", h("legend", "Budget"), limits.map((input) => field(names[input.name], input)))], read };
+  return {
+    fields: [
+      field("Model", model),
+      h(
+        "fieldset",
+        h("legend", "Budget"),
+        limits.map((input) => field(names[input.name], input)),
+      ),
+    ],
+    read,
+  };
 }
 
 function askRetry(detail, start) {
   const { fields, read } = changes(detail);
-  const text = h("p", "A new run goes on from where this one ended, with fresh budgets. A run is retried once, so asking again opens the same retry.");
+  const text = h(
+    "p",
+    "A new run goes on from where this one ended, with fresh budgets. A run is retried once, so asking again opens the same retry.",
+  );
   return ask({ title: "Retry this run", body: [text, fields], verb: "Retry", act: () => start(read()) });
 }
 
@@ -81,11 +124,21 @@ function askFork(detail, start) {
   // Chosen once, so that a second try after a lost answer starts no second fork.
   const id = `${detail.summary.id.slice(0, 150)}/fork-${randomId().slice(0, 8)}`;
   const body = [
-    h("p", "A new run keeps all that came before a step, and makes that model call anew. It is a rehearsal: only read-only tools run."),
+    h(
+      "p",
+      "A new run keeps all that came before a step, and makes that model call anew. It is a rehearsal: only read-only tools run.",
+    ),
     field(`Step, from 1 to ${count(last)}`, step),
     fields && [field("Instructions", instructions), fields],
     h("label.check", isLive, h("span", "Run all tools for real. ", h("b", "Their effects happen again."))),
   ];
-  const act = () => start({ id, step: step.valueAsNumber, instructions: instructions.value || undefined, live_tools: isLive.checked, ...read() });
+  const act = () =>
+    start({
+      id,
+      step: step.valueAsNumber,
+      instructions: instructions.value || undefined,
+      live_tools: isLive.checked,
+      ...read(),
+    });
   return ask({ title: "Fork this run", body, verb: "Fork", act });
 }

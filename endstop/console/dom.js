@@ -52,7 +52,11 @@ export function field(label, control, hint) {
 /** `choices` are pairs of a value and its text. A value that isn't among them is added. */
 export function select(attributes, choices, value = "") {
   const all = choices.some(([each]) => each === value) ? choices : [...choices, [value, value]];
-  return h("select", attributes, all.map(([each, text]) => h("option", { value: each, selected: each === value }, text)));
+  return h(
+    "select",
+    attributes,
+    all.map(([each, text]) => h("option", { value: each, selected: each === value }, text)),
+  );
 }
 
 export function form(name, submit, ...children) {

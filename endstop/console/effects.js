@@ -51,8 +51,9 @@ export class Effects {
     this.element = h("section", { "aria-label": "Effects", tabindex: -1 }, h("h2", "Effects"), this.#offer, this.#body);
   }
 
-  get isUndone() {
-    return Boolean(this.list?.some((effect) => effect.state.startsWith("undo")));
+  /** Those that an undo has been through, whether or not it worked. */
+  get undone() {
+    return (this.list ?? []).filter((effect) => ["undone", "undo_failed"].includes(effect.state));
   }
 
   update(status) {
@@ -76,12 +77,20 @@ export class Effects {
       this.#show();
     };
     const focused = this.#body.contains(document.activeElement) && document.activeElement;
-    fill(this.#body, hidden > 0 && button(`Show earlier (${count(hidden)})`, more), latest.length ? [...this.#rows.values()] : h("p.muted", "None."));
+    fill(
+      this.#body,
+      hidden > 0 && button(`Show earlier (${count(hidden)})`, more),
+      latest.length ? [...this.#rows.values()] : h("p.muted", "None."),
+    );
     if (focused) (focused.isConnected ? focused : this.element).focus({ preventScroll: true });
   }
 
   #row(effect) {
     const line = h("span.call", h("code", effect.tool || "Not known"), h("span.glimpse"), badge(effect.state));
-    return folded(line, () => [data(effect.arguments), effect.detail && prose(effect.detail), effect.run_id !== this.id && h("p", "In ", runLink(effect.run_id))]);
+    return folded(line, () => [
+      data(effect.arguments),
+      effect.detail && prose(effect.detail),
+      effect.run_id !== this.id && h("p", "In ", runLink(effect.run_id)),
+    ]);
   }
 }

@@ -24,7 +24,13 @@ export function facts({ summary, status }, start) {
     ["Took", summary.ended_at && duration(secondsBetween(start, summary.ended_at))],
     ["History", temporal && h("a", { href: temporal, target: "_blank", rel: "noopener" }, "Temporal UI")],
   ];
-  return [h("h2", "About"), h("dl.pairs", rows.map(([name, value]) => value && [h("dt", name), h("dd", value)]))];
+  return [
+    h("h2", "About"),
+    h(
+      "dl.pairs",
+      rows.map(([name, value]) => value && [h("dt", name), h("dd", value)]),
+    ),
+  ];
 }
 
 export function budgets({ summary, status }, start) {
@@ -40,12 +46,16 @@ export function budgets({ summary, status }, start) {
     meter("Tokens", tokensOf(usage), budget.max_tokens, compact),
     meter("Cost", usage.cost_usd, budget.max_cost_usd, dollars, cost(usage)),
     budget.deadline && summary.kind === "run" && meter("Deadline", elapsed, budget.deadline, duration),
-    budget.max_duration && h("div.meter", h("span", "Working time"), h("span", `at most ${duration(budget.max_duration)}`)),
+    budget.max_duration &&
+      h("div.meter", h("span", "Working time"), h("span", `at most ${duration(budget.max_duration)}`)),
   ];
 }
 
 function meter(name, used, limit, format, text = format(used)) {
-  const bar = limit && used !== null && h("meter", { "aria-label": name, value: used, max: limit, high: limit * 0.8, optimum: 0 });
+  const bar =
+    limit &&
+    used !== null &&
+    h("meter", { "aria-label": name, value: used, max: limit, high: limit * 0.8, optimum: 0 });
   return h("div.meter", h("span", name), h("span", h("b", text), limit ? ` of ${format(limit)}` : ""), bar);
 }
 

@@ -25,7 +25,10 @@ export function agentFilter(query, signal) {
 
 export function labelFilter(query) {
   const value = query.getAll("label").join(", ");
-  return field("Labels", h("input", { name: "label", value, placeholder: "tenant=acme", autocomplete: "off", spellcheck: "false" }));
+  return field(
+    "Labels",
+    h("input", { name: "label", value, placeholder: "tenant=acme", autocomplete: "off", spellcheck: "false" }),
+  );
 }
 
 /** Any change goes to the address, and so shows the screen anew. Times are kept there in UTC. */

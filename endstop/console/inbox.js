@@ -36,8 +36,12 @@ export function inboxScreen({ query }, signal) {
     setText(tally, `${open} waiting`);
     setTitle(open === "0" ? "Inbox" : `(${open}) Inbox`);
     clear.classList.toggle("absent", !list.querySelector(".settled"));
-    const where = filter.agent || filter.label.length ? "No item matches these filters." : "Approvals and questions appear here as agents ask for them.";
-    if (hasMore) refill(foot, h("p.notice", "More are waiting. They follow as these are settled, or you can filter for them."));
+    const where =
+      filter.agent || filter.label.length
+        ? "No item matches these filters."
+        : "Approvals and questions appear here as agents ask for them.";
+    if (hasMore)
+      refill(foot, h("p.notice", "More are waiting. They follow as these are settled, or you can filter for them."));
     else refill(foot, !list.firstChild && empty("Nothing is waiting", where));
   }
 

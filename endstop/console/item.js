@@ -108,25 +108,46 @@ export class ItemCard {
   #controls(isQuestion) {
     const reason = h("textarea", { rows: 2 });
     const deny = () => this.#decide("deny", () => ({ reason: reason.value }));
-    const denying = this.#opener("Deny…", deny, field("Reason", reason, "The model is told this."), h("button.danger", "Deny"));
+    const denying = this.#opener(
+      "Deny…",
+      deny,
+      field("Reason", reason, "The model is told this."),
+      h("button.danger", "Deny"),
+    );
     if (isQuestion) {
       const text = h("textarea", { rows: 2 });
       const answer = () => {
         if (!text.value.trim()) throw new Error("Write an answer first.");
         return { text: text.value };
       };
-      fill(this.#buttons, button("Answer", () => this.#decide("answer", answer), "primary"), denying, this.#hint);
+      fill(
+        this.#buttons,
+        button("Answer", () => this.#decide("answer", answer), "primary"),
+        denying,
+        this.#hint,
+      );
       return field("Your answer", text);
     }
     const json = editable(this.item.arguments);
     const edit = h("textarea.code", { rows: Math.min(json.split("\n").length + 1, 16), spellcheck: "false" }, json);
     const edited = () => ({ arguments: parseObject(edit.value, "The arguments") });
-    const editing = this.#opener("Edit…", () => this.#decide("approve", edited), field("Arguments", edit), h("button.primary", "Approve as edited"));
+    const editing = this.#opener(
+      "Edit…",
+      () => this.#decide("approve", edited),
+      field("Arguments", edit),
+      h("button.primary", "Approve as edited"),
+    );
     const unedited = () => {
       if (this.#forms["Edit…"].hidden || edit.value === json) return {};
       throw new Error("You have changed the arguments. Approve them as edited, or close the edit first.");
     };
-    fill(this.#buttons, button("Approve", () => this.#decide("approve", unedited), "primary"), editing, denying, this.#hint);
+    fill(
+      this.#buttons,
+      button("Approve", () => this.#decide("approve", unedited), "primary"),
+      editing,
+      denying,
+      this.#hint,
+    );
     return null;
   }
 

@@ -77,7 +77,9 @@ export class Live {
     if (this.#lanes.size >= MOST_LANES) return null;
     const [text, answer] = [new Growing(id ? "pre.output" : "div.prose"), new Growing("pre.output")];
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
-    const row = id ? this.#wrap("tool", h("div.call", callLine(call), pulse), text.element) : this.#wrap("model", text.element, answer.element, pulse);
+    const row = id
+      ? this.#wrap("tool", h("div.call", callLine(call), pulse), text.element)
+      : this.#wrap("model", text.element, answer.element, pulse);
     this.#lanes.set(id, { text, answer, row });
     this.element.append(row);
     return this.#lanes.get(id);

@@ -34,7 +34,8 @@ function showScreen() {
   leaving.abort();
   leaving = new AbortController();
   for (const link of nav.children) link.ariaCurrent = link.hash === `#/${route.screen}` ? "page" : null;
-  const make = SCREENS.get(route.screen) ?? (() => empty("There is no such page", h("a", { href: "#/inbox" }, "Go to the inbox")));
+  const make =
+    SCREENS.get(route.screen) ?? (() => empty("There is no such page", h("a", { href: "#/inbox" }, "Go to the inbox")));
   fill(screen, make(route, leaving.signal));
   // A filter that was just changed keeps the focus. Otherwise a keyboard starts at the new screen's heading.
   const next = (focused && screen.querySelector(`[name="${focused}"]`)) || screen.querySelector("h1");

@@ -11,7 +11,13 @@ export function empty(title, ...text) {
 }
 
 export function failure(title, error, retry) {
-  return h("div.notice.failure", { role: "alert" }, h("strong", title), h("p", error.message), retry && button("Try again", retry));
+  return h(
+    "div.notice.failure",
+    { role: "alert" },
+    h("strong", title),
+    h("p", error.message),
+    retry && button("Try again", retry),
+  );
 }
 
 /** A line for why something was refused. It takes no room while it is empty. */

@@ -76,7 +76,11 @@ export class Outbox {
       this.remove(message.id);
       this.edit(message);
     };
-    this.#show(message, h("p.problem", { role: "alert" }, reason), h("div.buttons", button("Send again", again), button("Edit", edit)));
+    this.#show(
+      message,
+      h("p.problem", { role: "alert" }, reason),
+      h("div.buttons", button("Send again", again), button("Edit", edit)),
+    );
   }
 
   #show(message, ...status) {

@@ -17,7 +17,12 @@ export function files(runId, refs = []) {
     const isImage = file.media_type.startsWith("image/");
     const facts = isImage ? bytes(file.size) : `PDF, ${plural(file.pages, "page")}, ${bytes(file.size)}`;
     const picture = isImage && h("img", { src: url, alt: file.name, loading: "lazy" });
-    return h("a.file", { href: url, target: "_blank", rel: "noopener" }, picture, h("span", revealed(file.name), h("small", ` ${facts}`)));
+    return h(
+      "a.file",
+      { href: url, target: "_blank", rel: "noopener" },
+      picture,
+      h("span", revealed(file.name), h("small", ` ${facts}`)),
+    );
   };
   return refs.length > 0 && h("div.files", refs.map(link));
 }
@@ -30,7 +35,11 @@ export function message(runId, text, refs = []) {
 
 export function callLine({ name, arguments: text }) {
   const given = parseOrKeep(text);
-  const glimpse = isObject(given) ? Object.entries(given).map(([key, value]) => `${key}: ${JSON.stringify(value)}`).join(", ") : text;
+  const glimpse = isObject(given)
+    ? Object.entries(given)
+        .map(([key, value]) => `${key}: ${JSON.stringify(value)}`)
+        .join(", ")
+    : text;
   return [h("code", revealed(name)), h("span.glimpse", revealed(glimpse.slice(0, GLIMPSE)))];
 }
 
@@ -42,7 +51,8 @@ export class Calls {
   take(event) {
     const made = event.turn?.calls ?? (event.call ? [event.call] : []);
     for (const call of made) this.#calls.set(call.id, call);
-    if (event.type === "model_replied") this.#answers = new Set(event.kind === "answer" ? made.map((call) => call.id) : []);
+    if (event.type === "model_replied")
+      this.#answers = new Set(event.kind === "answer" ? made.map((call) => call.id) : []);
     while (this.#calls.size > MOST_CALLS) this.#calls.delete(this.#calls.keys().next().value);
   }
 
@@ -55,10 +65,18 @@ export class Calls {
   draw(runId, { result, rewritten, duration_ms: took }) {
     const call = this.#calls.get(result.call_id);
     const text = rewritten ? JSON.stringify(rewritten) : call?.arguments;
-    const line = h("span.call", callLine({ name: result.tool, arguments: text ?? "" }), took > 0 && h("span.took", duration(took / 1000)), badge(result.status));
+    const line = h(
+      "span.call",
+      callLine({ name: result.tool, arguments: text ?? "" }),
+      took > 0 && h("span.took", duration(took / 1000)),
+      badge(result.status),
+    );
     const whole = result.artifact && `v1/${runPath(runId, `/artifacts/${encodeURIComponent(result.artifact)}`)}`;
     const body = () => [
-      text !== undefined && [h("h3", rewritten ? "Arguments, as the policy rewrote them" : "Arguments"), data(parseOrKeep(text))],
+      text !== undefined && [
+        h("h3", rewritten ? "Arguments, as the policy rewrote them" : "Arguments"),
+        data(parseOrKeep(text)),
+      ],
       h("h3", result.partial ? "Result, in part" : "Result"),
       prose(result.content || "(no output)", "pre.output"),
       whole && h("a", { href: whole, target: "_blank", rel: "noopener" }, "The whole result"),
@@ -71,9 +89,20 @@ export class Calls {
 /** The typed answer or the error of an `AgentResult`. */
 export function outcome({ parsed, error, undone = [], undelivered, warnings }) {
   const { category, message: why, ...details } = error ?? {};
-  const list = (title, texts) => texts.length > 0 && [h("h3", title), h("ul", texts.map((text) => h("li", prose(text))))];
+  const list = (title, texts) =>
+    texts.length > 0 && [
+      h("h3", title),
+      h(
+        "ul",
+        texts.map((text) => h("li", prose(text))),
+      ),
+    ];
   return [
-    error ? [prose(why), Object.keys(details).length > 0 && folded("Details", () => data(details))] : typeof parsed === "string" ? prose(parsed) : data(parsed),
+    error
+      ? [prose(why), Object.keys(details).length > 0 && folded("Details", () => data(details))]
+      : typeof parsed === "string"
+        ? prose(parsed)
+        : data(parsed),
     list("Undone", undone),
     list("Messages that no model read", undelivered),
     list("Warnings", warnings),
@@ -81,17 +110,27 @@ export function outcome({ parsed, error, undone = [], undelivered, warnings }) {
 }
 
 export function waitText({ tool, key, until }) {
-  return key === null ? `${tool} sleeps until ${dateTime(until)}` : `${tool} waits for “${key}”, until ${dateTime(until)}`;
+  return key === null
+    ? `${tool} sleeps until ${dateTime(until)}`
+    : `${tool} waits for “${key}”, until ${dateTime(until)}`;
 }
 
 /** For events that take a sentence: a kind, a tone and the sentence. */
 export const NOTES = {
-  model_failed: (e) => ["model", e.kind === "cancelled" ? "calm" : "bad", `${e.model}: ${e.message || e.kind}${e.retry_in === null ? "" : ` It is tried again in ${duration(e.retry_in)}.`}`],
+  model_failed: (e) => [
+    "model",
+    e.kind === "cancelled" ? "calm" : "bad",
+    `${e.model}: ${e.message || e.kind}${e.retry_in === null ? "" : ` It is tried again in ${duration(e.retry_in)}.`}`,
+  ],
   fell_back: (e) => ["model", "wary", `${e.model} takes over`],
   sub_agent_started: (e) => ["agent", "", [`${e.agent} starts as `, runLink(e.run_id)]],
   handed_off: (e) => ["agent", "", `${e.previous} hands over to ${e.agent}`],
   wait_started: (e) => ["wait", "", waitText(e.wait)],
-  delivered: (e) => ["wait", "", `“${e.key}” was delivered${e.is_repeat ? " again, and the first delivery stands" : ""}`],
+  delivered: (e) => [
+    "wait",
+    "",
+    `“${e.key}” was delivered${e.is_repeat ? " again, and the first delivery stands" : ""}`,
+  ],
   decided: (e) => ["person", "", [verdict(e), e.text && `: ${e.text}`, e.arguments && data(e.arguments)]],
   paused: () => ["person", "wary", "Paused"],
   resumed: () => ["person", "", "Resumed"],

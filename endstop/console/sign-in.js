@@ -19,6 +19,14 @@ export function signInScreen(reason, onSignedIn) {
       }
     });
   const hint = ["Open the link that ", h("code", "endstop serve"), " printed, or paste the token that you were given."];
-  const element = form("form.panel.sign-in", submit, h("h1", "Sign in"), h("p.muted", hint), field("Token", token), problem, h("button.primary", "Sign in"));
+  const element = form(
+    "form.panel.sign-in",
+    submit,
+    h("h1", "Sign in"),
+    h("p.muted", hint),
+    field("Token", token),
+    problem,
+    h("button.primary", "Sign in"),
+  );
   return element;
 }

@@ -8,9 +8,19 @@ import { badge, prose } from "./values.js";
 
 const ALL_NOTES = {
   ...NOTES,
-  asked: ({ pending }) => ["person", "wary", pending.kind === "question" ? `Asks: ${pending.arguments.question}` : `${pending.tool || "The answer"} needs ${pending.kind}`],
+  asked: ({ pending }) => [
+    "person",
+    "wary",
+    pending.kind === "question"
+      ? `Asks: ${pending.arguments.question}`
+      : `${pending.tool || "The answer"} needs ${pending.kind}`,
+  ],
   signal_refused: (e) => ["person", "wary", `A signal, ${e.signal}, was refused: ${e.reason}`],
-  compacted: (e) => ["context", "calm", `Compacted by ${e.method}, from ${bytes(e.bytes_before)} to ${bytes(e.bytes_after)}`],
+  compacted: (e) => [
+    "context",
+    "calm",
+    `Compacted by ${e.method}, from ${bytes(e.bytes_before)} to ${bytes(e.bytes_after)}`,
+  ],
   message_received: (e) => ["message", "calm", `Message ${e.id} was received`],
   undo_ended: (e) => ["undo", "", [h("code", e.tool), " ", badge(e.state), e.detail && prose(e.detail)]],
   run_ended: (e) => ["end", "", badge(e.ending)],
@@ -30,13 +40,20 @@ export function stepDrawer(runId) {
     const row = (...content) => stepRow(event, ...content);
     switch (event.type) {
       case "run_started":
-        return row("input", message(runId, event.input, event.files), origin(event), event.instructions && folded("Instructions", () => prose(event.instructions, "pre.output")));
+        return row(
+          "input",
+          message(runId, event.input, event.files),
+          origin(event),
+          event.instructions && folded("Instructions", () => prose(event.instructions, "pre.output")),
+        );
       case "steered":
         return row("steer", message(runId, event.text, event.files));
       case "model_replied":
         return row("model", reply(event));
       case "tool_started":
-        return event.attempt > 1 ? row("tool", h("div.note.wary", `${event.call.name} is tried again: attempt ${event.attempt}`)) : null;
+        return event.attempt > 1
+          ? row("tool", h("div.note.wary", `${event.call.name} is tried again: attempt ${event.attempt}`))
+          : null;
       case "tool_ended":
         return calls.isReceipt(event.result) ? null : row("tool", calls.draw(runId, event));
       case "late_result":
@@ -62,7 +79,8 @@ function reply({ turn, kind, problem, usage, duration_ms: took }) {
   const price = usage.cost_usd !== null && cost(usage);
   const facts = [names && `calls ${names}`, duration(took / 1000), `${compact(tokensOf(usage))} tokens`, price];
   return [
-    turn.text && (kind === "summary" ? folded("A summary of the transcript", () => prose(turn.text)) : prose(turn.text)),
+    turn.text &&
+      (kind === "summary" ? folded("A summary of the transcript", () => prose(turn.text)) : prose(turn.text)),
     problem && prose(problem, "div.note.wary"),
     h("small.facts", facts.filter(Boolean).join(" · ")),
   ];

@@ -28,8 +28,18 @@ export class Timeline {
     this.#run = { id, signal, makeDrawer };
     this.#draw = makeDrawer();
     const move = (text, work) => button(text, () => this.#move(work));
-    this.above = h("div.buttons.more", { hidden: true }, move("Show earlier", () => this.#showEarlier()), move("Go to the start", () => this.#showStart()));
-    this.below = h("div.buttons.more", { hidden: true }, move("Show later", () => this.#showLater()), move("Go to the latest", () => this.showLatest(this.latest)));
+    this.above = h(
+      "div.buttons.more",
+      { hidden: true },
+      move("Show earlier", () => this.#showEarlier()),
+      move("Go to the start", () => this.#showStart()),
+    );
+    this.below = h(
+      "div.buttons.more",
+      { hidden: true },
+      move("Show later", () => this.#showLater()),
+      move("Go to the latest", () => this.showLatest(this.latest)),
+    );
     const content = h("div.content", this.above, this.#rows, this.below, this.#problem, foot);
     this.element = h("section.timeline", { tabindex: 0, "aria-label": label }, content);
     this.element.addEventListener("scroll", () => this.#noteScroll());
@@ -82,7 +92,8 @@ export class Timeline {
         this.#problem.scrollIntoView({ block: "nearest" });
       });
       this.#showEdges();
-      if (document.activeElement === document.body || document.activeElement.closest("[hidden]")) this.element.focus({ preventScroll: true });
+      if (document.activeElement === document.body || document.activeElement.closest("[hidden]"))
+        this.element.focus({ preventScroll: true });
     });
   }
 
@@ -130,7 +141,9 @@ export class Timeline {
   async #showLater() {
     const through = Math.min(this.#through + PAGE, this.latest);
     const events = await this.#read(this.#through, through);
-    this.#keepingPlace(this.#rows.lastChild, () => this.#append(events.filter((event) => event.cursor > this.#through)));
+    this.#keepingPlace(this.#rows.lastChild, () =>
+      this.#append(events.filter((event) => event.cursor > this.#through)),
+    );
     this.#through = Math.max(this.#through, through);
     return events.length > 0;
   }

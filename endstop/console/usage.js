@@ -68,29 +68,81 @@ function barsOf(rows, by, since, until) {
 
 function endingsFigure(rows, bars, by) {
   const total = sum(rows, (row) => row.runs);
-  const key = KINDS.map((kind) => h(`span.key.${kind.tone}`, `${count(sum(rows, kind.of))} ${kind.name.toLowerCase()}`));
+  const key = KINDS.map((kind) =>
+    h(`span.key.${kind.tone}`, `${count(sum(rows, kind.of))} ${kind.name.toLowerCase()}`),
+  );
   const describe = (row) => KINDS.map((kind) => `${count(kind.of(row))} ${kind.name.toLowerCase()}`).join(", ");
-  const chart = barChart({ label: `Runs by ending for each ${by}`, bars, series: KINDS, format: compact, describe, least: 2 });
-  return h("figure", h("figcaption", h("strong", count(total)), h("span", total === 1 ? "run" : "runs"), h("span.keys", key)), chart);
+  const chart = barChart({
+    label: `Runs by ending for each ${by}`,
+    bars,
+    series: KINDS,
+    format: compact,
+    describe,
+    least: 2,
+  });
+  return h(
+    "figure",
+    h("figcaption", h("strong", count(total)), h("span", total === 1 ? "run" : "runs"), h("span.keys", key)),
+    chart,
+  );
 }
 
 function costFigure(rows, bars, by) {
   const total = (name) => sum(rows, (row) => Number(row.usage[name]));
   const isKnown = rows.some((row) => row.usage.cost_usd !== null);
-  const usage = { cost_usd: isKnown ? total("cost_usd") : null, llm_calls: total("llm_calls"), unpriced_calls: total("unpriced_calls") };
+  const usage = {
+    cost_usd: isKnown ? total("cost_usd") : null,
+    llm_calls: total("llm_calls"),
+    unpriced_calls: total("unpriced_calls"),
+  };
   const isUnsure = (row) => row.unknown > 0 || row.usage.unpriced_calls > 0 || costOf(row) === "unknown";
-  const notes = [h("span", `${compact(sum(rows, (row) => tokensOf(row.usage)))} tokens`), rows.some(isUnsure) && h("span", "? not all is known")];
+  const notes = [
+    h("span", `${compact(sum(rows, (row) => tokensOf(row.usage)))} tokens`),
+    rows.some(isUnsure) && h("span", "? not all is known"),
+  ];
   const mark = (row) => isUnsure(row) && "?";
-  const chart = barChart({ label: `Cost for each ${by}`, bars, series: COST, format: dollars, describe: costOf, least: 0.002, mark });
-  const caption = h("figcaption", h("strong", cost(usage, rows.some((row) => row.unknown))), h("span", "cost"), h("span.keys", notes));
+  const chart = barChart({
+    label: `Cost for each ${by}`,
+    bars,
+    series: COST,
+    format: dollars,
+    describe: costOf,
+    least: 0.002,
+    mark,
+  });
+  const caption = h(
+    "figcaption",
+    h(
+      "strong",
+      cost(
+        usage,
+        rows.some((row) => row.unknown),
+      ),
+    ),
+    h("span", "cost"),
+    h("span.keys", notes),
+  );
   return h("figure", caption, chart);
 }
 
 function table(rows, by) {
-  const head = h("tr", h("th", by === "day" ? "Day (UTC)" : "Hour"), h("th", "Endings"), h("th.number", "Runs"), h("th.number", "Cost"));
-  const endings = (row) => Object.entries(row.endings).map(([ending, runs]) => h("span.tally", `${count(runs)} `, badge(ending)));
+  const head = h(
+    "tr",
+    h("th", by === "day" ? "Day (UTC)" : "Hour"),
+    h("th", "Endings"),
+    h("th.number", "Runs"),
+    h("th.number", "Cost"),
+  );
+  const endings = (row) =>
+    Object.entries(row.endings).map(([ending, runs]) => h("span.tally", `${count(runs)} `, badge(ending)));
   const body = rows.map((row) =>
-    h("tr", h("td", nameOf(row.group, by)), h("td", endings(row)), h("td.number", count(row.runs)), h("td.number", costOf(row))),
+    h(
+      "tr",
+      h("td", nameOf(row.group, by)),
+      h("td", endings(row)),
+      h("td.number", count(row.runs)),
+      h("td.number", costOf(row)),
+    ),
   );
   return h("table", h("thead", head), h("tbody", body));
 }

@@ -44,7 +44,12 @@ export function prose(text, name = "div.prose") {
     fill(element, text).tabIndex = -1;
     element.focus({ preventScroll: true });
   };
-  return fill(element, text.slice(0, LONG_TEXT), "… ", button(`Show all ${count(text.length)} characters`, showAll, "link"));
+  return fill(
+    element,
+    text.slice(0, LONG_TEXT),
+    "… ",
+    button(`Show all ${count(text.length)} characters`, showAll, "link"),
+  );
 }
 
 export function labels(all) {
@@ -54,7 +59,16 @@ export function labels(all) {
 const TONES = {
   good: ["success", "ok", "done", "approved", "answered"],
   busy: ["running"],
-  wary: ["needs_approval", "needs_input", "paused", "unknown", "outcome_unknown", "approval", "confirmation", "question"],
+  wary: [
+    "needs_approval",
+    "needs_input",
+    "paused",
+    "unknown",
+    "outcome_unknown",
+    "approval",
+    "confirmation",
+    "question",
+  ],
   calm: ["idle", "waiting", "ended", "cancelled", "undone", "not_run", "withdrawn", "expired"],
 };
 

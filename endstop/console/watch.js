@@ -41,7 +41,8 @@ export function watch({ id, signal, label, makeDrawer, liveRow, onDetail, onEven
         onEvent(event, false);
       }
       hasBegun = true;
-      if (detail.status.state !== "ended") follow(id, timeline.latest, signal, take).then(refresh, (error) => onError(error, true));
+      if (detail.status.state !== "ended")
+        follow(id, timeline.latest, signal, take).then(refresh, (error) => onError(error, true));
     }
     if (detail.status.state === "ended") live.clear();
     // An answer that is older than the stream would bring a settled item back.
@@ -70,7 +71,9 @@ class Items {
       if (!this.#cards.has(key)) {
         this.#cards.set(key, new ItemCard(item, { onSettled: this.onSettled }));
         this.element.append(this.#cards.get(key).element);
-        announce(item.kind === "question" ? "The agent has a question." : `${item.tool || "The answer"} needs ${item.kind}.`);
+        announce(
+          item.kind === "question" ? "The agent has a question." : `${item.tool || "The answer"} needs ${item.kind}.`,
+        );
       }
       this.#cards.get(key).update(item);
     }
@@ -79,13 +82,15 @@ class Items {
 
   settle(event) {
     this.settledAt = event.cursor;
-    for (const [key, card] of this.#cards) if (card.item.id === event.id) this.#close(key, verdict(event), event.decision);
+    for (const [key, card] of this.#cards)
+      if (card.item.id === event.id) this.#close(key, verdict(event), event.decision);
   }
 
   #close(key, text, decision) {
     const card = this.#cards.get(key);
     const remove = () => {
-      if (card.element.contains(document.activeElement)) this.element.closest(".timeline").focus({ preventScroll: true });
+      if (card.element.contains(document.activeElement))
+        this.element.closest(".timeline").focus({ preventScroll: true });
       card.element.remove();
       // Another card may slide under the pointer, and mustn't take a click that was meant for this one.
       if (!this.element.firstChild) return;
