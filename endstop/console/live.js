@@ -5,6 +5,7 @@ import { callLine } from "./parts.js";
 
 const MOST_CHARACTERS = 20_000;
 const MOST_LANES = 50;
+const MOST_EARLY = 500;
 
 /** Text that comes in pieces. Offsets count code points, as Python does. */
 class Growing {
@@ -32,6 +33,8 @@ export class Live {
   element = h("ol.rows.live");
   // By the id of a call, or null for the model.
   #lanes = new Map();
+  // A stream that began in mid-run may give a call's first text before the event that starts the call.
+  #early = [];
   #wrap;
 
   /** `wrap(kind, ...content)` makes a row, for "model" or "tool". */
@@ -42,13 +45,12 @@ export class Live {
   take(event) {
     switch (event.type) {
       case "model_started":
-        return this.#open(null);
+        return this.#open(null, event);
       case "tool_started":
-        return this.#open(event.call.id, event.call);
+        return this.#open(event.call.id, event);
       case "text_delta":
-        return this.#lane(event.call_id)?.text.put(event);
       case "answer_delta":
-        return this.#lane(null)?.answer.put(event);
+        return this.#write(event);
       case "text_reset":
       case "model_replied":
       case "model_failed":
@@ -68,21 +70,24 @@ export class Live {
     for (const id of this.#lanes.keys()) this.#close(id);
   }
 
-  #lane(id) {
-    return this.#lanes.get(id) ?? this.#open(id, { name: "A tool", arguments: "{}" });
+  #write(delta) {
+    const lane = this.#lanes.get(delta.call_id ?? null);
+    const hasStarted = lane && (delta.call_id || lane.step === delta.step);
+    if (hasStarted) lane[delta.type === "text_delta" ? "text" : "answer"].put(delta);
+    else if (this.#early.push(delta) > MOST_EARLY) this.#early.shift();
   }
 
-  #open(id, call) {
+  #open(id, { call, step }) {
     this.#close(id);
-    if (this.#lanes.size >= MOST_LANES) return null;
+    if (this.#lanes.size >= MOST_LANES) return;
     const [text, answer] = [new Growing(id ? "pre.output" : "div.prose"), new Growing("pre.output")];
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
     const row = id
       ? this.#wrap("tool", h("div.call", callLine(call), pulse), text.element)
       : this.#wrap("model", text.element, answer.element, pulse);
-    this.#lanes.set(id, { text, answer, row });
+    this.#lanes.set(id, { text, answer, row, step });
     this.element.append(row);
-    return this.#lanes.get(id);
+    for (const delta of this.#early.splice(0)) this.#write(delta);
   }
 
   #close(id) {
