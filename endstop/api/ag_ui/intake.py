@@ -54,10 +54,12 @@ async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Pl
     ids = [place.turn for place in entries][:1] + await _send(caller, agent, chat, request.messages)
     if not ids:
         raise ConfigError("`messages` must end with a message of the user's, or have one that this thread has had.")
-    turns = [chat.turn(id) for id in dict.fromkeys(ids)]
     head = (await run.status()).cursor
-    after = min([await _start(run, turn, head) for turn in turns])
-    plan = Plan(run, turns, after, told=max((place.told for place in entries), default=0), decided_at=head)
+    turns = map(chat.turn, dict.fromkeys(ids))
+    if not (starts := {turn: at for turn in turns if (at := await _start(run, turn, head)) is not None}):
+        raise RunNotFoundError(f"Message {ids[-1]!r} was answered, but Temporal no longer keeps that turn.")
+    told = max((place.told for place in entries), default=0)
+    plan = Plan(run, list(starts), min(starts.values()), told, decided_at=head)
 
     # After the messages, so that the model reads them together with the decisions.
     for cursor, decide in decisions.items():
@@ -116,8 +118,8 @@ async def _status(turn: TurnHandle[Any]) -> RunStatus | None:
         return None
 
 
-async def _start(run: RunHandle[Any], turn: TurnHandle[Any], head: int) -> int:
-    """The cursor before the turn's first event. If it has none yet, that before the turn that it waits for."""
+async def _start(run: RunHandle[Any], turn: TurnHandle[Any], head: int) -> int | None:
+    """The cursor before the turn's first event, or before the turn that it waits for. None if it is past retention."""
     if first := await _first_cursor(turn):
         return first - 1
     since, span = None, 64
@@ -129,8 +131,10 @@ async def _start(run: RunHandle[Any], turn: TurnHandle[Any], head: int) -> int:
                 since, running = event.cursor - 1, event.id
             elif isinstance(event, TurnEnded) and running in event.ids:
                 since = event.cursor
-    # It may have begun meanwhile.
-    return first - 1 if (first := await _first_cursor(turn)) else since
+    status = await turn.status()
+    if first := await _first_cursor(turn):  # It has begun meanwhile.
+        return first - 1
+    return None if status.ending and status.cursor <= since else since
 
 
 async def _first_cursor(turn: TurnHandle[Any]) -> int | None:

@@ -47,7 +47,9 @@ class Approval(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     approved: bool
-    edited_args: dict[str, Any] | None = Field(None, alias="editedArgs", description="Replaces all the arguments.")
+    edited_args: dict[str, Any] | None = Field(
+        None, alias="editedArgs", title="Edited arguments", description="Replaces all the arguments."
+    )
     reason: str = Field("", description="Why it is denied. The model is told.")
 
 
