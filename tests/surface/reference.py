@@ -14,6 +14,7 @@ FOLDER = ROOT / "docs/reference"
 NOTE = "<!-- `make reference` writes this page from the docstrings. Edit those instead. -->"
 WIDTH = 110
 
+FOR_ADAPTERS = ["records.models.Reply", "records.models.ToolSchema", "records.messages.Native"]
 # Each page has what these modules define, in their order. The longest match wins, and "" takes the rest.
 PAGES = {
     "agents": ("Define an agent", ["agent.config", "records.budget", "records.models", "agent", "files", "memory"]),
@@ -24,7 +25,7 @@ PAGES = {
     "events": ("Follow events", ["records.events"]),
     "serving": ("Run workers and servers", ["worker", "plugin", "api", "server", ""]),
     "testing": ("Test, evaluate and run batches", ["testing", "evals", "batch"]),
-    "models": ("Add a provider", ["models.routing", "models.adapter", "models"]),
+    "models": ("Add a provider", ["models.routing", "models.adapter", "models", *FOR_ADAPTERS]),
 }
 PREFIXES = [f"endstop.{module}".rstrip(".") + "." for _, modules in PAGES.values() for module in modules]
 PAGE_OF = [page for page, (_, modules) in PAGES.items() for _ in modules]
@@ -58,7 +59,7 @@ def _find(name):
 
 
 def _rank(path):
-    return PREFIXES.index(max(filter(path.startswith, PREFIXES), key=len))
+    return PREFIXES.index(max(filter(f"{path}.".startswith, PREFIXES), key=len))
 
 
 def _links(names, file=""):
