@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
 test: lint
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/pytest -q -n 6 --dist worksteal
 
 lint: .venv/with-dev-tools
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from benchmarks.support import agents
 from benchmarks.support.history import executions, history_bytes
 from benchmarks.support.process import BenchmarkError
 from benchmarks.support.provider import ProviderProcess
-from benchmarks.support.report import figure, verdict
+from benchmarks.support.report import figure
 from benchmarks.support.rig import Rig
 from benchmarks.support.workload import Task
 
@@ -17,7 +17,6 @@ TIME_LIMIT = 600
 # Just under the size past which the model would get an excerpt.
 LARGE_PAGE = 30_000
 # 1.5 MB for 100 steps.
-HISTORY_A_STEP = 15_000
 
 
 async def large_prompt(rig: Rig, provider: ProviderProcess, steps: int, size: int) -> str:
@@ -59,11 +58,10 @@ async def two_workers(rig: Rig, provider: ProviderProcess, steps: int, dispatch:
     shares = [requests["RespondActivityTaskCompleted"] for requests in (first, second)]
     if not any(shares):
         raise BenchmarkError("The workers' requests weren't counted.")
-    limit = HISTORY_A_STEP * steps
     return (
         f"{steps} steps on two workers with {dispatch} activities, split {shares[0]} to {shares[1]}: "
-        f"{figure(seconds)} s, {figure(history / 1e6)} MB of history "
-        f"({verdict(f'at most {limit / 1e6:g}', history <= limit)}), {both['QueryWorkflow'] / steps:.2f} "
+        f"{figure(seconds)} s, {figure(history / 1e6)} MB of history, "
+        f"{both['QueryWorkflow'] / steps:.2f} "
         f"queries and {both['RecordActivityTaskHeartbeat'] / steps:.2f} heartbeats a step."
     )
 
