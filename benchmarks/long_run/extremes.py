@@ -16,7 +16,6 @@ from benchmarks.support.workload import Task
 TIME_LIMIT = 600
 # Just under the size past which the model would get an excerpt.
 LARGE_PAGE = 30_000
-# 1.5 MB for 100 steps.
 
 
 async def large_prompt(rig: Rig, provider: ProviderProcess, steps: int, size: int) -> str:
