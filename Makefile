@@ -1,11 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv is several times faster, but only pip knows of a mirror in pip's own settings.
+install = $(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e $(1) || $(BIN)/pip install -q -c constraints.txt -e $(1)
 
-.PHONY: test lint reference demo test-live bench bench-long bench-pressure chaos
+.PHONY: test browser lint reference demo test-live bench bench-long bench-pressure chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
-test: lint
+test:
+	$(MAKE) -j2 lint browser
 	$(BIN)/pytest -q -n 6 --dist worksteal
+
+# Where it can't be installed, the console's tests skip.
+browser:
+	-command -v chromium || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --no-install-recommends chromium; } >/dev/null
 
 lint: .venv/with-dev-tools
 	$(BIN)/ruff check .
@@ -40,14 +47,15 @@ bench-pressure: .venv/with-dev-tools
 chaos: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.chaos
 
-$(BIN)/pip:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt uv
 
 # The demo needs none of the test tools, which are slow to install.
-.venv/with-endstop: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[serve]"
+.venv/with-endstop: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,".[serve]")
 	touch $@
 
-.venv/with-dev-tools: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+.venv/with-dev-tools: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,".[dev]")
 	touch $@ .venv/with-endstop
