@@ -44,15 +44,14 @@ async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: s
             listener.compare(heartbeats := await _beats(reader, at))
             seen, beats = at.version, [*heartbeats, *listener.beats()]
             poll_at = time.monotonic() + _until_next_poll(run_id, IDLE_POLL if quiet else BUSY_POLL)
-            while True:
+            while not text.is_ahead(beats):
                 for delta in text.take(beats, after):
                     yield delta
                 if not await listener.has_news(poll_at):
                     break
                 beats = listener.beats()
-                if text.is_ahead(beats):  # The journal must first say that this call has started.
-                    listener.keep(beats)
-                    break
+            else:  # The journal must first say that this call has started.
+                listener.keep(beats)
 
 
 def _until_next_poll(run_id: str, period: float) -> float:
@@ -92,11 +91,11 @@ class LiveText:
         ]
 
     def _has_started(self, beat: Beat) -> bool:
-        """A watcher that joined midway has to take a call's start on trust, until it has seen a round begin."""
+        """A watcher that joined midway may have missed the start. It trusts a beat that is older than its journal."""
         if self._turn and beat.turn != self._turn:
             return False
         if not self._has_seen_a_round:
-            return True
+            return (beat.call_id or beat.step, beat.attempt) in self._ahead
         return beat.call_id in self._started_calls if beat.call_id else (beat.step or 0) <= self._step
 
     def _advance(self, beat: Beat, cursor: int) -> on.TextDelta | None:

@@ -83,7 +83,8 @@ def test_the_answer_is_found_in_an_envelope_however_that_is_cut(size):
 
 def test_a_watcher_that_missed_the_beginning_gets_all_at_the_end():
     live, tail = LiveText(), Beat(step=1, offset=5, text=WHOLE[5:], terminal="a")
-    assert live.take([Beat(step=1, answer=tail)], 0) == []
+    assert live.is_ahead(beats := [Beat(step=1, answer=tail)])
+    assert live.take(beats, 0) == []
     turn = Turn(calls=(Call(name="a", arguments=WHOLE),))
     [delta] = live.close(ModelReplied(step=1, model="m", turn=turn, kind="answer", usage=Usage(), duration_ms=0))
     assert (delta.offset, delta.text) == (0, WHOLE)

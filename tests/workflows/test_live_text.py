@@ -16,7 +16,7 @@ from temporalio.converter import DataConverter
 from endstop import AgentConfig, Client, ConfigError, ToolContext, Worker, tool
 from endstop.activities.output import Output
 from endstop.live import board
-from endstop.runs import listening
+from endstop.runs import follow, listening
 from tests.runs.test_reads import Zip
 from tests.support.calls import until
 from tests.support.provider import call, hang, say
@@ -27,6 +27,11 @@ AGENTS = durable_agents.__name__
 # With these, text that comes at all has not come in an ordinary heartbeat.
 SILENT = {"heartbeat_interval": 600, "heartbeat_timeout": 1200}
 TEXT = "".join(f"{number} " for number in range(300))
+
+
+@tool(name="charge", approval=True)
+def gated_charge() -> str:
+    return "charged"
 
 
 @pytest.fixture(params=["one process", "valkey", "temporal"])
@@ -56,6 +61,27 @@ async def test_text_comes_once_in_order_and_within_its_call(way, serve, spawn, c
     assert await has_heartbeat(client, run) == (way == "temporal")
     [history] = await histories(client, run.id)
     assert not [event for event in history.events if event.HasField("workflow_execution_signaled_event_attributes")]
+
+
+async def test_a_watcher_that_joins_between_calls_gets_a_calls_start_before_its_text(run, provider, monkeypatch):
+    provider.script(call("charge"), hang("So far"))
+    handle = await run(AgentConfig(name="gated", model="claude-sonnet-5-5", tools=[gated_charge]))
+    cursor, read_beats = (await seen(handle, "asked")).cursor, follow._beats
+
+    async def late(*args):
+        """The next call begins to write just after the watcher has read the journal."""
+        monkeypatch.setattr(follow, "_beats", read_beats)
+        await handle.approve("call_1")
+        await seen(handle, "text_delta")
+        return await read_beats(*args)
+
+    monkeypatch.setattr(follow, "_beats", late)
+    types = []
+    async for event in handle.events(cursor):
+        if event.type == "text_delta":
+            break
+        types.append(event.type)
+    assert types[-1:] == ["model_started"]
 
 
 async def test_a_watcher_that_joins_late_gets_the_text_so_far(way, serve, spawn, client, provider, log):
