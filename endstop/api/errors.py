@@ -30,6 +30,10 @@ CODES = {
 }
 STATUSES: dict[type[EndstopError], int] = {RunNotFoundError: 404, ControlError: 409, ConfigError: 422}
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
+ROUTERS_WORDS = {
+    "Not Found": "There is no such route. A slash in an id is written %2F.",
+    "Method Not Allowed": "This route takes another method.",
+}
 LONGEST_DETAIL = 2_000
 
 
@@ -65,7 +69,7 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
             faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:MOST_FAULTS])
             status, detail = 422, "; ".join(faults).replace(": Value error, ", ": ")
         case HTTPException():
-            status, detail = error.status_code, str(error.detail)
+            status, detail = error.status_code, ROUTERS_WORDS.get(str(error.detail), str(error.detail))
         case _:
             status, detail = 500, "The server failed. Its log says why."
     return status, Problem(detail=clip(detail, LONGEST_DETAIL), code=CODES.get(status, "invalid"))

@@ -21,6 +21,7 @@ values = ["desk"]
 [parameters]
 "path.id" = {{ dictionary = "ids", probability = 0.8 }}
 "body.agent" = {{ dictionary = "agents", probability = 0.8 }}
+"path.agent" = "desk"
 "query.wait" = 0.01
 # These would end the runs that the other routes need open.
 [[operations]]

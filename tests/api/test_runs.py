@@ -123,6 +123,7 @@ async def test_awkward_ids_route_to_their_own_runs_also_under_a_prefix(desk, own
             runs = await asyncio.gather(*(http.ok("GET", path_of(id)) for id in ids))
             assert [run["summary"]["labels"]["id"] for run in runs] == ids
             assert (await http.get(path_of("a\nb"))).status_code == 404
+            assert "%2F" in (await http.get(f"/v1/runs/{own}/call_1")).json()["detail"]
             assert (await http.post("/v1/runs", json={"agent": "desk", "input": "Go.", "id": ".."})).status_code == 422
             assert (await http.ok("GET", "/v1/openapi.json"))["servers"] == [{"url": "/team/agents"}]
         async with Http(f"{url}/team/agents", None) as browser:
