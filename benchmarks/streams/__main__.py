@@ -24,8 +24,8 @@ SERVERS = "benchmarks.streams.servers"
 # Runs that all began at one moment would measure the worker's start.
 STARTS_A_SECOND = 20
 HEAD = (
-    *("streams", "runs", "live text by", "events lost", "repeated", "texts wrong"),
-    *("text lag ms, median / p99", "event lag ms, median / p99", "server's CPU %", "server's MB, idle / peak"),
+    *("streams", "runs", "live text by", "events lost", "repeated", "texts wrong", "replies not live"),
+    *("text lag ms, median / p99", "event lag ms, median / p99", "server's CPU s / % of a core", "server's MB, idle / peak"),
 )
 
 
@@ -58,7 +58,7 @@ async def trial(rig: Rig, streams: int, runs: int, seconds: float, way: str) -> 
         while not work.done():
             await asyncio.wait([work], timeout=0.1)
             peak = max(peak, server.memory)
-        load, lost = (server.cpu - cpu) / (time.monotonic() - began), 0
+        cpu, took, lost = server.cpu - cpu, time.monotonic() - began, 0
         for id, its_readers in work.result():
             status = (await (await http.get(f"/v1/runs/{id}")).json())["status"]
             if status["ending"] != "success":
@@ -69,9 +69,11 @@ async def trial(rig: Rig, streams: int, runs: int, seconds: float, way: str) -> 
     return [
         *(len(readers), runs, way, lost),
         *(sum(each.repeated for each in readers), sum(each.wrong_texts for each in readers)),
+        sum(each.late_replies for each in readers),
         lags([lag for each in readers for lag in each.text_lags]),
         lags([lag for each in readers for lag in each.event_lags]),
-        *(figure(100 * load), f"{figure(idle / 1e6)} / {figure(peak / 1e6)}"),
+        f"{figure(cpu)} / {figure(100 * cpu / took)}",
+        f"{figure(idle / 1e6)} / {figure(peak / 1e6)}",
     ]
 
 
@@ -88,12 +90,12 @@ async def until_healthy(http: aiohttp.ClientSession, server: Process) -> None:
     raise BenchmarkError(f"The server exited:\n{server.last_words}")
 
 
-async def main(streams: int, seconds: float) -> int:
+async def main(streams: int, seconds: float, counts: list[int]) -> int:
     async with AsyncExitStack() as stack:
         rig = await stack.enter_async_context(open_rig())
         rig.env["ENDSTOP_COMPAT_BASE_URL"] = (await rig.spawn(SERVERS, "provider")).greeting
         rig.env["ENDSTOP_API_TOKEN"] = secrets.token_hex()
-        rows = [await trial(rig, streams, runs, seconds, "Temporal") for runs in (1, streams)]
+        rows = [await trial(rig, streams, runs, seconds, "Temporal") for runs in counts]
         try:
             await (valkey := Valkey()).start()
         except NoValkeyError as error:
@@ -101,7 +103,7 @@ async def main(streams: int, seconds: float) -> int:
         else:
             stack.push_async_callback(valkey.kill)
             rig.env["ENDSTOP_STREAM_URL"] = valkey.url
-            rows += [await trial(rig, streams, runs, seconds, "Valkey") for runs in (1, streams)]
+            rows += [await trial(rig, streams, runs, seconds, "Valkey") for runs in counts]
     print(await machine(), table(HEAD, rows), sep="\n\n")
     return int(any(row[3] or row[4] or row[5] for row in rows))
 
@@ -110,5 +112,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.streams", description=__doc__)
     parser.add_argument("--streams", type=int, default=200)
     parser.add_argument("--seconds", type=float, default=15, help="How long each of a run's two replies takes.")
+    parser.add_argument("--runs", type=int, nargs="+", help="How many runs they follow. By default 1, then one each.")
     arguments = parser.parse_args()
-    launch(main(arguments.streams, arguments.seconds))
+    launch(main(arguments.streams, arguments.seconds, arguments.runs or [1, arguments.streams]))

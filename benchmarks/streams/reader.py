@@ -16,6 +16,8 @@ class Reader:
         self.text_lags: list[float] = []
         self.event_lags: list[float] = []
         self.wrong_texts = 0
+        # Replies that had ended before any of their live text was sent. `model_replied` then has it all.
+        self.late_replies = 0
         self._cursors: Counter[int] = Counter()
         self._texts: defaultdict[int, str] = defaultdict(str)
 
@@ -42,4 +44,5 @@ class Reader:
         self._cursors[event["cursor"]] += 1
         self.event_lags.append(now - datetime.fromisoformat(event["time"]).timestamp())
         if event["type"] == "model_replied":
-            self.wrong_texts += self._texts[step] != event["turn"]["text"]
+            self.late_replies += not self._texts[step]
+            self.wrong_texts += self._texts[step] not in ("", event["turn"]["text"])
