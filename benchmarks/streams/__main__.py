@@ -25,7 +25,12 @@ SERVERS = "benchmarks.streams.servers"
 STARTS_A_SECOND = 20
 HEAD = (
     *("streams", "runs", "live text by", "events lost", "repeated", "texts wrong", "replies not live"),
-    *("text lag ms, median / p99", "event lag ms, median / p99", "server's CPU s / % of a core", "server's MB, idle / peak"),
+    *(
+        "text lag ms, median / p99",
+        "event lag ms, median / p99",
+        "server's CPU s / % of a core",
+        "server's MB, idle / peak",
+    ),
 )
 
 

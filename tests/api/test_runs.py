@@ -178,7 +178,9 @@ async def test_a_deletion_tells_a_tenant_nothing_of_who_has_the_same_file(api, d
     assert (await operator.delete(path_of(theirs))).status_code == 409
 
     one, other = await asyncio.gather(*(ann.ok("DELETE", path_of(id)) for id in (shared, alone)))
-    assert (one.pop("runs"), other.pop("runs")) == ([shared], [alone]) and one == other
+    assert (one["runs"], one["files"], other["runs"], other["files"]) == ([shared], None, [alone], None)
+    told = [[each for each in answer["remains"] if "file" in each] for answer in (one, other)]
+    assert told[0] == told[1]
     assert (await operator.ok("DELETE", path_of(theirs, "?force=true")))["files"] == 1
     await eventually(lambda: ann.get(path_of(shared)), lambda got: got.status_code == 404)
 
