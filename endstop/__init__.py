@@ -48,7 +48,7 @@ _LAZY = {
     "Diff": "runs.diffing",
     "EndstopPlugin": "plugin",
     "RunHandle": "runs.handle",
-    "RunSummary": "runs.listing",
+    "RunSummary": "runs.summaries",
     "InboxItem": "runs.inbox",
     "UsageRow": "runs.totals",
     "ScheduleHandle": "runs.schedules",
@@ -76,8 +76,8 @@ if TYPE_CHECKING:
     from endstop.runs.diffing import Diff, diff
     from endstop.runs.handle import RunHandle
     from endstop.runs.inbox import InboxItem
-    from endstop.runs.listing import RunSummary
     from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
+    from endstop.runs.summaries import RunSummary
     from endstop.runs.totals import UsageRow
     from endstop.sync import (
         SyncClient,

@@ -23,17 +23,17 @@ from endstop.records.labels import check_labels
 from endstop.records.result import RunState
 from endstop.records.signals import ChatMessage
 from endstop.records.spec import RunInput
-from endstop.runs import bulk, inbox, launch, listing, schedules, totals
+from endstop.runs import bulk, filters, inbox, launch, listing, schedules, summaries, totals
 from endstop.runs import priority as priorities
 from endstop.runs.conversation import Conversation
 from endstop.runs.deleting import Deleter, Deletion
 from endstop.runs.handle import Home, RunHandle
 from endstop.runs.inbox import InboxItem
 from endstop.runs.launch import Input, RunOptions, StartOptions
-from endstop.runs.listing import RunSummary
 from endstop.runs.patience import patiently
 from endstop.runs.reader import Execution, Reader, translated
 from endstop.runs.schedules import Overlap, ScheduleHandle, ScheduleSummary
+from endstop.runs.summaries import RunSummary
 from endstop.runs.totals import UsageRow
 from endstop.workflows.display import title
 from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
@@ -262,7 +262,7 @@ class Client:
         Iterating raises `ConfigError` for a malformed filter, and `ServerError` if the server fails.
         """
         async for run in listing.runs(
-            self.temporal, listing.Filter(listing.only(agent), state, ending, labels, since, until)
+            self.temporal, filters.Filter(filters.only(agent), state, ending, labels, since, until)
         ):
             yield run
 
@@ -273,7 +273,7 @@ class Client:
 
         An item stays here until a worker has taken in its decision. Iterating raises what `list` does.
         """
-        async for item in inbox.items(self, listing.Filter(listing.only(agent), labels=labels)):
+        async for item in inbox.items(self, filters.Filter(filters.only(agent), labels=labels)):
             yield item
 
     async def usage(
@@ -290,7 +290,7 @@ class Client:
         Args:
             by: A label's name, or "agent", "ending", or the "day" or "hour" of the start in UTC. None gives one row.
         """
-        wanted = listing.Filter(listing.only(agent), labels=labels, since=since, until=until)
+        wanted = filters.Filter(filters.only(agent), labels=labels, since=since, until=until)
         return await totals.usage(self.temporal, wanted, by)
 
     async def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
@@ -350,7 +350,7 @@ class Client:
         try:
             await self._start(id, request, place)
         except WorkflowAlreadyStartedError:
-            await listing.check_agent((await self._reader.describe(id)).description, request.agent)
+            await summaries.check_agent((await self._reader.describe(id)).description, request.agent)
         return id
 
     async def _start_from(self, id: str, request: RunInput, earlier: Execution) -> None:
@@ -361,7 +361,7 @@ class Client:
         try:
             await self._start(id, request, place, self._queue_after(task_queue))
         except WorkflowAlreadyStartedError:
-            await listing.check_agent((await self._reader.describe(id)).description, request.agent)
+            await summaries.check_agent((await self._reader.describe(id)).description, request.agent)
 
     async def _start(
         self, id: str, request: RunInput, priority: Priority, task_queue: str | None = None, **options: Any

@@ -13,7 +13,7 @@ from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
 from endstop.records.data import digest
 from endstop.records.labels import check_labels
 from endstop.records.result import AgentResult
-from endstop.runs import launch, listing
+from endstop.runs import launch, summaries
 from endstop.runs.handle import RunHandle
 from endstop.runs.launch import Input
 from endstop.runs.reader import Reader
@@ -67,7 +67,7 @@ async def _tell_of_waits(run: RunHandle[Any], reader: Reader) -> None:
         await asyncio.sleep(LOOK_EVERY)
         with suppress(EndstopError):
             at = await reader.describe(run.id)
-            if at.version == version or not (await listing.summarise(at.description)).state.startswith("needs_"):
+            if at.version == version or not (await summaries.summarise(at.description)).state.startswith("needs_"):
                 continue
             for item in await run.pending():
                 if item.id not in told:
@@ -93,7 +93,7 @@ async def private_run(
     temporal = (client := client or await Client.connect()).temporal
     if is_named:  # Another agent's run must not be served by a worker that lacks its tools.
         with suppress(RunNotFoundError):
-            await listing.check_agent((await Reader(temporal).describe(id)).description, agent.name)
+            await summaries.check_agent((await Reader(temporal).describe(id)).description, agent.name)
     private = Client(temporal, task_queue=f"endstop-run-{digest(id)}", artifacts=client.artifacts)
     async with Worker(private, [agent], wait_for_code=0):
         run = private.get(id, agent)

@@ -19,8 +19,8 @@ from endstop.runs.diffing import Diff, diff
 from endstop.runs.handle import RunHandle
 from endstop.runs.inbox import InboxItem
 from endstop.runs.launch import Input, RunOptions, StartOptions
-from endstop.runs.listing import RunSummary
 from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
+from endstop.runs.summaries import RunSummary
 from endstop.runs.totals import UsageRow
 
 P = ParamSpec("P")

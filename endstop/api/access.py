@@ -16,7 +16,7 @@ from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.data import digest
 from endstop.runs import launch
 from endstop.runs.handle import RunHandle
-from endstop.runs.listing import RunSummary
+from endstop.runs.summaries import RunSummary
 
 DEFAULT_PRIORITY = 3
 # A sub-agent's or a retry's id adds to that of its run, and so passes the limit on an id that is given.

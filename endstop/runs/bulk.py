@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.records import signals
-from endstop.runs import listing
+from endstop.runs import filters, listing
 from endstop.runs.handle import send_signal
 from endstop.runs.reader import Reader
 
@@ -16,7 +16,7 @@ BUSY = ("running", "paused", "needs_approval", "needs_input", "waiting")
 
 async def cancel(reader: Reader, labels: Mapping[str, str]) -> list[str]:
     """A run cancels its own sub-agents. An undo is left to finish, since it can't be asked for again."""
-    wanted = listing.Filter(labels=labels, states=BUSY, top_level=True)
+    wanted = filters.Filter(labels=labels, states=BUSY, top_level=True)
     if not labels:
         raise ConfigError("Give at least one label. No labels would mean every run.")
     # All are listed first, since runs that end would shift the pages.

@@ -20,7 +20,7 @@ from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs import effects, launch, listing
+from endstop.runs import effects, launch, summaries
 from endstop.runs import follow as following
 from endstop.runs.handle import VERDICT_TIMEOUT, Home, RunHandle, send_signal
 from endstop.runs.patience import PASSING, patiently
@@ -215,7 +215,7 @@ class Conversation(Generic[T]):
         if not self._is_ours:
             try:
                 await self._reader.check_codec(at := await self._reader.describe(self.id))
-                await listing.check_agent(at.description, agent)
+                await summaries.check_agent(at.description, agent)
                 self._is_ours = True
             except ForeignWorkflowError as error:
                 raise ConfigError(f"{error} Use another id.") from None

@@ -13,7 +13,7 @@ from endstop.artifacts.holding import Holds
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
 from endstop.records.data import Data
 from endstop.runs import family as families
-from endstop.runs import forgetting, listing, releasing
+from endstop.runs import filters, forgetting, listing, releasing
 from endstop.runs.family import Family
 from endstop.runs.patience import patiently
 from endstop.runs.reader import Reader, ReplayError, translated
@@ -67,7 +67,7 @@ class Deleter:
     async def by_labels(self, labels: Mapping[str, str]) -> Deletion:
         if not labels:
             raise ConfigError("Give at least one label. No labels doesn't mean all runs.")
-        pages = listing.find(self.reader.client, listing.Filter(labels=labels))
+        pages = listing.find(self.reader.client, filters.Filter(labels=labels))
         ids = dict.fromkeys([each.run.id async for found, _ in pages for each in found])
         skipped: dict[str, str] = {}
 

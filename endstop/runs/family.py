@@ -21,7 +21,7 @@ from endstop.exceptions import RunNotFoundError
 from endstop.records import steps as do
 from endstop.records.effects import undo_id
 from endstop.records.outcomes import Returned
-from endstop.runs import decoding, listing
+from endstop.runs import decoding, summaries
 from endstop.runs.again import retry_id
 from endstop.runs.patience import patiently
 from endstop.runs.reader import Execution, Reader, translated
@@ -97,7 +97,7 @@ async def run_above(reader: Reader, at: Execution) -> str | None:
     if at.description.parent_id == found[1]:
         return found[1]
     await reader.check_codec(at)
-    is_undo = (await listing.summarise(at.description)).kind == "undo"
+    is_undo = (await summaries.summarise(at.description)).kind == "undo"
     return found[1] if is_undo else None
 
 

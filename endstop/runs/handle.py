@@ -25,7 +25,7 @@ from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.transcript import Position
-from endstop.runs import again, effects, launch, listing
+from endstop.runs import again, effects, launch, summaries
 from endstop.runs import follow as following
 from endstop.runs.growing import growing
 from endstop.runs.patience import insistent
@@ -85,10 +85,10 @@ class RunHandle(Generic[T]):
             return status.model_copy(update={"state": "running", "ending": None})
         return status
 
-    async def summary(self) -> listing.RunSummary:
+    async def summary(self) -> summaries.RunSummary:
         """Return the run's row of `Client.list`, which has its labels. It takes no worker and no replay."""
-        found = await listing.read((await self._reader.describe(self.id)).description)
-        return (await listing.with_usage(self._reader.client, [found]))[0].run
+        found = await summaries.read((await self._reader.describe(self.id)).description)
+        return (await summaries.with_usage(self._reader.client, [found]))[0].run
 
     def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """Return an iterator over the journal after cursor `after`. Errors are raised by the iterator.

@@ -11,7 +11,7 @@ from temporalio.client import Client
 
 from endstop.exceptions import RunNotFoundError
 from endstop.records.result import Pending
-from endstop.runs import listing
+from endstop.runs import filters, listing
 from endstop.runs.handle import RunHandle
 from endstop.workflows.index import Awaited
 
@@ -40,7 +40,7 @@ class Runs(Protocol):
     def get(self, id: str) -> RunHandle[Any]: ...
 
 
-async def items(client: Runs, wanted: listing.Filter) -> AsyncIterator[InboxItem]:
+async def items(client: Runs, wanted: filters.Filter) -> AsyncIterator[InboxItem]:
     encrypted = 0
     async with aclosing(listing.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
         async for found, _ in pages:

@@ -9,8 +9,8 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import Data
 from endstop.records.labels import NAME
 from endstop.records.usage import Usage
-from endstop.runs import listing
-from endstop.runs.listing import RunSummary
+from endstop.runs import filters, listing, summaries
+from endstop.runs.summaries import RunSummary
 
 PERIODS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z"}
 
@@ -34,14 +34,14 @@ class UsageRow(Data):
     usage: Usage
 
 
-async def usage(client: Client, wanted: listing.Filter, by: str | None) -> list[UsageRow]:
+async def usage(client: Client, wanted: filters.Filter, by: str | None) -> list[UsageRow]:
     if by is not None and not (isinstance(by, str) and NAME.fullmatch(by)):
         raise ConfigError(f"Usage is grouped by a label's name, or by agent, ending, day or hour: not {by!r:.80}.")
     # Each run with what it spent itself. One of the first release only knows that with its sub-agents' added.
     spent: dict[str, tuple[RunSummary, Usage | None]] = {}
     inclusive: set[str] = set()
     async for found, _ in listing.find(client, wanted):
-        for run, entry, _ in await listing.with_usage(client, [each for each in found if each.run.kind != "undo"]):
+        for run, entry, _ in await summaries.with_usage(client, [each for each in found if each.run.kind != "undo"]):
             # Where sub-agents' runs are left out, what they spent stays with the run above them.
             spent[run.id] = run, run.usage and _without(run.usage, Usage() if wanted.top_level else entry.delegated)
             if run.usage and not entry.usage:

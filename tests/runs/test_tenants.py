@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
 
 from endstop import AgentConfig, Client, ConfigError, Price, Usage, Worker, tool
-from endstop.runs import listing, replay
+from endstop.runs import filters, listing, replay
 from endstop.runs.reader import Reader
 from endstop.server import SEARCH_ATTRIBUTES
 from tests.runs.test_reads import Zip, variant
@@ -227,7 +227,7 @@ async def test_pages_have_each_run_once(client, tenant, monkeypatch):
     monkeypatch.setattr(listing, "PAGE", 4)
     started = {(await client.start("clerk", "Go.", labels={"tenant": tenant})).id for _ in range(9)}
     await settles(ids(client, labels={"tenant": tenant}), started)
-    wanted = listing.Filter(labels={"tenant": tenant})
+    wanted = filters.Filter(labels={"tenant": tenant})
     for limit in (1, 3, 4, 5, 9):
         rows, cursor = await listing.page(client.temporal, wanted, limit, None)
         while cursor:

@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
-from tests.surface import commands, environment, python, rows, wire
+from tests.surface import commands, environment, python, routes, rows, wire
 from tests.surface.package import INTERNAL
 
 RELEASES = Path(__file__).with_name("releases")
 NAMES = Path(__file__).with_name("names.txt")
 
 
-def surface(parts=(python, commands, environment, wire, rows)):
+def surface(parts=(python, commands, environment, wire, rows, routes)):
     """The surface of the code that is imported."""
     found = {}
     for part in parts:

@@ -13,7 +13,7 @@ from endstop.api.ag_ui.translation import Translation
 from endstop.api.streams import closed
 from endstop.client import Client
 from endstop.records.events import Event, SignalRefused, TurnEnded
-from endstop.runs import listing
+from endstop.runs import summaries
 from endstop.runs.patience import patiently
 from endstop.runs.reader import translated
 
@@ -62,7 +62,7 @@ async def frames(client: Client, request: ui.RunAgentInput, plan: Plan) -> Async
 async def _expiries(client: Client, run_id: str) -> dict[str, datetime]:
     """By the items' ids. Only the run's memo has them."""
     with translated(run_id):
-        found = await listing.read(await patiently(client.temporal.get_workflow_handle(run_id).describe))
+        found = await summaries.read(await patiently(client.temporal.get_workflow_handle(run_id).describe))
     return {each.pending.id: each.expires_at for each in found.entry.awaited or () if each.expires_at}
 
 

@@ -9,9 +9,9 @@ from endstop.api.access import Caller, Reader
 from endstop.api.streams import closed
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
-from endstop.runs import inbox, listing, totals
+from endstop.runs import filters, inbox, listing, totals
 from endstop.runs.inbox import InboxItem
-from endstop.runs.listing import RunSummary
+from endstop.runs.summaries import RunSummary
 from endstop.runs.totals import UsageRow
 
 router = APIRouter(tags=["overview"])
@@ -104,15 +104,15 @@ async def list_agents(caller: Reader) -> Agents:
     return Agents(agents=sorted(caller.service.agents | {run.agent for run in recent if run.agent}))
 
 
-def _filter(caller: Caller, query: _Whose) -> listing.Filter:
+def _filter(caller: Caller, query: _Whose) -> filters.Filter:
     agents = caller.principal.agents
     if query.agent is not None:
         caller.check_agent(query.agent)
     fields = query.model_dump(include={"state", "ending", "since", "until", "top_level"})
     if agents is not None:  # A sub-agent's row doesn't say whose run is at the top.
         fields["top_level"] = True
-    wanted = listing.only(query.agent) or (None if agents is None else frozenset(agents))
-    return listing.Filter(wanted, labels=caller.labels(_labels(query.label)), **fields)
+    wanted = filters.only(query.agent) or (None if agents is None else frozenset(agents))
+    return filters.Filter(wanted, labels=caller.labels(_labels(query.label)), **fields)
 
 
 def _labels(pairs: list[str]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from endstop.records.events import AnswerDelta, Event, TextDelta, TextReset
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.runs.handle import RunHandle
-from endstop.runs.listing import RunSummary
+from endstop.runs.summaries import RunSummary
 
 router = APIRouter(prefix="/runs/{id}", tags=["reading"])
 

@@ -123,8 +123,8 @@ async def _chat(
 
 async def _home(client: "Client", id: str, agent: str) -> str | None:
     """The task queue of the conversation, if it has begun."""
-    from endstop.runs.listing import check_agent
     from endstop.runs.reader import ForeignWorkflowError, Reader
+    from endstop.runs.summaries import check_agent
 
     try:
         at = await Reader(client.temporal).describe(id)

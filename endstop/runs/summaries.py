@@ -1,0 +1,113 @@
+"""A run's row in a listing, from its memo and its search attributes."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from temporalio.client import Client, WorkflowExecution, WorkflowFailureError
+from temporalio.client import WorkflowExecutionStatus as Status
+from temporalio.common import RawValue
+from temporalio.service import RPCError
+
+from endstop.exceptions import ConfigError
+from endstop.records.data import Data
+from endstop.records.result import AgentResult, RunState
+from endstop.records.usage import Usage
+from endstop.runs import decoding
+from endstop.runs.patience import patiently
+from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
+from endstop.workflows.wire import unpack
+
+# A run that Temporal ended had no chance to say so.
+IMPOSED = {Status.TERMINATED: "terminated", Status.TIMED_OUT: "terminated", Status.FAILED: "internal_error"}
+
+
+class RunSummary(Data):
+    """A row of `Client.list`. `started_at` is that of the run's latest execution.
+
+    Attributes:
+        usage: With its sub-agents that have ended. While the run works it lags by up to half a minute and a step.
+            It is None if the run hasn't told any yet.
+        parent_id: The run whose sub-agent this is.
+        is_readable: False if the run is encrypted and this client lacks its codec. Only what is in search
+            attributes is known then.
+    """
+
+    id: str
+    agent: str
+    state: RunState
+    ending: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    kind: Kind = "run"
+    labels: dict[str, str] = {}  # noqa: RUF012
+    usage: Usage | None = None
+    parent_id: str | None = None
+    is_readable: bool = True
+
+
+class Found(NamedTuple):
+    run: RunSummary
+    entry: Entry
+    execution: WorkflowExecution
+
+
+async def summarise(execution: WorkflowExecution) -> RunSummary:
+    return (await read(execution)).run
+
+
+async def read(execution: WorkflowExecution) -> Found:
+    try:
+        raw = await execution.memo_value(MEMO, None, type_hint=RawValue)
+        entry, is_readable = unpack(Entry, raw) if raw else Entry(), True
+    except Exception:  # A codec may raise anything.
+        entry, is_readable = Entry(), False
+    indexed, parent = execution.typed_search_attributes, execution.parent_id
+    labels = dict(term.split("=", 1) for term in terms_of(execution) if "=" in term)
+    state: Any = indexed.get(STATE) or entry.state
+    run = RunSummary(
+        id=execution.id,
+        agent=indexed.get(AGENT) or entry.agent,
+        state=state if execution.status == Status.RUNNING else "ended",
+        ending=IMPOSED.get(execution.status or Status.RUNNING) or indexed.get(ENDING) or entry.ending,
+        started_at=execution.start_time,
+        ended_at=execution.close_time,
+        kind=entry.kind,
+        labels=entry.labels or labels,
+        usage=entry.usage,
+        # A team's own workflow may be a run's parent too.
+        parent_id=parent if parent and re.fullmatch(rf"{re.escape(parent)}/call_\d+", execution.id) else None,
+        is_readable=is_readable,
+    )
+    return Found(run, entry, execution)
+
+
+async def with_usage(client: Client, found: list[Found]) -> list[Found]:
+    """A run of the first release has its usage only in its result."""
+
+    async def filled(each: Found) -> Found:
+        handle = client.get_workflow_handle(each.run.id, run_id=each.execution.run_id, result_type=RawValue)
+        with suppress(RPCError, WorkflowFailureError, ValueError):
+            usage = unpack(AgentResult, await patiently(handle.result)).usage
+            return each._replace(run=each.run.model_copy(update={"usage": usage}))
+        return each
+
+    old = [each for each in found if each.run.is_readable and not each.run.usage]
+    old = [each for each in old if each.execution.status == Status.COMPLETED]
+    known = {each.run.id: each for each in await asyncio.gather(*map(filled, old))}
+    return [known.get(each.run.id, each) for each in found]
+
+
+async def check_agent(execution: WorkflowExecution, agent: str) -> None:
+    """A repeated id finds its run, whose result must never pass for that of another agent."""
+    if not (run := await summarise(execution)).is_readable:
+        await decoding.opened(execution.data_converter, execution.raw_info.memo.fields[MEMO], f"Run {run.id!r}")
+    if (owner := run.agent) not in ("", agent):
+        raise ConfigError(f"The id {execution.id!r} is taken by a run of agent {owner!r}. Use another id.")
+
+
+def terms_of(execution: WorkflowExecution) -> Sequence[str]:
+    return execution.typed_search_attributes.get(LABELS, ())
