@@ -126,13 +126,14 @@ class Client:
             output_schema: For an agent given by name, the type of `parsed`. Without it, `parsed` is JSON data.
             context: Trusted JSON data for tools and policies. The model can't see or set it, but it is in the history.
             allowed_tools: The only tools that this run and its sub-agents may use.
-            after: An ended run whose transcript this one goes on from, with fresh budgets.
+            after: An ended run whose transcript this one goes on from, with fresh budgets. Its labels are inherited.
             labels: Names and values by which to find and count the run. They are plain text on the server.
             priority: From 1, which goes first in a busy queue, to 5. The default is 3. Sub-agents, retries and forks
                 inherit this and the labels.
 
         Raises:
-            ConfigError: An argument is malformed, `id` belongs to another agent's run, or the run `after` hasn't ended.
+            ConfigError: An argument is malformed, `id` belongs to a run of another agent or with another value of a
+                label, or the run `after` hasn't ended.
             EndstopError: A file can't be put in the artifact store.
             RunNotFoundError: No run has the id `after`.
             ServerError: The Temporal server can't be reached, or it refused the request.
@@ -179,7 +180,9 @@ class Client:
                 await self._start(id, request, place, start_signal=message.name, start_signal_args=[pack(message)])
 
         shapes = launch.shapes_of(agent, output_schema)
-        return Conversation(self._reader, launch.check_id(id), agent, shapes, self._home, post, context, allowed_tools)
+        return Conversation(
+            self._reader, launch.check_id(id), agent, shapes, self._home, post, context, allowed_tools, own_labels
+        )
 
     async def schedule(
         self,
@@ -339,18 +342,21 @@ class Client:
         )
 
     async def _launch(self, request: RunInput, content: Content, id: str | None, priority: int | None) -> str:
-        place = priorities.of(priority, request.labels, self.fair_by)
         id, after = launch.run_id(request.agent, id), request.after
         if after is not None:
             await self._reader.check_codec(earlier := await self._reader.describe(launch.check_id(after)))
             if earlier.is_open:
                 raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+            # It holds that run's transcript, and so must be counted and deleted with it.
+            labels = (await summaries.summarise(earlier.description)).labels | request.labels
+            request = request.model_copy(update={"labels": check_labels(labels)})
+        place = priorities.of(priority, request.labels, self.fair_by)
         if content.files:
             await content.store(self._artifacts(), id)
         try:
             await self._start(id, request, place)
         except WorkflowAlreadyStartedError:
-            await summaries.check_agent((await self._reader.describe(id)).description, request.agent)
+            await summaries.check_agent((await self._reader.describe(id)).description, request.agent, request.labels)
         return id
 
     async def _start_from(self, id: str, request: RunInput, earlier: Execution) -> None:

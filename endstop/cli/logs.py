@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any, Literal
 
-from endstop.cli.display.output import safe
+from endstop.cli.display.output import note, safe
 
 Format = Literal["text", "json"]
 Level = Literal["debug", "info", "warning", "error"]
@@ -54,6 +54,14 @@ class Handler(logging.Handler):
             self.handleError(record)
 
 
+class Notes(logging.Handler):
+    """What a listing leaves out is said even by a command that keeps no log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not any(isinstance(each, Handler) for each in logging.getLogger().handlers):
+            note(record.getMessage())
+
+
 def configure(format: Format = "text", level: Level = "info") -> None:
     """Log to stderr, in place of any other handler that writes there."""
     handler, root = Handler(), logging.getLogger()
@@ -73,6 +81,7 @@ def adopt_temporal() -> None:
 
     for name in ("temporalio", "endstop"):
         logging.getLogger(name).addHandler(logging.NullHandler())
+    logging.getLogger("endstop.listing").addHandler(Notes())
     activity.logger.activity_info_on_message = workflow.logger.workflow_info_on_message = False
     forwarding = runtime.LogForwardingConfig(
         logging.getLogger("temporalio.core"), append_target_to_name=False, prepend_target_on_message=False

@@ -73,6 +73,8 @@ def read_labels(given: list[str] | None) -> dict[str, str]:
     for name, equals, value in (each.partition("=") for each in given or ()):
         if not equals:
             raise ConfigError(f"--label takes NAME=VALUE, as in tenant=acme, not {name!r:.80}.")
+        if re.search(r",\s*[A-Za-z][\w.-]*=", value):
+            raise ConfigError("--label takes one NAME=VALUE. Repeat the flag for each label.")
         if labels.setdefault(name, value) != value:
             raise ConfigError(f"--label gives {name!r} two values, and a run has only one.")
     return check_labels(labels)

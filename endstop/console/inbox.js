@@ -30,6 +30,7 @@ export function inboxScreen({ query }, signal) {
   const checkedAt = new WeakMap();
   const countOpen = () => [...cards.values()].filter((card) => !card.isSettled).length;
   let hasMore = false;
+  let unreadable = 0;
 
   function showTotals() {
     const open = `${countOpen()}${hasMore ? "+" : ""}`;
@@ -42,11 +43,14 @@ export function inboxScreen({ query }, signal) {
         : "Approvals and questions appear here as agents ask for them.";
     if (hasMore)
       refill(foot, h("p.notice", "More are waiting. They follow as these are settled, or you can filter for them."));
+    else if (unreadable)
+      refill(foot, h("p.notice", `${plural(unreadable, "encrypted run")} may be waiting. Start the server with --codec.`));
     else refill(foot, !list.firstChild && empty("Nothing is waiting", where));
   }
 
   async function load() {
-    const { items, more } = await get("pending", filter, signal);
+    const { items, more, encrypted } = await get("pending", filter, signal);
+    unreadable = encrypted;
     const listed = new Map(items.map((item) => [keyOf(item), item]));
     const unseen = [...listed].filter(([key, item]) => !cards.has(key) || isAskedAgain(cards.get(key), item));
     const fresh = unseen.sort(([, a], [, b]) => askedAt(a) - askedAt(b)).slice(0, PAGE - countOpen());

@@ -23,6 +23,7 @@ export const keyOf = (item) => JSON.stringify([item.run_id, item.id, item.argume
 export class ItemCard {
   isSettled = false;
   #age = h("time.muted");
+  #paused = h("span");
   #messages = h("div.unread");
   #problem = problemLine();
   #hint = h("span.hint");
@@ -43,6 +44,7 @@ export class ItemCard {
       showsRun && runLink(item.run_id),
       labels(item.labels),
       item.expires_at ? h("span", `expires ${dateTime(item.expires_at)}`) : null,
+      this.#paused,
     ];
     this.element = h(
       "article.panel.item",
@@ -66,7 +68,7 @@ export class ItemCard {
     return [...this.element.querySelectorAll("textarea")].some((box) => box.value !== box.defaultValue);
   }
 
-  /** New messages make the card taller, so they wait while the pointer is on a button. */
+  /** News can make the card taller, so it waits while the pointer is on a button. */
   update(item) {
     this.item = item;
     if (item.asked_at) {
@@ -74,8 +76,10 @@ export class ItemCard {
       this.#age.title = dateTime(item.asked_at);
     }
     if (this.isSettled) return;
-    if (!document.querySelector(".item button:hover")) this.#showMessages();
-    else if (this.#hasNews) setText(this.#hint, "New message");
+    if (!document.querySelector(".item button:hover")) {
+      this.#showMessages();
+      setText(this.#paused, item.is_paused ? "its run is paused" : "");
+    } else if (this.#hasNews) setText(this.#hint, "New message");
   }
 
   /** The card keeps its size and whatever was typed into it. */

@@ -28,9 +28,9 @@ def input_fault(rules: Version, request: RunInput | ChatMessage) -> str | None:
 
 def read_input(rules: Version, received: Received) -> tuple[RunInput, str | None]:
     """The request that the workflow's argument means, and why it can't be run, if so."""
+    if received.unreadable is not None:
+        return RunInput(agent="", input=""), rules.words.unreadable_input.format(cause=received.unreadable)
     try:
-        if received.unreadable is not None:
-            raise ValueError(received.unreadable)
         request = RunInput.model_validate(_with_text_input(received.data) if rules.takes_files else received.data)
         too_large = rules.words.long_request if size(request) > rules.largest_request else None
         return request, input_fault(rules, request) or too_large

@@ -145,6 +145,7 @@ class Words:
 
     # To whoever sent a bad input
     malformed_input: str = 'The input must be like {{"agent": "desk", "input": "..."}}. {cause}'
+    unreadable_input: str = malformed_input
     empty_input: str = "The input is empty. Give the agent something to do."
     long_input: str = (
         "The input takes {size:,} bytes, and the limit is {limit:,}. Give the agent a tool that reads it in parts."
@@ -344,6 +345,7 @@ SECOND = replace(
     checks_edits_in_context=True,
     words=replace(
         FIRST.words,
+        unreadable_input="The worker can't read the input. If that is encrypted, give every worker its codec. {cause}",
         overflow=(
             "The instructions, the tools and the task, with any files, alone don't fit the window of {model}. "
             "Shorten them, or use a model with a larger window."

@@ -149,10 +149,11 @@ class Conversation(Generic[T]):
         post: Post,
         context: Mapping[str, Any] | None,
         allowed_tools: Sequence[str] | None,
+        labels: Mapping[str, str],
     ) -> None:
         self.id = id
         self._reader, self._agent, self._shapes, self._home, self._post = reader, agent, shapes, home, post
-        self._context, self._allowed_tools = context, allowed_tools
+        self._context, self._allowed_tools, self._labels = context, allowed_tools, labels
         self._run: RunHandle[T] = RunHandle(reader, id, shapes, home)
         self._is_ours = False
 
@@ -215,7 +216,7 @@ class Conversation(Generic[T]):
         if not self._is_ours:
             try:
                 await self._reader.check_codec(at := await self._reader.describe(self.id))
-                await summaries.check_agent(at.description, agent)
+                await summaries.check_agent(at.description, agent, self._labels)
                 self._is_ours = True
             except ForeignWorkflowError as error:
                 raise ConfigError(f"{error} Use another id.") from None

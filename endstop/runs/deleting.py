@@ -23,8 +23,8 @@ from endstop.runs.releasing import few_at_once, some
 GONE_PATIENCE = 8.0
 LOOK_EVERY = 0.1
 OUT_OF_REACH = (
-    "Endstop can't reach any copies in follow-ups by after=, forks with ids of their own, batch results, exports, "
-    "traces, your providers' logs, or Temporal's archives and backups."
+    "Endstop can't reach any copies in batch results, exports, traces, your providers' logs, or Temporal's archives "
+    "and backups. Follow-ups by after= and forks with ids of their own go only by their own ids or their labels."
 )
 
 

@@ -1,6 +1,5 @@
 """All that awaits a person, across runs. A sub-agent's items are also its parent's, so only top-level runs are read."""
 
-import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -15,8 +14,6 @@ from endstop.runs import filters, listing
 from endstop.runs.handle import RunHandle
 from endstop.workflows.index import Awaited
 
-log = logging.getLogger("endstop")
-
 # A paused run may await someone too.
 STATES = ("needs_approval", "needs_input", "paused")
 
@@ -24,11 +21,13 @@ STATES = ("needs_approval", "needs_input", "paused")
 class InboxItem(Pending):
     """A pending item, with the `run_id` at which to decide it, and that run's agent and labels.
 
+    `is_paused` says that this run is paused. That holds back an approved call of its own, but not a sub-agent's.
     `asked_at` and `expires_at` are None where they aren't known, or where the item never expires.
     """
 
     run_id: str
     run_agent: str
+    is_paused: bool = False
     labels: dict[str, str]
     asked_at: datetime | None = None
     expires_at: datetime | None = None
@@ -40,12 +39,14 @@ class Runs(Protocol):
     def get(self, id: str) -> RunHandle[Any]: ...
 
 
-async def items(client: Runs, wanted: filters.Filter) -> AsyncIterator[InboxItem]:
-    encrypted = 0
+async def items(client: Runs, wanted: filters.Filter, encrypted: list[str] | None = None) -> AsyncIterator[InboxItem]:
+    """The ids of runs whose items can't be read go into `encrypted`. With no such list, a warning is logged."""
+    unread = [] if encrypted is None else encrypted
     async with aclosing(listing.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
         async for found, _ in pages:
             for run, entry, _ in found:
-                encrypted += not run.is_readable
+                if not run.is_readable:
+                    unread.append(run.id)
                 awaited = list(entry.awaited or ())
                 if entry.awaited is None and run.is_readable:  # They are large, or the run is of the first release.
                     with suppress(RunNotFoundError):
@@ -55,9 +56,10 @@ async def items(client: Runs, wanted: filters.Filter) -> AsyncIterator[InboxItem
                         **dict(each.pending),
                         run_id=run.id,
                         run_agent=run.agent,
+                        is_paused=run.state == "paused",
                         labels=run.labels,
                         asked_at=each.asked_at,
                         expires_at=each.expires_at,
                     )
-    if encrypted:
-        log.warning("%d encrypted runs may await a person. To read them, set ENDSTOP_CODEC.", encrypted)
+    if unread and encrypted is None:
+        listing.log.warning("Encrypted runs that may await a person: %d. Set ENDSTOP_CODEC to read them.", len(unread))

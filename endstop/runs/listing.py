@@ -15,7 +15,7 @@ from endstop.runs.patience import THROTTLED, patiently
 from endstop.runs.summaries import Found, RunSummary, read, terms_of, with_usage
 from endstop.workflows.index import AGENT, ENDING, LABELS, STATE, Registered
 
-log = logging.getLogger("endstop")
+log = logging.getLogger("endstop.listing")
 
 # A page must fit a gRPC message of 4 MB, even if each memo is as large as it may be.
 PAGE = 200
@@ -67,7 +67,7 @@ async def find(client: Client, wanted: Filter, token: bytes = b"") -> AsyncGener
         if not (token := executions.next_page_token or b""):
             break
     if unknown:
-        log.warning("%d encrypted runs can't be matched without their codec. Set ENDSTOP_CODEC.", unknown)
+        log.warning("Encrypted runs that can't be matched without their codec: %d. Set ENDSTOP_CODEC.", unknown)
 
 
 async def _knows(client: Client, *attributes: str) -> bool:

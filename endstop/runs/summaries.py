@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -16,7 +16,6 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import Data
 from endstop.records.result import AgentResult, RunState
 from endstop.records.usage import Usage
-from endstop.runs import decoding
 from endstop.runs.patience import patiently
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
 from endstop.workflows.wire import unpack
@@ -101,12 +100,14 @@ async def with_usage(client: Client, found: list[Found]) -> list[Found]:
     return [known.get(each.run.id, each) for each in found]
 
 
-async def check_agent(execution: WorkflowExecution, agent: str) -> None:
-    """A repeated id finds its run, whose result must never pass for that of another agent."""
-    if not (run := await summarise(execution)).is_readable:
-        await decoding.opened(execution.data_converter, execution.raw_info.memo.fields[MEMO], f"Run {run.id!r}")
-    if (owner := run.agent) not in ("", agent):
-        raise ConfigError(f"The id {execution.id!r} is taken by a run of agent {owner!r}. Use another id.")
+async def check_agent(execution: WorkflowExecution, agent: str, labels: Mapping[str, str] | None = None) -> None:
+    """A repeated id finds its run, whose result must never pass for that of another agent, or another tenant."""
+    run = await summarise(execution)
+    if run.agent not in ("", agent):
+        raise ConfigError(f"The id {run.id!r} is taken by a run of agent {run.agent!r}. Use another id.")
+    for name, value in (labels or {}).items():
+        if run.labels.get(name, value) != value:
+            raise ConfigError(f"The id {run.id!r} is taken by a run whose label {name!r} differs. Use another id.")
 
 
 def terms_of(execution: WorkflowExecution) -> Sequence[str]:

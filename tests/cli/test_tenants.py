@@ -4,8 +4,11 @@ import asyncio
 import shlex
 
 import pytest
+from temporalio.converter import DataConverter
 
+from endstop import Worker
 from tests.cli.harness import CONTROLS, HOSTILE
+from tests.runs.test_reads import Zip, variant
 from tests.runs.test_tenants import boss, clerk, respond
 
 
@@ -23,7 +26,7 @@ async def test_an_operator_finds_counts_decides_and_cancels_a_tenants_runs(cli, 
     assert not CONTROLS.search(shown)
     [command] = [line for line in shown.splitlines() if "endstop approve" in line]
     assert (await cli(*shlex.split(command)[1:])).status == 0
-    assert (await cli("cancel", "--label", "tenant=nobody")).out == "Cancelling 0 runs.\n"
+    assert (await cli("cancel", "--label", "tenant=nobody"))[1:] == ("", "Cancelling 0 runs.\n")
     done = await client.get(ids[0]).result()
     assert ids[1] in (await cli("cancel", "--label", label, "--json")).json["cancelled"]
     usage = done.usage + (await client.get(ids[1]).result()).usage
@@ -34,7 +37,7 @@ async def test_an_operator_finds_counts_decides_and_cancels_a_tenants_runs(cli, 
     head, row = (await cli("usage", "--by", "tenant", "--label", label, "--since", "1h")).out.splitlines()
     assert head.startswith("TENANT")
     assert row.split() == [
-        *(client.task_queue, "2", "1", "5"),
+        *(client.task_queue, "2", "0", "5"),
         *(f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", f"${usage.cost_usd:.4f}"),
     ]
     assert (await cli("list", "--label", label)).out.count(label) == 3
@@ -42,11 +45,25 @@ async def test_an_operator_finds_counts_decides_and_cancels_a_tenants_runs(cli, 
     assert label in (await cli("show", ids[0])).out
 
 
+async def test_the_inbox_says_when_it_cannot_read_a_run(cli, client, provider):
+    provider.respond, label = respond, f"tenant={client.task_queue}"
+    secret = variant(client, data_converter=DataConverter(payload_codec=Zip()))
+    async with Worker(secret, [clerk]), asyncio.timeout(60):
+        await secret.start(clerk, "pay 1", labels={"tenant": client.task_queue})
+        while not [item async for item in secret.pending(labels={"tenant": client.task_queue})]:
+            await asyncio.sleep(0.1)
+    assert "may await a person: 1. Set ENDSTOP_CODEC" in (await cli("inbox", "--label", label)).err
+    async with Worker(client, [clerk]):
+        id = (await secret.start(clerk, "Go.")).id
+        assert "give every worker its codec" in str(await client.temporal.get_workflow_handle(id).result())
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
         (["list", "--label", "acme"], "NAME=VALUE"),
         (["list", "--label", "a=1", "--label", "a=2"], "two values"),
+        (["start", "desk", "Go.", "--label", "tenant=acme,team=x"], "Repeat the flag"),
         (["usage", "--since", "yesterday"], "2026-12-01"),
         (["usage", "--until", "999999999d"], "2026-12-01"),
         (["cancel"], "either"),

@@ -1,11 +1,14 @@
 import re
 
 from playwright.sync_api import expect
+from temporalio.converter import DataConverter
 
+from endstop import Client, Worker
 from endstop.testing import call
-from tests.console.agents import REFUNDS
+from tests.console.agents import AGENTS, PLANS, REFUNDS
 from tests.console.looking import HOSTILE, button, check_page, tab_to
 from tests.console.site import wait
+from tests.runs.test_reads import Zip, variant
 
 LONG_ID = 2**63 + 1
 
@@ -114,3 +117,24 @@ def test_what_others_do_meanwhile_disturbs_nobody(site, page, visit):
     page.get_by_role("link", name="third").click()
     expect(page.get_by_role("region", name="Steps")).to_contain_text("refund needs approval")
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
+
+def test_the_inbox_tells_of_a_paused_run_and_of_one_that_it_cannot_read(site, page, visit):
+    labels, plan = {"test": "held"}, [call("refund", order=5, cents=6000)]
+    paused = site.start("held", plan, ["Done."], labels=labels)
+    visit("/inbox?label=test%3Dheld")
+    expect(card_of(page, paused)).to_be_visible()
+    wait(paused.pause())
+    expect(card_of(page, paused)).to_contain_text("its run is paused")
+
+    PLANS["Handle a secret."] = (plan, ["Done."])
+    secret = Client(
+        variant(site.client, data_converter=DataConverter(payload_codec=Zip())).temporal, task_queue="secret"
+    )
+    wait((worker := Worker(secret, AGENTS)).__aenter__())
+    try:
+        run = wait(secret.start("desk", "Handle a secret.", labels=labels))
+        expect(page.get_by_text("1 encrypted run may be waiting")).to_be_visible()
+        wait(secret.delete(run.id, force=True))
+    finally:
+        wait(worker.__aexit__(None, None, None))

@@ -126,6 +126,7 @@ async def test_a_tenants_runs_are_found_counted_and_cancelled_with_no_replay(any
             await settles(inbox(client, labels=labels), [(run.id, "call_1")])
         [item] = [item async for item in client.pending(labels=ours, agent="boss")]
         assert (item.agent, item.run_agent, item.arguments, item.labels) == ("clerk", "boss", {"note": "5"}, ours)
+        assert [item.run_id async for item in client.pending(labels=ours) if item.is_paused] == [paused.id]
         assert began < item.asked_at < datetime.now(UTC)
 
         rows = {run.id: run async for run in client.list(labels=ours | {"plan": "pro"})}
@@ -192,6 +193,20 @@ async def test_sub_agents_retries_forks_and_undos_inherit_labels_and_priority(cl
         places.add((place.priority_key, len(place.fairness_key)))
     assert places == {(2, 16)}
     assert [(await other.summary()).parent_id for other in others] == [None, None, run.id, None]
+
+
+async def test_an_id_never_gives_another_tenants_run_and_a_follow_up_stays_the_tenants(client, serve, tenant):
+    await serve(clerk)
+    labels, chat = {"tenant": tenant}, f"{tenant}-chat"
+    await (await client.start(clerk, "Go.", id=tenant, labels=labels)).result()
+    await client.conversation(chat, clerk, labels=labels).send("Go.")
+    with pytest.raises(ConfigError, match="label 'tenant' differs"):
+        await client.start(clerk, "Go.", id=tenant, labels={"tenant": "other"})
+    with pytest.raises(ConfigError, match="label 'tenant' differs"):
+        await client.conversation(chat, clerk, labels={"tenant": "other"}).send("Go.")
+    assert (await client.start(clerk, "Go.", id=tenant, labels=labels)).id == tenant
+    follow_up = await client.start(clerk, "More.", after=tenant, labels={"plan": "pro"})
+    assert (await follow_up.summary()).labels == labels | {"plan": "pro"}
 
 
 async def test_an_item_too_large_for_the_memo_is_read_from_its_run(client, run, tenant):

@@ -62,8 +62,11 @@ class Totals(BaseModel):
 
 
 class Inbox(BaseModel):
+    """`encrypted` counts the runs that may await a person, and whose codec this server lacks."""
+
     items: list[InboxItem]
     more: bool
+    encrypted: int
 
 
 class Agents(BaseModel):
@@ -87,12 +90,13 @@ async def get_usage(caller: Reader, query: Annotated[UsageQuery, Query()]) -> To
 async def list_pending(caller: Reader, query: Annotated[PendingQuery, Query()]) -> Inbox:
     """All that awaits a person, each item once, with the `run_id` at which to decide it."""
     page: list[InboxItem] = []
-    async with closed(inbox.items(caller.client, _filter(caller, query))) as items:
+    encrypted: list[str] = []
+    async with closed(inbox.items(caller.client, _filter(caller, query), encrypted)) as items:
         async for item in items:
             if len(page) == query.limit:
-                return Inbox(items=page, more=True)
+                return Inbox(items=page, more=True, encrypted=len(encrypted))
             page.append(item)
-    return Inbox(items=page, more=False)
+    return Inbox(items=page, more=False, encrypted=len(encrypted))
 
 
 @router.get("/agents")

@@ -72,7 +72,9 @@ async def cancel(
         if as_json:
             print_json({"cancelled": ids})
         else:
-            say(f"Cancelling {plural(len(ids), 'run')}.")
+            for each in ids:
+                say(each)
+            note(f"Cancelling {plural(len(ids), 'run')}.", "dim")
         return
 
     async def send(run: "RunHandle[Any]") -> str:

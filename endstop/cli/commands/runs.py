@@ -90,6 +90,8 @@ async def _explain_wait(run: "RunHandle[Any]") -> None:
                 "This is an open conversation, which has a result only once it is closed. "
                 f"`endstop show {run.id}` has its answers so far."
             )
+        if status.awaiting:
+            note(f"The run awaits a person. `endstop show {run.id}` says for what.")
         for wait in status.waits:
             note(f"{waited(wait)}.")
 

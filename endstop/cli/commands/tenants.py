@@ -39,15 +39,14 @@ async def usage(
     if not rows:
         note("There are no such runs.", "dim")
         return
-    lines = [
-        (row.group or ("(none)" if by else "all"), row.runs, sum(row.endings.values()) - row.endings.get("success", 0))
-        for row in rows
-    ]
+    lines = [(row.group or ("(none)" if by else "all"), row.runs, _failed(row.endings)) for row in rows]
     total = sum((row.usage for row in rows), Usage())
     table = [_cells(*line, row.usage) for line, row in zip(lines, rows, strict=True)]
     if len(rows) > 1:
         table.append(_cells("(total)", sum(line[1] for line in lines), sum(line[2] for line in lines), total))
     print_table(((by or "").upper(), *COLUMNS), table)
+    if by and [row.group for row in rows] == [None]:
+        note(f"No run has a value for {by!r}. Give a label's name, or agent, ending, day or hour.", "dim")
     if total.unpriced_calls:
         note(f"The cost leaves out {plural(total.unpriced_calls, 'model call')} with no known price.", "dim")
     if unknown := sum(row.unknown for row in rows):
@@ -66,7 +65,11 @@ async def inbox(
         else:
             print_lines(stdout(), _item(item))
     if not items and not as_json:
-        note("Nothing awaits a person.", "dim")
+        note("There are no items.", "dim")
+
+
+def _failed(endings: dict[str, int]) -> int:
+    return sum(count for ending, count in endings.items() if ending not in ("success", "cancelled"))
 
 
 def _cells(group: str, runs: int, failed: int, usage: Usage) -> tuple[Text, ...]:
@@ -77,6 +80,7 @@ def _cells(group: str, runs: int, failed: int, usage: Usage) -> tuple[Text, ...]
 
 def _item(item: "InboxItem") -> list[Line]:
     facts = [item.run_agent, options.written(item.labels), f"since {moment(item.asked_at)}" if item.asked_at else ""]
+    facts.append("paused" if item.is_paused else "")
     command = shlex.join(["endstop", "answer" if item.kind == "question" else "approve", item.run_id, item.id])
     body = [text(awaited(item), "yellow"), *in_full(item), *unread(item)]
     body.append(text(f"{command} TEXT" if item.kind == "question" else command, "dim"))
