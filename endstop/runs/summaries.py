@@ -16,6 +16,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import Data
 from endstop.records.result import AgentResult, RunState
 from endstop.records.usage import Usage
+from endstop.runs import decoding
 from endstop.runs.patience import patiently
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
 from endstop.workflows.wire import unpack
@@ -102,7 +103,8 @@ async def with_usage(client: Client, found: list[Found]) -> list[Found]:
 
 async def check_agent(execution: WorkflowExecution, agent: str, labels: Mapping[str, str] | None = None) -> None:
     """A repeated id finds its run, whose result must never pass for that of another agent, or another tenant."""
-    run = await summarise(execution)
+    if not (run := await summarise(execution)).is_readable:
+        await decoding.opened(execution.data_converter, execution.raw_info.memo.fields[MEMO], f"Run {run.id!r}")
     if run.agent not in ("", agent):
         raise ConfigError(f"The id {run.id!r} is taken by a run of agent {run.agent!r}. Use another id.")
     for name, value in (labels or {}).items():
