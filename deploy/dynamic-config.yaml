@@ -3,6 +3,8 @@ system.enableActivityEagerExecution:
   - value: true
 history.transferProcessorMaxPollRPS:
   - value: 2000
+history.transferProcessorUpdateAckInterval:
+  - value: "1s"
 frontend.enableServerVersionCheck:
   - value: false
 matching.enableFairness:
