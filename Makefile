@@ -3,6 +3,9 @@ BIN := .venv/bin
 # uv is several times faster, but only pip knows of a mirror in pip's own settings.
 install = $(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e $(1) || $(BIN)/pip install -q -c constraints.txt -e $(1)
 
+# The tests start hundreds of processes, and uv leaves it to the first of them to compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test browser lint reference demo test-live bench bench-long bench-pressure chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
