@@ -1,4 +1,4 @@
-"""Many streams on one `endstop serve`, of one run and of a run each, on a scripted model at a real one's pace.
+"""Many streams on one `endstop serve`, of few runs and of many, on a scripted model at a real one's pace.
 
 A run is two replies of 20 pieces a second, with a tool call between them. The worker is in a process of its own.
 """
@@ -117,6 +117,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.streams", description=__doc__)
     parser.add_argument("--streams", type=int, default=200)
     parser.add_argument("--seconds", type=float, default=15, help="How long each of a run's two replies takes.")
-    parser.add_argument("--runs", type=int, nargs="+", help="How many runs they follow. By default 1, then one each.")
+    parser.add_argument("--runs", type=int, nargs="+", help="How many runs they follow. By default 1, 40 and one each.")
     arguments = parser.parse_args()
-    launch(main(arguments.streams, arguments.seconds, arguments.runs or [1, arguments.streams]))
+    launch(main(arguments.streams, arguments.seconds, arguments.runs or [1, 40, arguments.streams]))

@@ -113,7 +113,7 @@ class Feed:
                 self._is_heard = await valkey[0].send(valkey[1], partial(self._new, is_whole), is_heard=self._is_heard)
             if self._is_leased() and length > beaten_to:
                 if now >= next_beat_at:
-                    beaten_to, next_beat_at = length, now + HEARTBEAT_EVERY
+                    beaten_to, next_beat_at = length, now + board.between_beats(HEARTBEAT_EVERY)
                     heartbeat()
                 else:
                     self._news.set()

@@ -13,12 +13,17 @@ T = TypeVar("T")
 # A watcher that has only Temporal renews its lease by this query, which leaves no history.
 QUERY = "endstop.watch"
 LEASE = 15.0
+# The most polls, or extra heartbeats, that a process makes a second. More would slow the runs that are watched.
+MOST_A_SECOND = 100
 
 
 class Listing(Generic[T]):
     def __init__(self) -> None:
         self._entries: dict[str, tuple[T, ...]] = {}
         self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def of(self, execution: str) -> tuple[T, ...]:
         return self._entries.get(execution, ())
@@ -54,6 +59,16 @@ def lease(uid: str) -> None:
     _leases[uid] = now + LEASE
     for tell in SENDERS.of(uid):
         tell()
+
+
+def between_polls(least: float) -> float:
+    """Seconds between two looks at one of the runs that this process watches."""
+    return max(least, len(WATCHERS) / MOST_A_SECOND)
+
+
+def between_beats(least: float) -> float:
+    """Seconds between two extra heartbeats of one of the watched runs that this process works on."""
+    return max(least, min(len(_leases), len(SENDERS)) / MOST_A_SECOND)
 
 
 def is_leased(uid: str) -> bool:

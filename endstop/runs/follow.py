@@ -9,6 +9,7 @@ from functools import partial
 from temporalio.common import RawValue
 from temporalio.converter import ActivitySerializationContext
 
+from endstop.live import board
 from endstop.records import events as on
 from endstop.records.beat import TAIL, Beat
 from endstop.runs.listening import Listener
@@ -43,7 +44,8 @@ async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: s
             quiet = seen == at.version and not at.description.raw_description.pending_activities
             listener.compare(heartbeats := await _beats(reader, at))
             seen, beats = at.version, [*heartbeats, *listener.beats()]
-            poll_at = time.monotonic() + _until_next_poll(run_id, IDLE_POLL if quiet else BUSY_POLL)
+            period = board.between_polls(IDLE_POLL if quiet else BUSY_POLL)
+            poll_at = time.monotonic() + _until_next_poll(run_id, period)
             while not text.is_ahead(beats):
                 for delta in text.take(beats, after):
                     yield delta

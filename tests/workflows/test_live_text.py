@@ -3,7 +3,7 @@
 import asyncio
 import os
 import zlib
-from contextlib import closing
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from unittest import mock
 
@@ -232,3 +232,22 @@ def test_a_character_that_is_split_between_writes_is_shown_whole():
         output.write(piece)
         tails.append(output.tail(10))
     assert (tails, output.length) == ([(0, "a"), (0, "a\U0001f600b")], 3)
+
+
+def test_many_watched_runs_share_what_a_process_may_ask_of_the_server(monkeypatch):
+    for name, empty in (("WATCHERS", board.Listing()), ("SENDERS", board.Listing()), ("_leases", {})):
+        monkeypatch.setattr(board, name, empty)
+    with ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(board.WATCHERS.holding("0", lambda beat: None))
+        assert board.between_polls(0.2) == 0.2
+
+        for run in map(str, range(200)):
+            stack.enter_context(board.WATCHERS.holding(run, lambda beat: None))
+            stack.enter_context(board.SENDERS.holding(run, lambda: None))
+        assert (board.between_polls(0.2), board.between_beats(0.4)) == (2, 0.4)
+
+        for run in map(str, range(200)):
+            board.lease(run)
+        assert board.between_beats(0.4) == 2
+    assert (board.between_polls(0.2), board.between_beats(0.4)) == (0.2, 0.4)
