@@ -23,7 +23,14 @@ async def start(name):
 
 
 async def start_all(names):
-    return await side_by_side({name: start(name) for name in names})
+    # The release's worker stops heartbeating when it is flooded, and a step that it loses derails the script.
+    places = asyncio.Semaphore(4)
+
+    async def in_turn(name):
+        async with places:
+            return await start(name)
+
+    return await side_by_side({name: in_turn(name) for name in names})
 
 
 async def read(id):

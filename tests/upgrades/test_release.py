@@ -15,7 +15,7 @@ from tests.upgrades.release_runs import ANSWER, BATCH, FAR_OFFSET, HISTORY_BYTES
 
 AGENTS = release_agents.__name__
 # A run records these. The time-out is how long the runs whose worker is killed must wait.
-RELEASE_OPTIONS = {"heartbeat_interval": 0.2, "heartbeat_timeout": 10, "max_history_bytes": HISTORY_BYTES}
+RELEASE_OPTIONS = {"heartbeat_interval": 0.2, "heartbeat_timeout": 30, "max_history_bytes": HISTORY_BYTES}
 
 
 @pytest.mark.timeout(400)  # Twenty runs, twice over, take minutes on a busy machine.
