@@ -98,8 +98,8 @@ def stream_error(text: str = "") -> Step:
 
 
 def hang(text: str = "") -> Step:
-    """Stream `text`, then stay open until the client goes."""
-    return Step(text=text, fault="hang")
+    """Stream `text` in one piece, so that who sees any of it sees all. Then stay open until the client goes."""
+    return Step(text=text, fault="hang", chunks=1)
 
 
 def gated(gate: threading.Event, step: Step) -> Step:
