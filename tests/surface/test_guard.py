@@ -15,12 +15,18 @@ from tests.surface import commands, environment, package, pins, python, rows, wi
 from tests.surface.rules import breaks
 
 
-@pytest.fixture
-def guard():
-    """`guard(part)` describes that part now, and gives a function that lists what has broken since."""
+@pytest.fixture(scope="module")
+def unchanged():
+    """The parts that are slow to describe."""
+    return {part: pins.surface([part]) for part in (python, wire)}
 
-    def begin(part):
-        before = pins.surface([part])
+
+@pytest.fixture
+def guard(unchanged):
+    """`guard(part)` gives a function that lists what has broken in that part. With `afresh`, it is since now."""
+
+    def begin(part, *, afresh=False):
+        before = pins.surface([part]) if afresh or part not in unchanged else unchanged[part]
         return lambda: {(each.name, each.fact) for each in breaks(before, pins.surface([part]))}
 
     return begin
@@ -78,7 +84,7 @@ async def loosened(self, id="", reason="", by=""): ...
 )
 def test_a_changed_signature(guard, monkeypatch, method, broken):
     monkeypatch.setattr(endstop.RunHandle, "deny", same)
-    since = guard(python)
+    since = guard(python, afresh=True)
     monkeypatch.setattr(endstop.RunHandle, "deny", method)
     assert since() == {(f"endstop.{kind}Handle.deny{name}", fact) for name, fact in broken for kind in ("Run", "Turn")}
 

@@ -1,5 +1,6 @@
 """An agent whose tools run in child processes."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -46,7 +47,9 @@ def spin(ctx: ToolContext) -> None:
     helper = subprocess.Popen([sys.executable, "-Sc", "import signal; signal.pause()"])
     ctx.write("halfway")
     log(f"spin {os.getpid()} {helper.pid}")
-    sum(range(10**12))  # It never lets go of the GIL.
+    # Like a long call into C, it keeps the GIL and runs no signal handler, but it leaves the CPU to other tests.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    ctypes.PyDLL(None).sleep(3_600)
 
 
 def locked(lock):
