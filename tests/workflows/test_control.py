@@ -318,8 +318,8 @@ async def test_watchers_see_text_once_and_add_nothing_to_history(desk, run, clie
     for events in watched:
         assert [event for event in events if not event.type.startswith("text_")] == recorded
         live = [getattr(event, "text", None) for event in events if event.type.startswith("text_")]
-        # How the text is cut into pieces depends on when each watcher looks.
-        assert "".join("|" if piece is None else piece for piece in live) in ("Half a th|", "Half a th|Whole.")
+        assert live[:2] == ["Half a th", None]
+        assert "".join(live[2:]) in ("", "Whole.")
     assert [event async for event in handle.events(after=5)] == recorded[5:]
     kinds = {event.WhichOneof("attributes") for past in await histories(client, handle.id) for event in past.events}
     assert not [kind for kind in kinds if "signal" in kind or "update" in kind]
