@@ -15,18 +15,12 @@ from tests.surface import commands, environment, package, pins, python, rows, wi
 from tests.surface.rules import breaks
 
 
-@pytest.fixture(scope="module")
-def unchanged():
-    """The parts that are slow to describe."""
-    return {part: pins.surface([part]) for part in (python, wire)}
-
-
 @pytest.fixture
-def guard(unchanged):
-    """`guard(part)` gives a function that lists what has broken in that part. With `afresh`, it is since now."""
+def guard():
+    """`guard(part)` describes that part now, and gives a function that lists what has broken since."""
 
-    def begin(part, *, afresh=False):
-        before = pins.surface([part]) if afresh or part not in unchanged else unchanged[part]
+    def begin(part):
+        before = pins.surface([part])
         return lambda: {(each.name, each.fact) for each in breaks(before, pins.surface([part]))}
 
     return begin
@@ -84,7 +78,7 @@ async def loosened(self, id="", reason="", by=""): ...
 )
 def test_a_changed_signature(guard, monkeypatch, method, broken):
     monkeypatch.setattr(endstop.RunHandle, "deny", same)
-    since = guard(python, afresh=True)
+    since = guard(python)
     monkeypatch.setattr(endstop.RunHandle, "deny", method)
     assert since() == {(f"endstop.{kind}Handle.deny{name}", fact) for name, fact in broken for kind in ("Run", "Turn")}
 
