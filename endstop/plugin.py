@@ -12,12 +12,13 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from endstop.activities import crashes, definitions
-from endstop.activities.attachments import FILE_MEMORY
-from endstop.activities.host import TemporalHost
 from endstop.activities.job import TOOL_PROCESSES, Resources
-from endstop.activities.keeper import Keeper
-from endstop.activities.limits import ModelLimits
+from endstop.activities.resources import crashes
+from endstop.activities.resources.attachments import FILE_MEMORY
+from endstop.activities.resources.limits import ModelLimits
+from endstop.activities.temporal import definitions
+from endstop.activities.temporal.host import TemporalHost
+from endstop.activities.temporal.keeper import Keeper
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store

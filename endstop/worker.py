@@ -12,7 +12,7 @@ from typing import Any, Self, Unpack
 from temporalio import worker as temporal
 
 from endstop import background, interrupts, telemetry
-from endstop.activities.capacity import Slots
+from endstop.activities.temporal.capacity import Slots
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError

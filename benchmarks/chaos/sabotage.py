@@ -13,9 +13,9 @@ from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_o
 from benchmarks.chaos.plan import Plan
 from benchmarks.chaos.trip_plan import Stop, TripPlan, is_trip
 from endstop import Budget, Message, ToolResult, UserMessage
-from endstop.activities import definitions
 from endstop.activities.job import Host, Job
 from endstop.activities.table import run_step
+from endstop.activities.temporal import definitions
 from endstop.loop import guards
 from endstop.loop.state import State
 from endstop.records.outcomes import Done, Inherited, Lost, Replied, Reverted, ToUndo

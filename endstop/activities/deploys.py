@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 
-from endstop.activities import prepare, replies, tool
 from endstop.activities.job import Job
+from endstop.activities.lifecycle import prepare
+from endstop.activities.model_calls import replies
+from endstop.activities.tool_calls import tool
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.models.routing import routes, split
 from endstop.records import steps as do

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from endstop.activities import usercode
-from endstop.activities.attachments import FILE_MEMORY, Attachments
-from endstop.activities.crashes import RunningTools
-from endstop.activities.deps import Deps
-from endstop.activities.limits import ModelLimits
-from endstop.activities.outages import Outages
 from endstop.activities.output import Output
+from endstop.activities.resources.attachments import FILE_MEMORY, Attachments
+from endstop.activities.resources.crashes import RunningTools
+from endstop.activities.resources.deps import Deps
+from endstop.activities.resources.limits import ModelLimits
+from endstop.activities.resources.outages import Outages
+from endstop.activities.usercode.running import Running
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts
 from endstop.models.prices import context_window
@@ -111,8 +111,8 @@ class Job:
     def elapsed_ms(self) -> int:
         return round((time.monotonic() - self.began) * 1000)
 
-    def start(self, function: Callable[[], Any], name: str) -> usercode.Running:
-        return usercode.Running(function, name, self.resources.user_loop)
+    def start(self, function: Callable[[], Any], name: str) -> Running:
+        return Running(function, name, self.resources.user_loop)
 
     async def call(self, function: Callable[[], Any], name: str, timeout: float = 30) -> Any:
         """Run some of the user's code. Whatever goes wrong in it is an `Exception` here."""

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.usercode.running import describe
 from endstop.artifacts import KEY
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, as_parts, joined

@@ -7,9 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities import intake, model, prepare, replies, review, stores, tool, undo
 from endstop.activities.deploys import lacks_code
 from endstop.activities.job import Job
+from endstop.activities.lifecycle import intake, prepare, review, stores
+from endstop.activities.model_calls import model, replies
+from endstop.activities.tool_calls import tool, undo
 from endstop.records import steps as do
 from endstop.records.outcomes import Done, HandedBack, Outcome, Prepared, Replied
 from endstop.records.transcript import Position

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
-from endstop.activities import replies, tool
-from endstop.activities.authorise import DeniedError, authorise, validate
 from endstop.activities.job import Job
+from endstop.activities.model_calls import replies
 from endstop.activities.table import run_step
+from endstop.activities.tool_calls import tool
+from endstop.activities.tool_calls.authorise import DeniedError, authorise, validate
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError
 from endstop.files.content import Content

@@ -1,6 +1,7 @@
 """Silence is not death: when Temporal times a step's activity out, its worker may still claim the step.
 
-A worker keeps each step under its id until the run has the outcome (`activities/keeper.py`). If it finds the activity
+A worker keeps each step under its id until the run has the outcome (`activities/temporal/keeper.py`).
+If it finds the activity
 gone, it signals a `Claim`: with the outcome, or with a lease while the step still runs. The run takes the worker for
 lost only once a time-out has been followed by no claim. An outcome that comes later still is a `Late` fact.
 """

@@ -93,7 +93,7 @@ async def test_an_edit_is_checked_and_run_with_the_headers_of_the_moment(http, c
 
 
 async def test_a_function_that_raises_stops_the_call_or_the_run(http, client, serve, provider, monkeypatch):
-    monkeypatch.setattr("endstop.activities.prepare.LISTING_ATTEMPTS", 1)
+    monkeypatch.setattr("endstop.activities.lifecycle.prepare.LISTING_ATTEMPTS", 1)
     tokens = {"acme": SECRET}
 
     async def headers(ctx):

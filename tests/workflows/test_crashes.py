@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from endstop.activities.crashes import RunningTools, report
+from endstop.activities.resources.crashes import RunningTools, report
 from endstop.folders import data_folder
 from tests.support.calls import until
 from tests.support.provider import call, say

@@ -6,7 +6,7 @@ import sys
 import anyio
 import pytest
 
-from endstop.activities.usercode import Running
+from endstop.activities.usercode.running import Running
 from endstop.tools.base import OutcomeUnknownError
 from tests.support.calls import until
 from tests.support.provider import call, say

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from endstop import AgentConfig, Client
-from endstop.activities.limits import ModelLimits
+from endstop.activities.resources.limits import ModelLimits
 from endstop.batch import run_batch
 from tests.support.provider import gated, say
 

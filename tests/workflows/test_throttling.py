@@ -6,7 +6,7 @@ import pytest
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
 from endstop import AgentConfig, Client, ControlError, ServerError, Worker
-from endstop.activities import host
+from endstop.activities.temporal import host
 from endstop.runs import patience
 from endstop.server import LocalServer, local
 from tests.support.provider import call, say

@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from endstop.activities import exits
 from endstop.activities.processes.packing import Parcel, unpack
 from endstop.activities.results import UnfinishedError, as_content, unshowable
-from endstop.activities.usercode import describe
+from endstop.activities.usercode import exits
+from endstop.activities.usercode.running import describe
 from endstop.files.file import to_inline
 from endstop.tools.base import OutcomeUnknownError, ToolError
 from endstop.tools.context import checkpoint_json

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
-from endstop.activities.usercode import describe
+from endstop.activities.usercode.running import describe
 from endstop.files.content import Content
 from endstop.files.file import from_inline
 from endstop.records.files import InlineFile

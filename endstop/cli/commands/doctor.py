@@ -165,7 +165,7 @@ async def _stream() -> list[Check]:
 
 
 async def _artifacts() -> Check:
-    from endstop.activities.usercode import describe
+    from endstop.activities.usercode.running import describe
 
     try:
         store = open_store()

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from endstop.activities import results
-from endstop.activities.authorise import Arguments
 from endstop.activities.job import Job
 from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
-from endstop.activities.usercode import Running, describe
+from endstop.activities.tool_calls.authorise import Arguments
+from endstop.activities.usercode.running import Running, describe
 from endstop.records.data import clip
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Status

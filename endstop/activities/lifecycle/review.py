@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from endstop.activities import model
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.model_calls import model
+from endstop.activities.usercode.running import describe
 from endstop.agent.authority import Allow, Ask, Deny
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader

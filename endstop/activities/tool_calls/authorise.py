@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.usercode.running import describe
 from endstop.agent.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
 from endstop.models.lenient import dumps
 from endstop.records.data import clip, digest, size

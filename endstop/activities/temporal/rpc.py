@@ -14,7 +14,7 @@ from temporalio.common import RawValue
 from temporalio.converter import ActivitySerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
-from endstop.activities.usercode import describe
+from endstop.activities.usercode.running import describe
 from endstop.live import board
 from endstop.records.beat import Watched
 from endstop.records.data import Data

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.usercode.running import describe
 from endstop.agent.config import AgentConfig
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.lenient import dumps

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from endstop.activities import exits
+from endstop.activities.usercode import exits
 from endstop.records.data import clip
 from endstop.records.limits import REASON_LIMIT
 from endstop.tools.base import OutcomeUnknownError

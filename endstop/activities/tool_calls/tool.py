@@ -5,11 +5,14 @@ from contextlib import suppress
 
 from pydantic_core import from_json, to_json
 
-from endstop.activities import prepare, rehearsal, replies, results
-from endstop.activities.authorise import Arguments, DeniedError, authorise, validate
-from endstop.activities.handler import MAY_STILL_RUN, Ran, execute, uninterrupted
+from endstop.activities import results
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.lifecycle import prepare
+from endstop.activities.model_calls import replies
+from endstop.activities.tool_calls import rehearsal
+from endstop.activities.tool_calls.authorise import Arguments, DeniedError, authorise, validate
+from endstop.activities.tool_calls.handler import MAY_STILL_RUN, Ran, execute, uninterrupted
+from endstop.activities.usercode.running import describe
 from endstop.agent.registry import child_key
 from endstop.records.data import digest
 from endstop.records.messages import Call, Status, ToolResult

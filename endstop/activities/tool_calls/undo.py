@@ -12,11 +12,11 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from endstop.activities import tool as tools
-from endstop.activities.authorise import Arguments, authorise, validate
-from endstop.activities.handler import execute
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.tool_calls import tool as tools
+from endstop.activities.tool_calls.authorise import Arguments, authorise, validate
+from endstop.activities.tool_calls.handler import execute
+from endstop.activities.usercode.running import describe
 from endstop.exceptions import RunNotFoundError
 from endstop.records.data import clip, size
 from endstop.records.effects import OtherRun, Undoable

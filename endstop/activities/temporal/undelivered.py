@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from temporalio.client import Client
 
-from endstop.activities.requests import GoneError, claim, taker
+from endstop.activities.temporal.rpc import GoneError, claim, taker
 from endstop.live import board
 from endstop.records.outcomes import HandedBack
 from endstop.workflows import claims

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from endstop.activities.job import Job
-from endstop.activities.review import answer_text
-from endstop.activities.usercode import describe
+from endstop.activities.lifecycle.review import answer_text
+from endstop.activities.usercode.running import describe
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import EndstopError
 from endstop.memory import Episode

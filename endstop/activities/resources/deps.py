@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from endstop.activities.usercode import describe
+from endstop.activities.usercode.running import describe
 from endstop.agent.registry import Registry
 from endstop.exceptions import ConfigError
 

@@ -16,11 +16,11 @@ from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from endstop.activities.feed import Feed
 from endstop.activities.job import Interruption, Job, Keeping
-from endstop.activities.requests import GoneError, Server, claim
-from endstop.activities.strays import Strays
-from endstop.activities.usercode import describe
+from endstop.activities.temporal.feed import Feed
+from endstop.activities.temporal.rpc import GoneError, Server, claim
+from endstop.activities.temporal.undelivered import Strays
+from endstop.activities.usercode.running import describe
 from endstop.live.valkey import Channel, Publisher, configured_url
 from endstop.records import steps as do
 from endstop.records.beat import Beat

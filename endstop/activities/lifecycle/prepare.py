@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities import stores
 from endstop.activities.job import Job
-from endstop.activities.replies import protocol_of
-from endstop.activities.usercode import describe
+from endstop.activities.lifecycle import stores
+from endstop.activities.model_calls.replies import protocol_of
+from endstop.activities.usercode.running import describe
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader

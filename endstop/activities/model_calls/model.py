@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from endstop import telemetry
-from endstop.activities import replies, requesting
 from endstop.activities.job import Job
-from endstop.activities.usercode import describe
+from endstop.activities.model_calls import replies, request_builder
+from endstop.activities.usercode.running import describe
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.attachments import NO_FILES, FileLimits
@@ -43,8 +43,10 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
 
     def request(adapter: Adapter, name: str) -> ModelRequest:
         if isinstance(step, Summarise):
-            return requesting.for_summary(step, spec, name, messages)
-        return requesting.for_turn(step, spec, name, with_notes(messages, step.notes, in_place=adapter.signs_prefix))
+            return request_builder.for_summary(step, spec, name, messages)
+        return request_builder.for_turn(
+            step, spec, name, with_notes(messages, step.notes, in_place=adapter.signs_prefix)
+        )
 
     if isinstance(step, CallModel):
         job.output.expect_answer(spec.terminal_names, in_envelope=spec.settings.protocol == "json")

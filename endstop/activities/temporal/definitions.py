@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 from temporalio import activity
 from temporalio.common import RawValue
 
-from endstop.activities import stores
-from endstop.activities.host import TemporalHost
 from endstop.activities.job import Job, Resources
-from endstop.activities.keeper import Keeper
+from endstop.activities.lifecycle import stores
 from endstop.activities.table import STEPS, run_step
+from endstop.activities.temporal.host import TemporalHost
+from endstop.activities.temporal.keeper import Keeper
 from endstop.records import steps as do
 from endstop.records.forgetting import Forget
 from endstop.workflows import carry, forget

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from endstop.activities import results
-from endstop.activities.authorise import Arguments, validate
 from endstop.activities.job import Job
+from endstop.activities.tool_calls.authorise import Arguments, validate
 from endstop.exceptions import RunNotFoundError
 from endstop.records.data import clip
 from endstop.records.messages import ToolResult
