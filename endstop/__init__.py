@@ -43,24 +43,24 @@ from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
 # These load Temporal's SDK, which takes a while, so they are imported on first use.
 _LAZY = {
     "Client": "client",
-    "Conversation": "runs.conversation",
-    "Deletion": "runs.deleting",
-    "Diff": "runs.diffing",
+    "Conversation": "runs.handles.conversation",
+    "Deletion": "runs.deleting.deleter",
+    "Diff": "runs.handles.diffing",
     "EndstopPlugin": "plugin",
-    "RunHandle": "runs.handle",
-    "RunSummary": "runs.summaries",
-    "InboxItem": "runs.inbox",
-    "UsageRow": "runs.totals",
-    "ScheduleHandle": "runs.schedules",
-    "ScheduleSummary": "runs.schedules",
+    "RunHandle": "runs.handles.handle",
+    "RunSummary": "runs.finding.summaries",
+    "InboxItem": "runs.handles.inbox",
+    "UsageRow": "runs.finding.totals",
+    "ScheduleHandle": "runs.starting.schedules",
+    "ScheduleSummary": "runs.starting.schedules",
     "SyncClient": "sync",
     "SyncConversation": "sync",
     "SyncRunHandle": "sync",
     "SyncScheduleHandle": "sync",
     "SyncTurnHandle": "sync",
-    "TurnHandle": "runs.conversation",
+    "TurnHandle": "runs.handles.conversation",
     "Worker": "worker",
-    "diff": "runs.diffing",
+    "diff": "runs.handles.diffing",
     "run_agent": "runner",
     "run_agent_sync": "sync",
     "run_as_child": "embedding",
@@ -71,14 +71,14 @@ if TYPE_CHECKING:
     from endstop.embedding import run_as_child
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
-    from endstop.runs.conversation import Conversation, TurnHandle
-    from endstop.runs.deleting import Deletion
-    from endstop.runs.diffing import Diff, diff
-    from endstop.runs.handle import RunHandle
-    from endstop.runs.inbox import InboxItem
-    from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
-    from endstop.runs.summaries import RunSummary
-    from endstop.runs.totals import UsageRow
+    from endstop.runs.deleting.deleter import Deletion
+    from endstop.runs.finding.summaries import RunSummary
+    from endstop.runs.finding.totals import UsageRow
+    from endstop.runs.handles.conversation import Conversation, TurnHandle
+    from endstop.runs.handles.diffing import Diff, diff
+    from endstop.runs.handles.handle import RunHandle
+    from endstop.runs.handles.inbox import InboxItem
+    from endstop.runs.starting.schedules import ScheduleHandle, ScheduleSummary
     from endstop.sync import (
         SyncClient,
         SyncConversation,

@@ -23,18 +23,20 @@ from endstop.records.labels import check_labels
 from endstop.records.result import RunState
 from endstop.records.signals import ChatMessage
 from endstop.records.spec import RunInput
-from endstop.runs import bulk, filters, inbox, launch, listing, schedules, summaries, totals
-from endstop.runs import priority as priorities
-from endstop.runs.conversation import Conversation
-from endstop.runs.deleting import Deleter, Deletion
-from endstop.runs.handle import Home, RunHandle
-from endstop.runs.inbox import InboxItem
-from endstop.runs.launch import Input, RunOptions, StartOptions
-from endstop.runs.patience import patiently
-from endstop.runs.reader import Execution, Reader, translated
-from endstop.runs.schedules import Overlap, ScheduleHandle, ScheduleSummary
-from endstop.runs.summaries import RunSummary
-from endstop.runs.totals import UsageRow
+from endstop.runs.deleting.deleter import Deleter, Deletion
+from endstop.runs.finding import filters, listing, summaries, totals
+from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.finding.totals import UsageRow
+from endstop.runs.handles import cancel_many, inbox
+from endstop.runs.handles.conversation import Conversation
+from endstop.runs.handles.handle import Home, RunHandle
+from endstop.runs.handles.inbox import InboxItem
+from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.starting import launch, schedules
+from endstop.runs.starting import priority as priorities
+from endstop.runs.starting.launch import Input, RunOptions, StartOptions
+from endstop.runs.starting.schedules import Overlap, ScheduleHandle, ScheduleSummary
 from endstop.workflows.display import title
 from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack
@@ -305,7 +307,7 @@ class Client:
             ConfigError: `labels` is empty or malformed.
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
-        return await bulk.cancel(self._reader, labels)
+        return await cancel_many.cancel(self._reader, labels)
 
     async def delete(
         self, run_id: str | None = None, *, labels: Mapping[str, str] | None = None, force: bool = False

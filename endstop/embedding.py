@@ -13,9 +13,9 @@ from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.records.errors import AgentTerminatedError
 from endstop.records.result import AgentResult
-from endstop.runs import launch
-from endstop.runs import priority as priorities
-from endstop.runs.launch import Input, StartOptions
+from endstop.runs.starting import launch
+from endstop.runs.starting import priority as priorities
+from endstop.runs.starting.launch import Input, StartOptions
 from endstop.workflows.display import title
 from endstop.workflows.index import memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack, unpack

@@ -26,8 +26,9 @@ from endstop.exceptions import ConfigError
 from endstop.folders import data_folder
 from endstop.records.budget import Duration, count, seconds
 from endstop.records.spec import Tuning
-from endstop.runs import codec, listing
-from endstop.runs.reader import Reader
+from endstop.runs.finding import listing
+from endstop.runs.reading import codec
+from endstop.runs.reading.reader import Reader
 from endstop.workflows.activity import NotEagerAgain
 from endstop.workflows.forget import Forgetting, UpgradingForgetting
 from endstop.workflows.run import AgentRun, UpgradingRun

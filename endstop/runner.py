@@ -13,10 +13,11 @@ from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
 from endstop.records.data import digest
 from endstop.records.labels import check_labels
 from endstop.records.result import AgentResult
-from endstop.runs import launch, summaries
-from endstop.runs.handle import RunHandle
-from endstop.runs.launch import Input
-from endstop.runs.reader import Reader
+from endstop.runs.finding import summaries
+from endstop.runs.handles.handle import RunHandle
+from endstop.runs.reading.reader import Reader
+from endstop.runs.starting import launch
+from endstop.runs.starting.launch import Input
 from endstop.worker import Worker
 
 T = TypeVar("T")

@@ -13,15 +13,15 @@ from endstop.records.budget import Budget
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
-from endstop.runs.conversation import Conversation, TurnHandle, WhenBusy
-from endstop.runs.deleting import Deletion
-from endstop.runs.diffing import Diff, diff
-from endstop.runs.handle import RunHandle
-from endstop.runs.inbox import InboxItem
-from endstop.runs.launch import Input, RunOptions, StartOptions
-from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
-from endstop.runs.summaries import RunSummary
-from endstop.runs.totals import UsageRow
+from endstop.runs.deleting.deleter import Deletion
+from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.finding.totals import UsageRow
+from endstop.runs.handles.conversation import Conversation, TurnHandle, WhenBusy
+from endstop.runs.handles.diffing import Diff, diff
+from endstop.runs.handles.handle import RunHandle
+from endstop.runs.handles.inbox import InboxItem
+from endstop.runs.starting.launch import Input, RunOptions, StartOptions
+from endstop.runs.starting.schedules import ScheduleHandle, ScheduleSummary
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.chaos.agents import HOST, Report
 from endstop import AgentConfig, Budget
-from endstop.runs.conversation import WhenBusy
+from endstop.runs.handles.conversation import WhenBusy
 from tests.support.provider import MODELS
 
 PREFIX = "chat"

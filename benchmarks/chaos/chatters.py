@@ -16,7 +16,7 @@ from benchmarks.chaos.caller import insist
 from benchmarks.chaos.chat_model import Heard
 from benchmarks.chaos.chat_plan import CLOSING_PAUSE, FAREWELL, TOO_LATE, ChatPlan, Line, text_of
 from endstop import AgentResult, Client, ControlError, ServerError
-from endstop.runs.conversation import Conversation
+from endstop.runs.handles.conversation import Conversation
 
 
 @dataclass

@@ -9,7 +9,7 @@ from benchmarks.support.history import Execution, executions
 from benchmarks.support.process import BenchmarkError
 from benchmarks.support.report import figure, progress, table
 from benchmarks.support.rig import Rig
-from endstop.runs.conversation import Conversation
+from endstop.runs.handles.conversation import Conversation
 
 AGENTS = "benchmarks.conversations.agents"
 LARGE_MESSAGES, LARGE_BYTES, TARGET_BYTES = 100, 10_000, 4_000_000

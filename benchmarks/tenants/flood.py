@@ -10,7 +10,7 @@ from benchmarks.support.process import BenchmarkError
 from benchmarks.support.report import figure, progress, table
 from benchmarks.support.rig import Rig, open_rig
 from benchmarks.support.server import DEFAULT, TUNED
-from endstop.runs.priority import BATCH
+from endstop.runs.starting.priority import BATCH
 
 RUNS, PLACES, REPLY = 200, 20, 4.0
 STEPS, CALLS = {"max_concurrent_steps": PLACES}, {"max_concurrent_model_calls": PLACES}

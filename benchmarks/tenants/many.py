@@ -14,7 +14,7 @@ from benchmarks.support.report import figure, progress, table
 from benchmarks.support.rig import Rig, open_rig
 from benchmarks.tenants import agents
 from endstop import Client
-from endstop.runs import replay
+from endstop.runs.reading import replay
 
 TENANTS, AT_ONCE, QUEUE = 100, 40, "many"
 # Of each twenty of a tenant's runs: one waits, one has a sub-agent that waits, and one had a sub-agent.

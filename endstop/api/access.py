@@ -14,9 +14,9 @@ from endstop.api.streams import EventStream, error_frame
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.data import digest
-from endstop.runs import launch
-from endstop.runs.handle import RunHandle
-from endstop.runs.summaries import RunSummary
+from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.handles.handle import RunHandle
+from endstop.runs.starting import launch
 
 DEFAULT_PRIORITY = 3
 # A sub-agent's or a retry's id adds to that of its run, and so passes the limit on an id that is given.

@@ -11,7 +11,7 @@ from endstop.batch import parts
 from endstop.exceptions import ConfigError
 from endstop.files.content import Content
 from endstop.records.data import clean
-from endstop.runs import launch
+from endstop.runs.starting import launch
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from endstop.batch.results import Results, Row
 from endstop.client import Client
 from endstop.exceptions import ControlError, RunNotFoundError
 from endstop.records.result import AgentResult
-from endstop.runs.patience import PASSING, patiently
+from endstop.runs.reading.patience import PASSING, patiently
 
 log = logging.getLogger("endstop")
 

@@ -22,10 +22,10 @@ from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
 from endstop.records.budget import count
-from endstop.runs import launch
-from endstop.runs import priority as priorities
-from endstop.runs.handle import RunHandle
-from endstop.runs.patience import PASSING, patiently
+from endstop.runs.handles.handle import RunHandle
+from endstop.runs.reading.patience import PASSING, patiently
+from endstop.runs.starting import launch
+from endstop.runs.starting import priority as priorities
 from endstop.worker import Worker
 
 CONCURRENCY = 20

@@ -28,7 +28,7 @@ from endstop.exceptions import ConfigError, ControlError
 from endstop.files.file import File
 from endstop.records import events as on
 from endstop.records.result import AgentResult
-from endstop.runs.conversation import Conversation
+from endstop.runs.handles.conversation import Conversation
 
 HELP = "/file PATH attaches · Ctrl-C cancels a turn · /quit leaves · /close ends it"
 PROMPT = "  ❯  "  # noqa: RUF001

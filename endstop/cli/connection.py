@@ -32,7 +32,7 @@ def address(client: "Client") -> str:
 
 async def reuse(client: "Client", id: str | None) -> str | None:
     """What to tell the user if a start with this id would find a run, and not begin one."""
-    from endstop.runs.reader import Reader
+    from endstop.runs.reading.reader import Reader
 
     if id:
         with suppress(RunNotFoundError):

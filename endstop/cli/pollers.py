@@ -13,7 +13,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.client import Client
-from endstop.runs.summaries import summarise
+from endstop.runs.finding.summaries import summarise
 
 # A live worker begins a new poll at least once a minute.
 STALE = timedelta(seconds=75)

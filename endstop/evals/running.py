@@ -21,8 +21,8 @@ from endstop.exceptions import ConfigError
 from endstop.records.budget import count
 from endstop.records.data import digest
 from endstop.records.result import AgentResult
-from endstop.runs import again, launch
-from endstop.runs.reader import Reader
+from endstop.runs.reading.reader import Reader
+from endstop.runs.starting import launch, retry_fork
 from endstop.tools.values import as_data
 
 Grader = Callable[[Case, AgentResult[Any]], bool | str | Awaitable[bool | str]]
@@ -84,8 +84,8 @@ async def _items(client: Client, cases: list[Case], repeats: int) -> list[tuple[
     for case in cases:
         if case.run:
             at = await reader.describe(launch.check_id(case.run))
-            again.check_root(await again.state_of(reader, at), "forked")
-            await again.moment_before(reader, at, case.step)
+            retry_fork.check_root(await retry_fork.state_of(reader, at), "forked")
+            await retry_fork.moment_before(reader, at, case.step)
         input = PastRun(case.run, case.step) if case.run else case.input
         ids = [case.id, *(f"{case.id} (repeat {number})" for number in range(2, repeats + 1))]
         items += [(Item(id=id, input=input, context=case.context), case) for id in ids]

@@ -27,7 +27,7 @@ from endstop.records.outcomes import Done, Inherited, Outcome, Unstarted
 from endstop.records.result import AgentResult, Pending
 from endstop.records.spec import Resumption, RunInput, Spec
 from endstop.records.transcript import Position
-from endstop.runs import launch
+from endstop.runs.starting import launch
 from endstop.workflows.perform import interruptible
 from endstop.workflows.view import RunView
 

@@ -25,12 +25,12 @@ from endstop.records.messages import ToolResult, Turn
 from endstop.records.models import Reply
 from endstop.records.outcomes import Failed, NeedsPerson, Outcome, Prepared, Replied, Returned
 from endstop.records.result import AgentResult, Pending
-from endstop.runs import launch
-from endstop.runs.effects import BUILT_IN
+from endstop.runs.reading.effects import BUILT_IN
+from endstop.runs.starting import launch
 from endstop.testing.in_memory import Runs, run_with
 
 if TYPE_CHECKING:
-    from endstop.runs.handle import RunHandle
+    from endstop.runs.handles.handle import RunHandle
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ async def export(run: "RunHandle[Any]", path: str | os.PathLike[str]) -> None:
         ControlError: The run hasn't ended, is a conversation, or has lost events to retention.
         ConfigError: The file can't be written.
     """
-    from endstop.runs.handle import ended_state
+    from endstop.runs.handles.handle import ended_state
 
     state = await ended_state(run, "exported")
     events = [event async for event in run.events(follow=False)]

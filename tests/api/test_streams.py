@@ -11,7 +11,7 @@ from temporalio.service import RetryConfig
 
 from endstop import Client
 from endstop.api import create_app, serving, streams
-from endstop.runs import follow, patience
+from endstop.runs.reading import follow, patience
 from endstop.server import LocalServer
 from tests.api.harness import TOKEN, Http, eventually, path_of
 

@@ -23,7 +23,7 @@ def desk(*calls, name="desk"):
 @pytest.fixture
 def impatient(monkeypatch):
     """These tests have no worker, so there is no slow one to wait for."""
-    monkeypatch.setattr("endstop.runs.reader.QUERY_PATIENCE", 0.1)
+    monkeypatch.setattr("endstop.runs.reading.reader.QUERY_PATIENCE", 0.1)
     monkeypatch.setattr("endstop.cli.pollers.PATIENCE", 0.1)
 
 

@@ -1,10 +1,10 @@
 from endstop import AgentConfig
-from endstop.runs import deleting
+from endstop.runs.deleting import deleter
 from endstop.testing import ScriptedModel
 
 
 async def test_delete_asks_first_and_says_what_remains(cli, launch, client, run, monkeypatch):
-    monkeypatch.setattr(deleting, "GONE_PATIENCE", 0)
+    monkeypatch.setattr(deleter, "GONE_PATIENCE", 0)
     await (done := await run(AgentConfig(name="desk", model=ScriptedModel("Done.").name))).result()
     for wrong, fault in {(): "either", (done.id, "--label", "a=b"): "either", (done.id,): "--yes"}.items():
         outcome = await cli("delete", *wrong)

@@ -7,7 +7,7 @@ from typing import get_args
 from hatchling.builders.wheel import WheelBuilder
 
 from endstop.records.result import RunState
-from endstop.runs.filters import ENDINGS
+from endstop.runs.finding.filters import ENDINGS
 
 ROOT = Path(__file__).parents[2]
 CONSOLE = ROOT / "endstop" / "console"

@@ -26,7 +26,8 @@ from endstop import (
 )
 from endstop.artifacts import KEY, FolderStore
 from endstop.memory import SQLiteFeedback, SQLiteMemory
-from endstop.runs import deleting, forgetting, reader
+from endstop.runs.deleting import deleter, forgetting
+from endstop.runs.reading import reader
 from endstop.testing import ScriptedModel, call
 from tests.runs.test_reads import Zip, variant
 from tests.support.runs import histories, seen
@@ -62,7 +63,7 @@ def agent(name="desk", **options):
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     """Temporal takes seconds to remove a history, so the tests wait for that only where they look."""
-    monkeypatch.setattr(deleting, "GONE_PATIENCE", 0)
+    monkeypatch.setattr(deleter, "GONE_PATIENCE", 0)
 
 
 def stored():
@@ -113,7 +114,7 @@ async def test_a_run_goes_with_all_that_is_its_own_and_nothing_else(client, serv
         patch.setattr(FolderStore, "delete", broken)
         await client.delete(id)
     await listed(client, 0, f"TaskQueue = '{client.task_queue}' AND ExecutionStatus = 'Running'")
-    monkeypatch.setattr(deleting, "GONE_PATIENCE", 90)
+    monkeypatch.setattr(deleter, "GONE_PATIENCE", 90)
     deletion = await client.delete(id)
 
     runs = (id, f"{id}/call_1", f"{id}/call_1/call_1")
@@ -126,7 +127,7 @@ async def test_a_run_goes_with_all_that_is_its_own_and_nothing_else(client, serv
     for again in (run.result(), client.delete(id)):
         with pytest.raises(RunNotFoundError):
             await again
-    monkeypatch.setattr(deleting, "GONE_PATIENCE", 0)
+    monkeypatch.setattr(deleter, "GONE_PATIENCE", 0)
     last = await asyncio.to_thread(SyncClient(client).delete, stranger.id)
     assert (last.files, last.memories, len(said(last, "still removing"))) == (1, 1, 1)
     assert not [path for path in Path(os.environ["ENDSTOP_ARTIFACTS"]).rglob("*") if KEY.fullmatch(path.name)]

@@ -13,8 +13,8 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter, PayloadCodec
 
 from endstop import AgentConfig, Client, RunStatus, SyncClient, Worker, tool
-from endstop.runs import reader, replay
-from endstop.runs.cache import SizedCache
+from endstop.runs.reading import reader, replay
+from endstop.runs.reading.cache import SizedCache
 from tests.support.provider import call, hang, refusal, say
 from tests.support.runs import histories, journal, seen
 

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 
 import pytest
 
-from endstop.runs import sharing
-from endstop.runs.cache import SizedCache
+from endstop.runs.reading import sharing
+from endstop.runs.reading.cache import SizedCache
 
 
 class Work:

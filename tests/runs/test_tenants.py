@@ -11,8 +11,9 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
 
 from endstop import AgentConfig, Client, ConfigError, Price, Usage, Worker, tool
-from endstop.runs import filters, listing, replay
-from endstop.runs.reader import Reader
+from endstop.runs.finding import filters, listing
+from endstop.runs.reading import replay
+from endstop.runs.reading.reader import Reader
 from endstop.server import SEARCH_ATTRIBUTES
 from tests.runs.test_reads import Zip, variant
 from tests.support.provider import call, hang, refusal, say

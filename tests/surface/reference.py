@@ -19,7 +19,10 @@ FOR_ADAPTERS = ["records.models.Reply", "records.models.ToolSchema", "records.me
 PAGES = {
     "agents": ("Define an agent", ["agent.config", "records.budget", "records.models", "agent", "files", "memory"]),
     "tools": ("Give it tools", ["tools.function", "tools.context", "tools"]),
-    "runs": ("Start and control runs", ["runner", "client", "runs.handle", "runs.conversation", "runs", "embedding"]),
+    "runs": (
+        "Start and control runs",
+        ["runner", "client", "runs.handles.handle", "runs.handles.conversation", "runs", "embedding"],
+    ),
     "sync": ("Call it from blocking code", ["sync"]),
     "results": ("Read results and errors", ["records.result", "records", "records.errors", "exceptions"]),
     "events": ("Follow events", ["records.events"]),

@@ -10,8 +10,8 @@ from temporalio.converter import DataConverter
 
 from endstop import AgentResult, AgentTerminatedError
 from endstop.loop import closing
-from endstop.runs.filters import ENDINGS
-from endstop.runs.replay import replay
+from endstop.runs.finding.filters import ENDINGS
+from endstop.runs.reading.replay import replay
 from tests.upgrades.fields import within
 from tests.upgrades.record import FOLDER, SCENARIOS
 

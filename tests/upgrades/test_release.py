@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from endstop.runs import deleting
+from endstop.runs.deleting import deleter
 from tests.support.provider import call, say
 from tests.support.runs import histories, journal
 from tests.upgrades import release_agents
@@ -164,7 +164,7 @@ async def test_the_releases_memory_and_feedback_are_recalled_and_added_to(in_rel
 async def test_the_releases_run_is_deleted_with_its_large_result_and_memory(
     in_release, serve, client, provider, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(deleting, "GONE_PATIENCE", 0)
+    monkeypatch.setattr(deleter, "GONE_PATIENCE", 0)
     provider.script(call("page", n=1, size=100_000), say("Refunded."), say("Again."))
     id = await in_release(user.remember_a_large_result, str(database := tmp_path / "desk.db"))
     agent = release_agents.remembering(database)

@@ -21,7 +21,7 @@ from endstop.records.messages import Call, Native, ToolResult
 from endstop.records.signals import Received
 from endstop.records.spec import RunInput
 from endstop.records.transcript import Transcript
-from endstop.runs.filters import ENDINGS
+from endstop.runs.finding.filters import ENDINGS
 from endstop.workflows.view import RunView
 from endstop.workflows.wire import pack, unpack_outcome
 from tests.support.provider import call, say

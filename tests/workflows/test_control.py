@@ -261,7 +261,7 @@ async def test_a_question_waits_for_its_answer(desk, run, provider):
 
 
 async def test_controls_and_reads_need_no_worker(desk, client, provider, paid, worker_options, monkeypatch):
-    monkeypatch.setattr("endstop.runs.reader.QUERY_PATIENCE", 0.1)
+    monkeypatch.setattr("endstop.runs.reading.reader.QUERY_PATIENCE", 0.1)
     provider.script(call("pay", cents=500), say("Done."))
     handle = await client.start(desk, "Go.")
     assert (await handle.status()).state == "running"
@@ -358,7 +358,7 @@ async def test_a_follow_up_of_a_terminated_run_is_valid_and_has_fresh_budgets(de
 
 
 async def test_with_no_worker_a_decision_counts_by_when_it_was_sent(client, provider, worker_options, monkeypatch):
-    monkeypatch.setattr("endstop.runs.reader.QUERY_PATIENCE", 0.1)
+    monkeypatch.setattr("endstop.runs.reading.reader.QUERY_PATIENCE", 0.1)
     provider.script(calls(*[("pay", {})] * 3), say("Done."))
     pay = tool(name="pay", approval=True, approval_timeout=6)(lambda: "paid")
     agent = AgentConfig(name="desk", model=MODELS["chat"], tools=[pay])

@@ -11,8 +11,8 @@ from endstop.models.envelopes import AnswerFinder
 from endstop.records.beat import Beat
 from endstop.records.messages import Call, Turn
 from endstop.records.usage import Usage
-from endstop.runs.follow import LiveText
-from endstop.runs.growing import growing
+from endstop.runs.handles.partial_answers import growing
+from endstop.runs.reading.follow import LiveText
 from tests.support.provider import MODELS, call, say
 from tests.support.runs import seen
 

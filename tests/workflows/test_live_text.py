@@ -16,7 +16,7 @@ from temporalio.converter import DataConverter
 from endstop import AgentConfig, Client, ConfigError, ToolContext, Worker, tool
 from endstop.activities.output import Output
 from endstop.live import board
-from endstop.runs import follow, listening
+from endstop.runs.reading import follow, listening
 from tests.runs.test_reads import Zip
 from tests.support.calls import until
 from tests.support.provider import call, hang, say

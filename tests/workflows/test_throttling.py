@@ -7,7 +7,7 @@ from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
 from endstop import AgentConfig, Client, ControlError, ServerError, Worker
 from endstop.activities.temporal import host
-from endstop.runs import patience
+from endstop.runs.reading import patience
 from endstop.server import LocalServer, local
 from tests.support.provider import call, say
 from tests.support.runs import histories, journal, seen, statuses

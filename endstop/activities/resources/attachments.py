@@ -13,7 +13,7 @@ from endstop.models.adapter import ModelError
 from endstop.models.attachments import FileLimits
 from endstop.records.files import FileRef, label
 from endstop.records.messages import Message, UserMessage, files_of, without_files
-from endstop.runs.cache import SizedCache
+from endstop.runs.reading.cache import SizedCache
 
 FILE_MEMORY = 512_000_000
 FETCH_TIMEOUT = 60

@@ -16,10 +16,11 @@ from endstop.records.result import AgentResult
 from endstop.records.spec import Resumption, Spec
 from endstop.records.steps import RunRef
 from endstop.records.transcript import Position, Transcript
-from endstop.runs import again, effects
-from endstop.runs.cache import SizedCache
-from endstop.runs.patience import PASSING, UNANSWERED, patiently
-from endstop.runs.reader import Reader
+from endstop.runs.reading import effects
+from endstop.runs.reading.cache import SizedCache
+from endstop.runs.reading.patience import PASSING, UNANSWERED, patiently
+from endstop.runs.reading.reader import Reader
+from endstop.runs.starting import retry_fork
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
 from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage, first_page
@@ -82,7 +83,7 @@ class TemporalHost:
     async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited:
         execution = await patiently(partial(self._reader.describe, run_id), PASSING)
         if resumes and resumes.step:
-            moment = await patiently(partial(again.moment_before, self._reader, execution, resumes.step), PASSING)
+            moment = await patiently(partial(retry_fork.moment_before, self._reader, execution, resumes.step), PASSING)
             return _page(moment.messages, start)
         if execution.is_open:
             raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
@@ -94,8 +95,10 @@ class TemporalHost:
                 return await self.inheritance(state.request.after, start, None)
         news = []
         if await self._has_been_undone(run_id) or resumes:
-            news = again.news_of(await effects.effects(self.journal, run_id), run_id, with_sub_agents=bool(resumes))
-        return _page([*(again.for_retry(state) if resumes else state.transcript.messages), *news], start)
+            news = retry_fork.news_of(
+                await effects.effects(self.journal, run_id), run_id, with_sub_agents=bool(resumes)
+            )
+        return _page([*(retry_fork.for_retry(state) if resumes else state.transcript.messages), *news], start)
 
     async def _has_been_undone(self, run_id: str) -> bool:
         """It waits for an undo that is under way."""

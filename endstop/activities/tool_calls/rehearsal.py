@@ -9,7 +9,7 @@ from endstop.exceptions import RunNotFoundError
 from endstop.records.data import clip
 from endstop.records.messages import ToolResult
 from endstop.records.steps import Rehearse
-from endstop.runs import effects
+from endstop.runs.reading import effects
 from endstop.tools.base import Tool
 from endstop.tools.values import essence
 

@@ -23,7 +23,7 @@ from endstop.records.effects import OtherRun, Undoable
 from endstop.records.limits import PROMPT_LIMIT, REASON_LIMIT
 from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid
 from endstop.records.steps import AwaitUndo, ListUndo, RunRef, UndoCall, Verify
-from endstop.runs import effects
+from endstop.runs.reading import effects
 from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name

@@ -15,8 +15,8 @@ from endstop.api.streams import closed
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.records.events import Asked, Decided, TurnEnded, TurnStarted
 from endstop.records.result import RunStatus
-from endstop.runs.conversation import Conversation, TurnHandle
-from endstop.runs.handle import RunHandle
+from endstop.runs.handles.conversation import Conversation, TurnHandle
+from endstop.runs.handles.handle import RunHandle
 
 MOST_MESSAGES = 50
 

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from endstop.exceptions import ConfigError
 from endstop.records.data import faults
 from endstop.records.result import Pending
-from endstop.runs.handle import RunHandle
+from endstop.runs.handles.handle import RunHandle
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -13,9 +13,9 @@ from endstop.api.ag_ui.translation import Translation
 from endstop.api.streams import closed
 from endstop.client import Client
 from endstop.records.events import Event, SignalRefused, TurnEnded
-from endstop.runs import summaries
-from endstop.runs.patience import patiently
-from endstop.runs.reader import translated
+from endstop.runs.finding import summaries
+from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.reader import translated
 
 # How long an interrupt waits for the calls that are still at work, since they may ask too.
 GATHER = 1.0

@@ -7,7 +7,7 @@ from endstop.api.access import Controller, Decider
 from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steering, parts_of
 from endstop.api.paths import Segment
 from endstop.exceptions import ConfigError, ControlError
-from endstop.runs.handle import start_undo
+from endstop.runs.handles.handle import start_undo
 
 router = APIRouter(prefix="/runs/{id}", tags=["controls"])
 

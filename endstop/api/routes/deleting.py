@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from endstop.api.access import Caller, may
 from endstop.api.paths import Segment
-from endstop.runs.releasing import KEPT
+from endstop.runs.deleting.stored_files import KEPT
 
 router = APIRouter(tags=["controls"])
 

@@ -16,7 +16,7 @@ from endstop.artifacts import KEY, Artifacts, open_store
 from endstop.records import events as on
 from endstop.records.files import PDF, MediaType
 from endstop.records.messages import ToolResult, Turn, UserMessage
-from endstop.runs.handle import RunHandle
+from endstop.runs.handles.handle import RunHandle
 
 router = APIRouter(prefix="/runs/{id}", tags=["reading"])
 

@@ -9,10 +9,11 @@ from endstop.api.access import Caller, Reader
 from endstop.api.streams import closed
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
-from endstop.runs import filters, inbox, listing, totals
-from endstop.runs.inbox import InboxItem
-from endstop.runs.summaries import RunSummary
-from endstop.runs.totals import UsageRow
+from endstop.runs.finding import filters, listing, totals
+from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.finding.totals import UsageRow
+from endstop.runs.handles import inbox
+from endstop.runs.handles.inbox import InboxItem
 
 router = APIRouter(tags=["overview"])
 

@@ -14,8 +14,8 @@ from endstop.records.effects import Effect
 from endstop.records.events import AnswerDelta, Event, TextDelta, TextReset
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
-from endstop.runs.handle import RunHandle
-from endstop.runs.summaries import RunSummary
+from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.handles.handle import RunHandle
 
 router = APIRouter(prefix="/runs/{id}", tags=["reading"])
 

@@ -10,7 +10,7 @@ from endstop.api.access import Caller, Starter, may
 from endstop.api.bodies import Fork, NewMessage, NewRun, Retry, parts_of
 from endstop.api.paths import Segment
 from endstop.files.content import joined
-from endstop.runs import again, launch
+from endstop.runs.starting import launch, retry_fork
 
 router = APIRouter(tags=["starting"])
 
@@ -50,7 +50,7 @@ async def start_run(caller: Starter, body: NewRun) -> Started:
         labels=options["labels"],
     )
     if body.variant:  # `Client.start` takes a variant only as a config, and the server has none.
-        request = again.changed(request, **dict(body.variant))
+        request = retry_fork.changed(request, **dict(body.variant))
     return Started(id=await caller.client._launch(request, content, id, body.priority))  # noqa: SLF001
 
 

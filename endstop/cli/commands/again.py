@@ -27,8 +27,8 @@ from endstop.records.effects import undo_id
 
 if TYPE_CHECKING:
     from endstop.client import Client
-    from endstop.runs.handle import RunHandle
-    from endstop.runs.reader import Reader
+    from endstop.runs.handles.handle import RunHandle
+    from endstop.runs.reading.reader import Reader
 
 AT_ONCE = 8
 
@@ -126,7 +126,7 @@ async def fork(
 ) -> Status:
     """Rehearse a run from one of its steps, with no effect, and show where the two part."""
     from endstop.cli.pollers import lookout
-    from endstop.runs import diffing
+    from endstop.runs.handles import diffing
 
     words = instructions and options.read_text(instructions)
     async with _serving(agent, id) as (client, config):
@@ -150,7 +150,7 @@ async def diff(
     as_json: options.Json = False,
 ) -> None:
     """Show where two runs part, and their calls, answers, scores and cost side by side."""
-    from endstop.runs import diffing
+    from endstop.runs.handles import diffing
 
     client = await connect()
     found = await diffing.diff(client.get(left), client.get(right))
@@ -175,7 +175,7 @@ async def export(
 async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Client", AgentConfig[Any] | None]]:
     """The same command finds the same queue, so it takes up what an interrupted one left."""
     from endstop.client import Client
-    from endstop.runs.reader import Reader
+    from endstop.runs.reading.reader import Reader
     from endstop.worker import Worker
 
     with stdout_reserved():
@@ -192,15 +192,15 @@ async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Cli
 
 async def _failed(client: "Client", ending: str, since: float, agent: str | None, labels: dict[str, str]) -> list[str]:
     """Oldest first. Sub-agents, rehearsals, conversations and runs that were retried or undone by hand are left out."""
-    from endstop.runs import again
-    from endstop.runs.reader import Reader
+    from endstop.runs.reading.reader import Reader
+    from endstop.runs.starting import retry_fork
 
     reader, earliest, found = Reader(client.temporal), datetime.now(UTC) - timedelta(seconds=since), []
     async for run in client.list(agent=agent, ending=ending, labels=labels):
-        if not run.ended_at or run.ended_at < earliest or await _exists(reader, again.retry_id(run.id)):
+        if not run.ended_at or run.ended_at < earliest or await _exists(reader, retry_fork.retry_id(run.id)):
             continue
         with suppress(ControlError, RunNotFoundError):
-            again.check_root(state := (await reader.replay(await reader.describe(run.id))).state, "retried")
+            retry_fork.check_root(state := (await reader.replay(await reader.describe(run.id))).state, "retried")
             was_given_up = state.spec.settings.on_error != "undo" and await _exists(reader, undo_id(run.id))
             if not (state.request.rehearses or was_given_up):
                 found.append(run.id)

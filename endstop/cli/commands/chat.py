@@ -50,7 +50,7 @@ def chat(
     as_json: options.Json = False,
 ) -> Status:
     """Talk with an agent. The conversation lasts until you close it. Each line of a pipe is one message."""
-    from endstop.runs import launch
+    from endstop.runs.starting import launch
 
     if verbose:
         logs.configure()
@@ -123,8 +123,8 @@ async def _chat(
 
 async def _home(client: "Client", id: str, agent: str) -> str | None:
     """The task queue of the conversation, if it has begun."""
-    from endstop.runs.reader import ForeignWorkflowError, Reader
-    from endstop.runs.summaries import check_agent
+    from endstop.runs.finding.summaries import check_agent
+    from endstop.runs.reading.reader import ForeignWorkflowError, Reader
 
     try:
         at = await Reader(client.temporal).describe(id)

@@ -12,7 +12,7 @@ from endstop.cli.options import Files, Json, RunId, read_json, read_labels, read
 from endstop.exceptions import CodecError, ConfigError, ControlError
 
 if TYPE_CHECKING:
-    from endstop.runs.handle import RunHandle
+    from endstop.runs.handles.handle import RunHandle
 
 Item = Annotated[
     str | None, typer.Argument(metavar="ITEM", help="The pending item. Leave it out if there is only one.")

@@ -14,7 +14,7 @@ from endstop.cli.status import Status
 from endstop.exceptions import ConfigError
 
 if TYPE_CHECKING:
-    from endstop.runs.deleting import Deletion
+    from endstop.runs.deleting.deleter import Deletion
 
 
 def delete(

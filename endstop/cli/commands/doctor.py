@@ -69,7 +69,7 @@ def _line(check: Check) -> Line:
 
 async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     from endstop import server
-    from endstop.runs import listing
+    from endstop.runs.finding import listing
     from endstop.server.local import LABELS_ATTRIBUTE
 
     try:

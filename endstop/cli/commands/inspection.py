@@ -29,7 +29,7 @@ from endstop.records.messages import Message, ToolResult, Turn, UserMessage
 from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 
 if TYPE_CHECKING:
-    from endstop.runs.summaries import RunSummary
+    from endstop.runs.finding.summaries import RunSummary
 
 COLUMNS = ("ID", "AGENT", "STATE", "STARTED", "TOOK", "COST", "LABELS")
 
@@ -47,7 +47,7 @@ async def list_(
     as_json: options.Json = False,
 ) -> None:
     """List runs: the open ones, and then the latest to end."""
-    from endstop.runs.filters import check_filters
+    from endstop.runs.finding.filters import check_filters
 
     check_filters(state, ending)
     wanted = options.filters(agent, label, since, until)

@@ -28,7 +28,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.result import AgentResult
 
 if TYPE_CHECKING:
-    from endstop.runs.handle import RunHandle
+    from endstop.runs.handles.handle import RunHandle
 
 BUDGET = "Budget (by default the agent's own)"
 
@@ -115,7 +115,7 @@ def _choose(reference: str | None, model: str | None, commands: bool) -> AgentCo
 async def _run(agent: AgentConfig[Any], input: object, start: dict[str, Any]) -> AgentResult[Any]:
     from endstop.cli.pollers import lookout
     from endstop.runner import abandon, private_run
-    from endstop.runs import launch
+    from endstop.runs.starting import launch
 
     # Bad input is refused before a server is started for it.
     launch.make_request(

@@ -17,7 +17,7 @@ from endstop.exceptions import ConfigError, EndstopError
 from endstop.records.events import MessageReceived, TurnEnded
 
 if TYPE_CHECKING:
-    from endstop.runs.handle import RunHandle
+    from endstop.runs.handles.handle import RunHandle
 
 # The events that a terminal is shown from before it began to watch.
 RECENT = 300

@@ -15,7 +15,7 @@ from endstop.cli.display.table import print_table
 from endstop.exceptions import ConfigError
 
 if TYPE_CHECKING:
-    from endstop.runs.schedules import ScheduleHandle, ScheduleSummary
+    from endstop.runs.starting.schedules import ScheduleHandle, ScheduleSummary
 
 COLUMNS = ("ID", "AGENT", "WHEN", "NEXT", "LAST RUN")
 
@@ -42,7 +42,7 @@ async def create(
 ) -> None:
     """Create a schedule, or change one."""
     from endstop.cli.pollers import recent_pollers
-    from endstop.runs.schedules import timetable
+    from endstop.runs.starting.schedules import timetable
 
     if agent.endswith(".py"):
         raise ConfigError(f"AGENT is an agent's name. Serve the file with: endstop worker {agent}")

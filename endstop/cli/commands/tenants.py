@@ -14,7 +14,7 @@ from endstop.cli.display.table import print_table
 from endstop.records.usage import Usage
 
 if TYPE_CHECKING:
-    from endstop.runs.inbox import InboxItem
+    from endstop.runs.handles.inbox import InboxItem
 
 COLUMNS = ("RUNS", "FAILED", "MODEL CALLS", "TOKENS IN", "TOKENS OUT", "COST")
 

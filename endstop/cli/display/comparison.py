@@ -14,7 +14,7 @@ from endstop.cli.display.table import print_table
 
 if TYPE_CHECKING:
     from endstop.evals import Change, Report
-    from endstop.runs.diffing import Diff, DiffSide, Round
+    from endstop.runs.handles.diffing import Diff, DiffSide, Round
 
 MOST_ROUNDS = 20
 MOST_CASES = 20

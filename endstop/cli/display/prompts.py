@@ -19,7 +19,7 @@ from endstop.records import events as on
 from endstop.records.result import Pending
 
 if TYPE_CHECKING:
-    from endstop.runs.handle import RunHandle
+    from endstop.runs.handles.handle import RunHandle
 
 NOBODY = "There is no terminal, so nobody could be asked."
 NOBODY_FIX = "To decide from elsewhere, use `endstop start` with a worker, then `endstop approve`."

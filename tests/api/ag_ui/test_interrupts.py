@@ -9,7 +9,8 @@ import pytest
 from endstop import AgentConfig, Ask, Worker, ask_user, tool
 from endstop.api import Principal
 from endstop.api.ag_ui import stream
-from endstop.runs import handle, reader
+from endstop.runs.handles import handle
+from endstop.runs.reading import reader
 from tests.api.ag_ui.official import cancelled, resolved, user
 from tests.api.harness import TOKEN, by_table
 from tests.support.provider import MODELS, call, calls, gated, say

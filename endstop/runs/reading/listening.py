@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from endstop.exceptions import EndstopError
 from endstop.live import board, valkey
 from endstop.records.beat import Beat, Watched
-from endstop.runs.reader import Execution, Reader
+from endstop.runs.reading.reader import Execution, Reader
 
 # For a watcher that has stopped reading. The whole tail comes again every moment.
 MOST_UNREAD = 1_000

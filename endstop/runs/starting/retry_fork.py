@@ -18,7 +18,7 @@ from endstop.records.effects import Effect
 from endstop.records.limits import PAYLOAD_LIMIT, RESULT_LIMIT
 from endstop.records.messages import Message, Turn, UserMessage
 from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput
-from endstop.runs.reader import Execution, Reader
+from endstop.runs.reading.reader import Execution, Reader
 from endstop.workflows.view import Moment
 
 RETRY = re.compile(r"(.*)/retry(?:-(\d+))?", re.DOTALL)

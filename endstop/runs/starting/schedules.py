@@ -15,8 +15,8 @@ from endstop.exceptions import ConfigError, RunNotFoundError, ServerError
 from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
 from endstop.records.spec import RunInput
-from endstop.runs import decoding
-from endstop.runs.patience import patiently
+from endstop.runs.reading import decoding
+from endstop.runs.reading.patience import patiently
 from endstop.workflows.display import title
 from endstop.workflows.index import MEMO, first_entry
 from endstop.workflows.wire import WORKFLOW, pack, unpack

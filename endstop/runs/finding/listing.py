@@ -10,9 +10,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.exceptions import ConfigError, ServerError
 from endstop.records.data import digest
-from endstop.runs.filters import Filter
-from endstop.runs.patience import THROTTLED, patiently
-from endstop.runs.summaries import Found, RunSummary, read, terms_of, with_usage
+from endstop.runs.finding.filters import Filter
+from endstop.runs.finding.summaries import Found, RunSummary, read, terms_of, with_usage
+from endstop.runs.reading.patience import THROTTLED, patiently
 from endstop.workflows.index import AGENT, ENDING, LABELS, STATE, Registered
 
 log = logging.getLogger("endstop.listing")

@@ -29,9 +29,9 @@ from endstop.records.errors import AgentError, AgentInternalError, AgentTerminat
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs import codec, decoding, replay, sharing
-from endstop.runs.cache import SizedCache
-from endstop.runs.patience import PASSING, has_status, patiently
+from endstop.runs.reading import codec, decoding, replay, sharing
+from endstop.runs.reading.cache import SizedCache
+from endstop.runs.reading.patience import PASSING, has_status, patiently
 from endstop.workflows import final_status
 from endstop.workflows.view import EventPage, RunView
 from endstop.workflows.wire import WORKFLOW, unpack

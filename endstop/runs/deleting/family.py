@@ -21,10 +21,11 @@ from endstop.exceptions import RunNotFoundError
 from endstop.records import steps as do
 from endstop.records.effects import undo_id
 from endstop.records.outcomes import Returned
-from endstop.runs import decoding, summaries
-from endstop.runs.again import retry_id
-from endstop.runs.patience import patiently
-from endstop.runs.reader import Execution, Reader, translated
+from endstop.runs.finding import summaries
+from endstop.runs.reading import decoding
+from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.starting.retry_fork import retry_id
 from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
 
 # What the id of a sub-agent or an undo adds to that of the run above it.

@@ -11,10 +11,10 @@ from temporalio.common import SearchAttributeKey
 
 from endstop.artifacts.holding import Fate, Holds, schedule_holder
 from endstop.exceptions import EndstopError, RunNotFoundError
-from endstop.runs import family
-from endstop.runs.family import Member
-from endstop.runs.patience import patiently
-from endstop.runs.reader import translated
+from endstop.runs.deleting import family
+from endstop.runs.deleting.family import Member
+from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.reader import translated
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -12,12 +12,13 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from endstop.artifacts.holding import Holds
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
 from endstop.records.data import Data
-from endstop.runs import family as families
-from endstop.runs import filters, forgetting, listing, releasing
-from endstop.runs.family import Family
-from endstop.runs.patience import patiently
-from endstop.runs.reader import Reader, ReplayError, translated
-from endstop.runs.releasing import few_at_once, some
+from endstop.runs.deleting import family as families
+from endstop.runs.deleting import forgetting, stored_files
+from endstop.runs.deleting.family import Family
+from endstop.runs.deleting.stored_files import few_at_once, some
+from endstop.runs.finding import filters, listing
+from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.reader import Reader, ReplayError, translated
 
 # Temporal removes a history in the background, and only once it has dealt with the run's end.
 GONE_PATIENCE = 8.0
@@ -125,7 +126,7 @@ class Deleter:
         members = list({member.at.run_id: member for family in found for member in family.members}.values())
         ids = dict.fromkeys(member.at.run_id for member in members)
         gone = [id for family in found for id in family.gone]
-        files, remains = await releasing.release(self.reader.client, self.holds, members, gone)
+        files, remains = await stored_files.release(self.reader.client, self.holds, members, gone)
         requests = await forgetting.requests(self.reader, members, self.queue_of)
         answers = await asyncio.gather(*(forgetting.ask(self.reader.client, *each) for each in requests))
         remains += [sentence for answer, _ in answers for sentence in answer.remains]

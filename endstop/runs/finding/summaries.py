@@ -16,8 +16,8 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import Data
 from endstop.records.result import AgentResult, RunState
 from endstop.records.usage import Usage
-from endstop.runs import decoding
-from endstop.runs.patience import patiently
+from endstop.runs.reading import decoding
+from endstop.runs.reading.patience import patiently
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
 from endstop.workflows.wire import unpack
 

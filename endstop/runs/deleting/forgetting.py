@@ -16,10 +16,10 @@ from endstop.records.data import digest, size
 from endstop.records.forgetting import Forget, Forgotten
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.steps import home_key
-from endstop.runs import decoding
-from endstop.runs.family import Member
-from endstop.runs.patience import patiently
-from endstop.runs.reader import Reader, ReplayError, translated
+from endstop.runs.deleting.family import Member
+from endstop.runs.reading import decoding
+from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.reader import Reader, ReplayError, translated
 from endstop.workflows import forget
 from endstop.workflows.wire import pack, unpack
 

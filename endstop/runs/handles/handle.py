@@ -25,11 +25,13 @@ from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.transcript import Position
-from endstop.runs import again, effects, launch, summaries
-from endstop.runs import follow as following
-from endstop.runs.growing import growing
-from endstop.runs.patience import insistent
-from endstop.runs.reader import Execution, Reader, translated
+from endstop.runs.finding import summaries
+from endstop.runs.handles.partial_answers import growing
+from endstop.runs.reading import effects
+from endstop.runs.reading import follow as following
+from endstop.runs.reading.patience import insistent
+from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.starting import launch, retry_fork
 from endstop.tools.values import as_data
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
@@ -236,8 +238,8 @@ class RunHandle(Generic[T]):
             ConfigError: An argument is malformed.
         """
         at = await self._ended("retried")
-        request = again.retry(await again.state_of(self._reader, at), budget, model)
-        await self._home.start(id := again.retry_id(self.id), request, at)
+        request = retry_fork.retry(await retry_fork.state_of(self._reader, at), budget, model)
+        await self._home.start(id := retry_fork.retry_id(self.id), request, at)
         return RunHandle(self._reader, id, self._shapes, self._home)
 
     async def fork(
@@ -266,9 +268,9 @@ class RunHandle(Generic[T]):
             ConfigError: An argument is malformed, or the run has no such step.
         """
         at = await self._reader.describe(self.id)
-        again.check_own(state := await again.state_of(self._reader, at), "forked")
-        moment = await again.moment_before(self._reader, at, step)
-        request = again.fork(
+        retry_fork.check_own(state := await retry_fork.state_of(self._reader, at), "forked")
+        moment = await retry_fork.moment_before(self._reader, at, step)
+        request = retry_fork.fork(
             state, step, moment, agent, live_tools, model=model, instructions=instructions, budget=budget
         )
         id = f"{self.id}/fork-{uuid.uuid4().hex[:8]}" if id is None else launch.check_id(id)
@@ -278,7 +280,7 @@ class RunHandle(Generic[T]):
     async def _start_undo(self) -> None:
         at, state = await self._ended("undone"), await ended_state(self, "undone")
         with suppress(RunNotFoundError):
-            retried = await self._reader.describe(again.retry_id(self.id))
+            retried = await self._reader.describe(retry_fork.retry_id(self.id))
             raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
         request = RunInput(
             agent=state.request.agent,
@@ -351,7 +353,7 @@ async def start_undo(run: RunHandle[Any]) -> None:
 async def ended_state(run: RunHandle[Any], verb: str) -> State:
     """Or a `ControlError` that says why the run can't be so treated."""
     state = (await run._reader.replay(await run._ended(verb))).state  # noqa: SLF001
-    again.check_own(state, verb)
+    retry_fork.check_own(state, verb)
     return state
 
 

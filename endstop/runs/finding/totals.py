@@ -9,8 +9,8 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import Data
 from endstop.records.labels import NAME
 from endstop.records.usage import Usage
-from endstop.runs import filters, listing, summaries
-from endstop.runs.summaries import RunSummary
+from endstop.runs.finding import filters, listing, summaries
+from endstop.runs.finding.summaries import RunSummary
 
 PERIODS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z"}
 

@@ -12,9 +12,9 @@ from temporalio.converter import ActivitySerializationContext
 from endstop.live import board
 from endstop.records import events as on
 from endstop.records.beat import TAIL, Beat
-from endstop.runs.listening import Listener
-from endstop.runs.patience import PASSING, THROTTLED, patiently
-from endstop.runs.reader import Execution, Reader
+from endstop.runs.reading.listening import Listener
+from endstop.runs.reading.patience import PASSING, THROTTLED, patiently
+from endstop.runs.reading.reader import Execution, Reader
 from endstop.workflows.wire import WORKFLOW, unpack
 
 BUSY_POLL = 0.2

@@ -10,7 +10,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.errors import AgentError
 from endstop.records.labels import check_labels
 from endstop.records.result import RunState
-from endstop.runs.summaries import RunSummary
+from endstop.runs.finding.summaries import RunSummary
 from endstop.tools.base import check_name
 from endstop.workflows.index import AGENT, ENDING, LABELS, STATE, Registered, terms
 from endstop.workflows.wire import WORKFLOW

@@ -20,11 +20,13 @@ from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs import effects, launch, summaries
-from endstop.runs import follow as following
-from endstop.runs.handle import VERDICT_TIMEOUT, Home, RunHandle, send_signal
-from endstop.runs.patience import PASSING, patiently
-from endstop.runs.reader import Execution, ForeignWorkflowError, Reader
+from endstop.runs.finding import summaries
+from endstop.runs.handles.handle import VERDICT_TIMEOUT, Home, RunHandle, send_signal
+from endstop.runs.reading import effects
+from endstop.runs.reading import follow as following
+from endstop.runs.reading.patience import PASSING, patiently
+from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
+from endstop.runs.starting import launch
 from endstop.workflows.view import MessageView
 
 T = TypeVar("T", covariant=True)

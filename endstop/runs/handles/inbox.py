@@ -10,8 +10,8 @@ from temporalio.client import Client
 
 from endstop.exceptions import RunNotFoundError
 from endstop.records.result import Pending
-from endstop.runs import filters, listing
-from endstop.runs.handle import RunHandle
+from endstop.runs.finding import filters, listing
+from endstop.runs.handles.handle import RunHandle
 from endstop.workflows.index import Awaited
 
 # A paused run may await someone too.

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.records import signals
-from endstop.runs import filters, listing
-from endstop.runs.handle import send_signal
-from endstop.runs.reader import Reader
+from endstop.runs.finding import filters, listing
+from endstop.runs.handles.handle import send_signal
+from endstop.runs.reading.reader import Reader
 
 AT_ONCE = 20
 BUSY = ("running", "paused", "needs_approval", "needs_input", "waiting")

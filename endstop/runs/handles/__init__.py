@@ -1,0 +1,1 @@
+"""What a caller holds of a run or a conversation, and what it can do with that."""

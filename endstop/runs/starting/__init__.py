@@ -1,0 +1,1 @@
+"""Beginning a run, whoever asks for it."""
