@@ -1,43 +1,31 @@
-"""A cache that is bounded by the sizes of what it holds."""
+"""`cachetools.LRUCache`, bounded by the sizes of its values, for threads to share."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
+
+from cachetools import LRUCache
 
 V = TypeVar("V")
 
 
 class SizedCache(Generic[V]):
-    """Past `limit`, the least recently used values go. Threads may share one.
-
-    The newest value stays whatever its size, since whoever put it there is about to read it page by page.
-    """
-
     def __init__(self, limit: int) -> None:
-        self._limit, self._size = limit, 0
-        self._entries: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
+        # A value that is larger than the limit counts as filling the cache, and so is kept until the next one comes.
+        # Whoever put it there is about to read it page by page, and would otherwise rebuild it for each page.
+        self._entries = LRUCache[Hashable, tuple[V, int]](limit, getsizeof=lambda entry: min(entry[1], limit))
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> V | None:
         with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
-
-    def discard(self, unwanted: Callable[[Any], bool]) -> None:
-        """Drop the values whose keys are `unwanted`."""
-        with self._lock:
-            for key in list(filter(unwanted, self._entries)):
-                self._size -= self._entries.pop(key)[1]
+            return entry[0] if (entry := self._entries.get(key)) else None
 
     def put(self, key: Hashable, value: V, size: int) -> None:
         with self._lock:
-            if old := self._entries.pop(key, None):
-                self._size -= old[1]
+            self._entries.pop(key, None)  # Or room would be made for both the old value and the new.
             self._entries[key] = (value, size)
-            self._size += size
-            while self._size > self._limit and len(self._entries) > 1:
-                _, (_, freed) = self._entries.popitem(last=False)
-                self._size -= freed
+
+    def discard(self, is_unwanted: Callable[[Any], bool]) -> None:
+        with self._lock:
+            for key in list(filter(is_unwanted, self._entries)):
+                del self._entries[key]
