@@ -18,6 +18,7 @@ from endstop.artifacts import Artifacts, open_store
 from endstop.artifacts.holding import schedule_holder
 from endstop.exceptions import ConfigError
 from endstop.files.content import Content
+from endstop.records import ids
 from endstop.records.budget import Duration
 from endstop.records.labels import check_labels
 from endstop.records.result import RunState
@@ -43,8 +44,6 @@ from endstop.workflows.wire import WORKFLOW, pack
 
 T = TypeVar("T")
 In = TypeVar("In")
-
-PRIVATE_QUEUES = ("endstop-run-", "endstop-batch-", "endstop-chat-")
 
 
 class Client:
@@ -183,7 +182,7 @@ class Client:
 
         shapes = launch.shapes_of(agent, output_schema)
         return Conversation(
-            self._reader, launch.check_id(id), agent, shapes, self._home, post, context, allowed_tools, own_labels
+            self._reader, ids.check_id(id), agent, shapes, self._home, post, context, allowed_tools, own_labels
         )
 
     async def schedule(
@@ -219,15 +218,15 @@ class Client:
         request = launch.make_request(agent, content, context, allowed_tools, None, labels=labels)
         place = priorities.of(priority, request.labels, self.fair_by)
         if content.files:
-            await content.store(self._artifacts(), schedule_holder(launch.check_id(id)))
+            await content.store(self._artifacts(), schedule_holder(ids.check_id(id)))
         attributes = await self._attributes(request)
         return await schedules.put(
-            self.temporal, launch.check_id(id), request, self.task_queue, attributes, times, overlap, place
+            self.temporal, ids.check_id(id), request, self.task_queue, attributes, times, overlap, place
         )
 
     def get_schedule(self, id: str) -> ScheduleHandle:
         """Return the handle of a schedule. An unknown id raises only when it is used, and a malformed one here."""
-        return ScheduleHandle(self.temporal, launch.check_id(id))
+        return ScheduleHandle(self.temporal, ids.check_id(id))
 
     def schedules(self) -> AsyncIterator[ScheduleSummary]:
         """Yield the schedules that start runs. The list lags by a moment. Iterating may raise `ServerError`."""
@@ -247,9 +246,7 @@ class Client:
         Raises:
             ConfigError: `id` isn't printable text, or `output_schema` has no JSON Schema.
         """
-        if not isinstance(id, str) or not id or not id.isprintable():
-            raise ConfigError(f"A run's id is printable text, not {id!r}.")
-        return RunHandle(self._reader, id, launch.shapes_of(agent, output_schema), self._home)
+        return RunHandle(self._reader, ids.check_existing_id(id), launch.shapes_of(agent, output_schema), self._home)
 
     async def list(
         self,
@@ -334,7 +331,7 @@ class Client:
 
     def _queue_after(self, task_queue: str) -> str:
         """An earlier run's queue, unless that or this client's is one with a worker of its own."""
-        is_private = any(each.startswith(PRIVATE_QUEUES) for each in (task_queue, self.task_queue))
+        is_private = ids.is_private_queue(task_queue) or ids.is_private_queue(self.task_queue)
         return self.task_queue if is_private else task_queue
 
     def _artifacts(self) -> Artifacts:
@@ -346,7 +343,7 @@ class Client:
     async def _launch(self, request: RunInput, content: Content, id: str | None, priority: int | None) -> str:
         id, after = launch.run_id(request.agent, id), request.after
         if after is not None:
-            await self._reader.check_codec(earlier := await self._reader.describe(launch.check_id(after)))
+            await self._reader.check_codec(earlier := await self._reader.describe(ids.check_existing_id(after)))
             if earlier.is_open:
                 raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
             # It holds that run's transcript, and so must be counted and deleted with it.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
-from endstop.records.data import digest
+from endstop.records import ids
 from endstop.records.labels import check_labels
 from endstop.records.result import AgentResult
 from endstop.runs.finding import summaries
@@ -95,7 +95,7 @@ async def private_run(
     if is_named:  # Another agent's run must not be served by a worker that lacks its tools.
         with suppress(RunNotFoundError):
             await summaries.check_agent((await Reader(temporal).describe(id)).description, agent.name)
-    private = Client(temporal, task_queue=f"endstop-run-{digest(id)}", artifacts=client.artifacts)
+    private = Client(temporal, task_queue=ids.run_queue(id), artifacts=client.artifacts)
     async with Worker(private, [agent], wait_for_code=0):
         run = private.get(id, agent)
         try:

@@ -13,15 +13,14 @@ from endstop.api.service import Service, service_of
 from endstop.api.streams import EventStream, error_frame
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records import ids
 from endstop.records.data import digest
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.handle import RunHandle
-from endstop.runs.starting import launch
 
 DEFAULT_PRIORITY = 3
 # A sub-agent's or a retry's id adds to that of its run, and so passes the limit on an id that is given.
 LONGEST_ID = 1_000
-MOST_ADDED_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class Caller:
 
     async def find(self, id: str) -> RunSummary:
         """The run that the caller means by `id`. Another's raises exactly what an unknown one does."""
-        for candidate in self._meanings(id):
+        for candidate in ids.confined_meanings(id, self.confinement) if self.confinement else [id]:
             if (run := await self._summary(candidate)) and await self.sees(run):
                 return run
         raise RunNotFoundError(f"There is no run {id!r:.300}.")
@@ -100,13 +99,13 @@ class Caller:
 
         A confined caller's new ids all get its own ending, so that it can't tell whether another has taken one.
         """
-        if launch.check_id(id) in (".", ".."):
+        if ids.check_id(id) in (".", ".."):
             raise ConfigError(f"The id {id!r} can't be part of a URL. Use another.")
         if not self.confinement:
             return id
         with suppress(RunNotFoundError):
             return (await self.find(id)).id
-        if (excess := len((own := self._own(id)).encode()) - launch.LONGEST_ID) > 0:
+        if (excess := len((own := ids.confined_id(id, self.confinement)).encode()) - ids.LONGEST_ID) > 0:
             raise ConfigError(f"Your ids may have {len(id.encode()) - excess} bytes. Shorten this one.")
         # Only a caller that sees every run can have put one here.
         if (run := await self._summary(own)) and not await self.sees(run):
@@ -119,7 +118,7 @@ class Caller:
             return False
         if self.principal.agents is None:
             return True
-        above = run.id.rpartition("/undo")[0] if run.kind == "undo" else run.parent_id
+        above = ids.id_above(run.id) if run.kind == "undo" else run.parent_id
         if above and (parent := await self._summary(above)):
             return await self.sees(parent)
         return run.agent in self.principal.agents
@@ -129,16 +128,6 @@ class Caller:
     ) -> EventStream:
         """A response that sends these, within the server's limits on streams."""
         return EventStream(frames, self.service.streams, self.confinement, on_error)
-
-    def _own(self, id: str) -> str:
-        return f"{id}~{self.confinement}"
-
-    def _meanings(self, id: str) -> list[str]:
-        """The caller's `order-1/retry` may be `order-1~ENDING/retry`."""
-        if not self.confinement:
-            return [id]
-        cuts = [at for at, char in enumerate(id) if char == "/"][-MOST_ADDED_PARTS:]
-        return [id, self._own(id), *(self._own(id[:at]) + id[at:] for at in reversed(cuts))]
 
     async def _summary(self, id: str) -> RunSummary | None:
         if id and id.isprintable() and len(id.encode()) <= LONGEST_ID:

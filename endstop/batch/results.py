@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,15 +13,16 @@ import filelock
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from endstop.batch import ids, parts
+from endstop.batch import identity, parts
 from endstop.batch.items import Item, loaded
 from endstop.batch.receipt import Receipt, Tally
 from endstop.exceptions import ConfigError, EndstopError
+from endstop.records import ids
 from endstop.records.data import Data
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
 
-ROW_START = b'{"run_id":"' + ids.PREFIX.encode()
+ROW_START = b'{"run_id":"' + ids.BATCH_PREFIX.encode()
 START_ANEW = "Write to another file, or delete this one to start anew."
 
 
@@ -107,13 +109,13 @@ class Results:
         """Take in the rows that are there. Nothing is changed until all of them have proved to be ours."""
         if self._path.exists():
             whole, tail = self._read()
-            if self.is_empty and self._note.exists() and (batch := ids.batch_of(self._note.read_text())):
+            if self.is_empty and self._note.exists() and (batch := ids.batch_id_of(self._note.read_text())):
                 self._adopt(batch)
             if tail:
                 self._mend(whole)
         self.is_resumed = bool(self.batch)
         if not self.batch:
-            self.batch = ids.new_batch(self._agent_id)
+            self.batch = ids.new_batch_id(self._agent_id, uuid.uuid4())
             with self._note.open("w") as note:
                 note.write(self.batch + "\n")
                 note.flush()
@@ -137,7 +139,7 @@ class Results:
 
     def _take(self, number: int, row: Row) -> None:
         place = f"Line {number} of {self._path}"
-        self._adopt(ids.batch_of(row.run_id) or "")
+        self._adopt(ids.batch_id_of(row.run_id) or "")
         if not (item := self._items.get(row.id)):
             raise ConfigError(
                 f"{place} has the id {row.id!r:.80}, which none of these inputs has: "
@@ -156,7 +158,7 @@ class Results:
             item = loaded(self._items[row.id])
         except ConfigError as error:
             raise ConfigError(f"{place} is the result of a file that has changed. Delete that line. {error}") from None
-        if ids.numbered(row.run_id, 1) != ids.of_run(self.batch, item):
+        if ids.numbered_row_id(row.run_id, 1) != identity.of_run(self.batch, item):
             raise ConfigError(
                 f"{place} is the result of another input or context than the id {row.id!r:.80} has now. "
                 "Delete that line to run the new one, or write to another file."
@@ -216,7 +218,7 @@ def _row(line: bytes) -> Row | None:
         row = Row.model_validate_json(line)
     except ValidationError:
         return None
-    return row if ids.batch_of(row.run_id) else None
+    return row if ids.batch_id_of(row.run_id) else None
 
 
 def _is_torn(line: bytes) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from endstop import telemetry
 from endstop.agent.config import AgentConfig
-from endstop.batch import ids, parts
+from endstop.batch import identity, parts
 from endstop.batch.faults import Attempt, is_suspect
 from endstop.batch.items import Item, checked, from_python, loaded
 from endstop.batch.receipt import Receipt
@@ -21,6 +21,7 @@ from endstop.batch.retrying import retry_rows
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
+from endstop.records import ids
 from endstop.records.budget import count
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.patience import PASSING, patiently
@@ -77,12 +78,12 @@ async def run_batch(
         raise ConfigError(f"To bring its own worker a batch needs an AgentConfig, not the name {agent!r}.")
     launch.make_request(agent, Content("A check of the agent alone."), None, None, None, labels=labels)
     priorities.check(priority)
-    agent_id = ids.of_agent(agent, None if own_worker else client.task_queue)
+    agent_id = identity.of_agent(agent, None if own_worker else client.task_queue)
     placed = [(place, item) for place, item in from_python(items) if not _is_file(item, Path(out))]
     with open_results(Path(out), agent_id, await asyncio.to_thread(checked, placed, agent)) as results:
         await results.check_files()
         if own_worker:
-            client = Client(client.temporal, task_queue=f"endstop-{results.batch}", artifacts=client.artifacts)
+            client = Client(client.temporal, task_queue=ids.batch_queue(results.batch), artifacts=client.artifacts)
         lanes = Lanes(client, agent, results, concurrency, on_progress, {"labels": labels, "priority": priority})
         lanes.report()
         retries = len(results.failed) if retry_failed else 0
@@ -178,7 +179,9 @@ class Lanes:
         """The next run of an item, and whether it had ended before this call."""
         item, after = attempt.item, attempt.after
         if isinstance(past := item.input, parts.PastRun) and isinstance(self._agent, AgentConfig):
-            run = self._client.get(ids.numbered(ids.of_run(self._results.batch, item), len(attempt.results) + 1))
+            run = self._client.get(
+                ids.numbered_row_id(identity.of_run(self._results.batch, item), len(attempt.results) + 1)
+            )
             had_ended = self._results.is_resumed and await _has_ended(run)
             await patiently(
                 partial(self._client.get(past.run).fork, step=past.step, agent=self._agent, id=run.id), PASSING
@@ -188,8 +191,8 @@ class Lanes:
             id, input = after, self._follow_up(item)
         else:
             item = await asyncio.to_thread(_usable, item) if parts.has_paths(item.input) else item
-            id, input = ids.of_run(self._results.batch, item), item.input
-        run = self._client.get(ids.numbered(id, len(attempt.results) + 1))
+            id, input = identity.of_run(self._results.batch, item), item.input
+        run = self._client.get(ids.numbered_row_id(id, len(attempt.results) + 1))
         had_ended = self._results.is_resumed and await _has_ended(run)
         options: dict[str, Any] = {**self._options, "context": item.context, "after": after}
         await patiently(partial(self._client.start, self._agent, input, id=run.id, **options), PASSING)

@@ -13,6 +13,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.client import Client
+from endstop.records import ids
 from endstop.runs.finding.summaries import summarise
 
 # A live worker begins a new poll at least once a minute.
@@ -21,9 +22,6 @@ STALE = timedelta(seconds=75)
 PATIENCE = 3.5
 FIRST_LOOK = 1.0
 NEXT_LOOK = 10.0
-PRIVATE = "endstop-run-"
-CHAT = "endstop-chat-"
-BATCH = "endstop-batch-"
 
 
 async def recent_pollers(client: Client, task_queue: str) -> dict[str, timedelta]:
@@ -47,11 +45,11 @@ async def absence(client: Client, run_id: str) -> str | None:
         return "The Temporal server can't be reached, so the run waits for it." if is_down else None
     if queue is None:
         return None
-    if queue.startswith(PRIVATE):
+    if queue.startswith(ids.RUN_QUEUE):
         fix = f"Its `endstop run` has gone: run that command again with --id {shlex.quote(run_id)}"
-    elif queue.startswith(CHAT):
+    elif queue.startswith(ids.CHAT_QUEUE):
         fix = f"Its `endstop chat` has gone: run `endstop chat FILE --id {shlex.quote(run_id)}`"
-    elif queue.startswith(BATCH):
+    elif queue.startswith(ids.BATCH_QUEUE):
         fix = "Its `endstop batch` has gone: run that command again"
     else:
         fix = "Start one: endstop worker FILE"

@@ -20,6 +20,7 @@ from endstop.evals.report import Report, Trial, summarise
 from endstop.exceptions import ConfigError
 from endstop.records.budget import count
 from endstop.records.data import digest
+from endstop.records.ids import check_existing_id
 from endstop.records.result import AgentResult
 from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import launch, retry_fork
@@ -83,7 +84,7 @@ async def _items(client: Client, cases: list[Case], repeats: int) -> list[tuple[
     reader, items = Reader(client.temporal), []
     for case in cases:
         if case.run:
-            at = await reader.describe(launch.check_id(case.run))
+            at = await reader.describe(check_existing_id(case.run))
             retry_fork.check_root(await retry_fork.state_of(reader, at), "forked")
             await retry_fork.moment_before(reader, at, case.step)
         input = PastRun(case.run, case.step) if case.run else case.input

@@ -4,6 +4,7 @@ from endstop.loop.groups import OpenItem
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import Asked, Decided, SignalRefused
+from endstop.records.ids import nested_id
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.result import Pending
 from endstop.records.signals import Decision, Delivery, Relay
@@ -77,6 +78,6 @@ def withdraw(state: State, *, child: str | None = None) -> State:
 def _relay(state: State, item: OpenItem, *, still_open: bool) -> State:
     if not (parent := state.request.parent):
         return state
-    id = f"{parent.call_id}.{item.pending.id}"
+    id = nested_id(parent.call_id, item.pending.id)
     pending = item.pending.model_copy(update={"id": id}) if still_open else None
     return send(state, parent.run_id, Relay(id=id, pending=pending, key=item.key))

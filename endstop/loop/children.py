@@ -3,13 +3,14 @@
 from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver
 from endstop.loop.state import State
 from endstop.records.budget import seconds
+from endstop.records.ids import sub_agent_id
 from endstop.records.messages import Call
 from endstop.records.spec import Lineage, RunInput
 from endstop.records.steps import RunChild
 
 
 def run_id(state: State, call: Call) -> str:
-    return f"{state.run.id}/{call.id}"
+    return sub_agent_id(state.run.id, call.id)
 
 
 def step(state: State, slot: HandedOver) -> RunChild:

@@ -12,6 +12,7 @@ from endstop.records import signals as say
 from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError
 from endstop.records.events import Decided, Paused, Resumed, SignalRefused, Steered
+from endstop.records.ids import inner_id, outer_call_id
 from endstop.records.outcomes import Invalid, Lost, Unstarted, Valid
 from endstop.records.steps import CheckEdit
 
@@ -131,7 +132,7 @@ def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answ
     event = _event(decision)
     state = asks.close(state, item, event)
     if item.child:
-        passed_on = decision.model_copy(update={"id": decision.id.partition(".")[2]})
+        passed_on = decision.model_copy(update={"id": inner_id(decision.id)})
         return asks.send(state, item.child, passed_on)
     if item.pending.kind == "confirmation":
         if event.decision == "denied":
@@ -162,7 +163,7 @@ def _event(decision: say.Decision) -> Decided:
 
 
 def _relayed(state: State, relay: say.Relay) -> State:
-    call_id = relay.id.partition(".")[0]
+    call_id = outer_call_id(relay.id)
     slot = next((slot for slot in state.slots if slot.call.id == call_id), None)
     if isinstance(slot, ChildRunning) and relay.waits is not None:
         return calls.put(state, replace(slot, waits=relay.waits, is_idle=relay.is_idle))

@@ -6,6 +6,7 @@ from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.budget import seconds
 from endstop.records.data import replace
+from endstop.records.ids import outer_call_id
 from endstop.records.transcript import Note
 from endstop.records.usage import Usage
 
@@ -105,5 +106,5 @@ def add_budget_note(state: State) -> State:
 
 def _is_waiting(state: State) -> bool:
     # A sub-agent's item is named after the call that started it.
-    asked = {item.pending.id.partition(".")[0] for item in state.people.asks}
+    asked = {outer_call_id(item.pending.id) for item in state.people.asks}
     return state.people.paused or is_idle(state.slots, asked)

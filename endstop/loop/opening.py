@@ -10,6 +10,7 @@ from endstop.records.budget import seconds
 from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidConfigError
 from endstop.records.events import RunStarted
+from endstop.records.ids import call_number
 from endstop.records.messages import Turn, UserMessage
 from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unstarted
 from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
@@ -166,7 +167,7 @@ def _ready(state: State) -> State:
         stage="ready",
         request=_brief(state).model_copy(update={"variant": variant}),
         has_task=True,
-        calls_named=max([state.calls_named, *(int(id.removeprefix("call_")) for id in ids)]),
+        calls_named=max([state.calls_named, *map(call_number, ids)]),
     )
 
 

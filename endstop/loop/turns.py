@@ -7,6 +7,7 @@ from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.data import clip, replace
 from endstop.records.events import ModelReplied, ModelStarted, TurnKind
+from endstop.records.ids import numbered_call_id
 from endstop.records.messages import Status, Turn
 from endstop.records.outcomes import (
     Failed,
@@ -141,7 +142,7 @@ def _correct(state: State, turn: Turn, advice: str, error: why.AgentError) -> St
 
 def _name_calls(state: State, turn: Turn) -> tuple[State, Turn]:
     numbered = enumerate(turn.calls, start=state.calls_named + 1)
-    named = tuple(call.model_copy(update={"id": f"call_{number}"}) for number, call in numbered)
+    named = tuple(call.model_copy(update={"id": numbered_call_id(number)}) for number, call in numbered)
     return replace(state, calls_named=state.calls_named + len(named)), turn.model_copy(update={"calls": named})
 
 

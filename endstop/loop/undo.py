@@ -3,9 +3,10 @@
 from endstop.loop.groups import Candidate
 from endstop.loop.state import State
 from endstop.records.data import replace
-from endstop.records.effects import OtherRun, Undoable, undo_id
+from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentInternalError
 from endstop.records.events import UndoEnded, UndoStarted
+from endstop.records.ids import undo_id
 from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid, Unstarted
 from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.steps import ListUndo, RunUndo, UndoCall

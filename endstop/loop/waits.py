@@ -8,6 +8,7 @@ from endstop.loop.slots import ChildRunning, Waiting, is_idle
 from endstop.loop.state import State
 from endstop.records.data import clip, replace, size
 from endstop.records.events import Delivered, SignalRefused
+from endstop.records.ids import nested_id
 from endstop.records.result import OpenWait
 from endstop.records.signals import Delivery, Relay
 
@@ -19,7 +20,7 @@ def open_waits(state: State) -> tuple[OpenWait, ...]:
         if isinstance(slot, Waiting):
             found.append(slot.shown)
         elif isinstance(slot, ChildRunning):
-            found += [wait.model_copy(update={"call_id": f"{slot.call.id}.{wait.call_id}"}) for wait in slot.waits]
+            found += [wait.model_copy(update={"call_id": nested_id(slot.call.id, wait.call_id)}) for wait in slot.waits]
     return tuple(found)
 
 

@@ -53,8 +53,3 @@ class OtherRun(Data):
     cursor: int
     run_id: str
     agent: str
-
-
-def undo_id(run_id: str, after: int = 0) -> str:
-    """One id, so that nothing is undone twice. A conversation has one for each turn, which begins `after` a cursor."""
-    return f"{run_id}/undo@{after}" if after else f"{run_id}/undo"

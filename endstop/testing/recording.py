@@ -21,6 +21,7 @@ from endstop.records import signals
 from endstop.records import steps as do
 from endstop.records.data import Data, faults
 from endstop.records.errors import AgentError, ending_of
+from endstop.records.ids import call_number
 from endstop.records.messages import ToolResult, Turn
 from endstop.records.models import Reply
 from endstop.records.outcomes import Failed, NeedsPerson, Outcome, Prepared, Replied, Returned
@@ -194,7 +195,7 @@ class _Replaying(Runs):
     def _recorded(self, call_id: str) -> ToolResult:
         """A retry's or a fork's calls were numbered on from the earlier run's."""
         assert self._round
-        id = self._round.turn.calls[int(call_id.removeprefix("call_")) - self._first_call].id
+        id = self._round.turn.calls[call_number(call_id) - self._first_call].id
         return next(each for each in self._round.results if each.call_id == id)
 
     def decision(self, pending: Pending) -> signals.Decision:

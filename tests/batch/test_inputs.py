@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from endstop import AgentConfig, ConfigError, File, ToolResult, tool
-from endstop.batch import Item, ids, parts, read_items, run_batch
+from endstop.batch import Item, identity, parts, read_items, run_batch
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, call
 
@@ -33,7 +33,7 @@ def rows(out):
 
 
 def test_a_text_item_has_the_run_id_that_the_first_release_gave_it():
-    assert ids.of_run("b", Item(id="1", input="é", context={"b": 1, "a": 2})) == "b-c5bc85a3fe620092"
+    assert identity.of_run("b", Item(id="1", input="é", context={"b": 1, "a": 2})) == "b-c5bc85a3fe620092"
 
 
 async def test_objects_and_files_are_items_and_resume_though_a_default_is_generated(client, scans, tmp_path):

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from endstop import AgentCancelledError, AgentResult, ConfigError, Usage
-from endstop.batch import Item, ids
+from endstop.batch import Item, identity
 from endstop.batch.results import open_results
 
-AGENT = ids.of_agent("desk", "queue")
+AGENT = identity.of_agent("desk", "queue")
 ITEMS = [Item(id="a", input="Café"), Item(id="b", input="Tea")]
 
 
@@ -19,7 +19,7 @@ def finish(out, items=ITEMS, agent=AGENT):
     """Write the rows that are missing, and say which those were."""
     with open_results(out, agent, items) as results:
         for item in (unfinished := results.unfinished()):
-            results.append(item, AgentResult(run_id=ids.of_run(results.batch, item), parsed="Done."))
+            results.append(item, AgentResult(run_id=identity.of_run(results.batch, item), parsed="Done."))
     return [item.id for item in unfinished]
 
 
@@ -59,8 +59,8 @@ def test_added_and_reordered_items_go_on_in_the_same_file(out):
 @pytest.mark.parametrize(
     ("items", "agent", "message"),
     [
-        (ITEMS, ids.of_agent("other", "queue"), "belongs to another batch"),
-        (ITEMS, ids.of_agent("desk", "other"), "belongs to another batch"),
+        (ITEMS, identity.of_agent("other", "queue"), "belongs to another batch"),
+        (ITEMS, identity.of_agent("desk", "other"), "belongs to another batch"),
         (ITEMS[:1], AGENT, "Line 2 .* has the id 'b', which none of these inputs has"),
         ([ITEMS[0], Item(id="b", input="Edited")], AGENT, "Line 2 .* another input or context"),
         (
@@ -114,7 +114,7 @@ def test_the_receipt_is_the_same_when_read_back(out):
         for n, item in reversed(list(enumerate(items[:20], 1))):
             error = AgentCancelledError(message="Cancelled.") if n < 4 else None
             usage = Usage(input_tokens=10, cost_usd=0.5)
-            run_id = ids.of_run(results.batch, item)
+            run_id = identity.of_run(results.batch, item)
             results.append(item, AgentResult(run_id=run_id, error=error, usage=usage, duration_ms=n))
         receipt = results.receipt()
 

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.data import Data, digest, size
-from endstop.records.effects import undo_id
 from endstop.records.events import Event
+from endstop.records.ids import undo_id
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult

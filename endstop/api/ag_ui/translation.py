@@ -10,6 +10,7 @@ from endstop.api.ag_ui import interrupts
 from endstop.api.ag_ui.mirror import Mirror
 from endstop.records import events as on
 from endstop.records.data import digest
+from endstop.records.ids import outer_call_id
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
 
@@ -82,7 +83,7 @@ class Translation:
         found = []
         for id, asked in self.asked.items():
             # A sub-agent's item has an id that begins with that of the call that started it.
-            child = self._sub_agents.get(id.partition(".")[0])
+            child = self._sub_agents.get(outer_call_id(id))
             call_id = self._id(id) if id in self._calls else ""
             place = interrupts.Place(asked.cursor, self.cursor, self._turn)
             child_id = child.run_id if child else None

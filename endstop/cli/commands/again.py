@@ -22,8 +22,7 @@ from endstop.cli.display.result import status_of
 from endstop.cli.loading import load_agent
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
-from endstop.records.data import digest
-from endstop.records.effects import undo_id
+from endstop.records.ids import retry_id, run_queue, undo_id
 
 if TYPE_CHECKING:
     from endstop.client import Client
@@ -185,7 +184,7 @@ async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Cli
         for id in ids:  # A worker with no codec must not be given an encrypted run.
             with suppress(RunNotFoundError):
                 await (reader := Reader(client.temporal)).check_codec(await reader.describe(id))
-        client = Client(client.temporal, task_queue=f"endstop-run-{digest(ids)}")
+        client = Client(client.temporal, task_queue=run_queue(ids))
     async with Worker(client, [config], wait_for_code=0) if config else nullcontext():
         yield client, config
 
@@ -197,7 +196,7 @@ async def _failed(client: "Client", ending: str, since: float, agent: str | None
 
     reader, earliest, found = Reader(client.temporal), datetime.now(UTC) - timedelta(seconds=since), []
     async for run in client.list(agent=agent, ending=ending, labels=labels):
-        if not run.ended_at or run.ended_at < earliest or await _exists(reader, retry_fork.retry_id(run.id)):
+        if not run.ended_at or run.ended_at < earliest or await _exists(reader, retry_id(run.id)):
             continue
         with suppress(ControlError, RunNotFoundError):
             retry_fork.check_root(state := (await reader.replay(await reader.describe(run.id))).state, "retried")

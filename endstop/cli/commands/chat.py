@@ -20,7 +20,7 @@ from endstop.cli.display.output import note, print_json, private_stdout
 from endstop.cli.loading import load_agent
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
-from endstop.records.data import digest
+from endstop.records import ids
 from endstop.records.result import AgentResult
 
 if TYPE_CHECKING:
@@ -94,12 +94,11 @@ async def _chat(
     again: str,
 ) -> Status:
     from endstop.cli.chatting import Sitting
-    from endstop.cli.pollers import CHAT
     from endstop.client import Client
     from endstop.worker import Worker
 
     name, model = (agent, "") if isinstance(agent, str) else (agent.name, agent.model)
-    client, private = await connect(task_queue), f"{CHAT}{digest(id)}"
+    client, private = await connect(task_queue), ids.chat_queue(id)
     home = await _home(client, id, name)
     client = Client(client.temporal, task_queue=home or (client.task_queue if isinstance(agent, str) else private))
     conversation = client.conversation(id, agent, **{name: given[name] for name in given.keys() - {"id", "after"}})

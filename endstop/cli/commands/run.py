@@ -25,6 +25,7 @@ from endstop.cli.options import duration_option, given
 from endstop.cli.status import Status
 from endstop.cli.tasks import first_of
 from endstop.exceptions import ConfigError
+from endstop.records import ids
 from endstop.records.result import AgentResult
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ async def _run(agent: AgentConfig[Any], input: object, start: dict[str, Any]) ->
         agent, input := launch.content_of(agent, input), start["context"], start["allowed_tools"], start["after"]
     )
     if start["id"] is not None:
-        launch.check_id(start["id"])
+        ids.check_id(start["id"])
     reused = await reuse(client := await connect(), start["id"])
     async with private_run(agent, input, client=client, **start) as (run, _):
         try:

@@ -23,6 +23,7 @@ from endstop.cli.display.lines import (
 from endstop.cli.display.output import text
 from endstop.records import events as on
 from endstop.records.budget import Budget
+from endstop.records.ids import outer_call_id
 from endstop.records.result import RunStatus
 from endstop.records.usage import Usage
 
@@ -71,7 +72,7 @@ class Progress:
             case on.ToolEnded():
                 self._flights.pop(ended := event.result.call_id, None)
                 # The id of a sub-agent's wait begins with that of the call.
-                self._waits = {id: what for id, what in self._waits.items() if id.partition(".")[0] != ended}
+                self._waits = {id: what for id, what in self._waits.items() if outer_call_id(id) != ended}
             case on.WaitStarted():
                 self._flights.pop(event.wait.call_id, None)
                 self._waits[event.wait.call_id] = waited(event.wait)

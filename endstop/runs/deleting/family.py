@@ -18,18 +18,15 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.artifacts import KEY
 from endstop.exceptions import RunNotFoundError
+from endstop.records import ids
 from endstop.records import steps as do
-from endstop.records.effects import undo_id
 from endstop.records.outcomes import Returned
 from endstop.runs.finding import summaries
 from endstop.runs.reading import decoding
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, translated
-from endstop.runs.starting.retry_fork import retry_id
 from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
 
-# What the id of a sub-agent or an undo adds to that of the run above it.
-BELOW = r"/(?:call_\d+|undo(?:@\d+)?)"
 STORING = (do.CallTool.activity, do.Verify.activity, do.Collect.activity)
 
 
@@ -60,16 +57,14 @@ class Family:
 
 async def survey(reader: Reader, id: str) -> Family:
     family, listed = Family(id), await _listed(reader.client, id)
-    own = re.compile(f"{re.escape(id)}(?:{BELOW})*")
-    copy = re.compile(rf"{re.escape(id)}(?:/retry(?:-\d+)?|/fork-[0-9a-f]{{8}})+")
-    for execution in (each for each in listed if copy.fullmatch(each.id)):
+    for execution in (each for each in listed if ids.is_copy_of(each.id, id)):
         family.copies[execution.id] = family.copies.get(execution.id) or execution.close_time is None
     with suppress(RunNotFoundError):
         retry = id
-        while retry := retry_id(retry):
+        while retry := ids.retry_id(retry):
             family.copies[retry] = (await reader.describe(retry)).is_open
     # The listing lags, and the histories may have expired, so each makes up for the other.
-    waiting, taken = {id, undo_id(id), *(each.id for each in listed if own.fullmatch(each.id))}, set[str]()
+    waiting, taken = {id, ids.undo_id(id), *(each.id for each in listed if ids.is_part_of(each.id, id))}, set[str]()
     certain = {id}
     while waiting:
         waiting.remove(each := min(waiting, key=len))
@@ -80,26 +75,25 @@ async def survey(reader: Reader, id: str) -> Family:
             if each in certain:
                 family.gone.append(each)
             continue
-        above = each.rpartition("/")[0]
-        is_stranger = each != id and await run_above(reader, at) != above
+        is_stranger = each != id and await run_above(reader, at) is None
         if is_stranger:  # A caller may give its own run an id of this form.
-            waiting = {other for other in waiting if not other.startswith(f"{each}/")}
+            waiting = {other for other in waiting if not other.startswith(ids.prefix_below(each))}
             continue
         family.members.append(member := await _read(reader, at, [one.run_id for one in listed if one.id == each]))
         certain |= member.below
-        waiting |= {*member.below, undo_id(each)} - taken
+        waiting |= {*member.below, ids.undo_id(each)} - taken
     return family
 
 
 async def run_above(reader: Reader, at: Execution) -> str | None:
     """The run whose sub-agent or undo this is."""
-    if not (found := re.fullmatch(f"(.+){BELOW}", at.run_id)):
+    if not (above := ids.id_above(at.run_id)):
         return None
-    if at.description.parent_id == found[1]:
-        return found[1]
+    if at.description.parent_id == above:
+        return above
     await reader.check_codec(at)
     is_undo = (await summaries.summarise(at.description)).kind == "undo"
-    return found[1] if is_undo else None
+    return above if is_undo else None
 
 
 async def executions(client: Client, query: str) -> list[WorkflowExecution]:
@@ -120,7 +114,7 @@ def starts_with(attribute: str, text: str) -> str:
 
 
 async def _listed(client: Client, id: str) -> list[WorkflowExecution]:
-    query = starts_with("WorkflowId", f"{id}/")
+    query = starts_with("WorkflowId", ids.prefix_below(id))
     if not re.search(r'[\\"]', id):
         quoted = id.replace("'", "\\'")
         query = f"({query} OR WorkflowId = '{quoted}')"
@@ -160,7 +154,7 @@ async def _take_in(client: Client, member: Member, history: WorkflowHistory) -> 
             event.workflow_execution_started_event_attributes,
             event.workflow_execution_signaled_event_attributes,
         )
-        if child.startswith(id) and re.fullmatch(BELOW, child.removeprefix(id)):
+        if ids.id_above(child) == id:
             member.below.add(child)
         elif step.activity_type.name in STORING:
             steps[event.event_id] = decoding.of_step(client, id, step)

@@ -12,6 +12,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import RawValue, WorkflowIDConflictPolicy
 
 from endstop.exceptions import RunNotFoundError
+from endstop.records import ids
 from endstop.records.data import digest, size
 from endstop.records.forgetting import Forget, Forgotten
 from endstop.records.limits import PROMPT_LIMIT
@@ -54,7 +55,7 @@ async def requests(
 
 async def ask(client: Client, queue: str, request: Forget) -> tuple[Forgotten, tuple[str, str] | None]:
     """What came of it, and the id and execution of its workflow if that has ended."""
-    id = f"endstop-forget-{digest((queue, request))}"
+    id = ids.forget_id(queue, request)
     start = partial(
         client.start_workflow,
         forget.WORKFLOW,

@@ -1,7 +1,6 @@
 """A run's row in a listing, from its memo and its search attributes."""
 
 import asyncio
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -13,6 +12,7 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError
 
 from endstop.exceptions import ConfigError
+from endstop.records import ids
 from endstop.records.data import Data
 from endstop.records.result import AgentResult, RunState
 from endstop.records.usage import Usage
@@ -79,7 +79,7 @@ async def read(execution: WorkflowExecution) -> Found:
         labels=entry.labels or labels,
         usage=entry.usage,
         # A team's own workflow may be a run's parent too.
-        parent_id=parent if parent and re.fullmatch(rf"{re.escape(parent)}/call_\d+", execution.id) else None,
+        parent_id=parent if parent and ids.is_sub_agent_of(execution.id, parent) else None,
         is_readable=is_readable,
     )
     return Found(run, entry, execution)

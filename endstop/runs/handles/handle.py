@@ -17,9 +17,9 @@ from endstop.files.file import File
 from endstop.loop import admission
 from endstop.loop.state import State
 from endstop.loop.versions import latest
-from endstop.records import signals
+from endstop.records import ids, signals
 from endstop.records.budget import Budget
-from endstop.records.effects import Effect, undo_id
+from endstop.records.effects import Effect
 from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
@@ -225,7 +225,7 @@ class RunHandle(Generic[T]):
             ControlError: The run hasn't ended, is a conversation, or has been retried.
         """
         await self._start_undo()
-        await self._reader.result(undo_id(self.id))
+        await self._reader.result(ids.undo_id(self.id))
         return await self.effects()
 
     async def retry(self, *, budget: Budget | None = None, model: str | None = None) -> "RunHandle[T]":
@@ -239,7 +239,7 @@ class RunHandle(Generic[T]):
         """
         at = await self._ended("retried")
         request = retry_fork.retry(await retry_fork.state_of(self._reader, at), budget, model)
-        await self._home.start(id := retry_fork.retry_id(self.id), request, at)
+        await self._home.start(id := ids.retry_id(self.id), request, at)
         return RunHandle(self._reader, id, self._shapes, self._home)
 
     async def fork(
@@ -273,14 +273,14 @@ class RunHandle(Generic[T]):
         request = retry_fork.fork(
             state, step, moment, agent, live_tools, model=model, instructions=instructions, budget=budget
         )
-        id = f"{self.id}/fork-{uuid.uuid4().hex[:8]}" if id is None else launch.check_id(id)
+        id = ids.fork_id(self.id, uuid.uuid4()) if id is None else ids.check_id(id)
         await self._home.start(id, request, at)
         return RunHandle(self._reader, id, launch.shapes_of(agent) if agent else self._shapes, self._home)
 
     async def _start_undo(self) -> None:
         at, state = await self._ended("undone"), await ended_state(self, "undone")
         with suppress(RunNotFoundError):
-            retried = await self._reader.describe(retry_fork.retry_id(self.id))
+            retried = await self._reader.describe(ids.retry_id(self.id))
             raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
         request = RunInput(
             agent=state.request.agent,
@@ -289,7 +289,7 @@ class RunHandle(Generic[T]):
             undo=UndoTarget(run_id=self.id),
             labels=state.request.labels,
         )
-        await self._home.start(undo_id(self.id), request, at)
+        await self._home.start(ids.undo_id(self.id), request, at)
 
     async def _ended(self, verb: str) -> Execution:
         if (at := await self._reader.describe(self.id)).is_open:

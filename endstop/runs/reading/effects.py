@@ -13,7 +13,8 @@ from endstop.loop.calls import NEVER_RAN
 from endstop.models.normalise import argument_object
 from endstop.records import events as on
 from endstop.records.data import clip
-from endstop.records.effects import Effect, EffectState, OtherRun, undo_id
+from endstop.records.effects import Effect, EffectState, OtherRun
+from endstop.records.ids import undo_id
 from endstop.records.messages import Call, ToolResult
 
 # A run's events after a cursor. It raises `RunNotFoundError` for a run that isn't there.

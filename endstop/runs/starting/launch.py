@@ -14,6 +14,7 @@ from endstop.files.content import Content
 from endstop.files.file import File, to_inline
 from endstop.loop import admission
 from endstop.loop.versions import latest
+from endstop.records import ids
 from endstop.records.data import faults, size
 from endstop.records.errors import AgentSchemaValidationError
 from endstop.records.labels import check_labels
@@ -28,8 +29,6 @@ In = TypeVar("In")
 
 # An input: text or the agent's `input_schema`, with any files.
 Input: TypeAlias = In | File | Sequence[In | File]
-
-LONGEST_ID = 200
 
 # The caller's type for each terminal. The key None stands for any terminal.
 Shapes = Mapping[str | None, Shape[Any]]
@@ -110,13 +109,7 @@ def make_request(
 
 
 def run_id(agent: str, given: str | None, draw: Callable[[], uuid.UUID] = uuid.uuid4) -> str:
-    return f"{agent}-{draw().hex[:12]}" if given is None else check_id(given)
-
-
-def check_id(id: object) -> str:
-    if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id.encode()) > LONGEST_ID:
-        raise ConfigError(f"A run's id is 1 to {LONGEST_ID} bytes of printable text, not {id!r:.80}.")
-    return id
+    return ids.new_run_id(agent, draw()) if given is None else ids.check_id(given)
 
 
 def shapes_of(agent: AgentConfig[Any] | str | None, output_schema: Any = None) -> Shapes:

@@ -1,6 +1,5 @@
 """The requests that give a run a second chance, and the transcript that each goes on from."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.loop.state import State
 from endstop.models.routing import check_model
+from endstop.records import ids
 from endstop.records.budget import Budget, count
 from endstop.records.data import clean, clip, faults, replace, size
 from endstop.records.effects import Effect
@@ -21,15 +21,8 @@ from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput
 from endstop.runs.reading.reader import Execution, Reader
 from endstop.workflows.view import Moment
 
-RETRY = re.compile(r"(.*)/retry(?:-(\d+))?", re.DOTALL)
 UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
 STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
-
-
-def retry_id(run_id: str) -> str:
-    """One id, so that two retries of one run are one run."""
-    again = RETRY.fullmatch(run_id)
-    return f"{again[1]}/retry-{int(again[2] or 1) + 1}" if again else f"{run_id}/retry"
 
 
 def check_own(state: State, verb: str) -> None:
@@ -110,7 +103,8 @@ def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) ->
         lines = [f"- {each.tool} {clip(to_json(each.arguments).decode(), 300)}: {each.state}" for each in chosen]
         return [UserMessage(origin="runner", text=clip("\n".join([heading, *lines]), RESULT_LIMIT))] if lines else []
 
-    below = [each for each in effects if each.run_id.startswith(f"{run_id}/") and each.tool and each.state != "undone"]
+    prefix = ids.prefix_below(run_id)
+    below = [each for each in effects if each.run_id.startswith(prefix) and each.tool and each.state != "undone"]
     undone = [each for each in effects if each.state == "undone"]
     return listed(UNDONE, undone) + listed(STANDING, below if with_sub_agents else [])
 

@@ -1,0 +1,197 @@
+"""How every id is built and parsed. Ids are stored, in histories and in results files, so no form here may change.
+
+A run that comes from another adds a part to that run's id:
+
+    desk-3f2a9c1b7d4e          a run whose caller gave no id
+    order-1/call_3             the sub-agent that the third tool call of `order-1` started
+    order-1/undo               its undo; in a conversation, `undo@57` is that of the turn after event 57
+    order-1/retry              its retry, whose own retry is `order-1/retry-2`
+    order-1/fork-9c1b7d4e      a fork whose caller gave no id
+    order-1~5d41402abc4b2a76   what a confined caller of the HTTP API calls `order-1`
+    batch-AGENT-NONCE-ITEM     a row of a batch; if it has to be run again, `.2` is added
+
+A caller may give its own run an id of any of these forms. So a form only says what a run may be, and whoever acts on
+that must also check the run itself. The console builds the ids of undos and forks too, in `console/controls.js`.
+"""
+
+import re
+from uuid import UUID
+
+from endstop.exceptions import ConfigError
+from endstop.records.data import digest
+
+# In bytes, for an id that a caller chooses. The parts that Endstop adds may make an id longer.
+LONGEST_ID = 200
+
+_CALL = r"call_\d+"
+_SUB_AGENT_OR_UNDO = rf"/(?:{_CALL}|undo(?:@\d+)?)"
+_RETRY_OR_FORK = r"/(?:retry(?:-\d+)?|fork-[0-9a-f]{8})"
+
+
+def check_id(id: object) -> str:
+    """Return `id` if a new run or schedule may have it, or raise a `ConfigError`."""
+    if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id.encode()) > LONGEST_ID:
+        raise ConfigError(f"A run's id is 1 to {LONGEST_ID} bytes of printable text, not {id!r:.80}.")
+    return id
+
+
+def check_existing_id(id: object) -> str:
+    """Return `id` if some run could have it, or raise a `ConfigError`. It may be longer than `LONGEST_ID`."""
+    if not isinstance(id, str) or not id or not id.isprintable():
+        raise ConfigError(f"A run's id is printable text, not {id!r:.80}.")
+    return id
+
+
+def new_run_id(agent: str, random: UUID) -> str:
+    """The caller draws the random part, because a workflow has to draw it in a way that replays."""
+    return f"{agent}-{random.hex[:12]}"
+
+
+# Runs that come from another run.
+
+
+def sub_agent_id(run_id: str, call_id: str) -> str:
+    return f"{run_id}/{call_id}"
+
+
+def undo_id(run_id: str, after: int = 0) -> str:
+    """A run has one undo id, so that nothing is undone twice.
+
+    A conversation has one for each turn, which is named by the cursor that the turn's events come `after`.
+    """
+    return f"{run_id}/undo@{after}" if after else f"{run_id}/undo"
+
+
+def retry_id(run_id: str) -> str:
+    """A run has one retry id, so that asking twice for its retry starts only one run."""
+    if retried := re.fullmatch(r"(.*)/retry(?:-(\d+))?", run_id, re.DOTALL):
+        return f"{retried[1]}/retry-{int(retried[2] or 1) + 1}"
+    return f"{run_id}/retry"
+
+
+def fork_id(run_id: str, random: UUID) -> str:
+    return f"{run_id}/fork-{random.hex[:8]}"
+
+
+def prefix_below(run_id: str) -> str:
+    """What the ids of this run's sub-agents, undos, retries and forks all begin with."""
+    return f"{run_id}/"
+
+
+def id_above(id: str) -> str | None:
+    """If `id` has the form of a sub-agent's or an undo's, return the id of the run that it would belong to."""
+    return found[1] if (found := re.fullmatch(f"(.+){_SUB_AGENT_OR_UNDO}", id)) else None
+
+
+def is_sub_agent_of(id: str, run_id: str) -> bool:
+    return bool(re.fullmatch(f"{re.escape(run_id)}/{_CALL}", id))
+
+
+def is_part_of(id: str, run_id: str) -> bool:
+    """Whether `id` is that of the run itself, or of one of its sub-agents or undos at any depth."""
+    return bool(re.fullmatch(f"{re.escape(run_id)}(?:{_SUB_AGENT_OR_UNDO})*", id))
+
+
+def is_copy_of(id: str, run_id: str) -> bool:
+    """Whether `id` is that of a retry or a fork of the run, or of a retry or a fork of one of those."""
+    return bool(re.fullmatch(f"{re.escape(run_id)}(?:{_RETRY_OR_FORK})+", id))
+
+
+# Tool calls, and what a sub-agent awaits under one of them.
+
+
+def numbered_call_id(number: int) -> str:
+    return f"call_{number}"
+
+
+def call_number(call_id: str) -> int:
+    return int(call_id.removeprefix("call_"))
+
+
+def nested_id(call_id: str, inner: str) -> str:
+    """How a parent names a sub-agent's item or wait: `call_2.call_1` is `call_1` of the sub-agent of `call_2`."""
+    return f"{call_id}.{inner}"
+
+
+def outer_call_id(id: str) -> str:
+    """The run's own call that an item belongs to, whether or not the item is a sub-agent's."""
+    return id.partition(".")[0]
+
+
+def inner_id(id: str) -> str:
+    """What the sub-agent itself calls the item that its parent calls `id`."""
+    return id.partition(".")[2]
+
+
+# The HTTP API gives each confined caller a space of ids of its own.
+
+_MOST_ADDED_PARTS = 4
+
+
+def confined_id(id: str, confinement: str) -> str:
+    return f"{id}~{confinement}"
+
+
+def confined_meanings(id: str, confinement: str) -> list[str]:
+    """The stored ids that a confined caller may mean by `id`. Its `order-1/retry` may be `order-1~ENDING/retry`."""
+    cuts = [at for at, char in enumerate(id) if char == "/"][-_MOST_ADDED_PARTS:]
+    return [id, *(confined_id(id[:at], confinement) + id[at:] for at in reversed([*cuts, len(id)]))]
+
+
+# Batches. `batch/identity.py` says what goes into the digests.
+
+BATCH_PREFIX = "batch-"
+
+
+def batch_id_prefix(agent: object) -> str:
+    """`batch-AGENT`, which all the batches of one agent begin with."""
+    return BATCH_PREFIX + digest(agent)[:8]
+
+
+def new_batch_id(prefix: str, random: UUID) -> str:
+    """The random part is drawn once for each results file, so that two batches of the same inputs share no run."""
+    return f"{prefix}-{random.hex[:12]}"
+
+
+def row_id(batch_id: str, item: object) -> str:
+    """The id of an item's first run."""
+    return f"{batch_id}-{digest(item)}"
+
+
+def numbered_row_id(run_id: str, number: int) -> str:
+    """Given the id of any run of an item, or of a retry of one, return the id of that item's run with this number."""
+    first = re.split(r"[./]", run_id)[0]
+    return first if number == 1 else f"{first}.{number}"
+
+
+def batch_id_of(run_id: str) -> str | None:
+    return found[0] if (found := re.match(BATCH_PREFIX + r"[0-9a-f]{8}-[0-9a-f]{12}", run_id)) else None
+
+
+# A private task queue is served only by the command or the call that made it. Its name comes from what it serves,
+# so the same command, run again, finds the same queue and takes up what was left there.
+
+RUN_QUEUE = "endstop-run-"
+CHAT_QUEUE = "endstop-chat-"
+BATCH_QUEUE = f"endstop-{BATCH_PREFIX}"
+
+
+def run_queue(runs: str | tuple[str, ...]) -> str:
+    return RUN_QUEUE + digest(runs)
+
+
+def chat_queue(conversation_id: str) -> str:
+    return CHAT_QUEUE + digest(conversation_id)
+
+
+def batch_queue(batch_id: str) -> str:
+    return BATCH_QUEUE + batch_id.removeprefix(BATCH_PREFIX)
+
+
+def is_private_queue(task_queue: str) -> bool:
+    return task_queue.startswith((RUN_QUEUE, CHAT_QUEUE, BATCH_QUEUE))
+
+
+def forget_id(task_queue: str, request: object) -> str:
+    """The workflow that takes deleted runs out of memory. A deletion that is repeated finds the same one."""
+    return f"endstop-forget-{digest((task_queue, request))}"
