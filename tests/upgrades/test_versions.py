@@ -1,11 +1,8 @@
 """A released version of the loop never changes, and a newer one leaves its runs alone."""
 
 import ast
-import json
-import lzma
 import re
 from dataclasses import fields, replace
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,77 +15,71 @@ from endstop.loop.state import State
 from endstop.loop.versions import VERSIONS, latest
 from endstop.records.encoding import encode
 from endstop.records.messages import Call, Native, ToolResult
-from endstop.records.signals import Received
 from endstop.records.spec import RunInput
 from endstop.records.transcript import Transcript
 from endstop.runs.finding.filters import ENDINGS
-from endstop.workflows.view import RunView
-from endstop.workflows.wire import pack, unpack_outcome
 from tests.support.provider import call, say
 from tests.support.runs import histories, seen
-from tests.upgrades.tapes import FOLDER, decided, values
+from tests.upgrades.tapes import FROZEN, changed_values, frozen_values, play
 
-RELEASED = sorted(int(path.name.partition(".")[0]) for path in FOLDER.glob("*.values.json"))
 ADVICE = "This version is released. Put the change in a newer one: see docs/architecture.md."
 LOOP = Path(core.__file__).parent
 
 
-@cache
-def tapes(number):
-    return json.loads(lzma.decompress((FOLDER / f"{number}.tapes.json.xz").read_bytes()))
+def changed(version, name, value):
+    if name.startswith("words."):
+        return replace(version, words=replace(version.words, **{name.removeprefix("words."): value}))
+    return replace(version, **{name: value})
 
 
-def play(number):
-    """Where today's code first decides otherwise than a version's tapes, if it does."""
-    for index, tape in enumerate(tapes(number)):
-        view = RunView(opening.begin(VERSIONS[number], RunInput(**tape["request"]), "id", "uid", tape["now"]))
-        in_flight = {}
-        for now, expected, *entry in tape["facts"]:
-            match entry:
-                case ["carry", carried]:
-                    view = RunView.restored(carried)
-                    continue
-                case ["start"]:
-                    fact = core.Started(step := core.next_step(view.state))
-                    in_flight[getattr(step, "lane", None)] = step
-                case ["end", lane, outcome]:
-                    fact = core.Ended(in_flight.pop(lane), unpack_outcome(pack(outcome)))
-                case ["late", id, outcome]:
-                    fact = core.Late(id, unpack_outcome(pack(outcome)))
-                case ["signal", name, data]:
-                    fact = Received(name, data)
-                case _:
-                    fact = core.Tick()
-            view.learn(fact, now)
-            if decided(view.state) != expected:
-                return f"Tape {index} differs after {fact!r:.500}: {view.state.journal.events!r:.1000}"
-    return None
+def other_than(value):
+    match value:
+        case bool():
+            return not value
+        case int() | float() | None:
+            return (value or 0) + 1
+        case str():
+            return value + "!"
+        case _:
+            return tuple(value[:-1])
 
 
-@pytest.mark.parametrize("number", RELEASED)
+@pytest.mark.parametrize("number", FROZEN)
 def test_a_released_version_keeps_its_numbers_and_words(number):
-    frozen = json.loads((FOLDER / f"{number}.values.json").read_text())
-    assert {name: values(VERSIONS[number])[name] for name in frozen} == frozen, ADVICE
+    assert changed_values(number) == [], ADVICE
 
 
-@pytest.mark.parametrize("number", RELEASED)
+@pytest.mark.parametrize("number", FROZEN)
+def test_a_change_to_any_one_number_flag_or_sentence_is_noticed(number, monkeypatch):
+    released = VERSIONS[number]
+    for name, value in frozen_values(number).items():
+        monkeypatch.setitem(VERSIONS, number, changed(released, name, other_than(value)))
+        assert changed_values(number) == [name]
+
+
+@pytest.mark.parametrize("number", FROZEN)
 def test_a_released_version_decides_as_it_did(number):
     assert play(number) is None, ADVICE
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"summarise_past": 0.75},
-        {"first_backoff": 1},
-        {"most_calls_at_once": 9},
-        {"words": replace(VERSIONS[1].words, carry_on="Go on.")},
+# The values above can't show that the loop still heeds them. To change one here is like dropping its rule there.
+SABOTAGE = {
+    1: ["summarise_past", "first_backoff", "most_calls_at_once", "words.carry_on"],
+    2: [
+        *("takes_files", "takes_waits", "keeps_variant", "records_details", "waits_out_outages", "backs_off_when_lost"),
+        *("drops_bad_thinking", "warns_of_estimates", "reads_request_tokens", "warns_of_call_limit"),
+        *("checks_edits_in_context", "controls", "longest_retry_after", "most_queued", "most_undone_named"),
+        *("words.handed_off", "words.slept", "words.woken", "words.not_delivered", "words.no_room_for_file"),
+        *("words.interrupted_by_message", "words.withdrawn", "words.were_undone", "words.not_undone"),
+        *("words.late_warning", "words.unreadable_input"),
     ],
-    ids=lambda change: next(iter(change)),
-)
-def test_the_tapes_notice_a_change(change, monkeypatch):
-    monkeypatch.setitem(VERSIONS, 1, replace(VERSIONS[1], **change))
-    assert "differs" in play(1)
+}
+
+
+@pytest.mark.parametrize(("number", "name"), [(number, name) for number in SABOTAGE for name in SABOTAGE[number]])
+def test_the_tapes_notice_a_change(number, name, monkeypatch):
+    monkeypatch.setitem(VERSIONS, number, changed(VERSIONS[number], name, other_than(frozen_values(number)[name])))
+    assert play(number) is not None
 
 
 @pytest.mark.parametrize("path", sorted({*LOOP.glob("*.py")} - {LOOP / "versions.py"}), ids=lambda path: path.name)
