@@ -27,7 +27,7 @@ from endstop.records.steps import RunRef
 from endstop.records.transcript import Position
 from endstop.tools.artifact import artifact_reader
 
-# "orphan": the run has gone on without this step.
+# Why a step is told to stop: its run asked for that, its worker is stopping, or its run has gone on without it.
 Interruption = Literal["cancel", "drain", "orphan"]
 
 TOOL_PROCESSES = max(4, os.cpu_count() or 1)
@@ -81,27 +81,36 @@ class Resources:
             self._loaded.add(model)
 
 
-class Keeping:
-    """What holds a step for its run. This one does nothing, which suits a step that can't be lost."""
+class Supervisor:
+    """What a step's work can ask of whatever runs it, and tell it. On Temporal that is a `RunningStep`.
 
-    interruption: Interruption = "cancel"
-    # Whether the run knows of `HandedBack` and `Postponed`.
-    may_hand_back = False
+    This base does nothing, which suits a step that runs in memory or as a local activity.
+    """
+
+    @property
+    def interruption(self) -> Interruption:
+        """Why the step's task was cancelled. Ask only after it has been."""
+        return "cancel"
+
+    @property
+    def run_takes_claims(self) -> bool:
+        """Only a run that takes claims understands the outcomes `HandedBack` and `Postponed`."""
+        return False
 
     def join_queue(self, *, frees_slot: bool) -> None:
-        """The step is about to wait for a limit."""
+        """The step is about to wait for the worker's limit on model calls."""
 
     async def leave_queue(self) -> None:
-        """Its turn has come. It counts as begun once this returns."""
+        """The step has reached the front of that queue. It counts as begun once this returns."""
 
 
 @dataclass
 class Job:
-    """A step is interrupted by cancelling its task, and `keeping.interruption` then says why."""
+    """A step is interrupted by cancelling its task, and `supervisor.interruption` then says why."""
 
     resources: Resources
     host: Host
-    keeping: Keeping = field(default_factory=Keeping)
+    supervisor: Supervisor = field(default_factory=Supervisor)
     output: Output = field(default_factory=Output)
     # For a step that doesn't say whose it is.
     run_id: str = ""

@@ -26,7 +26,7 @@ async def run_step(job: Job, step: do.Payload) -> Outcome:
     if (patience := job.resources.wait_for_code) and not step.last_resort:
         if isinstance(step, do.Prepare) and not step.thorough and await lacks_code(job, step):
             return Prepared(spec=None)  # The thorough one can go to any worker.
-        if job.keeping.may_hand_back and await lacks_code(job, step):
+        if job.supervisor.run_takes_claims and await lacks_code(job, step):
             _tell_once(activity=step.activity, agent=getattr(getattr(step, "run", None), "agent", ""))
             await asyncio.sleep(min(HOLD, patience))
             return HandedBack(patience=patience)

@@ -20,7 +20,8 @@ from endstop.live import board
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.outcomes import Failed, HandedBack, Lost, Outcome, Unstarted
-from endstop.workflows.claims import ID_PREFIX, Lane, ask_after
+from endstop.workflows.claims import ID_PREFIX, StepTracker
+from endstop.workflows.same_process import ask_workers_about
 from endstop.workflows.wire import pack, unpack_outcome
 
 # Each activity enforces its own time-out, and heartbeats find a dead worker. Temporal's limit is a backstop,
@@ -36,7 +37,7 @@ class Activity:
 
     step: do.Payload
     state: State
-    lane: Lane
+    tracker: StepTracker
     summary: str
     timeout: float = 0
     queue: str | None = None
@@ -48,17 +49,17 @@ class Activity:
         if not rules.takes_claims:
             return await self._attempt(None, attempts=attempts)
         seeking_since, is_first = None, True
-        while not self.lane.is_cancelled:
-            if self.summary in self.lane.not_found:
+        while not self.tracker.is_cancelled:
+            if self.summary in self.tracker.not_found:
                 self.step = self.step.model_copy(update={"last_resort": True})
-            outcome = await self._attempt(self.lane.open("" if is_first else AGAIN))
+            outcome = await self._attempt(self.tracker.next_activity_id("" if is_first else AGAIN))
             is_first, now = False, workflow.time()
             if isinstance(outcome, Lost) and (attempts := attempts - 1):
                 continue
             if not isinstance(outcome, HandedBack):
                 return outcome
             if outcome.patience is not None and now - (seeking_since := seeking_since or now) >= outcome.patience:
-                self.lane.not_found.add(self.summary)
+                self.tracker.not_found.add(self.summary)
         return Unstarted(reason=self.state.words.interrupted)
 
     async def _attempt(self, id: str | None, *, attempts: int = 1) -> Outcome:
@@ -94,11 +95,11 @@ class Activity:
         if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.
             return HandedBack() if id else Unstarted(reason=state.words.worker_lost)
         if id and not beat:
-            ask_after(id, started_event_id)
+            ask_workers_about(id, started_event_id)
         overdue = workflow.time() - max(beat.get("at", 0), scheduled_at) - heartbeat_timeout
-        if id and (claimed := await self.lane.claimed_outcome(state.rules, overdue)):
+        if id and (claimed := await self.tracker.claimed_outcome(state.rules, overdue)):
             return claimed
-        checkpoint = self.lane.checkpoint or beat.get("checkpoint", "")
+        checkpoint = self.tracker.checkpoint or beat.get("checkpoint", "")
         return Lost(reason=state.words.worker_lost, text=beat.get("text", ""), step_id=id, checkpoint=checkpoint)
 
 

@@ -1,19 +1,15 @@
-"""Silence is not death: when Temporal times a step's activity out, its worker may still claim the step.
+"""The run's side of claims: what it does when Temporal says that a step's activity has timed out.
 
-A worker keeps each step under its id until the run has the outcome (`activities/temporal/keeper.py`).
-If it finds the activity
-gone, it signals a `Claim`: with the outcome, or with a lease while the step still runs. The run takes the worker for
-lost only once a time-out has been followed by no claim. An outcome that comes later still is a `Late` fact.
+A time-out shows only that the worker was silent. If the worker is alive, it finds its activity gone and signals a
+`Claim`, with the step's outcome or with a lease. So the run waits, and takes the worker for lost only if no claim
+comes. An outcome that comes after that reaches the loop as a `Late` fact.
+
+`activities/temporal/running_step.py` has the worker's side, and explains heartbeats, claims and leases in full.
 """
 
 import asyncio
-import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from threading import Lock
-from typing import Literal, Protocol
-from weakref import WeakSet, WeakValueDictionary
+from typing import Literal
 
 from temporalio import workflow
 
@@ -21,18 +17,22 @@ from endstop.loop.versions import Version
 from endstop.records.data import Data, added
 from endstop.records.outcomes import Outcome
 from endstop.records.signals import Received
+from endstop.workflows import same_process
 
 SIGNAL = "endstop.claim"
 QUERY = "endstop.standing"
-# An activity with such an id belongs to a run that takes claims.
+# A worker can tell from this beginning of an activity's id that its run takes claims.
 ID_PREFIX = "step-"
 
-# What the run wants of a step. "given_up": it has gone on without the outcome.
-Wish = Literal["awaited", "cancelled", "given_up"]
+# What a run now expects of a step. "given_up" means that it has gone on without the outcome.
+Expectation = Literal["awaited", "cancelled", "given_up"]
 
 
 class Claim(Data):
-    """`lease` is the seconds within which the worker will claim again, if it has no outcome yet."""
+    """A worker's word that it still has a step.
+
+    Until it has the `outcome`, it gives a `lease`: the seconds within which it will claim the step again.
+    """
 
     step_id: str
     outcome: Outcome | None = None
@@ -48,134 +48,81 @@ def read(received: Received) -> Claim | None:
 
 
 class Standing(Data):
-    """The answer to a worker that asks after a step that it has claimed."""
+    """The answer to `QUERY`, by which a worker with a lease asks whether the run still wants its step."""
 
-    wish: Wish
-
-
-@dataclass(eq=False)
-class Line:
-    """Joins a step's workflow and its worker where they are in one process. It is no part of any replay."""
-
-    cancelled: bool = False
-    # Whether the workflow, here, waits for a claim.
-    is_awaited: bool = False
-    # Set by the worker while it holds the step. Any thread may call it.
-    cancel: Callable[[], object] | None = None
+    wish: Expectation
 
 
-@dataclass(frozen=True)
-class Unheard:
-    """A step whose activity timed out before its first heartbeat."""
+class StepTracker:
+    """The workflow's record of one step in flight. A step that is sent again has a new activity, but the same tracker.
 
-    id: str
-    run_id: str
-    execution: str
-    started_event_id: int
-
-
-class LocalWorker(Protocol):
-    def look_for(self, step: Unheard) -> None:
-        """Hand the step back, if it was meant for this worker and never arrived."""
-
-
-WORKERS: WeakSet[LocalWorker] = WeakSet()
-
-
-def ask_after(step_id: str, started_event_id: int) -> None:
-    """An answer comes as a claim, so a replay needn't ask."""
-    if not workflow.unsafe.is_replaying():
-        info = workflow.info()
-        for worker in list(WORKERS):
-            worker.look_for(Unheard(step_id, info.workflow_id, info.run_id, started_event_id))
-
-
-class Strain:
-    """Whether a worker in this process has lately fallen behind. It may then have steps that it has yet to look at."""
-
-    MEMORY = 30.0
-
-    def __init__(self) -> None:
-        self._until = 0.0
-
-    def note(self) -> None:
-        self._until = time.monotonic() + self.MEMORY
-
-    def __bool__(self) -> bool:
-        return time.monotonic() < self._until
-
-
-STRAIN = Strain()
-
-_lines: WeakValueDictionary[str, Line] = WeakValueDictionary()
-_lock = Lock()
-
-
-def line_to(step_id: str) -> Line:
-    with _lock:
-        return _lines.setdefault(step_id, Line())
-
-
-class Lane:
-    """A step in flight, through all its activities. `not_found` names the steps for which no worker had the code."""
+    `not_found` is shared by all the steps of a run. It names those for which no worker had the code.
+    """
 
     def __init__(self, not_found: set[str]) -> None:
         self.not_found = not_found
+        # The id of the step's latest activity.
         self.step_id: str | None = None
         self.is_cancelled = False
-        # The last that came in a claim, which is newer than any in a heartbeat.
+        # The last checkpoint that came in a claim. Claims follow heartbeats, so it is newer than any in those.
         self.checkpoint = ""
-        # Whether its activity has timed out, and whether its outcome then came in a signal.
-        self.is_silent = self.was_claimed = False
-        self._line = Line()
-        self._claims: list[Claim] = []
-        self._news: asyncio.Future[None] | None = None
+        # What has followed the step's latest time-out. None if it has had no time-out.
+        self.after_timeout: Literal["awaiting_claim", "claimed", "unclaimed"] | None = None
+        self._link = same_process.StepLink()
+        self._unread: list[Claim] = []
+        self._arrival: asyncio.Future[None] | None = None
 
-    def open(self, suffix: str) -> str:
-        """The id of the next activity."""
+    def next_activity_id(self, suffix: str) -> str:
+        """From now on, only claims with this id are for this step."""
         self.step_id = f"{ID_PREFIX}{workflow.uuid4().hex[:16]}{suffix}"
-        self._line, self._claims = line_to(self.step_id), []
+        self._link, self._unread = same_process.link_to(self.step_id), []
         return self.step_id
 
     def cancel(self) -> None:
-        """A step in this process learns of it at once. Any other learns from its next heartbeat."""
+        """A worker in this process learns of it at once. Any other learns from its next heartbeat or query."""
         self.is_cancelled = True
         if not workflow.unsafe.is_replaying():
-            self._line.cancelled = True
-            if cancel := self._line.cancel:
-                cancel()
+            self._link.is_cancelled = True
+            if interrupt := self._link.interrupt:
+                interrupt()
 
     def receive(self, claim: Claim) -> None:
-        self._claims.append(claim)
+        self._unread.append(claim)
         self.checkpoint = claim.checkpoint or self.checkpoint
-        if self._news and not self._news.done():
-            self._news.set_result(None)
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
     async def claimed_outcome(self, rules: Version, overdue: float) -> Outcome | None:
-        """What the worker of a timed-out activity has for it, or None if it makes no claim.
+        """Wait for the worker of a timed-out activity to send the outcome. None if the worker stays silent.
 
-        `overdue` is how many seconds after the time-out its news has come. News that is late tells of a server that
-        was away or slow, and then the worker may be held up as well.
+        `overdue` is how many seconds after the time-out the run has learnt of it. A long delay means that the server
+        was away or slow. The worker's claim may then be held up as well, so the run waits longer.
         """
         window = min(rules.claim_window + 2 * max(0, overdue - rules.timely_news), rules.longest_claim_window)
-        # A replay never compares a timer's length, so this one may depend on what is in this process.
-        window = rules.longest_claim_window if STRAIN else window
-        self.is_silent, outcome = True, None
-        self._line.is_awaited |= not workflow.unsafe.is_replaying()
-        while not outcome and await self._next_claim(rules.local_claim_window if self._line.cancel else window):
-            claims, self._claims = self._claims, []
+        # A replay never compares the length of a timer, so it may depend on what is happening in this process.
+        if same_process.WORKER_LAG.is_recent:
+            window = rules.longest_claim_window
+        self.after_timeout, outcome = "awaiting_claim", None
+        self._link.is_awaited |= not workflow.unsafe.is_replaying()
+        while not outcome and await self._wait_for_claim(rules.local_claim_window if self._worker_is_here else window):
+            claims, self._unread = self._unread, []
             if not (outcome := next((claim.outcome for claim in claims if claim.outcome), None)):
-                await self._next_claim(min(max(claims[-1].lease, 1), rules.longest_lease))
-                window = rules.longest_claim_window  # The lease may have run out while the server was away.
-        self.is_silent, self.was_claimed = False, outcome is not None
-        self._line.is_awaited = False
+                await self._wait_for_claim(min(max(claims[-1].lease, 1), rules.longest_lease))
+                # A lease may run out while the server is away, so the worker gets one more long window after it.
+                window = rules.longest_claim_window
+        self.after_timeout = "unclaimed" if outcome is None else "claimed"
+        self._link.is_awaited = False
         return outcome
 
-    async def _next_claim(self, timeout: float) -> bool:
-        # Not `wait_condition`, which takes a cancel of the workflow for its own.
-        if not self._claims:
-            self._news = asyncio.get_running_loop().create_future()
+    @property
+    def _worker_is_here(self) -> bool:
+        return self._link.interrupt is not None
+
+    async def _wait_for_claim(self, timeout: float) -> bool:
+        # `workflow.wait_condition` would be simpler, but a cancel of the whole workflow would end that wait.
+        if not self._unread:
+            self._arrival = asyncio.get_running_loop().create_future()
             timer = asyncio.create_task(workflow.sleep(timeout, summary="wait for a silent worker"))
-            await workflow.wait([self._news, timer], return_when=asyncio.FIRST_COMPLETED)
+            await workflow.wait([self._arrival, timer], return_when=asyncio.FIRST_COMPLETED)
             timer.cancel()
-        return bool(self._claims)
+        return bool(self._unread)

@@ -11,7 +11,7 @@ from endstop.loop.state import State
 from endstop.records import signals
 from endstop.records.outcomes import Outcome, Unstarted
 from endstop.records.steps import Interrupt, Work
-from endstop.workflows.claims import Claim, Lane, Wish
+from endstop.workflows.claims import Claim, Expectation, StepTracker
 from endstop.workflows.perform import interruptible, is_local, perform
 
 
@@ -26,7 +26,7 @@ class AheadOfHistoryError(Exception):
 
 class InFlight(NamedTuple):
     step: Work
-    lane: Lane
+    tracker: StepTracker
     task: asyncio.Task[Outcome]
 
 
@@ -48,34 +48,34 @@ class Inbox:
 
     def start(self, step: Work | Interrupt, state: State) -> None:
         if not isinstance(step, Interrupt):
-            lane = Lane(self._not_found)
-            self._steps.append(InFlight(step, lane, asyncio.create_task(perform(step, state, lane))))
+            tracker = StepTracker(self._not_found)
+            self._steps.append(InFlight(step, tracker, asyncio.create_task(perform(step, state, tracker))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.
-        for work, lane, task in self._steps:
+        for work, tracker, task in self._steps:
             if work.lane in step.lanes and interruptible(work):
-                lane.cancel()
-                if not lane.is_silent:
+                tracker.cancel()
+                if tracker.after_timeout != "awaiting_claim":
                     task.cancel()
 
     def claim(self, claim: Claim) -> None:
-        if lane := self._lane_of(claim.step_id):
-            lane.receive(claim)
+        if tracker := self._tracker_of(claim.step_id):
+            tracker.receive(claim)
         elif claim.outcome:
             self.signals.append(core.Late(claim.step_id, claim.outcome))
 
-    def wish(self, step_id: str) -> Wish:
-        lane = self._lane_of(step_id)
-        return "given_up" if not lane else "cancelled" if lane.is_cancelled else "awaited"
+    def expectation(self, step_id: str) -> Expectation:
+        tracker = self._tracker_of(step_id)
+        return "given_up" if not tracker else "cancelled" if tracker.is_cancelled else "awaited"
 
-    def _lane_of(self, step_id: str) -> Lane | None:
-        return next((lane for _, lane, task in self._steps if lane.step_id == step_id and not task.done()), None)
+    def _tracker_of(self, step_id: str) -> StepTracker | None:
+        return next((each for _, each, task in self._steps if each.step_id == step_id and not task.done()), None)
 
     async def wait(self, until: float | None) -> None:
         self._set_alarm(until)
         tasks = [each.task for each in self._steps] + ([self._alarm[1]] if self._alarm else [])
         was_cancelled = await self.until(lambda: bool(self.signals) or any(task.done() for task in tasks))
-        ended_by_signal = any(lane.was_claimed and task.done() for _, lane, task in self._steps)
+        ended_by_signal = any(tracker.after_timeout == "claimed" and task.done() for _, tracker, task in self._steps)
         self.task_is_complete = len(self.signals) == was_cancelled and not ended_by_signal
 
     async def next_task(self) -> None:

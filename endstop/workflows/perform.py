@@ -15,7 +15,7 @@ from endstop.records.data import clip
 from endstop.records.models import DISPATCH
 from endstop.records.outcomes import Done, Failed, Lost, Misconfigured, Outcome, Replied, Unstarted
 from endstop.workflows.activity import Activity, run_locally
-from endstop.workflows.claims import Lane
+from endstop.workflows.claims import StepTracker
 from endstop.workflows.display import label, title
 from endstop.workflows.index import memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack
@@ -53,18 +53,19 @@ def as_sent(step: do.Work, state: State) -> do.Payload:
     return step
 
 
-async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
-    activity = partial(Activity, as_sent(step, state), state, lane)
+async def perform(step: do.Work, state: State, tracker: StepTracker) -> Outcome:
+    activity = partial(Activity, as_sent(step, state), state, tracker)
     match step:
         case do.Prepare() | do.Measure() if is_local(step):
             return await run_locally(step, state)
         case do.CallModel() | do.Summarise():
-            return await _call_model(step, state, lane)
+            return await _call_model(step, state, tracker)
         case do.UndoCall(effect=effect):
             return await activity(label("undo", effect.call.name), effect.timeout, effect.task_queue).run()
         case do.RunUndo():
             await _run_undo(step)
-            return await Activity(do.AwaitUndo(run_id=step.run_id), state, lane, "read the undo", repeatable=True).run()
+            reading = do.AwaitUndo(run_id=step.run_id)
+            return await Activity(reading, state, tracker, "read the undo", repeatable=True).run()
         case do.CallTool():
             return await activity(label("tool", step.call.name), step.timeout, _queue(step, state)).run()
         case do.Verify():
@@ -87,10 +88,10 @@ async def perform(step: do.Work, state: State, lane: Lane) -> Outcome:
             assert_never(step)
 
 
-async def _call_model(step: do.CallModel | do.Summarise, state: State, lane: Lane) -> Outcome:
+async def _call_model(step: do.CallModel | do.Summarise, state: State, tracker: StepTracker) -> Outcome:
     summary = label("model" if isinstance(step, do.CallModel) else "summary", step.model)
     queue = model_queue(step.model)
-    outcome = await Activity(step, state, lane, summary, state.spec.settings.model_timeout, queue).run()
+    outcome = await Activity(step, state, tracker, summary, state.spec.settings.model_timeout, queue).run()
     if not (isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
         return outcome
     # A worker of another deploy may have the code that this one lacked.
@@ -98,7 +99,7 @@ async def _call_model(step: do.CallModel | do.Summarise, state: State, lane: Lan
         return outcome
     try:
         reading = do.ReadReply(run=step.run, replied=outcome)
-        read = await Activity(reading, state, lane, "read the reply", repeatable=True).run()
+        read = await Activity(reading, state, tracker, "read the reply", repeatable=True).run()
     except asyncio.CancelledError:
         read = Unstarted(reason=state.words.interrupted)
     if not isinstance(read, Lost | Unstarted):

@@ -103,7 +103,7 @@ class AgentRun:
 
     @workflow.query(name=claims.QUERY)
     def standing(self, step_id: str) -> RawValue:
-        return pack(claims.Standing(wish=self._inbox.wish(step_id)))
+        return pack(claims.Standing(wish=self._inbox.expectation(step_id)))
 
     @workflow.query(name=board.QUERY)
     def watch(self, renew: bool) -> RawValue:

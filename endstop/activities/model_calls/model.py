@@ -52,7 +52,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         job.output.expect_answer(spec.terminal_names, in_envelope=spec.settings.protocol == "json")
     price, timeout = spec.settings.prices.get(step.model), spec.settings.model_timeout
     is_capped = bool(spec.settings.budget.max_cost_usd or spec.settings.budget.max_tokens)
-    may_postpone = job.keeping.may_hand_back and not step.must_send
+    may_postpone = job.supervisor.run_takes_claims and not step.must_send
     outcome = await generate(job, step.model, request, timeout, price, may_postpone=may_postpone, estimates=is_capped)
     # A model worker has none of the agent's code, and leaves the reading to the agent's own queue.
     if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
@@ -62,7 +62,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         try:
             return await asyncio.shield(reading)
         except asyncio.CancelledError:  # The reply is paid for, so only a run that is ending does without it.
-            if job.keeping.interruption == "cancel" or reading.cancelled():
+            if job.supervisor.interruption == "cancel" or reading.cancelled():
                 reading.cancel()
                 return _interrupted(job, outcome.reply.usage)
 
@@ -83,9 +83,9 @@ async def generate(
         return Postponed(reason="Too many calls wait for the worker's limit.", down=False)
     if limits.would_wait:
         # A model worker has no tool to make room for, and leaves what it can't start to the others.
-        job.keeping.join_queue(frees_slot=not job.resources.dispatched)
+        job.supervisor.join_queue(frees_slot=not job.resources.dispatched)
     async with limits.turn():
-        await job.keeping.leave_queue()
+        await job.supervisor.leave_queue()
         job.began = time.monotonic()
         try:
             await job.resources.load(served_by)
@@ -205,7 +205,7 @@ def _failed(job: Job, error: ModelError, usage: Usage, *, later: bool = False) -
 
 
 def _interrupted(job: Job, usage: Usage) -> Failed | Lost:
-    text, why = clip(job.output.text, TEXT_LIMIT), job.keeping.interruption
+    text, why = clip(job.output.text, TEXT_LIMIT), job.supervisor.interruption
     if why == "cancel":
         return Failed(kind="cancelled", message="The call was cancelled.", text=text, usage=usage)
     return Lost(reason="Its worker shut down.", text=text, usage=usage, drained=why == "drain")

@@ -1,1 +1,1 @@
-"""Running steps as Temporal activities. No other part of `activities` knows of Temporal. Read `keeper.py` first."""
+"""Running steps as Temporal activities. Read `running_step.py` first."""

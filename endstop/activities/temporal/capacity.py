@@ -12,7 +12,7 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
-from endstop.workflows import claims
+from endstop.workflows import same_process
 
 LOOK_EVERY = 0.25
 # A loop that is this late for a timer is short of CPU, or of the GIL.
@@ -80,7 +80,7 @@ class Slots(CustomSlotSupplier):
             now = time.monotonic()
             self._lags = bool(self._used) and now > (self._next_look_at or now) + LAG
             if self._lags:
-                claims.STRAIN.note()
+                same_process.WORKER_LAG.note()
             self._next_look_at = now + LOOK_EVERY if self._used else None
             if self._used:
                 self._loop.call_later(LOOK_EVERY, self._look)

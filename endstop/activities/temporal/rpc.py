@@ -1,4 +1,7 @@
-"""What a worker says to the server about one step. Each request is made until the server takes it."""
+"""The requests that a worker makes to the server about one step.
+
+A heartbeat, an outcome or a claim is sent again until the server takes it, or says that it never will.
+"""
 
 import asyncio
 import logging
@@ -19,15 +22,17 @@ from endstop.live import board
 from endstop.records.beat import Watched
 from endstop.records.data import Data
 from endstop.workflows import claims
+from endstop.workflows.same_process import SilentStep
 from endstop.workflows.wire import pack, unpack
 
 T = TypeVar("T")
 
 log = logging.getLogger("endstop")
 
-# The client's own retries back off for longer than a run waits for a claim.
+# The pause is short and fixed. The client's own retries would back off for longer than a run waits for a claim.
 RETRY_PAUSE = 0.5
-# It doubles, so that a dead connection is noticed soon and a slow server is still heard.
+# A request's time-out starts short and then doubles, so that a dead connection is noticed soon, and yet a slow
+# server gets the time to answer.
 FIRST_TIMEOUT = 5.0
 LONGEST_TIMEOUT = 60.0
 
@@ -36,7 +41,9 @@ class GoneError(Exception):
     """The server will never take this request: its activity or its run is over, or the request is malformed."""
 
 
-class Server:
+class ActivityRequests:
+    """The SDK can send heartbeats and results too, but it doesn't tell its caller whether they arrived."""
+
     def __init__(self, client: Client, info: activity.Info) -> None:
         self._client, self._info = client, info
         self._sender: dict[str, Any] = {
@@ -57,7 +64,7 @@ class Server:
         )
 
     async def heartbeat(self, details: Callable[[], Data]) -> bool:
-        """Whether the run has asked for a cancel."""
+        """Returns whether the run has asked for a cancel. Each try calls `details`, so that they are never stale."""
 
         async def send(timeout: timedelta) -> bool:
             payloads = await self._converter.encode_wrapper([pack(details())])
@@ -65,7 +72,7 @@ class Server:
             response = await self._client.workflow_service.record_activity_task_heartbeat(request, timeout=timeout)
             return response.cancel_requested
 
-        return await _insist(send)
+        return await _until_taken(send)
 
     async def complete(self, outcome: Data) -> None:
         async def send(timeout: timedelta) -> None:
@@ -73,10 +80,10 @@ class Server:
             request = RespondActivityTaskCompletedRequest(result=payloads, **self._sender)
             await self._client.workflow_service.respond_activity_task_completed(request, timeout=timeout)
 
-        await _insist(send)
+        await _until_taken(send)
 
-    async def wish(self) -> claims.Wish | None:
-        """What the run wants of this step, if a worker answers for it now."""
+    async def expectation(self) -> claims.Expectation | None:
+        """What the run expects of this step. None if no worker answers the query in time."""
         standing = await self._ask(claims.Standing, claims.QUERY, self._info.activity_id)
         return standing.wish if standing else None
 
@@ -92,13 +99,13 @@ class Server:
         return None
 
 
-async def claim(client: Client, run_id: str, claim: claims.Claim) -> None:
+async def send_claim(client: Client, run_id: str, claim: claims.Claim) -> None:
     run = client.get_workflow_handle(run_id)
-    await _insist(lambda timeout: run.signal(claims.SIGNAL, pack(claim), rpc_timeout=timeout))
+    await _until_taken(lambda timeout: run.signal(claims.SIGNAL, pack(claim), rpc_timeout=timeout))
 
 
-async def taker(client: Client, step: claims.Unheard) -> str | None:
-    """The identity of the worker that the server gave a step to. The SDK leaves it out of a time-out."""
+async def assigned_worker(client: Client, step: SilentStep) -> str | None:
+    """The identity of the worker that the server gave a step to. The SDK's time-out error doesn't hold it."""
     run = client.get_workflow_handle(step.run_id, run_id=step.execution)
 
     async def read(timeout: timedelta) -> str | None:
@@ -107,10 +114,10 @@ async def taker(client: Client, step: claims.Unheard) -> str | None:
                 return str(event.activity_task_started_event_attributes.identity)
         return None
 
-    return await _insist(read)
+    return await _until_taken(read)
 
 
-async def _insist(request: Callable[[timedelta], Awaitable[T]]) -> T:
+async def _until_taken(request: Callable[[timedelta], Awaitable[T]]) -> T:
     """Make a request until the server takes it, or raise `GoneError`. It may arrive more than once."""
     timeout, has_warned = FIRST_TIMEOUT, False
     while True:

@@ -63,7 +63,7 @@ async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, 
                 await asyncio.wait([ending])
             except asyncio.CancelledError:
                 # A side effect cut in half is worse than a late one.
-                if not ending.done() and (job.keeping.interruption != "orphan" or tool.idempotent):
+                if not ending.done() and (job.supervisor.interruption != "orphan" or tool.idempotent):
                     return await uninterrupted(_interrupt(job, tool, ctx, running))
     finally:
         ending.cancel()
@@ -73,7 +73,7 @@ async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, 
 
 
 async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: Running) -> Ran | Lost:
-    if (why := job.keeping.interruption) == "cancel":
+    if (why := job.supervisor.interruption) == "cancel":
         return await _stop(job, ctx, running, "cancelled", "The run was interrupted.")
     stopped = await _stop(job, ctx, running, "outcome_unknown", SHUT_DOWN)
     if not tool.idempotent:

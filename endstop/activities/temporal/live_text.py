@@ -21,7 +21,7 @@ GATHER = 0.01
 LAST_WORD = 0.25
 
 
-class Feed:
+class LiveTextSender:
     def __init__(self, execution: str, step: do.CallModel | do.CallTool, output: Output) -> None:
         self._execution, self._step, self._output = execution, step, output
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
