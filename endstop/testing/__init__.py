@@ -1,7 +1,17 @@
 """For testing your agents: a scripted model, and the real loop with no server. See also `fixtures`."""
 
+from endstop.testing.conversation import InMemoryConversation, InMemoryTurn, conversation_in_memory
 from endstop.testing.in_memory import run_in_memory
 from endstop.testing.recording import export, replay
 from endstop.testing.scripted import ScriptedModel, call
 
-__all__ = ["ScriptedModel", "call", "export", "replay", "run_in_memory"]
+__all__ = [
+    "InMemoryConversation",
+    "InMemoryTurn",
+    "ScriptedModel",
+    "call",
+    "conversation_in_memory",
+    "export",
+    "replay",
+    "run_in_memory",
+]

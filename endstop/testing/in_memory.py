@@ -6,7 +6,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
-from endstop.loop import closing, core, opening, waits
+from endstop.loop import closing, core, opening
 from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records import steps as do
@@ -70,13 +70,21 @@ async def run_with(
     context: Mapping[str, Any] | None,
     allowed_tools: Sequence[str] | None,
 ) -> AgentResult[Any]:
-    request, registry = launch.make_request(agent, content, context, allowed_tools, None), Registry([agent])
+    request = launch.make_request(agent, content, context, allowed_tools, None)
+    async with resources_for(agent) as resources:
+        await content.store(resources.artifacts, "")
+        return await driver(resources).run(f"{agent.name}-in-memory", request)
+
+
+@asynccontextmanager
+async def resources_for(agent: AgentConfig[Any]) -> AsyncIterator[Resources]:
+    """What a worker would hold for the agent: its deps, its toolsets, and a temporary artifact store."""
+    registry = Registry([agent])
     with tempfile.TemporaryDirectory() as folder:
         resources = Resources(registry, Artifacts(open_store(folder)), asyncio.get_running_loop())
-        await content.store(resources.artifacts, "")
         async with resources.deps.entered(resources.user_loop):
             try:
-                return await driver(resources).run(f"{agent.name}-in-memory", request)
+                yield resources
             finally:
                 for toolset in registry.toolsets:
                     await toolset.close()
@@ -97,6 +105,8 @@ class Runs:
         self._views: dict[str, RunView] = {}
         self._mail: dict[str, asyncio.Queue[core.Fact | Exception]] = {}
         self._tasks: dict[tuple[str, str], tuple[do.Work, asyncio.Task[Outcome]]] = {}
+        # The runs that wait for their next fact, each with the time at which it will go on without one.
+        self._waiting: dict[str, float | None] = {}
         self._skipped = 0.0
 
     async def run(self, id: str, request: RunInput) -> AgentResult[Any]:
@@ -112,8 +122,8 @@ class Runs:
                         self._mail[id].put_nowait(signals.Delivery(key=key, payload=payload))
                 for event in () if request.parent or request.undo else view.state.journal.events:
                     self.observe(event)
-                    if isinstance(event, Asked):
-                        self.post(id, self.decision(event.pending))
+                    if isinstance(event, Asked) and (decision := self.decision(event.pending)):
+                        self.post(id, decision)
         finally:
             for (owner, _), (_, task) in list(self._tasks.items()):
                 if owner == id:
@@ -123,11 +133,31 @@ class Runs:
     def observe(self, event: Event) -> None:
         self._on_event(event)
 
-    def decision(self, pending: Pending) -> signals.Decision:
+    def decision(self, pending: Pending) -> signals.Decision | None:
+        """With None, the item stays open until a decision is posted."""
         return _decision(pending, self._decide(pending))
 
     def post(self, id: str, signal: signals.Signal) -> None:
         self._mail[id].put_nowait(signal)
+
+    def on_wait(self) -> None:
+        """A run has done all that it can for now."""
+        self.skip_idle_time()
+
+    def skip_idle_time(self) -> None:
+        """If no run has anything to do but wait, move the clock on to the first of their timers."""
+        timers = [until for until in self._waiting.values() if until]
+        if timers and all(map(self._is_idle, self._waiting)):
+            self._skipped += max(min(timers) - self._now(), 0)
+            for id in self._waiting:
+                self._mail[id].put_nowait(core.Tick())
+
+    def _is_idle(self, id: str) -> bool:
+        """A step that only awaits another run is no work, as long as that run is waiting too."""
+        in_flight = (self._tasks[id, lane][0] for lane in self._views[id].state.lanes)
+        return self._mail[id].empty() and all(
+            isinstance(step, do.RunChild | do.RunUndo) and step.run_id in self._waiting for step in in_flight
+        )
 
     def _now(self) -> float:
         return time.time() + self._skipped
@@ -159,21 +189,18 @@ class Runs:
         return Done()
 
     async def _wait(self, id: str, wait: do.Wait) -> core.Fact:
-        state = self._views[id].state
-        if (
-            (state.retries.retry_at or waits.alarms(state))
-            and wait.until
-            and not state.lanes
-            and self._mail[id].empty()
-        ):
-            self._skipped += max(wait.until - self._now(), 0)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(wait.until and wait.until - self._now()):
-                fact = await self._mail[id].get()
-            if isinstance(fact, Exception):
-                raise fact
-            return fact
-        return core.Tick()
+        self._waiting[id] = wait.until
+        fact: core.Fact | Exception = core.Tick()
+        try:
+            self.on_wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait.until and wait.until - self._now()):
+                    fact = await self._mail[id].get()
+        finally:
+            del self._waiting[id]
+        if isinstance(fact, Exception):
+            raise fact
+        return fact
 
     async def conversation(self, run: do.RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         state = self._views[run.id].state

@@ -13,6 +13,7 @@ PUBLIC_MODULES = ["", ".api", ".batch", ".evals", ".events", ".memory", ".models
 INTERNAL = re.compile(
     r"""
       endstop\.(Sync)?RunHandle\(
+    | endstop\.testing\.InMemory\w+\(
     | endstop\.AgentConfig\.derived
     | endstop\.EndstopPlugin\.
     | endstop\.[\w.]+\.file_tokens

@@ -179,21 +179,13 @@ class Conversation(Generic[T]):
         request = launch.make_request(
             self._agent, content, self._context, self._allowed_tools, None, telemetry.current()
         )
-        fields = {
-            name: getattr(request, name) for name in ("input", "files", "variant", "allowed_tools", "traceparent")
-        }
-        context = None if self._context is None else request.context
-        try:
-            id = uuid.uuid4().hex[:16] if id is None else id
-            message = signals.ChatMessage(id=id, when_busy=when_busy, context=context, **fields)
-        except ValidationError as error:
-            raise ConfigError(f"The message can't be sent. {faults(error)}") from None
+        message = chat_message(request, id, when_busy, has_context=self._context is not None)
         await self._check_owner(request.agent)
         if content.files:
             await content.store(self._home.artifacts(), self.id)
         await self._post(RunInput(agent=request.agent, input="", conversation=True), message)
-        await self._await_verdict(id)
-        return self.turn(id)
+        await self._await_verdict(message.id)
+        return self.turn(message.id)
 
     def turn(self, message_id: str) -> TurnHandle[T]:
         """Return the turn of a message that was sent before. An unknown id raises only when the handle is used."""
@@ -237,6 +229,18 @@ class Conversation(Generic[T]):
                 raise ControlError(f"{self.id!r} has been closed or has ended. Begin a conversation with another id.")
             await asyncio.sleep(0.05)
         raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")
+
+
+def chat_message(request: RunInput, id: str | None, when_busy: WhenBusy, *, has_context: bool) -> signals.ChatMessage:
+    """The message that asks for a turn on `request`, or a `ConfigError`."""
+    fields = {name: getattr(request, name) for name in ("input", "files", "variant", "allowed_tools", "traceparent")}
+    id = uuid.uuid4().hex[:16] if id is None else id
+    try:
+        return signals.ChatMessage(
+            id=id, when_busy=when_busy, context=request.context if has_context else None, **fields
+        )
+    except ValidationError as error:
+        raise ConfigError(f"The message can't be sent. {faults(error)}") from None
 
 
 async def _view_of(reader: Reader, at: Execution, id: str) -> MessageView:

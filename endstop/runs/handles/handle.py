@@ -303,15 +303,7 @@ class RunHandle(Generic[T]):
 
     async def _submit(self, kind: type[signals.Sendable], **fields: Any) -> bool:
         """Send a signal, and find in the journal what the run made of it. False if it hasn't said yet."""
-        if isinstance(fields.get("id"), Pending):
-            raise ControlError("Pass the pending item's `.id`, and not the item.")
-        try:
-            data = from_json(to_json(fields | {"token": uuid.uuid4().hex}))
-        except ValueError as error:
-            raise ControlError(f"This can't be sent as JSON: {error}") from None
-        signal = admission.read_signal(latest(), signals.Received(kind.name, data))
-        if isinstance(signal, signals.Malformed):
-            raise ControlError(signal.reason)
+        signal = checked_signal(kind, **fields)
         # With no worker the status counts waiting signals too, whose events all come before this one's.
         cursor = (await self.status()).cursor
         await send_signal(self._reader, self.id, signal)
@@ -355,6 +347,20 @@ async def ended_state(run: RunHandle[Any], verb: str) -> State:
     state = (await run._reader.replay(await run._ended(verb))).state  # noqa: SLF001
     retry_fork.check_own(state, verb)
     return state
+
+
+def checked_signal(kind: type[signals.Sendable], **fields: Any) -> signals.Sendable:
+    """A signal with a fresh token, or a `ControlError` if a run would find it malformed."""
+    if isinstance(fields.get("id"), Pending):
+        raise ControlError("Pass the pending item's `.id`, and not the item.")
+    try:
+        data = from_json(to_json(fields | {"token": uuid.uuid4().hex}))
+    except ValueError as error:
+        raise ControlError(f"This can't be sent as JSON: {error}") from None
+    signal = admission.read_signal(latest(), signals.Received(kind.name, data))
+    if isinstance(signal, signals.Malformed):
+        raise ControlError(signal.reason)
+    return signal
 
 
 async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None:
