@@ -6,12 +6,19 @@ install = $(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e $(1) |
 # The tests start hundreds of processes, and uv leaves it to the first of them to compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test browser lint reference demo test-live bench bench-long bench-pressure chaos
+.PHONY: test quick quick-tests browser lint reference demo test-live bench bench-long bench-pressure chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
 test:
 	$(MAKE) -j2 lint browser
 	$(BIN)/pytest -q -n 6 --dist worksteal
+
+# Lint, and the tests that start no process. tests/support/quick.py has the rule.
+quick:
+	$(MAKE) -j2 lint quick-tests
+
+quick-tests: .venv/with-dev-tools
+	$(BIN)/pytest -q -n auto --maxprocesses 6 --dist worksteal -m "not slow" --hypothesis-profile quick
 
 # Where it can't be installed, the console's tests skip.
 browser:

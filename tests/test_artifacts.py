@@ -55,7 +55,7 @@ def aim_at(monkeypatch):
     return aim
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def location(request, tmp_path, aim_at):
     if request.param == "folder":
         return str(tmp_path / "artifacts")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.memory import Episode, SQLiteFeedback, SQLiteMemory
+from tests.support.quick import examples
 
 ANN = {"customer": "ann"}
 
@@ -91,7 +92,7 @@ def test_other_scripts_are_found(memory, stored, query):
 def test_any_text_can_be_stored_and_asked(path):
     memory = SQLiteMemory(path, scope=None, limit=1)
 
-    @settings(derandomize=True, deadline=None, database=None, max_examples=60)
+    @settings(derandomize=True, deadline=None, database=None, max_examples=examples(60))
     @given(st.text(st.characters(exclude_categories=())))
     @example('" OR shelf:* NEAR(a b) AND NOT ^x -y {terms} \0 \ud83d \u0301')
     @example(" ".join(f"w{n}" for n in range(150_000)))
@@ -132,6 +133,7 @@ def test_a_failed_or_ungraded_result_is_no_example(path):
     assert SQLiteFeedback(path, scope=None, above=0.5).examples({}, "kettle") == []
 
 
+@pytest.mark.slow
 def test_threads_and_processes_store_each_episode_once(path):
     code = (
         "import sys; from endstop.memory import Episode, SQLiteMemory\n"

@@ -5,6 +5,8 @@ import sys
 import typing
 from pathlib import Path
 
+import pytest
+
 import endstop
 
 CATEGORIES = typing.get_args(typing.get_args(endstop.AgentError)[0])
@@ -61,6 +63,7 @@ def handler(name, kinds):
     return f"{head}{cases}        case _: assert_never(error)\n"
 
 
+@pytest.mark.slow
 def test_parsed_is_inferred_and_a_match_on_error_is_checked_for_exhaustiveness(tmp_path):
     lacking = [kind for kind in CATEGORIES if kind is not endstop.AgentStuckError]
     (program := tmp_path / "program.py").write_text(PROGRAM + handler("whole", CATEGORIES) + handler("part", lacking))

@@ -22,6 +22,7 @@ from typing_extensions import TypedDict
 
 from endstop import AgentConfig, Budget, Call, ConfigError, Rewrite, SyncClient, ToolContext, tool
 from endstop.testing import ScriptedModel, call, run_in_memory
+from tests.support.quick import examples
 
 
 class Colour(enum.Enum):
@@ -126,8 +127,10 @@ TYPES = st.recursive(
 CASES = TYPES.flatmap(lambda each: st.tuples(st.just(each[0]), each[1]))
 
 
-def seeded(examples):
-    return settings(max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+def seeded(count):
+    return settings(
+        max_examples=examples(count), derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
 
 
 def assert_same(actual, expected):

@@ -202,6 +202,7 @@ async def test_an_mcp_server_that_is_killed_mid_call_is_reopened_for_the_next(ru
     assert b"hunter2" not in b"".join(event.SerializeToString() for event in history.events)
 
 
+@pytest.mark.slow
 async def test_an_mcp_server_that_cant_be_started_is_invalid_config():
     agent = AgentConfig(name="a", model=ScriptedModel().name, tools=[MCPServer("kit", command=["no-such-program"])])
     result = await run_in_memory(agent, "Go.")

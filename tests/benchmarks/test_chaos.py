@@ -2,9 +2,13 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.chaos.sabotage import OF_CHATS, OF_RUNS, OF_TRIPS, SABOTAGES, dealt_to
 from benchmarks.chaos.timeline import DRAIN, FREEZE, KILL, RESTART
 from benchmarks.support.process import ROOT
+
+pytestmark = pytest.mark.slow
 
 # Each sabotage is dealt two runs, one chat or one trip.
 SABOTAGED = f"--runs {2 * len(OF_RUNS)} --chats {len(OF_CHATS)} --trips {len(OF_TRIPS)} --workers 1 --faults 0"

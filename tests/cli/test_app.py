@@ -14,6 +14,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 RUN = ("run", "--model", "compat/local")
 
 
+@pytest.mark.slow
 def test_help_loads_neither_temporal_nor_a_provider_sdk():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "endstop", "--help"], capture_output=True, text=True

@@ -130,6 +130,7 @@ async def test_the_bytes_decide_the_kind(format, provider, tmp_path):
     ],
     ids=["bytes", "nested", "blob", "process", "corrupt"],
 )
+@pytest.mark.slow
 async def test_what_a_tool_may_return(value, options, text, files, provider):
     provider.script(call("give"), say("Seen."))
     await run_in_memory(agent(returning(value, **options)), "Go.")

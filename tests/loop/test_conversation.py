@@ -10,6 +10,7 @@ from endstop.loop import core
 from endstop.records import signals
 from endstop.records.spec import RunInput
 from tests.loop.world import World, check_conversation, specs
+from tests.support.quick import examples
 
 
 class Talk(World):
@@ -54,7 +55,11 @@ class Talk(World):
 
 
 @settings(
-    max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+    max_examples=examples(120),
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
 )
 @given(specs(), st.integers(0, 2**32), st.sampled_from([0.03, 0.1, 0.3]))
 def test_each_message_is_answered_once_and_reaches_the_transcript_in_order(spec, seed, chaos):

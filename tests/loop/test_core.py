@@ -5,12 +5,14 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.loop.world import World, check_conversation, specs
+from tests.support.quick import examples
 
+RUNS = 900
 reached = Counter()
 
 
 @settings(
-    max_examples=900,
+    max_examples=examples(RUNS),
     derandomize=True,
     deadline=None,
     suppress_health_check=list(HealthCheck),
@@ -80,6 +82,8 @@ def any_run_keeps_the_promise(spec, seed, chaos):
 
 def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
     any_run_keeps_the_promise()
+    if examples(RUNS) < RUNS:  # The few runs of `make quick` don't reach every ending.
+        return
     # Otherwise the property could hold only because the world is too tame.
     assert reached.keys() >= {
         *("success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "refused"),

@@ -13,9 +13,10 @@ from endstop.models.responses import ResponsesAssembler
 from tests.models.harness import Watcher, assemble, calls_of
 from tests.support.provider import Request, calls, say
 from tests.support.provider_replies import FORMATS
+from tests.support.quick import examples
 
 ASSEMBLERS = pytest.mark.parametrize("assembler", [MessagesAssembler, ResponsesAssembler, ChatAssembler])
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=examples(50))
 
 texts = st.text(st.sampled_from('ab {}"\\\n\r:é\u2028\N{PACKAGE}'), max_size=20)
 some_calls = st.lists(

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from endstop.models import Call, FinalAnswer, JsonProtocol, ParseError, ToolSchema, json_protocol
 from tests.models.harness import TOOLS
+from tests.support.quick import examples
 
 parse = JsonProtocol().parse
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=examples(100))
 
 ANSWER = '{"type": "final_answer", "output": "yes"}'
 CALLS = '{"type": "tool_call", "calls": [{"id": "1", "name": "read", "args": {"id": 7}}]}'

@@ -135,6 +135,7 @@ def test_a_bad_registration_is_refused(changes):
         register_endpoint(**{"prefix": "acme", "base_url": "http://127.0.0.1/v1"} | changes)
 
 
+@pytest.mark.slow
 def test_nothing_heavy_is_imported_until_it_is_needed():
     code = """
 import sys

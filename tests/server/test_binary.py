@@ -33,6 +33,7 @@ async def test_the_setting_wins_over_the_path(script, monkeypatch):
 
 
 @pytest.mark.parametrize("installer", ["micromamba", "mamba", "conda"])
+@pytest.mark.slow
 async def test_parallel_callers_install_once_from_conda_forge_alone(script, tmp_path, caplog, installer):
     script(installer, INSTALL)
     found = {*await asyncio.gather(*(find_binary() for _ in range(3))), await find_binary()}
@@ -42,6 +43,7 @@ async def test_parallel_callers_install_once_from_conda_forge_alone(script, tmp_
     assert caplog.text.count("Installing the Temporal CLI") == 1
 
 
+@pytest.mark.slow
 async def test_a_failed_install_is_explained_and_never_taken_for_a_finished_one(script):
     script("conda", f"{INSTALL}; echo disk full; exit 1")
     for _ in range(2):

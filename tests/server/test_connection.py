@@ -22,6 +22,7 @@ def address_of(client):
     return client.service_client.config.target_host
 
 
+@pytest.mark.slow
 async def test_with_nothing_configured_the_local_server_is_started_unless_forbidden(monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", "")
     monkeypatch.setenv("TEMPORAL_API_KEY", "")
@@ -33,6 +34,7 @@ async def test_with_nothing_configured_the_local_server_is_started_unless_forbid
     assert address_of(client) == address_of(await connect(start_local=False)) == running_local().address
 
 
+@pytest.mark.slow
 async def test_a_variable_names_the_server(cluster, monkeypatch, home):
     monkeypatch.setenv("TEMPORAL_ADDRESS", cluster)
     assert is_configured()
@@ -40,6 +42,7 @@ async def test_a_variable_names_the_server(cluster, monkeypatch, home):
     assert not home.exists()
 
 
+@pytest.mark.slow
 async def test_a_profile_names_the_server(cluster, tmp_path, monkeypatch):
     (tmp_path / "temporal.toml").write_text(f'[profile.staging]\naddress = "{cluster}"')
     monkeypatch.setenv("TEMPORAL_PROFILE", "staging")
@@ -48,6 +51,7 @@ async def test_a_profile_names_the_server(cluster, tmp_path, monkeypatch):
         await connect(namespace="shop")
 
 
+@pytest.mark.slow
 async def test_an_address_in_code_gets_no_other_servers_credentials(cluster, monkeypatch):
     monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{free_port()}")
     monkeypatch.setenv("TEMPORAL_API_KEY", "for another server")

@@ -21,6 +21,7 @@ input()
 """
 
 
+@pytest.mark.slow
 async def test_processes_that_start_at_once_share_a_server_that_outlives_their_ctrl_c(monkeypatch):
     monkeypatch.setenv("ENDSTOP_SERVER_PORT", str(port := free_port()))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
@@ -36,10 +37,12 @@ async def test_processes_that_start_at_once_share_a_server_that_outlives_their_c
     assert (is_alive(pid), running_local(), await stop_local()) == (False, None, False)
 
 
+@pytest.mark.slow
 async def test_it_takes_the_usual_port_if_that_is_free():
     assert (await ensure_local()).port == DefaultServer.preferred_port
 
 
+@pytest.mark.slow
 async def test_it_moves_off_a_usual_port_that_is_taken_and_stays_there_after_a_crash():
     with socket.create_server(("127.0.0.1", DefaultServer.preferred_port)):
         server = await ensure_local()

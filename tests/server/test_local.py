@@ -16,6 +16,8 @@ from endstop.exceptions import ServerError
 from endstop.server import SEARCH_ATTRIBUTES, LocalServer, find_binary, local
 from tests.support.calls import is_alive
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(tmp_path):

@@ -2,10 +2,13 @@
 
 import re
 
+import pytest
+
 from tests.surface import reference
 from tests.surface.package import exports
 
 
+@pytest.mark.slow
 def test_the_reference_is_up_to_date():
     written = {file.name: file.read_text() for file in reference.FOLDER.glob("*.md")}
     pages = reference.pages()

@@ -10,6 +10,8 @@ from endstop.tools.command import KEPT, command_tool
 from endstop.tools.context import ToolContext
 from tests.support.calls import call, is_alive, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):

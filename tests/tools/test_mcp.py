@@ -16,6 +16,8 @@ from endstop.tools.mcp import MCPServer
 from tests.support.calls import call, is_alive, until
 from tests.support.mcp_server import AWKWARD_NAMES, COMMAND, SCHEMAS, HTTPServer, pid_in_call
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t-0123456789"
 BEARER = {"Authorization": f"Bearer {SECRET}"}
 

@@ -12,6 +12,8 @@ from endstop.tools import MCPServer
 from tests.support.calls import call
 from tests.support.mcp_server import COMMAND
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t/0123456789"
 
 

@@ -13,6 +13,8 @@ from tests.support.mcp_server import HTTPServer, pid_in_call
 from tests.support.provider import call, say
 from tests.support.runs import histories, seen
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t-0123456789"
 MODEL = "claude-sonnet-5-5"
 

@@ -12,6 +12,8 @@ from endstop.tools import MCPServer
 from tests.support import sloppy_mcp_server
 from tests.support.calls import call
 
+pytestmark = pytest.mark.slow
+
 ECHO = {"name": "echo", "inputSchema": {"type": "object"}}
 BINS = {"bins": ["B-17", "C-02"]}
 

@@ -58,6 +58,7 @@ def test_the_tools_may_be_repeated_and_need_no_approval(root):
     ]
 
 
+@pytest.mark.slow
 async def test_files_are_listed_read_and_searched(use, root):
     assert await use("list_files") == "src/\nsrc/app.py (26 bytes)"
     assert await use("read_file", path="src/app.py") == "1: import os\n2: print('Needle')"
@@ -84,6 +85,7 @@ async def test_no_path_leaves_the_root(use, outside, name):
             await use(name, path=path, **pattern)
 
 
+@pytest.mark.slow
 async def test_walking_follows_only_links_to_files_inside(use, root, outside):
     (root / "alias.py").symlink_to("src/app.py")
     assert "secret" not in await use("list_files")
@@ -91,6 +93,7 @@ async def test_walking_follows_only_links_to_files_inside(use, root, outside):
     assert hits == "alias.py:2: print('Needle')\nsrc/app.py:2: print('Needle')"
 
 
+@pytest.mark.slow
 async def test_clutter_is_skipped_unless_it_is_asked_for(use, root):
     for name in (".git/HEAD", "node_modules/index.js", "py311/pyvenv.cfg"):
         (root / name).parent.mkdir()
@@ -101,12 +104,14 @@ async def test_clutter_is_skipped_unless_it_is_asked_for(use, root):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.slow
 async def test_other_encodings_and_line_ends_read_the_same(use, root, encoding):
     (root / "menu.txt").write_bytes("café\r\ncrème\r\n".encode(encoding))
     assert await use("read_file", path="menu.txt") == "1: café\n2: crème"
     assert await use("search_files", pattern="^café$") == "menu.txt:1: café"
 
 
+@pytest.mark.slow
 async def test_what_is_not_text_is_named_and_not_searched(use, root):
     (root / "image.png").write_bytes(b"\x89PNG\0\0\0\x01needle")
     (root / "empty").touch()
@@ -119,6 +124,7 @@ async def test_what_is_not_text_is_named_and_not_searched(use, root):
     assert await use("search_files", pattern="needle") == "src/app.py:2: print('Needle')"
 
 
+@pytest.mark.slow
 async def test_paging_gives_everything_once(use, root):
     lines = [f"row {n} {'é' * 100}" for n in range(250)] + ["ab" * 20_000 + "end", "", "last"]
     (root / "big.txt").write_text("\n".join(lines))
@@ -152,6 +158,7 @@ async def test_mistakes_are_explained(use):
         await use("read_file", path="src/app.py", line=9)
 
 
+@pytest.mark.slow
 async def test_a_runaway_pattern_is_stopped(use, root, monkeypatch):
     monkeypatch.setattr("endstop.tools.workspace.SEARCH_SECONDS", 0.3)
     (root / "trap.txt").write_text("a" * 80 + "!")
@@ -159,6 +166,7 @@ async def test_a_runaway_pattern_is_stopped(use, root, monkeypatch):
         await use("search_files", pattern=RUNAWAY)
 
 
+@pytest.mark.slow
 async def test_cancelling_a_search_ends_its_process(use, root):
     def searchers():
         return [p for p in psutil.Process().children() if is_alive(p.pid) and files.__file__ in p.cmdline()]
@@ -172,6 +180,7 @@ async def test_cancelling_a_search_ends_its_process(use, root):
     assert searchers() == []
 
 
+@pytest.mark.slow
 async def test_ignored_files_are_skipped_unless_they_are_asked_for(use, root):
     (root / "out").mkdir()
     (root / ".gitignore").write_text("# Built\n*.log\n!\nbad\\\n/out/\n")
@@ -185,6 +194,7 @@ async def test_ignored_files_are_skipped_unless_they_are_asked_for(use, root):
     assert await use("read_file", path="a.log") == "1: marker"
 
 
+@pytest.mark.slow
 async def test_secret_files_are_never_opened(use, root):
     (root / ".aws").mkdir()
     secret = [".env", "src/.env.local", "prod.env", "tls.pem", "secrets.toml", ".aws/credentials"]

@@ -18,7 +18,9 @@ def kind(event):
 async def is_refused(id, events, caplog):
     caplog.clear()
     await Replayer(workflows=[], plugins=[EndstopPlugin()]).replay_workflow(WorkflowHistory(id, events))
-    return "AheadOfHistoryError" in caplog.text
+    # If a command in this process has had the SDK's core forward its logs, those of an earlier replay may come late.
+    records = [record for record in caplog.records if not record.name.startswith("temporalio.core")]
+    return any("AheadOfHistoryError" in caplog.handler.format(record) for record in records)
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -122,6 +122,7 @@ async def test_a_result_that_comes_too_late_is_recorded_and_told(apart, window, 
     assert "its result came later" in result.warnings[0]
 
 
+@pytest.mark.slow
 async def test_nothing_is_lost_while_the_server_is_away(tmp_path, provider, log, release):
     gate = threading.Event()
     provider.script(calls(("charge", {}), ("look", {})), gated(gate, say("Replied.")), say("Done."))

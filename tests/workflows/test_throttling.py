@@ -13,6 +13,8 @@ from tests.support.provider import call, say
 from tests.support.runs import histories, journal, seen, statuses
 from tests.workflows import durable_agents
 
+pytestmark = pytest.mark.slow
+
 THROTTLE = RPCStatusCode.RESOURCE_EXHAUSTED
 
 

@@ -101,6 +101,7 @@ async def test_a_delivery_reaches_a_sub_agent_through_its_parent(run, provider):
     assert ((await started.result()).parsed, provider.requests[3].results) == ("!", ["First.", "Second."])
 
 
+@pytest.mark.slow
 async def test_waiting_is_no_working_time_but_the_deadline_holds(provider):
     in_a_process = tool(process=True, name="export")(export.function)
     patient = waiter.with_(name="patient", tools=[sleep, in_a_process], budget=Budget(max_duration=3_000))
