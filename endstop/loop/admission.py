@@ -14,7 +14,7 @@ from endstop.records.spec import RunInput
 
 def input_fault(rules: Version, request: RunInput | ChatMessage) -> str | None:
     """Why no run can be made of this input and context, if so."""
-    if isinstance(request, RunInput) and request.conversation:
+    if isinstance(request, RunInput) and request.kind == "conversation":
         if request.input or request.after or request.parent:
             return rules.words.conversation_input
     elif not request.input.strip():

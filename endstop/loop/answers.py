@@ -35,7 +35,7 @@ def reviewed(state: State, outcome: Valid | Invalid | NeedsPerson | Lost | Unsta
             return accept(state.warn(state.words.nobody_confirms))
         case NeedsPerson():
             # A conversation counts its calls anew in each turn, and a late decision must not fit a later answer.
-            number = state.journal.cursor if state.request.conversation else state.spent.llm_calls
+            number = state.journal.cursor if state.kind == "conversation" else state.spent.llm_calls
             id = candidate.call.id if candidate.call else f"answer_{number}"
             return asks.open(state, id, candidate.terminal or "answer", outcome)
         case Lost() | Unstarted():

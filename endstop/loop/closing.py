@@ -33,7 +33,7 @@ def interrupted(state: State) -> State:
 def cut_short(state: State, error: AgentError) -> State:
     """The state of a run that got no chance to close, with a result for every call."""
     state = state.with_(replace(state.journal, events=()))
-    if state.request.conversation:  # No turn follows.
+    if state.kind == "conversation":  # No turn follows.
         state = replace(state, request=state.request.model_copy(update={"conversation": False}))
     elif state.ending and "announce" not in state.ending.duties:
         return state
@@ -95,7 +95,7 @@ def settle(state: State, ending: Ending) -> State:
     lanes = tuple(lane for lane in state.lanes if lane == "report")
     state = replace(calls.abandon(state), lanes=lanes).with_(replace(state.people, outbox=(), paused=False))
     # Part of an inherited transcript may end between a call and its result.
-    is_chat = state.request.conversation or state.chat.in_turn or state.chat.answered
+    is_chat = state.kind == "conversation" or state.chat.in_turn or state.chat.answered
     if state.stage != "ready" and not (state.has_task or is_chat):
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:

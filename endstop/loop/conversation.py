@@ -26,9 +26,9 @@ def receive(state: State, signal: say.Signal) -> State:
     match signal:
         case say.ChatMessage():
             return _message(state, signal)
-        case say.Close() if state.request.conversation:
+        case say.Close() if state.kind == "conversation":
             return state.with_(replace(chat, is_closed=True))
-        case say.Abort() | say.Cancel(all_turns=True) if state.request.conversation:
+        case say.Abort() | say.Cancel(all_turns=True) if state.kind == "conversation":
             state = state.with_(replace(chat, is_closed=chat.is_closed or isinstance(signal, say.Abort)))
             for message in waiting(state):
                 state = _withdraw(state, message)
@@ -42,6 +42,12 @@ def receive(state: State, signal: say.Signal) -> State:
 def waiting(state: State) -> tuple[say.ChatMessage, ...]:
     """The messages that have yet to reach the transcript."""
     return (*state.chat.steering, *state.chat.queue)
+
+
+def is_at_start_of_turn(state: State) -> bool:
+    """Whether a turn has begun and has done nothing yet. Only then may the conversation take a newer version."""
+    has_begun_work = state.stage != "prepare" or state.has_task or state.lanes or state.ending
+    return bool(state.chat.in_turn) and not has_begun_work
 
 
 def advance(state: State, *, turn_is_over: bool) -> State | None:
@@ -92,7 +98,7 @@ def _message(state: State, message: say.ChatMessage) -> State:
     known = (*chat.in_turn, *(each.id for each in waiting(state)), *(id for id, _, _ in chat.answered))
     if message.id in known:
         return state
-    if not state.request.conversation:
+    if state.kind != "conversation":
         reason = words.no_conversation
     elif chat.is_closed:
         reason = words.closed

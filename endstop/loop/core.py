@@ -10,8 +10,9 @@ too. After each fact `_settle` draws the conclusions that need no outside help, 
                   │  failure   calls    rejected, or overtaken by steering
                   └────┴─────────┴─────────┘
 
-The same facts always give the same state, by the rules of the version that the run began on (`versions.py`). So a
-replay of its history rebuilds a run exactly, on any later release.
+The same facts always give the same state, by the rules of the version that the run began on (`versions/`). So a
+replay of its history rebuilds a run exactly, on any later release. A conversation changes version only when a
+turn begins.
 
 Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
 that was refused under `max_outage`, is not, and has a bound of its own. A sleep or a wait for a delivery has its own
@@ -102,7 +103,14 @@ class Tick:
     """Only time has passed."""
 
 
-Fact = Started | Ended | Late | Tick | Received | Signal
+@dataclass(frozen=True)
+class Upgraded:
+    """The turn that has just begun, and every later one, goes by this version of the loop."""
+
+    version: int
+
+
+Fact = Started | Ended | Late | Tick | Upgraded | Received | Signal
 
 
 def next_step(state: State, *, crowded: bool = False) -> do.Step:
@@ -142,6 +150,8 @@ def apply(state: State, fact: Fact, now: float) -> State:
             state = _ended(replace(state, lanes=lanes), step, outcome)
         case Ended() | Tick():
             pass
+        case Upgraded(version):
+            state = replace(state, version=version)
         case Late(step_id, outcome):
             return _settle(late.take(state, step_id, outcome))
         case _:
@@ -232,7 +242,7 @@ def _hooks_ended(state: State, outcome: Done | Lost | Unstarted) -> State:
 
 def _settle(state: State) -> State:
     state = _settle_run(state)
-    while state.request.conversation:
+    while state.kind == "conversation":
         is_over = state.ending is not None and not _closing_step(state)
         if not (advanced := conversation.advance(state, turn_is_over=is_over)):
             break

@@ -115,10 +115,10 @@ def _postponed(state: State, step: CallModel | Summarise, outcome: Postponed) ->
 
 def _lost(state: State, step: CallModel | Summarise, outcome: Lost) -> State:
     event = ModelFailed(model=step.model, kind="lost", message=outcome.reason, usage=outcome.usage)
-    if outcome.drained or not state.rules.backs_off_when_lost:
-        return _retry(state, event, 0)
-    state = late.expect(state, outcome).with_(replace(state.retries, lost=state.retries.lost + 1))
-    return _retry(state, event, _backoff(state, state.retries.lost - 1, None))
+    if state.rules.backs_off_when_lost and not outcome.drained:
+        state = late.expect(state, outcome).with_(replace(state.retries, lost=state.retries.lost + 1))
+        return _retry(state, event, _backoff(state, state.retries.lost - 1, None))
+    return _retry(state, event, 0)
 
 
 def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) -> State:

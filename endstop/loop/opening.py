@@ -36,12 +36,16 @@ def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, 
     if fault:
         state = replace(state, request=request.model_copy(update={"conversation": False}))
         return state.end(AgentInvalidConfigError(message=state.brief(fault)))
-    if request.resumes and request.resumes.path:
-        state = state.with_(Team(path=request.resumes.path))
-        return replace(state, run=handoffs.current_run(state))
-    if request.undo:
-        return replace(state, stage="undoing")
-    return replace(state, stage="idle") if request.conversation else state
+    match request.kind:
+        case "conversation":
+            return replace(state, stage="idle")
+        case "undo":
+            return replace(state, stage="undoing")
+        case "retry" | "fork" if request.resumes and request.resumes.path:
+            state = state.with_(Team(path=request.resumes.path))
+            return replace(state, run=handoffs.current_run(state))
+        case _:
+            return state
 
 
 def unknown_spec(state: State) -> Spec:
@@ -128,7 +132,7 @@ def _is_unvalidated(state: State) -> bool:
     """A caller that has the agent's config has checked the input, and so has a parent's call."""
     request = state.request
     return state.spec.has_input_schema and not (
-        _resumption(state) or request.parent or (request.variant and request.variant.checks_input)
+        _resumption(state) or request.kind == "sub_agent" or (request.variant and request.variant.checks_input)
     )
 
 
@@ -138,9 +142,8 @@ def _announce(state: State) -> State:
     if rules.records_details:
         details["instructions"] = clip(state.spec.settings.instructions, rules.largest_instructions)
     if resumes := request.resumes:
-        details |= (
-            {"fork_of": resumes.run_id, "fork_step": resumes.step} if resumes.step else {"retry_of": resumes.run_id}
-        )
+        fork = {"fork_of": resumes.run_id, "fork_step": resumes.step}
+        details |= fork if request.kind == "fork" else {"retry_of": resumes.run_id}
     return state.log(
         RunStarted(agent=state.run.agent, input=request.input, model=state.model, budget=state.budget, **details)
     )
@@ -159,7 +162,7 @@ def _inherit_or_ready(state: State) -> State:
 def _ready(state: State) -> State:
     """Give the model its task. From here on the transcript and the spec hold what is large in the request."""
     variant = state.request.variant if state.rules.keeps_variant else None  # For a hand back, a retry or a fork.
-    inherited = () if state.request.conversation else state.transcript.messages
+    inherited = () if state.kind == "conversation" else state.transcript.messages
     task = UserMessage(origin="task", text=state.request.input, files=state.request.files)
     ids = [call.id for turn in inherited if isinstance(turn, Turn) for call in turn.calls]
     return replace(

@@ -33,7 +33,7 @@ from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError
 from endstop.records.events import Event, Warned
 from endstop.records.messages import Message, UserMessage
-from endstop.records.spec import RunInput, Spec
+from endstop.records.spec import RunInput, RunKind, Spec
 from endstop.records.steps import Duty, RunRef
 from endstop.records.transcript import Note, Transcript
 
@@ -81,6 +81,10 @@ class State:
     @property
     def words(self) -> Words:
         return self.rules.words
+
+    @property
+    def kind(self) -> RunKind:
+        return self.request.kind
 
     @property
     def now(self) -> float:
@@ -141,7 +145,7 @@ class State:
         """Decide how the run ends. The first decision stands."""
         if self.ending:
             return self
-        may_have_effects = (self.spent.tool_calls or self.request.resumes) and not self.request.rehearses
+        may_have_effects = (self.spent.tool_calls or self.kind in ("retry", "fork")) and not self.request.rehearses
         owed: dict[Duty, bool] = {
             "grade": not error and self.spec.grader is not None,
             "remember": not error and self.spec.has_stores,

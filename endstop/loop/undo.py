@@ -66,7 +66,7 @@ def other_ended(state: State, outcome: Undid | Lost | Unstarted) -> State:
         state = _note(state.warn(*outcome.warnings), outcome.undone)
     else:
         state = state.warn(state.words.undo_cut_off.format(reason=outcome.reason))
-    if state.request.undo or not state.ending:
+    if state.kind == "undo" or not state.ending:
         return state.with_(replace(state.undoing, to_undo=state.undoing.to_undo[1:]))
     return replace(state, ending=replace(state.ending, duties=tuple(d for d in state.ending.duties if d != "undo")))
 

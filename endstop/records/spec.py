@@ -95,6 +95,10 @@ class UndoTarget(Data):
     after: int = 0
 
 
+# What a run is for. A retry or a fork that began as a follow-up is still a retry or a fork.
+RunKind = Literal["run", "follow_up", "conversation", "sub_agent", "retry", "fork", "undo"]
+
+
 class RunInput(Data):
     """The workflow's input. A field that isn't known is refused, since it may have been meant as a limit."""
 
@@ -117,6 +121,19 @@ class RunInput(Data):
     rehearses: Rehearsal | None = added(None)
     undo: UndoTarget | None = added(None)
     labels: Labels = added({})
+
+    @property
+    def kind(self) -> RunKind:
+        """Ask this what a run is. The fields that it is derived from only carry what each kind needs."""
+        if self.conversation:
+            return "conversation"
+        if self.undo:
+            return "undo"
+        if self.resumes:
+            return "fork" if self.resumes.step else "retry"
+        if self.parent:
+            return "sub_agent"
+        return "follow_up" if self.after else "run"
 
 
 class ToolSpec(ToolSchema):

@@ -46,8 +46,11 @@ class Activity:
     async def run(self) -> Outcome:
         rules = self.state.rules
         attempts = rules.most_safe_attempts if self.repeatable else 1
-        if not rules.takes_claims:
-            return await self._attempt(None, attempts=attempts)
+        if rules.takes_claims:
+            return await self._until_a_worker_does_it(attempts)
+        return await self._attempt(None, attempts=attempts)
+
+    async def _until_a_worker_does_it(self, attempts: int) -> Outcome:
         seeking_since, is_first = None, True
         while not self.tracker.is_cancelled:
             if self.summary in self.tracker.not_found:

@@ -25,6 +25,7 @@ ENDING = SearchAttributeKey.for_keyword("EndstopEnding")
 LABELS: SearchAttributeKey[Sequence[str]] = SearchAttributeKey.for_keyword_list("EndstopLabels")
 MEMO = "endstop"
 
+# A listing tells only these kinds apart. Every other is a "run" there.
 Kind = Literal["run", "conversation", "undo"]
 
 
@@ -63,7 +64,7 @@ def memo_at_start(request: RunInput) -> dict[str, RawValue]:
 
 
 def first_entry(request: RunInput) -> Entry:
-    kind: Kind = "conversation" if request.conversation else "undo" if request.undo else "run"
+    kind: Kind = request.kind if request.kind == "conversation" or request.kind == "undo" else "run"
     return Entry(agent=request.agent[:64], kind=kind, labels=request.labels)
 
 

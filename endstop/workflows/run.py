@@ -57,6 +57,8 @@ class AgentRun:
                 await self._continue_as_new(view)
             elif isinstance(step, Wait):
                 await self._wait(view, step.until)
+            elif upgraded := versioning.upgrade(view.state):
+                view.learn(upgraded, workflow.time())
             else:
                 view.learn(core.Started(step), workflow.time())
                 self._inbox.start(step, view.state)
@@ -158,8 +160,8 @@ class AgentRun:
         self._index.update(view, status)
 
     def _crash(self, cause: Exception) -> AgentResult[Any]:
-        message = self._rules.words.crashed.format(cause=cause)
-        error = AgentInternalError(message=clip(message, self._rules.largest_reason))
+        rules = self.view.state.rules if self.view else self._rules
+        error = AgentInternalError(message=clip(rules.words.crashed.format(cause=cause), rules.largest_reason))
         if not self.view:
             return AgentResult(run_id=workflow.info().workflow_id, error=error)
         with suppress(Exception):  # The state may be what is broken.

@@ -1,7 +1,9 @@
-"""How a history records the version of the loop that its run began on."""
+"""How a history records the version of the loop that its run, or a turn of its conversation, began on."""
 
 from temporalio import workflow
 
+from endstop.loop import conversation, core
+from endstop.loop.state import State
 from endstop.loop.versions import VERSIONS, Version
 
 
@@ -19,3 +21,17 @@ def record(at_most: int | None = None) -> Version:
         raise NewerRunError(f"This run is on version {at_most} of the loop. Upgrade this worker's Endstop.")
     known = [number for number in sorted(VERSIONS, reverse=True) if at_most is None or number <= at_most]
     return VERSIONS[next(number for number in known if number == 1 or workflow.patched(f"endstop-loop-{number}"))]
+
+
+def upgrade(state: State) -> core.Upgraded | None:
+    """The newer version that a conversation takes, if it is about to start a turn's first step and there is one.
+
+    The marker goes into the history just before that step, so every replay upgrades at the same turn. Its id names the
+    turn because the SDK remembers its first answer for an id: asked while an old turn was replayed, that is "no".
+    """
+    if not conversation.is_at_start_of_turn(state):
+        return None
+    for number in sorted((number for number in VERSIONS if number > state.version), reverse=True):
+        if workflow.patched(f"endstop-loop-{number}-after-{state.chat.began_after}"):
+            return core.Upgraded(number)
+    return None

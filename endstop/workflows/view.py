@@ -100,7 +100,7 @@ class RunView:
     def status(self) -> RunStatus:
         state, ending = self.state, self.state.ending
         final = None
-        if state.request.conversation:
+        if state.kind == "conversation":
             final = conversation.last_result(state).ending if state.stage == "idle" and state.chat.is_closed else None
         elif ending and "announce" not in ending.duties:
             final = ending_of(ending.error)
@@ -182,7 +182,7 @@ class RunView:
         return cls(validator(State).validate_python(grouped), generations)
 
     def _become(self, state: State) -> None:
-        if not state.request.conversation:  # That can't be forked.
+        if state.kind != "conversation":  # That can't be forked.
             self._note_moment(state)
         self.state = state
         self.journal += state.journal.events

@@ -1,17 +1,10 @@
-"""All that the loop decides by: every number, size and sentence, for each version of the loop.
+"""Every sentence that today's loop says. Even an error's message is part of a replay, since it is in an event."""
 
-A run keeps the version that it began on, and is read by replaying it. So a released version never changes. The
-defaults below are version 1's. To change one, give the new value to the newest version if that is unreleased, and
-otherwise add a version. To change a rule, add a field whose default is the old rule.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Words:
-    """What the loop says. Even an error's message is part of a replay, since it is in the run's events."""
-
     # To the model, about a turn
     was_refusal: str = "The turn was a refusal."
     correct_answer: str = "That is not valid. Correct it and send it again.\n{problem}"
@@ -101,7 +94,7 @@ class Words:
     )
     stuck: str = "The model kept repeating calls to {tools}. If that is meant, set polling=True."
     overflow: str = (
-        "The instructions, the tools and the task alone don't fit the window of {model}. "
+        "The instructions, the tools and the task, with any files, alone don't fit the window of {model}. "
         "Shorten them, or use a model with a larger window."
     )
     permanent: str = "The provider of {model} rejected the request: {cause}"
@@ -145,7 +138,9 @@ class Words:
 
     # To whoever sent a bad input
     malformed_input: str = 'The input must be like {{"agent": "desk", "input": "..."}}. {cause}'
-    unreadable_input: str = malformed_input
+    unreadable_input: str = (
+        "The worker can't read the input. If that is encrypted, give every worker its codec. {cause}"
+    )
     empty_input: str = "The input is empty. Give the agent something to do."
     long_input: str = (
         "The input takes {size:,} bytes, and the limit is {limit:,}. Give the agent a tool that reads it in parts."
@@ -182,180 +177,3 @@ class Words:
     edit_withdrawn: str = "{id} was withdrawn while the arguments were being checked."
     is_question: str = "{id} is a question: answer or deny it."
     is_no_question: str = "{id} is not a question: approve or deny it."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Version:
-    """Sizes are bytes of JSON, and times are seconds."""
-
-    number: int = 1
-    words: Words = Words()
-    # The signals that an operator may send.
-    controls: tuple[str, ...] = ("steer", "pause", "resume", "cancel", "approve", "deny", "answer")
-
-    # Sizes. Temporal refuses a payload of 2 MB, and these leave room for a codec's base64.
-    largest_request: int = 1_400_000
-    largest_input: int = 1_000_000
-    largest_context: int = 64_000
-    largest_text: int = 256_000
-    largest_reason: int = 4_000
-    largest_name: int = 200
-    largest_tool_list: int = 2_000
-    # What the journal, memory and a grader are shown of a long task.
-    task_excerpt: int = 16_000
-    most_warnings: int = 20
-    # How many settled items are remembered, to tell a late decision from an unknown one.
-    most_settled: int = 100
-    most_unread: int | None = None
-    # Any more wait for the next workflow task, since Temporal takes a long one for a deadlock.
-    most_signals_at_once: int | None = None
-
-    # Calls
-    most_calls_at_once: int = 10
-    warns_of_call_limit: bool = False
-    checks_edits_in_context: bool = False
-    most_attempts: int = 3
-    # So many attempts that a drain cut short aren't counted.
-    most_drains: int = 0
-    largest_batch: int = 2_000_000
-    largest_result: int = 32_000
-    smallest_result: int = 600
-    # A batch's results may fill the window from the first of these shares to the second.
-    batch_shares: tuple[float, float] = (0.25, 0.5)
-    # A sub-agent's share is a budget, so it has to be positive even when nothing is left.
-    least_share: float = 1e-9
-
-    # Compaction. The first four are shares of the window.
-    summarise_past: float = 0.8
-    trim_past: float = 0.9
-    trim_to: float = 0.7
-    useful_summary: float = 0.1
-    # Of the room that a summary leaves, the newest exchanges get one part in 3, and the summary one in 4.
-    parts_for_recent: int = 3
-    parts_for_summary: int = 4
-    bytes_per_token: float = 4.0
-    bytes_per_token_range: tuple[float, float] = (1.5, 6)
-    # For a model whose tokens haven't been counted.
-    cautious_bytes_per_token: int = 2
-    # With no known window, this stands in for one: continue-as-new has to carry the transcript.
-    largest_transcript: int = 12_000_000
-    smallest_part: int = 200
-
-    # The shares of its calls and of its time at which the model is told to hurry.
-    call_notes: tuple[float, float] = (0.7, 0.9)
-    time_notes: tuple[float, float, float] = (0.5, 0.8, 0.9)
-
-    # Files. The limits are the strictest provider's, since any may take over. Past one, old files go down to a share.
-    takes_files: bool = False
-    most_files: int = 20
-    most_file_pages: int = 100
-    most_file_bytes: int = 23_000_000
-    files_kept: float = 0.5
-
-    # Waits. So many deliveries are kept until a wait takes them, and as many again to know a repeat by.
-    takes_waits: bool = False
-    most_deliveries: int = 100
-
-    # Second chances
-    keeps_variant: bool = False
-    # Whether events say what a diff and an undo need, and how much they have of the instructions.
-    records_details: bool = False
-    largest_instructions: int = 64_000
-    most_undone_named: int = 200
-
-    # Conversations
-    most_queued: int = 200
-    largest_queue: int = 4_000_000
-    most_message_ids: int = 10_000
-    most_results: int = 20
-    most_refused: int = 200
-
-    # Listings. Whether the memo has a run's usage and its pending items, and how often new usage alone is written.
-    lists_details: bool = False
-    list_usage_every: float = 30
-    largest_listed_items: int = 12_000
-
-    # Repeats
-    repeat_window: int = 10
-    least_distinct: int = 4
-    most_repeat_warnings: int = 2
-
-    # Retries. A wait that the provider asks for is lengthened by up to one part in 4.
-    first_backoff: float = 0.5
-    longest_backoff: float = 30.0
-    shortest_retry_after: float = 0.01
-    longest_retry_after: float = 60.0
-    parts_for_jitter: int = 4
-    most_unstarted: int = 20
-    drops_bad_thinking: bool = False
-    warns_of_estimates: bool = False
-    reads_request_tokens: bool = False
-    backs_off_when_lost: bool = False
-    # For a step that is safe to repeat, such as `accept`.
-    most_safe_attempts: int = 5
-
-    # Outages. A run looks again after this share of the outage so far, within the range.
-    waits_out_outages: bool = False
-    look_share: float = 0.25
-    look_range: tuple[float, float] = (2, 25)
-    crowded_pause: float = 10
-
-    # Claims: see `workflows/claims.py`. How long a worker gets to claim a step once its activity has timed out.
-    takes_claims: bool = False
-    claim_window: float = 2
-    # News of a time-out that takes longer than this to reach the run lengthens the window.
-    timely_news: float = 4
-    longest_claim_window: float = 30
-    # For a worker that is in the workflow's own process, and so is known to be alive.
-    local_claim_window: float = 120
-    longest_lease: float = 600
-    most_given_up: int = 100
-
-    # How long interrupted steps get to end. It covers a sub-agent's last hook.
-    grace: float = 45.0
-
-    # Past either of these, no call starts beside another, so that the run can continue as new.
-    crowded_events: int = 30_000
-    crowded_bytes: int = 32_000_000
-
-
-FIRST = Version()
-
-# Unreleased.
-SECOND = replace(
-    FIRST,
-    number=2,
-    most_unread=1_000,
-    most_signals_at_once=1_000,
-    most_drains=100,
-    drops_bad_thinking=True,
-    warns_of_estimates=True,
-    reads_request_tokens=True,
-    warns_of_call_limit=True,
-    longest_retry_after=300.0,
-    backs_off_when_lost=True,
-    waits_out_outages=True,
-    takes_claims=True,
-    takes_files=True,
-    takes_waits=True,
-    keeps_variant=True,
-    records_details=True,
-    lists_details=True,
-    controls=(*FIRST.controls, "deliver", "message", "close"),
-    checks_edits_in_context=True,
-    words=replace(
-        FIRST.words,
-        unreadable_input="The worker can't read the input. If that is encrypted, give every worker its codec. {cause}",
-        overflow=(
-            "The instructions, the tools and the task, with any files, alone don't fit the window of {model}. "
-            "Shorten them, or use a model with a larger window."
-        ),
-    ),
-)
-
-VERSIONS = {version.number: version for version in (FIRST, SECOND)}
-
-
-def latest() -> Version:
-    """The version on which new runs begin."""
-    return VERSIONS[max(VERSIONS)]

@@ -1,0 +1,45 @@
+"""How each released version differs from the one after it. Stored runs are replayed by these, so they never change.
+
+Whoever changes a value in `rules.py` or `words.py` writes its old value here, under the newest release.
+"""
+
+from dataclasses import replace
+
+from endstop.loop.versions.rules import Version
+
+TODAY = Version()
+
+# Endstop 0.2.0
+SECOND = replace(TODAY, number=2)
+
+# Endstop 0.1.0
+FIRST = replace(
+    SECOND,
+    number=1,
+    controls=("steer", "pause", "resume", "cancel", "approve", "deny", "answer"),
+    most_unread=None,
+    most_signals_at_once=None,
+    most_drains=0,
+    longest_retry_after=60.0,
+    warns_of_call_limit=False,
+    warns_of_estimates=False,
+    checks_edits_in_context=False,
+    takes_files=False,
+    takes_waits=False,
+    keeps_variant=False,
+    records_details=False,
+    lists_details=False,
+    drops_bad_thinking=False,
+    reads_request_tokens=False,
+    backs_off_when_lost=False,
+    waits_out_outages=False,
+    takes_claims=False,
+    words=replace(
+        SECOND.words,
+        unreadable_input='The input must be like {{"agent": "desk", "input": "..."}}. {cause}',
+        overflow=(
+            "The instructions, the tools and the task alone don't fit the window of {model}. "
+            "Shorten them, or use a model with a larger window."
+        ),
+    ),
+)

@@ -1,0 +1,157 @@
+"""Every number and switch that today's loop decides by."""
+
+from dataclasses import dataclass, field
+
+from endstop.loop.versions.words import Words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    """Sizes are bytes of JSON, and times are seconds."""
+
+    number: int = 3
+    words: Words = field(default_factory=Words)
+    # The signals that an operator may send.
+    controls: tuple[str, ...] = (
+        *("steer", "pause", "resume", "cancel", "approve", "deny", "answer"),
+        *("deliver", "message", "close"),
+    )
+
+    # Sizes. Temporal refuses a payload of 2 MB, and these leave room for a codec's base64.
+    largest_request: int = 1_400_000
+    largest_input: int = 1_000_000
+    largest_context: int = 64_000
+    largest_text: int = 256_000
+    largest_reason: int = 4_000
+    largest_name: int = 200
+    largest_tool_list: int = 2_000
+    # What the journal, memory and a grader are shown of a long task.
+    task_excerpt: int = 16_000
+    most_warnings: int = 20
+    # How many settled items are remembered, to tell a late decision from an unknown one.
+    most_settled: int = 100
+    most_unread: int | None = 1_000
+    # Any more wait for the next workflow task, since Temporal takes a long one for a deadlock.
+    most_signals_at_once: int | None = 1_000
+
+    # Calls
+    most_calls_at_once: int = 10
+    most_attempts: int = 3
+    # So many attempts that a drain cut short aren't counted.
+    most_drains: int = 100
+    largest_batch: int = 2_000_000
+    largest_result: int = 32_000
+    smallest_result: int = 600
+    # A batch's results may fill the window from the first of these shares to the second.
+    batch_shares: tuple[float, float] = (0.25, 0.5)
+    # A sub-agent's share is a budget, so it has to be positive even when nothing is left.
+    least_share: float = 1e-9
+
+    # Compaction. The first four are shares of the window.
+    summarise_past: float = 0.8
+    trim_past: float = 0.9
+    trim_to: float = 0.7
+    useful_summary: float = 0.1
+    # Of the room that a summary leaves, the newest exchanges get one part in 3, and the summary one in 4.
+    parts_for_recent: int = 3
+    parts_for_summary: int = 4
+    bytes_per_token: float = 4.0
+    bytes_per_token_range: tuple[float, float] = (1.5, 6)
+    # For a model whose tokens haven't been counted.
+    cautious_bytes_per_token: int = 2
+    # With no known window, this stands in for one: continue-as-new has to carry the transcript.
+    largest_transcript: int = 12_000_000
+    smallest_part: int = 200
+
+    # The shares of its calls and of its time at which the model is told to hurry.
+    call_notes: tuple[float, float] = (0.7, 0.9)
+    time_notes: tuple[float, float, float] = (0.5, 0.8, 0.9)
+
+    # Files. The limits are the strictest provider's, since any may take over. Past one, old files go down to a share.
+    most_files: int = 20
+    most_file_pages: int = 100
+    most_file_bytes: int = 23_000_000
+    files_kept: float = 0.5
+
+    # Waits. So many deliveries are kept until a wait takes them, and as many again to know a repeat by.
+    most_deliveries: int = 100
+
+    # Second chances: how much of the instructions is recorded for a diff, and how many undone calls a result names.
+    largest_instructions: int = 64_000
+    most_undone_named: int = 200
+
+    # Conversations
+    most_queued: int = 200
+    largest_queue: int = 4_000_000
+    most_message_ids: int = 10_000
+    most_results: int = 20
+    most_refused: int = 200
+
+    # Listings: how often new usage alone is written to the memo, and how much room it has for pending items.
+    list_usage_every: float = 30
+    largest_listed_items: int = 12_000
+
+    # Repeats
+    repeat_window: int = 10
+    least_distinct: int = 4
+    most_repeat_warnings: int = 2
+
+    # Retries. A wait that the provider asks for is lengthened by up to one part in 4.
+    first_backoff: float = 0.5
+    longest_backoff: float = 30.0
+    shortest_retry_after: float = 0.01
+    longest_retry_after: float = 300.0
+    parts_for_jitter: int = 4
+    most_unstarted: int = 20
+    # For a step that is safe to repeat, such as `accept`.
+    most_safe_attempts: int = 5
+
+    # Outages. A run looks again after this share of the outage so far, within the range.
+    look_share: float = 0.25
+    look_range: tuple[float, float] = (2, 25)
+    crowded_pause: float = 10
+
+    # Claims: see `workflows/claims.py`. How long a worker gets to claim a step once its activity has timed out.
+    claim_window: float = 2
+    # News of a time-out that takes longer than this to reach the run lengthens the window.
+    timely_news: float = 4
+    longest_claim_window: float = 30
+    # For a worker that is in the workflow's own process, and so is known to be alive.
+    local_claim_window: float = 120
+    longest_lease: float = 600
+    most_given_up: int = 100
+
+    # How long interrupted steps get to end. It covers a sub-agent's last hook.
+    grace: float = 45.0
+
+    # Past either of these, no call starts beside another, so that the run can continue as new.
+    crowded_events: int = 30_000
+    crowded_bytes: int = 32_000_000
+
+    # Each flag below is a rule that an earlier version lacks, so all are true today. Where the code asks for one, the
+    # branch for "true" is the product, and the other is there only for runs that `released.py` describes.
+
+    # Since version 2
+    # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.
+    warns_of_call_limit: bool = True
+    warns_of_estimates: bool = True
+    # An approver's arguments are validated against this run's own toolset, which may depend on its context.
+    checks_edits_in_context: bool = True
+    # Inputs, steering and results may have files, and a tool may sleep, await a delivery or hand the run off.
+    takes_files: bool = True
+    takes_waits: bool = True
+    # The state keeps the caller's own config, for a retry or a fork, and the first event has the instructions.
+    keeps_variant: bool = True
+    records_details: bool = True
+    # The memo has the run's labels, its usage and its pending items.
+    lists_details: bool = True
+    # Thinking that a provider refuses is left out, and the call is made again.
+    drops_bad_thinking: bool = True
+    # The window is measured by the last request's tokens, where a reply's usage sums several requests.
+    reads_request_tokens: bool = True
+    # A model call that was lost with its worker is followed by a backoff, and its late outcome is counted.
+    backs_off_when_lost: bool = True
+    # A provider that says "later" is waited for, by the rules of `outages.py`.
+    waits_out_outages: bool = True
+    # A worker may hand a step back, or claim one whose activity timed out.
+    takes_claims: bool = True
