@@ -120,7 +120,7 @@ class Runs:
                     key = event.wait.key if isinstance(event, WaitStarted) else None
                     if key and (payload := self._deliver(key)) is not None:
                         self._mail[id].put_nowait(signals.Delivery(key=key, payload=payload))
-                for event in () if request.parent or request.undo else view.state.journal.events:
+                for event in () if request.kind in ("sub_agent", "undo") else view.state.journal.events:
                     self.observe(event)
                     if isinstance(event, Asked) and (decision := self.decision(event.pending)):
                         self.post(id, decision)

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from endstop import AgentConfig, ToolResult, Worker, ask_user
+from endstop import AgentConfig, EndstopError, ToolResult, Worker, ask_user
 from endstop.loop.versions import VERSIONS, latest
 from tests.support.provider import call, say
 from tests.support.runs import happened, histories, journal, seen
@@ -83,3 +83,13 @@ async def test_a_worker_that_is_too_old_for_a_turn_leaves_it_to_a_newer_one(clie
     await serve(AGENT)
     assert (await turn.result()).parsed == "Done."
     assert await denials(chat) == [OLD_WORDS, "New words."]
+
+
+async def test_a_client_that_is_too_old_for_a_continued_conversation_is_told_so(client, release, monkeypatch):
+    chat = client.conversation(f"chat-{uuid4()}", AGENT)
+    newer = release("New words.")
+    async with Worker(client, [AGENT], max_history_events=1):
+        await deny(await chat.send("One."))
+    monkeypatch.delitem(VERSIONS, newer)
+    with pytest.raises(EndstopError, match="its worker has a newer Endstop"):
+        await chat.transcript()

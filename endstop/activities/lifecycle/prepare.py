@@ -70,7 +70,8 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
         if unguarded := variants.unguarded(variant, agent):
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(unguarded)}. {fix}")
     names = registry.tool_names(key)
-    if not request.parent and names is not None and (unknown := set(request.allowed_tools or ()) - names):
+    is_own_list = request.kind != "sub_agent"  # A sub-agent has its root's allowlist, which names other agents' tools.
+    if is_own_list and names is not None and (unknown := set(request.allowed_tools or ()) - names):
         raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {', '.join(sorted(names))}.")
     return agent
 

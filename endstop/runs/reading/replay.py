@@ -17,7 +17,7 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from endstop.loop.versions import latest
+from endstop.loop.versions import VERSIONS, latest
 from endstop.records import signals
 from endstop.workflows import carry, inputs
 from endstop.workflows.run import NO_INPUT, AgentRun
@@ -26,14 +26,17 @@ from endstop.workflows.view import RunView
 
 async def replay(client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()) -> RunView | str:
     """The run as its last workflow task left it, or the id of the earlier execution that still holds it."""
+    start = history.events[0]
+    raw = await input_of(client, history.workflow_id, start)
+    continuation = carry.continuation(raw)
+    if continuation and continuation.version not in VERSIONS:
+        raise workflow.NondeterminismError(f"The run is on version {continuation.version} of the loop.")
     seen = _split(history.events)[0]
     if seen and (view := (await _run(client, WorkflowHistory(history.workflow_id, seen), interceptors)).view):
         return view
-    start = history.events[0]
-    attributes = start.workflow_execution_started_event_attributes
-    raw = await input_of(client, history.workflow_id, start)
-    if continuation := carry.continuation(raw):
+    if continuation:
         return continuation.continues
+    attributes = start.workflow_execution_started_event_attributes
     converter, uid = client.data_converter.payload_converter, attributes.original_execution_run_id
     return inputs.first_view(latest(), raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
 
