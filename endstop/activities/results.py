@@ -102,10 +102,11 @@ async def for_undo(job: Job, value: Any) -> str:
 
 
 def as_content(value: Any) -> Content:
+    """What the model is shown of a handler's return value: text, and the files in it. This may block."""
     if isinstance(value, Content):
         return value
-    if isinstance(value, bytes | bytearray):
-        value = _decode(bytes(value))
+    with suppress(RecursionError):  # It holds itself, and is shown by its `repr` below.
+        value = _without_bytes(value)
     if any(isinstance(part, File) for part in as_parts(value)):
         parts = [joined([part]) if isinstance(part, File) else as_content(part) for part in as_parts(value)]
         return Content("\n".join(part.text for part in parts), tuple(file for part in parts for file in part.files))
@@ -114,7 +115,7 @@ def as_content(value: Any) -> Content:
     unrun: list[str] = []
     files: list[File] = []
 
-    def unknown(part: object) -> str:
+    def without_json_form(part: object) -> str:
         if isinstance(part, File):
             files.append(part)
         if is_unrun(part):
@@ -122,10 +123,10 @@ def as_content(value: Any) -> Content:
         return clean(str(part))
 
     try:
-        text = to_json(value, inf_nan_mode="strings", fallback=unknown).decode()
-    except ValueError as error:  # Somewhere in it are bytes that aren't text, half a surrogate pair, or a cycle.
-        if (decoded := _with_files(value, depth=8)) is not value:
-            return as_content(decoded)
+        text = to_json(value, inf_nan_mode="strings", fallback=without_json_form).decode()
+    except ValueError as error:
+        # Broken Unicode or a cycle is harmless, but a generator that raised means that the tool's work isn't done.
+        # Pydantic reports them all as the same error, with no cause.
         if GENERATOR.search(text := clean(repr(value))):
             raise UnfinishedError(f"A generator in the tool's result failed. {error}") from error
     if unrun:
@@ -133,31 +134,22 @@ def as_content(value: Any) -> Content:
     return Content(text, tuple(files))
 
 
-def _with_files(value: Any, depth: int) -> Any:
-    """`value` with a `File` for the bytes of each image or PDF in it, such as a row's blob. Itself if it has none."""
-    if isinstance(value, bytes | bytearray):
-        return file if isinstance(file := _decode(bytes(value)), File) else value
-    if not depth or not isinstance(value, dict | list | tuple):
+def _without_bytes(value: Any) -> Any:
+    """`value`, with a `File` for any bytes that are an image or a PDF, such as a row's blob, and text for the rest."""
+    if isinstance(value, dict):
+        return {key: _without_bytes(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_bytes(item) for item in value]
+    if not isinstance(value, bytes | bytearray):
         return value
-    before = dict(value) if isinstance(value, dict) else dict(enumerate(value))
-    after = {key: _with_files(item, depth - 1) for key, item in before.items()}
-    if all(after[key] is item for key, item in before.items()):
-        return value
-    return after if isinstance(value, dict) else list(after.values())
+    with suppress(ConfigError):
+        ref_of(file := File(data=bytes(value)))
+        return file
+    return value.decode(errors="backslashreplace")
 
 
 def unshowable(error: Exception) -> str:
     return f"The tool returned something that can't be shown. {describe(error)}"
-
-
-def _decode(data: bytes) -> str | File:
-    with suppress(UnicodeDecodeError):
-        if not data.startswith(b"%PDF-"):
-            return data.decode()
-    with suppress(ConfigError):
-        ref_of(file := File(data=data))
-        return file
-    return f"[{len(data)} bytes that aren't UTF-8 text]\n{data.decode(errors='backslashreplace')}"
 
 
 async def _store_files(

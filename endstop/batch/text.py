@@ -5,24 +5,17 @@ import re
 
 from endstop.exceptions import ConfigError
 
-NOT_TEXT = {
-    b"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "a workbook. Save the sheet as CSV",
-    b"\x1f\x8b": "compressed. Unpack it first",
-    b"{\\rtf": "rich text. Save it as plain text",
-    b"%PDF-": "a PDF. Save the inputs as CSV or plain text",
-}
-DOS_END_OF_FILE = "\x1a"
-FENCED = re.compile(r"(\s*)```\w* *(\n.*)\n```\s*", re.DOTALL)
+FIX = "Save the file as plain text or CSV in UTF-8, or give its encoding"
+# A code fence, rich text and a PDF can all be valid UTF-8, and each line of their markup would become a paid run.
+MARKUP = ("```", "{\\rtf", "%PDF-")
 
 
 def decode(data: bytes, encoding: str | None) -> str:
-    """The text, with `\\n` for every line end. An encoding is never guessed: a wrong one garbles silently."""
-    for start, what in NOT_TEXT.items():
-        if data.startswith(start):
-            raise ConfigError(f"The file is {what}.")
-    # These three are the answers that come from a byte order mark.
-    marked = json.detect_encoding(data)
+    """The text, with `\\n` for every line end.
+
+    A byte order mark settles the encoding. Nothing else is guessed, because a wrong guess garbles the text silently.
+    """
+    marked = json.detect_encoding(data)  # It gives these three answers only for a byte order mark.
     encoding = marked.removesuffix("-sig") if marked in ("utf-8-sig", "utf-16", "utf-32") else encoding or "utf-8"
     try:
         text = _unix(data.decode(encoding))
@@ -31,18 +24,17 @@ def decode(data: bytes, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = _unix(data[: error.start].decode(encoding, "replace")).count("\n") + 1
         raise ConfigError(
-            f"line {line}: The byte {data[error.start]:#04x} isn't {encoding.upper()}. Save the file as "
-            "UTF-8, or give its encoding, which is cp1252 for Excel in Western Europe and the Americas."
+            f"line {line}: The byte {data[error.start]:#04x} isn't {encoding.upper()}. A workbook or an archive can't "
+            f"be read. {FIX}, which is cp1252 for Excel's CSV in Western Europe and the Americas."
         ) from None
+    # Files that were joined have a byte order mark at each seam, and `copy` on Windows ends them with a Ctrl-Z.
+    text = re.sub("(?m)^\ufeff+", "", text).rstrip("\n\x1a")
     if "\0" in text:
-        raise ConfigError(
-            f"line {line_at(text, text.index(chr(0)))}: There is a NUL byte, so this isn't text in "
-            f"{encoding.upper()}. Save the file as UTF-8, or give its encoding, such as utf-16-le."
-        )
-    # Files that were joined have a byte order mark at each seam.
-    text = re.sub("(?m)^\ufeff+", "", text).rstrip("\n" + DOS_END_OF_FILE)
-    # Copied from a chat with its code fence. The lines keep their numbers.
-    return "".join(fenced.groups()) if (fenced := FENCED.fullmatch(text)) else text
+        line = line_at(text, text.index("\0"))
+        raise ConfigError(f"line {line}: There is a NUL byte, so this isn't text. {FIX}, such as utf-16-le.")
+    if text.lstrip().startswith(MARKUP):
+        raise ConfigError("The file is in a code fence, or is rich text or a PDF. Save its content as plain text.")
+    return text
 
 
 def line_at(text: str, index: int) -> int:

@@ -94,15 +94,16 @@ CYCLE.append(CYCLE)
     [
         ({"day": date(2030, 1, 1), "n": float("nan")}, '{"day":"2030-01-01","n":"NaN"}'),
         (b"caf\xc3\xa9", "café"),
-        (b"\xff\x00", "[2 bytes that aren't UTF-8 text]\n\\xff\x00"),
+        (b"\xff\x00", "\\xff\x00"),
         ("half \ud83d", "half \ufffd"),
-        (["\ud83d", b"\xff"], "['\\ud83d', b'\\xff']"),
+        (["\ud83d", 1], "['\\ud83d', 1]"),
+        ({"blob": [b"\xff"]}, r'{"blob":["\\xff"]}'),
         ([Opaque()], '["opaque"]'),
         (CYCLE, "[[...]]"),
         (Hostile(), "The tool returned something that can't be shown. ValueError"),
         (False, "false"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 async def test_any_result_is_made_safe(results_of, value, text):
     [result] = await results_of([tool(name="get")(lambda: value)], call("get"))

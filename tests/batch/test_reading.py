@@ -34,7 +34,6 @@ def read(tmp_path):
         lambda text: "\n" + text.replace("\n", "\n \n"),
         lambda text: text.rstrip(),
         lambda text: text + "\x1a",
-        lambda text: f"```text\n{text}```\n",
     ],
 )
 def test_how_a_file_was_saved_changes_nothing(read, name, text, save):
@@ -79,7 +78,9 @@ def test_how_a_file_is_laid_out_changes_nothing(read, name, text):
         ("a.csv", "id,input\n", "no inputs"),
         ("a.csv", TABLE.encode("cp1252"), "line 3: The byte 0xf9 isn't UTF-8"),
         ("a.csv", "input\na".encode("utf-16-le"), "line 1: There is a NUL byte"),
-        ("a.xlsx", b"PK\x03\x04rest", "Save the sheet as CSV"),
+        ("a.xlsx", b"PK\x03\x04\x14\x00\x08\x00\xb7", "A workbook or an archive can't be read. Save the file as"),
+        ("a.txt", f"\n```text\n{LINES}```\n", "is in a code fence"),
+        ("a.rtf", r"{\rtf1\ansi Refund it}", "is rich text"),
         ("a.jsonl", '{"input": "a"}\n\n{"input": "b', "line 3: This isn't JSON"),
         ("a.jsonl", '{"prompt": "a"}', 'line 1: There is no "input". The keys are: prompt'),
         ("a.jsonl", '{"input": ["a"]}', "line 1: The input must be a string"),

@@ -125,10 +125,11 @@ async def test_the_bytes_decide_the_kind(format, provider, tmp_path):
         (PNG, {}, "[file: file-", [PNG]),
         ({"title": "Home", "shot": File(data=PNG, name="a")}, {}, '{"title":"Home","shot":"[file: a]"}', [PNG]),
         ([{"id": 1, "scan": PDF}], {}, '[{"id":1,"scan":"[file: file-', [PDF]),
+        ({"rows": iter([1, 2]), "scan": PDF}, {}, '{"rows":[1,2],"scan":"[file: file-', [PDF]),
         ([{"n": 1}, File(data=PNG, name="a")], {"process": True}, '{"n":1}\n[file: a]', [PNG]),
         ([File(data=PNG[:40], name="a"), File(data=JPEG)], {}, "[file: a] is not shown. The file 'a' is", [JPEG]),
     ],
-    ids=["bytes", "nested", "blob", "process", "corrupt"],
+    ids=["bytes", "nested", "blob", "blob beside an iterator", "process", "corrupt"],
 )
 @pytest.mark.slow
 async def test_what_a_tool_may_return(value, options, text, files, provider):

@@ -4,6 +4,8 @@ import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from cachetools import LRUCache
+
 from endstop.models.adapter import ModelError
 
 # One refusal among answers is no outage.
@@ -27,7 +29,7 @@ class Outage:
 
 class Outages:
     def __init__(self) -> None:
-        self._known: dict[Hashable, Outage] = {}
+        self._known = LRUCache[Hashable, Outage](MOST_KNOWN)
         self._answered: set[str] = set()
 
     def obstacle(self, endpoint: Hashable, call: object) -> str | None:
@@ -47,8 +49,6 @@ class Outages:
         self._known.pop(endpoint, None)
 
     def refused(self, endpoint: Hashable, call: object, error: ModelError) -> None:
-        if len(self._known) >= MOST_KNOWN:
-            del self._known[next(iter(self._known))]
         outage = self._known.setdefault(endpoint, Outage())
         if outage.prober is call:
             outage.pause = min(2 * outage.pause, LONGEST_PAUSE)
