@@ -2,7 +2,8 @@
 
 A test is slow if it starts a process, and a Temporal server or a browser is one. Most get the mark from here, because
 they use one of `SLOW_FIXTURES`. A test that starts a process by itself needs `@pytest.mark.slow`. It fails without
-that mark, in the whole suite too, so the quick tests can't grow slow unnoticed.
+that mark, in the whole suite too, so the quick tests can't grow slow unnoticed. The mark is also on the few costly
+tests that only show that another test can fail.
 """
 
 import platform

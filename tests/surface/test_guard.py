@@ -14,6 +14,8 @@ from endstop import memory
 from tests.surface import commands, environment, package, pins, python, rows, wire
 from tests.surface.rules import breaks
 
+pytestmark = pytest.mark.slow  # Each test describes the whole surface afresh.
+
 
 @pytest.fixture
 def guard():

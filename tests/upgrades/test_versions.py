@@ -77,6 +77,7 @@ SABOTAGE = {
 
 
 @pytest.mark.parametrize(("number", "name"), [(number, name) for number in SABOTAGE for name in SABOTAGE[number]])
+@pytest.mark.slow
 def test_the_tapes_notice_a_change(number, name, monkeypatch):
     monkeypatch.setitem(VERSIONS, number, changed(VERSIONS[number], name, other_than(frozen_values(number)[name])))
     assert play(number) is not None
