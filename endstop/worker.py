@@ -12,7 +12,7 @@ from typing import Any, Self, Unpack
 from temporalio import worker as temporal
 
 from endstop import background, interrupts, telemetry
-from endstop.activities.temporal.capacity import Slots
+from endstop.activities.temporal.capacity import StepSlots
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
@@ -22,7 +22,7 @@ from endstop.records.budget import Duration, count, seconds
 from endstop.records.models import DISPATCH
 from endstop.workflows.perform import model_queue
 
-# For workflow tasks and local activities, as the SDK has it.
+# The slots for workflow tasks and for local activities. This is the SDK's own default.
 OTHER_SLOTS = 100
 
 
@@ -113,7 +113,8 @@ class Worker:
                 await serving.enter_async_context(self)
                 # The SDKs' many classes live for good, and each full collection would walk them all again.
                 gc.freeze()
-                # Fewer young collections save CPU. Full ones must not thin out too, or ended runs would pile up.
+                # Collecting young objects less often saves CPU. The other two thresholds are lowered to match, because
+                # only a full collection frees the runs that have ended.
                 gc.set_threshold(10_000, 1, 1)
                 assert self._serving
                 self._serving.add_done_callback(lambda _: loop.call_soon_threadsafe(stop.set))
@@ -149,7 +150,7 @@ class Worker:
         others = temporal.FixedSizeSlotSupplier(OTHER_SLOTS)
         tuner = temporal.WorkerTuner.create_composite(
             workflow_supplier=others,
-            activity_supplier=Slots(self._most_steps),
+            activity_supplier=StepSlots(self._most_steps),
             local_activity_supplier=others,
             nexus_supplier=others,
         )

@@ -13,7 +13,7 @@ from endstop.activities.resources.crashes import RunningTools
 from endstop.activities.resources.deps import Deps
 from endstop.activities.resources.limits import ModelLimits
 from endstop.activities.resources.outages import Outages
-from endstop.activities.usercode.running import Running
+from endstop.activities.usercode.running import RunningCode
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts
 from endstop.models.prices import context_window
@@ -61,7 +61,7 @@ class Resources:
     outages: Outages = field(default_factory=Outages)
     processes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TOOL_PROCESSES))
     running_tools: RunningTools = field(default_factory=RunningTools)
-    # How long a step looks for another worker, if this one lacks its code.
+    # If this worker lacks a step's code, the run looks for another worker for this many seconds.
     wait_for_code: float = 0
     # For a model worker: the model that serves each `dispatch/` name.
     dispatched: dict[str, str] = field(default_factory=dict)
@@ -106,13 +106,16 @@ class Supervisor:
 
 @dataclass
 class Job:
-    """A step is interrupted by cancelling its task, and `supervisor.interruption` then says why."""
+    """One attempt at a step.
+
+    It is interrupted by cancelling its task, and `supervisor.interruption` then says why.
+    """
 
     resources: Resources
     host: Host
     supervisor: Supervisor = field(default_factory=Supervisor)
     output: Output = field(default_factory=Output)
-    # For a step that doesn't say whose it is.
+    # A few steps, such as `Inherit`, carry no reference to their own run, and find its id here.
     run_id: str = ""
     began: float = field(default_factory=time.monotonic)
 
@@ -120,8 +123,8 @@ class Job:
     def elapsed_ms(self) -> int:
         return round((time.monotonic() - self.began) * 1000)
 
-    def start(self, function: Callable[[], Any], name: str) -> Running:
-        return Running(function, name, self.resources.user_loop)
+    def start(self, function: Callable[[], Any], name: str) -> RunningCode:
+        return RunningCode(function, name, self.resources.user_loop)
 
     async def call(self, function: Callable[[], Any], name: str, timeout: float = 30) -> Any:
         """Run some of the user's code. Whatever goes wrong in it is an `Exception` here."""

@@ -1,4 +1,4 @@
-"""What a step has streamed."""
+"""Where a model's adapter or a tool's handler writes while its step runs, and where watchers read it."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from endstop.tools.secrets import Redactor
 
 
 class Output:
-    """What a step has streamed. Only the end of a long text is kept, which begins at `offset`."""
+    """What a step has streamed so far. Only the end of a long text is kept, but offsets count from its start."""
 
     def __init__(self) -> None:
         self.usage = Usage()
@@ -50,12 +50,13 @@ class Output:
 
     @property
     def live_length(self) -> int:
-        """Of all that a watcher is shown."""
+        """The length of all that a watcher is shown: the text, and the answer that is being written."""
         return self.length + (self.answer.length if self.answer else 0)
 
     def write(self, text: str) -> None:
         with self._lock:
-            # Half a surrogate pair waits for the other, so that an offset means the same in every beat.
+            # A chunk may end in half a surrogate pair. That half is held back until the other comes, because
+            # joining them later would shift the offsets that watchers have already been sent.
             text = self._half_pair + str(text)
             self._half_pair = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
             self._parts.append(text := clean(text.removesuffix(self._half_pair)))

@@ -32,7 +32,7 @@ GENERATOR = re.compile(r"<generator object \S+ at 0x")
 
 
 class UnfinishedError(Exception):
-    """A part of a result is work that failed, or that nobody began."""
+    """A result holds a generator that raised, or something that was never run, such as a coroutine."""
 
 
 async def make(
@@ -44,9 +44,10 @@ async def make(
     partial: str = "",
     verified: bool = False,
 ) -> ToolResult:
+    """The call's result. `partial` is what the handler wrote before it failed or was stopped."""
     files: tuple[File, ...] = ()
     try:
-        # Anything but text may run the user's serialisers.
+        # Anything but a string may run the user's serialisers, so it is converted where user code runs.
         text, files = (
             Content(clean(value)) if type(value) is str else await job.call(lambda: as_content(value), "Serialising")
         )
@@ -73,8 +74,11 @@ async def make(
     )
 
 
-async def hold(job: Job, run_id: str, messages: Iterable[Message]) -> None:
-    """Keep the artifacts of another run's messages for as long as this run is kept. A failure ends nothing."""
+async def share_artifacts(job: Job, run_id: str, messages: Iterable[Message]) -> None:
+    """Mark the artifacts in another run's messages as this run's too, so that deleting that run leaves them.
+
+    A failure is only logged, since the run can go on without the marks.
+    """
     keys: set[str] = set()
     for message in messages:
         keys.update(file.id for file in files_of(message))
@@ -90,7 +94,7 @@ async def hold(job: Job, run_id: str, messages: Iterable[Message]) -> None:
 
 
 async def for_undo(job: Job, value: Any) -> str:
-    """The JSON that a tool's `undo` is later given, or nothing if it can't be kept."""
+    """The JSON that a tool's `undo` is later given, or an empty string if it is too large or has no JSON form."""
     if isinstance(value, Content):  # From a child process, which sends only text.
         value = value.text
         with suppress(ValueError):

@@ -18,17 +18,19 @@ from endstop.records.transcript import Position
 
 log = logging.getLogger("endstop")
 
-# A worker holds a step for a moment before it hands it back, or a lone one would spin.
-HOLD = 0.3
+# If no other worker polls, a step that is handed back returns at once. This pause keeps the two sides from spinning.
+HAND_BACK_DELAY = 0.3
 
 
 async def run_step(job: Job, step: do.Payload) -> Outcome:
+    """Do a step, unless this worker lacks its code and the run can still look for a worker that has it."""
     if (patience := job.resources.wait_for_code) and not step.last_resort:
         if isinstance(step, do.Prepare) and not step.thorough and await lacks_code(job, step):
-            return Prepared(spec=None)  # The thorough one can go to any worker.
+            # This quick try is a local activity. If it declines, the run sends a thorough one, to any worker.
+            return Prepared(spec=None)
         if job.supervisor.run_takes_claims and await lacks_code(job, step):
-            _tell_once(activity=step.activity, agent=getattr(getattr(step, "run", None), "agent", ""))
-            await asyncio.sleep(min(HOLD, patience))
+            _warn_once(activity=step.activity, agent=getattr(getattr(step, "run", None), "agent", ""))
+            await asyncio.sleep(min(HAND_BACK_DELAY, patience))
             return HandedBack(patience=patience)
     with telemetry.observe(step) as record:
         outcome = await STEPS[type(step)](job, step)
@@ -37,7 +39,7 @@ async def run_step(job: Job, step: do.Payload) -> Outcome:
 
 
 @lru_cache(maxsize=1_000)
-def _tell_once(activity: str, agent: str) -> None:
+def _warn_once(activity: str, agent: str) -> None:
     log.warning("This worker lacks code that agent %r needs in %s, and hands such steps back.", agent, activity)
 
 

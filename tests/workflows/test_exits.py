@@ -6,7 +6,7 @@ import sys
 import anyio
 import pytest
 
-from endstop.activities.usercode.running import Running
+from endstop.activities.usercode.running import RunningCode
 from endstop.tools.base import OutcomeUnknownError
 from tests.support.calls import until
 from tests.support.provider import call, say
@@ -16,7 +16,7 @@ from tests.workflows.exiting_agents import leave
 
 
 async def outcome(function, loop=None):
-    running = Running(function, "Tool t", loop or asyncio.get_running_loop())
+    running = RunningCode(function, "Tool t", loop or asyncio.get_running_loop())
     assert await running.wait(60)
     return running.result()
 

@@ -17,14 +17,14 @@ agent = AgentConfig(name="queued", model="claude-sonnet-5-5")
 async def test_calls_that_wait_for_a_workers_limit_go_by_priority_and_then_by_turns(
     client, serve, provider, monkeypatch
 ):
-    gate, joined, turn = threading.Event(), asyncio.Queue(), ModelLimits.turn
+    gate, joined, admitted = threading.Event(), asyncio.Queue(), ModelLimits.admitted
     loop = asyncio.get_running_loop()
 
     def watched(self):
         loop.call_soon_threadsafe(joined.put_nowait, None)
-        return turn(self)
+        return admitted(self)
 
-    monkeypatch.setattr(ModelLimits, "turn", watched)
+    monkeypatch.setattr(ModelLimits, "admitted", watched)
     provider.respond = lambda request: gated(gate, say("Done."))
     await serve(agent, max_concurrent_model_calls=1)
     runs = {}

@@ -41,5 +41,5 @@ async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
         if not isinstance(error, EndstopError):
             raise
         return Misconfigured(message=str(error))
-    await results.hold(job, job.run_id, inherited.messages)
+    await results.share_artifacts(job, job.run_id, inherited.messages)
     return inherited

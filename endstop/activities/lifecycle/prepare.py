@@ -44,7 +44,7 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
             warnings = (f"The worker no longer has {step.run.agent!r} among the handoffs of {home.name!r}.",)
             if not step.known:
                 raise ConfigError(*warnings)
-            # A conversation's turn goes back to its first agent.
+            # The conversation had been handed to an agent that a deploy has removed, so its first agent takes over.
             step = step.model_copy(update={"run": step.run.model_copy(update={"key": home_key(step.run.key)})})
         prepared = await _describe(job, step, registry.get(step.run.key) or home, home)
     except ConfigError as error:
@@ -90,7 +90,7 @@ async def listing(job: Job, toolset: Toolset, ctx: ToolContext) -> tuple[Toolset
 
 
 async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: AgentConfig[Any]) -> Prepared:
-    """`home` is the run's first agent. It has the say on the input and the budgets, also after a handoff."""
+    """`home` is the run's first agent. Its input schema and its budgets hold for the run, also after a handoff."""
     request, variant = step.request, step.request.variant
     settings = variant.settings if variant else home.derived.settings
     if agent is not home:
@@ -101,12 +101,12 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     sources = [tool for tool in agent.derived.tools if not variant or tool.name in variant.tools]
     has_stores = agent.memory is not None or agent.feedback is not None
     is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
-    # A caller's own text takes the place of the function.
-    writes = callable(agent.instructions) and not (variant and not variant.has_instructions_function)
-    writes &= "instructions" not in changes
-    if (is_slow or writes) and not step.thorough:
+    # The agent's instructions function is called only if the caller hasn't given a text in its place.
+    calls_instructions = callable(agent.instructions) and not (variant and not variant.has_instructions_function)
+    calls_instructions &= "instructions" not in changes
+    if (is_slow or calls_instructions) and not step.thorough:
         return Prepared(spec=None)
-    if writes:
+    if calls_instructions:
         settings = settings.model_copy(update={"instructions": await _instructions(job, agent, step.run)})
 
     tools, withheld, notes = await _tools(job, step.run, sources, request.allowed_tools)
@@ -180,7 +180,7 @@ async def _tools(
                 withheld.append(tool.name)
         if seen is not None:
             notes.append(seen.notes() if len(offered) > before else Notes(warnings=seen.notes().warnings))
-    # It is offered from the start: a list that grew later would void the prompt cache and signed thinking.
+    # `read_artifact` is offered from the start. Adding it later would void the prompt cache and signed thinking.
     if offered:
         offered.append(job.resources.read_artifact)
     return tuple(map(_spec, offered)), tuple(withheld), notes

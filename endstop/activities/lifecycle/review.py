@@ -38,7 +38,7 @@ GRADER = (
 
 
 async def review(job: Job, step: Review) -> Valid | Invalid | NeedsPerson:
-    """An `accept` that fails accepts nothing."""
+    """Ask the agent's `accept` about an answer. If it raises, the answer is refused."""
     if not (agent := job.resources.registry.get(step.run.key)):
         return Invalid(errors="The worker no longer has this agent, so nothing can check the answer.")
     try:
@@ -81,7 +81,7 @@ async def run_hooks(job: Job, step: RunHooks) -> Done:
     for hook in agent.hooks if agent else ():
         name = f"Hook {getattr(hook, '__name__', type(hook).__name__)}"
         try:
-            await job.call(job.resources.deps.given(run.key, hook, record), name)
+            await job.call(job.resources.deps.bind(run.key, hook, record), name)
         except Exception as error:
             warnings.append(f"{name} failed. {describe(error)}")
     return Done(warnings=tuple(warnings))
@@ -94,7 +94,7 @@ def answer_text(value: Any) -> str:
 async def _on_answer(job: Job, agent: AgentConfig[Any], function: Any, step: Review | Grade, name: str) -> Any:
     shape = agent.derived.shapes.get(step.terminal or "")
     answer = await job.call(partial(shape.load, step.value), "The validator") if shape else step.value
-    return await job.call(job.resources.deps.given(step.run.key, function, answer, step.run.context), name, TIMEOUT)
+    return await job.call(job.resources.deps.bind(step.run.key, function, answer, step.run.context), name, TIMEOUT)
 
 
 async def _ask_model(job: Job, agent: AgentConfig[Any], grader: ModelGrader, step: Grade) -> Done:

@@ -1,4 +1,4 @@
-"""Memory and feedback: recalled before a run, stored after it. A store that fails ends nothing."""
+"""Memory and feedback: recalled before a run, stored after it. A store that fails is only a warning."""
 
 from functools import partial
 from typing import Any
@@ -56,7 +56,7 @@ async def remember(job: Job, step: Remember) -> Done:
 
 
 async def forget(job: Job, request: Forget, timeout: float) -> Forgotten:
-    """It raises if another try or another worker may do better."""
+    """Delete what these runs left in the agent's stores. It raises if another try or worker may do better."""
     registry = job.resources.registry
     if not (home := registry.get(request.key)):
         raise EndstopError("The worker that was asked doesn't have the agent.")

@@ -61,7 +61,8 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     while True:
         try:
             return await asyncio.shield(reading)
-        except asyncio.CancelledError:  # The reply is paid for, so only a run that is ending does without it.
+        except asyncio.CancelledError:
+            # The reply has been paid for, so reading it goes on through a drain. Only the run's own cancel stops it.
             if job.supervisor.interruption == "cancel" or reading.cancelled():
                 reading.cancel()
                 return _interrupted(job, outcome.reply.usage)
@@ -77,14 +78,20 @@ async def generate(
     may_postpone: bool = False,
     estimates: bool = False,
 ) -> ModelOutcome:
-    """It raises `CancelledError` only if no request was sent."""
+    """Call a model once, within the worker's limits, and price what it used.
+
+    With `may_postpone`, the call goes back to its run unsent if the queue is crowded or the endpoint is down. With
+    `estimates`, tokens that the provider didn't count are guessed, so that a budget still holds.
+    An interruption raises `CancelledError` only if no request was sent. After that it is an outcome.
+    """
     limits, served_by = job.resources.limits, job.resources.dispatched.get(model, model)
     if may_postpone and limits.is_crowded:
         return Postponed(reason="Too many calls wait for the worker's limit.", down=False)
     if limits.would_wait:
-        # A model worker has no tool to make room for, and leaves what it can't start to the others.
+        # A waiting call gives its slot back, so that tools can run meanwhile. A model worker runs no tools, and keeps
+        # the slot, so that calls which it can't start stay in the task queue for other model workers.
         job.supervisor.join_queue(frees_slot=not job.resources.dispatched)
-    async with limits.turn():
+    async with limits.admitted():
         await job.supervisor.leave_queue()
         job.began = time.monotonic()
         try:
@@ -94,7 +101,7 @@ async def generate(
         except Exception as error:
             return _failed(job, _classified(model, error), Usage())
         outages, endpoint = job.resources.outages, _endpoint(served_by, adapter, sent)
-        if may_postpone and (reason := outages.obstacle(endpoint, job)):
+        if may_postpone and (reason := outages.reason_to_wait(endpoint, job)):
             return Postponed(reason=clip(f"Its endpoint is down: {reason}", REASON_LIMIT), down=True)
 
         def on_progress() -> None:
@@ -111,9 +118,9 @@ async def generate(
         except ModelError as error:
             return _failed(job, error, Usage())
         finally:
-            outages.leave(endpoint, job)
+            outages.end_call(endpoint, job)
     usage = outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage
-    # Most providers count the output only at its end, and some count nothing.
+    # Most providers count the output only at its end, so a reply that was cut short has no count. Some never count.
     has_count = usage.output_tokens > 1 or (
         isinstance(outcome, Replied) and outcome.reply.stop == "done" and usage.total_tokens
     )
@@ -155,7 +162,8 @@ async def _exchange(
     if any(map(files_of, sent.messages)) and is_about_files(failure):
         refusal = ModelError("permanent", f"It can't take a file that it was sent. {failure}", status=failure.status)
         return _failed(job, refusal, output.usage).model_copy(update={"bad_files": True}), False
-    # A wrong address never answered, and its runs should hear of that at once.
+    # A lost connection means "later" only if the address has answered before. Otherwise it may simply be wrong,
+    # and the run should fail soon instead of waiting out an outage.
     is_known = outages.has_answered(model) or any(isinstance(each, Turn) for each in sent.messages)
     if later := says_later(failure, has_answered=is_known):
         outages.refused(endpoint, job, failure)
@@ -167,7 +175,7 @@ async def _exchange(
 
 
 def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
-    """`usage`, with a guess for what the provider didn't count. An event holds at least about one token."""
+    """`usage`, with a guess for what the provider didn't count. Each streamed event counts as a token at least."""
     meter = job.output.meter or Meter("")
     written = max(max(job.output.length, meter.written) // BYTES_PER_TOKEN, meter.events)
     in_files = sum(message.file_tokens for message in sent.messages)
@@ -180,7 +188,7 @@ def _file_limits(adapter: Adapter) -> FileLimits:
 
 
 def _endpoint(model: str, adapter: Adapter, request: ModelRequest) -> tuple[str, str]:
-    """An adapter that may pick a tenant's own key or server is down only for that context."""
+    """What counts as down in an outage: the model, and the run's context if the adapter may choose a client by it."""
     return model, digest(dict(request.context)) if getattr(adapter, "choose", True) else ""
 
 

@@ -1,4 +1,4 @@
-"""Reading a reply: a text protocol finds its calls, and today's code validates its answer."""
+"""Reading a model's reply: finding its calls if they are in its text, and validating its answer."""
 
 from functools import partial
 from typing import Any
@@ -71,7 +71,7 @@ def why_invalid(error: Exception, schema: dict[str, Any], recorded_digest: str |
 
 
 def bounded(replied: Replied) -> Replied:
-    """A reply that fits a payload, and whose calls fit a history. One that doesn't is taken as cut off."""
+    """The reply, within the limits of a payload and a history. One that is too large is treated as cut off."""
     turn = replied.reply.turn
     if any(len(call.name) > LONGEST_NAME for call in turn.calls):
         calls = tuple(call.model_copy(update={"name": call.name[:LONGEST_NAME]}) for call in turn.calls)
@@ -113,7 +113,7 @@ def _terminal_call(spec: Spec, answer: FinalAnswer) -> Call:
     if name not in names:
         raise ParseError(f"Name the kind of your answer. It is one of: {', '.join(names)}.")
     output = answer.output
-    # Text protocols invite the bare value where the schema wraps one.
+    # A schema that is no object is wrapped as {"value": ...}. In text, models often write the bare value instead.
     fields = [*spec.terminals[names.index(name)].parameters["properties"]]
     if fields == ["value"] and not isinstance(output, dict):
         output = {"value": output}

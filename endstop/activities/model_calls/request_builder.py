@@ -13,8 +13,8 @@ from endstop.records.spec import Spec
 from endstop.records.steps import CallModel, Summarise
 
 # Fields of `extra` that shape an answer, and so would spoil a summary.
-SHAPING = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "text", "output_config", "stop"}
-SHAPING |= {"stop_sequences", "thinking", "reasoning", "grammar", "json_schema", "plugins", "web_search_options"}
+ANSWER_OPTIONS = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "text", "output_config", "stop"}
+ANSWER_OPTIONS |= {"stop_sequences", "thinking", "reasoning", "grammar", "json_schema", "plugins", "web_search_options"}
 
 SUMMARISER = (
     "You condense the record of an agent's work so far, so that it can go on without that record. Keep what "
@@ -42,7 +42,7 @@ def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message]
 
 
 def for_summary(step: Summarise, spec: Spec, name: str, messages: Sequence[Message]) -> ModelRequest:
-    """The record goes as one text, so that any model can read it and none takes it for its own turn."""
+    """The transcript is sent as one user message, so that any model can read it, and none tries to continue it."""
     system = SUMMARISER.format(words=max(20, step.output_bytes // 8))
     room = max(step.input_bytes - size(system), 200)
     parts = [_as_record(message) for message in messages[: step.cut]]
@@ -50,14 +50,14 @@ def for_summary(step: Summarise, spec: Spec, name: str, messages: Sequence[Messa
         share = _fair_share([size(part) for part in parts], room)
         parts = [clip(part, share) for part in parts]
     record = UserMessage(text=clip("\n\n".join(filter(None, parts)), room) or "(too long to show)")
-    extra = {key: value for key, value in _settings(spec, step.model).extra.items() if key not in SHAPING}
+    extra = {key: value for key, value in _settings(spec, step.model).extra.items() if key not in ANSWER_OPTIONS}
     return ModelRequest(
         model=name, system=system, messages=[record], settings=ModelSettings(extra=extra), context=step.run.context
     )
 
 
 def _settings(spec: Spec, model: str) -> ModelSettings:
-    """`extra` is written for one provider's API, which is that of the agent's own model."""
+    """`extra` is written for the API of the agent's own model, so a model of another provider gets none of it."""
     own, settings = spec.settings.model, spec.settings.model_settings
     if model in settings.by_model:
         return settings.by_model[model]

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from endstop.activities.processes.packing import Parcel, unpack
+from endstop.activities.processes.packing import PackedCall, unpack
 from endstop.activities.results import UnfinishedError, as_content, unshowable
 from endstop.activities.usercode import exits
 from endstop.activities.usercode.running import describe
@@ -31,15 +31,16 @@ def main(descriptor: int) -> None:
             worker.sendall(json.dumps([kind, text, trace]).encode() + b"\n")
 
     with worker.makefile("rb") as incoming:
-        parcel = pickle.load(incoming)
-    send(*_run(parcel, send))
-    worker.detach()  # The worker takes its closing for this process's exit.
+        packed = pickle.load(incoming)
+    send(*_run(packed, send))
+    # Leave the socket open, so that it closes only when this process exits.
+    worker.detach()
 
 
-def _run(parcel: Parcel, send: Callable[[str, str], None]) -> tuple[str, str, str]:
+def _run(packed: PackedCall, send: Callable[[str, str], None]) -> tuple[str, str, str]:
     try:
         handler = unpack(
-            parcel, lambda text: send("write", str(text)), lambda data: send("checkpoint", checkpoint_json(data))
+            packed, lambda text: send("write", str(text)), lambda data: send("checkpoint", checkpoint_json(data))
         )
     except BaseException as error:
         return "not_run", f"Its process couldn't load the tool or its arguments. {describe(error)}", _trace()
@@ -52,7 +53,7 @@ def _run(parcel: Parcel, send: Callable[[str, str], None]) -> tuple[str, str, st
     except ToolError as error:
         return "failed", str(error) or describe(error), ""
     except BaseException as error:
-        shown = error if isinstance(error, Exception) else exits.as_error(parcel.name, error)
+        shown = error if isinstance(error, Exception) else exits.as_error(packed.name, error)
         return "failed", describe(shown), _trace()
     if wait := as_outcome(value):
         return "wait", wait.model_dump_json(), ""

@@ -18,7 +18,7 @@ from endstop.tools.function import FunctionTool
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedCall:
     name: str
     argv: list[str]
     # The file of each module that `call` names, since one that was loaded by its path can't be found by its name.
@@ -37,13 +37,13 @@ def pack(name: str, handler: Callable[[], Any], ctx: ToolContext) -> bytes:
         }
     )
     pickler.dump(handler)
-    return pickle.dumps(Parcel(name, sys.argv, pickler.files, call.getvalue()))
+    return pickle.dumps(PackedCall(name, sys.argv, pickler.files, call.getvalue()))
 
 
-def unpack(parcel: Parcel, write: Callable[[str], None], checkpoint: Callable[[Any], None]) -> Callable[[], Any]:
-    sys.argv = parcel.argv
-    sys.meta_path.append(_Finder(parcel.files))
-    unpickler = _Unpickler(io.BytesIO(parcel.call))
+def unpack(packed: PackedCall, write: Callable[[str], None], checkpoint: Callable[[Any], None]) -> Callable[[], Any]:
+    sys.argv = packed.argv
+    sys.meta_path.append(_Finder(packed.files))
+    unpickler = _Unpickler(io.BytesIO(packed.call))
     unpickler.ctx = ToolContext(**unpickler.load(), write=write, checkpoint=checkpoint)
     handler: Callable[[], Any] = unpickler.load()
     return handler

@@ -21,13 +21,13 @@ from endstop.tools.context import ToolContext
 
 log = logging.getLogger("endstop")
 
-# How often a silent child, and the wish to kill it, are looked at.
-GLANCE = 0.05
+# How often the worker checks whether a silent child has exited, or its call has been cancelled.
+POLL_INTERVAL = 0.05
 # How long a child that has answered gets to flush its files and exit.
 TIME_TO_EXIT = 2.0
 
-# It leads the child's process group, and kills it when the worker's end of its stdin closes. A thread in the child
-# couldn't, while the handler holds the GIL.
+# The guard is a tiny process that leads the child's process group. If the worker dies, the guard's stdin closes, and it
+# kills the group. A thread in the child couldn't do that while the handler holds the GIL.
 GUARD = "import os; os.read(0, 1); os.killpg(0, 9)"
 # The standard library comes first while Endstop loads, as it did before the worker put the user's folder on its path.
 CHILD = """
@@ -52,7 +52,7 @@ def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> 
     from endstop.activities.processes.packing import pack  # Most workers never need cloudpickle.
 
     try:
-        parcel = pack(name, handler, ctx)
+        packed = pack(name, handler, ctx)
     except Exception as error:
         why = (
             f"{name} can't be sent to its process: an argument, or a value that it uses, can't be pickled. "
@@ -62,12 +62,12 @@ def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> 
         raise NotStartedError(why) from error
     with ExitStack() as stack:
         try:
-            child, line = stack.enter_context(_started())
+            child, connection = stack.enter_context(_started())
         except OSError as error:
             raise NotStartedError(f"Its process couldn't be started. {describe(error)}") from error
-        _send(line, parcel, ctx)
+        _send(connection, packed, ctx)
         files = []
-        for kind, text, trace in _messages(child, line, ctx):
+        for kind, text, trace in _messages(child, connection, ctx):
             if kind == "write":
                 ctx.write(text)
             elif kind == "checkpoint":
@@ -79,7 +79,7 @@ def call_in_process(name: str, handler: Callable[[], Any], ctx: ToolContext) -> 
                 if kind == "wait":
                     return WaitBegun.model_validate_json(text)
                 return Content(_answer(name, kind, text, trace), tuple(files))
-        # It may have closed its end and gone on.
+        # No answer came. The child may have closed its socket and gone on running, so wait for its exit.
         _await_exit(child, ctx, float("inf"))
         if child.returncode is None:
             raise KilledError
@@ -97,7 +97,7 @@ def _started() -> Iterator[tuple[Popen[bytes], socket.socket]]:
         with Popen(command, stdin=DEVNULL, pass_fds=[theirs.fileno()], process_group=guard.pid) as child:
             try:
                 theirs.close()
-                ours.settimeout(GLANCE)
+                ours.settimeout(POLL_INTERVAL)
                 yield child, ours
             finally:
                 # The guard isn't reaped yet, so the group's id can't have become another's.
@@ -106,20 +106,20 @@ def _started() -> Iterator[tuple[Popen[bytes], socket.socket]]:
                 child.kill()  # It may have left the group.
 
 
-def _send(line: socket.socket, parcel: bytes, ctx: ToolContext) -> None:
-    rest = memoryview(parcel)
+def _send(connection: socket.socket, packed: bytes, ctx: ToolContext) -> None:
+    rest = memoryview(packed)
     with suppress(ConnectionError):  # Its exit status will say why.
         while rest and not ctx.cancelled.is_set():
             with suppress(TimeoutError):
-                rest = rest[line.send(rest) :]
+                rest = rest[connection.send(rest) :]
 
 
-def _messages(child: Popen[bytes], line: socket.socket, ctx: ToolContext) -> Iterator[list[str]]:
+def _messages(child: Popen[bytes], connection: socket.socket, ctx: ToolContext) -> Iterator[list[str]]:
     pending = bytearray()
     while not ctx.cancelled.is_set():
         has_ended = child.poll() is not None
         try:
-            data = line.recv(1 << 16)
+            data = connection.recv(1 << 16)
         except TimeoutError:
             if has_ended:  # Something that it forked holds its end open.
                 return
@@ -137,8 +137,8 @@ def _messages(child: Popen[bytes], line: socket.socket, ctx: ToolContext) -> Ite
 def _await_exit(child: Popen[bytes], ctx: ToolContext, timeout: float) -> None:
     while child.poll() is None and timeout > 0 and not ctx.cancelled.is_set():
         with suppress(TimeoutExpired):
-            child.wait(GLANCE)
-        timeout -= GLANCE
+            child.wait(POLL_INTERVAL)
+        timeout -= POLL_INTERVAL
 
 
 def _answer(name: str, status: str, text: str, trace: str) -> str:

@@ -17,18 +17,18 @@ from endstop.runs.reading.cache import SizedCache
 
 FILE_MEMORY = 512_000_000
 FETCH_TIMEOUT = 60
-# A file is copied as it is read, encoded and put into a request.
+# A call is taken to need this many times its files' size, since each is copied as it is read, encoded and sent.
 COPIES = 4
 
 
 @dataclass
-class Attached:
-    """`messages` hold only the files that are in `encoded`, and say which ones they lack."""
+class MessagesWithFiles:
+    """`encoded` has each file of `messages` in base64, by id. A file that can't be sent is replaced by a note."""
 
     messages: Sequence[Message]
     encoded: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    # To be called as soon as the request has left.
+    # Frees the memory for other calls. Call it as soon as the request has been sent.
     release: Callable[[], None] = lambda: None
 
 
@@ -38,12 +38,12 @@ class Attachments:
     def __init__(self, artifacts: Artifacts, memory: int = FILE_MEMORY) -> None:
         self._artifacts, self._room = artifacts, memory // 2
         self._encoded: SizedCache[str] = SizedCache(memory // 2)
-        self._in_use, self._line, self._freed = 0, asyncio.Lock(), asyncio.Event()
+        self._in_use, self._queue, self._freed = 0, asyncio.Lock(), asyncio.Event()
 
     @asynccontextmanager
-    async def attach(self, messages: Sequence[Message], limits: FileLimits) -> AsyncIterator[Attached]:
+    async def attach(self, messages: Sequence[Message], limits: FileLimits) -> AsyncIterator[MessagesWithFiles]:
         """Raises `ModelError` if a file of the task can't be sent. The model is told of any other such file."""
-        attached = Attached(messages)
+        attached = MessagesWithFiles(messages)
         if not (files := [file for message in messages for file in files_of(message)]):
             yield attached
             return
@@ -64,18 +64,18 @@ class Attachments:
 
     async def _reserve(self, size: int) -> int:
         """Calls go in the order that they came. One that is larger than all the room goes alone."""
-        async with self._line:
+        async with self._queue:
             while self._in_use and self._in_use + size > self._room:
                 self._freed.clear()
                 await self._freed.wait()
             self._in_use += size
         return size
 
-    async def _fill(self, attached: Attached, limits: FileLimits) -> None:
+    async def _fill(self, attached: MessagesWithFiles, limits: FileLimits) -> None:
         messages = list(attached.messages)
         tasks = [at for at, each in enumerate(messages) if isinstance(each, UserMessage) and each.origin == "task"]
         taken: list[FileRef] = []
-        # The task's files have the first claim on the limits, and then the newest.
+        # If the model's limits don't allow every file, the task's files come first, and then the newest.
         for at in sorted(range(len(messages)), key=lambda at: (at not in tasks[-1:], -at)):
             for file in files_of(messages[at]):
                 try:

@@ -23,7 +23,7 @@ FIRST_ROWS = 16
 class RunningTools:
     """A file mapped into memory: a write takes no system call, and outlives the process. Use it from one thread.
 
-    The file is made at the first call. Its lock says that its worker lives. With no `folder`, nothing is kept.
+    The file is made at the first call, and is locked while its worker lives. With no `folder`, nothing is kept.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -34,7 +34,7 @@ class RunningTools:
         self._held = ExitStack()
 
     def add(self, tool: str, run_id: str) -> Callable[[], None]:
-        """Returns what takes it off the list."""
+        """List a running tool, and return the function that takes it off the list."""
         if self._folder and not self._free:
             try:
                 self._grow(self._folder)
@@ -72,7 +72,7 @@ class RunningTools:
             self._rows.close()
             self._rows = None
         with self._path.open("a+b") as file:
-            # Real bytes, since a write to a hole on a full disk would be a SIGBUS.
+            # Write real zeros. In a sparse file, a later write through the map would be a SIGBUS on a full disk.
             file.write(bytes(size or FIRST_ROWS * ROW))
             file.flush()
             self._rows = mmap.mmap(file.fileno(), 0)

@@ -14,21 +14,21 @@ from endstop.exceptions import ConfigError
 
 
 class Deps:
-    """Agents that name one function share what it gives."""
+    """The open `deps` of a worker's agents. Agents whose `deps` is the same function share one value."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._values: dict[Callable[[], Any], Any] = {}
 
     def of(self, key: str) -> Any:
-        """A sub-agent with none of its own has those of the nearest agent above it."""
+        """The deps of the agent with this key. A sub-agent with none has those of the nearest agent above it."""
         while key:
             if (agent := self._registry.get(key)) and agent.deps:
                 return self._values[agent.deps]
             key = key.rpartition("/")[0]
         return None
 
-    def given(self, key: str, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    def bind(self, key: str, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
         """`function` with its arguments, and with `deps` if it has a further parameter of that name."""
         call, deps = partial(function, *arguments), self.of(key)
         with suppress(ValueError):  # A built-in may have no signature.

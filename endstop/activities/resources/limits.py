@@ -1,4 +1,7 @@
-"""How many model calls one worker makes at once, and how fast. Those that wait go in the order of a task queue."""
+"""How many model calls one worker makes at once, and how fast.
+
+Calls that have to wait are ordered as Temporal orders a task queue: by priority, and then fairly among tenants.
+"""
 
 import asyncio
 import time
@@ -8,7 +11,7 @@ from contextlib import asynccontextmanager
 
 from temporalio import activity
 
-# Each call that waits is held in memory, and heartbeats. Any more go back to their runs.
+# A waiting call takes memory and sends heartbeats. So past this many, calls go back to their runs to wait there.
 MOST_WAITING = 1_000
 DEFAULT_PRIORITY = 3
 
@@ -17,24 +20,24 @@ class FairQueue:
     """The best priority goes first. Within one, the fairness keys take turns."""
 
     def __init__(self) -> None:
-        self._lines: dict[int, dict[str, deque[asyncio.Future[None]]]] = {}
+        self._queues: dict[int, dict[str, deque[asyncio.Future[None]]]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._lines)
+        return bool(self._queues)
 
     def add(self, priority: int, key: str, waiter: asyncio.Future[None]) -> None:
-        self._lines.setdefault(priority, {}).setdefault(key, deque()).append(waiter)
+        self._queues.setdefault(priority, {}).setdefault(key, deque()).append(waiter)
 
     def pop(self) -> asyncio.Future[None]:
-        lines = self._lines[priority := min(self._lines)]
-        line = lines.pop(key := next(iter(lines)))
-        waiter = line.popleft()
-        while line and waiter.cancelled():
-            waiter = line.popleft()
-        if line:
-            lines[key] = line
-        if not lines:
-            del self._lines[priority]
+        queues = self._queues[priority := min(self._queues)]
+        queue = queues.pop(key := next(iter(queues)))
+        waiter = queue.popleft()
+        while queue and waiter.cancelled():
+            waiter = queue.popleft()
+        if queue:
+            queues[key] = queue
+        if not queues:
+            del self._queues[priority]
         return waiter
 
 
@@ -56,7 +59,8 @@ class ModelLimits:
         return self._waiting >= MOST_WAITING
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def admitted(self) -> AsyncIterator[None]:
+        """Wait until both limits allow a call, and count it as running until the block ends."""
         place = activity.info().priority if activity.in_activity() else None
         waiter = asyncio.get_running_loop().create_future()
         self._queue.add(
@@ -71,7 +75,7 @@ class ModelLimits:
                 self._waiting -= 1
             yield
         finally:
-            if not waiter.cancelled():  # A cancel may come just after its turn did.
+            if not waiter.cancelled():  # It was admitted, even if a cancel came before it could begin.
                 self._free += 1
                 self._admit()
 

@@ -8,17 +8,18 @@ from cachetools import LRUCache
 
 from endstop.models.adapter import ModelError
 
-# One refusal among answers is no outage.
+# An endpoint counts as down after this many refusals in a row. One refusal among answers is no outage.
 REFUSALS = 3
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 10.0
+# A provider's own `retry_after` delays the next probe by at most this many seconds.
 LONGEST_ASKED = 60.0
 MOST_KNOWN = 10_000
 
 
 @dataclass
 class Outage:
-    """`prober` is the call that is finding out, if one is."""
+    """While an endpoint is down, only one call at a time is sent to it, as a probe. `prober` is that call."""
 
     reason: str = ""
     refusals: int = 0
@@ -32,7 +33,7 @@ class Outages:
         self._known = LRUCache[Hashable, Outage](MOST_KNOWN)
         self._answered: set[str] = set()
 
-    def obstacle(self, endpoint: Hashable, call: object) -> str | None:
+    def reason_to_wait(self, endpoint: Hashable, call: object) -> str | None:
         """Why `call` shouldn't be sent now. If the endpoint is down and it may be sent, it is the probe."""
         if not (outage := self._known.get(endpoint)) or outage.refusals < REFUSALS:
             return None
@@ -55,6 +56,7 @@ class Outages:
         outage.reason, outage.refusals = str(error), outage.refusals + 1
         outage.next_probe_at = time.monotonic() + max(outage.pause, min(error.retry_after or 0, LONGEST_ASKED))
 
-    def leave(self, endpoint: Hashable, call: object) -> None:
+    def end_call(self, endpoint: Hashable, call: object) -> None:
+        """However a call ended, if it was the probe then another may now take its place."""
         if (outage := self._known.get(endpoint)) and outage.prober is call:
             outage.prober = None

@@ -1,4 +1,8 @@
-"""A worker takes what it can carry: a number of steps at once, and no more while its event loop lags."""
+"""How many steps a worker takes from its task queue.
+
+It takes up to `max_concurrent_steps`, but no new one while its event loop runs late. A worker in that state would miss
+its heartbeats, so the steps are better left in the queue, where another worker can take them.
+"""
 
 import asyncio
 import threading
@@ -14,14 +18,15 @@ from temporalio.worker import (
 
 from endstop.workflows import same_process
 
-LOOK_EVERY = 0.25
-# A loop that is this late for a timer is short of CPU, or of the GIL.
-LAG = 0.1
-# The SDK polls ahead of what it has begun, and a step's time-out runs while it waits there.
+MEASURE_EVERY = 0.25
+# An event loop that runs a timer this many seconds late is short of CPU, or of the GIL.
+MOST_LAG = 0.1
+# The SDK takes steps from the server before it is ready to begin them, and their heartbeat time-outs are already
+# running while they wait. So only this many slots may be reserved and not yet in use.
 MOST_NOT_BEGUN = 12
 
 
-class Slots(CustomSlotSupplier):
+class StepSlots(CustomSlotSupplier):
     """Build it on the worker's event loop. The SDK calls all but `reserve_slot` from threads of its own."""
 
     def __init__(self, most: int) -> None:
@@ -29,7 +34,7 @@ class Slots(CustomSlotSupplier):
         self._most = most
         self._reserved = self._used = self._waiting = 0
         self._changed = asyncio.Event()
-        self._next_look_at: float | None = None
+        self._next_measure_at: float | None = None
         self._lags = False
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
@@ -43,12 +48,12 @@ class Slots(CustomSlotSupplier):
             self._waiting -= 1
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
-        """For an eager activity, which must not pass those that wait in the task queue."""
+        """The SDK calls this for an eager activity, which must not overtake the steps in the task queue."""
         return None if self._waiting else self._reserve()
 
     def _reserve(self) -> SlotPermit | None:
         with self._lock:
-            is_late = self._next_look_at is not None and time.monotonic() > self._next_look_at + LAG
+            is_late = self._next_measure_at is not None and time.monotonic() > self._next_measure_at + MOST_LAG
             is_full = self._reserved >= min(self._most, self._used + MOST_NOT_BEGUN)
             if is_full or (self._used and (self._lags or is_late)):
                 return None
@@ -58,9 +63,9 @@ class Slots(CustomSlotSupplier):
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         with self._lock:
             self._used += 1
-            if self._next_look_at is None:
-                self._next_look_at = time.monotonic()
-                self._loop.call_soon_threadsafe(self._look)
+            if self._next_measure_at is None:
+                self._next_measure_at = time.monotonic()
+                self._loop.call_soon_threadsafe(self._measure_lag)
         self._wake()
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
@@ -74,14 +79,14 @@ class Slots(CustomSlotSupplier):
         if self._waiting:
             self._loop.call_soon_threadsafe(self._changed.set)
 
-    def _look(self) -> None:
-        """Measure the lag for as long as steps run, so that an idle worker does nothing."""
+    def _measure_lag(self) -> None:
+        """Measure the lag, and do so again for as long as steps run. An idle worker sets no timer."""
         with self._lock:
             now = time.monotonic()
-            self._lags = bool(self._used) and now > (self._next_look_at or now) + LAG
+            self._lags = bool(self._used) and now > (self._next_measure_at or now) + MOST_LAG
             if self._lags:
                 same_process.WORKER_LAG.note()
-            self._next_look_at = now + LOOK_EVERY if self._used else None
+            self._next_measure_at = now + MEASURE_EVERY if self._used else None
             if self._used:
-                self._loop.call_later(LOOK_EVERY, self._look)
+                self._loop.call_later(MEASURE_EVERY, self._measure_lag)
         self._changed.set()

@@ -31,7 +31,7 @@ CACHE_LIMIT = 64_000_000
 
 
 @dataclass(frozen=True)
-class Copy:
+class CachedRun:
     spec: Spec
     transcript: Transcript
     edition: int
@@ -44,7 +44,7 @@ class Copy:
 class TemporalHost:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._copies: SizedCache[Copy] = SizedCache(CACHE_LIMIT)
+        self._cached: SizedCache[CachedRun] = SizedCache(CACHE_LIMIT)
 
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         if (
@@ -54,16 +54,17 @@ class TemporalHost:
             and state.model
         ):
             return state.spec, state.transcript.messages[: position.length]
-        if not (copy := self._copies.get(run.uid)) or copy.edition != run.edition:
-            copy = Copy(await self._ask(run, Spec, "spec"), copy.transcript if copy else Transcript(), run.edition)
+        if not (copy := self._cached.get(run.uid)) or copy.edition != run.edition:
+            copy = CachedRun(await self._ask(run, Spec, "spec"), copy.transcript if copy else Transcript(), run.edition)
         transcript, more = copy.transcript, True
-        # The workflow's answer stands even if no digest matches, as after a deploy that rewords a note.
+        # Fetch pages until the copy reaches the step's position. If the digest never matches, as after a deploy that
+        # rewords a note, the last page ends the loop, and the workflow's own messages are used.
         while more and not transcript.holds(position):
             end = transcript.end
             page = await self._ask(run, TranscriptPage, "transcript", end.length, end.digest)
             transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
-        copy = Copy(copy.spec, transcript, copy.edition)
-        self._copies.put(run.uid, copy, copy.size)
+        copy = CachedRun(copy.spec, transcript, copy.edition)
+        self._cached.put(run.uid, copy, copy.size)
         return copy.spec, transcript.messages[: position.length]
 
     async def _ask(self, run: RunRef, kind: type[D], name: str, *args: object) -> D:
@@ -101,7 +102,7 @@ class TemporalHost:
         return _page([*(retry_fork.for_retry(state) if resumes else state.transcript.messages), *news], start)
 
     async def _has_been_undone(self, run_id: str) -> bool:
-        """It waits for an undo that is under way."""
+        """If an undo is under way, this waits for its end."""
         with suppress(RunNotFoundError):
             return bool(await self._reader.result(undo_id(run_id)))
         return False

@@ -18,7 +18,8 @@ from endstop.tools.base import InvalidArgumentsError, Pinned, Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 
-SHORT = 10_000
+# Arguments of fewer characters are validated on the worker's own loop, which saves a thread for most calls.
+SHORT_ARGUMENTS = 10_000
 
 
 class DeniedError(Exception):
@@ -38,7 +39,7 @@ async def validate(job: Job, tool: Tool, text: str) -> Arguments:
         data = decode_arguments(text, tool.exact_schema)
         return Arguments(data, tool.validate(data))
 
-    if len(text) < SHORT and not tool.validation_may_block:
+    if len(text) < SHORT_ARGUMENTS and not tool.validation_may_block:
         return load()
     arguments: Arguments = await job.call(load, f"The validator of {tool.name}")
     return arguments
@@ -47,14 +48,14 @@ async def validate(job: Job, tool: Tool, text: str) -> Arguments:
 async def authorise(
     job: Job, step: CallTool | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
 ) -> Arguments | NeedsPerson:
-    """The arguments to run with, or what to ask a person. Whatever can't decide denies."""
+    """The arguments to run with, or what to ask a person. A policy or a check that raises denies the call."""
     if tool is job.resources.read_artifact:  # It only shows more of what a permitted call returned.
         return arguments
     reasons: list[str] = []
     try:
         for key, policy in _policies(job, step):
             call = ToolCall(tool=tool.name, arguments=arguments.values, agent=step.run.agent, run_id=step.run.id)
-            match ruling := await job.call(job.resources.deps.given(key, policy, call, step.run.context), "The policy"):
+            match ruling := await job.call(job.resources.deps.bind(key, policy, call, step.run.context), "The policy"):
                 case Allow():
                     pass
                 case Deny():
@@ -62,7 +63,8 @@ async def authorise(
                 case Ask():
                     reasons.append(ruling.reason)
                 case Rewrite():
-                    # What was approved as it stood had been rewritten already, and must run as it was shown.
+                    # The arguments that a person approved had already been rewritten, and must run as they were
+                    # shown. Only those that the person edited are new to the policy.
                     if not step.approved or (step.edited and not _seal(step)):
                         arguments = await _rewrite(job, tool, ruling, arguments)
                 case _:
@@ -79,7 +81,7 @@ async def authorise(
 
 
 def _policies(job: Job, step: CallTool | Verify) -> list[tuple[str, Policy]]:
-    """The agent's own first and the root's last, so that no sub-agent rewrites what was allowed above it."""
+    """The agent's own policy first and the root's last, so that no sub-agent rewrites what was allowed above it."""
     agents = {key: job.resources.registry.get(key) for key in (step.run.key, *reversed(step.run.ancestors))}
     if None in agents.values():
         raise LookupError("the worker lacks an agent above this one")
@@ -124,7 +126,9 @@ async def _as_approved(job: Job, step: CallTool | Verify, tool: Tool, arguments:
 
 
 async def _changes_again(job: Job, tool: Tool, pinned: Pinned) -> bool:
-    with suppress(InvalidArgumentsError):  # Then the person can't have taken the shown form for the input's.
+    """Whether validating the shown values changes them again, as a validator that turns dollars into cents would."""
+    # If the shown values aren't valid input, the person can't have mistaken the one form for the other.
+    with suppress(InvalidArgumentsError):
         return bool((await job.call(partial(tool.pin, pinned.shown), "The validator")).shown != pinned.shown)
     return False
 

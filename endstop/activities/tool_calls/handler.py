@@ -13,13 +13,11 @@ from endstop.activities import results
 from endstop.activities.job import Job
 from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
 from endstop.activities.tool_calls.authorise import Arguments
-from endstop.activities.usercode.running import Running, describe
+from endstop.activities.usercode.running import RunningCode, describe
 from endstop.records.data import clip
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Status
-from endstop.records.outcomes import (
-    Lost,
-)
+from endstop.records.outcomes import Lost
 from endstop.tools.base import OutcomeUnknownError, Tool, ToolError
 from endstop.tools.context import ToolContext
 from endstop.tools.secrets import without_keys
@@ -35,24 +33,26 @@ MAY_STILL_RUN = "It may have taken effect, and it may still be running. Check be
 
 
 @dataclass(frozen=True)
-class Ran:
+class HandlerEnd:
+    """`value` is what the handler returned, or else the words for what went wrong. `partial` is what it wrote."""
+
     status: Status
     value: Any
     partial: str = ""
 
 
-async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> Ran | Lost:
+async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, timeout: float) -> HandlerEnd | Lost:
     handler, name, deadline = tool.bind(ctx, arguments.values), f"Tool {tool.name}", time.monotonic() + timeout
     if tool.process:
         try:
             async with asyncio.timeout(timeout):
                 await job.resources.processes.acquire()
         except TimeoutError:
-            return Ran("not_run", f"Its worker had no process free for {timeout:g} s.")
+            return HandlerEnd("not_run", f"Its worker had no process free for {timeout:g} s.")
         running = job.start(partial(call_in_process, name, handler, ctx), name)
         running.when_ended(job.resources.processes.release)
     else:
-        # Listed first, since a handler may crash before its thread's `start` has returned.
+        # The tool is listed before it starts, since it may crash the process before `job.start` has returned.
         unlist = job.resources.running_tools.add(tool.name, ctx.run_id)
         running = job.start(handler, name)
         running.when_ended(unlist)
@@ -62,17 +62,18 @@ async def execute(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments, 
             try:
                 await asyncio.wait([ending])
             except asyncio.CancelledError:
-                # A side effect cut in half is worse than a late one.
+                # If the run has merely gone on without this call, a tool that isn't idempotent is left to finish:
+                # a side effect that is cut in half is worse than a late one.
                 if not ending.done() and (job.supervisor.interruption != "orphan" or tool.idempotent):
                     return await uninterrupted(_interrupt(job, tool, ctx, running))
     finally:
         ending.cancel()
     if ending.result():
-        return _ran(job, tool, running)
+        return _ended(job, tool, running)
     return await uninterrupted(_stop(job, ctx, running, "timed_out", f"It took more than {timeout:g} s."))
 
 
-async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: Running) -> Ran | Lost:
+async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: RunningCode) -> HandlerEnd | Lost:
     if (why := job.supervisor.interruption) == "cancel":
         return await _stop(job, ctx, running, "cancelled", "The run was interrupted.")
     stopped = await _stop(job, ctx, running, "outcome_unknown", SHUT_DOWN)
@@ -86,23 +87,23 @@ async def _interrupt(job: Job, tool: Tool, ctx: ToolContext, running: Running) -
     )
 
 
-def _ran(job: Job, tool: Tool, running: Running) -> Ran:
+def _ended(job: Job, tool: Tool, running: RunningCode) -> HandlerEnd:
     try:
-        return Ran("ok", running.result())
+        return HandlerEnd("ok", running.result())
     except OutcomeUnknownError as error:
-        return Ran("outcome_unknown", f"{error} {MAY_STILL_RUN}", job.output.text)
+        return HandlerEnd("outcome_unknown", f"{error} {MAY_STILL_RUN}", job.output.text)
     except NotStartedError as error:
-        return Ran("not_run", str(error))
+        return HandlerEnd("not_run", str(error))
     except ToolError as error:
-        return Ran("failed", str(error) or describe(error), job.output.text)
+        return HandlerEnd("failed", str(error) or describe(error), job.output.text)
     except Exception as error:
         log.warning("Tool %s raised", tool.name, exc_info=error)
         if isinstance(error, ExceptionGroup) and error.subgroup(OutcomeUnknownError):
-            return Ran("outcome_unknown", f"{describe(error)} {MAY_STILL_RUN}", job.output.text)
-        return Ran("failed", describe(error), job.output.text)
+            return HandlerEnd("outcome_unknown", f"{describe(error)} {MAY_STILL_RUN}", job.output.text)
+        return HandlerEnd("failed", describe(error), job.output.text)
 
 
-async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, why: str) -> Ran:
+async def _stop(job: Job, ctx: ToolContext, running: RunningCode, status: Status, why: str) -> HandlerEnd:
     ctx.cancelled.set()
     running.cancel()
     stopped = await running.wait(GRACE)
@@ -114,11 +115,14 @@ async def _stop(job: Job, ctx: ToolContext, running: Running, status: Status, wh
         last = ""
     # What a handler began elsewhere may go on after the handler itself has stopped.
     advice = "It may have taken effect." if stopped and status == "cancelled" else MAY_STILL_RUN
-    return Ran(status, f"{why} {advice}", "\n".join(filter(None, (job.output.text, last))))
+    return HandlerEnd(status, f"{why} {advice}", "\n".join(filter(None, (job.output.text, last))))
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Once a handler has started, its call must get a result: without one it is taken not to have run."""
+    """Await `work` to its end, through any cancel.
+
+    Once a handler has started, its call must get a result. Without one, the run would take it not to have run.
+    """
     task = asyncio.ensure_future(work)
     while not task.done():
         with suppress(asyncio.CancelledError):

@@ -17,7 +17,11 @@ NOT_RECORDED = "This is a rehearsal, in which this tool doesn't run, and the ori
 
 
 async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> ToolResult:
-    """Of several such calls: the one in the same place, else the first from the fork's step on, else the last."""
+    """The result that the original run got for the same call.
+
+    If it made that call several times, this takes the one with the same call id. Failing that, it takes the first from
+    the fork's step on, and failing that the last.
+    """
     made: list[effects.Made] = []
     with suppress(RunNotFoundError):
         made = [each for each in await effects.family(job.host.journal, step.of.run_id) if each.asked.name == tool.name]
@@ -26,12 +30,12 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
     later = [each for each in same if each.started.step >= step.of.step]
     if not (found := next(iter(in_place or later or same[-1:]), None)) or not found.result:
         return ToolResult(call_id=step.call.id, tool=tool.name, status="not_run", content=NOT_RECORDED)
-    await results.hold(job, step.run.id, [found.result])
+    await results.share_artifacts(job, step.run.id, [found.result])
     return found.result.model_copy(update={"call_id": step.call.id, "content": clip(found.result.content, step.limit)})
 
 
 async def _is_same(job: Job, tool: Tool, made: effects.Made, given: Arguments) -> bool:
-    """A default that is written out makes no other call."""
+    """Calls are compared after validation too, so that it makes no difference whether a default is written out."""
     with suppress(Exception):
         theirs = await validate(job, tool, made.asked.arguments)
         return theirs.json == given.json or bool(essence(theirs.values) == essence(given.values))

@@ -11,7 +11,7 @@ from endstop.activities.lifecycle import prepare
 from endstop.activities.model_calls import replies
 from endstop.activities.tool_calls import rehearsal
 from endstop.activities.tool_calls.authorise import Arguments, DeniedError, authorise, validate
-from endstop.activities.tool_calls.handler import MAY_STILL_RUN, Ran, execute, uninterrupted
+from endstop.activities.tool_calls.handler import MAY_STILL_RUN, HandlerEnd, execute, uninterrupted
 from endstop.activities.usercode.running import describe
 from endstop.agent.registry import child_key
 from endstop.records.data import digest
@@ -79,7 +79,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
     if wait and step.takes_waits:
         return wait.model_copy(update={"rewritten": rewritten})
     if wait:
-        ran = Ran("failed", "It ran, but this run began on a release that can't wait for it.")
+        ran = HandlerEnd("failed", "It ran, but this run began on a release that can't wait for it.")
     result = await uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
     value = await uninterrupted(results.for_undo(job, ran.value if ran.status == "ok" else None)) if tool.undo else None
     return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten, value=value)
@@ -124,7 +124,7 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
 
 
 async def verify_lost(job: Job, step: Verify) -> Valid:
-    """Look at the world for a call whose worker was lost, and so couldn't look for itself."""
+    """Run the tool's `verify` for a call whose worker was lost before it could do so."""
     ctx = context_of(job, step)
     with suppress(Exception):
         if tool := await look_up(job, step.run.key, step.call.name, step.run):
@@ -150,7 +150,7 @@ async def collect(job: Job, step: Collect) -> Returned:
 
 
 def idempotency_key(run: RunRef, call: Call) -> str:
-    # After a workflow reset the same id may stand for another call.
+    # After a workflow reset the same id may stand for another call, so the key also depends on what is called.
     return f"{run.uid}:{call.id}:{digest((call.name, call.arguments))[:8]}"
 
 
@@ -167,14 +167,14 @@ def context_of(job: Job, step: CallTool | Verify) -> ToolContext:
 
 
 async def _conclude(
-    job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: Ran
+    job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: HandlerEnd
 ) -> ToolResult:
     verified = ran.status not in ("cancelled", "not_run") and await verify(job, tool, ctx, arguments)
     return await results.make(job, step, ran.status, ran.value, partial=ran.partial, verified=verified)
 
 
 async def verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:
-    """True confirms that the effect happened. Nothing can confirm that it won't."""
+    """True confirms that the effect happened. False proves nothing, since the effect may still be on its way."""
     if not tool.verify:
         return False
     try:

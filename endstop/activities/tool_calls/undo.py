@@ -72,7 +72,7 @@ async def _item(job: Job, run: RunRef, made: effects.Made) -> Undoable | OtherRu
         return None
     value = made.value
     if value is None and made.result and made.result.status == "ok" and not made.result.artifact:
-        value = _guessed(made.result.content)
+        value = _json_from_text(made.result.content)
     return Undoable(
         cursor=made.cursor,
         call=made.call,
@@ -88,7 +88,7 @@ async def _item(job: Job, run: RunRef, made: effects.Made) -> Undoable | OtherRu
 
 
 async def _may_have_effects(job: Job, made: effects.Made) -> bool:
-    """A sub-agent that hasn't been heard to end may yet do something."""
+    """Whether a sub-agent's run needs an undo. One that isn't known to have ended may yet have effects."""
     assert made.child
     if made.result and made.result.status in ("ok", "failed", "cancelled"):
         with suppress(RunNotFoundError):
@@ -96,8 +96,8 @@ async def _may_have_effects(job: Job, made: effects.Made) -> bool:
     return not (made.result and made.result.status == "not_run")
 
 
-def _guessed(content: str) -> str:
-    """For a call that was made before its tool had an `undo`, so that only the text for the model was kept."""
+def _json_from_text(content: str) -> str:
+    """If a tool had no `undo` yet when it was called, only the model's text was kept, and must stand for its value."""
     with suppress(ValueError):
         if isinstance(from_json(content), dict | list):
             return content

@@ -30,7 +30,10 @@ class _Factory:
 
 
 class _Contained(Coroutine[Any, Any, Any]):
-    """Not an `async def`, which would leave the coroutine unawaited if its task were cancelled before it began."""
+    """A coroutine whose `SystemExit` becomes an ordinary error.
+
+    An `async def` wrapper would leave the coroutine unawaited if its task were cancelled before it began.
+    """
 
     def __init__(self, coroutine: Coroutine[Any, Any, Any], name: str) -> None:
         self._coroutine, self._name = coroutine, name

@@ -18,11 +18,15 @@ from endstop.tools.base import OutcomeUnknownError
 
 log = logging.getLogger("endstop")
 
-BLOCKING = 1.0
+# Async code that holds its event loop for more seconds than this is named in a warning.
+LONG_BLOCK = 1.0
 
 
-class Running:
-    """A sync or async function on its way. A thread can't be interrupted, so it is only ever abandoned."""
+class RunningCode:
+    """One call of a sync or async function of the user's.
+
+    `cancel` interrupts an async one. A sync one is in a thread, which can't be interrupted, so it is only abandoned.
+    """
 
     def __init__(self, function: Callable[[], Any], name: str, user_loop: asyncio.AbstractEventLoop) -> None:
         self._name, self._user_loop, self._here = name, user_loop, asyncio.get_running_loop()
@@ -44,7 +48,7 @@ class Running:
         return self._outcome.done()
 
     def when_ended(self, callback: Callable[[], object]) -> None:
-        """Even if that is long after it was abandoned."""
+        """Call `callback` when the function ends, even if that is long after it was abandoned."""
         self._outcome.add_done_callback(lambda _: callback())
 
     def result(self) -> Any:
@@ -78,13 +82,14 @@ class Running:
             self._interrupt()
 
     def _interrupt(self) -> None:
-        if self._task:  # A turn of the loop later it has begun, and so will report.
+        # A task that is cancelled before its first step never reports an outcome, so the cancel waits for that step.
+        if self._task:
             self._user_loop.call_soon(self._task.cancel)
 
     async def _run_async(self, function: Callable[[], Awaitable[Any]]) -> None:
         exits.inside.set(self._name)
         try:
-            self._finish(await _watched(function(), self._name), None)
+            self._finish(await _warning_of_blocks(function(), self._name), None)
         except BaseException as error:
             if not self._cancelled and self._was_cut_short(error):
                 self._finish(None, OutcomeUnknownError(f"{self._name} was cancelled from outside its run."))
@@ -92,7 +97,7 @@ class Running:
                 self._finish(None, error)
 
     def _was_cut_short(self, error: BaseException) -> bool:
-        """By a cancel, as when its loop closes, even if its clean-up then raised something else."""
+        """Whether a cancel ended it, as when its loop closes, even if its clean-up then raised something else."""
         if isinstance(error, asyncio.CancelledError | GeneratorExit):
             return True
         # A TaskGroup whose task fails can leave `cancelling` set.
@@ -114,7 +119,7 @@ def describe(error: BaseException) -> str:
 
 
 @types.coroutine
-def _watched(awaitable: Awaitable[Any], name: str) -> Generator[Any, Any, Any]:
+def _warning_of_blocks(awaitable: Awaitable[Any], name: str) -> Generator[Any, Any, Any]:
     """Await `awaitable`, and name it in a warning if it holds the event loop for long between two awaits."""
     steps = awaitable.__await__()
     resume: Callable[[Any], Any] = steps.send
@@ -126,7 +131,7 @@ def _watched(awaitable: Awaitable[Any], name: str) -> Generator[Any, Any, Any]:
         except StopIteration as stop:
             return stop.value
         finally:
-            if (held := time.monotonic() - began) > BLOCKING:
+            if (held := time.monotonic() - began) > LONG_BLOCK:
                 log.warning("%s blocked the event loop for %.1f s. Make it a plain def, or await.", name, held)
         try:
             resume, sent = steps.send, (yield waiting_for)
