@@ -2,45 +2,34 @@
 
 import builtins
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
-from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from temporalio import client as temporal
-from temporalio.common import Priority, TypedSearchAttributes, WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from endstop import server, telemetry
+from endstop import server
 from endstop.agent.config import AgentConfig
-from endstop.artifacts import Artifacts, open_store
-from endstop.artifacts.holding import schedule_holder
 from endstop.exceptions import ConfigError
-from endstop.files.content import Content
 from endstop.records import ids
 from endstop.records.budget import Duration
-from endstop.records.labels import check_labels
 from endstop.records.result import RunState
-from endstop.records.signals import ChatMessage
-from endstop.records.spec import RunInput
 from endstop.runs.deleting.deleter import Deleter, Deletion
-from endstop.runs.finding import filters, listing, summaries, totals
+from endstop.runs.finding import filters, listing, totals
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.finding.totals import UsageRow
 from endstop.runs.handles import cancel_many, inbox
 from endstop.runs.handles.conversation import Conversation
-from endstop.runs.handles.handle import Home, RunHandle
+from endstop.runs.handles.handle import RunHandle
 from endstop.runs.handles.inbox import InboxItem
-from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader, translated
-from endstop.runs.starting import launch, schedules
+from endstop.runs.reading import answer_types
+from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import priority as priorities
-from endstop.runs.starting.launch import Input, RunOptions, StartOptions
+from endstop.runs.starting import schedules
+from endstop.runs.starting.launcher import Launcher, prepare
+from endstop.runs.starting.new_run import Input
+from endstop.runs.starting.options import RunOptions, StartOptions, checked
 from endstop.runs.starting.schedules import Overlap, ScheduleHandle, ScheduleSummary
-from endstop.workflows.display import title
-from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
-from endstop.workflows.wire import WORKFLOW, pack
 
 T = TypeVar("T")
 In = TypeVar("In")
@@ -72,8 +61,7 @@ class Client:
         self.artifacts = artifacts
         self.fair_by = priorities.fair_label(fair_by)
         self._reader = Reader(client)
-        self._home = Home(self._artifacts, self._start_from)
-        self._registered: Registered | None = None
+        self._launcher = Launcher(self, self._reader)
 
     @classmethod
     async def connect(
@@ -112,12 +100,7 @@ class Client:
         input: object,
         *,
         output_schema: Any = None,
-        id: str | None = None,
-        context: Mapping[str, Any] | None = None,
-        allowed_tools: Sequence[str] | None = None,
-        after: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        priority: int | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunHandle[Any]:
         """Start a run and return its handle. If a run already has this `id`, even an ended one, return that run's.
 
@@ -133,16 +116,15 @@ class Client:
                 inherit this and the labels.
 
         Raises:
-            ConfigError: An argument is malformed, `id` belongs to a run of another agent or with another value of a
-                label, or the run `after` hasn't ended.
+            ConfigError: An argument is malformed, the run `after` hasn't ended, or `id` is taken: by a run of
+                another agent or with another value of a label, or by something that isn't a plain run.
             EndstopError: A file can't be put in the artifact store.
             RunNotFoundError: No run has the id `after`.
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
-        await (content := launch.content_of(agent, input)).check()
-        request = launch.make_request(agent, content, context, allowed_tools, after, telemetry.current(), labels=labels)
-        shapes = launch.shapes_of(agent, output_schema)
-        return RunHandle(self._reader, await self._launch(request, content, id, priority), shapes, self._home)
+        new, shapes = await prepare(agent, input, options), answer_types.shapes_of(agent, output_schema)
+        await self._launcher.begin(new)
+        return RunHandle(self._reader, new.id, shapes, self._launcher)
 
     @overload
     def conversation(self, id: str, agent: AgentConfig[T], **options: Unpack[RunOptions]) -> Conversation[T]: ...
@@ -158,10 +140,7 @@ class Client:
         agent: AgentConfig[Any] | str,
         *,
         output_schema: Any = None,
-        context: Mapping[str, Any] | None = None,
-        allowed_tools: Sequence[str] | None = None,
-        labels: Mapping[str, str] | None = None,
-        priority: int | None = None,
+        **options: Unpack[RunOptions],
     ) -> Conversation[Any]:
         """Return the conversation with this id, which begins with its first message. The server isn't asked.
 
@@ -172,18 +151,9 @@ class Client:
         Raises:
             ConfigError: An argument is malformed, or `output_schema` has no JSON Schema.
         """
-        own_labels = check_labels(labels)
-        place = priorities.of(priority, own_labels, self.fair_by)
-
-        async def post(request: RunInput, message: ChatMessage) -> None:
-            request = request.model_copy(update={"labels": own_labels})
-            with suppress(WorkflowAlreadyStartedError):  # It has ended, and may yet know this message.
-                await self._start(id, request, place, start_signal=message.name, start_signal_args=[pack(message)])
-
-        shapes = launch.shapes_of(agent, output_schema)
-        return Conversation(
-            self._reader, ids.check_id(id), agent, shapes, self._home, post, context, allowed_tools, own_labels
-        )
+        checked(options, RunOptions)
+        shapes = answer_types.shapes_of(agent, output_schema)
+        return Conversation(self._reader, ids.check_id(id), agent, shapes, self._launcher, options)
 
     async def schedule(
         self,
@@ -195,10 +165,7 @@ class Client:
         every: Duration | None = None,
         timezone: str = "UTC",
         overlap: Overlap = "skip",
-        context: Mapping[str, Any] | None = None,
-        allowed_tools: Sequence[str] | None = None,
-        labels: Mapping[str, str] | None = None,
-        priority: int | None = None,
+        **options: Unpack[RunOptions],
     ) -> ScheduleHandle:
         """Start a run at each of these times, and return the schedule's handle. With a known `id`, change that one.
 
@@ -210,19 +177,14 @@ class Client:
                 or "cancel" it.
 
         Raises:
-            ConfigError: An argument is malformed, or `id` belongs to another agent's schedule.
+            ConfigError: An argument is malformed, or `id` belongs to the schedule of another agent or tenant.
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
-        times = schedules.timetable(cron, every, timezone)
-        await (content := launch.content_of(agent, input)).check()
-        request = launch.make_request(agent, content, context, allowed_tools, None, labels=labels)
-        place = priorities.of(priority, request.labels, self.fair_by)
-        if content.files:
-            await content.store(self._artifacts(), schedule_holder(ids.check_id(id)))
-        attributes = await self._attributes(request)
-        return await schedules.put(
-            self.temporal, ids.check_id(id), request, self.task_queue, attributes, times, overlap, place
-        )
+        timetable = schedules.timetable(cron, every, timezone, overlap)
+        given = checked(options, RunOptions) | {"id": ids.check_id(id)}
+        # Its runs begin long after this call, and so are no part of the caller's trace.
+        await self._launcher.schedule(await prepare(agent, input, given, is_traced=False), timetable)
+        return ScheduleHandle(self.temporal, id)
 
     def get_schedule(self, id: str) -> ScheduleHandle:
         """Return the handle of a schedule. An unknown id raises only when it is used, and a malformed one here."""
@@ -246,7 +208,9 @@ class Client:
         Raises:
             ConfigError: `id` isn't printable text, or `output_schema` has no JSON Schema.
         """
-        return RunHandle(self._reader, ids.check_existing_id(id), launch.shapes_of(agent, output_schema), self._home)
+        return RunHandle(
+            self._reader, ids.check_existing_id(id), answer_types.shapes_of(agent, output_schema), self._launcher
+        )
 
     async def list(
         self,
@@ -326,68 +290,10 @@ class Client:
         """
         if (run_id is None) == (labels is None):
             raise ConfigError("Give delete either a run's id or labels.")
-        deleter = Deleter(self._reader, self._artifacts().holds, self._queue_after, force)
+        deleter = Deleter(self._reader, self._launcher.artifacts().holds, self._launcher.queue_after, force)
         return await (deleter.by_labels(labels or {}) if run_id is None else deleter.by_id(self.get(run_id).id))
 
-    def _queue_after(self, task_queue: str) -> str:
-        """An earlier run's queue, unless that or this client's is one with a worker of its own."""
-        is_private = ids.is_private_queue(task_queue) or ids.is_private_queue(self.task_queue)
-        return self.task_queue if is_private else task_queue
 
-    def _artifacts(self) -> Artifacts:
-        """Opened at each use, since a client that sends no file needs no store."""
-        return Artifacts(
-            open_store(self.artifacts), self.temporal.data_converter.payload_codec, self.temporal.namespace
-        )
-
-    async def _launch(self, request: RunInput, content: Content, id: str | None, priority: int | None) -> str:
-        id, after = launch.run_id(request.agent, id), request.after
-        if after is not None:
-            await self._reader.check_codec(earlier := await self._reader.describe(ids.check_existing_id(after)))
-            if earlier.is_open:
-                raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-            # It holds that run's transcript, and so must be counted and deleted with it.
-            labels = (await summaries.summarise(earlier.description)).labels | request.labels
-            request = request.model_copy(update={"labels": check_labels(labels)})
-        place = priorities.of(priority, request.labels, self.fair_by)
-        if content.files:
-            await content.store(self._artifacts(), id)
-        try:
-            await self._start(id, request, place)
-        except WorkflowAlreadyStartedError:
-            await summaries.check_agent((await self._reader.describe(id)).description, request.agent, request.labels)
-        return id
-
-    async def _start_from(self, id: str, request: RunInput, earlier: Execution) -> None:
-        task_queue, had = earlier.description.task_queue, earlier.description.raw_info.priority
-        place = Priority(had.priority_key or None, had.fairness_key or None, had.fairness_weight or None)
-        for file in request.files:  # Of a run that never got its task, so that there is no transcript to inherit.
-            await self._artifacts().holds.take(id, file.id)
-        try:
-            await self._start(id, request, place, self._queue_after(task_queue))
-        except WorkflowAlreadyStartedError:
-            await summaries.check_agent((await self._reader.describe(id)).description, request.agent)
-
-    async def _start(
-        self, id: str, request: RunInput, priority: Priority, task_queue: str | None = None, **options: Any
-    ) -> None:
-        with translated(id):
-            start = partial(
-                self.temporal.start_workflow,
-                WORKFLOW,
-                pack(request),
-                id=id,
-                task_queue=task_queue or self.task_queue,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                memo=memo_at_start(request),
-                priority=priority,
-                search_attributes=await self._attributes(request),
-                static_summary=title(request.agent, request.input or "a conversation"),
-                **options,
-            )
-            await patiently(start)
-
-    async def _attributes(self, request: RunInput) -> TypedSearchAttributes | None:
-        if self._registered is None:
-            self._registered = await listing.registered(self.temporal)
-        return attributes_at_start(request, self._registered)
+def launcher_of(client: Client) -> Launcher:
+    """For Endstop's own ways in, which prepare a run themselves."""
+    return client._launcher  # noqa: SLF001

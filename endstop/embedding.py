@@ -1,11 +1,10 @@
 """An agent's run as a child of your own workflow."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from temporalio import workflow
-from temporalio.common import RawValue, WorkflowIDReusePolicy
+from temporalio.common import Priority, RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, TerminatedError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
@@ -13,9 +12,10 @@ from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
 from endstop.records.errors import AgentTerminatedError
 from endstop.records.result import AgentResult
-from endstop.runs.starting import launch
-from endstop.runs.starting import priority as priorities
-from endstop.runs.starting.launch import Input, StartOptions
+from endstop.runs.reading import answer_types
+from endstop.runs.starting import new_run
+from endstop.runs.starting.new_run import Input
+from endstop.runs.starting.options import StartOptions
 from endstop.workflows.display import title
 from endstop.workflows.index import memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack, unpack
@@ -42,13 +42,8 @@ async def run_as_child(
     input: object,
     *,
     output_schema: Any = None,
-    id: str | None = None,
-    context: Mapping[str, Any] | None = None,
-    allowed_tools: Sequence[str] | None = None,
-    after: str | None = None,
-    labels: Mapping[str, str] | None = None,
-    priority: int | None = None,
     task_queue: str | None = None,
+    **options: Unpack[StartOptions],
 ) -> AgentResult[Any]:
     """Inside a workflow, run an agent as its child and return the result. The arguments are those of `Client.start`.
 
@@ -62,31 +57,29 @@ async def run_as_child(
         ChildWorkflowError: The run's workflow failed, or was cancelled before it began.
     """
     try:
-        request = launch.make_request(agent, input, context, allowed_tools, after, labels=labels, inline=True)
-        place = priorities.of(priority, {}, priorities.FAIR_BY)
-        id = launch.run_id(request.agent, id, workflow.uuid4)
-        shapes = launch.shapes_of(agent, output_schema)
+        new = new_run.from_arguments(agent, input, options, inline_files=True, draw=workflow.uuid4)
+        shapes = answer_types.shapes_of(agent, output_schema)
     except ConfigError as error:
         raise ApplicationError(str(error), type="ConfigError", non_retryable=True) from error
     was_cancelled = workflow.cancellation_reason() is not None
     try:
         raw = await workflow.execute_child_workflow(
             WORKFLOW,
-            pack(request),
-            id=id,
+            pack(new.request),
+            id=new.id,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             task_queue=task_queue,
             result_type=RawValue,
-            memo=memo_at_start(request),
-            priority=place,
-            static_summary=title(request.agent, request.input),
+            memo=memo_at_start(new.request),
+            priority=Priority(priority_key=new.priority),
+            static_summary=title(new.request.agent, new.request.input),
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
         )
     except ChildWorkflowError as error:
         if not isinstance(error.cause, TerminatedError | TemporalTimeoutError):
             raise
-        return AgentResult(run_id=id, error=AgentTerminatedError(message="The run was terminated from outside."))
+        return AgentResult(run_id=new.id, error=AgentTerminatedError(message="The run was terminated from outside."))
     # A cancelled run completes with a result, which must not swallow the caller's own cancellation.
     if not was_cancelled and workflow.cancellation_reason() is not None:
         raise asyncio.CancelledError
-    return launch.typed(unpack(AgentResult, raw), shapes)
+    return answer_types.typed(unpack(AgentResult, raw), shapes)

@@ -3,21 +3,21 @@
 import asyncio
 import logging
 import shlex
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from endstop.agent.config import AgentConfig
-from endstop.client import Client
-from endstop.exceptions import ConfigError, EndstopError, RunNotFoundError
+from endstop.client import Client, launcher_of
+from endstop.exceptions import ConfigError, EndstopError
 from endstop.records import ids
-from endstop.records.labels import check_labels
 from endstop.records.result import AgentResult
 from endstop.runs.finding import summaries
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.reader import Reader
-from endstop.runs.starting import launch
-from endstop.runs.starting.launch import Input
+from endstop.runs.starting.launcher import prepare
+from endstop.runs.starting.new_run import Input, NewRun
+from endstop.runs.starting.options import StartOptions
 from endstop.worker import Worker
 
 T = TypeVar("T")
@@ -33,12 +33,8 @@ async def run_agent(
     agent: AgentConfig[T, In],
     input: Input[In],
     *,
-    id: str | None = None,
-    context: Mapping[str, Any] | None = None,
-    allowed_tools: Sequence[str] | None = None,
-    after: str | None = None,
-    labels: Mapping[str, str] | None = None,
     client: Client | None = None,
+    **options: Unpack[StartOptions],
 ) -> AgentResult[T]:
     """Run `agent` in this process and return its result. A run that fails sets `error` on the result.
 
@@ -51,8 +47,7 @@ async def run_agent(
         RunNotFoundError: No run has the id `after`.
         ServerError: The Temporal server can't be reached, or it refused the request.
     """
-    options: dict[str, Any] = {"id": id, "context": context, "allowed_tools": allowed_tools, "after": after}
-    async with private_run(agent, input, client=client, labels=labels, **options) as (run, private):
+    async with private_run(agent, await prepare_private(agent, input, options), client) as (run, private):
         telling = asyncio.create_task(_tell_of_waits(run, Reader(private.temporal)))
         try:
             return await run.result()
@@ -79,27 +74,27 @@ async def _tell_of_waits(run: RunHandle[Any], reader: Reader) -> None:
             version = at.version
 
 
-@asynccontextmanager
-async def private_run(
-    agent: AgentConfig[T], input: object, *, id: str | None, client: Client | None, **options: Any
-) -> AsyncIterator[tuple[RunHandle[T], Client]]:
-    """A run and its client. It has a worker of its own, on a task queue that is derived from the run's id."""
+async def prepare_private(agent: AgentConfig[Any], input: object, options: Mapping[str, Any]) -> NewRun:
+    """Call this before connecting, so that bad input is refused before a local server is started for it."""
     if not isinstance(agent, AgentConfig):
         raise ConfigError(f"run_agent takes an AgentConfig, not {agent!r}. Start one by name with Client.start.")
-    # Bad input is refused before a server is started for it.
-    await (content := launch.content_of(agent, input)).check()
-    launch.make_request(agent, content, options.get("context"), options.get("allowed_tools"), options.get("after"))
-    check_labels(options.get("labels"))
-    is_named, id = id is not None, launch.run_id(agent.name, id)
-    temporal = (client := client or await Client.connect()).temporal
-    if is_named:  # Another agent's run must not be served by a worker that lacks its tools.
-        with suppress(RunNotFoundError):
-            await summaries.check_agent((await Reader(temporal).describe(id)).description, agent.name)
-    private = Client(temporal, task_queue=ids.run_queue(id), artifacts=client.artifacts)
+    return await prepare(agent, input, options)
+
+
+@asynccontextmanager
+async def private_run(
+    agent: AgentConfig[T], new: NewRun, client: Client | None
+) -> AsyncIterator[tuple[RunHandle[T], Client]]:
+    """Start the run with a worker of its own, on a task queue that comes from its id. Gives it and its client."""
+    client = client or await Client.connect()
+    private = Client(client.temporal, task_queue=ids.run_queue(new.id), artifacts=client.artifacts)
+    # If the id is another's, its run may be waiting on this very queue, and our worker must not serve it.
+    await launcher_of(private).find(new)
     async with Worker(private, [agent], wait_for_code=0):
-        run = private.get(id, agent)
+        run = private.get(new.id, agent)
         try:
-            yield await private.start(agent, content, id=id, **options), private
+            await launcher_of(private).begin(new)
+            yield run, private
         except asyncio.CancelledError:
             # No other worker serves this queue, so a run that was left would never end.
             with suppress(EndstopError):

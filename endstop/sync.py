@@ -2,7 +2,7 @@
 
 import builtins
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -20,7 +20,8 @@ from endstop.runs.handles.conversation import Conversation, TurnHandle, WhenBusy
 from endstop.runs.handles.diffing import Diff, diff
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.handles.inbox import InboxItem
-from endstop.runs.starting.launch import Input, RunOptions, StartOptions
+from endstop.runs.starting.new_run import Input
+from endstop.runs.starting.options import RunOptions, StartOptions
 from endstop.runs.starting.schedules import ScheduleHandle, ScheduleSummary
 
 P = ParamSpec("P")
@@ -30,23 +31,12 @@ In = TypeVar("In")
 V = TypeVar("V", covariant=True)
 
 
-def run_agent_sync(
-    agent: AgentConfig[T, In],
-    input: Input[In],
-    *,
-    id: str | None = None,
-    context: Mapping[str, Any] | None = None,
-    allowed_tools: Sequence[str] | None = None,
-    after: str | None = None,
-    labels: Mapping[str, str] | None = None,
-) -> AgentResult[T]:
+def run_agent_sync(agent: AgentConfig[T, In], input: Input[In], **options: Unpack[StartOptions]) -> AgentResult[T]:
     """`run_agent`, blocking: it returns and raises the same. Ctrl-C cancels the run.
 
     Async tools run on an event loop that lasts from one call to the next, so they may share a client.
     """
-    return blocking.run(
-        run_agent(agent, input, id=id, context=context, allowed_tools=allowed_tools, after=after, labels=labels)
-    )
+    return blocking.run(run_agent(agent, input, **options))
 
 
 def _wait(work: Coroutine[Any, Any, R], timeout: float | None = None) -> R:

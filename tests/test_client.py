@@ -165,9 +165,10 @@ async def test_an_unknown_run_is_a_clear_error(client, method):
 
 async def test_another_kind_of_workflow_is_not_taken_for_a_run(client):
     await client.temporal.start_workflow("Order", id="not-a-run", task_queue="nobody")
-    for attempt in (client.get("not-a-run").result(), client.start(desk, "Go.", id="not-a-run")):
-        with pytest.raises(RunNotFoundError, match="of type Order"):
-            await attempt
+    with pytest.raises(RunNotFoundError, match="of type Order"):
+        await client.get("not-a-run").result()
+    with pytest.raises(ConfigError, match="of type Order"):
+        await client.start(desk, "Go.", id="not-a-run")
 
 
 @pytest.mark.parametrize(

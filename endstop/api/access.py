@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
+from pydantic import BaseModel
 
 from endstop.api.errors import Problem, RefusedError
 from endstop.api.principal import USUAL_RIGHTS, Principal, Right, rights_of
@@ -17,6 +18,7 @@ from endstop.records import ids
 from endstop.records.data import digest
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.handle import RunHandle
+from endstop.runs.starting.options import RunOptions
 
 DEFAULT_PRIORITY = 3
 # A sub-agent's or a retry's id adds to that of its run, and so passes the limit on an id that is given.
@@ -57,24 +59,18 @@ class Caller:
                 raise RefusedError(403, f"Your label {key!r} is {value!r}, and can't be another.")
         return {**(given or {}), **self.principal.labels}
 
-    def options(
-        self,
-        agent: str,
-        *,
-        labels: Mapping[str, str] | None = None,
-        priority: int | None = None,
-        context: Mapping[str, Any] | None = None,
-    ) -> dict[str, Any]:
-        """The keywords for `client.start` or `client.conversation`, if the caller may start this agent so."""
+    def options(self, agent: str, body: BaseModel | None = None) -> dict[str, Any]:
+        """The `RunOptions` that this body asks for, with the principal's own, if it may start this agent so."""
+        options = {name: getattr(body, name, None) for name in RunOptions.__annotations__}
         self.require("start")
         self.check_agent(agent)
-        self.refuse_if_confined(context=context)
+        self.refuse_if_confined(context=options["context"])
         if self.principal.is_confined:
-            if priority is not None and priority < DEFAULT_PRIORITY:
+            if (options["priority"] or DEFAULT_PRIORITY) < DEFAULT_PRIORITY:
                 raise RefusedError(403, f"A confined caller's `priority` is {DEFAULT_PRIORITY} or a later one.")
             # With none, a turn would have the context of whoever sent the message before it.
-            context = self.principal.context or {}
-        return {"labels": self.labels(labels), "priority": priority, "context": context}
+            options["context"] = self.principal.context or {}
+        return options | {"labels": self.labels(options["labels"])}
 
     def decider(self, by: str | None = None) -> str:
         """A caller that holds only some rights is named too, so that it can't pass for another."""

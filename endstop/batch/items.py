@@ -11,7 +11,7 @@ from endstop.batch import parts
 from endstop.exceptions import ConfigError
 from endstop.files.content import Content
 from endstop.records.data import clean
-from endstop.runs.starting import launch
+from endstop.runs.starting import new_run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +45,9 @@ def checked(placed: Iterable[tuple[str, Item]], agent: AgentConfig[Any] | str | 
             content = (
                 Content("A fork.")
                 if isinstance(item.input, parts.PastRun)
-                else launch.content_of(agent or "batch", parts.unread(item.input))
+                else new_run.content_of(agent or "batch", parts.unread(item.input))
             )
-            request = launch.make_request("batch", Content(content.text), item.context, None, None)
+            request = new_run.from_arguments("batch", Content(content.text), {"context": item.context}).request
             parts.check_files(item.input)
         except ConfigError as error:
             raise ConfigError(f"{place}: {error}") from None

@@ -25,8 +25,9 @@ from endstop.records import ids
 from endstop.records.budget import count
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.patience import PASSING, patiently
-from endstop.runs.starting import launch
+from endstop.runs.starting import new_run
 from endstop.runs.starting import priority as priorities
+from endstop.runs.starting.options import RunOptions
 from endstop.worker import Worker
 
 CONCURRENCY = 20
@@ -76,15 +77,15 @@ async def run_batch(
     count(concurrency, "concurrency")
     if own_worker and not isinstance(agent, AgentConfig):
         raise ConfigError(f"To bring its own worker a batch needs an AgentConfig, not the name {agent!r}.")
-    launch.make_request(agent, Content("A check of the agent alone."), None, None, None, labels=labels)
-    priorities.check(priority)
+    options: RunOptions = {"labels": labels, "priority": priority}
+    new_run.from_arguments(agent, Content("A check of the agent and the options, before any item."), options)
     agent_id = identity.of_agent(agent, None if own_worker else client.task_queue)
     placed = [(place, item) for place, item in from_python(items) if not _is_file(item, Path(out))]
     with open_results(Path(out), agent_id, await asyncio.to_thread(checked, placed, agent)) as results:
         await results.check_files()
         if own_worker:
             client = Client(client.temporal, task_queue=ids.batch_queue(results.batch), artifacts=client.artifacts)
-        lanes = Lanes(client, agent, results, concurrency, on_progress, {"labels": labels, "priority": priority})
+        lanes = Lanes(client, agent, results, concurrency, on_progress, options)
         lanes.report()
         retries = len(results.failed) if retry_failed else 0
         async with AsyncExitStack() as stack:
@@ -110,7 +111,7 @@ class Lanes:
         results: Results,
         concurrency: int,
         on_progress: Callable[[Receipt], object] | None,
-        options: launch.RunOptions,
+        options: RunOptions,
     ) -> None:
         self._options = options
         unfinished = results.unfinished()

@@ -40,14 +40,9 @@ Files = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print nothing but JSON on stdout.")]
 TaskQueue = Annotated[str | None, typer.Option(metavar="NAME", help="By default ENDSTOP_TASK_QUEUE, else endstop.")]
-Context = Annotated[
-    str | None,
-    typer.Option(metavar="JSON", help="Trusted data for tools and policies: a JSON object, or @FILE."),
-]
 After = Annotated[
     str | None, typer.Option(metavar="ID", help="Go on from this ended run's transcript. Its context isn't carried.")
 ]
-AllowedTools = Annotated[str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name.")]
 Artifacts = Annotated[
     str | None,
     typer.Option(metavar="PLACE", help="A folder or s3://bucket/prefix. By default ENDSTOP_ARTIFACTS."),
@@ -153,19 +148,6 @@ def read_object(given: str | None, flag: str) -> dict[str, Any] | None:
     if not isinstance(value := read_json(given, flag), dict):
         raise ConfigError(f'{flag} must be a JSON object, such as {{"name": "value"}}.')
     return value
-
-
-def run_options(
-    id: str | None, context: str | None, allowed_tools: str | None, after: str | None, labels: list[str] | None
-) -> dict[str, Any]:
-    """The flags of `run` and `start` as the arguments of `Client.start`."""
-    return {
-        "id": id,
-        "context": read_object(context, "--context"),
-        "allowed_tools": None if allowed_tools is None else allowed_tools.replace(",", " ").split(),
-        "after": after,
-        "labels": read_labels(labels),
-    }
 
 
 def user() -> str:

@@ -22,8 +22,9 @@ from endstop.records.budget import count
 from endstop.records.data import digest
 from endstop.records.ids import check_existing_id
 from endstop.records.result import AgentResult
+from endstop.runs.reading import answer_types
 from endstop.runs.reading.reader import Reader
-from endstop.runs.starting import launch, retry_fork
+from endstop.runs.starting import retry_fork
 from endstop.tools.values import as_data
 
 Grader = Callable[[Case, AgentResult[Any]], bool | str | Awaitable[bool | str]]
@@ -99,7 +100,7 @@ async def _trial(
     result = AgentResult[Any].model_validate(row)
     why = _fault(case, result, agent, least)
     if grader and not why:
-        said = grader(case, launch.typed(result, launch.shapes_of(agent)))
+        said = grader(case, answer_types.typed(result, answer_types.shapes_of(agent)))
         if (said := await said if inspect.isawaitable(said) else said) is not True:
             if not isinstance(said, bool | str):
                 raise ConfigError(f"An eval's grader returns True, False or a reason, not {said!r:.80}.")

@@ -4,8 +4,9 @@ from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver
 from endstop.loop.state import State
 from endstop.records.budget import seconds
 from endstop.records.ids import sub_agent_id
+from endstop.records.inheriting import sub_agent_request
 from endstop.records.messages import Call
-from endstop.records.spec import Lineage, RunInput
+from endstop.records.spec import Lineage
 from endstop.records.steps import RunChild
 
 
@@ -15,14 +16,12 @@ def run_id(state: State, call: Call) -> str:
 
 def step(state: State, slot: HandedOver) -> RunChild:
     delegated = slot.delegated
-    request = RunInput(
+    request = sub_agent_request(
+        state.request,
         agent=delegated.agent,
         input=delegated.task,
         context=state.run.context,
-        allowed_tools=state.request.allowed_tools,
         traceparent=state.run.traceparent_of(slot.call.id),
-        labels=state.request.labels,
-        rehearses=state.request.rehearses,
         parent=_share(state, slot.call, delegated.key),
     )
     return RunChild(call=slot.call, run_id=run_id(state, slot.call), request=request)

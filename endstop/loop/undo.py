@@ -7,8 +7,9 @@ from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentInternalError
 from endstop.records.events import UndoEnded, UndoStarted
 from endstop.records.ids import undo_id
+from endstop.records.inheriting import undo_request
 from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid, Unstarted
-from endstop.records.spec import RunInput, UndoTarget
+from endstop.records.spec import UndoTarget
 from endstop.records.steps import ListUndo, RunUndo, UndoCall
 
 
@@ -72,8 +73,7 @@ def other_ended(state: State, outcome: Undid | Lost | Unstarted) -> State:
 
 
 def _of(state: State, target: UndoTarget, agent: str) -> RunUndo:
-    labels = state.request.labels
-    request = RunInput(agent=agent, input=state.words.undo_task, context=state.run.context, undo=target, labels=labels)
+    request = undo_request(state.request, target, agent=agent, task=state.words.undo_task, context=state.run.context)
     return RunUndo(run_id=undo_id(target.run_id, target.after), request=request)
 
 

@@ -13,9 +13,11 @@ from endstop.records.events import Decided, Delivered, Event, SignalRefused, Tur
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs.handles.conversation import WhenBusy, chat_message
+from endstop.runs.handles.conversation import WhenBusy
 from endstop.runs.handles.handle import checked_signal
-from endstop.runs.starting import launch
+from endstop.runs.reading import answer_types
+from endstop.runs.starting import new_run
+from endstop.runs.starting.launcher import prepare
 from endstop.testing.in_memory import Runs, resources_for
 from endstop.tools.values import as_data
 from endstop.workflows.view import MessageView, RunView
@@ -61,17 +63,17 @@ class InMemoryConversation(Generic[T]):
 
     async def send(self, input: object, *, id: str | None = None, when_busy: WhenBusy = "queue") -> "InMemoryTurn[T]":
         """Send a message, and return its turn once the conversation has accepted it."""
-        await (content := launch.content_of(self._agent, input)).check()
-        request = launch.make_request(self._agent, content, self._context, self._allowed_tools, None)
-        message = chat_message(request, id, when_busy, has_context=self._context is not None)
-        await content.store(self._driver.resources.artifacts, self.id)
+        options = {"id": self.id, "context": self._context, "allowed_tools": self._allowed_tools}
+        new = await prepare(self._agent, input, options, is_traced=False)
+        _, message = new_run.as_conversation(new, id, when_busy, has_context=self._context is not None)
+        await new.content.store(self._driver.resources.artifacts, self.id)
         await self._driver.send(message)
         view = self._driver.view.message(message.id)
         if view.stage == "refused":
             raise ControlError(view.reason)
         if view.stage == "unknown":
             raise ControlError(f"{self.id!r} has been closed. Begin another conversation.")
-        return InMemoryTurn(self._driver, message.id, launch.shapes_of(self._agent))
+        return InMemoryTurn(self._driver, message.id, answer_types.shapes_of(self._agent))
 
     async def transcript(self) -> list[Message]:
         """Return the conversation as the model now has it, without waiting messages."""
@@ -92,7 +94,7 @@ class InMemoryTurn(Generic[T]):
     While a test awaits `result()` or the next of `events()`, the clock skips backoff, sleeps and time-outs.
     """
 
-    def __init__(self, driver: "_Driver", message_id: str, shapes: launch.Shapes) -> None:
+    def __init__(self, driver: "_Driver", message_id: str, shapes: answer_types.Shapes) -> None:
         self.message_id = message_id
         self._driver, self._shapes = driver, shapes
 
@@ -101,7 +103,7 @@ class InMemoryTurn(Generic[T]):
         await self._driver.until(lambda: self._view.stage == "ended")
         ended = self._driver.view.journal[self._view.through - 1]
         assert isinstance(ended, TurnEnded)
-        return launch.typed(ended.result, self._shapes)
+        return answer_types.typed(ended.result, self._shapes)
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
         """Iterate over this turn's part of the journal, from cursor `after` to `turn_ended`. It has no live text."""

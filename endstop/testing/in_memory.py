@@ -27,7 +27,9 @@ from endstop.records.outcomes import Done, Inherited, Outcome, Unstarted
 from endstop.records.result import AgentResult, Pending
 from endstop.records.spec import Resumption, RunInput, Spec
 from endstop.records.transcript import Position
-from endstop.runs.starting import launch
+from endstop.runs.reading import answer_types
+from endstop.runs.starting import new_run
+from endstop.runs.starting.new_run import Input
 from endstop.workflows.perform import interruptible
 from endstop.workflows.view import RunView
 
@@ -37,7 +39,7 @@ In = TypeVar("In")
 
 async def run_in_memory(
     agent: AgentConfig[T, In],
-    input: launch.Input[In],
+    input: Input[In],
     *,
     context: Mapping[str, Any] | None = None,
     allowed_tools: Sequence[str] | None = None,
@@ -59,8 +61,8 @@ async def run_in_memory(
     if not callable(decide) or inspect.iscoroutinefunction(decide):
         raise ConfigError("`decide` is a plain function of the pending item, such as `lambda item: True`.")
     driver = partial(Runs, decide=decide, on_event=on_event, deliver=deliver)
-    result = await run_with(driver, agent, launch.content_of(agent, input), context, allowed_tools)
-    return launch.typed(result, launch.shapes_of(agent))
+    result = await run_with(driver, agent, new_run.content_of(agent, input), context, allowed_tools)
+    return answer_types.typed(result, answer_types.shapes_of(agent))
 
 
 async def run_with(
@@ -70,7 +72,7 @@ async def run_with(
     context: Mapping[str, Any] | None,
     allowed_tools: Sequence[str] | None,
 ) -> AgentResult[Any]:
-    request = launch.make_request(agent, content, context, allowed_tools, None)
+    request = new_run.from_arguments(agent, content, {"context": context, "allowed_tools": allowed_tools}).request
     async with resources_for(agent) as resources:
         await content.store(resources.artifacts, "")
         return await driver(resources).run(f"{agent.name}-in-memory", request)

@@ -26,8 +26,8 @@ from endstop.records.messages import ToolResult, Turn
 from endstop.records.models import Reply
 from endstop.records.outcomes import Failed, NeedsPerson, Outcome, Prepared, Replied, Returned
 from endstop.records.result import AgentResult, Pending
+from endstop.runs.reading import answer_types
 from endstop.runs.reading.effects import BUILT_IN
-from endstop.runs.starting import launch
 from endstop.testing.in_memory import Runs, run_with
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ async def replay(agent: AgentConfig[T], path: str | os.PathLike[str]) -> AgentRe
         differences.append(f"Its answer was {recording.answer!r:.500}, and now is {result.parsed!r:.500}.")
     if differences:
         raise AssertionError("\n".join([f"Run {recording.run_id} goes otherwise today.", *differences]))
-    return launch.typed(result, launch.shapes_of(agent))
+    return answer_types.typed(result, answer_types.shapes_of(agent))
 
 
 def _holds(answer: Any, recorded: Any) -> bool:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from endstop import AgentConfig, ConfigError
 from endstop.batch import read_items
-from endstop.runs.starting.launch import content_of
+from endstop.runs.starting.new_run import content_of
 
 
 class Ticket(BaseModel):

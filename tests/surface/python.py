@@ -122,7 +122,9 @@ def _parameters(name, function, skip=0):
 def _options(name, typed_dict):
     for key in typed_dict.__annotations__:
         need = {"required": True} if key in typed_dict.__required_keys__ else {}
-        yield f"{name}({key})", {"by_name": True} | need
+        # An option of a run's start that is left out is None. Other kinds of option have their defaults elsewhere.
+        default = {"default": None} if "allowed_tools" in typed_dict.__annotations__ else {}
+        yield f"{name}({key})", {"by_name": True} | need | default
 
 
 def _passing(parameter, position):

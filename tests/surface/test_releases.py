@@ -7,7 +7,17 @@ from tests.surface.rules import Break, breaks
 
 # Differences from a release that were judged to break no program, each with its reason. For example:
 #     (Break("endstop.Worker(max_cached_runs)", "default", was=1000, now=2000), "It only changes speed and memory."),
-ACCEPTED: list[tuple[Break, str]] = []
+MADE_BY_A_CLIENT = "Only a client makes these objects. Their constructors take its private parts, and are in no doc."
+ACCEPTED: list[tuple[Break, str]] = [
+    *(
+        (Break(f"endstop.Conversation({name})", "exists", True, False), MADE_BY_A_CLIENT)
+        for name in ("allowed_tools", "context", "home", "labels", "post")
+    ),
+    (Break("endstop.Conversation(launcher)", "required", None, True), MADE_BY_A_CLIENT),
+    (Break("endstop.Conversation(options)", "required", None, True), MADE_BY_A_CLIENT),
+    (Break("endstop.TurnHandle(home)", "exists", True, False), MADE_BY_A_CLIENT),
+    (Break("endstop.TurnHandle(launcher)", "required", None, True), MADE_BY_A_CLIENT),
+]
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from endstop import telemetry
 from endstop.api.access import Caller, Starter, may
 from endstop.api.bodies import Fork, NewMessage, NewRun, Retry, parts_of
 from endstop.api.paths import Segment
+from endstop.client import launcher_of
 from endstop.files.content import joined
-from endstop.runs.starting import launch, retry_fork
+from endstop.runs.starting import retry_fork
+from endstop.runs.starting.launcher import prepare
 
 router = APIRouter(tags=["starting"])
 
@@ -32,32 +33,24 @@ class Sent(BaseModel):
 @router.post("/runs", status_code=202)
 async def start_run(caller: Starter, body: NewRun) -> Started:
     """Start a run. The same `id` again finds the same run."""
-    options = caller.options(body.agent, labels=body.labels, priority=body.priority, context=body.context)
+    options = caller.options(body.agent, body)
     caller.refuse_if_confined(variant=body.variant)
-    after = None
     if body.after is not None:
         caller.require("read")
-        after = (await caller.find(body.after)).id
-    id = None if body.id is None else await caller.claim(body.id)
-    await (content := joined(await parts_of(body.input))).check()
-    request = launch.make_request(
-        body.agent,
-        content,
-        options["context"],
-        body.allowed_tools,
-        after,
-        telemetry.current(),
-        labels=options["labels"],
-    )
+        options["after"] = (await caller.find(body.after)).id
+    if body.id is not None:
+        options["id"] = await caller.claim(body.id)
+    new = await prepare(body.agent, joined(await parts_of(body.input)), options)
     if body.variant:  # `Client.start` takes a variant only as a config, and the server has none.
-        request = retry_fork.changed(request, **dict(body.variant))
-    return Started(id=await caller.client._launch(request, content, id, body.priority))  # noqa: SLF001
+        new = retry_fork.with_changes(new, **dict(body.variant))
+    await launcher_of(caller.client).begin(new)
+    return Started(id=new.id)
 
 
 @router.post("/conversations/{id}/messages", status_code=202)
 async def send_message(caller: Starter, id: Segment, body: NewMessage) -> Sent:
     """Send a message, which begins the conversation if it is the first. The same message `id` again is not sent."""
-    options = caller.options(body.agent, labels=body.labels, priority=body.priority, context=body.context)
+    options = caller.options(body.agent, body)
     conversation = caller.client.conversation(await caller.claim(id), body.agent, **options)
     turn = await conversation.send(await parts_of(body.input), id=body.id, when_busy=body.when_busy)
     return Sent(id=turn.message_id, run_id=turn.id)

@@ -18,7 +18,8 @@ from endstop.cli.connection import connect
 from endstop.cli.display.lines import cost, span
 from endstop.cli.display.output import brief, note, print_json, say, stderr, stdout_reserved
 from endstop.cli.loading import load_agent
-from endstop.cli.options import Context, Json, Labels, Priority, TaskQueue, given, read_labels, read_object
+from endstop.cli.options import Json, Labels, Priority, TaskQueue, given, read_labels, read_object
+from endstop.cli.run_flags import Context
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ServerError
 from endstop.records.result import RunState

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 import sys
+import uuid
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -18,10 +19,12 @@ from endstop.cli.display.dialogue import spoken
 from endstop.cli.display.lines import print_lines
 from endstop.cli.display.output import note, print_json, private_stdout
 from endstop.cli.loading import load_agent
+from endstop.cli.run_flags import with_run_flags
 from endstop.cli.status import Status
-from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.exceptions import ConfigError, ControlError
 from endstop.records import ids
 from endstop.records.result import AgentResult
+from endstop.records.spec import RunInput
 
 if TYPE_CHECKING:
     from endstop.client import Client
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 CLOSE_TIMEOUT = 10
 
 
+@with_run_flags
 def chat(
     agent: Annotated[
         str, typer.Argument(metavar="AGENT", help="FILE[:NAME] to serve it here, or the name of one that a worker has.")
@@ -39,10 +43,8 @@ def chat(
     model: Annotated[
         str | None, typer.Option("--model", "-m", metavar="MODEL", help="In place of the model of FILE's agent.")
     ] = None,
-    context: options.Context = None,
-    allowed_tools: options.AllowedTools = None,
-    label: options.Labels = None,
-    priority: options.Priority = None,
+    *,
+    run_options: dict[str, Any],
     task_queue: options.TaskQueue = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Also log, with the traceback of a tool that raises.")
@@ -50,19 +52,17 @@ def chat(
     as_json: options.Json = False,
 ) -> Status:
     """Talk with an agent. The conversation lasts until you close it. Each line of a pipe is one message."""
-    from endstop.runs.starting import launch
-
     if verbose:
         logs.configure()
-    given = options.run_options(id, context, allowed_tools, None, label) | {"priority": priority}
     with private_stdout() as out:
         chosen = _choose(agent, model, task_queue)
         # Bad arguments are refused before a server is started for them.
-        id = launch.run_id(chosen if isinstance(chosen, str) else chosen.name, id)
+        name = chosen if isinstance(chosen, str) else chosen.name
+        id = ids.new_run_id(name, uuid.uuid4()) if id is None else ids.check_id(id)
         is_seen = out.file.isatty() and sys.stderr.isatty() and bool(sys.stdin and sys.stdin.isatty())
         report = None if is_seen and not as_json else partial(_report, out, as_json)
         again = shlex.join(["endstop", "chat", agent, "--id", id, *(["--model", model] if model else [])])
-        return asyncio.run(_chat(chosen, id, task_queue, given, report, again))
+        return asyncio.run(_chat(chosen, id, task_queue, run_options, report, again))
 
 
 def _choose(reference: str, model: str | None, task_queue: str | None) -> AgentConfig[Any] | str:
@@ -89,7 +89,7 @@ async def _chat(
     agent: AgentConfig[Any] | str,
     id: str,
     task_queue: str | None,
-    given: dict[str, Any],
+    run_options: dict[str, Any],
     report: Callable[[AgentResult[Any]], None] | None,
     again: str,
 ) -> Status:
@@ -99,17 +99,17 @@ async def _chat(
 
     name, model = (agent, "") if isinstance(agent, str) else (agent.name, agent.model)
     client, private = await connect(task_queue), ids.chat_queue(id)
-    home = await _home(client, id, name)
-    client = Client(client.temporal, task_queue=home or (client.task_queue if isinstance(agent, str) else private))
-    conversation = client.conversation(id, agent, **{name: given[name] for name in given.keys() - {"id", "after"}})
+    queue = await _task_queue_of(client, id, name, run_options.get("labels", {}))
+    client = Client(client.temporal, task_queue=queue or (client.task_queue if isinstance(agent, str) else private))
+    conversation = client.conversation(id, agent, **run_options)
     sitting, is_served_here = Sitting(client, conversation, name, report), False
     async with AsyncExitStack() as stack:
         if isinstance(agent, AgentConfig) and client.task_queue == private:
             await stack.enter_async_context(Worker(client, [agent], wait_for_code=0))
             is_served_here = True
         elif isinstance(agent, AgentConfig):  # A worker there would be offered the runs of every other agent too.
-            note(f"This conversation lives on the task queue {home!r}, so the workers there answer it.")
-        status = await sitting.hold(model, exists=home is not None)
+            note(f"This conversation lives on the task queue {queue!r}, so the workers there answer it.")
+        status = await sitting.hold(model, exists=queue is not None)
         if sitting.has_begun and not sitting.is_closed:
             note(f"The conversation stays open. Take it up with: {again}", "dim")
         elif sitting.has_begun:
@@ -120,18 +120,14 @@ async def _chat(
     return status
 
 
-async def _home(client: "Client", id: str, agent: str) -> str | None:
-    """The task queue of the conversation, if it has begun."""
-    from endstop.runs.finding.summaries import check_agent
-    from endstop.runs.reading.reader import ForeignWorkflowError, Reader
+async def _task_queue_of(client: "Client", id: str, agent: str, labels: dict[str, str]) -> str | None:
+    """None if the conversation hasn't begun. Another's is refused here, before any of its turns is shown."""
+    from endstop.client import launcher_of
+    from endstop.runs.starting.new_run import NewRun
 
-    try:
-        at = await Reader(client.temporal).describe(id)
-    except ForeignWorkflowError:
-        raise
-    except RunNotFoundError:
+    request = RunInput(agent=agent, input="", conversation=True, labels=labels)
+    if not (at := await launcher_of(client).find(NewRun(id, request))):
         return None
-    await check_agent(at.description, agent)
     if not at.is_open:
         raise ControlError(f"{id!r} has been closed or has ended. Read it with: endstop show {shlex.quote(id)}")
     return at.description.task_queue

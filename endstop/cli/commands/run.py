@@ -22,10 +22,10 @@ from endstop.cli.exits import leave_at_once
 from endstop.cli.investigator import investigator
 from endstop.cli.loading import load_agent
 from endstop.cli.options import duration_option, given
+from endstop.cli.run_flags import with_run_flags
 from endstop.cli.status import Status
 from endstop.cli.tasks import first_of
 from endstop.exceptions import ConfigError
-from endstop.records import ids
 from endstop.records.result import AgentResult
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def _count(help: str) -> Any:
     return typer.Option(min=1, metavar="N", help=help, rich_help_panel=BUDGET)
 
 
+@with_run_flags
 def run(
     input: options.Input = None,
     file: options.Files = None,
@@ -55,10 +56,9 @@ def run(
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Running again with this id resumes the run.")
     ] = None,
-    context: options.Context = None,
     after: options.After = None,
-    allowed_tools: options.AllowedTools = None,
-    label: options.Labels = None,
+    *,
+    run_options: dict[str, Any],
     protocol: Annotated[
         Literal["native", "json"] | None, typer.Option(help="json is for a model with no native tool calls.")
     ] = None,
@@ -82,7 +82,7 @@ def run(
     """Run an agent here and watch it. The built-in one answers questions about the current folder."""
     if verbose:
         logs.configure()
-    start = options.run_options(id, context, allowed_tools, after, label)
+    start = run_options | {"id": id, "after": after}
     limits = given(
         max_llm_calls=max_llm_calls,
         max_tool_calls=max_tool_calls,
@@ -115,17 +115,11 @@ def _choose(reference: str | None, model: str | None, commands: bool) -> AgentCo
 
 async def _run(agent: AgentConfig[Any], input: object, start: dict[str, Any]) -> AgentResult[Any]:
     from endstop.cli.pollers import lookout
-    from endstop.runner import abandon, private_run
-    from endstop.runs.starting import launch
+    from endstop.runner import abandon, prepare_private, private_run
 
-    # Bad input is refused before a server is started for it.
-    launch.make_request(
-        agent, input := launch.content_of(agent, input), start["context"], start["allowed_tools"], start["after"]
-    )
-    if start["id"] is not None:
-        ids.check_id(start["id"])
+    new = await prepare_private(agent, input, start)
     reused = await reuse(client := await connect(), start["id"])
-    async with private_run(agent, input, client=client, **start) as (run, _):
+    async with private_run(agent, new, client) as (run, _):
         try:
             async with LiveDisplay(stderr(), run.id) as display, lookout(client, run.id, display.notice):
                 if reused:

@@ -12,6 +12,7 @@ from endstop.cli.display.lines import BLANK, answer, closing, heading, indented,
 from endstop.cli.display.live import LiveDisplay
 from endstop.cli.display.output import note, print_json, say, stderr, stdout, text
 from endstop.cli.display.result import print_result, status_of
+from endstop.cli.run_flags import with_run_flags
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.records.events import MessageReceived, TurnEnded
@@ -23,16 +24,15 @@ if TYPE_CHECKING:
 RECENT = 300
 
 
+@with_run_flags
 async def start(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="The name of an agent that a worker serves.")],
     input: options.Input = None,
     file: options.Files = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The same id twice is one run.")] = None,
-    context: options.Context = None,
     after: options.After = None,
-    allowed_tools: options.AllowedTools = None,
-    label: options.Labels = None,
-    priority: options.Priority = None,
+    *,
+    run_options: dict[str, Any],
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> None:
@@ -41,13 +41,10 @@ async def start(
 
     if agent.endswith(".py"):
         raise ConfigError(f"AGENT is an agent's name. To run a file, use: endstop run --agent {agent} INPUT")
-    task, given = (
-        options.read_parts(input, file, "INPUT"),
-        options.run_options(id, context, allowed_tools, after, label),
-    )
+    task = options.read_parts(input, file, "INPUT")
     client = await connect(task_queue)
     reused = await reuse(client, id)
-    run = await client.start(agent, task, priority=priority, **given)
+    run = await client.start(agent, task, id=id, after=after, **run_options)
     if reused:
         note(reused)
     if as_json:

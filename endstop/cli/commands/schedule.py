@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich.text import Text
@@ -12,6 +12,7 @@ from endstop.cli.connection import connect
 from endstop.cli.display.lines import moment
 from endstop.cli.display.output import note, print_json, say, text
 from endstop.cli.display.table import print_table
+from endstop.cli.run_flags import with_run_flags
 from endstop.exceptions import ConfigError
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ COLUMNS = ("ID", "AGENT", "WHEN", "NEXT", "LAST RUN")
 ScheduleId = Annotated[str, typer.Argument(metavar="ID", help="The schedule's id.")]
 
 
+@with_run_flags
 async def create(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="The name of an agent that a worker serves.")],
     id: Annotated[str, typer.Option("--id", metavar="ID", help="With a known id, that schedule is changed.")],
@@ -33,10 +35,8 @@ async def create(
         Literal["skip", "queue", "allow", "cancel"], typer.Option(help="What to do if the last run is still going.")
     ] = "skip",
     file: options.Files = None,
-    context: options.Context = None,
-    allowed_tools: options.AllowedTools = None,
-    label: options.Labels = None,
-    priority: options.Priority = None,
+    *,
+    run_options: dict[str, Any],
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> None:
@@ -48,12 +48,11 @@ async def create(
         raise ConfigError(f"AGENT is an agent's name. Serve the file with: endstop worker {agent}")
     if (cron is None) == (every is None):
         raise ConfigError("Give either --cron, as in --cron '0 3 * * *', or --every, as in --every 2h.")
-    timetable(cron, every, timezone)  # Bad input is refused before a server is started for it.
-    task, given = options.read_parts(input, file, "INPUT"), options.run_options(id, context, allowed_tools, None, label)
-    del given["after"]
+    timetable(cron, every, timezone, overlap)  # Bad input is refused before a server is started for it.
+    task = options.read_parts(input, file, "INPUT")
     client = await connect(task_queue)
     schedule = await client.schedule(
-        agent, task, cron=cron, every=every, timezone=timezone, overlap=overlap, priority=priority, **given
+        agent, task, id=id, cron=cron, every=every, timezone=timezone, overlap=overlap, **run_options
     )
     summary = await schedule.describe()
     if as_json:

@@ -1,7 +1,7 @@
 """A run's row in a listing, from its memo and its search attributes."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,12 +11,10 @@ from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
 from temporalio.service import RPCError
 
-from endstop.exceptions import ConfigError
 from endstop.records import ids
 from endstop.records.data import Data
 from endstop.records.result import AgentResult, RunState
 from endstop.records.usage import Usage
-from endstop.runs.reading import decoding
 from endstop.runs.reading.patience import patiently
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
 from endstop.workflows.wire import unpack
@@ -99,17 +97,6 @@ async def with_usage(client: Client, found: list[Found]) -> list[Found]:
     old = [each for each in old if each.execution.status == Status.COMPLETED]
     known = {each.run.id: each for each in await asyncio.gather(*map(filled, old))}
     return [known.get(each.run.id, each) for each in found]
-
-
-async def check_agent(execution: WorkflowExecution, agent: str, labels: Mapping[str, str] | None = None) -> None:
-    """A repeated id finds its run, whose result must never pass for that of another agent, or another tenant."""
-    if not (run := await summarise(execution)).is_readable:
-        await decoding.opened(execution.data_converter, execution.raw_info.memo.fields[MEMO], f"Run {run.id!r}")
-    if run.agent not in ("", agent):
-        raise ConfigError(f"The id {run.id!r} is taken by a run of agent {run.agent!r}. Use another id.")
-    for name, value in (labels or {}).items():
-        if run.labels.get(name, value) != value:
-            raise ConfigError(f"The id {run.id!r} is taken by a run whose label {name!r} differs. Use another id.")
 
 
 def terms_of(execution: WorkflowExecution) -> Sequence[str]:

@@ -2,38 +2,31 @@
 
 import asyncio
 import time
-import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import ValidationError
-
-from endstop import telemetry
 from endstop.agent.config import AgentConfig
-from endstop.exceptions import ConfigError, ControlError, RunNotFoundError, ServerError
+from endstop.exceptions import ControlError, RunNotFoundError, ServerError
 from endstop.records import signals
-from endstop.records.data import faults
 from endstop.records.effects import Effect
 from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
-from endstop.records.spec import RunInput
-from endstop.runs.finding import summaries
-from endstop.runs.handles.handle import VERDICT_TIMEOUT, Home, RunHandle, send_signal
-from endstop.runs.reading import effects
+from endstop.runs.handles.handle import VERDICT_TIMEOUT, RunHandle, send_signal
+from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.patience import PASSING, patiently
-from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
-from endstop.runs.starting import launch
+from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.starting import new_run
+from endstop.runs.starting.launcher import Launcher, prepare
+from endstop.runs.starting.options import RunOptions
 from endstop.workflows.view import MessageView
 
 T = TypeVar("T", covariant=True)
 
 WhenBusy = Literal["queue", "steer", "interrupt"]
-# Sends the message, and starts the conversation's workflow with the request if there is none.
-Post = Callable[[RunInput, signals.ChatMessage], Awaitable[None]]
 
 # A turn's end is looked for often at first, and less often the longer that it takes.
 FIRST_LOOK = 0.02
@@ -48,8 +41,10 @@ class TurnHandle(RunHandle[T]):
     `cancel()` ends this turn alone, or withdraws the message if it is still waiting.
     """
 
-    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, home: Home, message_id: str) -> None:
-        super().__init__(reader, id, shapes, home)
+    def __init__(
+        self, reader: Reader, id: str, shapes: answer_types.Shapes, launcher: Launcher, message_id: str
+    ) -> None:
+        super().__init__(reader, id, shapes, launcher)
         self.message_id = message_id
         self._scope = {"turn": message_id}
 
@@ -61,7 +56,7 @@ class TurnHandle(RunHandle[T]):
         at, view = await self._until(("ended",))
         if view.stage != "ended":  # The conversation was ended from outside.
             return await super().result()
-        return launch.typed(await self._result_of(at, view), self._shapes)
+        return answer_types.typed(await self._result_of(at, view), self._shapes)
 
     async def status(self) -> RunStatus:
         """Return where the turn stands. While its message waits for earlier turns, the state is `waiting`."""
@@ -146,18 +141,14 @@ class Conversation(Generic[T]):
         reader: Reader,
         id: str,
         agent: AgentConfig[T] | str,
-        shapes: launch.Shapes,
-        home: Home,
-        post: Post,
-        context: Mapping[str, Any] | None,
-        allowed_tools: Sequence[str] | None,
-        labels: Mapping[str, str],
+        shapes: answer_types.Shapes,
+        launcher: Launcher,
+        options: RunOptions,
     ) -> None:
         self.id = id
-        self._reader, self._agent, self._shapes, self._home, self._post = reader, agent, shapes, home, post
-        self._context, self._allowed_tools, self._labels = context, allowed_tools, labels
-        self._run: RunHandle[T] = RunHandle(reader, id, shapes, home)
-        self._is_ours = False
+        self._reader, self._agent, self._shapes, self._launcher = reader, agent, shapes, launcher
+        self._options = options
+        self._run: RunHandle[T] = RunHandle(reader, id, shapes, launcher)
 
     def __repr__(self) -> str:
         return f"<conversation {self.id}>"
@@ -175,21 +166,16 @@ class Conversation(Generic[T]):
             ConfigError: An argument is malformed, or the conversation's id belongs to another agent's run.
             ControlError: The conversation is closed or is a plain run, or too many messages are waiting.
         """
-        await (content := launch.content_of(self._agent, input)).check()
-        request = launch.make_request(
-            self._agent, content, self._context, self._allowed_tools, None, telemetry.current()
-        )
-        message = chat_message(request, id, when_busy, has_context=self._context is not None)
-        await self._check_owner(request.agent)
-        if content.files:
-            await content.store(self._home.artifacts(), self.id)
-        await self._post(RunInput(agent=request.agent, input="", conversation=True), message)
+        new = await prepare(self._agent, input, {**self._options, "id": self.id})
+        has_context = self._options.get("context") is not None
+        conversation, message = new_run.as_conversation(new, id, when_busy, has_context=has_context)
+        await self._launcher.send(conversation, message)
         await self._await_verdict(message.id)
         return self.turn(message.id)
 
     def turn(self, message_id: str) -> TurnHandle[T]:
         """Return the turn of a message that was sent before. An unknown id raises only when the handle is used."""
-        return TurnHandle(self._reader, self.id, self._shapes, self._home, message_id)
+        return TurnHandle(self._reader, self.id, self._shapes, self._launcher, message_id)
 
     async def transcript(self) -> list[Message]:
         """Return the conversation as the model now has it, without waiting messages. A new one is empty."""
@@ -206,17 +192,6 @@ class Conversation(Generic[T]):
         with suppress(ControlError, RunNotFoundError):
             await send_signal(self._reader, self.id, signals.Close())
 
-    async def _check_owner(self, agent: str) -> None:
-        if not self._is_ours:
-            try:
-                await self._reader.check_codec(at := await self._reader.describe(self.id))
-                await summaries.check_agent(at.description, agent, self._labels)
-                self._is_ours = True
-            except ForeignWorkflowError as error:
-                raise ConfigError(f"{error} Use another id.") from None
-            except RunNotFoundError:
-                pass
-
     async def _await_verdict(self, id: str) -> None:
         give_up_at = time.monotonic() + 3 * VERDICT_TIMEOUT
         while time.monotonic() < give_up_at:
@@ -229,18 +204,6 @@ class Conversation(Generic[T]):
                 raise ControlError(f"{self.id!r} has been closed or has ended. Begin a conversation with another id.")
             await asyncio.sleep(0.05)
         raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")
-
-
-def chat_message(request: RunInput, id: str | None, when_busy: WhenBusy, *, has_context: bool) -> signals.ChatMessage:
-    """The message that asks for a turn on `request`, or a `ConfigError`."""
-    fields = {name: getattr(request, name) for name in ("input", "files", "variant", "allowed_tools", "traceparent")}
-    id = uuid.uuid4().hex[:16] if id is None else id
-    try:
-        return signals.ChatMessage(
-            id=id, when_busy=when_busy, context=request.context if has_context else None, **fields
-        )
-    except ValidationError as error:
-        raise ConfigError(f"The message can't be sent. {faults(error)}") from None
 
 
 async def _view_of(reader: Reader, at: Execution, id: str) -> MessageView:

@@ -3,14 +3,13 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic_core import from_json, to_json
 
 from endstop.agent.config import AgentConfig
-from endstop.artifacts import Artifacts
 from endstop.exceptions import ControlError, RunNotFoundError, ServerError
 from endstop.files.content import Parts, as_parts, joined
 from endstop.files.file import File
@@ -23,15 +22,15 @@ from endstop.records.effects import Effect
 from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
-from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
 from endstop.runs.handles.partial_answers import growing
-from endstop.runs.reading import effects
+from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.patience import insistent
 from endstop.runs.reading.reader import Execution, Reader, translated
-from endstop.runs.starting import launch, retry_fork
+from endstop.runs.starting import retry_fork
+from endstop.runs.starting.launcher import Launcher
 from endstop.tools.values import as_data
 from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
 from endstop.workflows.wire import pack
@@ -39,13 +38,6 @@ from endstop.workflows.wire import pack
 T = TypeVar("T", covariant=True)
 
 VERDICT_TIMEOUT = 10.0
-
-
-class Home(NamedTuple):
-    """What a handle needs of its client. `start` takes an id, a request, and the run that it comes from."""
-
-    artifacts: Callable[[], Artifacts]
-    start: Callable[[str, RunInput, Execution], Awaitable[None]]
 
 
 class RunHandle(Generic[T]):
@@ -62,9 +54,9 @@ class RunHandle(Generic[T]):
             that this client lacks.
     """
 
-    def __init__(self, reader: Reader, id: str, shapes: launch.Shapes, home: Home) -> None:
+    def __init__(self, reader: Reader, id: str, shapes: answer_types.Shapes, launcher: Launcher) -> None:
         self.id = id
-        self._reader, self._shapes, self._home = reader, shapes, home
+        self._reader, self._shapes, self._launcher = reader, shapes, launcher
         # What a control says of whom it is for.
         self._scope: dict[str, Any] = {}
 
@@ -76,7 +68,7 @@ class RunHandle(Generic[T]):
 
         The wait outlasts a short outage of the server. Cancelling it leaves the run going.
         """
-        return launch.typed(await self._reader.result(self.id), self._shapes)
+        return answer_types.typed(await self._reader.result(self.id), self._shapes)
 
     async def status(self) -> RunStatus:
         """Return where the run stands, with its usage so far. Once that says `ended`, `result()` doesn't wait."""
@@ -167,7 +159,7 @@ class RunHandle(Generic[T]):
         content = joined(parts)
         if await content.check():  # A file for an encrypted run must not be stored as it is.
             await self._reader.check_codec(await self._reader.describe(self.id))
-        files = await content.store(self._home.artifacts(), self.id) if content.files else ()
+        files = await content.store(self._launcher.artifacts(), self.id) if content.files else ()
         await self._submit(signals.Steer, text=content.text, files=files, **self._scope)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
@@ -223,6 +215,7 @@ class RunHandle(Generic[T]):
 
         Raises:
             ControlError: The run hasn't ended, is a conversation, or has been retried.
+            ConfigError: Some other run was given the undo's id.
         """
         await self._start_undo()
         await self._reader.result(ids.undo_id(self.id))
@@ -235,12 +228,12 @@ class RunHandle(Generic[T]):
 
         Raises:
             ControlError: The run hasn't ended, succeeded, or is a sub-agent's or a conversation.
-            ConfigError: An argument is malformed.
+            ConfigError: An argument is malformed, or some other run was given the retry's id.
         """
         at = await self._ended("retried")
-        request = retry_fork.retry(await retry_fork.state_of(self._reader, at), budget, model)
-        await self._home.start(id := ids.retry_id(self.id), request, at)
-        return RunHandle(self._reader, id, self._shapes, self._home)
+        new = retry_fork.retry(await retry_fork.state_of(self._reader, at), budget, model)
+        await self._launcher.begin(new, at)
+        return RunHandle(self._reader, new.id, self._shapes, self._launcher)
 
     async def fork(
         self,
@@ -265,31 +258,21 @@ class RunHandle(Generic[T]):
 
         Raises:
             ControlError: The run is a sub-agent's or a conversation.
-            ConfigError: An argument is malformed, or the run has no such step.
+            ConfigError: An argument is malformed, the run has no such step, or `id` is taken as for `Client.start`.
         """
         at = await self._reader.describe(self.id)
         retry_fork.check_own(state := await retry_fork.state_of(self._reader, at), "forked")
         moment = await retry_fork.moment_before(self._reader, at, step)
-        request = retry_fork.fork(
-            state, step, moment, agent, live_tools, model=model, instructions=instructions, budget=budget
-        )
-        id = ids.fork_id(self.id, uuid.uuid4()) if id is None else ids.check_id(id)
-        await self._home.start(id, request, at)
-        return RunHandle(self._reader, id, launch.shapes_of(agent) if agent else self._shapes, self._home)
+        changes = {"model": model, "instructions": instructions, "budget": budget}
+        await self._launcher.begin(new := retry_fork.fork(state, step, moment, agent, live_tools, id, **changes), at)
+        return RunHandle(self._reader, new.id, answer_types.shapes_of(agent) if agent else self._shapes, self._launcher)
 
     async def _start_undo(self) -> None:
         at, state = await self._ended("undone"), await ended_state(self, "undone")
         with suppress(RunNotFoundError):
             retried = await self._reader.describe(ids.retry_id(self.id))
             raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
-        request = RunInput(
-            agent=state.request.agent,
-            input=latest().words.undo_task,
-            context=state.run.context,
-            undo=UndoTarget(run_id=self.id),
-            labels=state.request.labels,
-        )
-        await self._home.start(ids.undo_id(self.id), request, at)
+        await self._launcher.begin(retry_fork.undo(state), at)
 
     async def _ended(self, verb: str) -> Execution:
         if (at := await self._reader.describe(self.id)).is_open:

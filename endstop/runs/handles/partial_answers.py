@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from endstop.records import events as on
-from endstop.runs.starting.launch import Shapes
+from endstop.runs.reading.answer_types import Shapes
 
 # The digits so far are not the number's beginning in any sense that a reader would want.
 OPEN_NUMBER = re.compile(r"[-+.\deE]{1,400}\Z")

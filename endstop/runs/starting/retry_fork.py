@@ -1,5 +1,7 @@
 """The requests that give a run a second chance, and the transcript that each goes on from."""
 
+import dataclasses
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,15 +12,18 @@ from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.loop.state import State
+from endstop.loop.versions import latest
 from endstop.models.routing import check_model
 from endstop.records import ids
 from endstop.records.budget import Budget, count
-from endstop.records.data import clean, clip, faults, replace, size
+from endstop.records.data import clean, clip, faults, replace
 from endstop.records.effects import Effect
-from endstop.records.limits import PAYLOAD_LIMIT, RESULT_LIMIT
+from endstop.records.inheriting import undo_request
+from endstop.records.limits import RESULT_LIMIT
 from endstop.records.messages import Message, Turn, UserMessage
-from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput
+from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, UndoTarget
 from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.view import Moment
 
 UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
@@ -42,14 +47,22 @@ async def state_of(reader: Reader, at: Execution) -> State:
     return replace(state, request=state.request.model_copy(update={"variant": variant}))
 
 
-def retry(state: State, budget: Budget | None, model: str | None) -> RunInput:
+def retry(state: State, budget: Budget | None, model: str | None) -> NewRun:
     check_root(state, "retried")
     if not (state.ending and state.ending.error):
         raise ControlError(f"Run {state.run.id!r} succeeded. Follow it up with after=, or fork it.")
     resumption = Resumption(run_id=state.run.id, path=state.team.path)
     if state.stage != "ready" and not state.has_task:  # It never got as far as its task, and so begins as it did.
         resumption = state.request.resumes or resumption.model_copy(update={"is_from_start": True})
-    return _request(state, _changes(state, budget=budget, model=model), resumes=resumption)
+    request = _request(state, _changes(state, budget=budget, model=model), resumes=resumption)
+    return NewRun(ids.retry_id(state.run.id), request)
+
+
+def undo(state: State) -> NewRun:
+    run, task = state.run, latest().words.undo_task
+    target = UndoTarget(run_id=run.id)
+    request = undo_request(state.request, target, agent=state.request.agent, task=task, context=run.context)
+    return NewRun(ids.undo_id(run.id), request)
 
 
 def fork(
@@ -58,19 +71,22 @@ def fork(
     moment: Moment,
     agent: AgentConfig[Any] | None,
     live_tools: bool,
+    id: str | None,
     **changed: Any,
-) -> RunInput:
+) -> NewRun:
     check_root(state, "forked")
+    id = ids.fork_id(state.run.id, uuid.uuid4()) if id is None else ids.check_id(id)
+    if not isinstance(agent, AgentConfig | None):
+        raise ConfigError(f"A fork's agent is an AgentConfig, not {agent!r:.80}.")
     path = moment.path if agent is None or agent.name == state.request.agent else ()
     fields: dict[str, Any] = {
         "resumes": Resumption(run_id=state.run.id, path=path, step=step),
         "rehearses": None if live_tools else Rehearsal(run_id=state.run.id, step=step),
     }
     if agent is None:
-        return _request(state, _changes(state, **changed), **fields)
-    if not isinstance(agent, AgentConfig):
-        raise ConfigError(f"A fork's agent is an AgentConfig, not {agent!r:.80}.")
-    return _request(state, _changes(None, **changed), agent=agent.name, variant=variants.describe(agent), **fields)
+        return NewRun(id, _request(state, _changes(state, **changed), **fields))
+    fields |= {"agent": agent.name, "variant": variants.describe(agent)}
+    return NewRun(id, _request(state, _changes(None, **changed), **fields))
 
 
 async def moment_before(reader: Reader, at: Execution, step: int) -> Moment:
@@ -109,9 +125,9 @@ def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) ->
     return listed(UNDONE, undone) + listed(STANDING, below if with_sub_agents else [])
 
 
-def changed(request: RunInput, **given: Any) -> RunInput:
-    """A new run's request, with another model, other instructions or another budget than its agent has."""
-    return _fitting(request.model_copy(update={"changes": _changes(None, **given)}))
+def with_changes(new: NewRun, **given: Any) -> NewRun:
+    """Return the run with another `model`, other `instructions` or another `budget` than its agent has."""
+    return dataclasses.replace(new, request=new.request.model_copy(update={"changes": _changes(None, **given)}))
 
 
 def check_root(state: State, verb: str) -> None:
@@ -139,10 +155,4 @@ def _changes(state: State | None, **given: Any) -> Changes:
 def _request(state: State, changes: Changes, **fields: Any) -> RunInput:
     request = state.request
     own = {"changes": changes, "traceparent": None, "after": request.after if fields["resumes"].is_from_start else None}
-    return _fitting(request.model_copy(update=own | fields))
-
-
-def _fitting(request: RunInput) -> RunInput:
-    if size(request) > PAYLOAD_LIMIT:
-        raise ConfigError(f"The instructions pass {PAYLOAD_LIMIT:,} bytes. Shorten them.")
-    return request
+    return request.model_copy(update=own | fields)

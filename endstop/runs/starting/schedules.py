@@ -3,22 +3,22 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from temporalio import client as temporal
 from temporalio.client import ScheduleOverlapPolicy as Policy
-from temporalio.common import Priority, TypedSearchAttributes
+from temporalio.common import Priority, RawValue, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.exceptions import ConfigError, RunNotFoundError, ServerError
 from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
-from endstop.records.spec import RunInput
 from endstop.runs.reading import decoding
 from endstop.runs.reading.patience import patiently
+from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.display import title
-from endstop.workflows.index import MEMO, first_entry
+from endstop.workflows.index import MEMO, Entry, first_entry
 from endstop.workflows.wire import WORKFLOW, pack, unpack
 
 Overlap = Literal["skip", "queue", "allow", "cancel"]
@@ -61,11 +61,7 @@ class ScheduleHandle:
         """Return the schedule as it is now."""
         with _translated(self.id):
             found = await patiently(self._handle.describe)
-        action, schedule = found.schedule.action, found.schedule
-        if not isinstance(action, temporal.ScheduleActionStartWorkflow) or action.workflow != WORKFLOW:
-            raise RunNotFoundError(f"The schedule {self.id!r} starts another kind of workflow, not a run.")
-        memo = found.raw_description.schedule.action.start_workflow.memo.fields[MEMO]
-        facts = unpack(dict, await decoding.opened(found.data_converter, memo, f"The schedule {self.id!r}"))
+        schedule, facts = found.schedule, unpack(dict, await _memo(found))
         started = [each.action for each in found.info.recent_actions]
         return ScheduleSummary(
             id=self.id,
@@ -104,8 +100,16 @@ class ScheduleHandle:
             await patiently(self._handle.delete)
 
 
-def timetable(cron: str | None, every: Duration | None, timezone: str) -> tuple[temporal.ScheduleSpec, str]:
-    """Temporal's form, and the same in words."""
+class Timetable(NamedTuple):
+    spec: temporal.ScheduleSpec
+    in_words: str
+    overlap: Policy
+
+
+def timetable(cron: str | None, every: Duration | None, timezone: str, overlap: Overlap) -> Timetable:
+    """Return the times that these arguments of `Client.schedule` mean, or raise a `ConfigError`."""
+    if overlap not in POLICIES:
+        raise ConfigError(f"There is no overlap rule {overlap!r}. There are: {', '.join(POLICIES)}.")
     if (cron is None) == (every is None):
         raise ConfigError('Give a schedule either cron, such as "0 3 * * *", or every, such as timedelta(hours=1).')
     try:
@@ -117,9 +121,8 @@ def timetable(cron: str | None, every: Duration | None, timezone: str) -> tuple[
             raise ConfigError("An interval knows no time zone. For a time of day, give cron.")
         if (interval := seconds(every, "A schedule's every")) < 1:
             raise ConfigError("A schedule's runs must be at least a second apart.")
-        return temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timedelta(seconds=interval))]), (
-            f"every {timedelta(seconds=interval)}"
-        )
+        spec = temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timedelta(seconds=interval))])
+        return Timetable(spec, f"every {timedelta(seconds=interval)}", POLICIES[overlap])
     # Temporal takes a sixth field for the year, where many crons have seconds first.
     if not isinstance(cron, str) or not (len(cron.split()) == 5 or cron.startswith("@")):
         raise ConfigError(f"A cron line has five fields, minute to weekday, as in '0 3 * * *': not {cron!r}.")
@@ -127,52 +130,62 @@ def timetable(cron: str | None, every: Duration | None, timezone: str) -> tuple[
         raise ConfigError(
             f"{cron!r} limits both the day and the weekday, which Temporal reads as 'and'. Make two schedules."
         )
-    return temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=timezone), f"{cron} {timezone}"
+    spec = temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=timezone)
+    return Timetable(spec, f"{cron} {timezone}", POLICIES[overlap])
 
 
-async def put(
-    client: temporal.Client,
-    id: str,
-    request: RunInput,
-    task_queue: str,
-    attributes: TypedSearchAttributes | None,
-    times: tuple[temporal.ScheduleSpec, str],
-    overlap: Overlap,
-    priority: Priority,
-) -> ScheduleHandle:
-    if overlap not in POLICIES:
-        raise ConfigError(f"There is no overlap rule {overlap!r}. There are: {', '.join(POLICIES)}.")
+def build(
+    new: NewRun, times: Timetable, task_queue: str, priority: Priority, attributes: TypedSearchAttributes | None
+) -> temporal.Schedule:
     action = temporal.ScheduleActionStartWorkflow(
         WORKFLOW,
-        pack(request),
-        id=id,
+        pack(new.request),
+        id=new.id,
         task_queue=task_queue,
-        memo={MEMO: pack(first_entry(request).model_dump() | {"when": times[1]})},
+        memo={MEMO: pack(first_entry(new.request).model_dump() | {"when": times.in_words})},
         priority=priority,
         typed_search_attributes=attributes or TypedSearchAttributes.empty,
-        static_summary=title(request.agent, request.input),
+        static_summary=title(new.request.agent, new.request.input),
     )
-    schedule = temporal.Schedule(
-        action=action, spec=times[0], policy=temporal.SchedulePolicy(overlap=POLICIES[overlap])
-    )
+    return temporal.Schedule(action=action, spec=times.spec, policy=temporal.SchedulePolicy(overlap=times.overlap))
 
+
+async def create(client: temporal.Client, id: str, schedule: temporal.Schedule) -> bool:
+    """Return False, and change nothing, if a schedule has this id already."""
+    with _translated(id), suppress(temporal.ScheduleAlreadyRunningError):
+        await patiently(lambda: client.create_schedule(id, schedule))
+        return True
+    return False
+
+
+async def update(client: temporal.Client, id: str, schedule: temporal.Schedule) -> None:
     def updated(old: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
         schedule.state = old.description.schedule.state  # A deploy must not undo an operator's pause.
         return temporal.ScheduleUpdate(schedule)
 
-    handle = ScheduleHandle(client, id)
     with _translated(id):
-        try:
-            await patiently(lambda: client.create_schedule(id, schedule))
-        except temporal.ScheduleAlreadyRunningError:
-            try:
-                owner = (await handle.describe()).agent
-            except RunNotFoundError as error:
-                raise ConfigError(f"{error} Use another id.") from None
-            if owner != request.agent:
-                raise ConfigError(f"The id {id!r} is taken by a schedule of agent {owner!r}. Use another id.") from None
-            await patiently(lambda: client.get_schedule_handle(id).update(updated))
-    return handle
+        await patiently(lambda: client.get_schedule_handle(id).update(updated))
+
+
+async def find(client: temporal.Client, id: str) -> Entry | None:
+    """Return the agent and labels of the schedule with this id, if there is one. Another program's is an error."""
+    try:
+        with _translated(id):
+            found = await patiently(client.get_schedule_handle(id).describe)
+    except RunNotFoundError:
+        return None
+    try:
+        return unpack(Entry, await _memo(found))
+    except RunNotFoundError as error:
+        raise ConfigError(f"{error} Use another id.") from None
+
+
+async def _memo(found: temporal.ScheduleDescription) -> RawValue:
+    action = found.schedule.action
+    if not isinstance(action, temporal.ScheduleActionStartWorkflow) or action.workflow != WORKFLOW:
+        raise RunNotFoundError(f"The schedule {found.id!r} starts another kind of workflow, not a run.")
+    memo = found.raw_description.schedule.action.start_workflow.memo.fields[MEMO]
+    return await decoding.opened(found.data_converter, memo, f"The schedule {found.id!r}")
 
 
 async def every_schedule(client: temporal.Client) -> AsyncIterator[ScheduleSummary]:

@@ -1,0 +1,60 @@
+"""What a start does when its id is in use.
+
+Starting twice with one id gives one run, so that a caller can repeat a start whose answer it never got. But all callers
+share one space of ids, and a caller must never be handed the run of another agent or another tenant as its own.
+The input may differ, since a repeated request often has a new timestamp or the like in it.
+"""
+
+from collections.abc import Mapping
+
+from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records.spec import RunInput
+from endstop.runs.finding import summaries
+from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
+from endstop.runs.starting.new_run import NewRun
+from endstop.workflows.index import Entry, first_entry
+
+KINDS = {"run": "a plain run", "conversation": "a conversation", "undo": "an undo"}
+
+
+async def find_own_run(reader: Reader, new: NewRun) -> Execution | None:
+    """Return the run that has this id already, or None if the id is free. Raise a `ConfigError` if it is another's."""
+    try:
+        found = await reader.describe(new.id)
+    except ForeignWorkflowError as error:
+        raise ConfigError(f"{error} Use another id.") from None
+    except RunNotFoundError:
+        return None
+    await reader.check_codec(found)  # Its labels can't be read otherwise, and nothing may reach it as plain text.
+    run, request = await summaries.summarise(found.description), new.request
+    _check_owner(new.id, "a run", run.agent, run.labels, request.agent, request.labels)
+    # A run that is sent a message and isn't a conversation refuses that message itself.
+    if (kind := first_entry(request).kind) not in (run.kind, "conversation"):
+        raise ConfigError(f"The id {new.id!r} is taken by {KINDS[run.kind]}, and this would be {KINDS[kind]}.")
+    if _is_retry(request) and (await reader.replay(found)).state.request.resumes != request.resumes:
+        raise ConfigError(f"The id {new.id!r} is taken by a run that isn't this retry. Fork the run, or follow it up.")
+    return found
+
+
+def check_own_schedule(found: Entry, new: NewRun, tenant_label: str) -> None:
+    """Raise a `ConfigError` unless `new` may replace the schedule that has its id.
+
+    Changing a schedule may change its labels, so only the label that names the tenant has to agree.
+    """
+    tenant = {name: value for name, value in new.request.labels.items() if name == tenant_label}
+    _check_owner(new.id, "a schedule", found.agent, found.labels, new.request.agent, tenant)
+
+
+def _check_owner(
+    id: str, what: str, its_agent: str, its_labels: Mapping[str, str], agent: str, labels: Mapping[str, str]
+) -> None:
+    # A run that was started from another language has no memo, and so no known agent, until a worker has seen it.
+    if its_agent not in ("", agent):
+        raise ConfigError(f"The id {id!r} is taken by {what} of agent {its_agent!r}. Use another id.")
+    for name, value in labels.items():
+        if its_labels.get(name, value) != value:
+            raise ConfigError(f"The id {id!r} is taken by {what} whose label {name!r} differs. Use another id.")
+
+
+def _is_retry(request: RunInput) -> bool:
+    return request.resumes is not None and request.resumes.step is None
