@@ -27,7 +27,7 @@ from endstop.records.models import Reply
 from endstop.records.outcomes import Failed, NeedsPerson, Outcome, Prepared, Replied, Returned
 from endstop.records.result import AgentResult, Pending
 from endstop.runs.reading import answer_types
-from endstop.runs.reading.effects import BUILT_IN
+from endstop.runs.reading.first_release import READ_ONLY_TOOLS
 from endstop.testing.in_memory import Runs, run_with
 
 if TYPE_CHECKING:
@@ -229,7 +229,7 @@ class _Replaying(Runs):
             self._differences.append(
                 f"The call {id} to {step.call.name} had other arguments: {said[0]}, and now {said[1]}."
             )
-        if now != was and step.call.name not in BUILT_IN:
+        if now != was and step.call.name not in READ_ONLY_TOOLS:
             self._differences.append(f"The call {id} to {step.call.name} was {was}, and now is {now}.")
         return Returned(result=result.model_copy(update={"call_id": step.call.id}))
 

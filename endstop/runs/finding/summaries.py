@@ -2,20 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from temporalio.client import Client, WorkflowExecution, WorkflowFailureError
+from temporalio.client import Client, WorkflowExecution
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
-from temporalio.service import RPCError
 
 from endstop.records import ids
 from endstop.records.data import Data
-from endstop.records.result import AgentResult, RunState
+from endstop.records.result import RunState
 from endstop.records.usage import Usage
-from endstop.runs.reading.patience import patiently
+from endstop.runs.reading import first_release
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
 from endstop.workflows.wire import unpack
 
@@ -84,18 +82,14 @@ async def read(execution: WorkflowExecution) -> Found:
 
 
 async def with_usage(client: Client, found: list[Found]) -> list[Found]:
-    """A run of the first release has its usage only in its result."""
+    """Return the same rows, with the usage filled in for ended runs whose memos lack it."""
 
     async def filled(each: Found) -> Found:
-        handle = client.get_workflow_handle(each.run.id, run_id=each.execution.run_id, result_type=RawValue)
-        with suppress(RPCError, WorkflowFailureError, ValueError):
-            usage = unpack(AgentResult, await patiently(handle.result)).usage
-            return each._replace(run=each.run.model_copy(update={"usage": usage}))
-        return each
+        usage = await first_release.usage_from_result(client, each.execution)
+        return each._replace(run=each.run.model_copy(update={"usage": usage}))
 
-    old = [each for each in found if each.run.is_readable and not each.run.usage]
-    old = [each for each in old if each.execution.status == Status.COMPLETED]
-    known = {each.run.id: each for each in await asyncio.gather(*map(filled, old))}
+    lacking = [each for each in found if each.run.is_readable and not each.run.usage and each.run.state == "ended"]
+    known = {each.run.id: each for each in await asyncio.gather(*map(filled, lacking))}
     return [known.get(each.run.id, each) for each in found]
 
 

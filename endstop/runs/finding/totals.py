@@ -11,6 +11,7 @@ from endstop.records.labels import NAME
 from endstop.records.usage import Usage
 from endstop.runs.finding import filters, listing, summaries
 from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.reading import first_release
 
 PERIODS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z"}
 
@@ -37,18 +38,20 @@ class UsageRow(Data):
 async def usage(client: Client, wanted: filters.Filter, by: str | None) -> list[UsageRow]:
     if by is not None and not (isinstance(by, str) and NAME.fullmatch(by)):
         raise ConfigError(f"Usage is grouped by a label's name, or by agent, ending, day or hour: not {by!r:.80}.")
-    # Each run with what it spent itself. One of the first release only knows that with its sub-agents' added.
+    # Each run with what it spent itself, without its sub-agents.
     spent: dict[str, tuple[RunSummary, Usage | None]] = {}
-    inclusive: set[str] = set()
+    from_results: set[str] = set()
     async for found, _ in listing.find(client, wanted):
         for run, entry, _ in await summaries.with_usage(client, [each for each in found if each.run.kind != "undo"]):
             # Where sub-agents' runs are left out, what they spent stays with the run above them.
             spent[run.id] = run, run.usage and _without(run.usage, Usage() if wanted.top_level else entry.delegated)
             if run.usage and not entry.usage:
-                inclusive.add(run.id)
+                from_results.add(run.id)
     groups: defaultdict[str | None, list[tuple[RunSummary, Usage | None]]] = defaultdict(list)
+    parents = {id: run.parent_id for id, (run, _) in spent.items()}
     for run, own in spent.values():
-        groups[_group(run, by)].append((run, Usage() if _is_below(run, inclusive, spent) else own))
+        is_counted = first_release.is_counted_above(run.id, parents, from_results)
+        groups[_group(run, by)].append((run, Usage() if is_counted else own))
     return [_row(group, groups[group]) for group in sorted(groups, key=lambda group: (group is None, group))]
 
 
@@ -56,12 +59,6 @@ def _group(run: RunSummary, by: str | None) -> str | None:
     if by in PERIODS:
         return run.started_at.astimezone(UTC).strftime(PERIODS[by])
     return {**run.labels, "agent": run.agent or None, "ending": run.ending}.get(by or "")
-
-
-def _is_below(run: RunSummary, ids: set[str], spent: dict[str, tuple[RunSummary, Usage | None]]) -> bool:
-    if run.parent_id is None:
-        return False
-    return run.parent_id in ids or (run.parent_id in spent and _is_below(spent[run.parent_id][0], ids, spent))
 
 
 def _row(group: str | None, members: list[tuple[RunSummary, Usage | None]]) -> UsageRow:

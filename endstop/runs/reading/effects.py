@@ -16,12 +16,11 @@ from endstop.records.data import clip
 from endstop.records.effects import Effect, EffectState, OtherRun
 from endstop.records.ids import undo_id
 from endstop.records.messages import Call, ToolResult
+from endstop.runs.reading.first_release import READ_ONLY_TOOLS
 
 # A run's events after a cursor. It raises `RunNotFoundError` for a run that isn't there.
 Journals = Callable[[str, int], AsyncIterator[on.Event]]
 
-# A run of the first release doesn't say which of its tools only read.
-BUILT_IN = ("read_artifact", "ask_user")
 DETAIL = 500
 
 
@@ -52,7 +51,7 @@ class Made:
     @property
     def state(self) -> EffectState | None:
         """None if it is no effect. A handler that failed may have got halfway."""
-        if self.started.read_only or self.child or self.is_with_person or self.asked.name in BUILT_IN:
+        if self.started.read_only or self.child or self.is_with_person or self.asked.name in READ_ONLY_TOOLS:
             return None
         if self.has_begun_waiting or (self.result and (self.result.status == "ok" or self.result.verified)):
             return "done"

@@ -16,12 +16,13 @@ from endstop.loop.versions import latest
 from endstop.models.routing import check_model
 from endstop.records import ids
 from endstop.records.budget import Budget, count
-from endstop.records.data import clean, clip, faults, replace
+from endstop.records.data import clean, clip, faults
 from endstop.records.effects import Effect
 from endstop.records.inheriting import undo_request
 from endstop.records.limits import RESULT_LIMIT
 from endstop.records.messages import Message, Turn, UserMessage
 from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, UndoTarget
+from endstop.runs.reading import first_release
 from endstop.runs.reading.reader import Execution, Reader
 from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.view import Moment
@@ -38,13 +39,8 @@ def check_own(state: State, verb: str) -> None:
 
 
 async def state_of(reader: Reader, at: Execution) -> State:
-    """With the config that the run was started with, which a run of the first release has only in its input."""
-    state = (view := await reader.replay(at)).state
-    if state.rules.keeps_variant or state.stage != "ready":
-        return state
-    first = await reader.describe(at.run_id, view.generations[0].execution) if view.generations else at
-    variant = (await reader.first_input(first)).variant
-    return replace(state, request=state.request.model_copy(update={"variant": variant}))
+    """Return the run's state, including the config that it was started with."""
+    return await first_release.state_with_variant(reader, at, await reader.replay(at))
 
 
 def retry(state: State, budget: Budget | None, model: str | None) -> NewRun:
