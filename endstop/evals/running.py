@@ -86,7 +86,7 @@ async def _items(client: Client, cases: list[Case], repeats: int) -> list[tuple[
     for case in cases:
         if case.run:
             at = await reader.describe(check_existing_id(case.run))
-            retry_fork.check_root(await retry_fork.state_of(reader, at), "forked")
+            retry_fork.check_top_level_run(await retry_fork.state_of(reader, at), "forked")
             await retry_fork.moment_before(reader, at, case.step)
         input = PastRun(case.run, case.step) if case.run else case.input
         ids = [case.id, *(f"{case.id} (repeat {number})" for number in range(2, repeats + 1))]

@@ -11,7 +11,7 @@ from endstop.models.envelopes import AnswerFinder
 from endstop.records.beat import Beat
 from endstop.records.messages import Call, Turn
 from endstop.records.usage import Usage
-from endstop.runs.handles.partial_answers import growing
+from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.reading.follow import LiveText
 from tests.support.provider import MODELS, call, say
 from tests.support.runs import seen
@@ -67,7 +67,7 @@ async def test_the_value_only_grows_and_shows_no_half_number():
         for offset, char in enumerate(WHOLE):
             yield AnswerDelta(text=char, offset=offset, terminal="a")
 
-    values = [value async for value in growing(deltas(), {})]
+    values = [value async for value in partial_answers_in(deltas(), {})]
     assert values[-1] == NOTE and len(values) > 10
     assert all(NOTE["text"].startswith(value.get("text", "")) and "count" not in value for value in values[:-1])
 
@@ -86,5 +86,5 @@ def test_a_watcher_that_missed_the_beginning_gets_all_at_the_end():
     assert live.is_ahead(beats := [Beat(step=1, answer=tail)])
     assert live.take(beats, 0) == []
     turn = Turn(calls=(Call(name="a", arguments=WHOLE),))
-    [delta] = live.close(ModelReplied(step=1, model="m", turn=turn, kind="answer", usage=Usage(), duration_ms=0))
+    [delta] = live.before_event(ModelReplied(step=1, model="m", turn=turn, kind="answer", usage=Usage(), duration_ms=0))
     assert (delta.offset, delta.text) == (0, WHOLE)

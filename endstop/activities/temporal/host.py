@@ -96,10 +96,12 @@ class TemporalHost:
                 return await self.inheritance(state.request.after, start, None)
         news = []
         if await self._has_been_undone(run_id) or resumes:
-            news = retry_fork.news_of(
+            news = retry_fork.notes_on_effects(
                 await effects.effects(self.journal, run_id), run_id, with_sub_agents=bool(resumes)
             )
-        return _page([*(retry_fork.for_retry(state) if resumes else state.transcript.messages), *news], start)
+        return _page(
+            [*(retry_fork.transcript_for_retry(state) if resumes else state.transcript.messages), *news], start
+        )
 
     async def _has_been_undone(self, run_id: str) -> bool:
         """If an undo is under way, this waits for its end."""

@@ -22,9 +22,13 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
     If it made that call several times, this takes the one with the same call id. Failing that, it takes the first from
     the fork's step on, and failing that the last.
     """
-    made: list[effects.Made] = []
+    made: list[effects.CallRecord] = []
     with suppress(RunNotFoundError):
-        made = [each for each in await effects.family(job.host.journal, step.of.run_id) if each.asked.name == tool.name]
+        made = [
+            each
+            for each in await effects.calls_of_family(job.host.journal, step.of.run_id)
+            if each.asked.name == tool.name
+        ]
     same = [each for each in made if each.result and await _is_same(job, tool, each, given)]
     in_place = [each for each in same if each.asked.id == step.call.id]
     later = [each for each in same if each.started.step >= step.of.step]
@@ -34,7 +38,7 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
     return found.result.model_copy(update={"call_id": step.call.id, "content": clip(found.result.content, step.limit)})
 
 
-async def _is_same(job: Job, tool: Tool, made: effects.Made, given: Arguments) -> bool:
+async def _is_same(job: Job, tool: Tool, made: effects.CallRecord, given: Arguments) -> bool:
     """Calls are compared after validation too, so that it makes no difference whether a default is written out."""
     with suppress(Exception):
         theirs = await validate(job, tool, made.asked.arguments)

@@ -60,7 +60,7 @@ async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
     return ToUndo(items=tuple(items), ancestors=run.ancestors, tuning=job.resources.tuning, warnings=warnings)
 
 
-async def _item(job: Job, run: RunRef, made: effects.Made) -> Undoable | OtherRun | None:
+async def _item(job: Job, run: RunRef, made: effects.CallRecord) -> Undoable | OtherRun | None:
     if made.child:
         return made.child.model_copy(update={"cursor": made.cursor}) if await _may_have_effects(job, made) else None
     if not made.state:
@@ -87,7 +87,7 @@ async def _item(job: Job, run: RunRef, made: effects.Made) -> Undoable | OtherRu
     )
 
 
-async def _may_have_effects(job: Job, made: effects.Made) -> bool:
+async def _may_have_effects(job: Job, made: effects.CallRecord) -> bool:
     """Whether a sub-agent's run needs an undo. One that isn't known to have ended may yet have effects."""
     assert made.child
     if made.result and made.result.status in ("ok", "failed", "cancelled"):

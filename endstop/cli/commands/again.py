@@ -199,7 +199,9 @@ async def _failed(client: "Client", ending: str, since: float, agent: str | None
         if not run.ended_at or run.ended_at < earliest or await _exists(reader, retry_id(run.id)):
             continue
         with suppress(ControlError, RunNotFoundError):
-            retry_fork.check_root(state := (await reader.replay(await reader.describe(run.id))).state, "retried")
+            retry_fork.check_top_level_run(
+                state := (await reader.replay(await reader.describe(run.id))).state, "retried"
+            )
             was_given_up = state.spec.settings.on_error != "undo" and await _exists(reader, undo_id(run.id))
             if not (state.request.rehearses or was_given_up):
                 found.append(run.id)

@@ -15,7 +15,7 @@ from endstop.records.data import Data
 from endstop.runs.deleting import family as families
 from endstop.runs.deleting import forgetting, stored_files
 from endstop.runs.deleting.family import Family
-from endstop.runs.deleting.stored_files import few_at_once, some
+from endstop.runs.deleting.stored_files import few_at_once, name_some
 from endstop.runs.finding import filters, listing
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Reader, ReplayError, translated
@@ -49,7 +49,7 @@ class Deletion(Data):
 
 @dataclass(frozen=True)
 class Deleter:
-    """`queue_of` gives the task queue on which to reach the agent of a run that had this one."""
+    """Deletes runs. Given a run's task queue, `queue_of` returns the one on which its agent can be reached now."""
 
     reader: Reader
     holds: Holds
@@ -58,9 +58,9 @@ class Deleter:
 
     async def by_id(self, id: str) -> Deletion:
         with suppress(RunNotFoundError):
-            if above := await self._living_above(id):
+            if above := await self._existing_run_above(id):
                 raise ControlError(f"{id!r} is a part of run {above!r}, and is deleted with it. Delete that one.")
-        deletion = await self._delete([await self._claim(id)])
+        deletion = await self._delete([await self._stopped_family(id)])
         if not (deletion.runs or deletion.files):
             await self.reader.describe(id)
         return deletion
@@ -72,27 +72,27 @@ class Deleter:
         ids = dict.fromkeys([each.run.id async for found, _ in pages for each in found])
         skipped: dict[str, str] = {}
 
-        async def claim(id: str) -> Family | None:
+        async def family_of(id: str) -> Family | None:
             try:
-                return None if await self._living_above(id) else await self._claim(id)
+                return None if await self._existing_run_above(id) else await self._stopped_family(id)
             except (ControlError, CodecError) as error:
                 skipped[id] = str(error)
             except RunNotFoundError:  # The listing lags behind a deletion.
                 pass
             return None
 
-        deletion = await self._delete([each for each in await few_at_once(claim, ids) if each])
+        deletion = await self._delete([each for each in await few_at_once(family_of, ids) if each])
         remains = (*(f"Skipped: {skipped[id]}" for id in sorted(skipped)), *deletion.remains)
         return deletion.model_copy(update={"skipped": tuple(sorted(skipped)), "remains": remains})
 
-    async def _living_above(self, id: str) -> str | None:
+    async def _existing_run_above(self, id: str) -> str | None:
         if above := await families.run_above(self.reader, await self.reader.describe(id)):
             with suppress(RunNotFoundError):
                 return (await self.reader.describe(above)).run_id
         return None
 
-    async def _claim(self, id: str) -> Family:
-        """The run's family, none of which is open any longer."""
+    async def _stopped_family(self, id: str) -> Family:
+        """Terminate what is open of the run's family, and return the family. A run in flight takes `force`."""
         family = await families.survey(self.reader, id)
         if not self.force:
             await self._check_at_rest(family)
@@ -132,25 +132,25 @@ class Deleter:
         remains += [sentence for answer, _ in answers for sentence in answer.remains]
 
         await few_at_once(self._delete_histories, found)
-        errands = [errand for _, errand in answers if errand]
-        await few_at_once(self._delete_history, errands)
-        histories = [*errands, *((member.at.run_id, each) for member in members for each in member.executions)]
+        forget_workflows = [history for _, history in answers if history]
+        await few_at_once(self._delete_history, forget_workflows)
+        histories = [*forget_workflows, *((member.at.run_id, each) for member in members for each in member.executions)]
         if not await self._are_gone(histories):
             remains.append("Temporal is still removing the histories. They may be read and listed for another minute.")
         self.reader.forget(execution for _, execution in histories)
 
         if busy := [id for family in found for id in family.busy]:
             remains.append(
-                f"A step of {some(busy)} was running. To remove any file that it still stores, delete again."
+                f"A step of {name_some(busy)} was running. To remove any file that it still stores, delete again."
             )
         expired = [member.at.run_id for member in members if member.has_expired_executions]
         if (expired or gone) and (ids or files):
             remains.append(
-                f"Temporal no longer keeps all the history of {some([*expired, *gone])}. "
+                f"Temporal no longer keeps all the history of {name_some([*expired, *gone])}. "
                 "What was stored in that time may be left, in memory or as a sub-agent's files."
             )
         if copies := [copy for family in found for copy in family.copies if copy not in ids]:
-            remains.append(f"These retries and forks hold a copy of the transcript: {some(copies)}.")
+            remains.append(f"These retries and forks hold a copy of the transcript: {name_some(copies)}.")
         return Deletion(
             runs=tuple(ids),
             files=files,
@@ -159,7 +159,7 @@ class Deleter:
         )
 
     async def _delete_histories(self, family: Family) -> None:
-        """From the bottom up and the oldest first, so that what is left still leads to the rest."""
+        """Delete sub-agents first, and old executions first. If this fails halfway, the rest can still be found."""
         for member in reversed(family.members):
             for execution in sorted(member.executions, key=lambda each: each == member.at.id):
                 await self._delete_history((member.at.run_id, execution))

@@ -63,7 +63,8 @@ async def survey(reader: Reader, id: str) -> Family:
         retry = id
         while retry := ids.retry_id(retry):
             family.copies[retry] = (await reader.describe(retry)).is_open
-    # The listing lags, and the histories may have expired, so each makes up for the other.
+    # The family is found both in the listing and in the histories, since the listing lags and histories may have
+    # expired.
     waiting, taken = {id, ids.undo_id(id), *(each.id for each in listed if ids.is_part_of(each.id, id))}, set[str]()
     certain = {id}
     while waiting:
@@ -86,7 +87,7 @@ async def survey(reader: Reader, id: str) -> Family:
 
 
 async def run_above(reader: Reader, at: Execution) -> str | None:
-    """The run whose sub-agent or undo this is."""
+    """Return the id of the run whose sub-agent or undo this is, or None if it is neither."""
     if not (above := ids.id_above(at.run_id)):
         return None
     if at.description.parent_id == above:
@@ -108,7 +109,10 @@ async def executions(client: Client, query: str) -> list[WorkflowExecution]:
 
 
 def starts_with(attribute: str, text: str) -> str:
-    """A query that may find more. No escape of a backslash or a double quote works on every database."""
+    """Return a query for the values that start with `text`, which may find others too.
+
+    No way to escape a backslash or a double quote works on every database, so the text is cut before the first.
+    """
     start = re.split(r'[\\"]', text)[0].replace("'", "\\'")
     return f"{attribute} STARTS_WITH '{start}'" if start else f"{attribute} IS NOT NULL"
 
@@ -123,7 +127,7 @@ async def _listed(client: Client, id: str) -> list[WorkflowExecution]:
 
 
 async def _read(reader: Reader, at: Execution, listed: list[str]) -> Member:
-    """The listing has the executions that a reset left behind."""
+    """Read all of one run's histories. `listed` adds the executions that a reset left behind, to which none links."""
     await reader.check_codec(at)
     member, waiting, taken = Member(at), [*listed, at.id], set[str]()
     while waiting:

@@ -33,7 +33,10 @@ ANSWER = "The worker's answer"
 async def requests(
     reader: Reader, members: Sequence[Member], queue_of: Callable[[str], str]
 ) -> list[tuple[str, Forget]]:
-    """One for each task queue and agent, unless that would be too large."""
+    """Return what to ask the workers to forget, each request with its task queue.
+
+    There is one request for each queue and agent, or several if one would be too large.
+    """
     runs: dict[tuple[str, str, bool], dict[str, tuple[dict[str, Any], str]]] = defaultdict(dict)
     for member in members:
         queue, refs, with_team = queue_of(member.at.description.task_queue), member.remembered, False
@@ -54,7 +57,7 @@ async def requests(
 
 
 async def ask(client: Client, queue: str, request: Forget) -> tuple[Forgotten, tuple[str, str] | None]:
-    """What came of it, and the id and execution of its workflow if that has ended."""
+    """Ask the workers. Return their answer, and the id and execution of its workflow if that has ended."""
     id = ids.forget_id(queue, request)
     start = partial(
         client.start_workflow,

@@ -28,7 +28,7 @@ KEPT = "These files and large results are kept, since other runs or schedules us
 async def release(
     client: Client, holds: Holds, members: Sequence[Member], gone: Sequence[str]
 ) -> tuple[int, list[str]]:
-    """How many were deleted, and sentences on the rest."""
+    """Let go of these runs' files. Return how many were deleted, and sentences on those that weren't."""
     ids = [*(member.at.run_id for member in members), *gone, *await _spent_schedules(client, members)]
     holders: dict[str, set[str]] = defaultdict(set)
     for member in members:
@@ -49,17 +49,17 @@ async def release(
         raise EndstopError(f"The artifact store failed, so no history was deleted. Try again. {cause}") from error
     remains = []
     if kept := [key for key in fates if fates[key] == "kept"]:
-        remains.append(f"{KEPT}: {some(kept)}.")
+        remains.append(f"{KEPT}: {name_some(kept)}.")
     if missing := [key for key in fates if fates[key] == "missing"]:
         remains.append(
-            f"These files and large results weren't in this client's artifact store: {some(missing)}. "
+            f"These files and large results weren't in this client's artifact store: {name_some(missing)}. "
             "They were deleted before, or ENDSTOP_ARTIFACTS differs from the workers'."
         )
     return len(fates) - len(kept) - len(missing), remains
 
 
 async def few_at_once(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
-    """If one fails, the rest are cancelled."""
+    """Do `work` for each item, a few at a time. If one fails, the rest are cancelled."""
     turn = asyncio.Semaphore(AT_ONCE)
 
     async def one(item: T) -> R:
@@ -74,14 +74,17 @@ async def few_at_once(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> 
             task.cancel()
 
 
-def some(names: Iterable[str]) -> str:
+def name_some(names: Iterable[str]) -> str:
     names = sorted(set(names))
     more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
     return ", ".join(map(repr, names[:MOST_NAMED])) + more
 
 
 async def _spent_schedules(client: Client, members: Sequence[Member]) -> list[str]:
-    """A schedule holds its files for all its runs, until it is deleted and so are they."""
+    """Return the holders of the schedules whose files can go too.
+
+    A schedule holds its files for all its runs, until both it and the last of those runs have been deleted.
+    """
     ids, spent = {member.at.run_id for member in members}, []
     for id in {member.at.description.typed_search_attributes.get(SCHEDULE) for member in members if member.keys}:
         if id and not await _exists(client, id):

@@ -1,4 +1,7 @@
-"""Which runs are wanted. Search attributes narrow a query, and each run's own row decides."""
+"""Which runs are wanted.
+
+Search attributes let the server narrow a listing, but not every run has them. So each row is also checked here.
+"""
 
 import re
 from collections.abc import Mapping
@@ -17,8 +20,9 @@ from endstop.workflows.wire import WORKFLOW
 
 ENDINGS = ("success", *(kind.model_fields["category"].default for kind in get_args(get_args(AgentError)[0])))
 
-# Any other text is left out of a query, and is compared here.
-PLAIN = re.compile(r"[A-Za-z0-9_.@:/=-]+")
+# A label with any other character can't be quoted safely on every server. It is left out of the query, and is only
+# compared here.
+SAFE_IN_QUERY = re.compile(r"[A-Za-z0-9_.@:/=-]+")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Filter:
             wanted += [(AGENT.name, self.agents), (STATE.name, self._open_states)]
             wanted += [(ENDING.name, self.ending and [self.ending])]
         if registered.labels and self.labels:
-            wanted += [(LABELS.name, [term]) for term in terms(self.labels) if PLAIN.fullmatch(term)]
+            wanted += [(LABELS.name, [term]) for term in terms(self.labels) if SAFE_IN_QUERY.fullmatch(term)]
         for name, values in wanted:
             if values:  # A run that began before the attribute was registered lacks it.
                 parts.append(f"({name} IN ({', '.join(map(repr, sorted(values)))}) OR {name} IS NULL)")
@@ -89,6 +93,6 @@ def check_filters(state: str | None, ending: str | None) -> None:
 
 
 def _text(time: datetime) -> str:
-    """Within the years that Temporal can compare."""
+    """Write a time for a query, moved into the range of years that Temporal can compare."""
     time = min(max(time, datetime(1970, 1, 2, tzinfo=UTC)), datetime(2200, 1, 1, tzinfo=UTC))
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")

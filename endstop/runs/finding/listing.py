@@ -11,7 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from endstop.exceptions import ConfigError, ServerError
 from endstop.records.data import digest
 from endstop.runs.finding.filters import Filter
-from endstop.runs.finding.summaries import Found, RunSummary, read, terms_of, with_usage
+from endstop.runs.finding.summaries import ListedRun, RunSummary, label_terms, read, with_usage
 from endstop.runs.reading.patience import THROTTLED, patiently
 from endstop.workflows.index import AGENT, ENDING, LABELS, STATE, Registered
 
@@ -22,7 +22,10 @@ PAGE = 200
 
 
 async def registered(client: Client) -> Registered:
-    """Found by trying a query, since listing the attributes takes rights that a worker may lack."""
+    """Return which of our search attributes the namespace has.
+
+    That is found by trying a query on them, since listing the attributes takes rights that a worker may lack.
+    """
     if await _knows(client, AGENT.name, STATE.name, ENDING.name, LABELS.name):
         return Registered(states=True, labels=True)
     return Registered(states=await _knows(client, AGENT.name, STATE.name, ENDING.name), labels=False)
@@ -38,7 +41,7 @@ async def runs(client: Client, wanted: Filter) -> AsyncIterator[RunSummary]:
 async def page(client: Client, wanted: Filter, limit: int, cursor: str | None) -> tuple[list[RunSummary], str | None]:
     """Up to `limit` runs, and the cursor of those after them. A cursor is a page of Temporal's, and a place in it."""
     token, skip = _read_cursor(cursor) if cursor else (b"", 0)
-    rows: list[Found] = []
+    rows: list[ListedRun] = []
     following = None
     async with aclosing(find(client, wanted, token)) as pages:
         async for found, token in pages:
@@ -50,8 +53,8 @@ async def page(client: Client, wanted: Filter, limit: int, cursor: str | None) -
     return [each.run for each in await with_usage(client, rows)], following
 
 
-async def find(client: Client, wanted: Filter, token: bytes = b"") -> AsyncGenerator[tuple[list[Found], bytes]]:
-    """A page at a time, each with the token that asks for it."""
+async def find(client: Client, wanted: Filter, token: bytes = b"") -> AsyncGenerator[tuple[list[ListedRun], bytes]]:
+    """Yield the wanted runs a page at a time, each page with the token that asks Temporal for it."""
     query, unknown = wanted.query(await registered(client)), 0
     executions = client.list_workflows(query, page_size=PAGE, next_page_token=token or None)
     while True:
@@ -82,7 +85,10 @@ async def _knows(client: Client, *attributes: str) -> bool:
 
 
 def _cursor(token: bytes, place: int) -> str:
-    """With a checksum, since Temporal takes a garbled token for a fault of its own, which is tried again and again."""
+    """Write a cursor, with a checksum.
+
+    Temporal takes a garbled token for a fault of its own, and its client would then repeat the request again and again.
+    """
     text = f"{base64.urlsafe_b64encode(token).decode()}.{place}"
     return f"{text}.{digest(text)}"
 
@@ -95,5 +101,5 @@ def _read_cursor(cursor: str) -> tuple[bytes, int]:
     raise ConfigError("The cursor isn't one that a listing gave.")
 
 
-def _is_unknown(found: Found) -> bool:
-    return not (found.run.is_readable or terms_of(found.execution))
+def _is_unknown(found: ListedRun) -> bool:
+    return not (found.run.is_readable or label_terms(found.execution))

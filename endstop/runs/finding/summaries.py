@@ -17,8 +17,8 @@ from endstop.runs.reading import first_release
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
 from endstop.workflows.wire import unpack
 
-# A run that Temporal ended had no chance to say so.
-IMPOSED = {Status.TERMINATED: "terminated", Status.TIMED_OUT: "terminated", Status.FAILED: "internal_error"}
+# A run that Temporal ended from outside had no chance to write its ending to its memo.
+IMPOSED_ENDINGS = {Status.TERMINATED: "terminated", Status.TIMED_OUT: "terminated", Status.FAILED: "internal_error"}
 
 
 class RunSummary(Data):
@@ -45,7 +45,9 @@ class RunSummary(Data):
     is_readable: bool = True
 
 
-class Found(NamedTuple):
+class ListedRun(NamedTuple):
+    """A run's row, with the memo and the execution that it was read from."""
+
     run: RunSummary
     entry: Entry
     execution: WorkflowExecution
@@ -55,36 +57,36 @@ async def summarise(execution: WorkflowExecution) -> RunSummary:
     return (await read(execution)).run
 
 
-async def read(execution: WorkflowExecution) -> Found:
+async def read(execution: WorkflowExecution) -> ListedRun:
     try:
         raw = await execution.memo_value(MEMO, None, type_hint=RawValue)
         entry, is_readable = unpack(Entry, raw) if raw else Entry(), True
     except Exception:  # A codec may raise anything.
         entry, is_readable = Entry(), False
     indexed, parent = execution.typed_search_attributes, execution.parent_id
-    labels = dict(term.split("=", 1) for term in terms_of(execution) if "=" in term)
+    labels = dict(term.split("=", 1) for term in label_terms(execution) if "=" in term)
     state: Any = indexed.get(STATE) or entry.state
     run = RunSummary(
         id=execution.id,
         agent=indexed.get(AGENT) or entry.agent,
         state=state if execution.status == Status.RUNNING else "ended",
-        ending=IMPOSED.get(execution.status or Status.RUNNING) or indexed.get(ENDING) or entry.ending,
+        ending=IMPOSED_ENDINGS.get(execution.status or Status.RUNNING) or indexed.get(ENDING) or entry.ending,
         started_at=execution.start_time,
         ended_at=execution.close_time,
         kind=entry.kind,
         labels=entry.labels or labels,
         usage=entry.usage,
-        # A team's own workflow may be a run's parent too.
+        # A team's own workflow may be a run's parent too, and such a run is no sub-agent.
         parent_id=parent if parent and ids.is_sub_agent_of(execution.id, parent) else None,
         is_readable=is_readable,
     )
-    return Found(run, entry, execution)
+    return ListedRun(run, entry, execution)
 
 
-async def with_usage(client: Client, found: list[Found]) -> list[Found]:
+async def with_usage(client: Client, found: list[ListedRun]) -> list[ListedRun]:
     """Return the same rows, with the usage filled in for ended runs whose memos lack it."""
 
-    async def filled(each: Found) -> Found:
+    async def filled(each: ListedRun) -> ListedRun:
         usage = await first_release.usage_from_result(client, each.execution)
         return each._replace(run=each.run.model_copy(update={"usage": usage}))
 
@@ -93,5 +95,5 @@ async def with_usage(client: Client, found: list[Found]) -> list[Found]:
     return [known.get(each.run.id, each) for each in found]
 
 
-def terms_of(execution: WorkflowExecution) -> Sequence[str]:
+def label_terms(execution: WorkflowExecution) -> Sequence[str]:
     return execution.typed_search_attributes.get(LABELS, ())

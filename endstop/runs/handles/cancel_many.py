@@ -15,7 +15,10 @@ BUSY = ("running", "paused", "needs_approval", "needs_input", "waiting")
 
 
 async def cancel(reader: Reader, labels: Mapping[str, str]) -> list[str]:
-    """A run cancels its own sub-agents. An undo is left to finish, since it can't be asked for again."""
+    """Cancel the top-level runs that have these labels, and return their ids.
+
+    Each of them cancels its own sub-agents. An undo is left to finish, since it can't be asked for again.
+    """
     wanted = filters.Filter(labels=labels, states=BUSY, top_level=True)
     if not labels:
         raise ConfigError("Give at least one label. No labels would mean every run.")

@@ -29,9 +29,9 @@ T = TypeVar("T", covariant=True)
 WhenBusy = Literal["queue", "steer", "interrupt"]
 
 # A turn's end is looked for often at first, and less often the longer that it takes.
-FIRST_LOOK = 0.02
-LAST_LOOK = 1.0
-LOOK_SHARE = 0.05
+SHORTEST_POLL = 0.02
+LONGEST_POLL = 1.0
+POLL_SHARE_OF_WAIT = 0.05
 
 
 class TurnHandle(RunHandle[T]):
@@ -60,7 +60,7 @@ class TurnHandle(RunHandle[T]):
 
     async def status(self) -> RunStatus:
         """Return where the turn stands. While its message waits for earlier turns, the state is `waiting`."""
-        view = await self._look(at := await self._reader.describe(self.id))
+        view = await self._view(at := await self._reader.describe(self.id))
         status = await self._reader.status(at)
         if view.stage == "running" or (view.stage == "queued" and not at.is_open):
             return status
@@ -78,11 +78,11 @@ class TurnHandle(RunHandle[T]):
     async def pending(self) -> list[Pending]:
         """Return what this turn and its sub-agents await from a person."""
         items = await super().pending()
-        return items if (await self._look(await self._reader.describe(self.id))).stage == "running" else []
+        return items if (await self._view(await self._reader.describe(self.id))).stage == "running" else []
 
     async def effects(self) -> list[Effect]:
         """Return what this turn did to the world so far, oldest first."""
-        view = await self._look(await self._reader.describe(self.id))
+        view = await self._view(await self._reader.describe(self.id))
         if view.stage == "queued" or view.through == view.after + 1:  # It hasn't begun, or was withdrawn.
             return []
         return await effects.effects(self._reader.journal, self.id, view.after, one_turn=True)
@@ -108,12 +108,12 @@ class TurnHandle(RunHandle[T]):
         while True:
             at = await patiently(partial(self._reader.describe, self.id), PASSING)
             if at.version != seen:
-                seen, view = at.version, await patiently(partial(self._look, at), PASSING)
+                seen, view = at.version, await patiently(partial(self._view, at), PASSING)
                 if view.stage in stages or not at.is_open:
                     return at, view
-            await asyncio.sleep(min(max((time.monotonic() - began) * LOOK_SHARE, FIRST_LOOK), LAST_LOOK))
+            await asyncio.sleep(min(max((time.monotonic() - began) * POLL_SHARE_OF_WAIT, SHORTEST_POLL), LONGEST_POLL))
 
-    async def _look(self, at: Execution) -> MessageView:
+    async def _view(self, at: Execution) -> MessageView:
         view = await _view_of(self._reader, at, self.message_id)
         if view.stage in ("unknown", "refused"):
             raise RunNotFoundError(

@@ -24,7 +24,7 @@ from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
-from endstop.runs.handles.partial_answers import growing
+from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.patience import insistent
@@ -57,7 +57,7 @@ class RunHandle(Generic[T]):
     def __init__(self, reader: Reader, id: str, shapes: answer_types.Shapes, launcher: Launcher) -> None:
         self.id = id
         self._reader, self._shapes, self._launcher = reader, shapes, launcher
-        # What a control says of whom it is for.
+        # The fields that say whom a signal is for. A run needs none, and a conversation's turn names its message.
         self._scope: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -96,7 +96,7 @@ class RunHandle(Generic[T]):
 
         It isn't validated, and begins anew if the model has to try again. Only `result()` is the answer.
         """
-        return growing(self.events(), self._shapes)
+        return partial_answers_in(self.events(), self._shapes)
 
     async def transcript(self) -> list[Message]:
         """Return the conversation as the model now has it. What compaction took out of it is in `events()`."""
@@ -261,7 +261,7 @@ class RunHandle(Generic[T]):
             ConfigError: An argument is malformed, the run has no such step, or `id` is taken as for `Client.start`.
         """
         at = await self._reader.describe(self.id)
-        retry_fork.check_own(state := await retry_fork.state_of(self._reader, at), "forked")
+        retry_fork.check_not_conversation_or_undo(state := await retry_fork.state_of(self._reader, at), "forked")
         moment = await retry_fork.moment_before(self._reader, at, step)
         changes = {"model": model, "instructions": instructions, "budget": budget}
         await self._launcher.begin(new := retry_fork.fork(state, step, moment, agent, live_tools, id, **changes), at)
@@ -285,9 +285,10 @@ class RunHandle(Generic[T]):
         return {"by": by or self._reader.client.identity, "sent_at": time.time()}
 
     async def _submit(self, kind: type[signals.Sendable], **fields: Any) -> bool:
-        """Send a signal, and find in the journal what the run made of it. False if it hasn't said yet."""
+        """Send a signal, and find the run's verdict on it in the journal. Return False if there is none yet."""
         signal = checked_signal(kind, **fields)
-        # With no worker the status counts waiting signals too, whose events all come before this one's.
+        # The verdict will come after this cursor. That holds with no worker too, since the status then includes the
+        # events of the signals that are waiting.
         cursor = (await self.status()).cursor
         await send_signal(self._reader, self.id, signal)
         try:
@@ -321,14 +322,14 @@ def journals_of(run: RunHandle[Any]) -> effects.Journals:
 
 
 async def start_undo(run: RunHandle[Any]) -> None:
-    """`undo`, without the wait for a worker."""
+    """Begin the run's undo as `RunHandle.undo` does, but don't wait for a worker to finish it."""
     await run._start_undo()  # noqa: SLF001
 
 
 async def ended_state(run: RunHandle[Any], verb: str) -> State:
-    """Or a `ControlError` that says why the run can't be so treated."""
+    """Return the state of an ended run, or raise a `ControlError` that says why it can't be, say, "undone"."""
     state = (await run._reader.replay(await run._ended(verb))).state  # noqa: SLF001
-    retry_fork.check_own(state, verb)
+    retry_fork.check_not_conversation_or_undo(state, verb)
     return state
 
 
@@ -349,7 +350,7 @@ def checked_signal(kind: type[signals.Sendable], **fields: Any) -> signals.Senda
 async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None:
     at = await reader.describe(id)  # Another kind of workflow must not get our signals.
     handle = insistent(reader.client).get_workflow_handle(id)
-    # With nothing to say it needs no payload, and so holds even if the worker lacks this client's codec.
+    # A signal with no fields is sent with no payload, and so it works even if the worker lacks this client's codec.
     payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
     if payloads:  # It must not reach an encrypted run as plain text.
         await reader.check_codec(at)

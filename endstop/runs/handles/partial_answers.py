@@ -10,12 +10,12 @@ from pydantic_core import from_json
 from endstop.records import events as on
 from endstop.runs.reading.answer_types import Shapes
 
-# The digits so far are not the number's beginning in any sense that a reader would want.
+# A number at the very end of the text may be unfinished, and 12 is no useful preview of 1250. So it is left out.
 OPEN_NUMBER = re.compile(r"[-+.\deE]{1,400}\Z")
 STRINGS = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 
 
-async def growing(events: AsyncIterator[on.Event], shapes: Shapes) -> AsyncIterator[Any]:
+async def partial_answers_in(events: AsyncIterator[on.Event], shapes: Shapes) -> AsyncIterator[Any]:
     text, last = "", None
     async for event in events:
         match event:

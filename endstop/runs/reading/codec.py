@@ -13,8 +13,11 @@ Method = Callable[[Sequence[Payload]], Coroutine[Any, Any, list[Payload]]]
 
 
 @dataclass(frozen=True)
-class OnItsLoop(PayloadCodec, WithSerializationContext):
-    """A codec may hold what only works on its caller's event loop, such as a session with a key service."""
+class CodecOnItsLoop(PayloadCodec, WithSerializationContext):
+    """A codec that any thread may call, and that always runs on the event loop of the client that it came from.
+
+    A codec may hold something that works only on that loop, such as a session with a key service.
+    """
 
     codec: PayloadCodec
     loop: asyncio.AbstractEventLoop
@@ -42,7 +45,7 @@ class OnItsLoop(PayloadCodec, WithSerializationContext):
 def for_any_loop(client: Client) -> PayloadCodec | None:
     """The client's codec, which goes on running on this event loop."""
     codec = client.data_converter.payload_codec
-    return OnItsLoop(codec, asyncio.get_running_loop()) if codec else None
+    return CodecOnItsLoop(codec, asyncio.get_running_loop()) if codec else None
 
 
 def for_replay(client: Client) -> Client:

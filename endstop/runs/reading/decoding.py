@@ -20,7 +20,7 @@ STANDARD = (JSON, b"binary/null", b"binary/plain", b"json/protobuf", b"binary/pr
 
 @contextmanager
 def by_codec(converter: DataConverter, what: str) -> Iterator[None]:
-    """Around a call that decodes. A codec with the wrong key may raise anything."""
+    """Wrap a call that decodes, to turn whatever a codec with the wrong key raises into a `CodecError`."""
     try:
         yield
     except (EndstopError, TemporalError, OSError, TimeoutError):  # A codec's own service may be away for a moment.
@@ -35,7 +35,7 @@ def by_codec(converter: DataConverter, what: str) -> Iterator[None]:
 
 
 def checked(raw: RawValue, what: str) -> RawValue:
-    """One of our own payloads, which are all JSON once they are decoded."""
+    """Return one of our payloads, or raise a `CodecError` if it is still encoded. Once decoded, they are all JSON."""
     if (encoding := raw.payload.metadata.get("encoding", b"")) != JSON:
         raise CodecError(
             f"{what} is encrypted or encoded, as {encoding.decode(errors='replace')!r:.60}, and its codec wasn't "
@@ -51,7 +51,10 @@ async def opened(converter: DataConverter, payload: Payload, what: str) -> RawVa
 
 
 async def memo_opens(execution: WorkflowExecution) -> bool:
-    """The quick test. A run that was started in another language may have no memo."""
+    """Whether the codec opens the run's memo, which takes no further request.
+
+    False proves nothing, since a run that was started from another language may have no memo.
+    """
     if payload := execution.raw_info.memo.fields.get(MEMO):
         with suppress(CodecError):
             return bool(await opened(execution.data_converter, payload, ""))
@@ -59,7 +62,10 @@ async def memo_opens(execution: WorkflowExecution) -> bool:
 
 
 def check_input(raw: RawValue, converter: DataConverter, what: str) -> None:
-    """An input may be malformed, or be written by a team's own converter. Neither is a codec's doing."""
+    """Raise a `CodecError` if the run's input is still encoded.
+
+    An input that is only malformed passes, and so does one that a team's own converter wrote and can read.
+    """
     if raw.payload.metadata.get("encoding", JSON) not in STANDARD:
         with suppress(Exception):
             converter.payload_converter.from_payload(raw.payload)
@@ -68,7 +74,10 @@ def check_input(raw: RawValue, converter: DataConverter, what: str) -> None:
 
 
 async def check_history(client: Client, history: WorkflowHistory, what: str) -> None:
-    """By the last thing that a worker wrote, since its codec may not be that of whoever started the run."""
+    """Raise a `CodecError` unless the codec opens the last payload that a worker wrote.
+
+    The input won't do for this, since the worker may have a codec that whoever started the run lacked.
+    """
     id = history.workflow_id
     for event in reversed(history.events):
         step = event.activity_task_scheduled_event_attributes

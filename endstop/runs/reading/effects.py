@@ -1,4 +1,7 @@
-"""What a run's calls came to, read from its journal. That has every call, whatever compaction took from the model."""
+"""What a run's tool calls did to the world, read from its journal.
+
+The journal is used because it has every call, while the transcript loses those that compaction takes out.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -18,15 +21,20 @@ from endstop.records.ids import undo_id
 from endstop.records.messages import Call, ToolResult
 from endstop.runs.reading.first_release import READ_ONLY_TOOLS
 
-# A run's events after a cursor. It raises `RunNotFoundError` for a run that isn't there.
+# A function that yields a run's events after a cursor, and raises `RunNotFoundError` if there is no such run.
 Journals = Callable[[str, int], AsyncIterator[on.Event]]
 
-DETAIL = 500
+LONGEST_DETAIL = 500
 
 
 @dataclass
-class Made:
-    """One call, as the model `asked` for it. `cursor` is that of the latest event that moved it on."""
+class CallRecord:
+    """All that the journal says of one tool call.
+
+    `asked` is the call as the model made it, before any person or policy changed its arguments. `cursor` is that of the
+    latest event that moved the call on. In a conversation, `turn_after` is the cursor just before the call's turn,
+    which names that turn's undo.
+    """
 
     started: on.ToolStarted
     asked: Call
@@ -42,7 +50,7 @@ class Made:
 
     @property
     def call(self) -> Call:
-        """With the arguments that ran, as far as they are known."""
+        """The call with the arguments that it ran with, as far as those are known."""
         call = self.started.call
         return (
             call if self.rewritten is None else call.model_copy(update={"arguments": to_json(self.rewritten).decode()})
@@ -50,7 +58,7 @@ class Made:
 
     @property
     def state(self) -> EffectState | None:
-        """None if it is no effect. A handler that failed may have got halfway."""
+        """None if the call had no effect. If its tool failed, the state is unknown, since it may have got halfway."""
         if self.started.read_only or self.child or self.is_with_person or self.asked.name in READ_ONLY_TOOLS:
             return None
         if self.has_begun_waiting or (self.result and (self.result.status == "ok" or self.result.verified)):
@@ -59,18 +67,18 @@ class Made:
 
 
 @dataclass
-class Record:
-    """A run's calls. `missing` counts the events that are past the namespace's retention."""
+class RunRecord:
+    """All that the journal says of a run's calls. `missing` counts the events that Temporal no longer keeps."""
 
     run_id: str
-    calls: dict[str, Made] = field(default_factory=dict)
+    calls: dict[str, CallRecord] = field(default_factory=dict)
     began: on.RunStarted | None = None
     has_ended: bool = False
     missing: int = 0
     first_time: datetime | None = None
 
     @property
-    def in_order(self) -> list[Made]:
+    def in_order(self) -> list[CallRecord]:
         return sorted(self.calls.values(), key=lambda made: made.cursor)
 
     @property
@@ -78,20 +86,20 @@ class Record:
         return self.began.retry_of if self.began else None
 
 
-async def read(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> Record:
-    record, turn_after, seen = Record(run_id), 0, after
+async def read(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> RunRecord:
+    record, turn_after, seen = RunRecord(run_id), 0, after
     async for event in journals(run_id, after):
         record.missing, seen = record.missing + event.cursor - seen - 1, event.cursor
         record.first_time = record.first_time or event.time
         if isinstance(event, on.TurnStarted):
             turn_after = event.cursor - 1
-        _take(record, event, turn_after)
+        _take_in_event(record, event, turn_after)
         if one_turn and record.has_ended:
             break
     return record
 
 
-def _take(record: Record, event: on.Event, turn_after: int) -> None:
+def _take_in_event(record: RunRecord, event: on.Event, turn_after: int) -> None:
     calls = record.calls
     match event:
         case on.RunStarted():
@@ -99,7 +107,7 @@ def _take(record: Record, event: on.Event, turn_after: int) -> None:
         case on.RunEnded():
             record.has_ended = True
         case on.ToolStarted(call=call):
-            made = calls.setdefault(call.id, Made(event, call, event.cursor, turn_after))
+            made = calls.setdefault(call.id, CallRecord(event, call, event.cursor, turn_after))
             made.started, made.cursor, made.is_with_person = event, event.cursor, False
         case on.Asked(pending=pending) if pending.id in calls:
             calls[pending.id].is_with_person = calls[pending.id].started.attempt == 1
@@ -119,19 +127,24 @@ def _take(record: Record, event: on.Event, turn_after: int) -> None:
 
 
 async def effects(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> list[Effect]:
-    """Oldest first: those of the run that this one retries, then its own, with a sub-agent's at its call."""
+    """Return a run's effects, oldest first.
+
+    Those of the run that it retries come before its own, and a sub-agent's stand where the call that started it does.
+    """
     record = await read(journals, run_id, after, one_turn=one_turn)
-    found = await _of_other(journals, record, record.retried) if record.retried else []
+    found = await _effects_of_other_run(journals, record, record.retried) if record.retried else []
     if record.missing:
-        found.append(_gap(record, run_id, f"Temporal no longer keeps {record.missing:,} of this run's events."))
+        found.append(
+            _unknown_effects(record, run_id, f"Temporal no longer keeps {record.missing:,} of this run's events.")
+        )
     undos: dict[int, dict[str, tuple[EffectState, str]]] = {}
     for made in record.in_order:
         if made.child:
-            found += await _of_other(journals, record, made.child.run_id, is_certain=_has_run(made))
+            found += await _effects_of_other_run(journals, record, made.child.run_id, is_certain=_has_run(made))
         elif state := made.state:
             # Only a tool that had an `undo` at the time can have been undone in a conversation.
             if made.turn_after not in undos and (made.started.undo_key or not made.turn_after):
-                undos[made.turn_after] = await _undone(journals, undo_id(run_id, made.turn_after))
+                undos[made.turn_after] = await _undo_states(journals, undo_id(run_id, made.turn_after))
             detail = "" if state == "done" else made.result.content if made.result else "It is still running."
             state, detail = undos.get(made.turn_after, {}).get(made.asked.id, (state, detail))
             found.append(
@@ -142,36 +155,38 @@ async def effects(journals: Journals, run_id: str, after: int = 0, *, one_turn: 
                     arguments=argument_object(made.call),
                     state=state,
                     status=made.result.status if made.result else None,
-                    detail=clip(detail, DETAIL),
+                    detail=clip(detail, LONGEST_DETAIL),
                     time=made.started.time,
                 )
             )
     return found
 
 
-async def family(journals: Journals, run_id: str) -> list[Made]:
-    """Every call of a run, of its sub-agents, and of the runs that it retries or was forked from."""
+async def calls_of_family(journals: Journals, run_id: str) -> list[CallRecord]:
+    """Return every call of a run, of its sub-agents, and of the runs that it retries or was forked from."""
     record = await read(journals, run_id)
     others = [made.child.run_id for made in record.in_order if made.child]
     found = record.in_order
     for other in filter(None, [*others, record.retried, record.began.fork_of if record.began else None]):
         with suppress(RunNotFoundError):
-            found += await family(journals, other)
+            found += await calls_of_family(journals, other)
     return found
 
 
-def _has_run(made: Made) -> bool:
+def _has_run(made: CallRecord) -> bool:
     return made.result is not None and made.result.status not in NEVER_RAN
 
 
-async def _of_other(journals: Journals, record: Record, run_id: str, *, is_certain: bool = True) -> list[Effect]:
+async def _effects_of_other_run(
+    journals: Journals, record: RunRecord, run_id: str, *, is_certain: bool = True
+) -> list[Effect]:
     try:
         return await effects(journals, run_id)
     except RunNotFoundError:
-        return [_gap(record, run_id, "Temporal no longer keeps this run.")] if is_certain else []
+        return [_unknown_effects(record, run_id, "Temporal no longer keeps this run.")] if is_certain else []
 
 
-def _gap(record: Record, run_id: str, why: str) -> Effect:
+def _unknown_effects(record: RunRecord, run_id: str, why: str) -> Effect:
     assert record.first_time
     detail = f"{why} What was done there isn't listed."
     return Effect(
@@ -179,7 +194,7 @@ def _gap(record: Record, run_id: str, why: str) -> Effect:
     )
 
 
-async def _undone(journals: Journals, id: str) -> dict[str, tuple[EffectState, str]]:
+async def _undo_states(journals: Journals, id: str) -> dict[str, tuple[EffectState, str]]:
     states: dict[str, tuple[EffectState, str]] = {}
     with suppress(RunNotFoundError):
         async for event in journals(id, 0):

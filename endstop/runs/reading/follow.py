@@ -1,4 +1,8 @@
-"""Following a run: its journal by query, and its live text. Neither adds to its history."""
+"""Following a run: its journal, which is read by queries, and its live text. Neither adds to the run's history.
+
+Live text comes in beats. A beat has the latest part of what one call has written so far, and that part's offset. Beats
+and journal events arrive by different routes, so either may be ahead of the other.
+"""
 
 import time
 from collections.abc import AsyncGenerator, Iterable, Iterator
@@ -36,7 +40,7 @@ async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: s
                     if isinstance(event, on.ToolEnded):
                         for delta in text.take(listener.beats_of(event.result.call_id), event.cursor - 1):
                             yield delta
-                    for each in (*text.close(event), event):
+                    for each in (*text.before_event(event), event):
                         yield each
                 more = page.more
             if not live or not at.is_open:
@@ -78,7 +82,7 @@ class LiveText:
         self._has_seen_a_round = False
 
     def is_ahead(self, beats: Iterable[Beat]) -> bool:
-        """Whether there is text of a call whose start the journal has yet to show. It says so once for each."""
+        """Whether there is text of a call whose start the journal hasn't shown yet. It is true once for each call."""
         ahead = {(beat.call_id or beat.step, beat.attempt) for beat in beats if not self._has_started(beat)}
         is_new, self._ahead = bool(ahead - self._ahead), self._ahead | ahead
         return is_new
@@ -93,7 +97,11 @@ class LiveText:
         ]
 
     def _has_started(self, beat: Beat) -> bool:
-        """A watcher that joined midway may have missed the start. It trusts a beat that is older than its journal."""
+        """Whether the journal has shown that this beat's call began, so that its text may be shown too.
+
+        A watcher that joined midway may never see that event. It goes by a beat that it had already heard before it
+        last read the journal.
+        """
         if self._turn and beat.turn != self._turn:
             return False
         if not self._has_seen_a_round:
@@ -115,7 +123,10 @@ class LiveText:
         return on.TextDelta(cursor=cursor, step=step, time=now, text=new, offset=offset, call_id=beat.call_id)
 
     def _advance_answer(self, beat: Beat, cursor: int) -> on.AnswerDelta | None:
-        """JSON is no use without its beginning, so a watcher that has missed that gets it all at the end."""
+        """Return the new part of a typed answer.
+
+        JSON is no use without its beginning, so a watcher that missed the beginning gets the whole answer at the end.
+        """
         if (step := beat.step or 0) <= self._closed_step:
             return None
         offset = len(self._answers.setdefault(step, ""))
@@ -125,8 +136,8 @@ class LiveText:
         now = datetime.now(UTC)
         return on.AnswerDelta(cursor=cursor, step=step, time=now, text=new, offset=offset, terminal=beat.terminal)
 
-    def close(self, event: on.Event) -> Iterator[on.Event]:
-        """What completes or voids the text that was shown, before the event that ends its call."""
+    def before_event(self, event: on.Event) -> Iterator[on.Event]:
+        """Take in a journal event. If it ends a model call, yield what completes or voids that call's live text."""
         self._step = event.step
         if isinstance(event, on.TurnStarted):
             self._turn, self._closed_step = event.id, 0

@@ -10,21 +10,22 @@ from endstop.live import board, valkey
 from endstop.records.beat import Beat, Watched
 from endstop.runs.reading.reader import Execution, Reader
 
-# For a watcher that has stopped reading. The whole tail comes again every moment.
+# This bounds the memory of a watcher that has stopped reading. Dropping old beats loses little, since the whole tail of
+# the text is sent again every moment.
 MOST_UNREAD = 1_000
-# A step that has text and reaches Valkey is heard from much oftener than this.
+# In seconds. A step that is writing text, and whose worker reaches Valkey, is heard from far more often than this.
 LONGEST_SILENCE = 2.0
 
 
 class Listener:
-    """Listens to one execution at a time."""
+    """Collects the beats of live text for one watcher, from one execution of the run at a time."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._url = reader, valkey.configured_url()
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
         self._execution, self._stack = "", ExitStack()
         self._heard: deque[Beat] = deque(maxlen=MOST_UNREAD)
-        # None until the first try has told.
+        # Whether this process can reach Valkey. It is None until the first try has shown that.
         self._has_valkey: bool | None = None if self._url else False
         self._renew_at = self._heard_at = 0.0
         self._worker_lacks_valkey = False
@@ -54,17 +55,17 @@ class Listener:
         return [*heard, *(source() for source in board.SOURCES.of(self._execution))]
 
     def beats_of(self, call_id: str) -> list[Beat]:
-        """What has come of this tool call. It stays here, like that of the others."""
+        """Return the beats of this tool call that have arrived. They stay here, and `beats` gives them too."""
         return [beat for beat in self._heard.copy() if beat.call_id == call_id]
 
     def compare(self, heartbeats: list[Beat]) -> None:
-        """Text that comes only in heartbeats tells of a worker that has no Valkey, or can't reach it."""
+        """Notice if text is in the heartbeats but isn't coming by Valkey, and so the worker can't reach that."""
         is_silent = self._has_valkey and time.monotonic() > self._heard_at + LONGEST_SILENCE
         if is_silent and any(beat.text or beat.answer for beat in heartbeats):
             self._worker_lacks_valkey = True
 
     def keep(self, beats: list[Beat]) -> None:
-        """Give these again next time."""
+        """Put these beats back, so that the next call of `beats` gives them again."""
         self._heard.extendleft(reversed(beats))
 
     async def has_news(self, until: float) -> bool:

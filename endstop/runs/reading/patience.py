@@ -13,8 +13,10 @@ from temporalio.service import RPCError, RPCStatusCode
 T = TypeVar("T")
 
 PATIENCE = 300.0
-# The server did nothing with such a request. It may have with an earlier try, so a signal needs `insistent`.
+# The server did nothing with a throttled request, so it is safe to send again. But Temporal's client may have made an
+# earlier try that did arrive, so a signal must be repeated under the same request id, as `insistent` does.
 THROTTLED = {RPCStatusCode.RESOURCE_EXHAUSTED}
+# The statuses of an outage that is likely to pass.
 PASSING = THROTTLED | {
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -26,16 +28,20 @@ UNANSWERED = PASSING | {RPCStatusCode.FAILED_PRECONDITION}
 
 
 def has_status(error: BaseException, statuses: Collection[RPCStatusCode]) -> bool:
-    """Also for one of our errors that stands for Temporal's."""
+    """Whether the error has one of these gRPC statuses. It may be Temporal's, or one of ours raised from that."""
     cause = error if isinstance(error, RPCError) else error.__cause__
     if isinstance(cause, TimeoutError):
         return RPCStatusCode.DEADLINE_EXCEEDED in statuses
-    # gRPC has the same status for a message that is too large.
+    # gRPC reports a message that is too large with the status of throttling, and no wait would help that.
     return isinstance(cause, RPCError) and cause.status in statuses and "larger than max" not in cause.message
 
 
 async def patiently(request: Callable[[], Awaitable[T]], outlast: Collection[RPCStatusCode] = THROTTLED) -> T:
-    """It gives up after `PATIENCE`. A caller that outlasts more than throttling has no deadline for throttling."""
+    """Repeat a request for as long as it fails with a status in `outlast`, and give up after `PATIENCE` seconds.
+
+    A caller that asks to outlast outages too is one that waits for a run, however long that takes. For such a caller,
+    throttling shows that the server is alive, and so starts the time anew.
+    """
     give_up_at = time.monotonic() + PATIENCE
     while True:
         try:
@@ -49,7 +55,7 @@ async def patiently(request: Callable[[], Awaitable[T]], outlast: Collection[RPC
 
 
 def insistent(client: Client) -> Client:
-    """`client`, but it repeats a throttled request with the same id, by which the server takes it only once."""
+    """Return a copy of `client` that repeats a throttled request with the same id, which the server takes once."""
     config: dict[str, Any] = {**client.config(active_config=True), "plugins": []}
     return _InsistentClient(**config)
 

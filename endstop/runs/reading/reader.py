@@ -39,15 +39,15 @@ from endstop.workflows.wire import WORKFLOW, unpack
 D = TypeVar("D", bound=Data)
 T = TypeVar("T")
 
-# After this long a query is taken to have no worker, and the reader replays.
+# If a query has no answer after this many seconds, the reader takes it that no worker is up, and replays the run.
 QUERY_PATIENCE = 2.0
 QUERY_TIMEOUT = 15.0
 REPLAYS_AT_ONCE = 4
 REPLAY_CACHE_BYTES = 64_000_000
 # What an event takes in memory beyond its JSON, roughly.
 EVENT_OVERHEAD = 2_000
-SILENT_RUNS = 10_000
-READABLE_RUNS = 10_000
+MOST_RUNS_WITH_NO_WORKER = 10_000
+MOST_READABLE_RUNS = 10_000
 
 
 class ForeignWorkflowError(RunNotFoundError):
@@ -79,7 +79,7 @@ class Execution:
 
     @property
     def version(self) -> tuple[str, int]:
-        """It changes whenever anything happens in the run."""
+        """A value that changes whenever anything happens in the run, so that a watcher knows when to read again."""
         return self.id, self.description.history_length
 
 
@@ -93,12 +93,12 @@ class Replayed:
     with_pending_signals: RunView
 
     def covers(self, at: Execution) -> bool:
-        """Whether it has all that had happened by `at`."""
-        return self.history_length >= at.description.history_length and (self.is_cut_short or not _stopped(at))
+        """Whether this replay includes all that had happened when `at` was described."""
+        return self.history_length >= at.description.history_length and (self.is_cut_short or not _imposed_ending(at))
 
     @property
     def size(self) -> int:
-        """Measured on the run, since a codec may have shrunk its history."""
+        """Roughly the bytes that it takes in memory. Its history's size won't do, since a codec may compress that."""
         view = self.with_pending_signals
         return len(view.carried("")) + len(to_json(view.journal)) + EVENT_OVERHEAD * len(view.journal)
 
@@ -108,9 +108,10 @@ _tokens: WeakKeyDictionary[temporal.Client, object] = WeakKeyDictionary()
 _replays: SizedCache[Replayed] = SizedCache(REPLAY_CACHE_BYTES)
 _replay_slots = asyncio.Semaphore(REPLAYS_AT_ONCE)
 _codec_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
-# For each run that no worker answered for, until when it isn't asked again.
-_silent_until: SizedCache[float] = SizedCache(SILENT_RUNS)
-_readable: SizedCache[bool] = SizedCache(READABLE_RUNS)
+# If no worker answered a query on a run, readers go straight to a replay until this time, and don't each wait again.
+_no_worker_until: SizedCache[float] = SizedCache(MOST_RUNS_WITH_NO_WORKER)
+# The executions that a client's codec is known to open.
+_readable: SizedCache[bool] = SizedCache(MOST_READABLE_RUNS)
 
 # Temporal shuts its runtime down at exit, and a replay that went on would log errors. Its handler was registered
 # when it was imported above, so this one runs first.
@@ -118,7 +119,11 @@ atexit.register(sharing.abandon)
 
 
 class Reader:
-    """`interceptors` are those of the run's worker, since a workflow interceptor may add to its history."""
+    """Reads runs through one Temporal client.
+
+    Give it the `interceptors` of the run's worker. A workflow interceptor may add commands to a history, which then
+    replays only with that interceptor.
+    """
 
     def __init__(self, client: temporal.Client, interceptors: Sequence[Interceptor] = ()) -> None:
         self.client = client
@@ -149,7 +154,7 @@ class Reader:
             _readable.put(key, True, size=1)
 
     async def query(self, run_id: str, kind: type[D], name: str, *args: Any, execution: str | None = None) -> D:
-        """Ask a worker."""
+        """Send a query to the run's worker. Unlike `read`, this fails if no worker is up."""
         ask = partial(self._query, run_id, execution, name, args, QUERY_TIMEOUT)
         return unpack(
             kind,
@@ -159,7 +164,11 @@ class Reader:
     async def read(
         self, at: Execution, kind: type[D], name: str, *args: Any, include_pending_signals: bool = False
     ) -> D:
-        """Ask a worker if one answers, else replay. `include_pending_signals` then takes in the signals that wait."""
+        """Return the answer to a query: from a worker if one is up, and otherwise from a replay in this process.
+
+        With `include_pending_signals`, a replay also takes in the signals that no worker has seen yet. The caller then
+        learns what the run is going to make of them.
+        """
         await self.check_codec(at)
         if at.description.status == Status.RUNNING and not self._cached(at):
             ask = partial(self._quick_query, at.run_id, name, args)
@@ -192,7 +201,7 @@ class Reader:
         return page, page.events[-1].cursor if page.events else after
 
     async def result(self, run_id: str) -> AgentResult[Any]:
-        """It outlasts each outage of the server, for as long as `patiently` does."""
+        """Wait for the run's result. The wait outlasts each outage of the server that is shorter than `PATIENCE`."""
         while True:
             at = await patiently(partial(self.describe, run_id), PASSING)  # It may be another kind of workflow.
             try:
@@ -200,7 +209,7 @@ class Reader:
                     return unpack(AgentResult, await self._raw_result(at))
             except temporal.WorkflowFailureError:
                 at = await patiently(partial(self.describe, run_id), PASSING)
-                if _stopped(at):  # Otherwise it was reset, and goes on.
+                if _imposed_ending(at):  # Otherwise it was reset, and goes on.
                     return await self._cut_short(at)
             except ServerError as error:
                 if not has_status(error, PASSING):
@@ -209,7 +218,8 @@ class Reader:
 
     async def replay(self, at: Execution, *, include_pending_signals: bool = False) -> RunView:
         await self.check_codec(at)
-        # A replay that needs a codec stands still if that codec's loop closes, which must hold up no other loop.
+        # A codec runs on its caller's event loop, and a replay that uses it stands still if that loop closes. So such
+        # replays are shared only within one loop, and each loop has its own slots.
         loop = asyncio.get_running_loop() if self.client.data_converter.payload_codec else None
         slots = _codec_slots.setdefault(loop, asyncio.Semaphore(REPLAYS_AT_ONCE)) if loop else _replay_slots
         # A replay that fails for want of an interceptor must not fail a reader that has it.
@@ -232,7 +242,7 @@ class Reader:
                 yield event
 
     def forget(self, executions: Iterable[str]) -> None:
-        """Drop every client's replays of these."""
+        """Drop these executions from the cache of replays, for every client, because they have been deleted."""
         unwanted = set(executions)
         _replays.discard(lambda key: key[1] in unwanted)
 
@@ -253,13 +263,13 @@ class Reader:
         return decoding.checked(raw, _named(run_id))
 
     async def _quick_query(self, run_id: str, name: str, args: Sequence[Any]) -> RawValue | None:
-        """None if no worker answers, or if none did a moment ago."""
-        if time.monotonic() < (_silent_until.get((self._token, run_id)) or 0):
+        """Return a worker's answer, or None if no worker answers soon, or if none did a moment ago."""
+        if time.monotonic() < (_no_worker_until.get((self._token, run_id)) or 0):
             return None
         try:
             return await self._query(run_id, None, name, args, QUERY_PATIENCE)
         except ServerError:
-            _silent_until.put((self._token, run_id), time.monotonic() + 2 * QUERY_PATIENCE, size=1)
+            _no_worker_until.put((self._token, run_id), time.monotonic() + 2 * QUERY_PATIENCE, size=1)
             return None
 
     async def _raw_input(self, at: Execution) -> RawValue:
@@ -295,23 +305,28 @@ class Reader:
                 "that this client lacks. Only a worker can read it."
             ) from error
         if isinstance(recorded, str):
-            # In this replay's slot, since waiting for a second one could deadlock.
+            # The state is still in the earlier execution. That is replayed in the slot that we hold, since waiting for
+            # a second slot could deadlock.
             recorded = (await self._replay(client, await self.describe(at.run_id, recorded))).recorded
         with_pending_signals = replace(recorded, journal=list(recorded.journal))
         for signal, sent_at in await replay.waiting_signals(client, history):
             with_pending_signals.learn(signal, sent_at)
-        if stopped := _stopped(at):
-            with_pending_signals.cut_short(stopped)
+        if imposed := _imposed_ending(at):
+            with_pending_signals.cut_short(imposed)
         # The history was fetched after `at`, and may have grown since.
         length = max(at.description.history_length, replay.settled_length(history))
-        replayed = Replayed(length, bool(stopped), recorded, with_pending_signals)
+        replayed = Replayed(length, bool(imposed), recorded, with_pending_signals)
         if not self._cached(at):
             _replays.put((self._token, at.id), replayed, replayed.size)
         return replayed
 
     async def _cut_short(self, at: Execution) -> AgentResult[Any]:
-        """With what the run had done, unless it can't be replayed, which may be why it was terminated."""
-        error = _stopped(at)
+        """Build the result of a run that was ended from outside, and so has none.
+
+        A replay gives what the run had done by then. That may fail, since a run is often terminated because it can't be
+        replayed.
+        """
+        error = _imposed_ending(at)
         try:
             result = closing.result((await self.replay(at)).state)
         except CodecError:
@@ -330,7 +345,7 @@ class Reader:
 
 @contextmanager
 def translated(run_id: str) -> Iterator[None]:
-    """Temporal's errors as ours."""
+    """Raise Endstop's own errors in place of Temporal's, for a request on this run."""
     try:
         yield
     except RPCError as error:
@@ -345,7 +360,8 @@ def _named(run_id: str) -> str:
     return f"Run {run_id!r}"
 
 
-def _stopped(at: Execution) -> AgentError | None:
+def _imposed_ending(at: Execution) -> AgentError | None:
+    """The error of a run that Temporal ended from outside, so that it had no chance to record an ending itself."""
     match at.description.status:
         case Status.TERMINATED:
             return AgentTerminatedError(message="The run was terminated from outside.")

@@ -25,7 +25,10 @@ from endstop.workflows.view import RunView
 
 
 async def replay(client: Client, history: WorkflowHistory, interceptors: Sequence[Interceptor] = ()) -> RunView | str:
-    """The run as its last workflow task left it, or the id of the earlier execution that still holds it."""
+    """Return the run as its last workflow task left it.
+
+    If it has continued as new and no worker has carried its state over yet, return the id of the execution before.
+    """
     start = history.events[0]
     raw = await input_of(client, history.workflow_id, start)
     continuation = carry.continuation(raw)
@@ -59,7 +62,7 @@ async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tupl
 
 
 def settled_length(history: WorkflowHistory) -> int:
-    """How many events a completed workflow task covers. Of those after them, the server may yet drop some."""
+    """How many events the last completed workflow task covers. The server may yet drop some of those after it."""
     return len(_split(history.events)[0])
 
 

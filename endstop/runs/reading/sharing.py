@@ -24,7 +24,7 @@ _reads: dict[Hashable, "_Read[Any]"] = {}
 
 
 def now() -> int:
-    """A moment in this process. Unlike a clock's, no two are equal."""
+    """Return a number that orders the moments in this process. Unlike the readings of a clock, no two are equal."""
     return next(_moments)
 
 
@@ -46,7 +46,7 @@ async def share(
 async def share_apart(
     key: Hashable, work: Callable[[], Awaitable[T]], *, since: int, slots: asyncio.Semaphore | None = None
 ) -> T:
-    """`share`, on the replays' own loop."""
+    """Do as `share` does, but on the event loop that is kept for replays."""
     return await asyncio.wrap_future(background.submit(share(key, work, since=since, slots=slots), thread=THREAD))
 
 

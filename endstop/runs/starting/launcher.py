@@ -116,7 +116,7 @@ class Launcher:
 
     async def _with_inherited_labels(self, new: NewRun) -> NewRun:
         """A follow-up holds the transcript of the run before it, and so must be counted and deleted with that run."""
-        if (after := new.request.after) is None or new.request.resumes:  # A retry has inherited them already.
+        if new.request.kind != "follow_up" or (after := new.request.after) is None:
             return new
         await self._reader.check_codec(earlier := await self._reader.describe(after))
         if earlier.is_open:

@@ -8,7 +8,6 @@ The input may differ, since a repeated request often has a new timestamp or the 
 from collections.abc import Mapping
 
 from endstop.exceptions import ConfigError, RunNotFoundError
-from endstop.records.spec import RunInput
 from endstop.runs.finding import summaries
 from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
 from endstop.runs.starting.new_run import NewRun
@@ -31,7 +30,7 @@ async def find_own_run(reader: Reader, new: NewRun) -> Execution | None:
     # A run that is sent a message and isn't a conversation refuses that message itself.
     if (kind := first_entry(request).kind) not in (run.kind, "conversation"):
         raise ConfigError(f"The id {new.id!r} is taken by {KINDS[run.kind]}, and this would be {KINDS[kind]}.")
-    if _is_retry(request) and (await reader.replay(found)).state.request.resumes != request.resumes:
+    if request.kind == "retry" and (await reader.replay(found)).state.request.resumes != request.resumes:
         raise ConfigError(f"The id {new.id!r} is taken by a run that isn't this retry. Fork the run, or follow it up.")
     return found
 
@@ -54,7 +53,3 @@ def _check_owner(
     for name, value in labels.items():
         if its_labels.get(name, value) != value:
             raise ConfigError(f"The id {id!r} is taken by {what} whose label {name!r} differs. Use another id.")
-
-
-def _is_retry(request: RunInput) -> bool:
-    return request.resumes is not None and request.resumes.step is None

@@ -1,4 +1,8 @@
-"""The requests that give a run a second chance, and the transcript that each goes on from."""
+"""The runs that come from an earlier run: its retry, its forks and its undo.
+
+A client builds their requests here. A retry's or a fork's worker then reads, also here, the transcript that the run
+goes on from.
+"""
 
 import dataclasses
 import uuid
@@ -31,7 +35,7 @@ UNDONE = "These earlier calls have since been undone, so their effects no longer
 STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
 
 
-def check_own(state: State, verb: str) -> None:
+def check_not_conversation_or_undo(state: State, verb: str) -> None:
     if state.request.conversation or state.chat.answered or state.chat.in_turn:
         raise ControlError(f"{state.run.id!r} is a conversation, which can't be {verb}. Send it a message.")
     if state.request.undo:
@@ -44,7 +48,7 @@ async def state_of(reader: Reader, at: Execution) -> State:
 
 
 def retry(state: State, budget: Budget | None, model: str | None) -> NewRun:
-    check_root(state, "retried")
+    check_top_level_run(state, "retried")
     if not (state.ending and state.ending.error):
         raise ControlError(f"Run {state.run.id!r} succeeded. Follow it up with after=, or fork it.")
     resumption = Resumption(run_id=state.run.id, path=state.team.path)
@@ -70,7 +74,7 @@ def fork(
     id: str | None,
     **changed: Any,
 ) -> NewRun:
-    check_root(state, "forked")
+    check_top_level_run(state, "forked")
     id = ids.fork_id(state.run.id, uuid.uuid4()) if id is None else ids.check_id(id)
     if not isinstance(agent, AgentConfig | None):
         raise ConfigError(f"A fork's agent is an AgentConfig, not {agent!r:.80}.")
@@ -100,16 +104,19 @@ async def moment_before(reader: Reader, at: Execution, step: int) -> Moment:
     return view.moment(step)
 
 
-def for_retry(state: State) -> list[Message]:
-    """A reply that ended the run is left out, since no model goes on from its own last words."""
+def transcript_for_retry(state: State) -> list[Message]:
+    """Return the messages that a retry begins with.
+
+    A reply at the very end is left out, since a model can't be asked to go on from its own last words.
+    """
     messages = list(state.transcript.messages)
     while messages and isinstance(messages[-1], Turn):
         messages.pop()
     return [*messages, *state.people.inbox_messages]
 
 
-def news_of(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) -> list[Message]:
-    """What the transcript doesn't tell the model of the world."""
+def notes_on_effects(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) -> list[Message]:
+    """Return messages on what the inherited transcript doesn't show: calls since undone, and sub-agents' calls."""
 
     def listed(heading: str, chosen: list[Effect]) -> list[Message]:
         lines = [f"- {each.tool} {clip(to_json(each.arguments).decode(), 300)}: {each.state}" for each in chosen]
@@ -126,8 +133,8 @@ def with_changes(new: NewRun, **given: Any) -> NewRun:
     return dataclasses.replace(new, request=new.request.model_copy(update={"changes": _changes(None, **given)}))
 
 
-def check_root(state: State, verb: str) -> None:
-    check_own(state, verb)
+def check_top_level_run(state: State, verb: str) -> None:
+    check_not_conversation_or_undo(state, verb)
     if parent := state.request.parent:
         raise ControlError(
             f"{state.run.id!r} is a sub-agent's run. Only the run above it, {parent.run_id!r}, can be {verb}."
