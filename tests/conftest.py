@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import os
 from contextlib import AsyncExitStack
 
@@ -88,12 +89,12 @@ def run(client, serve):
 async def spawn(client, tmp_path, request):
     """`await spawn(module)` starts a worker process for a module's agents, until the test ends.
 
-    With `release=True` it runs the first release, and not today's code.
+    With `release="0.1.0"` it runs that release, and not today's code.
     """
     workers = []
 
-    async def spawn(module, *, release=False, **options):
-        installed = request.getfixturevalue("installed_release") if release else None
+    async def spawn(module, *, release=None, **options):
+        installed = request.getfixturevalue("installed_release")(release) if release else None
         workers.append(worker := WorkerProcess(module, tmp_path, options, installed))
         return await worker.start()
 
@@ -103,17 +104,22 @@ async def spawn(client, tmp_path, request):
 
 @pytest.fixture(scope="session")
 def installed_release(tmp_path_factory):
-    """The folder that holds the first release."""
-    try:
-        return release.install(tmp_path_factory.mktemp("release"))
-    except release.MissingError as error:
-        # A skip in CI would let the promise lapse unseen.
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    """`installed_release(version)` gives the folder that holds a release."""
+
+    @functools.cache
+    def installed_release(version):
+        try:
+            return release.install(version, tmp_path_factory.mktemp("release"))
+        except release.MissingError as error:
+            # A skip in CI would let the promise lapse unseen.
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+    return installed_release
 
 
 @pytest.fixture
-async def in_release(installed_release, client, provider, tmp_path):
-    """`await in_release(function, *arguments)` calls an async function in a process of the first release."""
-    caller = await CallerProcess(tmp_path, installed_release).start()
+async def in_release(installed_release, version, client, provider, tmp_path):
+    """`await in_release(function, *arguments)` calls an async function in a process of the test's `version`."""
+    caller = await CallerProcess(tmp_path, installed_release(version)).start()
     yield caller.call
     await caller.kill()

@@ -43,7 +43,7 @@ async def play(name: str, installed: Path | None, delay: float = 0) -> Finding:
 async def main(options: argparse.Namespace) -> int:
     waiting = [name for name in options.only if SITUATIONS[name].waits]
     with tempfile.TemporaryDirectory() as folder:
-        installed = release.install(Path(folder)) if options.release else None
+        installed = release.install("0.1.0", Path(folder)) if options.release else None
         found = {name: await play(name, installed) for name in options.only if name not in waiting}
         together = (play(name, installed, STAGGER * number) for number, name in enumerate(reversed(waiting)))
         found |= dict(zip(reversed(waiting), await asyncio.gather(*together), strict=True))

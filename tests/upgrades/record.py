@@ -1,178 +1,151 @@
-"""Records a history for each feature and each ending that has none yet: `python -m tests.upgrades.record`."""
+"""Has a release record the histories that it lacks: `python -m tests.upgrades.record VERSION`.
+
+The release is installed from git, and its own client and worker play each scene on a real server. Nothing is
+overwritten. The release runs this file too, so it uses only public names.
+"""
 
 import asyncio
 import gzip
+import importlib
 import json
 import os
 import re
+import socket
+import subprocess
+import sys
 import tempfile
+import traceback
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from endstop import AgentConfig, Ask, Budget, Client, Price, Worker, ask_user, tool
-from endstop.memory import SQLiteMemory
+import endstop
+from endstop import Client, Worker
 from endstop.server import LocalServer
-from endstop.tools import Tool
-from tests.support.provider import Provider, call, calls, hang, http_error, overflow, refusal, say, truncated
-from tests.support.runs import histories, journal, seen
+from tests.support import release
+from tests.support.process import ROOT
+from tests.support.provider import Provider
+from tests.support.runs import histories, journal
+from tests.support.workers import WorkerProcess
+from tests.upgrades.scenarios import MODEL
 
 FOLDER = Path(__file__).parent / "histories"
-MODEL = "claude-sonnet-5-5"
+# Each module of scenes, with the first version of the loop that can play them.
+MODULES = {"tests.upgrades.scenarios": 1, "tests.upgrades.features": 2}
 
 
-@tool
-def page(size: int = 10) -> str:
-    return "x" * size
+def scenes_of(version):
+    modules = [
+        importlib.import_module(name) for name, since in MODULES.items() if since <= release.RELEASES[version].loop
+    ]
+    return {name: play for module in modules for name, play in module.SCENES.items()}
 
 
-@tool(approval=True)
-def pay(cents: int = 1) -> int:
-    return cents
+def path_of(version, name):
+    return FOLDER / version / f"{name}.json.gz"
 
 
-@tool(approval=True, approval_timeout=0.1)
-def hurry() -> None: ...
+class Scene(AsyncExitStack):
+    """What a scene plays on. The runs in `ids` are saved, with all their children."""
+
+    def __init__(self, name, client, provider, folder):
+        super().__init__()
+        self.name, self.client, self.provider, self.folder = name, client, provider, folder
+        self.ids, self.agent = [name], None
+
+    def also(self, id):
+        self.ids.append(id)
+        return id
+
+    async def serve(self, agent, **options):
+        await self.enter_async_context(Worker(self.client, [agent], **{"heartbeat_timeout": 30} | options))
+
+    async def spawn(self, module, **options):
+        worker = WorkerProcess(module, self.folder, options, Path(endstop.__file__).parents[1])
+        self.push_async_callback(worker.kill)
+        return await worker.start()
+
+    async def start(self, input="Go."):
+        return await self.client.start(self.agent, input, id=self.name)
+
+    def chat(self, **options):
+        return self.client.conversation(self.name, self.agent, **options)
+
+    async def until(self, ask, is_ready):
+        while not is_ready(answer := await ask()):
+            await asyncio.sleep(0.05)
+        return answer
 
 
-@tool(verify=lambda: True)
-async def wait() -> None:
-    await asyncio.Future()
-
-
-class Broken(Tool):
-    """It has no schema, so the step that describes the agent fails each time."""
-
-    name, validate, bind = "broken", None, None
-
-    def __init__(self): ...
-
-
-GOOD, BAD, WORK = call("submit_output", value=1), call("submit_output", value="x"), call("page")
-BUSY, TEN, LARGE = http_error(503, retry_after=0), calls(*[("page", {})] * 10), call("page", size=1_800)
-HELPER = AgentConfig(name="helper", model=MODEL, tools=[pay], output_schema=int)
-
-
-async def control(run, client):
-    await seen(run, "asked", 3)
-    await run.pause()
-    await run.steer("Be brief.")
-    await client.temporal.get_workflow_handle(run.id).signal("steer", 7)
-    await run.approve("call_1", {"cents": 2})
-    await run.deny("call_2", "No.")
-    await run.answer("call_3", "Yes.")
-    await run.resume()
-
-
-async def approve(run, client):
-    await run.approve((await seen(run, "asked")).pending.id)
-
-
-async def cancel(run, client):
-    await seen(run, "text_delta")
-    await client.temporal.get_workflow_handle(run.id).cancel()
-
-
-async def terminate(run, client):
-    await seen(run, "asked")
-    await client.temporal.get_workflow_handle(run.id).terminate()
-
-
-async def started(run, client):
-    await seen(run, "tool_started")
-    await asyncio.sleep(0.5)
-
-
-GATED = calls(("pay", {}), ("pay", {}), ("ask_user", {"question": "Sure?"}))
-
-# Each is the provider's script, and then whatever differs from a plain run.
-SCENARIOS = {
-    "success": ([WORK.with_(thinking="hm"), GOOD], {}),
-    "schema_validation_failed": ([BAD] * 3, {}),
-    "ambiguous_tool_turn": ([calls(("page", {}), ("submit_output", {}))] * 3, {}),
-    "schema_not_called": ([say("Done."), say(""), say("Done.")], {}),
-    "output_truncated": ([truncated(WORK)] * 3, {}),
-    "refused": ([refusal()], {}),
-    "max_llm_retries": ([BUSY] * 3, {}),
-    "llm_permanent_error": ([http_error(401)], {}),
-    "context_overflow": ([overflow()], {}),
-    "max_llm_calls": ([WORK] * 3, {"budget": Budget(max_llm_calls=3, max_tool_calls=1)}),
-    "max_tokens": ([WORK], {"budget": Budget(max_tokens=1)}),
-    "max_cost": ([WORK], {"budget": Budget(max_cost_usd=1e-6), "prices": {MODEL: Price(input=1, output=1)}}),
-    "max_duration": ([], {"budget": Budget(max_duration=1e-6)}),
-    "deadline": ([call("wait")], {"budget": Budget(deadline=2)}),
-    "stuck": ([TEN] * 3, {"budget": Budget(max_tool_calls=99)}),
-    "rejected": ([GOOD], {"accept": lambda *_: False, "budget": Budget(max_rejections=0)}),
-    "cancelled": ([hang("So far")], {"act": cancel}),
-    "terminated": ([call("pay")], {"act": terminate}),
-    "invalid_config": ([], {"start": {"allowed_tools": ["nothing"]}}),
-    "internal_error": ([], {"tools": [Broken()]}),
-    "wrap_up": ([WORK, GOOD], {"budget": Budget(max_llm_calls=2, on_max="wrap_up")}),
-    "fallback": ([http_error(402), GOOD], {"fallbacks": ["gpt-6-luna"]}),
-    "json_protocol": ([say('{"type": "final_answer", "output": {"value": 1}}')], {"protocol": "json"}),
-    "dispatch": ([WORK, GOOD], {"model": "dispatch/gpu"}),
-    "summary": ([LARGE] * 4 + [say("A summary."), GOOD], {"context_window": 3_000}),
-    "trim": ([LARGE] * 3 + [overflow(), http_error(400), GOOD], {}),
-    "artifact": ([call("page", size=100_000), GOOD], {}),
-    "control": ([GATED, GOOD], {"act": control}),
-    "approval_timeout": ([call("hurry"), GOOD], {}),
-    "confirmation": ([GOOD], {"accept": lambda *_: Ask(), "act": approve}),
-    "sub_agent": ([call("helper", task="Pay."), call("pay"), GOOD, GOOD], {"act": approve}),
-    "hooks_grader_memory": ([WORK, GOOD], {"hooks": [len], "grader": lambda *_: 1, "memory": True}),
-    "drained_tool": ([call("wait"), GOOD], {"act": started}),
-    "follow_up": ([GOOD], {"start": {"after": "success"}}),
-    "continue_as_new": ([GATED, GOOD], {"act": control, "worker": {"max_history_events": 20}}),
-    "continue_as_new_paged": (
-        [calls(*[("page", {"size": 30_000 + n}) for n in range(36)]), GOOD],
-        {"budget": Budget(max_tool_calls=99), "worker": {"max_history_bytes": 1_000_000}},
-    ),
-}
-
-
-async def record(client, provider, name, folder):
-    script, options = SCENARIOS[name]
-    act, start, worker = options.pop("act", None), options.pop("start", {}), options.pop("worker", {})
-    if options.get("memory"):
-        options["memory"] = SQLiteMemory(folder / "memory.db", scope=None)
-    tools = [page, pay, hurry, wait, ask_user, HELPER.as_tool()]
-    agent = AgentConfig(**{"name": "agent", "model": MODEL, "tools": tools, "output_schema": int} | options)
-    provider.script(*script)
-    async with Worker(client, [agent], drain_timeout=0.1, **worker):
-        run = await client.start(agent, "Go.", id=name, **start)
-        await (act(run, client) if act else run.result())
-    async with Worker(client, [agent], **worker):
-        result = await run.result()
-    assert not provider.steps and not provider.rejections, (name, result)
-    children = [event.run_id for event in await journal(run, "sub_agent_started")]
+async def read(run):
+    """What the release's own reader makes of a run."""
+    status = await run.status()
     return {
-        "result": result.model_dump(mode="json"),
+        "status": status.model_dump(mode="json"),
+        "result": (await run.result()).model_dump(mode="json") if status.state == "ended" else None,
         "events": [event.model_dump(mode="json") for event in await journal(run)],
         "transcript": [message.model_dump(mode="json") for message in await run.transcript()],
-        "histories": {id: [each.to_json_dict() for each in await histories(client, id)] for id in (name, *children)},
+        "pending": [item.model_dump(mode="json") for item in await run.pending()],
     }
 
 
-def without_traces(saved):
-    """A stack trace names the recording machine's folders, and plays no part in a replay."""
-    return re.sub(r'"stackTrace": "(\\.|[^"\\])*"', '"stackTrace": ""', json.dumps(saved)).encode()
+async def record(scene, play):
+    async with asyncio.timeout(120), scene:
+        await play(scene)
+    assert not scene.provider.steps and not scene.provider.rejections, scene.provider.rejections
+    saved = {"runs": {}, "histories": {}}
+    for id in scene.ids:  # It grows as children are found.
+        executions = await histories(scene.client, id)
+        saved["runs"][id] = await read(scene.client.get(id))
+        saved["histories"][id] = [each.to_json_dict() for each in executions]
+        starts = [
+            event.child_workflow_execution_started_event_attributes for each in executions for event in each.events
+        ]
+        scene.ids += [child for start in starts if (child := start.workflow_execution.workflow_id)]
+    return saved
 
 
-async def main(folder):
-    missing = [name for name in SCENARIOS if not (FOLDER / f"{name}.json.gz").exists()]
+def anonymous(saved):
+    """Stack traces and workers' identities name the recording machine, and play no part in a replay."""
+    text = re.sub(r'"stackTrace": "(\\.|[^"\\])*"', '"stackTrace": ""', json.dumps(saved))
+    return re.sub(rf"\d+@{re.escape(socket.gethostname())}", "recorder", text).encode()
+
+
+async def record_missing(version, folder):
+    scenes = scenes_of(version)
+    missing = [name for name in scenes if not path_of(version, name).exists()]
     await (server := LocalServer(folder, ui_port=0)).start()
     try:
-        with Provider() as provider:
-            os.environ.update(provider.env, ENDSTOP_ARTIFACTS=str(folder / "artifacts"))
-            client = await Client.connect(server.address, task_queue="endstop", identity="recorder")
-            async with Worker.for_model(client, "gpu", MODEL):
-                for name in dict.fromkeys(["success", *missing]):  # Follow-ups go on from the first.
-                    saved = await record(client, provider, name, folder)
-                    if name in missing:
-                        FOLDER.mkdir(exist_ok=True)
-                        (FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(without_traces(saved), mtime=0))
-                        print(name, saved["result"]["error"] and saved["result"]["error"]["category"])
+        for name in dict.fromkeys(["success", *missing]):  # Follow-ups go on from the first.
+            with Provider() as provider:
+                os.environ.update(provider.env, TEST_FOLDER=str(folder), ENDSTOP_ARTIFACTS=str(folder / "artifacts"))
+                os.environ.update(TEMPORAL_ADDRESS=server.address, ENDSTOP_HOME=str(folder / "home"))
+                client = await Client.connect(server.address, task_queue="endstop", identity="recorder")
+                async with Worker.for_model(client, "gpu", MODEL):
+                    try:
+                        saved = await record(Scene(name, client, provider, folder), scenes[name])
+                    except Exception:
+                        print(f"{name} failed:", traceback.format_exc(), file=sys.stderr)
+                        continue
+            if name in missing:
+                (path := path_of(version, name)).parent.mkdir(exist_ok=True)
+                path.write_bytes(gzip.compress(anonymous(saved), mtime=0))
+                print(name, *(run["status"]["ending"] or run["status"]["state"] for run in saved["runs"].values()))
     finally:
         await server.kill()
+    return int(not all(path_of(version, name).exists() for name in scenes))
+
+
+def main(version, folder=None):
+    """With a `folder`, this is the process of the release that is installed there."""
+    if folder:
+        assert Path(endstop.__file__).is_relative_to(folder), endstop.__file__
+        return asyncio.run(record_missing(version, Path(folder)))
+    with tempfile.TemporaryDirectory() as scratch:
+        path = os.pathsep.join(map(str, (release.install(version, Path(scratch)), ROOT)))
+        # Without -P, today's code in the working folder would come before the release.
+        command = [sys.executable, "-P", "-u", "-m", "tests.upgrades.record", version, scratch]
+        return subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=False).returncode
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(scratch)))
+    sys.exit(main(*sys.argv[1:]))

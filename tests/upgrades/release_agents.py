@@ -1,4 +1,4 @@
-"""The agents that both the first release and today's code serve, so they use only that release's public names."""
+"""The agents that every release and today's code serve, so they use only the first release's public names."""
 
 import asyncio
 import os

@@ -1,6 +1,6 @@
-"""The runs that the first release leaves: what the scripted model says in each, and where the release stops.
+"""The runs that a release leaves: what the scripted model says in each, and where the release stops.
 
-Both that release and today's code import this, so it uses only that release's public names.
+Every release and today's code import this, so it uses only the first release's public names.
 """
 
 import asyncio

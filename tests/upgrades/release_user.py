@@ -1,4 +1,4 @@
-"""What a user's program does, on the first release or on today's code. It uses only that release's public names."""
+"""What a user's program does, on a release or on today's code. It uses only the first release's public names."""
 
 import asyncio
 import uuid

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -9,38 +10,74 @@ from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 
 from endstop import AgentResult, AgentTerminatedError
-from endstop.loop import closing
+from endstop.loop import closing, conversation
+from endstop.loop.versions import VERSIONS
 from endstop.runs.finding.filters import ENDINGS
 from endstop.runs.reading.replay import replay
+from tests.support.release import RELEASES
 from tests.upgrades.fields import within
-from tests.upgrades.record import FOLDER, SCENARIOS
+from tests.upgrades.record import path_of, scenes_of
 
 # A replay asks nothing of a server.
 CLIENT = SimpleNamespace(namespace="default", data_converter=DataConverter.default)
 
 
-def load(name):
-    return json.loads(gzip.decompress((FOLDER / f"{name}.json.gz").read_bytes()))
+def load(version, name):
+    saved = json.loads(gzip.decompress(path_of(version, name).read_bytes()))
+    # The first release's files hold what it read of the main run alone.
+    return saved if "runs" in saved else {"histories": saved.pop("histories"), "runs": {name: saved}}
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-async def test_a_saved_run_replays_to_the_same_result_events_and_transcript(name):
-    saved = load(name)
-    views = {
-        id: [await replay(CLIENT, WorkflowHistory.from_json(id, each)) for each in executions]
-        for id, executions in saved.pop("histories").items()
+async def replayed(id, executions):
+    """Each execution goes through Temporal's replayer, which fails if the workflow's commands have changed."""
+    return [await replay(CLIENT, WorkflowHistory.from_json(id, each)) for each in executions]
+
+
+def read(views):
+    state = views[-1].state
+    result = conversation.last_result(state) if state.stage == "idle" else closing.result(state)
+    status = views[-1].status()
+    return {
+        "status": status.model_dump(mode="json"),
+        "result": result.model_dump(mode="json") if status.state == "ended" else None,
+        "events": [event.model_dump(mode="json") for view in views for event in view.journal],
+        "transcript": [message.model_dump(mode="json") for message in state.transcript.messages],
+        "pending": [item.model_dump(mode="json") for item in views[-1].pending().items],
     }
-    last = views[name][-1]
+
+
+async def check(version, name):
+    saved = load(version, name)
+    views = {id: await replayed(id, executions) for id, executions in saved["histories"].items()}
+    assert {view.state.version for each in views.values() for view in each} == {RELEASES[version].loop}
     if name == "terminated":
-        last.cut_short(AgentTerminatedError(**saved["result"]["error"]))
-        del saved["result"]["duration_ms"]
-    replayed = {
-        "result": closing.result(last.state).model_dump(mode="json"),
-        "events": [event.model_dump(mode="json") for view in views[name] for event in view.journal],
-        "transcript": [message.model_dump(mode="json") for message in last.state.transcript.messages],
-    }
-    assert within(saved, replayed) == saved
+        result = saved["runs"][name]["result"]
+        views[name][-1].cut_short(AgentTerminatedError(**result["error"]))
+        del result["duration_ms"]
+    for id, then in saved["runs"].items():
+        assert within(then, read(views[id])) == then, id
 
 
-def test_every_ending_has_a_saved_run():
-    assert [AgentResult.model_validate(load(ending)["result"]).ending for ending in ENDINGS] == list(ENDINGS)
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in RELEASES for name in scenes_of(version)])
+async def test_a_saved_run_replays_to_what_its_release_read(version, name):
+    await check(version, name)
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_every_ending_has_a_saved_run(version):
+    results = [load(version, ending)["runs"][ending]["result"] for ending in ENDINGS]
+    assert [AgentResult.model_validate(result).ending for result in results] == list(ENDINGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "sentence"),
+    [
+        ("chat_interrupt", "interrupted_by_message"),
+        ("chat_continued_as_new", "handed_off"),
+        ("undo_by_hand", "undo_over"),
+    ],
+)
+async def test_a_saved_run_notices_a_changed_sentence(name, sentence, monkeypatch):
+    monkeypatch.setitem(VERSIONS, 2, replace(VERSIONS[2], words=replace(VERSIONS[2].words, **{sentence: "Other."})))
+    with pytest.raises(AssertionError):
+        await check("0.2.0", name)

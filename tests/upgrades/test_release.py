@@ -1,4 +1,4 @@
-"""What the first release really stored opens whole in today's code. The model is scripted, and all else is real."""
+"""What each release really stored opens whole in today's code. The model is scripted, and all else is real."""
 
 import asyncio
 import json
@@ -7,11 +7,14 @@ import pytest
 
 from endstop.runs.deleting import deleter
 from tests.support.provider import call, say
+from tests.support.release import RELEASES
 from tests.support.runs import histories, journal
 from tests.upgrades import release_agents
 from tests.upgrades import release_user as user
 from tests.upgrades.fields import within
 from tests.upgrades.release_runs import ANSWER, BATCH, FAR_OFFSET, HISTORY_BYTES, PAY, RUNS, ScriptedReplies, task
+
+pytestmark = pytest.mark.parametrize("version", RELEASES)
 
 AGENTS = release_agents.__name__
 # A run records these. The time-out is how long the runs whose worker is killed must wait.
@@ -19,10 +22,12 @@ RELEASE_OPTIONS = {"heartbeat_interval": 0.2, "heartbeat_timeout": 30, "max_hist
 
 
 @pytest.mark.timeout(400)  # Twenty runs, twice over, take minutes on a busy machine.
-async def test_the_releases_runs_are_read_finished_and_followed_up(in_release, spawn, client, provider, tmp_path):
+async def test_the_releases_runs_are_read_finished_and_followed_up(
+    version, in_release, spawn, client, provider, tmp_path
+):
     scripts = {name: scenario.script for name, scenario in RUNS.items()}
     provider.respond = model = ScriptedReplies(scripts | {f"{name}_again": [ANSWER] for name in RUNS})
-    worker = await spawn(AGENTS, release=True, **RELEASE_OPTIONS)
+    worker = await spawn(AGENTS, release=version, **RELEASE_OPTIONS)
     ids = await in_release(user.start_all, [name for name in RUNS if name not in ("backoff", "unseen")])
     ids["backoff"] = await in_release(user.start, "backoff")  # Last, so that its timer outlives the worker.
     await worker.kill()

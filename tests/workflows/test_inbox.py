@@ -5,7 +5,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from endstop import EndstopPlugin
-from tests.upgrades.record import SCENARIOS
+from tests.upgrades.scenarios import SCENARIOS
 from tests.upgrades.test_histories import load
 
 NEWS = ("workflow_execution_signaled", "workflow_execution_cancel_requested", "activity_task_completed")
@@ -25,7 +25,7 @@ async def is_refused(id, events, caplog):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 async def test_a_worker_refuses_to_act_on_what_no_task_was_given_and_on_nothing_else(name, caplog):
-    for id, executions in load(name)["histories"].items():
+    for id, executions in load("0.1.0", name)["histories"].items():
         for events in (WorkflowHistory.from_json(id, each).events for each in executions):
             kinds = [kind(event) for event in events]
             assert not await is_refused(id, events, caplog)

@@ -1,0 +1,145 @@
+"""Conversations, waits, files, effects, schedules and exports that a release left go on under today's code.
+
+The model is scripted, and all else is real.
+"""
+
+import asyncio
+import re
+from uuid import uuid4
+
+import pytest
+
+from endstop import Budget
+from endstop.loop.versions import latest
+from endstop.testing import replay
+from tests.support.provider import call, refusal, say
+from tests.support.release import RELEASES
+from tests.support.runs import histories, journal, statuses
+from tests.upgrades import feature_agents
+from tests.upgrades import feature_user as user
+from tests.upgrades.features import BOOK, DELEGATE, DONE, REFUND, TO_BILLING, TO_FRONT
+from tests.upgrades.fields import within
+
+pytestmark = pytest.mark.parametrize("version", [version for version, each in RELEASES.items() if each.loop >= 2])
+
+
+@pytest.fixture
+async def old_worker(version, spawn, provider):
+    return await spawn(feature_agents.__name__, release=version, heartbeat_timeout=30)
+
+
+@pytest.fixture
+def upgrade(old_worker, serve, tmp_path, monkeypatch):
+    """`await upgrade()` kills the release's worker, and starts today's."""
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))
+
+    async def upgrade():
+        await old_worker.kill()
+        await serve(feature_agents.front)
+
+    return upgrade
+
+
+async def versions_and_replies(client, id):
+    """In the history's order: the number of each version of the loop that it marks, and "reply" for each model call."""
+    found = []
+    for event in [event for history in await histories(client, id) for event in history.events]:
+        if event.activity_task_scheduled_event_attributes.activity_type.name == "endstop.CallModel":
+            found.append("reply")
+        if marked := re.search(rb"endstop-loop-(\d+)", event.marker_recorded_event_attributes.SerializeToString()):
+            found.append(int(marked[1]))
+    return found
+
+
+async def test_a_conversation_ends_its_turn_on_the_old_loop_and_takes_the_new_one_at_the_next(
+    version, in_release, upgrade, client, provider
+):
+    # The provider refuses a request in which anything before Claude's signed thinking has changed.
+    provider.script(TO_BILLING, say("Which order?"), REFUND.with_(thinking="This needs approval."))
+    await in_release(user.leave_a_conversation, id := f"chat-{uuid4()}")
+    then, first_turn = await in_release(user.read, id), await in_release(user.read_turn, id, "m1")
+    assert (then["status"]["agent"], then["status"]["state"]) == ("billing", "needs_approval")
+
+    await upgrade()
+    assert within(then, await user.read(id)) == then
+    provider.script(say("Refunded."), TO_FRONT, say("You're welcome."))
+    chat = client.conversation(id, "front")
+    await chat.turn("m2").approve(then["pending"][0]["id"])
+    assert [(await chat.turn(message).result()).unwrap() for message in ("m2", "m3")] == [
+        "Refunded.",
+        "You're welcome.",
+    ]
+    assert [request.system for request in provider.requests[3:]] == ["Settle bills."] * 2 + ["Help the guest."]
+    assert provider.requests[-1].user_texts[1:] == ["Refund it.", "Thank you."]
+
+    old, new = RELEASES[version].loop, latest().number
+    upgraded = [new] if new > old else []
+    assert await versions_and_replies(client, id) == [old, *["reply"] * 4, *upgraded, *["reply"] * 2]
+
+    await chat.close()
+    await client.get(id).result()  # From here on it is read by a replay of the whole history.
+    now = await user.read(id)
+    assert within(first_turn, await user.read_turn(id, "m1")) == first_turn
+    assert within(then["events"], now["events"][: len(then["events"])]) == then["events"]
+    assert texts(now["transcript"])[: len(then["transcript"])] == texts(then["transcript"])
+
+
+def texts(transcript):
+    """A handoff marks earlier thinking as stale, and changes nothing else."""
+    return [{name: value for name, value in message.items() if name != "native"} for message in transcript]
+
+
+async def test_waits_and_a_schedule_go_on(in_release, upgrade, client, provider):
+    waits, sleeps, delegates, scheduled = (f"{name}-{uuid4()}" for name in ("wait", "sleep", "parent", "schedule"))
+    provider.script(call("export", key="job"), call("sleep", seconds=3_600), DELEGATE, call("export", key="job"))
+    await in_release(user.leave_a_run, waits, "wait_started")
+    await in_release(user.leave_a_run, sleeps, "wait_started")
+    await in_release(user.leave_a_sub_agent_waiting, delegates)
+    then = {id: await in_release(user.read, id) for id in (waits, sleeps)}
+    schedule = await in_release(user.schedule, scheduled)
+
+    await upgrade()
+    assert within(then, {id: await user.read(id) for id in then}) == then
+    provider.respond = lambda request: DONE
+    await client.get(waits).deliver("job", "12 rows")
+    assert (await client.get(waits).result()).unwrap() == "Done."
+    assert provider.requests[-1].results == ["12 rows"]
+    assert provider.requests[-1].body["messages"][0]["content"] == provider.requests[0].body["messages"][0]["content"]
+    await client.get(sleeps).steer("Wake up.")
+    await client.get(delegates).deliver("job", "ready")
+    for run in map(client.get, (sleeps, delegates)):
+        assert ((await run.result()).unwrap(), await statuses(run)) == ("Done.", ["ok"])
+
+    assert within(schedule, await user.read_schedule(scheduled)) == schedule
+    await (handle := client.get_schedule(scheduled)).trigger()
+    while not (runs := (await handle.describe()).runs):
+        await asyncio.sleep(0.05)
+    assert (await client.get(runs[0]).result()).unwrap() == "Done."
+    assert provider.requests[-1].user_texts == ["Close the books."]
+    await handle.delete()
+
+
+async def test_ended_runs_are_undone_retried_forked_and_replayed(in_release, upgrade, client, provider, tmp_path):
+    undone, failed, exported = f"undone-{uuid4()}", f"failed-{uuid4()}", tmp_path / "run.json"
+    provider.script(call("book", room="loft"), DONE, BOOK, refusal())
+    await in_release(user.leave_a_run, undone, "run_ended")
+    await in_release(user.leave_a_run, failed, "run_ended")
+    await in_release(user.save, undone, str(exported))
+    effects = await in_release(user.undo, undone)
+    then = {id: await in_release(user.read, id) for id in (undone, failed)}
+
+    await upgrade()
+    assert within(then, {id: await user.read(id) for id in then}) == then
+    assert (await replay(feature_agents.front, exported)).unwrap() == "Done."
+    assert [run.id async for run in client.list(labels={"case": failed})] == [failed]
+    assert within(effects, await user.undo(undone)) == effects
+
+    provider.script(BOOK, DONE, DONE)
+    fork = await client.get(failed).fork(step=1)
+    assert ((await fork.result()).unwrap(), provider.requests[-1].results) == ("Done.", ["booked attic"])
+    assert await fork.effects() == []
+    retry = await client.get(failed).retry(budget=Budget(max_llm_calls=3))
+    assert ((await retry.result()).unwrap(), provider.requests[-1].results) == ("Done.", ["booked attic"])
+    assert not await journal(retry, "tool_started")
+    assert [effect.state for effect in await retry.undo()] == ["undone"]
+    assert feature_agents.marker("undone", "log").read_text().splitlines() == ["booked loft", "booked attic"]
