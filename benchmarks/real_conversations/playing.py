@@ -12,6 +12,7 @@ from benchmarks.real_conversations import agents, checks
 from benchmarks.real_conversations.checks import Difference
 from benchmarks.real_conversations.recordings import Json, Recording, recordings, tool_names
 from benchmarks.support.process import ROOT, BenchmarkError
+from benchmarks.support.report import progress
 from endstop import Client
 from tests.support.provider import Provider, Request, Step, calls, http_error, say
 
@@ -64,6 +65,7 @@ async def play(
         found = list(checks.differences(recording, requests := player.requests[recording.id]))
         if answers != recorded_answers(recording):
             found.append(Difference("answers", f"The turns gave {answers!r:.600}"))
+        progress(f"{recording.id}: {len(requests)} requests, {len(found)} differences")
         return Played(recording, requests, found)
 
     command = [sys.executable, "-m", "endstop", "worker", agents.__name__, "--task-queue", client.task_queue]
@@ -80,7 +82,7 @@ async def play(
             playing.cancel()
             if worker.returncode is None:
                 worker.kill()
-            await exited
+            await asyncio.gather(playing, exited, return_exceptions=True)
     if provider.rejections:
         raise BenchmarkError(f"The provider refused {len(provider.rejections)} requests: {provider.rejections[0]}")
     return playing.result()
