@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from endstop.agent.authority import Allow, Ask, Deny, Rewrite, ToolCall
+from endstop.agent.authority import Allow, Ask, Deny, EarlierCall, Rewrite, ToolCall
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.exceptions import CodecError, ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
@@ -132,6 +132,7 @@ __all__ = [
     "Deletion",
     "Deny",
     "Diff",
+    "EarlierCall",
     "Effect",
     "EndstopError",
     "EndstopPlugin",

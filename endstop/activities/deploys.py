@@ -27,9 +27,9 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
             return not registry.get(step.run.key) or split(step.model)[0] not in routes
         case do.ReadReply():
             return await _cannot_read(job, step)
-        case do.CallTool() | do.Verify():
+        case do.CallStep() | do.Verify():
             has_policies = all(map(registry.get, (step.run.key, *step.run.ancestors)))
-            if isinstance(step, do.CallTool) and step.has_policy:
+            if isinstance(step, do.CallStep) and step.has_policy:
                 has_policies &= bool((agent := registry.get(step.run.key)) and agent.policy)
             return not has_policies or await _lacks_tool(job, step.run.key, step.call.name, step.run)
         case do.ListUndo():

@@ -22,8 +22,9 @@ from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
-from endstop.records.spec import Resumption, Spec, Tuning
-from endstop.records.steps import RunRef
+from endstop.records.spec import Spec, Tuning
+from endstop.records.steps import Inherit, RunRef
+from endstop.records.trail import Trail, TrailPage
 from endstop.records.transcript import Position
 from endstop.tools.artifact import artifact_reader
 
@@ -40,7 +41,13 @@ class Host(Protocol):
 
     async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]: ...
 
-    async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited: ...
+    async def inheritance(self, step: Inherit) -> Inherited: ...
+
+    async def trail(self, run_id: str, uid: str = "", progress: int | None = None) -> TrailPage:
+        """All of an open run's trail as it is now. A caller that knows its `uid` and `progress` may save a query."""
+
+    async def final_trail(self, run_id: str) -> Trail:
+        """The trail of a sub-agent that didn't hand it over."""
 
     def journal(self, run_id: str, after: int) -> AsyncIterator[Event]: ...
 

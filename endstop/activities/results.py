@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode.running import describe
-from endstop.artifacts import KEY
+from endstop.artifacts import KEY, marks
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, as_parts, joined
 from endstop.files.file import File, ref_of
@@ -20,7 +20,7 @@ from endstop.records.data import clean, clip, size
 from endstop.records.files import LONGEST_NAME, FileRef
 from endstop.records.limits import MOST_FILES, VALUE_LIMIT
 from endstop.records.messages import Message, Status, ToolResult, UserMessage, files_of
-from endstop.records.steps import CallTool, Collect
+from endstop.records.steps import CallStep, Collect
 from endstop.tools.lazy import is_unrun
 from endstop.tools.secrets import without_keys
 from endstop.tools.values import as_data
@@ -37,12 +37,13 @@ class UnfinishedError(Exception):
 
 async def make(
     job: Job,
-    step: CallTool | Collect,
+    step: CallStep | Collect,
     status: Status,
     value: Any,
     *,
     partial: str = "",
     verified: bool = False,
+    is_untrusted: bool = False,
 ) -> ToolResult:
     """The call's result. `partial` is what the handler wrote before it failed or was stopped."""
     files: tuple[File, ...] = ()
@@ -61,7 +62,7 @@ async def make(
         text += f"\nPartial output:\n{clean(partial)}"
     text, artifact = without_keys(text), None
     if len(text) > step.limit or size(text) > step.limit:
-        text, artifact = await _store(job, step, text)
+        text, artifact = await _store(job, step, text, is_untrusted=is_untrusted or bool(step.untrusted))
     return ToolResult(
         call_id=step.call.id,
         tool=step.call.name,
@@ -157,10 +158,10 @@ def unshowable(error: Exception) -> str:
 
 
 async def _store_files(
-    job: Job, step: CallTool | Collect, files: Sequence[File]
+    job: Job, step: CallStep | Collect, files: Sequence[File]
 ) -> tuple[tuple[FileRef, ...], list[str]]:
     """The files that the model will be shown, and a note on each that it won't. The tool has run either way."""
-    if files and not (isinstance(step, CallTool) and step.takes_files):
+    if files and not (isinstance(step, CallStep) and step.takes_files):
         return (), ["No file is shown, since this run began on a release that takes none."]
     refs: tuple[FileRef, ...] = ()
     notes = []
@@ -176,10 +177,11 @@ async def _store_files(
     return refs, notes
 
 
-async def _store(job: Job, step: CallTool | Collect, text: str) -> tuple[str, str | None]:
+async def _store(job: Job, step: CallStep | Collect, text: str, *, is_untrusted: bool) -> tuple[str, str | None]:
     """An excerpt of `text`, and the key of the artifact that holds it all."""
     # The key can't be guessed, so a model reaches only the artifacts that its transcript names.
     key = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
+    key = marks.marked(key) if is_untrusted else key
     try:
         async with asyncio.timeout(STORE_TIMEOUT):
             await job.resources.artifacts.holds.take(step.run.id, key)

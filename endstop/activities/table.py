@@ -61,6 +61,7 @@ STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
         do.CallModel.done_by(model.call_model),
         do.Summarise.done_by(model.call_model),
         do.ReadReply.done_by(_read),
+        do.Rule.done_by(tool.rule),
         do.CallTool.done_by(tool.call_tool),
         do.Rehearse.done_by(tool.call_tool),
         do.ListUndo.done_by(undo.list_undo),

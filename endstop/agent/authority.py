@@ -1,18 +1,38 @@
 """What a `policy` is given, and what it and `accept` may return."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from endstop.records.trail import CallStatus
+
+
+@dataclass(frozen=True)
+class EarlierCall:
+    """A call that was let through. `arguments` are those that it ran with. `status` is "running", or its result's."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+    status: CallStatus
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call whose arguments have been validated. `agent` made it, and may be a sub-agent."""
+    """A call whose arguments have been validated. `agent` made it, and may be a sub-agent.
+
+    Attributes:
+        earlier: The calls that were let through before this one, in the run or the conversation, oldest first. It has
+            those that still run, those of the runs above it and of ended sub-agents, and those of a run that it
+            retries.
+        untrusted: The names of the untrusted tools whose results the model had read when it made this call.
+    """
 
     tool: str
     arguments: Mapping[str, Any]
     agent: str
     run_id: str
+    earlier: Sequence[EarlierCall] = ()
+    untrusted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

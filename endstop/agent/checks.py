@@ -66,6 +66,7 @@ def settings(config: "AgentConfig[Any]") -> Settings:
             detect_repeats=config.detect_repeats,
             strict=config.strict,
             on_error=config.on_error,
+            after_untrusted=config.after_untrusted,
             allow_text=config.allow_text,
         )
         size(made)

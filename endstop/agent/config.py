@@ -54,6 +54,8 @@ class AgentConfig(Generic[T, In]):
         prices: For models that the catalogue lacks, by their names as given here.
         detect_repeats: Whether a model that keeps making the same calls is warned, and then stopped.
         on_error: With "undo", a run that ends in an error first undoes the calls whose tools have an `undo`.
+        after_untrusted: What becomes of a call to a tool that isn't `read_only`, once the model has read a result of
+            an `untrusted` tool: a person is asked, it is denied, or with "allow" only the policy decides.
         deps: Gives an async context manager, which each worker enters once. Its value is `ctx.deps`, and goes to a
             policy, hook, `accept` or grader that has a further parameter named `deps`. It never enters a history.
         policy: Given each tool call and the trusted context, returns `Allow`, `Deny`, `Ask` or `Rewrite`.
@@ -87,6 +89,7 @@ class AgentConfig(Generic[T, In]):
     prices: Mapping[str, Price] = field(default_factory=dict)
     detect_repeats: bool = True
     on_error: Literal["keep", "undo"] = "keep"
+    after_untrusted: Literal["ask", "deny", "allow"] = "ask"
     deps: Callable[[], AbstractAsyncContextManager[Any]] | None = None
     policy: Policy | None = None
     hooks: Sequence[Callable[[StepRecord], object] | Callable[[StepRecord, Any], object]] = ()
@@ -147,7 +150,8 @@ class AgentConfig(Generic[T, In]):
         Its parameters are the fields of `input_schema`, or else one `task`.
 
         Raises:
-            ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout` or `polling`.
+            ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout`, `polling`, `parallel`
+                or `untrusted`.
         """
         return (TypedAgentTool if self.input_schema else AgentTool)(self, name, description, **options)
 

@@ -29,7 +29,13 @@ def next_step(state: State) -> Send | CheckEdit | None:
 
 def open(state: State, id: str, tool: str, need: NeedsPerson, timeout: float | None = None) -> State:
     pending = Pending(
-        id=id, kind=need.kind, agent=state.run.agent, tool=tool, arguments=need.arguments, reason=need.reason
+        id=id,
+        kind=need.kind,
+        agent=state.run.agent,
+        tool=tool,
+        arguments=need.arguments,
+        reason=need.reason,
+        untrusted=need.untrusted,
     )
     expires_at = state.now + timeout if timeout else None
     return add(

@@ -3,17 +3,27 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from endstop.loop import asks, children, compaction, guards, handoffs, late, repeats
+from endstop.loop import asks, children, compaction, guards, handoffs, late, repeats, rulings, trail, untrusted
 from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Open, Slot, Unverified, Waiting
 from endstop.loop.state import State
 from endstop.records.data import clip, digest, replace
 from endstop.records.events import SubAgentStarted, ToolEnded, ToolStarted, WaitStarted
-from endstop.records.messages import Call, Status, ToolResult
-from endstop.records.outcomes import Delegated, Done, HandsOff, Lost, NeedsPerson, Returned, Unstarted, Valid, WaitBegun
+from endstop.records.messages import NEVER_RAN, Call, Status, ToolResult
+from endstop.records.outcomes import (
+    Delegated,
+    Done,
+    HandsOff,
+    Lost,
+    NeedsPerson,
+    OutOfOrder,
+    Returned,
+    Ruled,
+    Unstarted,
+    Valid,
+    WaitBegun,
+)
 from endstop.records.spec import ToolSpec
-from endstop.records.steps import CallTool, Collect, RunChild, Verify
-
-NEVER_RAN = ("unknown_tool", "invalid_arguments", "denied", "not_run")
+from endstop.records.steps import CallTool, Collect, Rule, RunChild, Verify
 
 
 def open_batch(state: State, calls: Sequence[Call]) -> State:
@@ -32,6 +42,9 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
             names = ", ".join([*(tool.name for tool in state.spec.tools), *state.spec.terminal_names])
             text = clip(words.no_such_tool.format(names=names or words.no_tools), state.rules.largest_tool_list)
             state = finish(state, call, "unknown_tool", text)
+        elif untrusted.on_call(state, call.name) == "deny":
+            text = words.denied_as_untrusted.format(sources=", ".join(untrusted.sources(state)))
+            state = finish(state, call, "denied", text)
     return state
 
 
@@ -49,19 +62,25 @@ def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> S
     return state.add(*results)
 
 
-def next_step(state: State, at_once: int) -> CallTool | Verify | RunChild | Collect | None:
+def next_step(state: State, at_once: int) -> Rule | CallTool | Verify | RunChild | Collect | None:
     if collect := collect_step(state):
         return collect
     if state.people.paused or sum(slot.call.id in state.lanes for slot in state.slots) >= at_once:
         return None
-    for slot in state.slots:
-        if slot.call.id in state.lanes or state.open_item(slot.call.id):
-            continue
+    for slot in rulings.may_start(state):
         match slot:
             case Open():
                 return _tool_step(state, slot)
             case Unverified():
-                return Verify(run=state.run, call=slot.call, approved=slot.approved, edited=slot.edited)
+                return Verify(
+                    run=state.run,
+                    call=slot.call,
+                    approved=slot.approved,
+                    edited=slot.edited,
+                    ruling=slot.ruling,
+                    untrusted=untrusted.sources(state),
+                    progress=_progress(state),
+                )
             case HandedOver():
                 return children.step(state, slot)
             case Waiting() | ChildRunning() | ChildEnded() | Finished():
@@ -71,45 +90,97 @@ def next_step(state: State, at_once: int) -> CallTool | Verify | RunChild | Coll
     return None
 
 
-def _tool_step(state: State, slot: Open) -> CallTool:
+def _tool_step(state: State, slot: Open) -> Rule | CallTool:
     tool = spec_of(state, slot.call)
     limit = result_limit(state)
-    return CallTool(
+    kind = Rule if rulings.needs_own_step(state, slot) else CallTool
+    return kind(
         run=state.run,
         schema_digest=digest(tool.parameters),
         limit=limit,
         timeout=tool.timeout,
         seal=slot.seal,
-        gate=tool.gate,
+        gate="always" if untrusted.needs_person(state, slot) else tool.gate,
         has_policy=state.spec.has_policy,
         takes_files=state.rules.takes_files,
         takes_waits=state.rules.takes_waits,
         checkpoint=slot.checkpoint,
+        untrusted=untrusted.sources(state),
+        on_effect=untrusted.on_effects(state),
+        progress=_progress(state),
+        is_out_of_order=not (slot.ruling or rulings.is_in_order(state)),
         **slot.basics,
     )
+
+
+def _progress(state: State) -> int | None:
+    return state.progress if state.rules.rules_in_order else None
 
 
 def collect_step(state: State) -> Collect | None:
     for slot in state.slots:
         if isinstance(slot, ChildEnded) and slot.call.id not in state.lanes:
             call = slot.call.model_copy(update={"arguments": "{}"})
-            return Collect(run=state.run, call=call, run_id=children.run_id(state, call), limit=result_limit(state))
+            step = Collect(run=state.run, call=call, run_id=children.run_id(state, call), limit=result_limit(state))
+            if state.rules.gates_untrusted:
+                own = (slot.call.name,) if spec_of(state, call).untrusted else ()
+                sources = (*state.conduct.all_untrusted, *own)
+                return step.model_copy(update={"untrusted": sources, "trail_is_missing": slot.trail is None})
+            return step
     return None
 
 
-def started(state: State, step: CallTool | RunChild) -> State:
-    if isinstance(step, CallTool):
-        tool = spec_of(state, step.call)
-        read_only, undo_key = tool.read_only or bool(state.request.rehearses), state.run.key if tool.undoable else ""
-        return state.log(ToolStarted(call=step.call, attempt=step.attempt, read_only=read_only, undo_key=undo_key))
+def started(state: State, step: Rule | CallTool | RunChild) -> State:
     slot = slot_of(state, step.call.id)
-    assert isinstance(slot, HandedOver) and step.request.parent
-    state = put(state, ChildRunning(**slot.basics, delegated=slot.delegated, share=step.request.parent))
-    return state.log(SubAgentStarted(call_id=step.call.id, agent=step.request.agent, run_id=step.run_id))
+    if isinstance(step, RunChild):
+        share = step.request.parent
+        assert isinstance(slot, HandedOver) and share
+        running = ChildRunning(**slot.basics, delegated=slot.delegated, share=share)
+        state = put(state, running if share.lacks_lock else replace(running, lock="held"))
+        return state.log(SubAgentStarted(call_id=step.call.id, agent=step.request.agent, run_id=step.run_id))
+    assert isinstance(slot, Open)
+    uses_lock = not (step.ruling or step.is_out_of_order)
+    state = put(state, replace(slot, uses_lock=uses_lock, is_only_ruled_on=isinstance(step, Rule)))
+    if slot.is_only_ruled_on and step.ruling:  # The journal shows a ruling and its call as one piece of work.
+        return state
+    tool = spec_of(state, step.call)
+    read_only, undo_key = tool.read_only or bool(state.request.rehearses), state.run.key if tool.undoable else ""
+    return state.log(ToolStarted(call=step.call, attempt=step.attempt, read_only=read_only, undo_key=undo_key))
+
+
+def rule_ended(
+    state: State, step: Rule, outcome: Ruled | Returned | NeedsPerson | OutOfOrder | Lost | Unstarted
+) -> State:
+    slot = slot_of(state, step.call.id)
+    assert isinstance(slot, Open)
+    match outcome:
+        case Ruled():
+            assert not untrusted.needs_person(state, slot)  # Its step had the gate "always".
+            state = state.with_(replace(state.conduct, rulings=state.conduct.rulings + 1))
+            return put(state, replace(slot, ruling=outcome))
+        case Returned():
+            return _returned(state, slot, outcome)
+        case NeedsPerson() | OutOfOrder():
+            return _undecided(state, slot, outcome)
+        case Lost() | Unstarted():
+            return finish(state, slot.call, "not_run", outcome.reason)
+        case _:
+            assert_never(outcome)
+
+
+def _undecided(state: State, slot: Open, outcome: NeedsPerson | OutOfOrder) -> State:
+    """The call will be ruled on anew, once it has the lock or an approval. A question has been let through already."""
+    if isinstance(outcome, OutOfOrder):
+        return put(state, replace(slot, needs_lock=True))
+    state = put(state, replace(slot, ruling=None)) if outcome.kind == "approval" else state
+    timeout = spec_of(state, slot.call).approval_timeout
+    return asks.open(state, slot.call.id, slot.call.name, untrusted.explained(state, outcome), timeout)
 
 
 def tool_ended(
-    state: State, step: CallTool, outcome: Returned | NeedsPerson | Delegated | WaitBegun | HandsOff | Lost | Unstarted
+    state: State,
+    step: CallTool,
+    outcome: Returned | NeedsPerson | OutOfOrder | Delegated | WaitBegun | HandsOff | Lost | Unstarted,
 ) -> State:
     slot, tool, rules = slot_of(state, step.call.id), spec_of(state, step.call), state.rules
     assert isinstance(slot, Open)
@@ -119,12 +190,13 @@ def tool_ended(
     match outcome:
         case Returned():
             return _returned(state, slot, outcome)
-        case NeedsPerson():
-            return asks.open(state, slot.call.id, slot.call.name, outcome, tool.approval_timeout)
+        case NeedsPerson() | OutOfOrder():
+            return _undecided(state, slot, outcome)
         case Delegated():
             return put(state, HandedOver(**slot.basics, delegated=outcome))
         case WaitBegun():
             waiting = Waiting(**slot.basics, key=outcome.key, until=state.now + outcome.seconds)
+            waiting = replace(waiting, ruling=Ruled(rewritten=outcome.rewritten))
             return put(state, waiting).log(WaitStarted(wait=waiting.shown, rewritten=outcome.rewritten))
         case HandsOff():
             return _hand_off(state, slot, outcome.agent)
@@ -152,7 +224,9 @@ def child_ended(state: State, step: RunChild, outcome: Done | Lost | Unstarted) 
     assert isinstance(slot, ChildRunning)
     if isinstance(outcome, Unstarted) and slot.attempt == 1:
         return finish(state, slot.call, "not_run", outcome.reason)
-    ended = ChildEnded(**slot.basics, delegated=slot.delegated, share=slot.share)
+    handed = outcome.trail if isinstance(outcome, Done) else None
+    ended = ChildEnded(**slot.basics, delegated=slot.delegated, share=slot.share, lock=slot.lock, trail=handed)
+    state = untrusted.note(state, handed.untrusted if handed else ())
     return put(asks.withdraw(state, child=step.run_id), ended)
 
 
@@ -172,6 +246,7 @@ def _returned(state: State, slot: Slot, outcome: Returned) -> State:
     if outcome.usage:
         state = guards.charge(state, outcome.usage)
         state = state.with_(replace(state.spent, delegated=state.spent.delegated + outcome.usage))
+    state = untrusted.note(state, outcome.untrusted)
     event = ToolEnded(
         result=outcome.result,
         duration_ms=outcome.duration_ms,
@@ -208,7 +283,8 @@ def close_batch(state: State) -> State:
     results = [slot.result for slot in state.slots if isinstance(slot, Finished)]
     if not state.slots or len(results) < len(state.slots):
         return state
-    state = replace(state.add(*results), slots=())
+    let_through = [call for slot in state.slots if isinstance(slot, Finished) for call in slot.trail_calls]
+    state = trail.extend(replace(state.add(*results), slots=()), let_through)
     return state if state.ending else repeats.check(state)
 
 
@@ -218,7 +294,8 @@ def abandon(state: State) -> State:
     for slot in state.slots:
         if isinstance(slot, Finished):
             continue
-        if isinstance(slot, Open | HandedOver) and slot.attempt == 1 and slot.call.id not in state.lanes:
+        may_be_running = slot.call.id in state.lanes and not (isinstance(slot, Open) and slot.is_only_ruled_on)
+        if isinstance(slot, Open | HandedOver) and slot.attempt == 1 and not may_be_running:
             state = finish(state, slot.call, "not_run", words.ended_first)
         elif isinstance(slot, Waiting):
             state = finish(state, slot.call, "cancelled", words.ended_waiting)
@@ -239,7 +316,8 @@ def _record(state: State, slot: Slot, event: ToolEnded) -> State:
     if slot.edited:  # Or the model would say that what it asked for was done.
         text = words.edited.format(arguments=state.brief(slot.call.arguments), result=result.content)
         result = result.model_copy(update={"content": text})
-    return put(state.log(event.model_copy(update={"result": result})), Finished(**slot.basics, result=result))
+    finished = Finished(**slot.basics, result=result, trail_calls=trail.of_result(state, slot, result, event.rewritten))
+    return put(untrusted.note_result(state, result).log(event.model_copy(update={"result": result})), finished)
 
 
 def result_of(call: Call, status: Status, text: str, *, partial: bool = False) -> ToolResult:

@@ -1,5 +1,6 @@
 """Sub-agents: what each takes from its parent's budget and authority."""
 
+from endstop.loop import rulings, untrusted
 from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver
 from endstop.loop.state import State
 from endstop.records.budget import seconds
@@ -22,6 +23,7 @@ def step(state: State, slot: HandedOver) -> RunChild:
         input=delegated.task,
         context=state.run.context,
         traceparent=state.run.traceparent_of(slot.call.id),
+        untrusted=untrusted.sources(state),
         parent=_share(state, slot.call, delegated.key),
     )
     return RunChild(call=slot.call, run_id=run_id(state, slot.call), request=request)
@@ -51,4 +53,6 @@ def _share(state: State, call: Call, key: str) -> Lineage:
         max_tokens=tokens,
         max_cost_usd=cost,
         max_duration=duration,
+        after_untrusted=state.spec.settings.after_untrusted if state.rules.gates_untrusted else "allow",
+        lacks_lock=state.rules.rules_in_order and not (rulings.has_lock(state) and rulings.is_alone(state)),
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.loop import answers, asks, calls, guards, opening, undo
+from endstop.loop import answers, asks, calls, guards, opening, undo, untrusted
 from endstop.loop.groups import Ending
 from endstop.loop.state import State
 from endstop.records import steps as do
@@ -57,7 +57,12 @@ def next_step(state: State, ending: Ending) -> do.Step | None:
             return do.Grade(run=state.run, terminal=answer.terminal, value=answer.value, task=task)
         case ("remember", *_) if answer:
             return do.Remember(
-                run=state.run, terminal=answer.terminal, value=answer.value, task=task, scores=state.scores
+                run=state.run,
+                terminal=answer.terminal,
+                value=answer.value,
+                task=task,
+                scores=state.scores,
+                untrusted=untrusted.sources(state),
             )
         case ("undo", *_):
             return undo.of_this_run(state)

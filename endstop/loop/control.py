@@ -4,7 +4,7 @@ from typing import Any, assert_never
 
 from pydantic_core import to_json
 
-from endstop.loop import answers, asks, calls, children, closing, waits
+from endstop.loop import answers, asks, calls, children, closing, lock, waits
 from endstop.loop.groups import OpenItem
 from endstop.loop.slots import ChildRunning, Open
 from endstop.loop.state import State
@@ -36,6 +36,8 @@ def receive(state: State, signal: say.Signal) -> State:
             return waits.receive(state, signal)
         case say.ChatMessage() | say.Close():
             return refuse(state, signal, state.words.no_conversation)
+        case say.Relay() if signal.lock:
+            return lock.receive(state, signal)
         case say.Relay():
             return _relayed(state, signal)
         case say.Malformed():

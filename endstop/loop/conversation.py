@@ -139,7 +139,7 @@ def _begin_turn(state: State, message: say.ChatMessage) -> State:
 
 
 def _end_turn(state: State) -> State:
-    """Only the transcript, the agent that has it, and what may yet come from outside go on to the next turn."""
+    """Only the transcript, the trail, the agent that has them, and what may yet come go on to the next turn."""
     chat, request = state.chat, state.request
     if not state.has_task:
         state = state.add(UserMessage(origin="task", text=request.input, files=request.files))
@@ -164,6 +164,7 @@ def _end_turn(state: State) -> State:
         losses=state.losses,
         people=People(settled=state.people.settled),
         mail=state.mail,
+        conduct=state.conduct,
         team=replace(state.team, handoffs=0, handing_to=None),
         chat=replace(
             chat,

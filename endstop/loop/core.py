@@ -67,6 +67,7 @@ from endstop.loop import (
     guards,
     handoffs,
     late,
+    lock,
     opening,
     turns,
     undo,
@@ -187,7 +188,7 @@ def _started(state: State, step: do.Work) -> State:
     match step:
         case do.CallModel() | do.Summarise():
             return turns.started(state, step)
-        case do.CallTool() | do.RunChild():
+        case do.Rule() | do.CallTool() | do.RunChild():
             return calls.started(state, step)
         case do.UndoCall():
             return undo.started(state, step)
@@ -203,6 +204,8 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
             return opening.ended(state, step.checked(outcome))
         case do.CallModel() | do.Summarise():
             return turns.ended(state, step, step.checked(outcome))
+        case do.Rule():
+            return calls.rule_ended(state, step, step.checked(outcome))
         case do.CallTool():
             return calls.tool_ended(state, step, step.checked(outcome))
         case do.Verify():
@@ -259,6 +262,7 @@ def _settle_run(state: State) -> State:
         calls.close_batch,
         answers.conclude,
         waits.tell_parent,
+        lock.pass_on,
     ):
         state = state if state.ending else conclude(state)
     for prepare in (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from endstop.loop.slots import Lock
 from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
 from endstop.records.events import Event
@@ -12,6 +13,7 @@ from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.signals import Approval, ChatMessage
 from endstop.records.spec import Spec
 from endstop.records.steps import Duty, Send
+from endstop.records.trail import TrailCall
 from endstop.records.usage import Usage
 
 
@@ -205,6 +207,26 @@ class Undoing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conduct:
+    """What the run has done and read, for the rulings on its calls. It lasts through all a conversation's turns."""
+
+    # The calls of the rounds that are over: see `trail.py`.
+    trail: tuple[TrailCall, ...] = ()
+    trail_size: int = 0
+    trail_is_dropped: bool = False
+    # How many `Rule` steps have let a call through. That leaves no event, so the cursor doesn't show it.
+    rulings: int = 0
+    lock: Lock = "held"
+    # The sources that the model has read, and those that it will read next: see `untrusted.py`.
+    untrusted: tuple[str, ...] = ()
+    arriving: tuple[str, ...] = ()
+
+    @property
+    def all_untrusted(self) -> tuple[str, ...]:
+        return (*self.untrusted, *self.arriving)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Journal:
     """`events` holds only those of the last transition. The hooks have had those through cursor `reported`."""
 
@@ -215,7 +237,7 @@ class Journal:
     warnings: tuple[str, ...] = ()
 
 
-Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Mail | Team | Chat | Undoing | Journal
+Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Mail | Team | Chat | Undoing | Conduct | Journal
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
@@ -228,5 +250,6 @@ GROUPS: dict[type[Group], str] = {
     Team: "team",
     Chat: "chat",
     Undoing: "undoing",
+    Conduct: "conduct",
     Journal: "journal",
 }

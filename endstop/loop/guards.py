@@ -1,5 +1,6 @@
 """Counting what a run spends, the budgets that end it, and the notes that tell the model to hurry."""
 
+from endstop.loop import rulings
 from endstop.loop.groups import Clock
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
@@ -107,4 +108,4 @@ def add_budget_note(state: State) -> State:
 def _is_waiting(state: State) -> bool:
     # A sub-agent's item is named after the call that started it.
     asked = {outer_call_id(item.pending.id) for item in state.people.asks}
-    return state.people.paused or is_idle(state.slots, asked)
+    return state.people.paused or is_idle(state.slots, asked | rulings.held_back(state))

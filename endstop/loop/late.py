@@ -1,6 +1,6 @@
 """Outcomes that come after the run has taken their worker for lost. They are recorded, and the model is told."""
 
-from endstop.loop import guards
+from endstop.loop import guards, untrusted
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import LateResult
@@ -24,6 +24,7 @@ def take(state: State, step_id: str, outcome: Outcome) -> State:
         state = state.log(LateResult(result=result, rewritten=outcome.rewritten, value=outcome.value)).warn(
             words.late_warning.format(id=result.call_id, tool=result.tool)
         )
+        state = untrusted.note(state, outcome.untrusted)
         text = words.late_result.format(id=result.call_id, tool=result.tool, result=result.text)
         return state.with_(replace(losses, untold=(*losses.untold, text)))
     if isinstance(outcome, Replied | Failed | Lost):

@@ -2,8 +2,8 @@
 
 from typing import Any, TypeVar
 
-from endstop.loop import handoffs
-from endstop.loop.groups import Clock, Team
+from endstop.loop import handoffs, trail, untrusted
+from endstop.loop.groups import Clock, Conduct, Team
 from endstop.loop.state import State
 from endstop.loop.versions import Version
 from endstop.records.budget import seconds
@@ -15,6 +15,7 @@ from endstop.records.messages import Turn, UserMessage
 from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unstarted
 from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
 from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
+from endstop.records.trail import strictest
 from endstop.records.transcript import mark_stale
 
 N = TypeVar("N", int, float)
@@ -33,6 +34,8 @@ def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, 
     )
     unknown = Spec(key=run.key, settings=Settings(model=""))
     state = State(version=rules.number, run=run, request=request, spec=unknown, clock=Clock(started_at=now, now=now))
+    state = state.with_(Conduct(lock="absent" if parent and parent.lacks_lock else "held"))
+    state = untrusted.note(state, request.untrusted)
     if fault:
         state = replace(state, request=request.model_copy(update={"conversation": False}))
         return state.end(AgentInvalidConfigError(message=state.brief(fault)))
@@ -57,7 +60,9 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
         request = state.request.model_copy(update={"variant": None, "context": {}})
         return ReadInput(run=state.run, request=request, validates=_is_unvalidated(state))
     if state.stage == "inherit" and (resumes := _resumption(state)):
-        return Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes)
+        takes_trail = state.rules.rules_in_order and not state.conduct.trail_is_dropped
+        trail_start = len(state.conduct.trail) if takes_trail else None
+        return Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes, trail_start=trail_start)
     if state.stage == "inherit" and state.request.after:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
     if state.stage in ("idle", "undoing", "ready", "failed"):
@@ -71,6 +76,8 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
 
 
 def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Lost | Unstarted) -> State:
+    if isinstance(outcome, Prepared | Inherited):
+        state = untrusted.note(state, outcome.untrusted)
     if isinstance(outcome, Prepared) and outcome.is_as_known and (known := state.chat.last_spec):
         outcome = Prepared(
             spec=known.model_copy(update={"traceparent": outcome.traceparent}), warnings=outcome.warnings
@@ -92,6 +99,7 @@ def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigure
         case Inherited():
             # The earlier run's notes and instructions aren't carried, so its signatures no longer hold.
             state = state.add(*mark_stale(outcome.messages))
+            state = trail.drop(state) if outcome.trail_is_dropped else trail.extend(state, outcome.trail)
             return state if outcome.more else _ready(state)
         case Misconfigured():
             return _fail(state, AgentInvalidConfigError(message=state.brief(outcome.message)))
@@ -124,8 +132,9 @@ def _follow_on(state: State, known: Spec, spec: Spec) -> State:
 def _take_over(state: State, spec: Spec) -> State:
     """The agent that the run was handed to keeps its budgets and its span."""
     settings = spec.settings.model_copy(update={"budget": state.budget})
+    settings = _as_strict_as(settings, state.request.parent)
     spec = spec.model_copy(update={"settings": settings, "traceparent": state.spec.traceparent})
-    return replace(state, spec=spec, stage="ready", transcript=state.transcript.stale())
+    return untrusted.note_past_results(replace(state, spec=spec, stage="ready", transcript=state.transcript.stale()))
 
 
 def _is_unvalidated(state: State) -> bool:
@@ -161,6 +170,7 @@ def _inherit_or_ready(state: State) -> State:
 
 def _ready(state: State) -> State:
     """Give the model its task. From here on the transcript and the spec hold what is large in the request."""
+    state = untrusted.note_past_results(state)
     variant = state.request.variant if state.rules.keeps_variant else None  # For a hand back, a retry or a fork.
     inherited = () if state.kind == "conversation" else state.transcript.messages
     task = UserMessage(origin="task", text=state.request.input, files=state.request.files)
@@ -187,7 +197,12 @@ def _within(settings: Settings, parent: Lineage) -> Settings:
         max_cost_usd=_least(own.max_cost_usd, parent.max_cost_usd),
         max_duration=_least(seconds(own.max_duration) if own.max_duration else None, parent.max_duration),
     )
-    return settings.model_copy(update={"budget": budget})
+    return _as_strict_as(settings.model_copy(update={"budget": budget}), parent)
+
+
+def _as_strict_as(settings: Settings, parent: Lineage | None) -> Settings:
+    above = parent.after_untrusted if parent else "allow"
+    return settings.model_copy(update={"after_untrusted": strictest(settings.after_untrusted, above)})
 
 
 def _least(*limits: N | None) -> N | None:

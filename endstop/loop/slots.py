@@ -16,9 +16,13 @@ from typing import Annotated, Any, Literal, TypedDict
 from pydantic import Discriminator, Tag
 
 from endstop.records.messages import Call, ToolResult
-from endstop.records.outcomes import Delegated
+from endstop.records.outcomes import Delegated, Ruled
 from endstop.records.result import OpenWait
 from endstop.records.spec import Lineage
+from endstop.records.trail import Trail, TrailCall
+
+# Where a run stands with the lock on rulings: see `rulings.py`.
+Lock = Literal["absent", "requested", "held"]
 
 
 class Basics(TypedDict):
@@ -26,21 +30,25 @@ class Basics(TypedDict):
     attempt: int
     approved: bool
     edited: bool
+    ruling: Ruled | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Slot:
-    """`call` holds the arguments as they now stand."""
+    """`call` holds the arguments as they now stand. It has a `ruling` once it is known to have been let through."""
 
     call: Call
     attempt: int = 1
     approved: bool = False
     edited: bool = False
+    ruling: Ruled | None = None
 
     @property
     def basics(self) -> Basics:
         """What every phase passes on to the next."""
-        return Basics(call=self.call, attempt=self.attempt, approved=self.approved, edited=self.edited)
+        return Basics(
+            call=self.call, attempt=self.attempt, approved=self.approved, edited=self.edited, ruling=self.ruling
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +61,11 @@ class Open(_Slot):
     # The digest of the values that a person approved as they were shown.
     seal: str = ""
     checkpoint: str = ""
+    # A policy looks at the earlier calls to rule on this one.
+    needs_lock: bool = False
+    # Of its latest step: whether that may rule by the earlier calls, and whether it can't reach the handler.
+    uses_lock: bool = False
+    is_only_ruled_on: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,20 +103,24 @@ class ChildRunning(_Slot):
     share: Lineage
     waits: tuple[OpenWait, ...] = ()
     is_idle: bool = False
+    lock: Lock = "absent"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChildEnded(_Slot):
-    """The sub-agent's result has yet to be collected."""
+    """The sub-agent's result has yet to be collected. It has no `trail` if it got no chance to hand that over."""
 
     delegated: Delegated
     share: Lineage
     child_ended: Literal[True] = True
+    lock: Lock = "absent"
+    trail: Trail | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finished(_Slot):
     result: ToolResult
+    trail_calls: tuple[TrailCall, ...] = ()
 
 
 def _phase(stored: dict[str, Any]) -> str:
@@ -126,11 +143,13 @@ Slot = Annotated[
 ]
 
 
-def is_idle(slots: Sequence[Slot], asked: Collection[str] = ()) -> bool:
-    """Whether all the calls that are open only wait: for a time, a delivery, or a person if their id is in `asked`."""
+def is_idle(slots: Sequence[Slot], waiting: Collection[str] = ()) -> bool:
+    """Whether all the calls that are open only wait: for a time or a delivery, or because they are among `waiting`."""
     waits = [
-        isinstance(slot, Waiting) or (isinstance(slot, ChildRunning) and slot.is_idle) or slot.call.id in asked
+        isinstance(slot, Waiting)
+        or (isinstance(slot, ChildRunning) and (slot.is_idle or slot.lock == "requested"))
+        or slot.call.id in waiting
         for slot in slots
         if not isinstance(slot, Finished)
     ]
-    return all(waits) and bool(waits or asked)
+    return all(waits) and bool(waits or waiting)

@@ -12,6 +12,7 @@ from endstop.loop.groups import (
     Candidate,
     Chat,
     Clock,
+    Conduct,
     Ending,
     Group,
     Journal,
@@ -72,6 +73,7 @@ class State:
     team: Team = field(default_factory=Team)
     chat: Chat = field(default_factory=Chat)
     undoing: Undoing = field(default_factory=Undoing)
+    conduct: Conduct = field(default_factory=Conduct)
     journal: Journal = field(default_factory=Journal)
 
     @property
@@ -101,6 +103,11 @@ class State:
     @property
     def calls_left(self) -> int:
         return self.budget.max_llm_calls - self.spent.llm_calls
+
+    @property
+    def progress(self) -> int:
+        """A number that grows whenever the trail changes."""
+        return self.journal.cursor + self.conduct.rulings
 
     @property
     def between_rounds(self) -> bool:

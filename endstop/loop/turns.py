@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from endstop.loop import answers, calls, compaction, failures, guards, outages
+from endstop.loop import answers, calls, compaction, failures, guards, outages, untrusted
 from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.data import clip, replace
@@ -89,7 +89,7 @@ def model_step(state: State) -> CallModel:
 
 def started(state: State, step: CallModel | Summarise) -> State:
     """A call is counted before it is made, so that none goes uncounted whatever becomes of it."""
-    return guards.count_model_calls(state, 1).log(ModelStarted(model=step.model))
+    return guards.count_model_calls(untrusted.read(state), 1).log(ModelStarted(model=step.model))
 
 
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:

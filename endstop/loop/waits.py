@@ -2,7 +2,7 @@
 
 from pydantic_core import to_json
 
-from endstop.loop import asks, calls, children
+from endstop.loop import asks, calls, children, rulings
 from endstop.loop.groups import Arrival
 from endstop.loop.slots import ChildRunning, Waiting, is_idle
 from endstop.loop.state import State
@@ -72,7 +72,7 @@ def tell_parent(state: State) -> State:
     if not (parent := state.request.parent) or state.ending:
         return state
     waits = open_waits(state)[: state.rules.most_deliveries]
-    if (news := (waits, bool(waits) and is_idle(state.slots))) == state.mail.told:
+    if (news := (waits, bool(waits) and is_idle(state.slots, rulings.held_back(state)))) == state.mail.told:
         return state
     state = state.with_(replace(state.mail, told=news))
     return asks.send(state, parent.run_id, Relay(id=parent.call_id, waits=waits, is_idle=news[1]))

@@ -14,6 +14,7 @@ from typing import Any
 
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.memory.interfaces import Episode
+from endstop.memory.marks import unmarked
 from endstop.memory.terms import terms
 from endstop.records.data import clean, clip
 
@@ -125,7 +126,7 @@ class _Episodes:
         scores = {name: score for name, score in episode.scores.items() if math.isfinite(score)}
         score = statistics.fmean(scores.values()) if scores else None
         texts = clean(episode.id), clip(episode.input, KEPT_BYTES), clip(episode.output, KEPT_BYTES)
-        words = " ".join(term for text in found_by for term in terms(text))
+        words = " ".join(term for text in found_by for term in terms(unmarked(text)[0]))
         with self._open() as database:
             added = database.execute(
                 "INSERT OR IGNORE INTO episodes VALUES (NULL, ?, ?, ?, ?, ?, ?)",

@@ -19,6 +19,8 @@ Status = Literal[
     "cancelled",
     "outcome_unknown",
 ]
+# The statuses of a call whose handler was never reached.
+NEVER_RAN = ("unknown_tool", "invalid_arguments", "denied", "not_run")
 
 
 class _Message(Data):

@@ -10,6 +10,7 @@ from endstop.records.files import FileRef
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.spec import Spec, Tuning
+from endstop.records.trail import Trail, TrailCall
 from endstop.records.usage import Usage
 
 
@@ -21,6 +22,8 @@ class Prepared(Data):
     warnings: tuple[str, ...] = ()
     is_as_known: bool = added(False)
     traceparent: str | None = added(None)
+    # The untrusted sources behind what was recalled from memory.
+    untrusted: tuple[str, ...] = added(())
 
 
 class Misconfigured(Data):
@@ -35,9 +38,14 @@ class InputRead(Data):
 
 
 class Inherited(Data):
+    """A page of another run's transcript, or of its trail once the transcript is through."""
+
     type: Literal["inherited"] = "inherited"
     messages: tuple[Message, ...]
     more: bool
+    untrusted: tuple[str, ...] = added(())
+    trail: tuple[TrailCall, ...] = added(())
+    trail_is_dropped: bool = added(False)
 
 
 class Valid(Data):
@@ -108,6 +116,21 @@ class Returned(Data):
     rewritten: dict[str, Any] | None = None
     usage: Usage | None = None
     value: str | None = added(None)
+    # The untrusted sources that the worker knows to be behind the result.
+    untrusted: tuple[str, ...] = added(())
+
+
+class Ruled(Data):
+    """The call is valid and may run. `rewritten` holds the arguments that a policy put in place of the model's."""
+
+    type: Literal["ruled"] = "ruled"
+    rewritten: dict[str, Any] | None = None
+
+
+class OutOfOrder(Data):
+    """A policy looked at the earlier calls while others may have been let through unseen. Nothing has run."""
+
+    type: Literal["out_of_order"] = "out_of_order"
 
 
 class NeedsPerson(Data):
@@ -122,6 +145,7 @@ class NeedsPerson(Data):
     reason: str = ""
     run_with: dict[str, Any] | None = added(None)
     seal: str = added("")
+    untrusted: tuple[str, ...] = added(())
 
     @classmethod
     def of(cls, kind: Literal["approval", "confirmation"], shown: Any, stored: Any, reason: str) -> Self:
@@ -175,12 +199,16 @@ class Undid(Data):
 
 
 class Done(Data):
-    """A step with nothing to say but what went wrong in it, and for a grader its scores and cost."""
+    """A step with nothing to say but what went wrong in it.
+
+    A grader adds its scores and cost, and a sub-agent its trail.
+    """
 
     type: Literal["done"] = "done"
     warnings: tuple[str, ...] = ()
     scores: dict[str, float] = {}  # noqa: RUF012
     usage: Usage = Usage()
+    trail: Trail | None = added(None)
 
 
 class Lost(Data):
@@ -227,6 +255,8 @@ Outcome = Annotated[
     | Failed
     | Postponed
     | Returned
+    | Ruled
+    | OutOfOrder
     | NeedsPerson
     | Delegated
     | WaitBegun

@@ -71,6 +71,7 @@ class Pending(Data):
     """What a run awaits from a person: an approval, an answer to a question, or a confirmation.
 
     `messages` are those that came meanwhile, and that the model has yet to read. Read them before you decide.
+    `untrusted` names the untrusted tools whose results the model had read when it made this call.
     """
 
     id: str
@@ -80,6 +81,7 @@ class Pending(Data):
     arguments: dict[str, Any]
     reason: str = ""
     messages: tuple[str, ...] = added(())
+    untrusted: tuple[str, ...] = added(())
 
 
 class OpenWait(Data):

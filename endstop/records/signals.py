@@ -108,7 +108,8 @@ class Answer(_Decision):
 class Relay(_Signal):
     """A sub-agent tells its parent that it awaits `pending`, or that it no longer awaits `id`.
 
-    With `waits`, it tells of all its open waits instead, and whether it has nothing else to do.
+    With `waits`, it tells of all its open waits instead, and whether it has nothing else to do. With `lock`, a
+    sub-agent asks for the lock on rulings, or its parent lends it.
     """
 
     name = "relay"
@@ -117,6 +118,7 @@ class Relay(_Signal):
     key: str = ""
     waits: tuple[OpenWait, ...] | None = added(None)
     is_idle: bool = added(False)
+    lock: Literal["requested", "held"] | None = added(None)
 
 
 class Malformed(_Signal):

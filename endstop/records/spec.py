@@ -10,6 +10,7 @@ from endstop.records.data import Data, added, digest, size
 from endstop.records.files import FileRef, InlineFile
 from endstop.records.labels import Labels
 from endstop.records.models import ModelSettings, Price, ToolSchema
+from endstop.records.trail import AfterUntrusted
 
 # When a tool needs an approval.
 Gate = Literal["always", "sometimes"] | None
@@ -34,6 +35,7 @@ class Settings(Data):
     strict: bool = added(False)
     allow_text: bool = added(False)
     on_error: Literal["keep", "undo"] = added("keep")
+    after_untrusted: AfterUntrusted = added("ask")
 
 
 class Variant(Data):
@@ -59,6 +61,10 @@ class Lineage(Data):
     max_tokens: int | None = None
     max_cost_usd: float | None = None
     max_duration: float | None = None
+    # A sub-agent is never more lenient than its parent.
+    after_untrusted: AfterUntrusted = added("allow")
+    # Other calls go on beside it, so it must ask for the lock before it rules by earlier calls.
+    lacks_lock: bool = added(False)
 
 
 class Changes(Data):
@@ -121,6 +127,8 @@ class RunInput(Data):
     rehearses: Rehearsal | None = added(None)
     undo: UndoTarget | None = added(None)
     labels: Labels = added({})
+    # What a sub-agent's parent had read. It is here, and not in `parent`, so that a worker too old for it refuses it.
+    untrusted: tuple[str, ...] = added(())
 
     @property
     def kind(self) -> RunKind:
@@ -147,6 +155,8 @@ class ToolSpec(ToolSchema):
     gate: Gate = added(None)
     read_only: bool = added(False)
     undoable: bool = added(False)
+    parallel: bool = added(True)
+    untrusted: bool = added(False)
 
 
 class Tuning(Data):
@@ -175,6 +185,8 @@ class Spec(Data):
     terminals: tuple[ToolSchema, ...] = ()
     windows: dict[str, int] = {}  # noqa: RUF012
     has_policy: bool = added(False)
+    # Whether this agent or one above it has a policy.
+    is_under_policy: bool = added(False)
     has_input_schema: bool = added(False)
     has_accept: bool = False
     has_hooks: bool = False
@@ -191,6 +203,10 @@ class Spec(Data):
     @cached_property
     def terminal_names(self) -> tuple[str, ...]:
         return tuple(terminal.name for terminal in self.terminals)
+
+    @cached_property
+    def serial_tools(self) -> frozenset[str]:
+        return frozenset(tool.name for tool in self.tools if not tool.parallel)
 
     @cached_property
     def size(self) -> int:

@@ -21,11 +21,13 @@ from endstop.records.outcomes import (
     Misconfigured,
     NeedsPerson,
     Outcome,
+    OutOfOrder,
     Postponed,
     Prepared,
     Replied,
     Returned,
     Reverted,
+    Ruled,
     ToUndo,
     Undid,
     Unstarted,
@@ -35,6 +37,7 @@ from endstop.records.outcomes import (
 from endstop.records.result import AgentResult
 from endstop.records.signals import Decision, Delivery, Relay
 from endstop.records.spec import Gate, Rehearsal, Resumption, RunInput, UndoTarget
+from endstop.records.trail import AfterUntrusted
 from endstop.records.transcript import Note, Position
 
 Own = TypeVar("Own")
@@ -150,6 +153,8 @@ class Inherit(_Work, Gives[Inherited | Misconfigured]):
     run_id: str
     start: int
     resumes: Resumption | None = added(None)
+    # How many calls of its trail a retry or a fork has so far. With None, it takes none.
+    trail_start: int | None = added(None)
 
 
 class CallModel(_Work, Gives[Replied | Failed | Postponed]):
@@ -193,12 +198,16 @@ class _ToolWork(_CallWork):
     run: RunRef
     approved: bool = False
     edited: bool = False
+    # With this, the policies have let the call through already, and aren't asked again.
+    ruling: Ruled | None = added(None)
+    # The untrusted sources that the model had read when it made the call.
+    untrusted: tuple[str, ...] = added(())
+    # How far the run had got. A copy of its trail that has got less far is out of date.
+    progress: int | None = added(None)
 
 
-class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated | WaitBegun | HandsOff]):
-    """Look up, validate, authorise, execute and normalise. The digest is of the recorded schema."""
-
-    activity = "endstop.CallTool"
+class CallStep(_ToolWork):
+    """A step that rules on a call, and may then make it. The digest is of the recorded schema."""
 
     schema_digest: str
     limit: int
@@ -212,6 +221,22 @@ class CallTool(_ToolWork, Gives[Returned | NeedsPerson | Delegated | WaitBegun |
     takes_files: bool = added(False)
     takes_waits: bool = added(False)
     checkpoint: str = added("")
+    # What becomes of the call if the worker's own tool isn't read-only.
+    on_effect: AfterUntrusted = added("allow")
+    # Other calls may be let through while this one is ruled on. See `loop/rulings.py`.
+    is_out_of_order: bool = added(False)
+
+
+class Rule(CallStep, Gives[Ruled | Returned | NeedsPerson | OutOfOrder]):
+    """Look up, validate and authorise, and never execute. It gives a result only for a call that is turned away."""
+
+    activity = "endstop.Rule"
+
+
+class CallTool(CallStep, Gives[Returned | NeedsPerson | OutOfOrder | Delegated | WaitBegun | HandsOff]):
+    """Look up, validate, authorise, execute and normalise."""
+
+    activity = "endstop.CallTool"
 
 
 class Rehearse(CallTool):
@@ -277,6 +302,9 @@ class Collect(_CallWork, Gives[Returned]):
     run: RunRef
     run_id: str
     limit: int
+    # The untrusted sources that this run or the sub-agent has read. If `trail_is_missing`, the sub-agent's are unknown.
+    untrusted: tuple[str, ...] = added(())
+    trail_is_missing: bool = added(False)
 
 
 class CheckEdit(_Work, Gives[Valid | Invalid]):
@@ -331,6 +359,7 @@ class Remember(_AnswerWork, Gives[Done]):
 
     task: str
     scores: dict[str, float]
+    untrusted: tuple[str, ...] = added(())
 
 
 class RunHooks(_Work, Gives[Done]):
@@ -387,6 +416,7 @@ Work = (
     | Inherit
     | CallModel
     | Summarise
+    | Rule
     | CallTool
     | Verify
     | ListUndo

@@ -90,7 +90,7 @@ def observe(step: Data) -> Iterator[Callable[[Outcome], None]]:
         with _span(run, f"chat {split(step.model)[1]}", _about_model(step), SpanKind.CLIENT) as span:
             began = time.monotonic()
             yield lambda outcome: _model_ended(span, step, outcome, time.monotonic() - began)
-    elif isinstance(step, do.CallTool):
+    elif isinstance(step, do.CallStep):
         with _span(run, f"execute_tool {step.call.name}", _about_tool(step), SpanKind.INTERNAL) as span:
             yield lambda outcome: _tool_ended(span, step, outcome)
     elif isinstance(step, do.Collect):
@@ -139,13 +139,13 @@ def _model_ended(span: Span, step: do.CallModel | do.Summarise, outcome: Outcome
     meters.model_ended(_about_model(step), usage, seconds, error)
 
 
-def _tool_ended(span: Span, step: do.CallTool | do.Collect, outcome: Outcome) -> None:
+def _tool_ended(span: Span, step: do.CallStep | do.Collect, outcome: Outcome) -> None:
     _content(span, "gen_ai.tool.call.arguments", step.call.arguments)
     if isinstance(outcome, WaitBegun | HandsOff):  # Its handler ran, and the workflow gives it its result.
         span.set_attribute("endstop.tool.status", "ok")
         return
     if not isinstance(outcome, Returned):
-        # The call was only handed on, to a person or a sub-agent. Its execution gets a span of its own.
+        # The call was only ruled on, or handed on to a person or a sub-agent. Its execution gets a span of its own.
         span.update_name(f"authorise {step.call.name}")
         span.set_attribute("gen_ai.operation.name", "authorise")
         return
@@ -178,7 +178,7 @@ def _about_model(step: do.CallModel | do.Summarise) -> dict[str, Any]:
     return {**_about(step.run, "chat"), "gen_ai.provider.name": provider, "gen_ai.request.model": model}
 
 
-def _about_tool(step: do.CallTool | do.Collect) -> dict[str, Any]:
+def _about_tool(step: do.CallStep | do.Collect) -> dict[str, Any]:
     call = step.call
     return {**_about(step.run, "execute_tool"), "gen_ai.tool.name": call.name, "gen_ai.tool.call.id": call.id}
 

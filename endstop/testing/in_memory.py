@@ -17,7 +17,7 @@ from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
-from endstop.loop import closing, core, opening
+from endstop.loop import closing, core, opening, trail
 from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records import steps as do
@@ -25,7 +25,8 @@ from endstop.records.events import Asked, Event, WaitStarted
 from endstop.records.messages import Message
 from endstop.records.outcomes import Done, Inherited, Outcome, Unstarted
 from endstop.records.result import AgentResult, Pending
-from endstop.records.spec import Resumption, RunInput, Spec
+from endstop.records.spec import RunInput, Spec
+from endstop.records.trail import Trail, TrailPage
 from endstop.records.transcript import Position
 from endstop.runs.reading import answer_types
 from endstop.runs.starting import new_run
@@ -180,15 +181,15 @@ class Runs:
     async def perform(self, step: do.Work) -> Outcome:
         if isinstance(step, do.RunChild):
             await self.run(step.run_id, step.request)
-        elif isinstance(step, do.RunUndo):
+            return Done(trail=trail.for_parent(self._views[step.run_id].state))
+        if isinstance(step, do.RunUndo):
             if step.run_id not in self._views:
                 await self.run(step.run_id, step.request)
             return await run_step(Job(self.resources, self), do.AwaitUndo(run_id=step.run_id))
-        elif isinstance(step, do.Send):
+        if isinstance(step, do.Send):
             self._mail[step.run_id].put_nowait(step.signal)
-        else:
-            return await run_step(Job(self.resources, self), step)
-        return Done()
+            return Done()
+        return await run_step(Job(self.resources, self), step)
 
     async def _wait(self, id: str, wait: do.Wait) -> core.Fact:
         self._waiting[id] = wait.until
@@ -211,8 +212,16 @@ class Runs:
     async def events(self, run: do.RunRef, after: int, through: int) -> Sequence[Event]:
         return self._views[run.id].journal[after:through]
 
-    async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited:
-        return Inherited(messages=self._views[run_id].state.transcript.messages[start:], more=False)
+    async def inheritance(self, step: do.Inherit) -> Inherited:
+        state = self._views[step.run_id].state
+        messages = state.transcript.messages[step.start :]
+        return Inherited(messages=messages, more=False, untrusted=state.conduct.all_untrusted)
+
+    async def trail(self, run_id: str, uid: str = "", progress: int | None = None) -> TrailPage:
+        return self._views[run_id].trail(whole=True)
+
+    async def final_trail(self, run_id: str) -> Trail:
+        return self._views[run_id].whole_trail()
 
     async def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
         if run_id not in self._views:

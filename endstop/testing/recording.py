@@ -12,7 +12,7 @@ from endstop.activities.job import Job
 from endstop.activities.model_calls import replies
 from endstop.activities.table import run_step
 from endstop.activities.tool_calls import tool
-from endstop.activities.tool_calls.authorise import DeniedError, authorise, validate
+from endstop.activities.tool_calls.authorise import DeniedError, OutOfOrderError, authorise, validate
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError
 from endstop.files.content import Content
@@ -24,7 +24,7 @@ from endstop.records.errors import AgentError, ending_of
 from endstop.records.ids import call_number
 from endstop.records.messages import ToolResult, Turn
 from endstop.records.models import Reply
-from endstop.records.outcomes import Failed, NeedsPerson, Outcome, Prepared, Replied, Returned
+from endstop.records.outcomes import Failed, NeedsPerson, Outcome, OutOfOrder, Prepared, Replied, Returned
 from endstop.records.result import AgentResult, Pending
 from endstop.runs.reading import answer_types
 from endstop.runs.reading.first_release import READ_ONLY_TOOLS
@@ -173,7 +173,7 @@ class _Replaying(Runs):
         job = Job(self.resources, self)
         if isinstance(step, do.CallModel):
             return await self._reply(job, step)
-        if isinstance(step, do.CallTool):
+        if isinstance(step, do.CallStep):
             return await self._call(job, step)
         outcome = await super().perform(step)
         if not (isinstance(outcome, Prepared) and (spec := outcome.spec)):
@@ -216,14 +216,17 @@ class _Replaying(Runs):
         reply = Reply(turn=recorded.turn, stop=STOPS.get(recorded.kind, "done"))
         return await replies.read(job, step.run, spec, Replied(reply=reply))
 
-    async def _call(self, job: Job, step: do.CallTool) -> Outcome:
+    async def _call(self, job: Job, step: do.CallStep) -> Outcome:
         """The checks on a call are made anew, and its result is the recorded one."""
         assert self._round
         if step.call.name.startswith("transfer_to_") and self._is_handoff(job, step):
             return await run_step(job, step)
         id = (result := self._recorded(step.call.id)).call_id
         was = "put to a person" if id in self._round.asked else _treatment(result)
-        now, arguments = await self._treatment(job, step)
+        try:
+            now, arguments = await self._treatment(job, step)
+        except OutOfOrderError:
+            return OutOfOrder()
         if now == was and not _holds(arguments, before := self._round.arguments.get(id)):
             said = [repr(each) if each is not None else "the model's own" for each in (before, arguments)]
             self._differences.append(
@@ -233,11 +236,11 @@ class _Replaying(Runs):
             self._differences.append(f"The call {id} to {step.call.name} was {was}, and now is {now}.")
         return Returned(result=result.model_copy(update={"call_id": step.call.id}))
 
-    def _is_handoff(self, job: Job, step: do.CallTool) -> bool:
+    def _is_handoff(self, job: Job, step: do.CallStep) -> bool:
         agent = job.resources.registry.get(step.run.key)
         return bool(agent and all(each.name != step.call.name for each in agent.tools))
 
-    async def _treatment(self, job: Job, step: do.CallTool) -> tuple[str, dict[str, Any] | None]:
+    async def _treatment(self, job: Job, step: do.CallStep) -> tuple[str, dict[str, Any] | None]:
         """With the arguments that a person would be shown, or that a policy has rewritten."""
         if not (found := await tool.look_up(job, step.run.key, step.call.name, step.run)):
             return "unknown_tool", None
@@ -246,6 +249,8 @@ class _Replaying(Runs):
             ruled = await authorise(job, step, found, tool.context_of(job, step), given)
         except DeniedError:
             return "denied", None
+        except OutOfOrderError:
+            raise
         except Exception:
             return "invalid_arguments", None
         if isinstance(ruled, NeedsPerson):

@@ -52,6 +52,8 @@ class ToolOptions(TypedDict, total=False):
     task_queue: str | None
     read_only: bool
     undo: Predicate | None
+    parallel: bool
+    untrusted: bool
 
 
 class Tool(ABC):
@@ -67,6 +69,8 @@ class Tool(ABC):
         task_queue: Run on the workers of this queue rather than the agent's.
         read_only: It changes nothing, so it is idempotent, is no effect of its run, and runs in a fork too.
         undo: Takes a call's effect back. It is given `result` too, and is tried once.
+        parallel: With False, this tool's calls in a run go one at a time, in the order in which the model made them.
+        untrusted: Its results may hold a stranger's text. Once the model has read one, each effect needs a person.
     """
 
     # False where `validate` is quick and runs none of the user's code, and so needs no thread.
@@ -89,6 +93,8 @@ class Tool(ABC):
         task_queue: str | None = None,
         read_only: bool = False,
         undo: Predicate | None = None,
+        parallel: bool = True,
+        untrusted: bool = False,
     ) -> None:
         self.name = check_name(schema.name, "A tool")
         self.schema = schema
@@ -107,6 +113,8 @@ class Tool(ABC):
         self.verify = verify
         self.polling = polling
         self.task_queue = task_queue
+        self.parallel = check_flag(parallel, f"parallel= of tool {self.name!r}")
+        self.untrusted = check_flag(untrusted, f"untrusted= of tool {self.name!r}")
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -167,3 +175,10 @@ def check_name(name: object, owner: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         raise ConfigError(f"{owner} can't be named {name!r}: use 1 to 64 letters, digits, '_' or '-'.")
     return name
+
+
+def check_flag(value: object, option: str) -> bool:
+    """A number or a function would pass for true, and the caller may have meant a limit or a condition."""
+    if not isinstance(value, bool):
+        raise ConfigError(f"{option} is True or False, not {value!r:.80}.")
+    return value

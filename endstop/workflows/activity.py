@@ -52,12 +52,17 @@ class Activity:
 
     async def _until_a_worker_does_it(self, attempts: int) -> Outcome:
         seeking_since, is_first = None, True
+        # A worker of 0.2.0 doesn't know a `Rule`, and can't hand back what it doesn't know.
+        strangers_left = self.state.rules.most_tries_for_a_newer_worker if isinstance(self.step, do.Rule) else 0
         while not self.tracker.is_cancelled:
             if self.summary in self.tracker.not_found:
                 self.step = self.step.model_copy(update={"last_resort": True})
             outcome = await self._attempt(self.tracker.next_activity_id("" if is_first else AGAIN))
             is_first, now = False, workflow.time()
             if isinstance(outcome, Lost) and (attempts := attempts - 1):
+                continue
+            if strangers_left and outcome == Unstarted(reason=self.state.words.not_our_worker):
+                strangers_left -= 1
                 continue
             if not isinstance(outcome, HandedBack):
                 return outcome
@@ -92,7 +97,7 @@ class Activity:
             return _failed(state, cause)
         if cause.type == TimeoutType.SCHEDULE_TO_START:
             reason = state.words.not_taken.format(queue=self.queue, timeout=self.timeout)
-            is_tool = isinstance(self.step, do.CallTool | do.Verify | do.UndoCall)
+            is_tool = isinstance(self.step, do.CallStep | do.Verify | do.UndoCall)
             return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
         beat = _last_beat(cause)
         if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.

@@ -49,6 +49,9 @@ def history() -> tuple[int, int]:
 
 def is_full(view: RunView, since: tuple[int, int]) -> bool:
     (events, size), tuning = history(), view.state.spec.tuning
+    # The trail only grows. If it were copied more often than this, history would grow faster than the run does.
+    if view.state.rules.rules_in_order and size - since[1] < view.state.conduct.trail_size and not is_crowded(view):
+        return False
     return events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
 
 

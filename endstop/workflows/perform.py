@@ -14,6 +14,7 @@ from endstop.records import steps as do
 from endstop.records.data import clip
 from endstop.records.models import DISPATCH
 from endstop.records.outcomes import Done, Failed, Lost, Misconfigured, Outcome, Replied, Unstarted
+from endstop.workflows import final_status
 from endstop.workflows.activity import Activity, run_locally
 from endstop.workflows.claims import StepTracker
 from endstop.workflows.display import label, title
@@ -68,6 +69,10 @@ async def perform(step: do.Work, state: State, tracker: StepTracker) -> Outcome:
             return await Activity(reading, state, tracker, "read the undo", repeatable=True).run()
         case do.CallTool():
             return await activity(label("tool", step.call.name), step.timeout, _queue(step, state)).run()
+        case do.Rule():
+            return await activity(
+                label("rule on", step.call.name), step.timeout, _queue(step, state), repeatable=True
+            ).run()
         case do.Verify():
             return await activity(label("verify", step.call.name), VERIFY_TIMEOUT, _queue(step, state)).run()
         case do.RunChild():
@@ -109,7 +114,7 @@ async def _call_model(step: do.CallModel | do.Summarise, state: State, tracker: 
     return Failed(kind="transient", message=read.reason, text=text, usage=outcome.reply.usage)
 
 
-def _queue(step: do.CallTool | do.Verify, state: State) -> str | None:
+def _queue(step: do.CallStep | do.Verify, state: State) -> str | None:
     return tool.task_queue if (tool := state.spec.tool(step.call.name)) else None
 
 
@@ -141,7 +146,7 @@ async def _run_child(step: do.RunChild, state: State) -> Outcome:
         return Unstarted(reason=state.brief(state.words.child_not_started.format(cause=error)))
     # However the child ended, the next step reads that from its history.
     with suppress(FailureError):
-        await child
+        return Done(trail=final_status.read_trail(await child))
     return Done()
 
 

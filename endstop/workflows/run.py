@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, VersioningBehavior
 
 from endstop.live import board
-from endstop.loop import closing, core
+from endstop.loop import closing, core, trail
 from endstop.loop.versions import VERSIONS
 from endstop.records.beat import Watched
 from endstop.records.data import clip
@@ -46,9 +46,11 @@ class AgentRun:
         except Exception as error:
             workflow.logger.exception("The run hit a fault in Endstop")
             result = self._crash(error)
-        if self.view:
-            self._show(self.view)
-        return final_status.attach(pack(result), self.view.status() if self.view else None)
+        if not self.view:
+            return final_status.attach(pack(result), None)
+        self._show(self.view)
+        handed = trail.for_parent(self.view.state) if self.view.state.kind == "sub_agent" else None
+        return final_status.attach(pack(result), self.view.status(), handed)
 
     async def _drive(self, view: RunView) -> AgentResult[Any]:
         await self._take_in(view)
@@ -94,6 +96,13 @@ class AgentRun:
     @workflow.query
     def transcript(self, length: int = 0, digest: str = "") -> RawValue:
         return pack(self.view and self.view.transcript(length, digest))
+
+    @workflow.query(name="trail")
+    def trail_page(self, execution: str = "", start: int = 0) -> RawValue:
+        own = workflow.info().run_id
+        return pack(
+            self.view and self.view.trail(start if execution == own else 0).model_copy(update={"execution": own})
+        )
 
     @workflow.query(name="message")
     def message_stage(self, id: str) -> RawValue:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
 
-from endstop.loop import closing, conversation, core, waits
+from endstop.loop import closing, conversation, core, rulings, trail, waits
 from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
@@ -20,6 +20,7 @@ from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 from endstop.records.spec import Spec
+from endstop.records.trail import Trail, TrailCall, TrailPage
 from endstop.records.transcript import Position, Transcript
 from endstop.workflows.wire import validator
 
@@ -74,10 +75,21 @@ class MessageView(Data):
 
 
 class Moment(NamedTuple):
-    """What a model call was made on: the transcript, and the handoffs so far."""
+    """What a model call was made on: the transcript, the handoffs so far, the trail, and the untrusted sources."""
 
     messages: tuple[Message, ...]
     path: tuple[str, ...]
+    trail: tuple[TrailCall, ...]
+    untrusted: tuple[str, ...]
+
+
+class MomentMark(NamedTuple):
+    """A `Moment` as positions in what the view keeps anyway."""
+
+    position: Position
+    path: tuple[str, ...]
+    trail_length: int
+    untrusted: tuple[str, ...]
 
 
 @dataclass
@@ -88,7 +100,7 @@ class RunView:
     generations: tuple[Generation, ...] = ()
     journal: list[Event] = field(default_factory=list)
     # For a fork: where each model call of this execution began, and each transcript that has since been rewritten.
-    moments: dict[int, tuple[Position, tuple[str, ...]]] = field(default_factory=dict)
+    moments: dict[int, MomentMark] = field(default_factory=dict)
     rewritten: list[Transcript] = field(default_factory=list)
 
     def learn(self, fact: core.Fact, now: float) -> None:
@@ -156,9 +168,25 @@ class RunView:
         return TranscriptPage(start=start, messages=page, end=end, more=end.length < len(transcript))
 
     def moment(self, step: int) -> Moment:
-        position, path = self.moments[step]
+        position, path, trail_length, untrusted = self.moments[step]
         held = next(each for each in (*self.rewritten, self.state.transcript) if each.holds(position))
-        return Moment(held.messages[: position.length], path)
+        return Moment(held.messages[: position.length], path, self.state.conduct.trail[:trail_length], untrusted)
+
+    def trail(self, start: int = 0, *, whole: bool = False) -> TrailPage:
+        """A reader in this process takes the `whole`, which no query's reply could hold."""
+        state, rest = self.state, trail.calls_so_far(self.state)[start:]
+        calls = rest if whole else first_page((call, size(call)) for call in rest)
+        return TrailPage.model_construct(
+            start=start,
+            calls=calls,
+            more=len(calls) < len(rest),
+            settled=len(state.conduct.trail),
+            parent=state.request.parent.run_id if state.request.parent else None,
+            is_dropped=state.conduct.trail_is_dropped,
+        )
+
+    def whole_trail(self) -> Trail:
+        return trail.whole(self.state)
 
     def spec(self) -> Spec:
         return self.state.spec
@@ -179,7 +207,8 @@ class RunView:
         # Each group takes its own fields, and ignores the rest.
         grouped = carried["state"] | dict.fromkeys(GROUPS.values(), carried["state"])
         generations = tuple(map(Generation.model_validate, carried["generations"]))
-        return cls(validator(State).validate_python(grouped), generations)
+        state = validator(State).validate_python(grouped)
+        return cls(state if "trail" in carried["state"] else trail.from_transcript(state), generations)
 
     def _become(self, state: State) -> None:
         if state.kind != "conversation":  # That can't be forked.
@@ -191,7 +220,8 @@ class RunView:
         if state.transcript is not self.state.transcript and not state.transcript.holds(self.state.transcript.end):
             self.rewritten.append(self.state.transcript)
         if any(isinstance(event, ModelStarted) for event in state.journal.events):
-            self.moments.setdefault(state.spent.llm_calls, (state.transcript.end, state.team.path))
+            mark = MomentMark(state.transcript.end, state.team.path, len(state.conduct.trail), state.conduct.untrusted)
+            self.moments.setdefault(state.spent.llm_calls, mark)
 
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.
@@ -205,7 +235,9 @@ def _doing(state: State) -> RunState:
         return "needs_approval"
     if state.people.asks:
         return "needs_input"
-    return "idle" if state.stage == "idle" else "waiting" if is_idle(state.slots) else "running"
+    if state.stage == "idle":
+        return "idle"
+    return "waiting" if is_idle(state.slots, rulings.held_back(state)) else "running"
 
 
 def first_page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:

@@ -36,7 +36,7 @@ async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured:
 
 async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
     try:
-        inherited = await job.host.inheritance(step.run_id, step.start, step.resumes)
+        inherited = await job.host.inheritance(step)
     except (ConfigError, LookupError) as error:
         if not isinstance(error, EndstopError):
             raise

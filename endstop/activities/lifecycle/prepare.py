@@ -25,6 +25,7 @@ from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Misconfigured, Prepared
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Prepare, RunRef, home_key
+from endstop.records.trail import strictest
 from endstop.tools.base import Notes, Tool, Toolset
 from endstop.tools.context import ToolContext
 from endstop.tools.secrets import without_keys
@@ -51,8 +52,8 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
         return Misconfigured(message=clean(str(error)))
     warnings += prepared.warnings
     if (spec := prepared.spec) and step.known and spec.digest == step.known:
-        return Prepared(spec=None, warnings=warnings, is_as_known=True, traceparent=spec.traceparent)
-    return Prepared(spec=spec, warnings=warnings)
+        prepared = prepared.model_copy(update={"spec": None, "is_as_known": True, "traceparent": spec.traceparent})
+    return prepared.model_copy(update={"warnings": warnings})
 
 
 def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
@@ -93,8 +94,12 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     """`home` is the run's first agent. Its input schema and its budgets hold for the run, also after a handoff."""
     request, variant = step.request, step.request.variant
     settings = variant.settings if variant else home.derived.settings
+    # The agents that it came through by handoffs, and those that it is a sub-agent of, still have their say.
+    above = [each for key in step.run.ancestors if (each := job.resources.registry.get(key))]
     if agent is not home:
-        kept = {"budget": settings.budget, "on_error": settings.on_error}
+        modes = [each.after_untrusted for each in (agent, *above) if each is not home]
+        strictest_mode = strictest(settings.after_untrusted, *modes)
+        kept = {"budget": settings.budget, "on_error": settings.on_error, "after_untrusted": strictest_mode}
         settings, variant = agent.derived.settings.model_copy(update=kept), None
     changes = _changes(request, agent)
     settings = settings.model_copy(update=changes)
@@ -114,7 +119,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
             raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")
-    recalled, warnings = await stores.recall(job, agent, step.run, request.input)
+    recalled, untrusted, warnings = await stores.recall(job, agent, step.run, request.input)
     advice = [each.instructions for each in notes if each.instructions]
     warnings += tuple(warning for each in notes for warning in each.warnings)
     spec = Spec(
@@ -126,6 +131,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         terminals=terminals,
         windows=_windows(settings),
         has_policy=agent.policy is not None,
+        is_under_policy=any(each.policy for each in (agent, *above)),
         has_input_schema=home.input_schema is not None,
         has_accept=agent.accept is not None,
         has_hooks=bool(agent.hooks) and not request.rehearses,
@@ -140,7 +146,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         split(model)[0] == "ollama" for model in (settings.model, *settings.fallbacks)
     ):
         warnings += (OLLAMA_WINDOW,)
-    return Prepared(spec=spec, warnings=warnings)
+    return Prepared(spec=spec, warnings=warnings, untrusted=untrusted)
 
 
 def _changes(request: RunInput, agent: AgentConfig[Any]) -> dict[str, Any]:
@@ -207,6 +213,8 @@ def _spec(tool: Tool) -> ToolSpec:
         task_queue=tool.task_queue,
         gate="sometimes" if callable(tool.approval) else "always" if tool.approval else None,
         read_only=tool.read_only,
+        parallel=tool.parallel,
+        untrusted=tool.untrusted,
         undoable=tool.undo is not None,
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),

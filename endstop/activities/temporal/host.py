@@ -13,8 +13,9 @@ from endstop.records.ids import undo_id
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
-from endstop.records.spec import Resumption, Spec
-from endstop.records.steps import RunRef
+from endstop.records.spec import Spec
+from endstop.records.steps import Inherit, RunRef
+from endstop.records.trail import Trail, TrailCall, TrailPage
 from endstop.records.transcript import Position, Transcript
 from endstop.runs.reading import effects
 from endstop.runs.reading.cache import SizedCache
@@ -28,6 +29,8 @@ from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, Transcript
 D = TypeVar("D", bound=Data)
 
 CACHE_LIMIT = 64_000_000
+# About what a call of a trail takes in memory, besides its arguments.
+CALL_OVERHEAD = 500
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class TemporalHost:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._cached: SizedCache[CachedRun] = SizedCache(CACHE_LIMIT)
+        self._trails: SizedCache[TrailPage] = SizedCache(CACHE_LIMIT)
 
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
         if (
@@ -81,27 +85,56 @@ class TemporalHost:
             events += page.events
         return [event for event in events if event.cursor <= through]
 
-    async def inheritance(self, run_id: str, start: int, resumes: Resumption | None) -> Inherited:
+    async def inheritance(self, step: Inherit) -> Inherited:
+        run_id, resumes = step.run_id, step.resumes
         execution = await patiently(partial(self._reader.describe, run_id), PASSING)
+        if execution.is_open and not (resumes and resumes.step):
+            raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+        state = (view := await patiently(partial(self._reader.replay, execution), PASSING)).state
         if resumes and resumes.step:
             moment = await patiently(partial(retry_fork.moment_before, self._reader, execution, resumes.step), PASSING)
-            return _page(moment.messages, start)
-        if execution.is_open:
-            raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-        state = (await patiently(partial(self._reader.replay, execution), PASSING)).state
+            calls = None if state.conduct.trail_is_dropped else moment.trail
+            return _page(step, moment.messages, Trail(calls=calls, untrusted=moment.untrusted))
         if state.stage != "ready" and not state.has_task:  # It ended before it inherited.
-            if state.request.resumes and not state.request.resumes.is_from_start:
-                return await self.inheritance(state.request.resumes.run_id, start, state.request.resumes)
-            if state.request.after:
-                return await self.inheritance(state.request.after, start, None)
+            if (earlier := state.request.resumes) and not earlier.is_from_start:
+                return await self.inheritance(step.model_copy(update={"run_id": earlier.run_id, "resumes": earlier}))
+            if after := state.request.after:
+                return await self.inheritance(Inherit(run_id=after, start=step.start))
         news = []
         if await self._has_been_undone(run_id) or resumes:
             news = retry_fork.notes_on_effects(
                 await effects.effects(self.journal, run_id), run_id, with_sub_agents=bool(resumes)
             )
-        return _page(
-            [*(retry_fork.transcript_for_retry(state) if resumes else state.transcript.messages), *news], start
-        )
+        messages = [*(retry_fork.transcript_for_retry(state) if resumes else state.transcript.messages), *news]
+        inherited = view.whole_trail()
+        if news:  # They quote the calls of sub-agents, also of those that never got to answer.
+            inherited = inherited.model_copy(update={"untrusted": await self._untrusted_below(inherited)})
+        return _page(step, messages, inherited)
+
+    async def _untrusted_below(self, above: Trail) -> tuple[str, ...]:
+        sources = above.untrusted
+        for run_id in (call.sub_agent for call in above.calls or () if call.sub_agent):
+            with suppress(RunNotFoundError):  # Then nothing of it is quoted either.
+                sources += await self._untrusted_below(await self.final_trail(run_id))
+        return sources
+
+    async def trail(self, run_id: str, uid: str = "", progress: int | None = None) -> TrailPage:
+        if progress is not None and (view := LOCAL_RUNS.get(uid)) and view.state.progress >= progress:
+            return view.trail(whole=True)
+        page = self._trails.get(run_id) or TrailPage()
+        calls, more = list(page.calls), True
+        while more:
+            ask = partial(self._reader.query, run_id, TrailPage, "trail", page.execution, len(calls))
+            page = await patiently(ask, UNANSWERED)
+            calls[page.start :], more = page.calls, page.more
+        settled = tuple(calls[: page.settled])
+        weight = sum(len(call.arguments) + CALL_OVERHEAD for call in settled)
+        self._trails.put(run_id, page.model_copy(update={"calls": settled}), weight + CALL_OVERHEAD)
+        return page.model_copy(update={"calls": tuple(calls)})
+
+    async def final_trail(self, run_id: str) -> Trail:
+        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
+        return (await patiently(partial(self._reader.replay, execution), PASSING)).whole_trail()
 
     async def _has_been_undone(self, run_id: str) -> bool:
         """If an undo is under way, this waits for its end."""
@@ -128,6 +161,15 @@ class TemporalHost:
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
 
 
-def _page(messages: Sequence[Message], start: int) -> Inherited:
-    page = first_page((message, size(message)) for message in messages[start:])
-    return Inherited(messages=page, more=start + len(page) < len(messages))
+def _page(step: Inherit, messages: Sequence[Message], inherited: Trail) -> Inherited:
+    """The messages come first, and the trail's calls fill the room that is left after the last of them."""
+    calls = () if step.trail_start is None else (inherited.calls or ())[step.trail_start :]
+    rest: list[Message | TrailCall] = [*messages[step.start :], *calls]
+    page = first_page((item, size(item)) for item in rest)
+    return Inherited(
+        messages=tuple(item for item in page if not isinstance(item, TrailCall)),
+        trail=tuple(item for item in page if isinstance(item, TrailCall)),
+        more=len(page) < len(rest),
+        untrusted=tuple(dict.fromkeys(inherited.untrusted)),
+        trail_is_dropped=step.trail_start is not None and inherited.calls is None,
+    )

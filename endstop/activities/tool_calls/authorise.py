@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from endstop.activities.job import Job
+from endstop.activities.tool_calls.earlier import EarlierCalls, earlier_calls
 from endstop.activities.usercode.running import describe
 from endstop.agent.authority import Allow, Ask, Deny, Policy, Rewrite, ToolCall
 from endstop.models.lenient import dumps
 from endstop.records.data import clip, digest, size
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
-from endstop.records.outcomes import NeedsPerson
-from endstop.records.steps import CallTool, Verify
+from endstop.records.outcomes import NeedsPerson, Ruled
+from endstop.records.steps import CallStep, Verify
 from endstop.tools.arguments import decode_arguments
 from endstop.tools.base import InvalidArgumentsError, Pinned, Tool
 from endstop.tools.context import ToolContext
@@ -24,6 +25,10 @@ SHORT_ARGUMENTS = 10_000
 
 class DeniedError(Exception):
     """The message is for the model."""
+
+
+class OutOfOrderError(Exception):
+    """A policy read the earlier calls in a step that may not rule by them, so its ruling doesn't count."""
 
 
 @dataclass(frozen=True)
@@ -46,41 +51,77 @@ async def validate(job: Job, tool: Tool, text: str) -> Arguments:
 
 
 async def authorise(
-    job: Job, step: CallTool | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
+    job: Job, step: CallStep | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
 ) -> Arguments | NeedsPerson:
     """The arguments to run with, or what to ask a person. A policy or a check that raises denies the call."""
     if tool is job.resources.read_artifact:  # It only shows more of what a permitted call returned.
         return arguments
-    reasons: list[str] = []
     try:
-        for key, policy in _policies(job, step):
-            call = ToolCall(tool=tool.name, arguments=arguments.values, agent=step.run.agent, run_id=step.run.id)
-            match ruling := await job.call(job.resources.deps.bind(key, policy, call, step.run.context), "The policy"):
-                case Allow():
-                    pass
-                case Deny():
-                    raise DeniedError(f"The policy denies this call. {ruling.reason}".strip())
-                case Ask():
-                    reasons.append(ruling.reason)
-                case Rewrite():
-                    # The arguments that a person approved had already been rewritten, and must run as they were
-                    # shown. Only those that the person edited are new to the policy.
-                    if not step.approved or (step.edited and not _seal(step)):
-                        arguments = await _rewrite(job, tool, ruling, arguments)
-                case _:
-                    raise TypeError(f"a policy returns Allow, Deny, Ask or Rewrite, not {ruling!r:.80}")
+        if step.ruling:
+            return await _as_ruled(job, step, tool, arguments, step.ruling)
+        on_effect = step.on_effect if isinstance(step, CallStep) and not tool.read_only else "allow"
+        if on_effect == "deny":  # The loop has let it by because the tool was read-only when the run began.
+            raise DeniedError("This run has read untrusted content, so it may no longer change anything.")
+        arguments, reasons = await _put_to_policies(job, step, tool, arguments)
         if step.approved:
             return await _as_approved(job, step, tool, arguments)
-        if reasons or await _needs_approval(job, step, tool, ctx, arguments):
+        if reasons or on_effect == "ask" or await _needs_approval(job, step, tool, ctx, arguments):
             return _request(await _pin(job, tool, arguments), " ".join(reasons).strip())
-    except DeniedError:
+    except (DeniedError, OutOfOrderError):
         raise
     except Exception as error:
         raise DeniedError(f"The call was denied, because the check on it failed. {describe(error)}") from error
     return arguments
 
 
-def _policies(job: Job, step: CallTool | Verify) -> list[tuple[str, Policy]]:
+async def _as_ruled(
+    job: Job, step: CallStep | Verify, tool: Tool, arguments: Arguments, ruling: Ruled
+) -> Arguments | NeedsPerson:
+    """An earlier step has let the call through. This worker's validators must still give what was approved."""
+    if ruling.rewritten is not None:
+        arguments = await validate(job, tool, dumps(ruling.rewritten))
+    return await _as_approved(job, step, tool, arguments) if step.approved else arguments
+
+
+async def _put_to_policies(
+    job: Job, step: CallStep | Verify, tool: Tool, arguments: Arguments
+) -> tuple[Arguments, list[str]]:
+    """The arguments as the policies leave them, and the reason of each one that wants a person asked."""
+    reasons: list[str] = []
+    if not (policies := _policies(job, step)):
+        return arguments, reasons
+    earlier = await earlier_calls(job, step, tool)
+    for key, policy in policies:
+        call = ToolCall(tool.name, arguments.values, step.run.agent, step.run.id, earlier, step.untrusted)
+        try:
+            ruling = await job.call(job.resources.deps.bind(key, policy, call, step.run.context), "The policy")
+        except Exception:
+            _check_order(step, earlier)  # It may have failed only for lack of a call that it has yet to see.
+            raise
+        _check_order(step, earlier)
+        match ruling:
+            case Allow():
+                pass
+            case Deny():
+                raise DeniedError(f"The policy denies this call. {ruling.reason}".strip())
+            case Ask():
+                reasons.append(ruling.reason)
+            case Rewrite():
+                # The arguments that a person approved had already been rewritten, and must run as they were
+                # shown. Only those that the person edited are new to the policy.
+                if not step.approved or (step.edited and not _seal(step)):
+                    arguments = await _rewrite(job, tool, ruling, arguments)
+            case _:
+                raise TypeError(f"a policy returns Allow, Deny, Ask or Rewrite, not {ruling!r:.80}")
+    return arguments, reasons
+
+
+def _check_order(step: CallStep | Verify, earlier: EarlierCalls) -> None:
+    if earlier.was_read and isinstance(step, CallStep) and step.is_out_of_order:
+        raise OutOfOrderError
+
+
+def _policies(job: Job, step: CallStep | Verify) -> list[tuple[str, Policy]]:
     """The agent's own policy first and the root's last, so that no sub-agent rewrites what was allowed above it."""
     agents = {key: job.resources.registry.get(key) for key in (step.run.key, *reversed(step.run.ancestors))}
     if None in agents.values():
@@ -100,16 +141,16 @@ async def _rewrite(job: Job, tool: Tool, ruling: Rewrite, before: Arguments) -> 
 
 
 async def _needs_approval(
-    job: Job, step: CallTool | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
+    job: Job, step: CallStep | Verify, tool: Tool, ctx: ToolContext, arguments: Arguments
 ) -> bool:
     """The stricter of this worker's rule and the one that the run began with."""
-    gate = step.gate if isinstance(step, CallTool) else None
+    gate = step.gate if isinstance(step, CallStep) else None
     if gate == "always" or not callable(tool.approval):
         return bool(gate or tool.approval)
     return bool(await job.call(bind_by_name(tool.approval, ctx, arguments.values), f"Approval of {tool.name}"))
 
 
-async def _as_approved(job: Job, step: CallTool | Verify, tool: Tool, arguments: Arguments) -> Arguments | NeedsPerson:
+async def _as_approved(job: Job, step: CallStep | Verify, tool: Tool, arguments: Arguments) -> Arguments | NeedsPerson:
     """Ask again if validation makes other values of the arguments than the person had in mind."""
     if isinstance(step, Verify) or not (step.seal or step.edited):
         return arguments
@@ -145,5 +186,5 @@ def _request(pinned: Pinned, reason: str) -> NeedsPerson:
     return need
 
 
-def _seal(step: CallTool | Verify) -> str:
-    return step.seal if isinstance(step, CallTool) else ""
+def _seal(step: CallStep | Verify) -> str:
+    return step.seal if isinstance(step, CallStep) else ""

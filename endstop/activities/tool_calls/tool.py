@@ -2,6 +2,8 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from pydantic_core import from_json, to_json
 
@@ -10,10 +12,11 @@ from endstop.activities.job import Job
 from endstop.activities.lifecycle import prepare
 from endstop.activities.model_calls import replies
 from endstop.activities.tool_calls import rehearsal
-from endstop.activities.tool_calls.authorise import Arguments, DeniedError, authorise, validate
+from endstop.activities.tool_calls.authorise import Arguments, DeniedError, OutOfOrderError, authorise, validate
 from endstop.activities.tool_calls.handler import MAY_STILL_RUN, HandlerEnd, execute, uninterrupted
 from endstop.activities.usercode.running import describe
 from endstop.agent.registry import child_key
+from endstop.artifacts import marks
 from endstop.records.data import digest
 from endstop.records.messages import Call, Status, ToolResult
 from endstop.records.outcomes import (
@@ -23,11 +26,13 @@ from endstop.records.outcomes import (
     Lost,
     Misconfigured,
     NeedsPerson,
+    OutOfOrder,
     Returned,
+    Ruled,
     Valid,
     WaitBegun,
 )
-from endstop.records.steps import CallTool, CheckEdit, Collect, Rehearse, RunRef, Verify
+from endstop.records.steps import CallStep, CallTool, CheckEdit, Collect, Rehearse, Rule, RunRef, Verify
 from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
@@ -37,28 +42,55 @@ from endstop.tools.waiting import as_outcome
 log = logging.getLogger("endstop")
 
 
-async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delegated | WaitBegun | HandsOff | Lost:
-    async def answer(status: Status, text: str) -> Returned:
-        return Returned(result=await results.make(job, step, status, text), duration_ms=job.elapsed_ms)
+@dataclass(frozen=True)
+class Checked:
+    """A valid call that no policy has denied: the arguments as `given`, and as they may run or must be approved."""
 
+    tool: Tool
+    given: Arguments
+    ruled: Arguments | NeedsPerson
+
+
+async def rule(job: Job, step: Rule) -> Ruled | Returned | NeedsPerson | OutOfOrder:
+    if not isinstance(checked := await _check(job, step, context_of(job, step)), Checked):
+        return checked
+    if isinstance(checked.ruled, NeedsPerson):
+        return checked.ruled
+    return Ruled(rewritten=None if checked.ruled is checked.given else checked.ruled.json)
+
+
+async def _check(job: Job, step: CallStep, ctx: ToolContext) -> Checked | Returned | OutOfOrder:
     try:
         tool = await look_up(job, step.run.key, step.call.name, step.run)
     except Exception as error:
-        return await answer("not_run", f"The tool can't be reached. {describe(error)}")
+        return await _answer(job, step, "not_run", f"The tool can't be reached. {describe(error)}")
     if step.attempt > 1 and not (tool and tool.idempotent):
-        return await answer("outcome_unknown", f"Its worker was lost. {MAY_STILL_RUN}")
+        return await _answer(job, step, "outcome_unknown", f"Its worker was lost. {MAY_STILL_RUN}")
     if not tool:
-        return await answer("unknown_tool", "This tool has been removed.")
+        return await _answer(job, step, "unknown_tool", "This tool has been removed.")
     try:
         given = await validate(job, tool, step.call.arguments)
     except Exception as error:
-        return await answer("invalid_arguments", replies.why_invalid(error, tool.schema.parameters, step.schema_digest))
-
-    ctx = context_of(job, step)
+        why = replies.why_invalid(error, tool.schema.parameters, step.schema_digest)
+        return await _answer(job, step, "invalid_arguments", why)
     try:
-        arguments = await authorise(job, step, tool, ctx, given)
+        return Checked(tool, given, await authorise(job, step, tool, ctx, given))
     except DeniedError as denial:
-        return await answer("denied", str(denial))
+        return await _answer(job, step, "denied", str(denial))
+    except OutOfOrderError:
+        return OutOfOrder()
+
+
+async def _answer(job: Job, step: CallStep, status: Status, text: str) -> Returned:
+    return Returned(result=await results.make(job, step, status, text), duration_ms=job.elapsed_ms)
+
+
+async def call_tool(
+    job: Job, step: CallTool
+) -> Returned | NeedsPerson | OutOfOrder | Delegated | WaitBegun | HandsOff | Lost:
+    if not isinstance(checked := await _check(job, step, ctx := context_of(job, step)), Checked):
+        return checked
+    tool, given, arguments = checked.tool, checked.given, checked.ruled
     if isinstance(step, Rehearse) and (isinstance(arguments, NeedsPerson) or not tool.read_only):
         return Returned(result=await rehearsal.recorded(job, step, tool, given))
     if isinstance(arguments, NeedsPerson):
@@ -71,7 +103,7 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
     rewritten, wait = None if arguments is given else arguments.json, as_outcome(ran.value)
     if isinstance(step, Rehearse) and wait and wait.key is None:
-        return await answer("ok", "The time has passed.")
+        return await _answer(job, step, "ok", "The time has passed.")
     if isinstance(step, Rehearse) and (wait or isinstance(ran.value, NeedsPerson)):
         return Returned(result=await rehearsal.recorded(job, step, tool, given))
     if isinstance(ran.value, NeedsPerson | HandsOff):
@@ -82,7 +114,18 @@ async def call_tool(job: Job, step: CallTool) -> Returned | NeedsPerson | Delega
         ran = HandlerEnd("failed", "It ran, but this run began on a release that can't wait for it.")
     result = await uninterrupted(_conclude(job, step, tool, ctx, arguments, ran))
     value = await uninterrupted(results.for_undo(job, ran.value if ran.status == "ok" else None)) if tool.undo else None
-    return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten, value=value)
+    untrusted = _untrusted_sources(job, step, tool, arguments)
+    return Returned(result=result, duration_ms=job.elapsed_ms, rewritten=rewritten, value=value, untrusted=untrusted)
+
+
+def _untrusted_sources(job: Job, step: CallTool, tool: Tool, arguments: Arguments) -> tuple[str, ...]:
+    """The loop knows which tools were untrusted when the run began. This covers a later deploy, and an artifact.
+
+    An artifact's key doesn't say which tool wrote it, so the reader is named, unless the run knows of a source already.
+    """
+    if tool is job.resources.read_artifact and not step.untrusted:
+        return (tool.name,) if marks.is_marked(arguments.values["artifact"]) else ()
+    return (step.call.name,) if tool.untrusted else ()
 
 
 async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | None:
@@ -137,16 +180,18 @@ async def verify_lost(job: Job, step: Verify) -> Valid:
 async def collect(job: Job, step: Collect) -> Returned:
     """A sub-agent's typed error is its parent's tool result, like any other failure."""
     ended = await job.host.result(step.run_id)
+    untrusted = (await job.host.final_trail(step.run_id)).untrusted if step.trail_is_missing else ()
+    make = partial(results.make, job, step, is_untrusted=bool(untrusted))
     if ended.error:
         status: Status = "cancelled" if ended.error.category == "cancelled" else "failed"
         text = f"The agent ended with {ended.error.category}: {ended.error.message}"
         if ended.undone:
             text += f"\nThese of its calls were then undone: {', '.join(ended.undone)}."
-        result = await results.make(job, step, status, text, partial=ended.output)
+        result = await make(status, text, partial=ended.output)
     else:
         several = ended.terminal not in (None, "submit_output")
-        result = await results.make(job, step, "ok", {ended.terminal: ended.parsed} if several else ended.parsed)
-    return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage)
+        result = await make("ok", {ended.terminal: ended.parsed} if several else ended.parsed)
+    return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage, untrusted=untrusted)
 
 
 def idempotency_key(run: RunRef, call: Call) -> str:
@@ -154,7 +199,7 @@ def idempotency_key(run: RunRef, call: Call) -> str:
     return f"{run.uid}:{call.id}:{digest((call.name, call.arguments))[:8]}"
 
 
-def context_of(job: Job, step: CallTool | Verify) -> ToolContext:
+def context_of(job: Job, step: CallStep | Verify) -> ToolContext:
     return ToolContext(
         run_id=step.run.id,
         idempotency_key=idempotency_key(step.run, step.call),
@@ -170,7 +215,9 @@ async def _conclude(
     job: Job, step: CallTool, tool: Tool, ctx: ToolContext, arguments: Arguments, ran: HandlerEnd
 ) -> ToolResult:
     verified = ran.status not in ("cancelled", "not_run") and await verify(job, tool, ctx, arguments)
-    return await results.make(job, step, ran.status, ran.value, partial=ran.partial, verified=verified)
+    return await results.make(
+        job, step, ran.status, ran.value, partial=ran.partial, verified=verified, is_untrusted=tool.untrusted
+    )
 
 
 async def verify(job: Job, tool: Tool, ctx: ToolContext, arguments: Arguments) -> bool:

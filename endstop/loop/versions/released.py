@@ -10,7 +10,12 @@ from endstop.loop.versions.rules import Version
 TODAY = Version()
 
 # Endstop 0.2.0
-SECOND = replace(TODAY, number=2)
+SECOND = replace(
+    TODAY,
+    number=2,
+    rules_in_order=False,
+    gates_untrusted=False,
+)
 
 # Endstop 0.1.0
 FIRST = replace(

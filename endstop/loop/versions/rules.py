@@ -47,6 +47,15 @@ class Version:
     # A sub-agent's share is a budget, so it has to be positive even when nothing is left.
     least_share: float = 1e-9
 
+    # The trail. If a call's arguments are large, each long text in them is cut. A sub-agent's trail goes in its result.
+    largest_trail: int = 8_000_000
+    largest_trail_arguments: int = 16_000
+    largest_trail_text: int = 1_000
+    largest_handed_trail: int = 500_000
+    most_untrusted: int = 20
+    # In a rolling upgrade, a step may go to workers that are too old to know its kind.
+    most_tries_for_a_newer_worker: int = 100
+
     # Compaction. The first four are shares of the window.
     summarise_past: float = 0.8
     trim_past: float = 0.9
@@ -130,6 +139,12 @@ class Version:
 
     # Each flag below is a rule that an earlier version lacks, so all are true today. Where the code asks for one, the
     # branch for "true" is the product, and the other is there only for runs that `released.py` describes.
+
+    # Since version 3
+    # A round's calls are ruled on in their order, and those of a tool with `parallel=False` run in it: `rulings.py`.
+    rules_in_order: bool = True
+    # Once the model has read an untrusted result, an effect needs a person: `untrusted.py`.
+    gates_untrusted: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

@@ -27,6 +27,9 @@ class Words:
     budget_spent: str = "The run's budget is spent."
     no_calls_left: str = "No tool calls are left. Give your final answer now."
     withheld: str = "This tool is not allowed in this run."
+    denied_as_untrusted: str = (
+        "This run has read untrusted content, from {sources}, so it may no longer change anything."
+    )
     no_such_tool: str = "No such tool. There are: {names}."
     no_tools: str = "none"
     ended_first: str = "The run ended first."
@@ -79,6 +82,9 @@ class Words:
     undo_cut_off: str = "An undo was cut off: {reason}"
     were_undone: str = "That failed, and these calls have been undone, so their effects no longer stand: {names}."
     nobody_confirms: str = "A person would have been asked to confirm this answer. In a rehearsal nobody is."
+
+    # To whoever is asked for an approval
+    read_untrusted: str = "The model had read untrusted content, from {sources}, when it made this call."
 
     # Endings
     refused: str = "The model refused. Change the request, or try another model. {reason}"

@@ -27,7 +27,7 @@ from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, translated
 from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
 
-STORING = (do.CallTool.activity, do.Verify.activity, do.Collect.activity)
+STORING = (do.Rule.activity, do.CallTool.activity, do.Verify.activity, do.Collect.activity)
 
 
 @dataclass

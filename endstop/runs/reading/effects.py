@@ -12,13 +12,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from endstop.exceptions import RunNotFoundError
-from endstop.loop.calls import NEVER_RAN
 from endstop.models.normalise import argument_object
 from endstop.records import events as on
 from endstop.records.data import clip
 from endstop.records.effects import Effect, EffectState, OtherRun
 from endstop.records.ids import undo_id
-from endstop.records.messages import Call, ToolResult
+from endstop.records.messages import NEVER_RAN, Call, ToolResult
 from endstop.runs.reading.first_release import READ_ONLY_TOOLS
 
 # A function that yields a run's events after a cursor, and raises `RunNotFoundError` if there is no such run.

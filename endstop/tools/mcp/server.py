@@ -16,7 +16,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.budget import seconds
 from endstop.records.data import clean, clip
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Notes, Predicate, Tool, ToolError, ToolOptions, Toolset, check_name
+from endstop.tools.base import Notes, Predicate, Tool, ToolError, ToolOptions, Toolset, check_flag, check_name
 from endstop.tools.context import ToolContext
 from endstop.tools.mcp.schema import check_arguments, for_models
 from endstop.tools.mcp.target import Endpoint, Program
@@ -229,6 +229,8 @@ def _check_options(name: str, options: ToolOptions) -> None:
     for option in ("timeout", "approval_timeout"):
         if (duration := options.get(option)) is not None:
             seconds(duration, f"The {option} of MCP server {name!r}")
+    for option in ("parallel", "untrusted"):
+        check_flag(options.get(option, False), f"{option}= of MCP server {name!r}")
 
 
 def _legal_name(server: str, tool: str) -> str:
