@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import threading
 
 import pytest
@@ -87,7 +88,7 @@ async def test_run_agent_says_how_to_end_a_wait_for_a_person(client, provider, m
         await asyncio.to_thread(lambda: SyncClient.connect().get("waits").result(timeout=0.3))
     with pytest.raises(ControlError, match=r"item's `\.id`"):
         await client.get("waits").approve(*await client.get("waits").pending())
-    await client.get("waits").approve("call_1")
+    await client.get("waits").approve(re.search(r"endstop approve waits ([\w-]+)", caplog.text)[1])
     assert (await running).parsed == Total(cents=3)
     assert caplog.text.count("endstop approve") == 1
 
@@ -202,7 +203,7 @@ async def test_a_run_is_started_steered_approved_and_read_with_the_bare_temporal
     await temporal(*start, "--input", '{"agent": "desk", "input": "Go."}')
     await seen(client.get("bare"), "asked")
     [pending] = json.loads(await temporal("query", "--type", "pending"))["queryResult"][0]["items"]
-    assert 'Signal `approve` or `deny` with `\\"call_1\\"`' in (await temporal("metadata")).decode()
+    assert f'Signal `approve` or `deny` with `\\"{pending["id"]}\\"`' in (await temporal("metadata")).decode()
     await temporal("signal", "--name", "steer", "--input", '"Be brief."')
     await temporal("signal", "--name", "approve", "--input", json.dumps({"id": pending["id"], "by": "ops"}))
     result = json.loads(await temporal("result"))["result"]

@@ -58,7 +58,7 @@ export class Live {
       case "tool_ended":
         return this.#close(event.result.call_id);
       case "asked":
-        return this.#close(event.pending.id);
+        return this.#close(event.pending.call_id);
       case "wait_started":
         return this.#close(event.wait.call_id);
       case "run_ended":

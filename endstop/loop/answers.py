@@ -8,6 +8,7 @@ from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.errors import AgentRejectedError
 from endstop.records.events import AnswerRejected
+from endstop.records.ids import text_answer_id
 from endstop.records.messages import Call, Status
 from endstop.records.outcomes import Invalid, Lost, NeedsPerson, Unstarted, Valid
 from endstop.records.steps import Review
@@ -36,7 +37,7 @@ def reviewed(state: State, outcome: Valid | Invalid | NeedsPerson | Lost | Unsta
         case NeedsPerson():
             # A conversation counts its calls anew in each turn, and a late decision must not fit a later answer.
             number = state.journal.cursor if state.kind == "conversation" else state.spent.llm_calls
-            id = candidate.call.id if candidate.call else f"answer_{number}"
+            id = candidate.call.id if candidate.call else text_answer_id(number)
             return asks.open(state, id, candidate.terminal or "answer", outcome)
         case Lost() | Unstarted():
             return reject(state, state.words.not_checked.format(reason=outcome.reason))

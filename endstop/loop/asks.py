@@ -1,10 +1,12 @@
 """The list of what a run awaits from people. A sub-agent keeps its parent's list in step with its own."""
 
+from typing import Any
+
 from endstop.loop.groups import OpenItem
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import Asked, Decided, SignalRefused
-from endstop.records.ids import nested_id
+from endstop.records.ids import item_id, nested_id
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.result import Pending
 from endstop.records.signals import Decision, Delivery, Relay
@@ -27,9 +29,19 @@ def next_step(state: State) -> Send | CheckEdit | None:
     return None
 
 
-def open(state: State, id: str, tool: str, need: NeedsPerson, timeout: float | None = None) -> State:
+def new_id(state: State, call_id: str, tool: str, arguments: dict[str, Any]) -> str:
+    """The uid tells apart runs that reuse an id, and the cursor two askings in one run.
+
+    A reset in Temporal repeats both, and may then lead to another call. So what is asked goes into the id too.
+    """
+    if not state.rules.names_askings:
+        return call_id
+    return item_id(call_id, (state.run.uid, state.journal.cursor, tool, arguments))
+
+
+def open(state: State, call_id: str, tool: str, need: NeedsPerson, timeout: float | None = None) -> State:
     pending = Pending(
-        id=id,
+        id=new_id(state, call_id, tool, need.arguments),
         kind=need.kind,
         agent=state.run.agent,
         tool=tool,

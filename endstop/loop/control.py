@@ -12,7 +12,7 @@ from endstop.records import signals as say
 from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError
 from endstop.records.events import Decided, Paused, Resumed, SignalRefused, Steered
-from endstop.records.ids import inner_id, outer_call_id
+from endstop.records.ids import inner_id, names_one_asking, outer_call_id
 from endstop.records.outcomes import Invalid, Lost, Unstarted, Valid
 from endstop.records.steps import CheckEdit
 
@@ -73,7 +73,7 @@ def _expire(state: State, item: OpenItem, now: float) -> State:
     if item.expires_at is None or now < item.expires_at or item.edit:
         return state
     state = asks.close(state, item, Decided(id=item.pending.id, decision="expired"))
-    return calls.finish(state, calls.slot_of(state, item.pending.id).call, "denied", state.words.expired)
+    return calls.finish(state, calls.slot_of(state, item.pending.call_id).call, "denied", state.words.expired)
 
 
 def edit_checked(state: State, step: CheckEdit, outcome: Valid | Invalid | Lost | Unstarted) -> State:
@@ -134,13 +134,13 @@ def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answ
     event = _event(decision)
     state = asks.close(state, item, event)
     if item.child:
-        passed_on = decision.model_copy(update={"id": inner_id(decision.id)})
+        passed_on = decision.model_copy(update={"id": inner_id(item.relayed_as or decision.id)})
         return asks.send(state, item.child, passed_on)
     if item.pending.kind == "confirmation":
         if event.decision == "denied":
             return answers.reject(state, event.text or state.words.not_confirmed)
         return answers.accept(state) if event.arguments is None else answers.amend(state, edited_answer)
-    slot = calls.slot_of(state, decision.id)
+    slot = calls.slot_of(state, item.pending.call_id)
     if event.decision == "answered":
         return calls.finish(state, slot.call, "ok", event.text)
     if event.decision == "denied":
@@ -171,11 +171,15 @@ def _relayed(state: State, relay: say.Relay) -> State:
         return calls.put(state, replace(slot, waits=relay.waits, is_idle=relay.is_idle))
     if not isinstance(slot, ChildRunning) or relay.id == call_id:
         return state
-    if known := state.open_item(relay.id):
-        state = asks.close(state, known, Decided(id=relay.id, decision="withdrawn"))
-    if not relay.pending:
+    if known := next((item for item in state.people.asks if (item.relayed_as or item.pending.id) == relay.id), None):
+        state = asks.close(state, known, Decided(id=known.pending.id, decision="withdrawn"))
+    if not (pending := relay.pending):
         return state
-    return asks.add(state, OpenItem(pending=relay.pending, key=relay.key, child=children.run_id(state, slot.call)))
+    item = OpenItem(pending=pending, key=relay.key, child=children.run_id(state, slot.call))
+    if state.rules.names_askings and not names_one_asking(relay.id):
+        id = asks.new_id(state, relay.id, pending.tool, pending.arguments)
+        item = replace(item, pending=pending.model_copy(update={"id": id}), relayed_as=relay.id)
+    return asks.add(state, item)
 
 
 def refuse(state: State, signal: say.Sendable, reason: str) -> State:

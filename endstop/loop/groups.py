@@ -26,6 +26,8 @@ class OpenItem:
     asked_at: float | None = None
     expires_at: float | None = None
     child: str | None = None
+    # The id that the sub-agent relayed, if its version is too old to name an asking and this run had to.
+    relayed_as: str | None = None
     edit: Approval | None = None
     # As in `NeedsPerson`.
     run_with: dict[str, Any] | None = None

@@ -36,7 +36,7 @@ def may_start(state: State) -> Iterator[Slot]:
             if line in taken:
                 continue
             taken.add(line)
-        if slot.call.id in state.lanes or state.open_item(slot.call.id):
+        if slot.call.id in state.lanes or state.is_asked_about(slot.call.id):
             continue
         if isinstance(slot, Open) and not slot.ruling:
             is_blocked = is_blocked or (slot.needs_lock and not has_lock(state))
@@ -50,7 +50,7 @@ def held_back(state: State) -> set[str]:
     if not (state.spec.serial_tools or _is_ordered(state)):
         return set()
     unstarted = {slot.call.id for slot in state.slots if isinstance(slot, Open) and slot.call.id not in state.lanes}
-    asked = {id for id in unstarted if state.open_item(id)}
+    asked = {id for id in unstarted if state.is_asked_about(id)}
     return unstarted - asked - {slot.call.id for slot in may_start(state)}
 
 

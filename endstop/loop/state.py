@@ -122,6 +122,9 @@ class State:
     def open_item(self, id: str) -> OpenItem | None:
         return next((item for item in self.people.asks if item.pending.id == id), None)
 
+    def is_asked_about(self, call_id: str) -> bool:
+        return any(item.pending.call_id == call_id for item in self.people.asks)
+
     def brief(self, reason: str) -> str:
         return clip(reason, self.rules.largest_reason)
 

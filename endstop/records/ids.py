@@ -97,7 +97,7 @@ def is_copy_of(id: str, run_id: str) -> bool:
     return bool(re.fullmatch(f"{re.escape(run_id)}(?:{_RETRY_OR_FORK})+", id))
 
 
-# Tool calls, and what a sub-agent awaits under one of them.
+# Tool calls, the items that ask a person about them, and what a sub-agent awaits under one of them.
 
 
 def numbered_call_id(number: int) -> str:
@@ -108,6 +108,24 @@ def call_number(call_id: str) -> int:
     return int(call_id.removeprefix("call_"))
 
 
+def text_answer_id(number: int) -> str:
+    """What stands in for a call's id where an answer came as plain text, and so by no call."""
+    return f"answer_{number}"
+
+
+def item_id(call_id: str, asking: object) -> str:
+    """`call_3-9f2c1a7b` is one asking about `call_3`. Before version 3 of the loop, an item had its call's own id."""
+    return f"{call_id}-{digest(asking)[:8]}"
+
+
+def call_of_item(id: str) -> str:
+    return id.partition("-")[0]
+
+
+def names_one_asking(id: str) -> bool:
+    return call_of_item(id) != id
+
+
 def nested_id(call_id: str, inner: str) -> str:
     """How a parent names a sub-agent's item or wait: `call_2.call_1` is `call_1` of the sub-agent of `call_2`."""
     return f"{call_id}.{inner}"
@@ -115,7 +133,7 @@ def nested_id(call_id: str, inner: str) -> str:
 
 def outer_call_id(id: str) -> str:
     """The run's own call that an item belongs to, whether or not the item is a sub-agent's."""
-    return id.partition(".")[0]
+    return call_of_item(id).partition(".")[0]
 
 
 def inner_id(id: str) -> str:

@@ -3,10 +3,13 @@
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar, cast
 
+from pydantic import SerializationInfo, SerializerFunctionWrapHandler, computed_field, model_serializer
+
 from endstop.exceptions import EndstopError
 from endstop.records.budget import Budget
 from endstop.records.data import Data, added
 from endstop.records.errors import AgentError, ending_of
+from endstop.records.ids import call_of_item
 from endstop.records.usage import Usage
 
 T = TypeVar("T", covariant=True)
@@ -70,6 +73,7 @@ class AgentRunError(EndstopError):
 class Pending(Data):
     """What a run awaits from a person: an approval, an answer to a question, or a confirmation.
 
+    `id` names this one asking, so a decision that was meant for any other is refused.
     `messages` are those that came meanwhile, and that the model has yet to read. Read them before you decide.
     `untrusted` names the untrusted tools whose results the model had read when it made this call.
     """
@@ -82,6 +86,18 @@ class Pending(Data):
     reason: str = ""
     messages: tuple[str, ...] = added(())
     untrusted: tuple[str, ...] = added(())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def call_id(self) -> str:
+        """The call that this is about. A sub-agent's is like `call_2.call_1`, and a text answer's like `answer_3`."""
+        return call_of_item(self.id)
+
+    # With a return type, Pydantic would publish that as the schema in place of the fields.
+    @model_serializer(mode="wrap")
+    def _dump(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+        """`call_id` follows from `id`, so a dump that leaves out defaults leaves it out too."""
+        return {name: value for name, value in handler(self).items() if name != "call_id" or not info.exclude_defaults}
 
 
 class OpenWait(Data):

@@ -153,8 +153,8 @@ def _rounds(events: list[on.Event]) -> list[RecordedRound]:
                 if event.rewritten is not None:
                     rounds[-1]["arguments"].setdefault(event.result.call_id, event.rewritten)
             case on.Asked(pending=Pending(kind="approval")):
-                rounds[-1]["asked"].append(event.pending.id)
-                rounds[-1]["arguments"].setdefault(event.pending.id, event.pending.arguments)
+                rounds[-1]["asked"].append(event.pending.call_id)
+                rounds[-1]["arguments"].setdefault(event.pending.call_id, event.pending.arguments)
             case on.WaitStarted() if event.rewritten is not None:
                 rounds[-1]["arguments"].setdefault(event.wait.call_id, event.rewritten)
             case on.Decided(decision="approved" | "denied") if rounds[-1]["kind"] == "answer":

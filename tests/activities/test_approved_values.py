@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from endstop import AgentConfig, Allow, Ask, Rewrite, Worker, tool
 from endstop.testing import ScriptedModel, call
 from tests.support import provider as scripted
-from tests.support.runs import results, seen, statuses
+from tests.support.runs import item_id, results, seen, statuses
 
 MODEL = "compat/local"
 Cents = Annotated[int, AfterValidator(lambda euros: euros * 100)]
@@ -93,10 +93,10 @@ async def test_values_that_a_deploy_changed_after_the_approval_are_shown_again(c
         handle = await client.start("a", "Go.")
         await seen(handle, "asked")
     await serve(agent(100))
-    await handle.approve("call_1")
+    await handle.approve(await item_id(handle, "call_1"))
     again = (await seen(handle, "asked", 2)).pending
     assert (again.arguments, "aren't the values that were approved" in again.reason, ran) == ({"amount": 500}, True, [])
-    await handle.approve("call_1")
+    await handle.approve(await item_id(handle, "call_1"))
     await handle.result()
     assert ran == [500]
 
@@ -175,7 +175,7 @@ async def test_a_run_keeps_its_approvals_on_a_worker_of_another_deploy(client, s
         handle = await client.start("desk", "Go.")
         await seen(handle, "asked")
     await serve(desk())
-    await handle.deny("call_1")
+    await handle.deny(await item_id(handle, "call_1"))
     await handle.deny((await seen(handle, "asked", 2)).pending.id)
     await handle.result()
     assert await statuses(handle) == ["denied", "denied"]

@@ -9,6 +9,7 @@ from tests.console.agents import AGENTS, PLANS, REFUNDS
 from tests.console.looking import HOSTILE, button, check_page, tab_to
 from tests.console.site import wait
 from tests.runs.test_reads import Zip, variant
+from tests.support.runs import item_id
 
 LONG_ID = 2**63 + 1
 
@@ -89,7 +90,7 @@ def test_what_others_do_meanwhile_disturbs_nobody(site, page, visit):
     (approve := button(card, "Approve")).hover()
     place = approve.bounding_box()
 
-    wait(first.deny("call_1", by="night-shift"))
+    wait(first.deny(wait(item_id(first, "call_1")), by="night-shift"))
     wait(second.steer("Don't refund it after all!"))
     site.start("third", *plan, labels=labels)
     expect(card_of(page, first)).to_contain_text("Denied by night-shift")

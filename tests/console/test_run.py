@@ -8,6 +8,7 @@ from endstop.testing import call
 from tests.console.agents import PLANS, REFUNDS
 from tests.console.looking import HOSTILE, button, check_page, set_hidden, until
 from tests.console.site import TEMPORAL_UI, wait
+from tests.support.runs import item_id
 
 
 def confirm(page, opener, verb):
@@ -48,7 +49,7 @@ def test_a_run_is_watched_steered_cancelled_retried_undone_and_forked(site, page
     expect(side.get_by_role("link", name="Temporal UI")).to_have_attribute("href", in_temporal)
     check_page(page)
 
-    wait(run.approve("call_4", by="night-shift"))
+    wait(run.approve(wait(item_id(run, "call_4")), by="night-shift"))
     expect(steps).to_contain_text("Approved by night-shift")
     expect(steps.get_by_role("article")).to_have_count(0)
     expect(page.get_by_label("Effects")).to_contain_text("refunddone")

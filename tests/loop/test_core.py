@@ -4,6 +4,7 @@ from random import Random
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from endstop.records.ids import call_of_item
 from tests.loop.world import World, check_conversation, specs
 from tests.support.quick import examples
 
@@ -69,7 +70,7 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     reached["handed_off"] += len(of("handed_off"))
     paid = [call.id for call in world.handled if call.name == "pay"]
     assert len(paid) == len(set(paid))
-    assert set(paid) <= {event.id for event in of("decided") if event.decision == "approved"}
+    assert set(paid) <= {call_of_item(event.id) for event in of("decided") if event.decision == "approved"}
     assert {event.text for event in of("steered")} <= world.read | set(result.undelivered)
     unknown = [event.result.call_id for event in of("tool_ended") if event.result.status == "outcome_unknown"]
     late = [event.result.call_id for event in of("late_result")]

@@ -181,7 +181,7 @@ class World:
             assert state.people.asks, "The run waits for nothing."
 
     def any_signal(self, state):
-        some_id = self.random.choice([slot.call.id for slot in state.slots] + ["nobody"])
+        some_id = self.random.choice([item.pending.id for item in state.people.asks] + ["nobody"])
         steer = signals.Steer(text=f"steer {state.journal.cursor}")
         choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.Received("steer", {"txt": 1})]
         choices += [signals.Delivery(key=self.random.choice(KEYS), payload=f"delivery {state.journal.cursor}")] * 2

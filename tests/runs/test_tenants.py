@@ -94,7 +94,7 @@ def ids(client, **filters):
 
 def inbox(client, **filters):
     async def read():
-        return sorted([(item.run_id, item.id) async for item in client.pending(**filters)])
+        return sorted([(item.run_id, item.call_id) async for item in client.pending(**filters)])
 
     return read
 

@@ -15,6 +15,12 @@ async def seen(run, type, count=1):
     raise AssertionError(f"The run ended with no {type}: {await run.result()}")
 
 
+async def item_id(run, call_id):
+    """The id of the item that is open about this call."""
+    [id] = [item.id for item in await run.pending() if item.call_id == call_id]
+    return id
+
+
 async def happened(client, run_id, kind, count=1):
     """Wait until the run's current execution has so many history events of this kind."""
     async with asyncio.timeout(90):

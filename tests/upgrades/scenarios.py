@@ -48,9 +48,10 @@ async def control(run, client):
     await run.pause()
     await run.steer("Be brief.")
     await client.temporal.get_workflow_handle(run.id).signal("steer", 7)
-    await run.approve("call_1", {"cents": 2})
-    await run.deny("call_2", "No.")
-    await run.answer("call_3", "Yes.")
+    first, second, third = sorted(item.id for item in await run.pending())
+    await run.approve(first, {"cents": 2})
+    await run.deny(second, "No.")
+    await run.answer(third, "Yes.")
     await run.resume()
 
 

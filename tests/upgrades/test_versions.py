@@ -168,11 +168,11 @@ async def test_a_worker_that_is_too_old_for_a_run_leaves_it_to_a_newer_one(clien
     monkeypatch.setitem(VERSIONS, version.number, version)
     async with Worker(client, [agent]):
         run = await client.start(agent, "Go.")
-        await seen(run, "asked")
+        asked = await seen(run, "asked")
     monkeypatch.delitem(VERSIONS, version.number)
     handle = client.temporal.get_workflow_handle(run.id)
     async with Worker(client, [agent]):
-        await handle.signal("deny", "call_1")
+        await handle.signal("deny", asked.pending.id)
         async for event in handle.fetch_history_events(wait_new_event=True):
             if event.HasField("workflow_task_failed_event_attributes"):
                 break

@@ -92,7 +92,7 @@ async def test_a_grandchilds_approval_is_listed_and_decided_at_the_root(run, pro
     handle = await run(agent("lead", agent("middle", agent("payer", pay))))
     await seen(handle, "asked", 2)
     first, second = sorted(await handle.pending(), key=lambda item: item.id)
-    assert (first.id, first.agent, first.arguments) == ("call_1.call_1.call_1", "payer", {"cents": 5})
+    assert (first.call_id, first.agent, first.arguments) == ("call_1.call_1.call_1", "payer", {"cents": 5})
     with pytest.raises(ControlError, match="valid integer"):
         await handle.approve(first.id, {"cents": "x"})
     await handle.approve(first.id, {"cents": 4})

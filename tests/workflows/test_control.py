@@ -26,7 +26,7 @@ from endstop import (
 from tests.loop.world import check_conversation
 from tests.support.calls import until
 from tests.support.provider import MODELS, broken, call, calls, gated, hang, say
-from tests.support.runs import histories, journal, results, seen, statuses
+from tests.support.runs import histories, item_id, journal, results, seen, statuses
 
 
 @pytest.fixture(params=[{}, {"max_history_events": 1}], ids=["one-execution", "continued-at-every-step"])
@@ -334,7 +334,7 @@ async def test_hooks_get_every_event_once_and_their_failure_ends_nothing(desk, r
     provider.script(call("pay", cents=500), say("Done."))
     handle = await run(desk.with_(hooks=[failing, records.append]), context={"tenant": 7})
     await until(lambda: any(event.type == "asked" for record in records for event in record.events))
-    await handle.approve("call_1")
+    await handle.approve(await item_id(handle, "call_1"))
     result = await handle.result()
     assert (result.parsed, result.warnings) == ("Done.", ("Hook failing failed. RuntimeError: no audit log",))
     assert [event for record in records for event in record.events] == (await journal(handle))[:-1]
@@ -366,11 +366,12 @@ async def test_with_no_worker_a_decision_counts_by_when_it_was_sent(client, prov
         handle = await client.start(agent, "Go.")
         expired_by = (await seen(handle, "asked", 3)).time.timestamp() + 6
     raw = client.temporal.get_workflow_handle(handle.id)
-    for id in ("call_1", "call_2"):
+    *in_time, late = sorted(item.id for item in await handle.pending())
+    for id in in_time:
         await raw.signal("approve", {"id": id, "sent_at": expired_by - 5})
     await asyncio.sleep(expired_by + 0.1 - time.time())
     with pytest.raises(ControlError, match="already expired"):
-        await handle.approve("call_3")
+        await handle.approve(late)
     async with Worker(client, [agent], **worker_options):
         await handle.result()
     assert await statuses(handle) == ["ok", "ok", "denied"]

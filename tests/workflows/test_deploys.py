@@ -14,7 +14,7 @@ from endstop import AgentConfig, Allow, Client, EndstopPlugin, Worker, tool
 from endstop.workflows import forget
 from tests.support.calls import until
 from tests.support.provider import call, say
-from tests.support.runs import happened, journal, seen, statuses
+from tests.support.runs import happened, item_id, journal, seen, statuses
 from tests.workflows import durable_agents
 
 MODEL = "compat/local"
@@ -60,7 +60,7 @@ async def test_a_removed_tool_is_looked_for_once(serve, client, provider):
         run = await client.start("durable", "Go.")
         await seen(run, "asked")
     await serve(AgentConfig(name="durable", model=MODEL), wait_for_code=0.01)
-    await run.answer("call_1", "Yes.")
+    await run.answer(await item_id(run, "call_1"), "Yes.")
     await run.result()
     assert await statuses(run) == ["ok", "unknown_tool", "unknown_tool"]
     history = await client.temporal.get_workflow_handle(run.id).fetch_history()

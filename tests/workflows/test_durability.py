@@ -9,7 +9,7 @@ from temporalio.worker import Worker as TemporalWorker
 from endstop import Allow, Deny, EndstopPlugin, Worker
 from tests.support.calls import until
 from tests.support.provider import call, calls, gated, hang, say
-from tests.support.runs import history_bytes, journal, results, seen, statuses
+from tests.support.runs import history_bytes, item_id, journal, results, seen, statuses
 from tests.workflows import durable_agents
 
 AGENTS = durable_agents.__name__
@@ -78,10 +78,10 @@ async def test_every_control_holds_across_a_kill(spawn, serve, client, provider,
     await run.pause()
     await seen(run, "paused")
     await worker.kill()
-    await asyncio.gather(run.approve("call_1"), run.steer("After the kill."), doomed.cancel())
+    await asyncio.gather(run.approve(await item_id(run, "call_1")), run.steer("After the kill."), doomed.cancel())
     await serve(durable_agents.agent)
-    await run.deny("call_2", "Once is enough.")
-    await run.answer("call_3", "Yes.")
+    await run.deny(await item_id(run, "call_2"), "Once is enough.")
+    await run.answer(await item_id(run, "call_3"), "Yes.")
     assert ((await run.status()).state, log("refund")) == ("paused", [])
     await run.resume()
     assert [(await each.result()).ending for each in (run, doomed)] == ["success", "cancelled"]

@@ -20,7 +20,7 @@ from endstop.runs.reading import follow, listening
 from tests.runs.test_reads import Zip
 from tests.support.calls import until
 from tests.support.provider import call, hang, say
-from tests.support.runs import has_heartbeat, histories, seen
+from tests.support.runs import has_heartbeat, histories, item_id, seen
 from tests.workflows import durable_agents
 
 AGENTS = durable_agents.__name__
@@ -71,7 +71,7 @@ async def test_a_watcher_that_joins_between_calls_gets_a_calls_start_before_its_
     async def late(*args):
         """The next call begins to write just after the watcher has read the journal."""
         monkeypatch.setattr(follow, "_beats", read_beats)
-        await handle.approve("call_1")
+        await handle.approve(await item_id(handle, "call_1"))
         await seen(handle, "text_delta")
         return await read_beats(*args)
 

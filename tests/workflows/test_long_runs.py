@@ -10,7 +10,7 @@ from endstop import AgentConfig, Budget, tool
 from endstop.loop.versions import VERSIONS, latest
 from endstop.workflows.view import RunView
 from tests.support.provider import MODELS, call, calls, http_error, say
-from tests.support.runs import histories, history_bytes, journal, results, seen
+from tests.support.runs import histories, history_bytes, item_id, journal, results, seen
 
 CLAUDE = MODELS["messages"]
 
@@ -94,7 +94,7 @@ async def test_a_full_window_is_summarised_and_the_journal_keeps_everything(run,
     handle = await run(reader(model, context_window=12_000, summary_model="compat/small"), "The task.")
     await seen(handle, "asked")
     await handle.steer("The steering.")
-    await handle.approve("call_1")
+    await handle.approve(await item_id(handle, "call_1"))
     result = await handle.result()
     summaries = [request for request in provider.requests if is_summary(request)]
     assert (result.parsed, provider.overflows) == ("Done.", [])
@@ -180,7 +180,7 @@ async def test_a_transcript_of_4_mb_carries_across_continue_as_new_and_into_a_fo
     await serve(agent, max_history_bytes=4_000_000)
     handle = await client.start(agent, "Go.")
     await seen(handle, "asked")
-    await handle.approve("call_145")
+    await handle.approve(await item_id(handle, "call_145"))
     assert (await handle.result()).parsed == "Done."
     assert len(await histories(client, handle.id)) == 2
     assert provider.requests[-1].results == [page(n, 30_000) for n in range(48)] * 3 + ["signed"]

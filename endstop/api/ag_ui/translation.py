@@ -51,7 +51,7 @@ class Translation:
     @property
     def is_busy(self) -> bool:
         """Whether a call is at work, and so may yet end or ask."""
-        return bool(self._running - self.asked.keys())
+        return bool(self._running - {asked.pending.call_id for asked in self.asked.values()})
 
     def start(self) -> Iterator[ui.BaseEvent]:
         request = self._request
@@ -84,7 +84,7 @@ class Translation:
         for id, asked in self.asked.items():
             # A sub-agent's item has an id that begins with that of the call that started it.
             child = self._sub_agents.get(outer_call_id(id))
-            call_id = self._id(id) if id in self._calls else ""
+            call_id = self._id(asked.pending.call_id) if asked.pending.call_id in self._calls else ""
             place = interrupts.Place(asked.cursor, self.cursor, self._turn)
             child_id = child.run_id if child else None
             made = interrupts.interrupt(place, asked.pending, call_id, child_id, refusals.get(asked.cursor))

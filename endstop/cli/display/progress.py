@@ -83,7 +83,7 @@ class Progress:
             case on.TextDelta() if flight := self._flights.get(event.call_id):
                 flight.tail = (flight.tail + event.text)[-KEPT_CHARACTERS:]
             case on.Asked():
-                self._flights.pop(event.pending.id, None)
+                self._flights.pop(event.pending.call_id, None)
                 self._awaiting[event.pending.id] = awaited(event.pending)
             case on.Decided():
                 self._awaiting.pop(event.id, None)

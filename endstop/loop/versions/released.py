@@ -15,6 +15,7 @@ SECOND = replace(
     number=2,
     rules_in_order=False,
     gates_untrusted=False,
+    names_askings=False,
 )
 
 # Endstop 0.1.0

@@ -145,6 +145,8 @@ class Version:
     rules_in_order: bool = True
     # Once the model has read an untrusted result, an effect needs a person: `untrusted.py`.
     gates_untrusted: bool = True
+    # An item's id names one asking, where it used to be the id of its call.
+    names_askings: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

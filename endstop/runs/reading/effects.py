@@ -16,7 +16,7 @@ from endstop.models.normalise import argument_object
 from endstop.records import events as on
 from endstop.records.data import clip
 from endstop.records.effects import Effect, EffectState, OtherRun
-from endstop.records.ids import undo_id
+from endstop.records.ids import call_of_item, undo_id
 from endstop.records.messages import NEVER_RAN, Call, ToolResult
 from endstop.runs.reading.first_release import READ_ONLY_TOOLS
 
@@ -108,10 +108,10 @@ def _take_in_event(record: RunRecord, event: on.Event, turn_after: int) -> None:
         case on.ToolStarted(call=call):
             made = calls.setdefault(call.id, CallRecord(event, call, event.cursor, turn_after))
             made.started, made.cursor, made.is_with_person = event, event.cursor, False
-        case on.Asked(pending=pending) if pending.id in calls:
-            calls[pending.id].is_with_person = calls[pending.id].started.attempt == 1
-        case on.Decided(decision="approved") if event.id in calls:
-            calls[event.id].approved = True
+        case on.Asked(pending=pending) if pending.call_id in calls:
+            calls[pending.call_id].is_with_person = calls[pending.call_id].started.attempt == 1
+        case on.Decided(decision="approved") if call_of_item(event.id) in calls:
+            calls[call_of_item(event.id)].approved = True
         case on.SubAgentStarted() if event.call_id in calls:
             calls[event.call_id].child = OtherRun(cursor=event.cursor, run_id=event.run_id, agent=event.agent)
         case on.WaitStarted(wait=wait) if wait.call_id in calls:

@@ -9,11 +9,13 @@ import pytest
 from endstop import AgentConfig, Ask, Worker, ask_user, tool
 from endstop.api import Principal
 from endstop.api.ag_ui import stream
+from endstop.records.ids import call_of_item
 from endstop.runs.handles import handle
 from endstop.runs.reading import reader
 from tests.api.ag_ui.official import cancelled, resolved, user
 from tests.api.harness import TOKEN, by_table
 from tests.support.provider import MODELS, call, calls, gated, say
+from tests.support.runs import item_id
 
 MODEL = MODELS["messages"]
 
@@ -55,7 +57,7 @@ def by_argument(ran):
 
 
 def decisions(ran):
-    return {each["id"]: (each["decision"], each["by"]) for each in ran.custom("decided")}
+    return {call_of_item(each["id"]): (each["decision"], each["by"]) for each in ran.custom("decided")}
 
 
 async def test_several_interrupts_are_decided_once_each_while_another_tool_runs(
@@ -88,7 +90,7 @@ async def test_several_interrupts_are_decided_once_each_while_another_tool_runs(
     assert datetime.fromisoformat(asked[1]["expiresAt"]) > datetime.now(UTC) and "expiresAt" not in asked["Which?"]
 
     release.set()
-    await client.get(own).approve("call_5", by="another")
+    await client.get(own).approve(await item_id(client.get(own), "call_5"), by="another")
     async for event in client.get(own).events():
         if event.type == "decided" and event.decision == "expired":
             break
