@@ -4,14 +4,14 @@ from typing import Any, assert_never
 
 from pydantic_core import to_json
 
-from endstop.loop import answers, asks, calls, children, closing, lock, waits
+from endstop.loop import answers, asks, calls, children, closing, lock, pausing, waits
 from endstop.loop.groups import OpenItem
 from endstop.loop.slots import ChildRunning, Open
 from endstop.loop.state import State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError
-from endstop.records.events import Decided, Paused, Resumed, SignalRefused, Steered
+from endstop.records.events import Decided, SignalRefused, Steered
 from endstop.records.ids import inner_id, names_one_asking, outer_call_id
 from endstop.records.outcomes import Invalid, Lost, Unstarted, Valid
 from endstop.records.steps import CheckEdit
@@ -22,11 +22,9 @@ def receive(state: State, signal: say.Signal) -> State:
         case say.Steer():
             return _steer(state, signal)
         case say.Pause():
-            if state.people.paused or state.ending:
-                return state
-            return state.log(Paused()).with_(replace(state.people, paused=True))
+            return pausing.pause(state)
         case say.Resume():
-            return state.log(Resumed()).with_(replace(state.people, paused=False)) if state.people.paused else state
+            return pausing.resume(state)
         case say.Cancel():
             message = state.brief(state.words.cancelled.format(reason=signal.reason).strip())
             return closing.halt(state, AgentCancelledError(message=message))

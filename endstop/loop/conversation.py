@@ -8,7 +8,7 @@ and leave it only from its front: to begin a turn, or to steer the one that is r
 
 from typing import Any
 
-from endstop.loop import closing, control, handoffs, opening
+from endstop.loop import closing, control, handoffs, opening, pausing
 from endstop.loop.groups import Clock, Journal, People
 from endstop.loop.state import State
 from endstop.records import signals as say
@@ -34,6 +34,8 @@ def receive(state: State, signal: say.Signal) -> State:
                 state = _withdraw(state, message)
         case say.Cancel() if meant := next((each for each in waiting(state) if each.id == signal.turn), None):
             return _withdraw(state, meant)
+        case say.Pause() | say.Resume() if state.kind == "conversation":
+            state = pausing.keep_for_later(state, signal)
     if isinstance(signal, say.Control) and (state.stage == "idle" or signal.turn not in ("", *chat.in_turn)):
         return control.refuse(state, signal, state.words.turn_not_running) if isinstance(signal, say.Steer) else state
     return control.receive(state, signal)
@@ -183,4 +185,5 @@ def _record(state: State, ids: tuple[str, ...], began_after: int, result: AgentR
     while len(results) > 1 and size(results) > rules.largest_text:
         results = results[1:]
     answered = (*chat.answered, *((id, began_after, cursor) for id in ids))[-rules.most_message_ids :]
-    return state.with_(replace(chat, answered=answered, results=results))
+    to_pause = tuple(turn for turn in chat.to_pause if turn not in ids)
+    return state.with_(replace(chat, answered=answered, results=results, to_pause=to_pause))

@@ -66,9 +66,11 @@ from endstop.loop import (
     files,
     guards,
     handoffs,
+    hooks,
     late,
     lock,
     opening,
+    pausing,
     turns,
     undo,
     waits,
@@ -76,8 +78,8 @@ from endstop.loop import (
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.data import replace
-from endstop.records.outcomes import Done, Lost, Outcome, Unstarted
-from endstop.records.signals import Received, Signal
+from endstop.records.outcomes import Outcome
+from endstop.records.signals import Pause, Received, Resume, Signal
 
 
 @dataclass(frozen=True)
@@ -119,13 +121,19 @@ def next_step(state: State, *, crowded: bool = False) -> do.Step:
     if state.ending:
         return _closing_step(state) or do.Finish(result=closing.result(state))
     if state.stage == "idle":
-        return do.Finish(result=conversation.last_result(state)) if state.chat.is_closed else do.Wait()
+        if record := hooks.next_step(state, is_due=False):
+            return record
+        is_over = state.chat.is_closed and not state.lanes
+        return do.Finish(result=conversation.last_result(state)) if is_over else do.Wait()
     if state.stage == "undoing":
         return undo.next_step(state) or do.Wait()
+    # A sub-agent must hear of a pause before it hears of an approval that came after it.
+    if news := pausing.next_step(state):
+        return news
     if step := asks.next_step(state) or calls.next_step(state, 1 if crowded else state.rules.most_calls_at_once):
         return step
-    if (state.between_rounds or state.people.asks) and (hooks := _hooks(state)):
-        return hooks
+    if record := hooks.next_step(state, is_due=state.between_rounds or bool(state.people.asks)):
+        return record
     if not state.lanes and (main := opening.next_step(state) or answers.next_step(state) or _model_call(state)):
         return main
     alarms = [
@@ -163,25 +171,21 @@ def apply(state: State, fact: Fact, now: float) -> State:
 
 
 def _closing_step(state: State) -> do.Step | None:
-    return (closing.next_step(state, state.ending) or _hooks(state)) if state.ending else None
+    return (closing.next_step(state, state.ending) or hooks.next_step(state, is_due=True)) if state.ending else None
 
 
 def _is_of_this_turn(state: State, step: do.Work) -> bool:
-    """A step that an earlier turn of a conversation gave up on may end in a lane that is in use again."""
-    return (getattr(step, "run", None) or state.run).turn == state.run.turn
+    """A step that an earlier turn of a conversation gave up on may end in a lane that is in use again.
+
+    The hooks are never given up on, and their record may be of an earlier turn.
+    """
+    return isinstance(step, do.RunHooks) or (getattr(step, "run", None) or state.run).turn == state.run.turn
 
 
 def _model_call(state: State) -> do.Work | None:
     if not state.between_rounds or state.people.paused or state.retries.retry_at:
         return None
     return compaction.summary_step(state) or turns.model_step(state)
-
-
-def _hooks(state: State) -> do.RunHooks | None:
-    journal = state.journal
-    if not (state.spec.has_hooks and journal.report_due) or "report" in state.lanes or "main" in state.lanes:
-        return None
-    return do.RunHooks(run=state.run, step=state.spent.llm_calls, after=journal.reported, through=journal.cursor)
 
 
 def _started(state: State, step: do.Work) -> State:
@@ -193,7 +197,9 @@ def _started(state: State, step: do.Work) -> State:
         case do.UndoCall():
             return undo.started(state, step)
         case do.RunHooks():
-            return state.with_(replace(state.journal, reported=step.through, report_due=False))
+            return hooks.started(state, step)
+        case do.Send(signal=Pause() | Resume()):
+            return pausing.started(state, step)
         case _:
             return state
 
@@ -222,6 +228,8 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
             return undo.other_ended(state, step.checked(outcome))
         case do.CheckEdit():
             return control.edit_checked(state, step, step.checked(outcome))
+        case do.Send(signal=Pause() | Resume()):  # It never was in the outbox.
+            return state
         case do.Send():
             return state.with_(replace(state.people, outbox=state.people.outbox[1:]))
         case do.Review():
@@ -229,18 +237,9 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
         case do.Grade() | do.Remember() | do.Measure():
             return closing.ended(state, step.duty, step.checked(outcome))
         case do.RunHooks():
-            return _hooks_ended(state, step.checked(outcome))
+            return hooks.ended(state, step, step.checked(outcome))
         case _:
             assert_never(step)
-
-
-def _hooks_ended(state: State, outcome: Done | Lost | Unstarted) -> State:
-    if isinstance(outcome, Done):
-        warned = state.warn(*outcome.warnings)
-    else:
-        warned = state.warn(state.words.hook_cut_off.format(reason=outcome.reason))
-    # A hook's failure waits for the next record, or a failing hook would be called for ever.
-    return warned.with_(replace(warned.journal, report_due=state.journal.report_due))
 
 
 def _settle(state: State) -> State:
@@ -250,29 +249,45 @@ def _settle(state: State) -> State:
         if not (advanced := conversation.advance(state, turn_is_over=is_over)):
             break
         state = _settle_run(advanced)
-    return state
+    return pausing.take_up(state)
 
 
 def _settle_run(state: State) -> State:
+    """Draw each conclusion once, in an order in which none can make work for one before it.
+
+    The hooks aren't called from here: `next_step` sends their record later, when the run may have another agent.
+    So whatever changes the agent must first cut that record, as `handoffs.switch` does.
+    """
+    # The deadline is first, so that nothing below accepts an answer or begins a round after it.
     if overdue := guards.overdue(state):
         state = closing.halt(state, overdue)
     for conclude in (
+        # These two give calls their results, and so come before the look at whether all calls have one.
         calls.skip_unfunded_children,
         waits.conclude,
         calls.close_batch,
         answers.conclude,
+        # These two tell other runs how the calls stand, which is only known once those above have moved them on.
         waits.tell_parent,
         lock.pass_on,
     ):
         state = state if state.ending else conclude(state)
+    # The rest prepare the next model call. Each is skipped once one before it has ended the run or handed it off.
     for prepare in (
+        # News joins the transcript even if the budget is gone, since a retry or a follow-up reads it there. A late
+        # result is about an earlier round, so it stands before the steering.
         late.tell,
         control.deliver,
+        # A run that may make no more model calls ends with the agent that spent the budget.
         guards.check_budget,
+        # The next agent has its own window and its own tools, so the fitting waits until it has been described.
         handoffs.switch,
+        # Dropping old files may free enough room to spare a summary.
         files.fit,
         compaction.fit,
+        # A note holds a position in the transcript, which compaction would move.
         guards.add_budget_note,
     ):
         state = prepare(state) if state.between_rounds and not state.ending else state
+    # Any of the above may have decided the ending.
     return closing.settle(state, state.ending) if state.ending else state

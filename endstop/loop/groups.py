@@ -12,7 +12,7 @@ from endstop.records.messages import Call, UserMessage
 from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.signals import Approval, ChatMessage
 from endstop.records.spec import Spec
-from endstop.records.steps import Duty, Send
+from endstop.records.steps import Duty, RunHooks, RunRef, Send
 from endstop.records.trail import TrailCall
 from endstop.records.usage import Usage
 
@@ -76,6 +76,8 @@ class Clock:
     now: float
     # The time that counts toward `max_duration`.
     worked: float = 0
+    # How much of that the clock's last move added.
+    last_worked: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +113,8 @@ class Losses:
 
     given_up: tuple[str, ...] = ()
     untold: tuple[str, ...] = ()
+    # For each of those steps, whose hooks get its late outcome, as by `hooks.audience`.
+    audiences: tuple[tuple[str, RunRef | None], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +179,8 @@ class Team:
     path: tuple[str, ...] = ()
     handoffs: int = 0
     handing_to: str | None = None
+    # The agent before the last handoff, until the one after it has been described.
+    handed_off_by: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +203,8 @@ class Chat:
     total_usage: Usage = field(default_factory=Usage)
     total_delegated: Usage = field(default_factory=Usage)
     is_closed: bool = False
+    # The ids of the messages whose turns are to begin paused: see `pausing.py`.
+    to_pause: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,12 +238,14 @@ class Conduct:
 
 @dataclass(frozen=True, kw_only=True)
 class Journal:
-    """`events` holds only those of the last transition. The hooks have had those through cursor `reported`."""
+    """`events` holds only those of the last transition. Those through cursor `reported` are in a hook's record."""
 
     events: tuple[Event, ...] = ()
     cursor: int = 0
     reported: int = 0
     report_due: bool = False
+    # The records that have been cut and not yet sent: see `hooks.py`.
+    owed: tuple[RunHooks, ...] = ()
     warnings: tuple[str, ...] = ()
 
 

@@ -19,7 +19,9 @@ def tick(state: State, now: float) -> State:
     worked = clock.worked + (0 if _is_waiting(state) else now - clock.now)
     if retry_at is not None and retry_at <= now:
         state = state.with_(replace(state.retries, retry_at=None))
-    return state.with_(Clock(started_at=clock.started_at, now=now, worked=worked), replace(state.journal, events=()))
+    last_worked = worked - clock.worked if now > clock.now else clock.last_worked
+    moved = Clock(started_at=clock.started_at, now=now, worked=worked, last_worked=last_worked)
+    return state.with_(moved, replace(state.journal, events=()))
 
 
 def count_model_calls(state: State, more: int) -> State:

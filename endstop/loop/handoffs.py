@@ -1,5 +1,6 @@
 """Passing a run, with its transcript and what is left of its budgets, to another agent."""
 
+from endstop.loop import hooks
 from endstop.loop.groups import Repeats, Retries, Window
 from endstop.loop.state import State
 from endstop.records.data import replace
@@ -22,7 +23,9 @@ def switch(state: State) -> State:
     before = path[: path.index(agent)] if agent in path else path
     path = () if agent == state.request.agent else (*before, agent)
     state = state.log(HandedOff(agent=agent, previous=state.run.agent))
-    state = state.with_(replace(state.team, path=path, handing_to=None), Retries(), Window(), Repeats())
+    state = hooks.cut_record(state, hooks.audience(state))
+    team = replace(state.team, path=path, handing_to=None, handed_off_by=state.run.agent)
+    state = state.with_(team, Retries(), Window(), Repeats())
     return replace(state, stage="prepare", run=current_run(state))
 
 

@@ -1,6 +1,6 @@
 """Outcomes that come after the run has taken their worker for lost. They are recorded, and the model is told."""
 
-from endstop.loop import guards, untrusted
+from endstop.loop import guards, hooks, untrusted
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import LateResult
@@ -12,14 +12,25 @@ def expect(state: State, lost: Lost) -> State:
     if not lost.step_id:
         return state
     given_up = (*state.losses.given_up, lost.step_id)[-state.rules.most_given_up :]
-    return state.with_(replace(state.losses, given_up=given_up))
+    audiences = tuple(each for each in state.losses.audiences if each[0] in given_up)
+    if state.rules.hooks_get_own_events:
+        audiences += ((lost.step_id, hooks.audience(state)),)
+    return state.with_(replace(state.losses, given_up=given_up, audiences=audiences))
 
 
 def take(state: State, step_id: str, outcome: Outcome) -> State:
-    losses, words = state.losses, state.words
+    losses = state.losses
     if step_id not in losses.given_up or (state.ending and "announce" not in state.ending.duties):
         return state
-    state = state.with_(losses := replace(losses, given_up=tuple(id for id in losses.given_up if id != step_id)))
+    state = state.with_(replace(losses, given_up=tuple(id for id in losses.given_up if id != step_id)))
+    if step_id not in (audiences := dict(losses.audiences)):  # An older version gave it up.
+        return _record(state, outcome)
+    # The run may have been handed off since, or the conversation may be idle and never have another turn.
+    return hooks.on_behalf_of(state, audiences[step_id], lambda before: _record(before, outcome))
+
+
+def _record(state: State, outcome: Outcome) -> State:
+    losses, words = state.losses, state.words
     if isinstance(outcome, Returned) and (result := outcome.result).status != "outcome_unknown":
         state = state.log(LateResult(result=result, rewritten=outcome.rewritten, value=outcome.value)).warn(
             words.late_warning.format(id=result.call_id, tool=result.tool)

@@ -78,6 +78,8 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
 def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Lost | Unstarted) -> State:
     if isinstance(outcome, Prepared | Inherited):
         state = untrusted.note(state, outcome.untrusted)
+    if isinstance(outcome, Prepared):
+        state = state.with_(replace(state.team, handed_off_by=""))
     if isinstance(outcome, Prepared) and outcome.is_as_known and (known := state.chat.last_spec):
         outcome = Prepared(
             spec=known.model_copy(update={"traceparent": outcome.traceparent}), warnings=outcome.warnings

@@ -103,6 +103,8 @@ class ChildRunning(_Slot):
     share: Lineage
     waits: tuple[OpenWait, ...] = ()
     is_idle: bool = False
+    # Its parent was paused or resumed, and has yet to tell it.
+    is_owed_pause_news: bool = False
     lock: Lock = "absent"
 
 

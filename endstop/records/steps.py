@@ -35,7 +35,7 @@ from endstop.records.outcomes import (
     WaitBegun,
 )
 from endstop.records.result import AgentResult
-from endstop.records.signals import Decision, Delivery, Relay
+from endstop.records.signals import Decision, Delivery, Pause, Relay, Resume
 from endstop.records.spec import Gate, Rehearsal, Resumption, RunInput, UndoTarget
 from endstop.records.trail import AfterUntrusted
 from endstop.records.transcript import Note, Position
@@ -327,7 +327,7 @@ class CheckEdit(_Work, Gives[Valid | Invalid]):
 
 class Send(_Work, Gives[Done]):
     run_id: str
-    signal: Decision | Relay | Delivery
+    signal: Decision | Relay | Delivery | Pause | Resume
 
     @property
     def lane(self) -> str:

@@ -64,6 +64,8 @@ class StepTracker:
         # The id of the step's latest activity.
         self.step_id: str | None = None
         self.is_cancelled = False
+        # For a step that runs a sub-agent: whether the server has started it, so that it can take a signal.
+        self.child_exists = False
         # The last checkpoint that came in a claim. Claims follow heartbeats, so it is newer than any in those.
         self.checkpoint = ""
         # What has followed the step's latest time-out. None if it has had no time-out.

@@ -10,7 +10,7 @@ from endstop.loop import core
 from endstop.loop.state import State
 from endstop.records import signals
 from endstop.records.outcomes import Outcome, Unstarted
-from endstop.records.steps import Interrupt, Work
+from endstop.records.steps import Interrupt, RunChild, Send, Work
 from endstop.workflows.claims import Claim, Expectation, StepTracker
 from endstop.workflows.perform import interruptible, is_local, perform
 
@@ -49,7 +49,7 @@ class Inbox:
     def start(self, step: Work | Interrupt, state: State) -> None:
         if not isinstance(step, Interrupt):
             tracker = StepTracker(self._not_found)
-            self._steps.append(InFlight(step, tracker, asyncio.create_task(perform(step, state, tracker))))
+            self._steps.append(InFlight(step, tracker, asyncio.create_task(self._perform(step, state, tracker))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.
         for work, tracker, task in self._steps:
@@ -57,6 +57,18 @@ class Inbox:
                 tracker.cancel()
                 if tracker.after_timeout != "awaiting_claim":
                     task.cancel()
+
+    async def _perform(self, step: Work, state: State, tracker: StepTracker) -> Outcome:
+        if isinstance(step, Send) and isinstance(step.signal, signals.Pause | signals.Resume):
+            # Every other signal to a sub-agent answers one from it. This one would be lost if it overtook the start.
+            await workflow.wait_condition(lambda: not self._is_starting(step.run_id))
+        return await perform(step, state, tracker)
+
+    def _is_starting(self, run_id: str) -> bool:
+        return any(
+            isinstance(step, RunChild) and step.run_id == run_id and not (tracker.child_exists or task.done())
+            for step, tracker, task in self._steps
+        )
 
     def claim(self, claim: Claim) -> None:
         if tracker := self._tracker_of(claim.step_id):

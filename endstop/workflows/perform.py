@@ -76,7 +76,7 @@ async def perform(step: do.Work, state: State, tracker: StepTracker) -> Outcome:
         case do.Verify():
             return await activity(label("verify", step.call.name), VERIFY_TIMEOUT, _queue(step, state)).run()
         case do.RunChild():
-            return await _run_child(step, state)
+            return await _run_child(step, state, tracker)
         case do.Send():
             return await _send(step)
         case do.Collect():
@@ -124,7 +124,7 @@ async def _send(step: do.Send) -> Outcome:
     return Done()
 
 
-async def _run_child(step: do.RunChild, state: State) -> Outcome:
+async def _run_child(step: do.RunChild, state: State, tracker: StepTracker) -> Outcome:
     starting = asyncio.ensure_future(
         workflow.start_child_workflow(
             WORKFLOW,
@@ -144,6 +144,7 @@ async def _run_child(step: do.RunChild, state: State) -> Outcome:
             child.cancel()
     except FailureError as error:
         return Unstarted(reason=state.brief(state.words.child_not_started.format(cause=error)))
+    tracker.child_exists = True
     # However the child ended, the next step reads that from its history.
     with suppress(FailureError):
         return Done(trail=final_status.read_trail(await child))

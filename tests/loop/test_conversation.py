@@ -9,6 +9,7 @@ from endstop import UserMessage
 from endstop.loop import core
 from endstop.records import signals
 from endstop.records.spec import RunInput
+from tests.loop.hook_checks import check_hooks
 from tests.loop.world import World, check_conversation, specs
 from tests.support.quick import examples
 
@@ -73,3 +74,4 @@ def test_each_message_is_answered_once_and_reaches_the_transcript_in_order(spec,
     assert all((event.result.parsed is None) != (event.result.error is None) for event in ended)
     assert [event.cursor for event in world.journal] == list(range(1, len(world.journal) + 1))
     check_conversation(world.view.state.transcript.messages)
+    check_hooks(world)

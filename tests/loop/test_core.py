@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from endstop.records.ids import call_of_item
+from tests.loop.hook_checks import check_hooks
 from tests.loop.world import World, check_conversation, specs
 from tests.support.quick import examples
 
@@ -76,7 +77,7 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     late = [event.result.call_id for event in of("late_result")]
     assert len(late) == len(set(late)) and set(late) <= set(unknown)
     assert len(of("asked")) == len(of("decided"))
-    assert all(a[1] <= b[0] for a, b in zip(world.reported, world.reported[1:], strict=False))
+    check_hooks(world)
 
     reached.update([result.ending, *(event.method for event in of("compacted")), *(event.type for event in events)])
 

@@ -102,7 +102,10 @@ class World:
         self.view = RunView(opening.begin(latest(), request, "id", "uid", self.now))
         self.given_up = []
         self.journal, self.in_flight, self.interrupted = [], [], set()
-        self.requests, self.handled, self.approved, self.read, self.reported = 0, [], set(), set(), []
+        self.requests, self.handled, self.approved, self.read = 0, [], set(), set()
+        # The hooks' records, and each agent that was described with the cursor at which it was.
+        self.records, self.described = [], []
+        self.told_to_pause = set()
 
     def run(self):
         for _ in range(20_000):
@@ -138,10 +141,26 @@ class World:
         if isinstance(step, do.CallModel | do.Summarise | do.CallTool | do.RunChild):
             assert not state.people.paused
             assert not state.ending
+        if isinstance(step, do.RunHooks):
+            self.records.append(step)
+        if isinstance(step, do.Send) and isinstance(step.signal, signals.Pause):
+            self.told_to_pause.add(step.run_id)
+        if isinstance(step, do.Send) and isinstance(step.signal, signals.Resume):
+            self.told_to_pause.discard(step.run_id)
         if isinstance(step, do.CallModel):
             self.check_request(state, step)
         assert sum(isinstance(each, do.CallTool | do.RunChild) for each in self.in_flight) <= 10
         self.learn(core.Started(step))
+
+    def has_hooks(self, agent):
+        """One agent of the team differs from the others, so that handoffs go to and from agents with no hooks."""
+        return self.spec.has_hooks != (agent == "third")
+
+    def check_sub_agents_are_held_as_their_parent_is(self, state):
+        if not state.ending and "send" not in state.lanes:
+            for step in self.in_flight:
+                if isinstance(step, do.RunChild) and step.lane in state.lanes:
+                    assert (step.run_id in self.told_to_pause) == state.people.paused
 
     def check_request(self, state, step):
         messages = state.transcript.messages
@@ -161,6 +180,7 @@ class World:
 
     def wait(self, wait):
         state, random = self.view.state, self.random
+        self.check_sub_agents_are_held_as_their_parent_is(state)
         self.now += random.choice([0, 0.1, 2, 20] if self.odd() else [0.1])
         if self.odd(0.5):
             self.learn(self.any_signal(state))
@@ -212,7 +232,10 @@ class World:
             return got.Lost(reason="lost", drained=self.odd(2), step_id=self.given_up[-1][0])
         match step:
             case do.Prepare():
-                return got.Prepared(spec=self.spec.model_copy(update={"key": step.run.key}))
+                if step.lane in self.view.state.lanes and step.run.turn == self.view.state.run.turn:
+                    self.described.append((self.view.state.journal.cursor, step.run.agent))
+                own = {"key": step.run.key, "has_hooks": self.has_hooks(step.run.agent)}
+                return got.Prepared(spec=self.spec.model_copy(update=own))
             case do.CallModel() | do.Summarise() if self.odd(0.7):
                 kinds = ["transient"] * 4 + ["overflow", "overflow", "permanent"]
                 return got.Failed(kind=random.choice(kinds), message="failed")
@@ -234,7 +257,6 @@ class World:
                 ask = got.NeedsPerson(kind="confirmation", arguments={})
                 return random.choice([got.Valid(), got.Valid(), got.Invalid(errors="no"), ask])
             case do.RunHooks():
-                self.reported.append((step.after, step.through))
                 return got.Done(warnings=("hook",) * self.odd())
             case do.Grade():
                 return got.Done(scores={"s": 1}, usage=Usage(llm_calls=int(self.spec.grader == "model")))

@@ -16,6 +16,8 @@ SECOND = replace(
     rules_in_order=False,
     gates_untrusted=False,
     names_askings=False,
+    hooks_get_own_events=False,
+    pause_reaches_all=False,
 )
 
 # Endstop 0.1.0

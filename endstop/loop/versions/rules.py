@@ -147,6 +147,10 @@ class Version:
     gates_untrusted: bool = True
     # An item's id names one asking, where it used to be the id of its call.
     names_askings: bool = True
+    # An agent's hooks get all of its events, and none of another agent's: `hooks.py`.
+    hooks_get_own_events: bool = True
+    # A pause also holds sub-agents, and a turn that has yet to begin: `pausing.py`.
+    pause_reaches_all: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

@@ -38,7 +38,8 @@ class TurnHandle(RunHandle[T]):
     """The turn that answers one message of a conversation. It has a run handle's methods, and raises the same.
 
     `id` is the conversation's, and `message_id` the message's. A message that steers shares the turn that it joins.
-    `cancel()` ends this turn alone, or withdraws the message if it is still waiting.
+    `cancel()` ends this turn alone, or withdraws the message if it is still waiting. `pause()` on a waiting message
+    holds its turn when that begins.
     """
 
     def __init__(
@@ -86,6 +87,11 @@ class TurnHandle(RunHandle[T]):
         if view.stage == "queued" or view.through == view.after + 1:  # It hasn't begun, or was withdrawn.
             return []
         return await effects.effects(self._reader.journal, self.id, view.after, one_turn=True)
+
+    async def _running_sub_agents(self) -> list[str]:
+        found = await super()._running_sub_agents()
+        is_own = found and (await self._view(await self._reader.describe(self.id))).stage == "running"
+        return found if is_own else []
 
     async def _ended(self, verb: str) -> Execution:
         raise ControlError(f"A conversation's turn can't be {verb} by hand. Send the conversation a message.")

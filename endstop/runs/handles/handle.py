@@ -126,22 +126,22 @@ class RunHandle(Generic[T]):
             await send_signal(self._reader, self.id, signals.Cancel(**self._scope))
 
     async def pause(self) -> None:
-        """Start no further step. What is in flight goes on to its end.
+        """Start no further step, here or in any sub-agent. What is in flight goes on to its end.
 
         Returns once the server has the request.
 
         Raises:
             ControlError: The run has ended.
         """
-        await send_signal(self._reader, self.id, signals.Pause(**self._scope))
+        await self._send_at_every_depth(signals.Pause)
 
     async def resume(self) -> None:
-        """Let a paused run go on. Returns once the server has the request.
+        """Let a paused run and its sub-agents go on. Returns once the server has the request.
 
         Raises:
             ControlError: The run has ended.
         """
-        await send_signal(self._reader, self.id, signals.Resume(**self._scope))
+        await self._send_at_every_depth(signals.Resume)
 
     async def steer(self, text: Parts) -> None:
         """Add a message before the next model call. If there is none, it is in the result's `undelivered`.
@@ -266,6 +266,20 @@ class RunHandle(Generic[T]):
         changes = {"model": model, "instructions": instructions, "budget": budget}
         await self._launcher.begin(new := retry_fork.fork(state, step, moment, agent, live_tools, id, **changes), at)
         return RunHandle(self._reader, new.id, answer_types.shapes_of(agent) if agent else self._shapes, self._launcher)
+
+    async def _send_at_every_depth(self, kind: type[signals.Pause | signals.Resume]) -> None:
+        """A run passes these on by itself, but only once a worker is up, and a sub-agent could get that worker first.
+
+        The run is told last, so that if two callers race, what it passes on is the last that its sub-agents hear.
+        """
+        for id in await self._running_sub_agents():
+            with suppress(ControlError, RunNotFoundError):  # It has just ended, or has yet to start.
+                await RunHandle(self._reader, id, self._shapes, self._launcher)._send_at_every_depth(kind)  # noqa: SLF001
+        await send_signal(self._reader, self.id, kind(**self._scope))
+
+    async def _running_sub_agents(self) -> list[str]:
+        children = (await self._reader.describe(self.id)).description.raw_description.pending_children
+        return [child.workflow_id for child in children if ids.is_sub_agent_of(child.workflow_id, self.id)]
 
     async def _start_undo(self) -> None:
         at, state = await self._ended("undone"), await ended_state(self, "undone")

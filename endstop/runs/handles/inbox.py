@@ -21,7 +21,7 @@ STATES = ("needs_approval", "needs_input", "paused")
 class InboxItem(Pending):
     """A pending item, with the `run_id` at which to decide it, and that run's agent and labels.
 
-    `is_paused` says that this run is paused. That holds back an approved call of its own, but not a sub-agent's.
+    `is_paused` says that this run is paused. An approved call, its own or a sub-agent's, then waits for `resume`.
     `asked_at` and `expires_at` are None where they aren't known, or where the item never expires.
     """
 

@@ -1,0 +1,81 @@
+"""A pause holds a run, the sub-agents below it, and a conversation's turn that has yet to begin.
+
+What is in flight goes on to its end. Each run passes a pause or a resume on to its running sub-agents, and they to
+theirs. A sub-agent that has yet to start is held like any other call.
+"""
+
+from endstop.loop import children
+from endstop.loop.slots import ChildRunning
+from endstop.loop.state import State
+from endstop.records.data import replace
+from endstop.records.events import Paused, Resumed
+from endstop.records.signals import Pause, Resume
+from endstop.records.steps import Send
+
+# Among the turns that are to begin paused, this stands for whichever comes next.
+NEXT_TURN = ""
+
+
+def pause(state: State) -> State:
+    if state.people.paused or state.ending:
+        return state
+    state = state.log(Paused()).with_(replace(state.people, paused=True))
+    if not state.rules.pause_reaches_all:
+        return state
+    # A run can't see when a signal was sent. This one may have waited for a worker ever since the clock last moved,
+    # so that time isn't counted as work.
+    clock = state.clock
+    return _tell_sub_agents(state.with_(replace(clock, worked=clock.worked - clock.last_worked, last_worked=0)))
+
+
+def resume(state: State) -> State:
+    if not state.people.paused:
+        return state
+    state = state.log(Resumed()).with_(replace(state.people, paused=False))
+    return _tell_sub_agents(state) if state.rules.pause_reaches_all else state
+
+
+def next_step(state: State) -> Send | None:
+    """Tell one sub-agent how its parent now stands."""
+    for slot in () if "send" in state.lanes else state.slots:
+        if isinstance(slot, ChildRunning) and slot.is_owed_pause_news:
+            return Send(run_id=children.run_id(state, slot.call), signal=Pause() if state.people.paused else Resume())
+    return None
+
+
+def started(state: State, step: Send) -> State:
+    slots = tuple(
+        replace(slot, is_owed_pause_news=False)
+        if isinstance(slot, ChildRunning) and children.run_id(state, slot.call) == step.run_id
+        else slot
+        for slot in state.slots
+    )
+    return replace(state, slots=slots)
+
+
+def keep_for_later(state: State, signal: Pause | Resume) -> State:
+    """Keep a pause that is for a turn which hasn't begun, until that turn begins or a resume takes the pause back.
+
+    An older version keeps one that names its turn too, since the conversation may be on a newer one by then.
+    """
+    chat = state.chat
+    kept = [turn for turn in chat.to_pause if turn != signal.turn]
+    is_waiting = any(message.id == signal.turn for message in (*chat.steering, *chat.queue))
+    is_between_turns = state.rules.pause_reaches_all and (state.stage == "idle" or state.ending is not None)
+    if isinstance(signal, Pause) and (is_waiting or (signal.turn == NEXT_TURN and is_between_turns)):
+        kept.append(signal.turn)
+    return state.with_(replace(chat, to_pause=tuple(kept)))
+
+
+def take_up(state: State) -> State:
+    """Pause the running turn, if a pause was kept for it or for a message that has joined it."""
+    chat = state.chat
+    if not (chat.to_pause and chat.in_turn and state.rules.pause_reaches_all) or state.ending:
+        return state
+    later = tuple(turn for turn in chat.to_pause if turn not in (NEXT_TURN, *chat.in_turn))
+    return state if later == chat.to_pause else pause(state.with_(replace(chat, to_pause=later)))
+
+
+def _tell_sub_agents(state: State) -> State:
+    slots = (replace(slot, is_owed_pause_news=True) if isinstance(slot, ChildRunning) else slot for slot in state.slots)
+    return replace(state, slots=tuple(slots))
