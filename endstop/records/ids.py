@@ -31,7 +31,7 @@ _RETRY_OR_FORK = r"/(?:retry(?:-\d+)?|fork-[0-9a-f]{8})"
 def check_id(id: object) -> str:
     """Return `id` if a new run or schedule may have it, or raise a `ConfigError`."""
     if not isinstance(id, str) or not id.strip() or not id.isprintable() or len(id.encode()) > LONGEST_ID:
-        raise ConfigError(f"A run's id is 1 to {LONGEST_ID} bytes of printable text, not {id!r:.80}.")
+        raise ConfigError(f"An id is 1 to {LONGEST_ID} bytes of printable text, not {id!r:.80}.")
     return id
 
 

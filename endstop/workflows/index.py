@@ -53,6 +53,7 @@ class Entry(Data):
     state: RunState = added("running")
     ending: str | None = added(None)
     kind: Kind = added("run")
+    is_rehearsal: bool = added(False)
     labels: dict[str, str] = added({})
     usage: Usage | None = added(None)
     delegated: Usage = added(Usage())
@@ -65,7 +66,7 @@ def memo_at_start(request: RunInput) -> dict[str, RawValue]:
 
 def first_entry(request: RunInput) -> Entry:
     kind: Kind = request.kind if request.kind == "conversation" or request.kind == "undo" else "run"
-    return Entry(agent=request.agent[:64], kind=kind, labels=request.labels)
+    return Entry(agent=request.agent[:64], kind=kind, is_rehearsal=request.rehearses is not None, labels=request.labels)
 
 
 def attributes_at_start(request: RunInput, registered: Registered) -> TypedSearchAttributes | None:

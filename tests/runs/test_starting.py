@@ -320,8 +320,33 @@ async def test_a_schedule_may_change_any_label_but_its_tenant(client):
     id = uuid.uuid4().hex
     for release in ("1", "2"):
         schedule = await client.schedule(desk, "Go.", id=id, every=int(release) * 10**6, labels=OURS | {"r": release})
+    with pytest.raises(ConfigError, match="whose label 'tenant' differs"):
+        await client.schedule(desk, "Go.", id=id, every=10**6)
     assert (await schedule.describe()).when == "every 23 days, 3:33:20"
     await schedule.delete()
+
+
+async def test_a_follow_up_never_takes_the_transcript_of_another_tenant(client, serve):
+    await serve(desk)
+    await (theirs := await client.start(desk, "Secret.", labels=THEIRS)).result()
+    with pytest.raises(ConfigError, match="another value of the label 'tenant'"):
+        await client.start(desk, "Go on.", after=theirs.id, labels=OURS)
+
+
+async def test_a_fork_and_a_real_run_are_never_taken_for_each_other(client, serve):
+    await serve(desk)
+    one, other_run = await client.start(desk, "One."), await client.start(desk, "Two.")
+    await one.result(), await other_run.result()
+    fork = await one.fork(id=uuid.uuid4().hex)
+    assert (await one.fork(id=fork.id)).id == fork.id
+    for taken in (other_run.id, fork.id):
+        with pytest.raises(ConfigError, match="isn't a fork of this one"):
+            await other_run.fork(id=taken)
+    await fork.result()
+    with pytest.raises(ConfigError, match="taken by a rehearsal"):
+        await client.start(desk, "One.", id=fork.id)
+    with pytest.raises(ControlError, match="is a plain run that has ended"):
+        await client.conversation(one.id, desk).send("Hello.")
 
 
 async def test_an_option_that_a_way_lacks_is_a_type_error(client):

@@ -14,6 +14,7 @@ from endstop.records.effects import Effect
 from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.runs.finding import summaries
 from endstop.runs.handles.handle import VERDICT_TIMEOUT, RunHandle, send_signal
 from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
@@ -206,6 +207,8 @@ class Conversation(Generic[T]):
                 raise ControlError(view.reason)
             if view.stage != "unknown":
                 return
+            if not at.is_open and (await summaries.summarise(at.description)).kind != "conversation":
+                raise ControlError(f"{self.id!r} is a plain run that has ended. Begin a conversation with another id.")
             if not at.is_open:
                 raise ControlError(f"{self.id!r} has been closed or has ended. Begin a conversation with another id.")
             await asyncio.sleep(0.05)

@@ -254,7 +254,7 @@ class RunHandle(Generic[T]):
         Args:
             agent: Another config to go on with, in place of the run's own.
             live_tools: Make it an ordinary run, whose tools have their effects.
-            id: The fork's id. If a run already has it, that run's handle is returned.
+            id: The fork's id. If a fork of this run already has it, that fork's handle is returned.
 
         Raises:
             ControlError: The run is a sub-agent's or a conversation.

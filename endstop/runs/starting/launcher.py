@@ -121,7 +121,10 @@ class Launcher:
         await self._reader.check_codec(earlier := await self._reader.describe(after))
         if earlier.is_open:
             raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-        labels = check_labels((await summaries.summarise(earlier.description)).labels | new.request.labels)
+        inherited, tenant = (await summaries.summarise(earlier.description)).labels, self._client.fair_by
+        labels = check_labels(inherited | new.request.labels)
+        if tenant in inherited and labels[tenant] != inherited[tenant]:
+            raise ConfigError(f"Run {after!r} has another value of the label {tenant!r}, so it can't be followed up.")
         return replace(new, request=new.request.model_copy(update={"labels": labels}))
 
     async def _keep_files(self, new: NewRun, holder: str) -> None:

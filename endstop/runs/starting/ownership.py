@@ -8,6 +8,7 @@ The input may differ, since a repeated request often has a new timestamp or the 
 from collections.abc import Mapping
 
 from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records.spec import RunInput
 from endstop.runs.finding import summaries
 from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
 from endstop.runs.starting.new_run import NewRun
@@ -25,31 +26,42 @@ async def find_own_run(reader: Reader, new: NewRun) -> Execution | None:
     except RunNotFoundError:
         return None
     await reader.check_codec(found)  # Its labels can't be read otherwise, and nothing may reach it as plain text.
-    run, request = await summaries.summarise(found.description), new.request
-    _check_owner(new.id, "a run", run.agent, run.labels, request.agent, request.labels)
+    (run, entry, _), request = await summaries.read(found.description), new.request
+    # The id of a retry or an undo follows from its run's, so its caller can't choose another.
+    advice = "Delete that run first." if request.kind in ("retry", "undo") else "Use another id."
+    if fault := _other_owner(run.agent, run.labels, request.agent, request.labels):
+        raise ConfigError(f"The id {new.id!r} is taken by a run {fault}. {advice}")
     # A run that is sent a message and isn't a conversation refuses that message itself.
     if (kind := first_entry(request).kind) not in (run.kind, "conversation"):
         raise ConfigError(f"The id {new.id!r} is taken by {KINDS[run.kind]}, and this would be {KINDS[kind]}.")
     if request.kind == "retry" and (await reader.replay(found)).state.request.resumes != request.resumes:
         raise ConfigError(f"The id {new.id!r} is taken by a run that isn't this retry. Fork the run, or follow it up.")
+    if request.kind == "fork" and _forked_run((await reader.replay(found)).state.request) != _forked_run(request):
+        raise ConfigError(f"The id {new.id!r} is taken by a run that isn't a fork of this one. {advice}")
+    if entry.is_rehearsal and not request.rehearses:
+        raise ConfigError(f"The id {new.id!r} is taken by a rehearsal, whose tools had no effects. {advice}")
     return found
+
+
+def _forked_run(request: RunInput) -> str | None:
+    return request.resumes.run_id if request.resumes and request.kind == "fork" else None
 
 
 def check_own_schedule(found: Entry, new: NewRun, tenant_label: str) -> None:
     """Raise a `ConfigError` unless `new` may replace the schedule that has its id.
 
-    Changing a schedule may change its labels, so only the label that names the tenant has to agree.
+    Changing a schedule may change its labels, so only the label that names the tenant has to agree. That one can't be
+    left out either, or the next change could give the schedule to anyone.
     """
-    tenant = {name: value for name, value in new.request.labels.items() if name == tenant_label}
-    _check_owner(new.id, "a schedule", found.agent, found.labels, new.request.agent, tenant)
+    tenant = {tenant_label: new.request.labels.get(tenant_label, "")}
+    if fault := _other_owner(found.agent, found.labels, new.request.agent, tenant):
+        raise ConfigError(f"The id {new.id!r} is taken by a schedule {fault}. Use another id.")
 
 
-def _check_owner(
-    id: str, what: str, its_agent: str, its_labels: Mapping[str, str], agent: str, labels: Mapping[str, str]
-) -> None:
+def _other_owner(its_agent: str, its_labels: Mapping[str, str], agent: str, labels: Mapping[str, str]) -> str | None:
+    """How a run or a schedule shows that it is another's, if it does."""
     # A run that was started from another language has no memo, and so no known agent, until a worker has seen it.
     if its_agent not in ("", agent):
-        raise ConfigError(f"The id {id!r} is taken by {what} of agent {its_agent!r}. Use another id.")
-    for name, value in labels.items():
-        if its_labels.get(name, value) != value:
-            raise ConfigError(f"The id {id!r} is taken by {what} whose label {name!r} differs. Use another id.")
+        return f"of agent {its_agent!r}"
+    differing = (name for name, value in labels.items() if its_labels.get(name, value) != value)
+    return next((f"whose label {name!r} differs" for name in differing), None)
