@@ -4,11 +4,14 @@ from contextlib import suppress
 
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import prepare
-from endstop.activities.model_calls import replies
+from endstop.activities.model_calls import replies, revisions
 from endstop.activities.tool_calls import tool
+from endstop.activities.tool_calls.authorise import validate
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.models.routing import routes, split
 from endstop.records import steps as do
+from endstop.records.data import digest
+from endstop.records.outcomes import Failed
 from endstop.records.transcript import Position
 
 
@@ -31,7 +34,7 @@ async def lacks_code(job: Job, step: do.Payload) -> bool:
             has_policies = all(map(registry.get, (step.run.key, *step.run.ancestors)))
             if isinstance(step, do.CallStep) and step.has_policy:
                 has_policies &= bool((agent := registry.get(step.run.key)) and agent.policy)
-            return not has_policies or await _lacks_tool(job, step.run.key, step.call.name, step.run)
+            return not has_policies or await _cannot_take_call(job, step)
         case do.ListUndo():
             return step.run.agent not in registry.all_names
         case do.UndoCall():
@@ -59,6 +62,20 @@ async def _lacks_tool(job: Job, key: str, name: str, run: do.RunRef | None) -> b
     return False
 
 
+async def _cannot_take_call(job: Job, step: do.CallStep | do.Verify) -> bool:
+    """It lacks the tool, or would refuse the arguments by another schema than the model was sent."""
+    try:
+        found = await tool.look_up(job, step.run.key, step.call.name, step.run)
+    except Exception:  # A toolset that can't be reached is the step's to report.
+        return False
+    if found and isinstance(step, do.CallStep) and digest(found.schema.parameters) != step.schema_digest:
+        try:
+            await validate(job, found, step.call.arguments)
+        except Exception:
+            return True
+    return found is None
+
+
 async def _cannot_read(job: Job, step: do.ReadReply) -> bool:
     if not (agent := job.resources.registry.get(step.run.key)):
         return True
@@ -67,5 +84,9 @@ async def _cannot_read(job: Job, step: do.ReadReply) -> bool:
         if spec.settings.protocol == "custom" and not replies.protocol_of(agent, spec.settings):
             return True
         called = {call.name for call in step.replied.reply.turn.calls}
-        return bool(called & set(spec.terminal_names) - agent.derived.shapes.keys())
+        if called & set(spec.terminal_names) - agent.derived.shapes.keys():
+            return True
+        sent = spec.revised(step.replied.revision)
+        has_other_schemas = await revisions.current(job, step.run, sent) is not sent
+        return has_other_schemas and isinstance(await revisions.read_reply(job, step), Failed)
     return False

@@ -10,11 +10,10 @@ from endstop import telemetry
 from endstop.activities.deploys import lacks_code
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import intake, prepare, review, stores
-from endstop.activities.model_calls import model, replies
+from endstop.activities.model_calls import model, revisions
 from endstop.activities.tool_calls import tool, undo
 from endstop.records import steps as do
-from endstop.records.outcomes import Done, HandedBack, Outcome, Prepared, Replied
-from endstop.records.transcript import Position
+from endstop.records.outcomes import Done, HandedBack, Outcome, Prepared
 
 log = logging.getLogger("endstop")
 
@@ -43,11 +42,6 @@ def _warn_once(activity: str, agent: str) -> None:
     log.warning("This worker lacks code that agent %r needs in %s, and hands such steps back.", agent, activity)
 
 
-async def _read(job: Job, step: do.ReadReply) -> Replied:
-    spec, _ = await job.host.conversation(step.run, Position())
-    return await replies.read(job, step.run, spec, step.replied)
-
-
 async def _measure(job: Job, step: do.Measure) -> Done:
     telemetry.close_run(step)
     return Done()
@@ -60,7 +54,7 @@ STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
         do.Inherit.done_by(intake.inherit),
         do.CallModel.done_by(model.call_model),
         do.Summarise.done_by(model.call_model),
-        do.ReadReply.done_by(_read),
+        do.ReadReply.done_by(revisions.read_reply),
         do.Rule.done_by(tool.rule),
         do.CallTool.done_by(tool.call_tool),
         do.Rehearse.done_by(tool.call_tool),

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -128,11 +128,29 @@ def tools(config: "AgentConfig[Any]") -> None:
             raise ConfigError(f"In agent {config.name!r}, {name!r} names a tool and a terminal. Rename one.")
     if READ_ARTIFACT in (*config.derived.shapes, *(tool.name for tool in config.tools)):
         raise ConfigError(f"{READ_ARTIFACT!r} is a built-in tool. Rename the one in agent {config.name!r}.")
+    aliases(config.name, config.derived.tools, config.derived.shapes)
     for target in config.handoffs:
         if not isinstance(target, str):
             handoff.check_answers(config, target)
     if _depth(config) > MOST_DEPTH:
         raise ConfigError(f"Sub-agents nest more than {MOST_DEPTH} deep under {config.name!r}. Flatten them.")
+
+
+def aliases(agent: str, sources: Iterable[Tool | Toolset], terminals: Iterable[str]) -> None:
+    """A name must lead to one tool. A toolset's own tools are checked when a run lists them."""
+    owners = {READ_ARTIFACT: "the name of a built-in tool"} | dict.fromkeys(terminals, "the name of a terminal")
+    renamed: list[tuple[str, str]] = []
+    for source in sources:
+        owners[source.name] = "the name of another tool" if isinstance(source, Tool) else "the name of a toolset"
+        renamed += (
+            [(alias, source.name) for alias in source.aliases] if isinstance(source, Tool) else source.renamed().items()
+        )
+    for alias, tool in renamed:
+        if alias in owners:
+            raise ConfigError(
+                f"In agent {agent!r}, the alias {alias!r} of tool {tool!r} is also {owners[alias]}. Remove the alias."
+            )
+        owners[alias] = f"an alias of {tool!r}"
 
 
 def code(config: "AgentConfig[Any]") -> None:

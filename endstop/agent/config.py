@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Generic, Literal, Unpack, overload
 
 from typing_extensions import TypeVar
@@ -139,7 +140,8 @@ class AgentConfig(Generic[T, In]):
         variant = replace(self, **changes)
         if variant.name == self.name:
             origin = self.derived.origin
-            _set(variant, derived=replace(variant.derived, origin=origin, changes=variants.changes(variant, origin)))
+            changed, former = variants.changes(variant, origin), variants.former_changes(variant, origin)
+            _set(variant, derived=replace(variant.derived, origin=origin, changes=changed, former_changes=former))
         return variant
 
     def as_tool(
@@ -150,8 +152,8 @@ class AgentConfig(Generic[T, In]):
         Its parameters are the fields of `input_schema`, or else one `task`.
 
         Raises:
-            ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout`, `polling`, `parallel`
-                or `untrusted`.
+            ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout`, `polling`, `parallel`,
+                `untrusted` or `aliases`.
         """
         return (TypedAgentTool if self.input_schema else AgentTool)(self, name, description, **options)
 
@@ -168,6 +170,20 @@ class Derived:
     # The config that `with_` began from, and how this one's code differs from it.
     origin: AgentConfig[Any]
     changes: tuple[str, ...] = ()
+    # How a caller that still has a tool's old name describes those changes.
+    former_changes: tuple[str, ...] = ()
+
+    @cached_property
+    def renamed(self) -> Mapping[str, str]:
+        """Today's name for each alias of its tools."""
+        names: dict[str, str] = {}
+        for source in self.tools:
+            names |= dict.fromkeys(source.aliases, source.name) if isinstance(source, Tool) else source.renamed()
+        return names
+
+    def tool(self, name: str) -> Tool | None:
+        """The tool with this name or alias, unless it is a toolset's."""
+        return next((each for each in self.tools if isinstance(each, Tool) and name in each.names), None)
 
 
 def _set(config: AgentConfig[Any], **values: Any) -> None:

@@ -1,6 +1,6 @@
 """The agents that a worker serves."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from endstop.agent import handoff, variants
@@ -9,7 +9,7 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
 from endstop.records.steps import handoff_key
-from endstop.tools.base import Toolset
+from endstop.tools.base import Tool, Toolset
 
 
 class Registry:
@@ -38,16 +38,32 @@ class Registry:
 
     @property
     def all_names(self) -> set[str]:
-        """With those of sub-agents."""
-        return {agent.name for agent in self._agents.values()}
+        """With those of sub-agents, and with the aliases of their tools, which are by default named after them."""
+        agents = self._agents.values()
+        delegating = [tool for agent in agents for tool in agent.tools if isinstance(tool, AgentTool)]
+        return {agent.name for agent in agents} | {alias for tool in delegating for alias in tool.aliases}
 
     def get(self, key: str) -> AgentConfig[Any] | None:
         return self._agents.get(key)
 
-    def tool_names(self, key: str) -> set[str] | None:
-        """The tools of an agent and of all below it, or None if some are only known at run time."""
-        tools = [tool for _, agent in self._family(key, self._agents[key]) for tool in agent.derived.tools]
-        return None if any(isinstance(tool, Toolset) for tool in tools) else {tool.name for tool in tools}
+    def tool_names(self, key: str) -> dict[str, str] | None:
+        """Today's name for each name or alias of a tool, in an agent and all below it.
+
+        It is None if some tools are only known at run time.
+        """
+        sources = [tool for _, agent in self._family(key, self._agents[key]) for tool in agent.derived.tools]
+        tools = [each for each in sources if isinstance(each, Tool)]
+        return {name: tool.name for tool in tools for name in tool.names} if len(tools) == len(sources) else None
+
+    def current_names(self, key: str, tools: Sequence[str]) -> tuple[str, ...]:
+        """Today's names for tools that may belong to any agent under the same root as `key`."""
+        if not tools:
+            return ()
+        root = key.partition("/")[0]
+        family = [agent.derived for own, agent in self._agents.items() if own.partition("/")[0] == root]
+        in_use = {tool.name for derived in family for tool in derived.tools}
+        renamed = {old: new for derived in family for old, new in derived.renamed.items() if old not in in_use}
+        return tuple(dict.fromkeys(renamed.get(name, name) for name in tools))
 
     @property
     def models(self) -> set[str]:
@@ -70,7 +86,8 @@ class Registry:
             yield (own := key if agent is home else handoff_key(key, agent.name)), agent
             for tool in agent.tools:
                 if isinstance(tool, AgentTool):
-                    yield from self._family(child_key(own, tool.name), tool.agent, depth + 1)
+                    for name in tool.names:  # A run that began before a rename has the old name in its key.
+                        yield from self._family(child_key(own, name), tool.agent, depth + 1)
 
     def team(self, home: AgentConfig[Any]) -> Iterable[AgentConfig[Any]]:
         """`home`, and all that its run can be handed to. A name is looked for among those, then among all."""

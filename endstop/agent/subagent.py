@@ -27,7 +27,7 @@ class AgentTool(FunctionTool[[str], Delegated]):
         description: str | None,
         **options: Unpack[ToolOptions],
     ) -> None:
-        if unusable := options.keys() - {"approval", "approval_timeout", "polling", "parallel", "untrusted"}:
+        if unusable := options.keys() - {"approval", "approval_timeout", "polling", "parallel", "untrusted", "aliases"}:
             raise ConfigError(f"as_tool() takes no {min(unusable)!r}: a sub-agent's own budget bounds it.")
 
         def delegate(task: Annotated[str, Field(min_length=1)]) -> Delegated:

@@ -41,7 +41,7 @@ def describe(config: "AgentConfig[Any]") -> Variant:
 
 def unguarded(variant: Variant, served: "AgentConfig[Any]") -> list[str]:
     """What the caller's config guards, and the worker's would let through."""
-    ours = dict(_guards(served))
+    ours = dict(_guards(served, with_aliases=True))
 
     def guard(what: str) -> str | None:
         toolset, dot, _ = what.rpartition(".")
@@ -50,24 +50,25 @@ def unguarded(variant: Variant, served: "AgentConfig[Any]") -> list[str]:
     return [what for what, how in variant.guards.items() if guard(what) not in (None, ALWAYS, how)]
 
 
-def _guards(config: "AgentConfig[Any]", path: str = "") -> Iterator[tuple[str, str]]:
+def _guards(config: "AgentConfig[Any]", path: str = "", *, with_aliases: bool = False) -> Iterator[tuple[str, str]]:
     """Each place for a guard, here and in the sub-agents, with the name of the one that is there."""
     for tool in config.tools:
-        if isinstance(tool, Tool):
-            yield f"the approval of {path}{tool.name}", _how(tool.approval)
-        else:
+        if not isinstance(tool, Tool):
             yield from (
                 (f"the approval of {path}{tool.name}.{name}", _how(how)) for name, how in tool.approvals().items()
             )
-        if isinstance(tool, AgentTool):
-            yield f"the policy of {path}{tool.name}", _how(tool.agent.policy)
-            yield f"the accept of {path}{tool.name}", _how(tool.agent.accept)
-            yield from _guards(tool.agent, f"{path}{tool.name}/")
+            continue
+        for name in tool.names if with_aliases else (tool.name,):
+            yield f"the approval of {path}{name}", _how(tool.approval)
+            if isinstance(tool, AgentTool):
+                yield f"the policy of {path}{name}", _how(tool.agent.policy)
+                yield f"the accept of {path}{name}", _how(tool.agent.accept)
+                yield from _guards(tool.agent, f"{path}{name}/", with_aliases=with_aliases)
     for target in config.handoffs:
         if not isinstance(target, str):
             yield f"the policy of {path}{target.name}", _how(target.policy)
             yield f"the accept of {path}{target.name}", _how(target.accept)
-            yield from _guards(target, f"{path}{target.name}/")
+            yield from _guards(target, f"{path}{target.name}/", with_aliases=with_aliases)
 
 
 def _how(guard: Any) -> str:
@@ -94,9 +95,24 @@ def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str
     added += [("tool", tool) for tool in config.tools if tool not in origin.tools]
     added += [("handoff", target) for target in config.handoffs if target not in origin.handoffs]
     return (
-        *(f"this {role} {_name(part)} ({digest(_fingerprint(part))[:8]})" for role, part in added),
+        *(_change(role, _name(part), _fingerprint(part)) for role, part in added),
         *(f"a config without {role} {_name(part)}" for role, part in theirs if (role, part) not in ours),
     )
+
+
+def former_changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str, ...]:
+    """What `changes` gave for each added tool before its rename, whether or not its function was renamed with it."""
+    found = []
+    for tool in (each for each in config.tools if isinstance(each, FunctionTool) and each not in origin.tools):
+        for alias in tool.aliases:
+            bound = _fingerprint(tool).removeprefix(f"{tool.name}(")
+            with_function = bound.replace(f"{_name(tool.function)}(", f"{alias}(", 1)
+            found += [_change("tool", alias, f"{alias}({each}") for each in (bound, with_function)]
+    return tuple(found)
+
+
+def _change(role: str, name: str, fingerprint: str) -> str:
+    return f"this {role} {name} ({digest(fingerprint)[:8]})"
 
 
 def _code(config: "AgentConfig[Any]") -> list[tuple[str, Any]]:

@@ -32,7 +32,7 @@ def step(state: State, slot: HandedOver) -> RunChild:
 def _share(state: State, call: Call, key: str) -> Lineage:
     """What is neither spent nor promised is split among the batch's sub-agents that have yet to start."""
     budget, usage = state.budget, state.spent.usage
-    names = {tool.name for tool in state.spec.tools if tool.delegates}
+    names = {name for tool in state.spec.tools if tool.delegates for name in (tool.name, *tool.aliases)}
     open_slots = [slot for slot in state.slots if slot.call.name in names and not isinstance(slot, Finished)]
     promised = [slot.share for slot in open_slots if isinstance(slot, ChildRunning | ChildEnded)]
     waiting = max(1, len(open_slots) - len(promised))

@@ -33,6 +33,8 @@ def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed 
 
 def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State:
     event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
+    if outcome.revision:
+        return _retry(state, event, 0)
     if outcome.bad_thinking and state.rules.drops_bad_thinking:
         transcript = Transcript().add(*map(_without_thinking, state.transcript.messages))
         if transcript != state.transcript:

@@ -13,7 +13,7 @@ def note(state: State, call: Call) -> State:
     tool = state.spec.tool(call.name)
     if not state.spec.settings.detect_repeats or (tool and tool.polling):
         return state
-    recent = (*state.repeats.recent_calls, (call.name, _fingerprint(call)))
+    recent = (*state.repeats.recent_calls, (state.spec.name_of(call.name), _fingerprint(call)))
     return state.with_(replace(state.repeats, recent_calls=recent[-state.rules.repeat_window :]))
 
 

@@ -31,7 +31,8 @@ def may_start(state: State) -> Iterator[Slot]:
         if isinstance(slot, Finished):
             continue
         # Nothing runs in a rehearsal, so there it costs nothing to put whole calls in order.
-        line = "" if is_ordered and state.request.rehearses else slot.call.name if slot.call.name in serial else None
+        own_line = state.spec.name_of(slot.call.name) if slot.call.name in serial else None
+        line = "" if is_ordered and state.request.rehearses else own_line
         if line is not None:
             if line in taken:
                 continue

@@ -20,7 +20,7 @@ from endstop.records.outcomes import (
     Unstarted,
     Valid,
 )
-from endstop.records.spec import Spec
+from endstop.records.spec import Revision, Spec
 from endstop.records.steps import CallModel, Summarise
 
 
@@ -95,6 +95,8 @@ def started(state: State, step: CallModel | Summarise) -> State:
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
     if isinstance(outcome, Replied | Failed) and outcome.estimated and state.rules.warns_of_estimates:
         state = state.warn_once(state.words.estimated)
+    if isinstance(outcome, Replied | Failed) and outcome.revision:
+        state = _revise(state, outcome.revision)
     if not isinstance(outcome, Replied):
         return failures.take(state, step, outcome)
     reply = outcome.reply
@@ -128,6 +130,15 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     if state.ending:
         return calls.decline(state, turn.calls, "not_run", state.words.ended_first)
     return take(state, kind, turn, outcome)
+
+
+def _revise(state: State, revision: Revision) -> State:
+    """Thinking was signed over the old schemas, and workers keep a copy of the spec until the edition changes.
+
+    Every version takes a revision. No released worker gave one, so no stored history reads otherwise for it.
+    """
+    run = state.run.model_copy(update={"edition": state.run.edition + 1})
+    return replace(state, spec=state.spec.revised(revision), transcript=state.transcript.stale(), run=run)
 
 
 def _correct(state: State, turn: Turn, advice: str, error: why.AgentError) -> State:

@@ -44,7 +44,7 @@ def note_past_results(state: State) -> State:
         return state
     results = [each for each in state.transcript.messages if isinstance(each, ToolResult)]
     ran = {each.tool for each in results if each.status not in NEVER_RAN} | {call.tool for call in state.conduct.trail}
-    return note(state, sorted(marked & ran))
+    return note(state, sorted(marked & set(map(state.spec.name_of, ran))))
 
 
 def read(state: State) -> State:

@@ -9,7 +9,7 @@ from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.files import FileRef
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
-from endstop.records.spec import Spec, Tuning
+from endstop.records.spec import Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
 from endstop.records.usage import Usage
 
@@ -71,7 +71,10 @@ Verdict = Annotated[Valid | Invalid | Unparsed | Misconfigured, Field(discrimina
 
 
 class Replied(Data):
-    """A turn, with the verdict on its one terminal call, if that is what it holds."""
+    """A turn, with the verdict on its one terminal call, if that is what it holds.
+
+    With a `revision`, a deploy has changed the run's schemas, and they are so from this turn on.
+    """
 
     type: Literal["replied"] = "replied"
     reply: Reply
@@ -79,6 +82,7 @@ class Replied(Data):
     duration_ms: int = 0
     estimated: bool = added(False)
     warnings: tuple[str, ...] = added(())
+    revision: Revision | None = added(None)
 
 
 class Failed(Data):
@@ -86,6 +90,7 @@ class Failed(Data):
 
     With `later`, the provider is busy or away, and is expected back. With `bad_thinking`, it refused the thinking
     that was sent back to it, and with `bad_files` a file. With `estimated`, it didn't say how many tokens were used.
+    With a `revision`, there was a reply, but it was written for schemas that a deploy has since changed.
     """
 
     type: Literal["failed"] = "failed"
@@ -99,6 +104,7 @@ class Failed(Data):
     bad_thinking: bool = added(False)
     bad_files: bool = added(False)
     estimated: bool = added(False)
+    revision: Revision | None = added(None)
 
 
 class Postponed(Data):

@@ -157,6 +157,8 @@ class ToolSpec(ToolSchema):
     undoable: bool = added(False)
     parallel: bool = added(True)
     untrusted: bool = added(False)
+    # The names that it had before. A model may still call it by one, since its transcript has them.
+    aliases: tuple[str, ...] = added(())
 
 
 class Tuning(Data):
@@ -174,12 +176,14 @@ class Spec(Data):
     """The agent as this run knows it, whatever is deployed later.
 
     `key` finds its code on a worker. `appendix` follows the instructions: the protocol and what was recalled.
-    `withheld` names the tools that the run's allowlist leaves out.
+    `withheld` names the tools that the run's allowlist leaves out. Only a `Revision` changes a spec.
     """
 
     key: str
     settings: Settings
     appendix: str = ""
+    # How many characters at the end of `appendix` are a text protocol's.
+    protocol_length: int = added(0)
     tools: tuple[ToolSpec, ...] = ()
     withheld: tuple[str, ...] = ()
     terminals: tuple[ToolSchema, ...] = ()
@@ -206,7 +210,7 @@ class Spec(Data):
 
     @cached_property
     def serial_tools(self) -> frozenset[str]:
-        return frozenset(tool.name for tool in self.tools if not tool.parallel)
+        return frozenset(name for tool in self.tools if not tool.parallel for name in (tool.name, *tool.aliases))
 
     @cached_property
     def size(self) -> int:
@@ -220,4 +224,41 @@ class Spec(Data):
         return digest(self.model_copy(update={"traceparent": None}))
 
     def tool(self, name: str) -> ToolSpec | None:
-        return next((tool for tool in self.tools if tool.name == name), None)
+        named = next((tool for tool in self.tools if tool.name == name), None)
+        return named or next((tool for tool in self.tools if name in tool.aliases), None)
+
+    def name_of(self, called: str) -> str:
+        """The name of the tool that a call reaches, which the model may have called by an alias."""
+        return tool.name if (tool := self.tool(called)) else called
+
+    def revised(self, revision: "Revision | None") -> "Spec":
+        if not revision:
+            return self
+        changes: dict[str, Any] = {
+            "tools": tuple(revision.tools.get(tool.name, tool) for tool in self.tools),
+            "terminals": tuple(revision.terminals.get(each.name, each) for each in self.terminals),
+        }
+        if revision.appendix is not None:
+            changes |= {"appendix": revision.appendix, "protocol_length": revision.protocol_length}
+        # A copy would keep the cached properties.
+        return Spec(**{name: getattr(self, name) for name in Spec.model_fields} | changes)
+
+
+class Revision(Data):
+    """The schemas that a deploy has changed in a run's `Spec`, each under the name that it had there."""
+
+    tools: dict[str, ToolSpec] = {}  # noqa: RUF012
+    terminals: dict[str, ToolSchema] = {}  # noqa: RUF012
+    appendix: str | None = None
+    protocol_length: int = 0
+
+    @classmethod
+    def between(cls, old: Spec, new: Spec) -> "Revision | None":
+        if new is old:
+            return None
+        return cls(
+            tools={was.name: now for was, now in zip(old.tools, new.tools, strict=True) if was != now},
+            terminals={was.name: now for was, now in zip(old.terminals, new.terminals, strict=True) if was != now},
+            appendix=None if new.appendix == old.appendix else new.appendix,
+            protocol_length=new.protocol_length,
+        )

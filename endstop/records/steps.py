@@ -50,8 +50,8 @@ class RunRef(Data):
     """Whose step this is.
 
     `uid` is never used again, even when `id` is. `key` finds the agent's code, and `ancestors` that of the
-    agents above it. `edition` grows each time that the run's agent is described anew: at a handoff, and at each turn
-    of a conversation. `turn` is the id of the message that began that turn.
+    agents above it. `edition` grows each time that the run's agent is described anew: at a handoff, at each turn
+    of a conversation, and when a deploy changes its schemas. `turn` is the id of the message that began that turn.
     """
 
     id: str
@@ -185,7 +185,7 @@ class Summarise(_Work, Gives[Replied | Failed | Postponed]):
     must_send: bool = added(False)
 
 
-class ReadReply(Payload, Gives[Replied]):
+class ReadReply(Payload, Gives[Replied | Failed]):
     """Parse and validate a dispatched model's reply, on the agent's own queue. It is part of a `CallModel`."""
 
     activity = "endstop.Read"

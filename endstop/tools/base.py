@@ -54,6 +54,7 @@ class ToolOptions(TypedDict, total=False):
     undo: Predicate | None
     parallel: bool
     untrusted: bool
+    aliases: Sequence[str]
 
 
 class Tool(ABC):
@@ -71,6 +72,7 @@ class Tool(ABC):
         undo: Takes a call's effect back. It is given `result` too, and is tried once.
         parallel: With False, this tool's calls in a run go one at a time, in the order in which the model made them.
         untrusted: Its results may hold a stranger's text. Once the model has read one, each effect needs a person.
+        aliases: The names that it had before. Whatever still uses one reaches this tool, and no model is offered one.
     """
 
     # False where `validate` is quick and runs none of the user's code, and so needs no thread.
@@ -95,6 +97,7 @@ class Tool(ABC):
         undo: Predicate | None = None,
         parallel: bool = True,
         untrusted: bool = False,
+        aliases: Sequence[str] = (),
     ) -> None:
         self.name = check_name(schema.name, "A tool")
         self.schema = schema
@@ -115,6 +118,14 @@ class Tool(ABC):
         self.task_queue = task_queue
         self.parallel = check_flag(parallel, f"parallel= of tool {self.name!r}")
         self.untrusted = check_flag(untrusted, f"untrusted= of tool {self.name!r}")
+        self.aliases = check_aliases(aliases, self.name)
+        for alias in self.aliases:
+            check_name(alias, f"An alias of tool {self.name!r}")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its name, and then its aliases."""
+        return (self.name, *self.aliases)
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -161,6 +172,10 @@ class Toolset(ABC):
         """The `approval` that is set for each of its tools. The name "*" stands for all the others."""
         return {}
 
+    def renamed(self) -> Mapping[str, str]:
+        """Today's name for each alias of its tools, as far as that is known without listing them."""
+        return {}
+
     def notes(self) -> Notes:
         """What came with the latest list."""
         return Notes()
@@ -175,6 +190,14 @@ def check_name(name: object, owner: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         raise ConfigError(f"{owner} can't be named {name!r}: use 1 to 64 letters, digits, '_' or '-'.")
     return name
+
+
+def check_aliases(aliases: object, tool: str) -> tuple[str, ...]:
+    if not isinstance(aliases, list | tuple) or not all(isinstance(alias, str) for alias in aliases):
+        raise ConfigError(f"aliases= of tool {tool!r} is a list of names, such as ['old_name'], not {aliases!r:.80}.")
+    if tool in aliases:
+        raise ConfigError(f"Tool {tool!r} has its own name as an alias. List only the names that it had before.")
+    return tuple(dict.fromkeys(aliases))
 
 
 def check_flag(value: object, option: str) -> bool:

@@ -11,7 +11,7 @@ from endstop.activities.job import Job
 from endstop.activities.lifecycle import stores
 from endstop.activities.model_calls.replies import protocol_of
 from endstop.activities.usercode.running import describe
-from endstop.agent import variants
+from endstop.agent import checks, variants
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.agent.registry import Registry
@@ -65,15 +65,17 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     if not agent:
         raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {fix}")
     if variant:
-        has = {*variants.describe(agent).code, *(f"tool {tool.name}" for tool in agent.derived.tools)}
+        tools = (*(tool.name for tool in agent.derived.tools), *agent.derived.renamed)
+        has = {*variants.describe(agent).code, *agent.derived.former_changes, *(f"tool {name}" for name in tools)}
         if lacks := [part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has]:
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(lacks)}. {fix}")
         if unguarded := variants.unguarded(variant, agent):
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(unguarded)}. {fix}")
     names = registry.tool_names(key)
     is_own_list = request.kind != "sub_agent"  # A sub-agent has its root's allowlist, which names other agents' tools.
-    if is_own_list and names is not None and (unknown := set(request.allowed_tools or ()) - names):
-        raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {', '.join(sorted(names))}.")
+    if is_own_list and names is not None and (unknown := set(request.allowed_tools or ()) - names.keys()):
+        known = ", ".join(sorted(set(names.values())))
+        raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {known}.")
     return agent
 
 
@@ -103,7 +105,8 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         settings, variant = agent.derived.settings.model_copy(update=kept), None
     changes = _changes(request, agent)
     settings = settings.model_copy(update=changes)
-    sources = [tool for tool in agent.derived.tools if not variant or tool.name in variant.tools]
+    wanted = {agent.derived.renamed.get(name, name) for name in variant.tools} if variant else None
+    sources = [tool for tool in agent.derived.tools if wanted is None or tool.name in wanted]
     has_stores = agent.memory is not None or agent.feedback is not None
     is_slow = has_stores or settings.protocol == "custom" or any(isinstance(each, Toolset) for each in sources)
     # The agent's instructions function is called only if the caller hasn't given a text in its place.
@@ -114,18 +117,20 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     if calls_instructions:
         settings = settings.model_copy(update={"instructions": await _instructions(job, agent, step.run)})
 
-    tools, withheld, notes = await _tools(job, step.run, sources, request.allowed_tools)
-    terminals = tuple(_terminal(name, shape.schema) for name, shape in agent.derived.shapes.items())
+    tools, withheld, notes = await _tools(job, step.run, agent, sources, request.allowed_tools)
+    terminals = tuple(terminal_schema(name, shape.schema) for name, shape in agent.derived.shapes.items())
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
             raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")
     recalled, untrusted, warnings = await stores.recall(job, agent, step.run, request.input)
     advice = [each.instructions for each in notes if each.instructions]
     warnings += tuple(warning for each in notes for warning in each.warnings)
+    protocol = await protocol_text(job, agent, settings, tools, terminals)
     spec = Spec(
         key=step.run.key,
         settings=settings,
-        appendix="\n\n".join([*advice, *recalled, *await _protocol(job, agent, settings, tools, terminals)]),
+        appendix="\n\n".join([*advice, *recalled, *protocol]),
+        protocol_length=sum(map(len, protocol)),
         tools=tools,
         withheld=withheld,
         terminals=terminals,
@@ -171,25 +176,26 @@ async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
 
 
 async def _tools(
-    job: Job, run: RunRef, sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
+    job: Job, run: RunRef, agent: AgentConfig[Any], sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
 ) -> tuple[tuple[ToolSpec, ...], tuple[str, ...], list[Notes]]:
     offered: list[Tool] = []
-    withheld: list[str] = []
+    withheld: list[Tool] = []
     notes: list[Notes] = []
     for source in sources:
         before = len(offered)
         seen, tools = (None, [source]) if isinstance(source, Tool) else await _list(job, run, source)
         for tool in tools:
-            if allowed is None or tool.name in allowed or source.name in allowed:
+            if allowed is None or any(name in allowed for name in (*tool.names, source.name)):
                 offered.append(tool)
             else:
-                withheld.append(tool.name)
+                withheld.append(tool)
         if seen is not None:
             notes.append(seen.notes() if len(offered) > before else Notes(warnings=seen.notes().warnings))
+    checks.aliases(agent.name, (*offered, *withheld), agent.derived.shapes)
     # `read_artifact` is offered from the start. Adding it later would void the prompt cache and signed thinking.
     if offered:
         offered.append(job.resources.read_artifact)
-    return tuple(map(_spec, offered)), tuple(withheld), notes
+    return tuple(map(_spec, offered)), tuple(name for tool in withheld for name in tool.names), notes
 
 
 async def _list(job: Job, run: RunRef, toolset: Toolset, attempt: int = 1) -> tuple[Toolset, Sequence[Tool]]:
@@ -215,18 +221,19 @@ def _spec(tool: Tool) -> ToolSpec:
         read_only=tool.read_only,
         parallel=tool.parallel,
         untrusted=tool.untrusted,
+        aliases=tool.aliases,
         undoable=tool.undo is not None,
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),
     )
 
 
-def _terminal(name: str, schema: dict[str, Any]) -> ToolSchema:
+def terminal_schema(name: str, schema: dict[str, Any]) -> ToolSchema:
     purpose = schema.get("description", "Give your final answer.")
     return ToolSchema(name=name, description=f"{purpose}\nThis ends the task. Call it alone.", parameters=schema)
 
 
-async def _protocol(
+async def protocol_text(
     job: Job,
     agent: AgentConfig[Any],
     settings: Settings,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from endstop import telemetry
 from endstop.activities.job import Job
-from endstop.activities.model_calls import replies, request_builder
+from endstop.activities.model_calls import replies, request_builder, revisions
 from endstop.activities.usercode.running import describe
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
@@ -22,8 +22,9 @@ from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Turn, files_of
 from endstop.records.models import Price, Reply
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
+from endstop.records.spec import Revision
 from endstop.records.steps import CallModel, Summarise
-from endstop.records.transcript import with_notes
+from endstop.records.transcript import mark_stale, with_notes
 from endstop.records.usage import Usage
 
 log = logging.getLogger("endstop")
@@ -37,9 +38,12 @@ Request = Callable[[Adapter, str], ModelRequest]
 
 async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     try:
-        spec, messages = await job.host.conversation(step.run, step.position)
+        recorded, messages = await job.host.conversation(step.run, step.position)
     except EndstopError as error:
         return Unstarted(reason=clip(f"The transcript couldn't be fetched. {error}", REASON_LIMIT))
+    spec = await revisions.current(job, step.run, recorded) if isinstance(step, CallModel) else recorded
+    if revision := Revision.between(recorded, spec):
+        messages = mark_stale(messages)
 
     def request(adapter: Adapter, name: str) -> ModelRequest:
         if isinstance(step, Summarise):
@@ -57,7 +61,9 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     # A model worker has none of the agent's code, and leaves the reading to the agent's own queue.
     if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
         return outcome
-    reading = asyncio.ensure_future(replies.read(job, step.run, spec, outcome))
+    reading = asyncio.ensure_future(
+        replies.read(job, step.run, spec, outcome.model_copy(update={"revision": revision}))
+    )
     while True:
         try:
             return await asyncio.shield(reading)

@@ -34,7 +34,7 @@ def protocol_of(agent: AgentConfig[Any] | None, settings: Settings) -> TextProto
 
 async def read(job: Job, run: RunRef, spec: Spec, replied: Replied) -> Replied:
     if replied.reply.stop != "done":
-        return replied
+        return bounded(replied)
     agent, turn = job.resources.registry.get(run.key), replied.reply.turn
     verdict: Verdict | None = None
     if spec.settings.protocol != "native":

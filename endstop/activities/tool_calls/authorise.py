@@ -91,8 +91,9 @@ async def _put_to_policies(
     if not (policies := _policies(job, step)):
         return arguments, reasons
     earlier = await earlier_calls(job, step, tool)
+    untrusted = job.resources.registry.current_names(step.run.key, step.untrusted)
     for key, policy in policies:
-        call = ToolCall(tool.name, arguments.values, step.run.agent, step.run.id, earlier, step.untrusted)
+        call = ToolCall(tool.name, arguments.values, step.run.agent, step.run.id, earlier, untrusted)
         try:
             ruling = await job.call(job.resources.deps.bind(key, policy, call, step.run.context), "The policy")
         except Exception:

@@ -31,7 +31,7 @@ class EarlierCalls(Sequence[EarlierCall]):
         if isinstance(self._stored, EndstopError):
             raise self._stored
         return tuple(
-            EarlierCall(tool=call.tool, arguments=_Arguments(self._tools, call), status=call.status)
+            EarlierCall(tool=self._tools.name_of(call), arguments=_Arguments(self._tools, call), status=call.status)
             for call in self._stored
         )
 
@@ -91,10 +91,13 @@ class _Tools:
         self._registry, self._key, self._current = job.resources.registry, key, current
 
     def of(self, call: TrailCall) -> Tool | None:
-        if (call.key, call.tool) == (self._key, self._current.name):
+        if call.key == self._key and call.tool in self._current.names:
             return self._current
-        sources = agent.derived.tools if (agent := self._registry.get(call.key)) else ()
-        return next((each for each in sources if isinstance(each, Tool) and each.name == call.tool), None)
+        return agent.derived.tool(call.tool) if (agent := self._registry.get(call.key)) else None
+
+    def name_of(self, call: TrailCall) -> str:
+        """Today's name, so that a cap also counts the calls from before a rename."""
+        return agent.derived.renamed.get(call.tool, call.tool) if (agent := self._registry.get(call.key)) else call.tool
 
 
 class _Arguments(Mapping[str, Any]):

@@ -27,7 +27,7 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
         made = [
             each
             for each in await effects.calls_of_family(job.host.journal, step.of.run_id)
-            if each.asked.name == tool.name
+            if each.asked.name in tool.names
         ]
     same = [each for each in made if each.result and await _is_same(job, tool, each, given)]
     in_place = [each for each in same if each.asked.id == step.call.id]
@@ -35,7 +35,8 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
     if not (found := next(iter(in_place or later or same[-1:]), None)) or not found.result:
         return ToolResult(call_id=step.call.id, tool=tool.name, status="not_run", content=NOT_RECORDED)
     await results.share_artifacts(job, step.run.id, [found.result])
-    return found.result.model_copy(update={"call_id": step.call.id, "content": clip(found.result.content, step.limit)})
+    content = clip(found.result.content, step.limit)
+    return found.result.model_copy(update={"call_id": step.call.id, "tool": step.call.name, "content": content})
 
 
 async def _is_same(job: Job, tool: Tool, made: effects.CallRecord, given: Arguments) -> bool:

@@ -125,23 +125,24 @@ def _untrusted_sources(job: Job, step: CallTool, tool: Tool, arguments: Argument
     """
     if tool is job.resources.read_artifact and not step.untrusted:
         return (tool.name,) if marks.is_marked(arguments.values["artifact"]) else ()
-    return (step.call.name,) if tool.untrusted else ()
+    return (tool.name,) if tool.untrusted else ()
 
 
 async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | None:
     if name == job.resources.read_artifact.name:
         return job.resources.read_artifact
-    sources = agent.derived.tools if (agent := job.resources.registry.get(key)) else ()
-    if tool := next((each for each in sources if isinstance(each, Tool) and each.name == name), None):
+    if not (agent := job.resources.registry.get(key)):
+        return None
+    if tool := agent.derived.tool(name):
         return tool
     unreachable = None
-    for toolset in (each for each in sources if not isinstance(each, Tool)):
+    for toolset in (each for each in agent.derived.tools if not isinstance(each, Tool)):
         try:
             _, listed = await prepare.listing(job, toolset, prepare.run_context(job, key, run))
         except Exception as error:
             unreachable = error
             continue
-        if tool := next((each for each in listed if each.name == name), None):
+        if tool := next((each for each in listed if name in each.names), None):
             return tool
     if unreachable:
         raise unreachable

@@ -16,7 +16,17 @@ from endstop.exceptions import ConfigError
 from endstop.records.budget import seconds
 from endstop.records.data import clean, clip
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Notes, Predicate, Tool, ToolError, ToolOptions, Toolset, check_flag, check_name
+from endstop.tools.base import (
+    Notes,
+    Predicate,
+    Tool,
+    ToolError,
+    ToolOptions,
+    Toolset,
+    check_aliases,
+    check_flag,
+    check_name,
+)
 from endstop.tools.context import ToolContext
 from endstop.tools.mcp.schema import check_arguments, for_models
 from endstop.tools.mcp.target import Endpoint, Program
@@ -44,7 +54,8 @@ class MCPServer(Toolset):
         headers: Sent with each request to it. Or a function of a `ToolContext`, sync or async, that gives them
             for a run. It is asked before each listing and call, and each set of headers has its own session.
         only: The tools to keep, by the server's own names. The default is all.
-        per_tool: Options for some of the tools, by the server's own names. They win over `options`.
+        per_tool: Options for some of the tools, by the server's own names. They win over `options`. A tool's
+            `aliases` go here, and are the names that the server had for it before.
         options: Options for every tool, as on `@tool`.
 
     Raises:
@@ -89,6 +100,9 @@ class MCPServer(Toolset):
         self._per_tool = dict(per_tool or {})
         for given in (options, *self._per_tool.values()):
             _check_options(name, given)
+        if "aliases" in options:
+            raise ConfigError(f"An alias is one tool's. Give {owner} per_tool={{'new': {{'aliases': ['old']}}}}.")
+        self._aliases = {tool: check_aliases(own.get("aliases", ()), tool) for tool, own in self._per_tool.items()}
         self._headers_function = headers if callable(headers) else None
         self._pool: Pool | None = None
         self._view = self._view_of(self._target)
@@ -111,7 +125,12 @@ class MCPServer(Toolset):
 
     def approvals(self) -> Mapping[str, bool | Predicate]:
         own = {name: options["approval"] for name, options in self._per_tool.items() if "approval" in options}
-        return {"*": self._options.get("approval", False)} | own
+        former = {alias: how for name, how in own.items() for alias in self._aliases[name]}
+        return {"*": self._options.get("approval", False)} | former | own
+
+    def renamed(self) -> Mapping[str, str]:
+        legal = functools.partial(_legal_name, self.name)
+        return {legal(alias): legal(tool) for tool, aliases in self._aliases.items() for alias in aliases}
 
     def notes(self) -> Notes:
         return self._view.notes()
@@ -172,6 +191,7 @@ class MCPServer(Toolset):
                 name = _legal_name(self.name, listing.name)
                 call = functools.partial(self._call, target, listing.name)
                 options = self._options | self._per_tool.get(listing.name, {})
+                options["aliases"] = [_legal_name(self.name, alias) for alias in self._aliases.get(listing.name, ())]
                 description = listing.description or listing.title or ""
                 tools.setdefault(name, MCPTool(name, description, listing.input_schema, call, **options))
         return tuple(tools.values())
