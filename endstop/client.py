@@ -109,8 +109,10 @@ class Client:
             input: Text, a `File`, or a list of both. With an `input_schema`, an object takes the place of the text.
             output_schema: For an agent given by name, the type of `parsed`. Without it, `parsed` is JSON data.
             context: Trusted JSON data for tools and policies. The model can't see or set it, but it is in the history.
-            allowed_tools: The only tools that this run and its sub-agents may use.
-            after: An ended run whose transcript this one goes on from, with fresh budgets. Its labels are inherited.
+            allowed_tools: The only tools that this run and its sub-agents may use. `["*"]` stands for all of them.
+            after: An ended run whose transcript this one goes on from, with fresh budgets. Its labels are inherited,
+                and so is its `allowed_tools` unless you give some. After a rehearsal it is a rehearsal too, unless you
+                give `allowed_tools=["*"]`.
             labels: Names and values by which to find and count the run. They are plain text on the server.
             priority: From 1, which goes first in a busy queue, to 5. The default is 3. Sub-agents, retries and forks
                 inherit this and the labels.

@@ -22,7 +22,7 @@ from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
-from endstop.records.spec import Spec, Tuning
+from endstop.records.spec import RunInput, Spec, Tuning
 from endstop.records.steps import Inherit, RunRef
 from endstop.records.trail import Trail, TrailPage
 from endstop.records.transcript import Position
@@ -42,6 +42,9 @@ class Host(Protocol):
     async def events(self, run: RunRef, after: int, through: int) -> Sequence[Event]: ...
 
     async def inheritance(self, step: Inherit) -> Inherited: ...
+
+    async def final_request(self, run_id: str) -> RunInput:
+        """The request of an ended run, with the restrictions that it inherited or would have."""
 
     async def trail(self, run_id: str, uid: str = "", progress: int | None = None) -> TrailPage:
         """All of an open run's trail as it is now. A caller that knows its `uid` and `progress` may save a query."""

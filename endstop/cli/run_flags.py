@@ -23,7 +23,9 @@ class Flag(NamedTuple):
 Context = Annotated[
     str | None, typer.Option(metavar="JSON", help="Trusted data for tools and policies: a JSON object, or @FILE.")
 ]
-AllowedTools = Annotated[str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name.")]
+AllowedTools = Annotated[
+    str | None, typer.Option(metavar="A,B", help="The only tools that the run may use, by name, or '*' for all.")
+]
 
 FLAGS = {
     "context": Flag("context", Context, lambda given: options.read_object(given, "--context")),

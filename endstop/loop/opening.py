@@ -11,6 +11,7 @@ from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidConfigError
 from endstop.records.events import RunStarted
 from endstop.records.ids import call_number
+from endstop.records.inheriting import restricted
 from endstop.records.messages import Turn, UserMessage
 from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unstarted
 from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
@@ -80,6 +81,7 @@ def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigure
         state = untrusted.note(state, outcome.untrusted)
     if isinstance(outcome, Prepared):
         state = state.with_(replace(state.team, handed_off_by=""))
+        state = replace(state, request=restricted(state.request, outcome.restrictions))
     if isinstance(outcome, Prepared) and outcome.is_as_known and (known := state.chat.last_spec):
         outcome = Prepared(
             spec=known.model_copy(update={"traceparent": outcome.traceparent}), warnings=outcome.warnings

@@ -1,16 +1,35 @@
-"""What a sub-agent and an undo take from the run that they belong to.
+"""What a sub-agent, an undo and a follow-up take from the run that they come from.
 
-The loop starts both, and a client can start an undo too. A retry and a fork aren't here, since they take everything.
+A retry and a fork aren't here, since they take everything.
 """
 
 from typing import Any
 
-from endstop.records.spec import RunInput, UndoTarget
+from endstop.records.spec import EVERY_TOOL, Restrictions, RunInput, UndoTarget
 
 
 def sub_agent_request(above: RunInput, **own: Any) -> RunInput:
     """A sub-agent is counted with its parent, and may do no more than its parent may."""
     return RunInput(labels=above.labels, allowed_tools=above.allowed_tools, rehearses=above.rehearses, **own)
+
+
+def restrictions(request: RunInput, earlier: RunInput) -> Restrictions | None:
+    """What the follow-up `request` keeps of `earlier`.
+
+    A list of its own replaces the allowlist. Only asking for every tool ends a rehearsal, since a caller who names
+    a few tools means to allow less, and not to have them run for real.
+    """
+    kept = Restrictions(
+        allowed_tools=earlier.allowed_tools if request.allowed_tools is None else None,
+        rehearses=None if EVERY_TOOL in (request.allowed_tools or ()) else earlier.rehearses,
+    )
+    return None if kept == Restrictions() else kept
+
+
+def restricted(request: RunInput, kept: Restrictions | None) -> RunInput:
+    if kept and kept.allowed_tools is not None:
+        request = request.model_copy(update={"allowed_tools": kept.allowed_tools, "inherits_tools": True})
+    return request.model_copy(update={"rehearses": kept.rehearses}) if kept and kept.rehearses else request
 
 
 def undo_request(above: RunInput, target: UndoTarget, *, agent: str, task: str, context: dict[str, Any]) -> RunInput:

@@ -9,7 +9,7 @@ from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.files import FileRef
 from endstop.records.messages import Message, ToolResult
 from endstop.records.models import FailureKind, Reply
-from endstop.records.spec import Revision, Spec, Tuning
+from endstop.records.spec import Restrictions, Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
 from endstop.records.usage import Usage
 
@@ -24,6 +24,7 @@ class Prepared(Data):
     traceparent: str | None = added(None)
     # The untrusted sources behind what was recalled from memory.
     untrusted: tuple[str, ...] = added(())
+    restrictions: Restrictions | None = added(None)
 
 
 class Misconfigured(Data):

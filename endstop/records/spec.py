@@ -12,6 +12,9 @@ from endstop.records.labels import Labels
 from endstop.records.models import ModelSettings, Price, ToolSchema
 from endstop.records.trail import AfterUntrusted
 
+# In `allowed_tools`, this stands for every tool. No tool can have it as its name.
+EVERY_TOOL = "*"
+
 # When a tool needs an approval.
 Gate = Literal["always", "sometimes"] | None
 
@@ -94,6 +97,13 @@ class Rehearsal(Data):
     step: int
 
 
+class Restrictions(Data):
+    """What a follow-up keeps of the run before it, where its caller hasn't said otherwise."""
+
+    allowed_tools: tuple[str, ...] | None = None
+    rehearses: Rehearsal | None = None
+
+
 class UndoTarget(Data):
     """The run to undo, or the turn of a conversation whose events come `after` a cursor."""
 
@@ -129,6 +139,8 @@ class RunInput(Data):
     labels: Labels = added({})
     # What a sub-agent's parent had read. It is here, and not in `parent`, so that a worker too old for it refuses it.
     untrusted: tuple[str, ...] = added(())
+    # Whether `allowed_tools` came from an earlier run, and so may name the tools of another agent.
+    inherits_tools: bool = added(False)
 
     @property
     def kind(self) -> RunKind:

@@ -217,6 +217,9 @@ class Runs:
         messages = state.transcript.messages[step.start :]
         return Inherited(messages=messages, more=False, untrusted=state.conduct.all_untrusted)
 
+    async def final_request(self, run_id: str) -> RunInput:
+        return self._views[run_id].state.request
+
     async def trail(self, run_id: str, uid: str = "", progress: int | None = None) -> TrailPage:
         return self._views[run_id].trail(whole=True)
 

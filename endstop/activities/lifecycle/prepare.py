@@ -16,14 +16,15 @@ from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
 from endstop.agent.registry import Registry
 from endstop.agent.subagent import AgentTool
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.models.prices import context_window
 from endstop.models.routing import split
+from endstop.records import inheriting
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Misconfigured, Prepared
-from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
+from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.records.trail import strictest
 from endstop.tools.base import Notes, Tool, Toolset
@@ -47,13 +48,20 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
                 raise ConfigError(*warnings)
             # The conversation had been handed to an agent that a deploy has removed, so its first agent takes over.
             step = step.model_copy(update={"run": step.run.model_copy(update={"key": home_key(step.run.key)})})
+        kept = None
+        # The worker looks a follow-up's restrictions up, so that they hold however it was started.
+        if step.request.after and not step.run.edition:
+            if not step.thorough:
+                return Prepared(spec=None)
+            kept = inheriting.restrictions(step.request, await job.host.final_request(step.request.after))
+            step = step.model_copy(update={"request": inheriting.restricted(step.request, kept)})
         prepared = await _describe(job, step, registry.get(step.run.key) or home, home)
-    except ConfigError as error:
+    except (ConfigError, RunNotFoundError) as error:
         return Misconfigured(message=clean(str(error)))
     warnings += prepared.warnings
     if (spec := prepared.spec) and step.known and spec.digest == step.known:
         prepared = prepared.model_copy(update={"spec": None, "is_as_known": True, "traceparent": spec.traceparent})
-    return prepared.model_copy(update={"warnings": warnings})
+    return prepared.model_copy(update={"warnings": warnings, "restrictions": kept})
 
 
 def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
@@ -72,8 +80,9 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
         if unguarded := variants.unguarded(variant, agent):
             raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(unguarded)}. {fix}")
     names = registry.tool_names(key)
-    is_own_list = request.kind != "sub_agent"  # A sub-agent has its root's allowlist, which names other agents' tools.
-    if is_own_list and names is not None and (unknown := set(request.allowed_tools or ()) - names.keys()):
+    # The allowlist of a sub-agent's root, or of the run before a follow-up, may name other agents' tools.
+    is_own_list = request.kind != "sub_agent" and not request.inherits_tools
+    if is_own_list and names is not None and (unknown := set(request.allowed_tools or ()) - {*names, EVERY_TOOL}):
         known = ", ".join(sorted(set(names.values())))
         raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {known}.")
     return agent
@@ -185,7 +194,7 @@ async def _tools(
         before = len(offered)
         seen, tools = (None, [source]) if isinstance(source, Tool) else await _list(job, run, source)
         for tool in tools:
-            if allowed is None or any(name in allowed for name in (*tool.names, source.name)):
+            if allowed is None or any(name in allowed for name in (*tool.names, source.name, EVERY_TOOL)):
                 offered.append(tool)
             else:
                 withheld.append(tool)

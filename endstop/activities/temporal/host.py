@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records import inheriting
 from endstop.records.data import Data, digest, size
 from endstop.records.events import Event
 from endstop.records.ids import undo_id
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
-from endstop.records.spec import Spec
+from endstop.records.spec import RunInput, Spec
 from endstop.records.steps import Inherit, RunRef
 from endstop.records.trail import Trail, TrailCall, TrailPage
 from endstop.records.transcript import Position, Transcript
@@ -89,7 +90,7 @@ class TemporalHost:
         run_id, resumes = step.run_id, step.resumes
         execution = await patiently(partial(self._reader.describe, run_id), PASSING)
         if execution.is_open and not (resumes and resumes.step):
-            raise ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+            raise _still_open(run_id)
         state = (view := await patiently(partial(self._reader.replay, execution), PASSING)).state
         if resumes and resumes.step:
             moment = await patiently(partial(retry_fork.moment_before, self._reader, execution, resumes.step), PASSING)
@@ -110,6 +111,17 @@ class TemporalHost:
         if news:  # They quote the calls of sub-agents, also of those that never got to answer.
             inherited = inherited.model_copy(update={"untrusted": await self._untrusted_below(inherited)})
         return _page(step, messages, inherited)
+
+    async def final_request(self, run_id: str) -> RunInput:
+        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
+        if execution.is_open:
+            raise _still_open(run_id)
+        state = (await patiently(partial(self._reader.replay, execution), PASSING)).state
+        request = state.request
+        if request.after and not state.spec.settings.model:  # It ended before it learnt of its restrictions.
+            kept = inheriting.restrictions(request, await self.final_request(request.after))
+            return inheriting.restricted(request, kept)
+        return request
 
     async def _untrusted_below(self, above: Trail) -> tuple[str, ...]:
         sources = above.untrusted
@@ -159,6 +171,10 @@ class TemporalHost:
         rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
+
+
+def _still_open(run_id: str) -> ConfigError:
+    return ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
 
 
 def _page(step: Inherit, messages: Sequence[Message], inherited: Trail) -> Inherited:
