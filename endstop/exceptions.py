@@ -10,7 +10,7 @@ class ConfigError(EndstopError, ValueError):
 
 
 class CodecError(ConfigError):
-    """A run is encrypted, and this client has no codec for it, or one with another key."""
+    """A run or its workers use a codec, and this client has none, or one with another key."""
 
 
 class ServerError(EndstopError):

@@ -29,6 +29,7 @@ from endstop.records.spec import Tuning
 from endstop.runs.finding import listing
 from endstop.runs.reading import codec
 from endstop.runs.reading.reader import Reader
+from endstop.runs.starting.plain_text import HAS_CODEC
 from endstop.workflows.activity import NotEagerAgain
 from endstop.workflows.forget import Forgetting, UpgradingForgetting
 from endstop.workflows.run import AgentRun, UpgradingRun
@@ -117,7 +118,8 @@ class EndstopPlugin(SimplePlugin):
         reader = Reader(config["client"], config.get("interceptors", ()))
         identity = None
         if not config.get("identity"):  # Two containers may well have the same process id and host name.
-            identity = config["identity"] = f"{config['client'].identity}/{secrets.token_hex(4)}"
+            mark = HAS_CODEC if config["client"].data_converter.payload_codec else ""
+            identity = config["identity"] = f"{config['client'].identity}/{secrets.token_hex(4)}{mark}"
         keeper = Keeper(config["client"], self._interval, config["graceful_shutdown_timeout"].total_seconds(), identity)
         self._workers[config["task_queue"]] = resources, keeper
         config["activities"] = [

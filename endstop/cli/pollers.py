@@ -4,20 +4,17 @@ import asyncio
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from temporalio.api.enums.v1 import PendingWorkflowTaskState, TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.api.enums.v1 import PendingWorkflowTaskState
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.client import Client
 from endstop.records import ids
 from endstop.runs.finding.summaries import summarise
+from endstop.runs.starting.plain_text import STALE, pollers
 
-# A live worker begins a new poll at least once a minute.
-STALE = timedelta(seconds=75)
 # Longer than the server waits for a run's last worker before it offers the run to the others.
 PATIENCE = 3.5
 FIRST_LOOK = 1.0
@@ -26,13 +23,7 @@ NEXT_LOOK = 10.0
 
 async def recent_pollers(client: Client, task_queue: str) -> dict[str, timedelta]:
     """The workers that may be alive, and how long ago each began a poll."""
-    request = DescribeTaskQueueRequest(
-        namespace=client.temporal.namespace,
-        task_queue=TaskQueue(name=task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
-    pollers = (await client.temporal.workflow_service.describe_task_queue(request)).pollers
-    ages = {each.identity: datetime.now(UTC) - each.last_access_time.ToDatetime(UTC) for each in pollers}
+    ages = await pollers(client.temporal, task_queue)
     return {identity: age for identity, age in ages.items() if age < STALE}
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 from temporalio.converter import DataConverter
 
-from endstop import AgentConfig, Client, CodecError, ConfigError, Worker, run_agent, tool
+from endstop import AgentConfig, Client, CodecError, ConfigError, File, RunNotFoundError, Worker, run_agent, tool
+from endstop.batch import run_batch
 from endstop.testing import ScriptedModel, call
 from endstop.workflows.wire import WORKFLOW
+from tests.support import samples
 from tests.support.runs import histories, seen
 
 CODEC = f"{Path(__file__).parents[2] / 'examples' / 'encryption.py'}:encrypted"
@@ -99,14 +101,46 @@ async def test_a_run_with_no_memo_or_a_plain_start_gives_no_false_result(team, c
     await team.temporal.start_workflow(WORKFLOW, {"agent": "desk", "input": "Pay."}, id=id, task_queue=id)
     with pytest.raises(CodecError, match="binary/encrypted"):
         await plain.get(id).result()
+    waiting, done = await plain.start(desk, "Pay."), await plain.start(desk, "Go.")
     async with Worker(team, [desk], **worker_options):
-        waiting, done = await plain.start(desk, "Pay."), await plain.start(desk, "Go.")
         await seen(team.get(waiting.id), "asked")
         await team.get(done.id).result()
         for reader in (plain, wrong):
             for read in (reader.get(done.id).result, reader.get(done.id).transcript, reader.get(waiting.id).pending):
                 with pytest.raises(CodecError):
                     await read()
+
+
+async def test_a_client_with_no_codec_stores_nothing_among_workers_that_have_one(
+    cli, team, client, worker_options, tmp_path
+):
+    id, store = client.task_queue, tmp_path / "store"
+    async with Worker(client, [desk], **worker_options):
+        await (await client.start(desk, "Before the codec.", id=f"{id}-old")).result()
+    await (await Client.connect()).start(desk, "Too early to know.", id=f"{id}-plain")
+    plain = await Client.connect(artifacts=str(store))
+    async with Worker(team, [desk], **worker_options):
+        await team.get(f"{id}-plain").result()
+        await (await team.start(desk, "Secret.", id=f"{id}-secret")).result()
+        for start in (
+            lambda: plain.start(desk, ["Secret.", File(data=samples.image(), name="scan.png")], id=id),
+            lambda: plain.conversation(id, desk).send("Secret."),
+            lambda: plain.schedule(desk, "Secret.", id=id, cron="0 0 1 1 *"),
+            lambda: run_batch(plain, desk, ["Secret."], out=tmp_path / "out.jsonl"),
+        ):
+            with pytest.raises(CodecError, match=r"stored as plain text.*ENDSTOP_CODEC"):
+                await start()
+        with pytest.raises(RunNotFoundError):
+            await team.get(id).status()
+        assert not [path for path in store.rglob("*") if path.is_file()]
+
+        async with asyncio.timeout(60):  # Listings lag behind the runs.
+            while "plain_text" not in (outcome := await cli("doctor", "--json")).out:
+                await asyncio.sleep(0.1)
+        checks = {check["name"]: check for check in outcome.json["checks"]}
+        assert (outcome.status, checks["codec"]["status"]) == (1, "broken")
+        assert f"1 recent run is stored as plain text: {id}-plain (from " in checks["plain_text"]["message"]
+        assert (await cli("doctor", "--codec", CODEC)).status == 0
 
 
 async def test_what_a_codec_may_be(cli, client, monkeypatch):

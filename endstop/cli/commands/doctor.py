@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "red")}
 # Always the same key, so that checks leave one small artifact at most.
 PROBE = "0" * 32
+MOST_NAMED = 5
 
 
 class Check(Data):
@@ -43,7 +45,7 @@ def doctor(
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Check the server, workers, search attributes, keys, artifact store and stream. No model is called."""
+    """Check the server, workers, codec, search attributes, keys, artifact store and stream. No model is called."""
     with stdout_reserved():
         models = Registry(load_agents(sources or ())).models | {os.environ.get("ENDSTOP_MODEL", "")} - {""}
 
@@ -87,6 +89,8 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     message = f"{address(client)}, namespace {client.temporal.namespace}. {where}".strip()
     yield Check(name="server", status="ok", message=message)
     yield await _workers(client)
+    async for check in _plain_text(client):
+        yield check
     names = ", ".join(server.SEARCH_ATTRIBUTES)
     missing = [] if searchable else [f"Register these as Keyword, or listing reads every run: {names}."]
     if not has_labels:
@@ -123,6 +127,29 @@ async def _workers(client: "Client") -> Check:
         return Check(name="workers", status="warning", message=message)
     seen = ", ".join(f"{name} ({max(0, age.total_seconds()):.0f} s ago)" for name, age in pollers.items())
     return Check(name="workers", status="ok", message=f"{plural(len(pollers), 'worker')} polled {queue}: {seen}.")
+
+
+async def _plain_text(client: "Client") -> AsyncIterator[Check]:
+    """Whether this client, or any other, lacks the codec that the workers have."""
+    from temporalio.service import RPCError
+
+    from endstop.runs.finding.plain_starts import plain_starts
+    from endstop.runs.starting import plain_text
+
+    try:
+        if plain_text.lacks_codec(client.temporal, await plain_text.pollers(client.temporal, client.task_queue)):
+            yield Check(name="codec", status="broken", message=plain_text.refusal(client.task_queue))
+        found = await plain_starts(client.temporal, client.task_queue)
+    except RPCError as error:
+        yield Check(name="plain_text", status="warning", message=f"Can't look for it: {error.message}")
+        return
+    if found:
+        runs = ", ".join(f"{id} (from {starter or 'a workflow'})" for id, starter in islice(found.items(), MOST_NAMED))
+        message = (
+            f"The workers have a codec, but the input of {plural(len(found), 'recent run')} is stored as plain text: "
+            f"{runs}. Give those clients ENDSTOP_CODEC, make their schedules again, and delete the runs."
+        )
+        yield Check(name="plain_text", status="warning", message=message)
 
 
 def _keys(*, needed: bool) -> Check:

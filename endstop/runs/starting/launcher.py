@@ -24,6 +24,7 @@ from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, translated
 from endstop.runs.starting import new_run, ownership, priority, schedules
 from endstop.runs.starting.new_run import NewRun
+from endstop.runs.starting.plain_text import PlainTextGuard
 from endstop.workflows.display import title
 from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack
@@ -56,6 +57,7 @@ class Launcher:
     def __init__(self, client: ClientSettings, reader: Reader) -> None:
         self._client, self._reader = client, reader
         self._registered: Registered | None = None
+        self._plain_text = PlainTextGuard()
 
     async def begin(self, new: NewRun, origin: Execution | None = None) -> None:
         """Start the run, unless it has been started before. Raise a `ConfigError` if its id is another's.
@@ -63,6 +65,7 @@ class Launcher:
         A retry, a fork or an undo gives the run that it comes from as `origin`, and takes that run's place in line.
         """
         new = await self._with_inherited_labels(new)
+        await self._plain_text.check(self._client.temporal, self._place_in_line(new, origin)[0])
         if new.request.files:
             # The id is checked first, or a start that is refused would leave its files in the care of another's run.
             await self.find(new)
@@ -73,7 +76,10 @@ class Launcher:
         """Send a message, and begin its conversation if this is the first."""
         # The id is taken in a request of its own. If the message began the conversation, then of two tenants who began
         # the same id at the same moment, one would have its message read in the other's conversation.
-        if not await self.find(conversation):
+        found = await self.find(conversation)
+        task_queue = found.description.task_queue if found else self._client.task_queue
+        await self._plain_text.check(self._client.temporal, task_queue)
+        if not found:
             await self._start_or_find(conversation, start_delay=WAIT_FOR_FIRST_MESSAGE)
         if message.files:
             await self._keep_files(conversation, conversation.id)
@@ -83,6 +89,7 @@ class Launcher:
     async def schedule(self, new: NewRun, timetable: schedules.Timetable) -> None:
         """Have the server start this run at each of the times. A schedule that has the id already is changed."""
         client = self._client.temporal
+        await self._plain_text.check(client, self._client.task_queue)
 
         async def check_owner() -> None:
             if found := await schedules.find(client, new.id):
