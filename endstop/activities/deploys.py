@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 
+from endstop.activities import offering
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import prepare
-from endstop.activities.model_calls import replies, revisions
+from endstop.activities.model_calls import revisions
 from endstop.activities.tool_calls import tool
 from endstop.activities.tool_calls.authorise import validate
 from endstop.exceptions import ConfigError, EndstopError
@@ -81,7 +82,7 @@ async def _cannot_read(job: Job, step: do.ReadReply) -> bool:
         return True
     with suppress(EndstopError):
         spec, _ = await job.host.conversation(step.run, Position())
-        if spec.settings.protocol == "custom" and not replies.protocol_of(agent, spec.settings):
+        if spec.settings.protocol == "custom" and not offering.protocol_of(agent, spec.settings):
             return True
         called = {call.name for call in step.replied.reply.turn.calls}
         if called & set(spec.terminal_names) - agent.derived.shapes.keys():

@@ -9,7 +9,7 @@ from typing import Any
 from endstop import telemetry
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import stores
-from endstop.activities.model_calls.replies import protocol_of
+from endstop.activities.offering import listing, protocol_text, run_context, terminal_schema
 from endstop.activities.usercode.running import describe
 from endstop.agent import checks, variants
 from endstop.agent.config import AgentConfig
@@ -22,13 +22,11 @@ from endstop.models.routing import split
 from endstop.records import inheriting
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
-from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Misconfigured, Prepared
 from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.records.trail import strictest
 from endstop.tools.base import Notes, Tool, Toolset
-from endstop.tools.context import ToolContext
 from endstop.tools.secrets import without_keys
 
 LISTING_ATTEMPTS = 3
@@ -86,19 +84,6 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
         known = ", ".join(sorted(set(names.values())))
         raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {known}.")
     return agent
-
-
-def run_context(job: Job, key: str, run: RunRef | None) -> ToolContext:
-    """For the user's code that serves a run rather than one call."""
-    deps = job.resources.deps.of(key)
-    return ToolContext(run_id=run.id, context=run.context, deps=deps) if run else ToolContext(deps=deps)
-
-
-async def listing(job: Job, toolset: Toolset, ctx: ToolContext) -> tuple[Toolset, Sequence[Tool]]:
-    """The toolset as this run sees it, and its tools."""
-    name = f"Toolset {toolset.name}"
-    seen: Toolset = await job.call(partial(toolset.for_run, ctx), name)
-    return seen, await job.call(seen.tools, name)
 
 
 async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: AgentConfig[Any]) -> Prepared:
@@ -235,26 +220,6 @@ def _spec(tool: Tool) -> ToolSpec:
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),
     )
-
-
-def terminal_schema(name: str, schema: dict[str, Any]) -> ToolSchema:
-    purpose = schema.get("description", "Give your final answer.")
-    return ToolSchema(name=name, description=f"{purpose}\nThis ends the task. Call it alone.", parameters=schema)
-
-
-async def protocol_text(
-    job: Job,
-    agent: AgentConfig[Any],
-    settings: Settings,
-    tools: Sequence[ToolSchema],
-    ends: Sequence[ToolSchema],
-) -> list[str]:
-    if not (protocol := protocol_of(agent, settings)):
-        return []
-    try:
-        return [clean(await job.call(partial(protocol.render, tools, ends), "The protocol"))]
-    except Exception as error:
-        raise ConfigError(f"The protocol of {agent.name!r} failed to render. {describe(error)}") from error
 
 
 def _windows(settings: Settings) -> dict[str, int]:

@@ -6,16 +6,15 @@ from typing import Any
 from pydantic_core import to_json
 
 from endstop.activities.job import Job
+from endstop.activities.offering import protocol_of
 from endstop.activities.usercode.running import describe
-from endstop.agent.config import AgentConfig
-from endstop.models.json_protocol import JsonProtocol
 from endstop.models.lenient import dumps
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.records.data import clean, clip, digest, size
 from endstop.records.limits import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Call, Turn
 from endstop.records.outcomes import Invalid, Misconfigured, Replied, Unparsed, Valid, Verdict
-from endstop.records.spec import Settings, Spec
+from endstop.records.spec import Spec
 from endstop.records.steps import RunRef
 from endstop.tools.arguments import decode_arguments
 from endstop.tools.base import InvalidArgumentsError, UnstableError
@@ -23,13 +22,6 @@ from endstop.tools.shape import Shape
 
 MOST_CALLS = 500
 LONGEST_NAME = 200
-
-
-def protocol_of(agent: AgentConfig[Any] | None, settings: Settings) -> TextProtocol | None:
-    if settings.protocol == "json":
-        return JsonProtocol(allow_text=settings.allow_text, strict=settings.strict)
-    custom = agent and settings.protocol == "custom" and agent.protocol
-    return custom if custom and not isinstance(custom, str) else None
 
 
 async def read(job: Job, run: RunRef, spec: Spec, replied: Replied) -> Replied:

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from endstop.activities import offering
 from endstop.activities.job import Job
-from endstop.activities.lifecycle import prepare
 from endstop.activities.model_calls import replies
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
@@ -39,7 +39,7 @@ async def current(job: Job, run: RunRef, spec: Spec) -> Spec:
         return spec
     tools = dict(_changed_tools(spec, await _deployed_tools(job, run, agent, spec)))
     terminals = {
-        each.name: prepare.terminal_schema(each.name, shape.schema)
+        each.name: offering.terminal_schema(each.name, shape.schema)
         for each in spec.terminals
         if (shape := agent.derived.shapes.get(each.name)) and _differs(each, shape.schema)
     }
@@ -77,7 +77,7 @@ async def _deployed_tools(job: Job, run: RunRef, agent: AgentConfig[Any], spec: 
         for toolset in toolsets:
             with suppress(Exception):  # A toolset that can't be reached is for a call to it to report.
                 async with asyncio.timeout(LISTING_TIMEOUT):
-                    tools += (await prepare.listing(job, toolset, prepare.run_context(job, run.key, run)))[1]
+                    tools += (await offering.listing(job, toolset, offering.run_context(job, run.key, run)))[1]
     return tools
 
 
@@ -105,12 +105,12 @@ def _differs(recorded: ToolSchema, parameters: dict[str, Any]) -> bool:
 
 async def _with_protocol(job: Job, agent: AgentConfig[Any], old: Spec, new: Spec) -> Spec:
     """A text protocol has the schemas at the end of the system text. What was recalled before them stays."""
-    if not (text := "".join(await prepare.protocol_text(job, agent, new.settings, new.tools, new.terminals))):
+    if not (text := "".join(await offering.protocol_text(job, agent, new.settings, new.tools, new.terminals))):
         return new
     if old.protocol_length:
         before = old.appendix[: -old.protocol_length]
     else:  # The run began on a release that didn't record the length.
-        rendered = await prepare.protocol_text(job, agent, old.settings, old.tools, old.terminals)
+        rendered = await offering.protocol_text(job, agent, old.settings, old.tools, old.terminals)
         before = old.appendix.removesuffix("".join(rendered))
     appendix = "\n\n".join(filter(None, [before.removesuffix("\n\n"), text]))
     return new.revised(Revision(appendix=appendix, protocol_length=len(text)))

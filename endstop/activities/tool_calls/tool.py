@@ -7,9 +7,8 @@ from functools import partial
 
 from pydantic_core import from_json, to_json
 
-from endstop.activities import results
+from endstop.activities import offering, results
 from endstop.activities.job import Job
-from endstop.activities.lifecycle import prepare
 from endstop.activities.model_calls import replies
 from endstop.activities.tool_calls import rehearsal
 from endstop.activities.tool_calls.authorise import Arguments, DeniedError, OutOfOrderError, authorise, validate
@@ -138,7 +137,7 @@ async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | N
     unreachable = None
     for toolset in (each for each in agent.derived.tools if not isinstance(each, Tool)):
         try:
-            _, listed = await prepare.listing(job, toolset, prepare.run_context(job, key, run))
+            _, listed = await offering.listing(job, toolset, offering.run_context(job, key, run))
         except Exception as error:
             unreachable = error
             continue
