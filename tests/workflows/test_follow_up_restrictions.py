@@ -81,6 +81,7 @@ async def test_a_follow_up_of_a_rehearsal_is_one_unless_it_asks_for_every_tool(c
         await (fork := await first.fork()).result()
     await serve(desk)
     second, in_second = await follow(fork)
+    assert (await follow(fork, id=second.id))[0].id == second.id
     third, in_third = await follow(second, allowed_tools=["pay"])
     assert (in_second, in_third, (await statuses(third))[-2:]) == ([], [], ["ok", "denied"])
     assert ((await journal(third, "run_started"))[0].is_rehearsal, list(await third.effects())) == (True, [])

@@ -8,7 +8,7 @@ The input may differ, since a repeated request often has a new timestamp or the 
 from collections.abc import Mapping
 
 from endstop.exceptions import ConfigError, RunNotFoundError
-from endstop.records.spec import RunInput
+from endstop.records.spec import EVERY_TOOL, RunInput
 from endstop.runs.finding import summaries
 from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
 from endstop.runs.starting.new_run import NewRun
@@ -38,9 +38,16 @@ async def find_own_run(reader: Reader, new: NewRun) -> Execution | None:
         raise ConfigError(f"The id {new.id!r} is taken by a run that isn't this retry. Fork the run, or follow it up.")
     if request.kind == "fork" and _forked_run((await reader.replay(found)).state.request) != _forked_run(request):
         raise ConfigError(f"The id {new.id!r} is taken by a run that isn't a fork of this one. {advice}")
-    if entry.is_rehearsal and not request.rehearses:
+    if entry.is_rehearsal and not request.rehearses and not await _is_same_follow_up(reader, found, request):
         raise ConfigError(f"The id {new.id!r} is taken by a rehearsal, whose tools had no effects. {advice}")
     return found
+
+
+async def _is_same_follow_up(reader: Reader, found: Execution, request: RunInput) -> bool:
+    """A follow-up of a rehearsal is one too, although its caller didn't ask for that."""
+    if request.kind != "follow_up" or EVERY_TOOL in (request.allowed_tools or ()):
+        return False
+    return (await reader.replay(found)).state.request.after == request.after
 
 
 def _forked_run(request: RunInput) -> str | None:
