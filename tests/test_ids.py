@@ -13,6 +13,8 @@ def test_each_kind_of_id_keeps_its_form():
     assert ids.new_run_id("desk", RANDOM) == "desk-3f2a9c1b7d4e"
     assert ids.sub_agent_id("a", ids.numbered_call_id(3)) == "a/call_3"
     assert (ids.undo_id("a"), ids.undo_id("a", 57)) == ("a/undo", "a/undo@57")
+    assert ids.undo_ids_through("a/undo@57-3") == ["a/undo@57", "a/undo@57-2", "a/undo@57-3"]
+    assert (ids.next_undo_id("a/undo"), ids.id_above("a/undo-2"), ids.next_undo_id("a")) == ("a/undo-2", "a", None)
     assert [ids.retry_id(id) for id in ("a", "a/retry", "a/retry-9")] == ["a/retry", "a/retry-2", "a/retry-10"]
     assert ids.fork_id("a", RANDOM) == "a/fork-3f2a9c1b"
     assert ids.confined_meanings("a/b/retry", "c") == ["a/b/retry", "a/b/retry~c", "a/b~c/retry", "a~c/b/retry"]

@@ -59,6 +59,7 @@ STEPS: dict[type[do.Payload], Callable[[Job, Any], Awaitable[Outcome]]] = dict(
         do.CallTool.done_by(tool.call_tool),
         do.Rehearse.done_by(tool.call_tool),
         do.ListUndo.done_by(undo.list_undo),
+        do.ListRestOfUndo.done_by(undo.list_undo),
         do.UndoCall.done_by(undo.undo_call),
         do.AwaitUndo.done_by(undo.await_undo),
         do.Verify.done_by(tool.verify_lost),

@@ -42,6 +42,12 @@ class SignIn(Body):
     token: str
 
 
+class Undo(Body):
+    retry_failed: bool = Field(
+        default=False, strict=True, description="Also try again each undo that failed, although it may have run."
+    )
+
+
 class Variant(Body):
     """What a run has otherwise than its agent does."""
 

@@ -32,7 +32,7 @@ def receive(state: State, signal: say.Signal) -> State:
             return _decide(state, signal)
         case say.Delivery():
             return waits.receive(state, signal)
-        case say.ChatMessage() | say.Close():
+        case say.ChatMessage() | say.Close() | say.CloseIfIdle():
             return refuse(state, signal, state.words.no_conversation)
         case say.Relay() if signal.lock:
             return lock.receive(state, signal)

@@ -28,6 +28,13 @@ def receive(state: State, signal: say.Signal) -> State:
             return _message(state, signal)
         case say.Close() if state.kind == "conversation":
             return state.with_(replace(chat, is_closed=True))
+        case say.CloseIfIdle() if state.kind == "conversation":
+            is_untouched = state.stage == "idle" and state.journal.cursor == signal.cursor
+            return state.with_(replace(chat, is_closed=chat.is_closed or is_untouched))
+        case say.Delivery() if (
+            state.stage == "idle" and chat.is_closed and say.CloseIfIdle.name in state.rules.controls
+        ):
+            return control.refuse(state, signal, state.words.closed)  # No turn is left that could take it.
         case say.Abort() | say.Cancel(all_turns=True) if state.kind == "conversation":
             state = state.with_(replace(chat, is_closed=chat.is_closed or isinstance(signal, say.Abort)))
             for message in waiting(state):

@@ -1,4 +1,7 @@
-"""Undoing a run's effects. That is a run of its own, with no model, whose id nothing else can take."""
+"""Undoing a run's effects. That is a run of its own, with no model, whose id nothing else can take.
+
+What one attempt leaves, a later one can take up: see `runs/reading/undos.py`.
+"""
 
 from endstop.loop.groups import Candidate
 from endstop.loop.state import State
@@ -7,10 +10,10 @@ from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentInternalError
 from endstop.records.events import UndoEnded, UndoStarted
 from endstop.records.ids import undo_id
-from endstop.records.inheriting import undo_request
+from endstop.records.inheriting import as_attempt, undo_request
 from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid, Unstarted
 from endstop.records.spec import UndoTarget
-from endstop.records.steps import ListUndo, RunUndo, UndoCall
+from endstop.records.steps import ListRestOfUndo, ListUndo, RunUndo, UndoCall
 
 
 def of_this_run(state: State) -> RunUndo:
@@ -25,7 +28,15 @@ def next_step(state: State) -> ListUndo | UndoCall | RunUndo | None:
         case (Undoable() as effect, *_):
             return UndoCall(run=state.run.model_copy(update={"id": target.run_id, "key": effect.key}), effect=effect)
         case (OtherRun() as other, *_):
-            return _of(state, UndoTarget(run_id=other.run_id), other.agent)
+            return _of(state, UndoTarget(run_id=other.run_id), other.agent, other.attempt)
+        case _ if state.request.undo_attempt > 1 or state.request.retries_failed:
+            return ListRestOfUndo(
+                run=state.run,
+                target=target,
+                before=state.undoing.undo_before,
+                attempt=state.request.undo_attempt,
+                retries_failed=state.request.retries_failed,
+            )
         case _:
             return ListUndo(run=state.run, target=target, before=state.undoing.undo_before)
 
@@ -47,13 +58,16 @@ def started(state: State, step: UndoCall) -> State:
 
 
 def ended(state: State, step: UndoCall, outcome: Reverted | Lost | Unstarted) -> State:
-    """An undo gets one attempt, like the call itself. Whatever becomes of it, the next one follows."""
+    """A tool's `undo` is called once, like the tool itself. Whatever becomes of it, the next one follows."""
     call, words = step.effect.call, state.words
     if isinstance(outcome, Lost):
-        outcome = Reverted(state="undo_failed", detail=f"{outcome.reason} {words.undo_may_have_run}")
+        outcome = Reverted(state="undo_failed", detail=f"{outcome.reason} {words.undo_may_have_run}", may_have_run=True)
     elif isinstance(outcome, Unstarted):
-        outcome = Reverted(state="undo_failed", detail=outcome.reason)
-    state = state.log(UndoEnded(call_id=call.id, tool=call.name, state=outcome.state, detail=outcome.detail))
+        outcome = Reverted(state="undo_failed", detail=outcome.reason, may_have_run=False)
+    event = UndoEnded(call_id=call.id, tool=call.name, state=outcome.state, detail=outcome.detail)
+    if state.rules.finishes_undos:
+        event = event.model_copy(update={"may_have_run": outcome.may_have_run})
+    state = state.log(event)
     state = state.with_(replace(state.undoing, to_undo=state.undoing.to_undo[1:]))
     name = words.effect.format(tool=call.name, id=call.id, run=step.run.id)
     if outcome.state == "undone":
@@ -72,9 +86,11 @@ def other_ended(state: State, outcome: Undid | Lost | Unstarted) -> State:
     return replace(state, ending=replace(state.ending, duties=tuple(d for d in state.ending.duties if d != "undo")))
 
 
-def _of(state: State, target: UndoTarget, agent: str) -> RunUndo:
+def _of(state: State, target: UndoTarget, agent: str, attempt: int = 1) -> RunUndo:
     request = undo_request(state.request, target, agent=agent, task=state.words.undo_task, context=state.run.context)
-    return RunUndo(run_id=undo_id(target.run_id, target.after), request=request)
+    attempt = attempt if state.rules.finishes_undos else 1
+    request = as_attempt(request, attempt, retry_failed=state.request.retries_failed)
+    return RunUndo(run_id=undo_id(target.run_id, target.after, attempt), request=request)
 
 
 def _note(state: State, names: tuple[str, ...]) -> State:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.messages import Call, Status
 
 EffectState = Literal["done", "unknown", "undone", "undo_failed"]
@@ -48,8 +48,12 @@ class Undoable(Data):
 
 
 class OtherRun(Data):
-    """A sub-agent's run, or the one that was retried. Each run's effects are undone by an undo of its own."""
+    """A sub-agent's run, or the one that was retried. Each run's effects are undone by an undo of its own.
+
+    `attempt` is the number of the one to start, or to wait for if it exists.
+    """
 
     cursor: int
     run_id: str
     agent: str
+    attempt: int = added(1)

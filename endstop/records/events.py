@@ -190,13 +190,17 @@ class UndoStarted(_Event):
 
 
 class UndoEnded(_Event):
-    """In the run that undoes another: the call `call_id` now has this `state`."""
+    """In the run that undoes another: the call `call_id` now has this `state`.
+
+    `may_have_run` is false if the tool's `undo` was never called, and None if release 0.2.0 didn't record that.
+    """
 
     type: Literal["undo_ended"] = "undo_ended"
     call_id: str
     tool: str
     state: EffectState
     detail: str = ""
+    may_have_run: bool | None = added(None)
 
 
 class Asked(_Event):

@@ -5,6 +5,7 @@ A run that comes from another adds a part to that run's id:
     desk-3f2a9c1b7d4e          a run whose caller gave no id
     order-1/call_3             the sub-agent that the third tool call of `order-1` started
     order-1/undo               its undo; in a conversation, `undo@57` is that of the turn after event 57
+    order-1/undo-2             a second attempt, which goes on with what that undo left
     order-1/retry              its retry, whose own retry is `order-1/retry-2`
     order-1/fork-9c1b7d4e      a fork whose caller gave no id
     order-1~5d41402abc4b2a76   what a confined caller of the HTTP API calls `order-1`
@@ -24,7 +25,7 @@ from endstop.records.data import digest
 LONGEST_ID = 200
 
 _CALL = r"call_\d+"
-_SUB_AGENT_OR_UNDO = rf"/(?:{_CALL}|undo(?:@\d+)?)"
+_SUB_AGENT_OR_UNDO = rf"/(?:{_CALL}|undo(?:@\d+)?(?:-\d+)?)"
 _RETRY_OR_FORK = r"/(?:retry(?:-\d+)?|fork-[0-9a-f]{8})"
 
 
@@ -54,12 +55,28 @@ def sub_agent_id(run_id: str, call_id: str) -> str:
     return f"{run_id}/{call_id}"
 
 
-def undo_id(run_id: str, after: int = 0) -> str:
-    """A run has one undo id, so that nothing is undone twice.
+def undo_id(run_id: str, after: int = 0, attempt: int = 1) -> str:
+    """Each attempt to undo a run has one id, so that two callers who ask at once start only one.
 
-    A conversation has one for each turn, which is named by the cursor that the turn's events come `after`.
+    A conversation has them for each turn, which is named by the cursor that the turn's events come `after`.
     """
-    return f"{run_id}/undo@{after}" if after else f"{run_id}/undo"
+    return f"{run_id}/undo" + (f"@{after}" if after else "") + (f"-{attempt}" if attempt > 1 else "")
+
+
+def undo_ids_through(id: str) -> list[str]:
+    """Given the id of an attempt to undo, return those of all the attempts up to it, oldest first."""
+    run_id, after, attempt = _undo_parts(id) or ("", 0, 0)
+    return [undo_id(run_id, after, number) for number in range(1, attempt + 1)]
+
+
+def next_undo_id(id: str) -> str | None:
+    """If `id` has the form of an attempt to undo, return that of the attempt after it."""
+    return undo_id(parts[0], parts[1], parts[2] + 1) if (parts := _undo_parts(id)) else None
+
+
+def _undo_parts(id: str) -> tuple[str, int, int] | None:
+    found = re.fullmatch(r"(.+)/undo(?:@(\d+))?(?:-(\d+))?", id, re.DOTALL)
+    return (found[1], int(found[2] or 0), int(found[3] or 1)) if found else None
 
 
 def retry_id(run_id: str) -> str:

@@ -35,3 +35,8 @@ def restricted(request: RunInput, kept: Restrictions | None) -> RunInput:
 def undo_request(above: RunInput, target: UndoTarget, *, agent: str, task: str, context: dict[str, Any]) -> RunInput:
     """An undo is counted with its run. It has no model, so `task` is only what a listing shows for it."""
     return RunInput(labels=above.labels, agent=agent, input=task, context=context, undo=target)
+
+
+def as_attempt(undo: RunInput, number: int, *, retry_failed: bool) -> RunInput:
+    """Return the request of an undo as that of its attempt with this number."""
+    return undo.model_copy(update={"undo_attempt": number, "retries_failed": retry_failed})

@@ -197,6 +197,7 @@ class Reverted(Data):
     type: Literal["reverted"] = "reverted"
     state: EffectState
     detail: str = ""
+    may_have_run: bool | None = added(None)
 
 
 class Undid(Data):

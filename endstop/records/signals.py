@@ -82,6 +82,13 @@ class Close(_Signal):
     name = "close"
 
 
+class CloseIfIdle(_Signal):
+    """Close a conversation only if it is between turns, and has had no event after `cursor`. A deletion sends it."""
+
+    name = "close_if_idle"
+    cursor: int
+
+
 class _Decision(_Signal):
     """A workflow can't see when a signal was sent, so `sent_at` tells it one that came after a time-out."""
 
@@ -127,12 +134,25 @@ class Malformed(_Signal):
 
 
 Decision = Approval | Denial | Answer
-Sendable = Steer | Pause | Resume | Cancel | Decision | Relay | Delivery | ChatMessage | Close
+Sendable = Steer | Pause | Resume | Cancel | Decision | Relay | Delivery | ChatMessage | Close | CloseIfIdle
 Signal = Sendable | Malformed
 
 KINDS: dict[str, type[Sendable]] = {
     kind.name: kind
-    for kind in (Steer, Pause, Resume, Cancel, Approval, Denial, Answer, Relay, Delivery, ChatMessage, Close)
+    for kind in (
+        Steer,
+        Pause,
+        Resume,
+        Cancel,
+        Approval,
+        Denial,
+        Answer,
+        Relay,
+        Delivery,
+        ChatMessage,
+        Close,
+        CloseIfIdle,
+    )
 }
 
 

@@ -136,6 +136,10 @@ class RunInput(Data):
     resumes: Resumption | None = added(None)
     rehearses: Rehearsal | None = added(None)
     undo: UndoTarget | None = added(None)
+    # An undo's number, and whether it tries again what may have run. They are here, and not in `undo`, so that a worker
+    # too old for them refuses the run. It would otherwise undo everything anew.
+    undo_attempt: int = added(1)
+    retries_failed: bool = added(False)
     labels: Labels = added({})
     # What a sub-agent's parent had read. It is here, and not in `parent`, so that a worker too old for it refuses it.
     untrusted: tuple[str, ...] = added(())

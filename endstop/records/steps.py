@@ -257,6 +257,15 @@ class ListUndo(_Work, Gives[ToUndo | Misconfigured]):
     before: int | None
 
 
+class ListRestOfUndo(ListUndo, Gives[ToUndo | Misconfigured]):
+    """List only what the attempts before this one left. A worker too old for that doesn't know the activity's name."""
+
+    activity = "endstop.ListRestOfUndo"
+
+    attempt: int
+    retries_failed: bool
+
+
 class UndoCall(_Work, Gives[Reverted]):
     activity = "endstop.UndoCall"
 

@@ -52,8 +52,9 @@ class Activity:
 
     async def _until_a_worker_does_it(self, attempts: int) -> Outcome:
         seeking_since, is_first = None, True
-        # A worker of 0.2.0 doesn't know a `Rule`, and can't hand back what it doesn't know.
-        strangers_left = self.state.rules.most_tries_for_a_newer_worker if isinstance(self.step, do.Rule) else 0
+        # A worker of 0.2.0 doesn't know these steps, and can't hand back what it doesn't know.
+        is_new = isinstance(self.step, do.Rule | do.ListRestOfUndo)
+        strangers_left = self.state.rules.most_tries_for_a_newer_worker if is_new else 0
         while not self.tracker.is_cancelled:
             if self.summary in self.tracker.not_found:
                 self.step = self.step.model_copy(update={"last_resort": True})

@@ -41,6 +41,8 @@ async def test_a_run_is_followed_steered_approved_and_undone(api, desk, own):
         ("steer", {}, 422),
         ("pause", {"for": 3}, 422),
         ("undo", {}, 409),
+        ("undo", {"retry_failed": True}, 409),
+        ("undo", {"retry_failed": "no"}, 422),
         ("close", {}, 409),
     ]:
         assert (await http.post(path_of(id, f"/{control}"), json=body)).status_code == status, body

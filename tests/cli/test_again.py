@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.cli.harness import CONTROLS, HOSTILE
 from tests.support.provider import call, calls, http_error, say
+from tests.support.runs import histories
 
 SHOP = """
     def refund(cents):
@@ -40,6 +41,9 @@ async def test_show_retry_in_bulk_and_undo(cli, client, provider, agents):
     undone = await cli("undo", f"{id}/retry", "-a", file, "--json")
     assert (undone.status, sorted(each["state"] for each in undone.json)) == (1, ["undone", "unknown"])
     assert sorted(log()) == ["charge 0", "charge 5", "refund 5"]
+    again = await cli("undo", f"{id}/retry", "--retry-failed", "-a", file, "--json")
+    assert (again.json, len(log())) == (undone.json, 3)
+    assert b'"retries_failed":true' in (await histories(client, f"{id}/retry/undo-2"))[0].events[0].SerializeToString()
 
 
 async def test_fork_diff_and_export(cli, client, provider, agents):

@@ -1,9 +1,12 @@
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from endstop.loop.versions import VERSIONS, latest
 from endstop.records.ids import call_of_item
 from tests.loop.hook_checks import check_hooks
 from tests.loop.world import World, check_conversation, specs
@@ -94,3 +97,10 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
         *("wait ok", "wait timed_out", "wait cancelled"),
     }
+
+
+@pytest.mark.slow
+def test_the_property_notices_hooks_that_miss_the_round_of_a_handoff(monkeypatch):
+    monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), hooks_get_own_events=False))
+    with pytest.raises(AssertionError, match=r"tool_started|tool_ended|model_|handed_off"):
+        any_run_keeps_the_promise()

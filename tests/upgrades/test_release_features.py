@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import pytest
 
-from endstop import Budget
+from endstop import Budget, RunNotFoundError
 from endstop.loop.versions import latest
 from endstop.testing import replay
 from tests.support.provider import call, refusal, say
@@ -143,3 +143,26 @@ async def test_ended_runs_are_undone_retried_forked_and_replayed(in_release, upg
     assert not await journal(retry, "tool_started")
     assert [effect.state for effect in await retry.undo()] == ["undone"]
     assert feature_agents.marker("undone", "log").read_text().splitlines() == ["booked loft", "booked attic"]
+
+
+async def test_undos_that_were_left_unfinished_are_finished(
+    in_release, old_worker, upgrade, spawn, version, client, provider
+):
+    failed, never_begun = f"failed-{uuid4()}", f"never-begun-{uuid4()}"
+    provider.script(call("book", room="cellar"), DONE, BOOK, DONE)
+    for id in (failed, never_begun):
+        await in_release(user.leave_a_run, id, "run_ended")
+    await in_release(user.undo, failed)
+    await old_worker.kill()
+    without_the_agent = await spawn("tests.upgrades.release_agents", release=version, wait_for_code=0)
+    assert [effect["state"] for effect in await in_release(user.undo, never_begun)] == ["undo_failed"]
+    await without_the_agent.kill()
+
+    await upgrade()
+    assert [effect.state for effect in await client.get(never_begun).undo()] == ["undone"]
+    assert feature_agents.marker("undone", "log").read_text().splitlines() == ["booked attic"]
+    await client.get(failed).undo()
+    with pytest.raises(RunNotFoundError):
+        await client.get(f"{failed}/undo-2").status()
+    await client.get(failed).undo(retry_failed=True)
+    assert len(await journal(client.get(f"{failed}/undo-2"), "undo_started")) == 1

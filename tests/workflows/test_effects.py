@@ -176,7 +176,8 @@ async def test_a_conversation_undoes_only_the_turn_that_failed(client, serve, pr
     assert [brief(await turn.effects()) for turn in turns] == [[("flight", "done")], [("hotel", "undone")], []]
     assert brief(await client.get(chat.id).effects()) == [("flight", "done"), ("hotel", "undone")]
     assert "have been undone, so their effects no longer stand: book (call_2 of" in provider.requests[-1].user_texts[-2]
-    for act in (turns[1].undo, turns[1].retry, turns[1].fork):
+    assert (brief(await turns[1].undo()), len(LOG)) == ([("hotel", "undone")], 1)
+    for act in (turns[0].undo, turns[1].retry, turns[1].fork):
         with pytest.raises(ControlError, match="Send"):
             await act()
 

@@ -150,9 +150,12 @@ class TemporalHost:
 
     async def _has_been_undone(self, run_id: str) -> bool:
         """If an undo is under way, this waits for its end."""
+        attempts = 0
         with suppress(RunNotFoundError):
-            return bool(await self._reader.result(undo_id(run_id)))
-        return False
+            while True:
+                await self._reader.result(undo_id(run_id, attempt=attempts + 1))
+                attempts += 1
+        return attempts > 0
 
     def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
         return self._reader.journal(run_id, after)

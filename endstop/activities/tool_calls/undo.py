@@ -19,11 +19,14 @@ from endstop.activities.tool_calls.handler import execute
 from endstop.activities.usercode.running import describe
 from endstop.exceptions import RunNotFoundError
 from endstop.records.data import clip, size
-from endstop.records.effects import OtherRun, Undoable
+from endstop.records.effects import EffectState, OtherRun, Undoable
+from endstop.records.ids import undo_ids_through
 from endstop.records.limits import PROMPT_LIMIT, REASON_LIMIT
+from endstop.records.messages import NEVER_RAN
 from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid
-from endstop.records.steps import AwaitUndo, ListUndo, RunRef, UndoCall, Verify
-from endstop.runs.reading import effects
+from endstop.records.spec import UndoTarget
+from endstop.records.steps import AwaitUndo, ListRestOfUndo, ListUndo, RunRef, UndoCall, Verify
+from endstop.runs.reading import effects, undos
 from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
@@ -47,17 +50,28 @@ async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
         run = await job.host.identity(target.run_id)
     except RunNotFoundError as error:
         return Misconfigured(message=str(error))
+    attempt, retry_failed = (step.attempt, step.retries_failed) if isinstance(step, ListRestOfUndo) else (1, False)
+    tried = undos.latest_tries(await undos.attempts(job.host.journal, target, before=attempt))
     items: list[Undoable | OtherRun] = []
     for made in reversed(record.in_order):
-        if (step.before is None or made.cursor < step.before) and (item := await _item(job, run, made)):
+        is_due = undos.is_due(tried.get(made.asked.id), retry_failed=retry_failed)
+        if is_due and (step.before is None or made.cursor < step.before) and (item := await _item(job, run, made)):
             if len(items) == PAGE or (items and size([*items, item]) > PROMPT_LIMIT):
                 break
             items.append(item)
     if record.retried and not items and step.before != 0:
         items.append(OtherRun(cursor=0, run_id=record.retried, agent=step.run.agent))
+    items = [await _with_attempt(job, item, retry_failed) if isinstance(item, OtherRun) else item for item in items]
     expired = f"Temporal no longer keeps {record.missing:,} of the run's events, so nothing in them is undone."
     warnings = (expired,) if record.missing and step.before is None else ()
     return ToUndo(items=tuple(items), ancestors=run.ancestors, tuning=job.resources.tuning, warnings=warnings)
+
+
+async def _with_attempt(job: Job, other: OtherRun, retry_failed: bool) -> OtherRun:
+    number = await effects.attempt_to_await(
+        job.host.journal, UndoTarget(run_id=other.run_id), retry_failed=retry_failed
+    )
+    return other.model_copy(update={"attempt": number})
 
 
 async def _item(job: Job, run: RunRef, made: effects.CallRecord) -> Undoable | OtherRun | None:
@@ -109,7 +123,7 @@ async def undo_call(job: Job, step: UndoCall) -> Reverted | Lost:
     try:
         tool = await tools.look_up(job, effect.key, effect.call.name, step.run)
         if not (tool and tool.undo):
-            return Reverted(state="undo_failed", detail="The worker no longer has this tool's undo.")
+            return _not_called("undo_failed", "The worker no longer has this tool's undo.")
         asking = Verify(run=step.run, call=effect.call, approved=effect.approved)
         ctx = replace(tools.context_of(job, asking), idempotency_key=effect.idempotency_key)
         arguments = await validate(job, tool, effect.call.arguments)
@@ -117,23 +131,31 @@ async def undo_call(job: Job, step: UndoCall) -> Reverted | Lost:
             arguments = ruled
         original = replace(ctx, idempotency_key=effect.idempotency_key.removesuffix(":undo"))
         if not effect.is_certain and not await tools.verify(job, tool, original, arguments):
-            return Reverted(state="unknown", detail="Nothing confirms that it happened, so it was not undone.")
+            return _not_called("unknown", "Nothing confirms that it happened, so it was not undone.")
         result = await job.call(partial(_result, tool.undo, effect), "The validator of the result")
     except Exception as error:
-        state: Any = "undo_failed" if effect.is_certain else "unknown"
-        return Reverted(state=state, detail=without_keys(f"Its undo couldn't be called. {describe(error)}"))
+        state: EffectState = "undo_failed" if effect.is_certain else "unknown"
+        return _not_called(state, without_keys(f"Its undo couldn't be called. {describe(error)}"))
     ran = await execute(job, _Undo(tool, result), ctx, arguments, effect.timeout)
     if isinstance(ran, Lost):
         return ran
     if ran.status == "ok":
-        return Reverted(state="undone")
-    return Reverted(state="undo_failed", detail=clip(without_keys(f"[{ran.status}] {ran.value}"), REASON_LIMIT))
+        return Reverted(state="undone", may_have_run=True)
+    detail = clip(without_keys(f"[{ran.status}] {ran.value}"), REASON_LIMIT)
+    return Reverted(state="undo_failed", detail=detail, may_have_run=ran.status not in NEVER_RAN)
+
+
+def _not_called(state: EffectState, detail: str) -> Reverted:
+    return Reverted(state=state, detail=detail, may_have_run=False)
 
 
 async def await_undo(job: Job, step: AwaitUndo) -> Undid:
-    ended = await job.host.result(step.run_id)
+    """What any attempt undid stands, while only the last one's warnings are still news."""
+    results = [await job.host.result(id) for id in undo_ids_through(step.run_id)]
+    ended = results[-1]
     failure = (f"The undo {step.run_id} ended with {ended.ending}: {ended.error.message}",) if ended.error else ()
-    return Undid(undone=ended.undone, warnings=(*failure, *ended.warnings))
+    undone = dict.fromkeys(name for result in results for name in result.undone)
+    return Undid(undone=tuple(undone), warnings=(*failure, *ended.warnings))
 
 
 def _result(undo: Callable[..., Any], effect: Undoable) -> Any:

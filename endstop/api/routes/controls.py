@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from endstop.api.access import Controller, Decider
-from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steering, parts_of
+from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steering, Undo, parts_of
 from endstop.api.paths import Segment
 from endstop.exceptions import ConfigError, ControlError
 from endstop.runs.handles.handle import start_undo
@@ -66,9 +66,9 @@ async def close(caller: Controller, id: Segment, body: Body | None = None) -> Ac
 
 
 @router.post("/undo", status_code=202)
-async def undo(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
-    """Begin to undo an ended run's effects, in the run `{id}/undo`. Asking again repeats nothing."""
-    await start_undo(run := await caller.run(id))
+async def undo(caller: Controller, id: Segment, body: Undo | None = None) -> Accepted:
+    """Begin to undo an ended run's effects, in the run `{id}/undo`. Asking again goes on with what was left."""
+    await start_undo(run := await caller.run(id), retry_failed=bool(body and body.retry_failed))
     return Accepted(id=run.id)
 
 

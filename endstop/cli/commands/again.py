@@ -35,6 +35,9 @@ Served = Annotated[
     str | None,
     typer.Option("--agent", "-a", metavar="FILE[:NAME]", help="Serve it from here, if no worker has the agent."),
 ]
+RetryFailed = Annotated[
+    bool, typer.Option("--retry-failed", help="Also try again each undo that failed, although it may have run.")
+]
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help="By default the run's own.")]
 
 
@@ -42,12 +45,18 @@ def _limit(help: str) -> Any:
     return typer.Option(min=1, metavar="N", help=help)
 
 
-async def undo(id: options.RunId, agent: Served = None, as_json: options.Json = False) -> Status:
-    """Undo an ended run's effects, newest first, and list them."""
+async def undo(
+    id: options.RunId, agent: Served = None, retry_failed: RetryFailed = False, as_json: options.Json = False
+) -> Status:
+    """Undo an ended run's effects, newest first, and list them. Run it again to go on with what was left."""
     from endstop.cli.pollers import lookout
+    from endstop.runs.handles.handle import start_undo
 
-    async with _serving(agent, id) as (client, _), lookout(client, undo_id(id), note):
-        effects = await client.get(id).undo()
+    async with _serving(agent, id) as (client, _):
+        attempt = await start_undo(run := client.get(id), retry_failed=retry_failed)
+        async with lookout(client, attempt, note):
+            await client.get(attempt).result()
+        effects = await run.effects()
     if as_json:
         print_json(effects)
     else:

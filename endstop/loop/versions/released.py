@@ -18,6 +18,9 @@ SECOND = replace(
     names_askings=False,
     hooks_get_own_events=False,
     pause_reaches_all=False,
+    finishes_undos=False,
+    controls=("steer", "pause", "resume", "cancel", "approve", "deny", "answer", "deliver", "message", "close"),
+    words=replace(TODAY.words, undo_may_have_run="The undo may have taken effect, and isn't tried again."),
 )
 
 # Endstop 0.1.0

@@ -14,7 +14,7 @@ class Version:
     # The signals that an operator may send.
     controls: tuple[str, ...] = (
         *("steer", "pause", "resume", "cancel", "approve", "deny", "answer"),
-        *("deliver", "message", "close"),
+        *("deliver", "message", "close", "close_if_idle"),
     )
 
     # Sizes. Temporal refuses a payload of 2 MB, and these leave room for a codec's base64.
@@ -151,6 +151,8 @@ class Version:
     hooks_get_own_events: bool = True
     # A pause also holds sub-agents, and a turn that has yet to begin: `pausing.py`.
     pause_reaches_all: bool = True
+    # An undo records whether each tool's `undo` was called, and starts later attempts for sub-agents and retried runs.
+    finishes_undos: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

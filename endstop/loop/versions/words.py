@@ -77,7 +77,7 @@ class Words:
     undo_over: str = "The undo is over."
     effect: str = "{tool} ({id} of {run})"
     not_undone: str = "{effect} was not undone. {reason}"
-    undo_may_have_run: str = "The undo may have taken effect, and isn't tried again."
+    undo_may_have_run: str = "The undo may have taken effect, and is tried again only if that is asked for."
     not_listed: str = "The effects couldn't be listed: {reason}"
     undo_cut_off: str = "An undo was cut off: {reason}"
     were_undone: str = "That failed, and these calls have been undone, so their effects no longer stand: {names}."

@@ -13,12 +13,12 @@ from endstop.artifacts.holding import Holds
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
 from endstop.records.data import Data
 from endstop.runs.deleting import family as families
-from endstop.runs.deleting import forgetting, stored_files
+from endstop.runs.deleting import forgetting, stopping, stored_files
 from endstop.runs.deleting.family import Family
 from endstop.runs.deleting.stored_files import few_at_once, name_some
 from endstop.runs.finding import filters, listing
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Reader, ReplayError, translated
+from endstop.runs.reading.reader import Reader, translated
 
 # Temporal removes a history in the background, and only once it has dealt with the run's end.
 GONE_PATIENCE = 8.0
@@ -92,35 +92,7 @@ class Deleter:
         return None
 
     async def _stopped_family(self, id: str) -> Family:
-        """Terminate what is open of the run's family, and return the family. A run in flight takes `force`."""
-        family = await families.survey(self.reader, id)
-        if not self.force:
-            await self._check_at_rest(family)
-        busy: list[str] = []
-        # Until it is terminated, a run may start another below it.
-        while running := [member.at for member in family.members if member.at.is_open]:
-            for at in running:
-                busy += [at.run_id] if at.description.raw_description.pending_activities else []
-                with suppress(RunNotFoundError), translated(at.run_id):
-                    await patiently(
-                        partial(self.reader.client.get_workflow_handle(at.run_id).terminate, reason="deleted")
-                    )
-            family = await families.survey(self.reader, id)
-        family.busy = busy
-        return family
-
-    async def _check_at_rest(self, family: Family) -> None:
-        for at in (member.at for member in family.members if member.at.is_open):
-            with suppress(ReplayError):
-                if (await self.reader.status(at)).state == "idle":
-                    continue
-            raise ControlError(f"Run {at.run_id!r} is in flight. Cancel it and wait for its end, or delete with force.")
-        for copy, may_be_open in family.copies.items():
-            with suppress(RunNotFoundError):
-                if may_be_open and (await self.reader.describe(copy)).is_open:
-                    raise ControlError(
-                        f"Run {copy!r} is in flight, and reads run {family.id!r}. Wait for it, or delete with force."
-                    )
+        return await stopping.stopped_family(self.reader, id, force=self.force)
 
     async def _delete(self, found: Sequence[Family]) -> Deletion:
         members = list({member.at.run_id: member for family in found for member in family.members}.values())
@@ -131,6 +103,8 @@ class Deleter:
         answers = await asyncio.gather(*(forgetting.ask(self.reader.client, *each) for each in requests))
         remains += [sentence for answer, _ in answers for sentence in answer.remains]
 
+        if not self.force:
+            await few_at_once(partial(stopping.check_nothing_began, self.reader), found)
         await few_at_once(self._delete_histories, found)
         forget_workflows = [history for _, history in answers if history]
         await few_at_once(self._delete_history, forget_workflows)

@@ -68,7 +68,7 @@ async def survey(reader: Reader, id: str) -> Family:
     waiting, taken = {id, ids.undo_id(id), *(each.id for each in listed if ids.is_part_of(each.id, id))}, set[str]()
     certain = {id}
     while waiting:
-        waiting.remove(each := min(waiting, key=len))
+        waiting.remove(each := min(waiting, key=lambda id: (len(id), id)))
         taken.add(each)
         try:
             at = await reader.describe(each)
@@ -82,7 +82,7 @@ async def survey(reader: Reader, id: str) -> Family:
             continue
         family.members.append(member := await _read(reader, at, [one.run_id for one in listed if one.id == each]))
         certain |= member.below
-        waiting |= {*member.below, ids.undo_id(each)} - taken
+        waiting |= {*member.below, ids.undo_id(each), ids.next_undo_id(each) or each} - taken
     return family
 
 

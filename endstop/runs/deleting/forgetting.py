@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 from temporalio.common import RawValue, WorkflowIDConflictPolicy
 
 from endstop.exceptions import RunNotFoundError
@@ -70,7 +70,7 @@ async def ask(client: Client, queue: str, request: Forget) -> tuple[Forgotten, t
     )
     with translated(id), decoding.by_codec(client.data_converter, ANSWER):
         handle, began = await patiently(start), time.monotonic()
-        while (now := await patiently(handle.describe)).status == WorkflowExecutionStatus.RUNNING:
+        while (now := await patiently(handle.describe)).close_time is None:
             waited, tries = time.monotonic() - began, now.raw_description.pending_activities
             if tries and tries[0].HasField("last_failure"):
                 why = str(await client.data_converter.decode_failure(tries[0].last_failure))

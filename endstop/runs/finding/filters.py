@@ -20,6 +20,9 @@ from endstop.workflows.wire import WORKFLOW
 
 ENDINGS = ("success", *(kind.model_fields["category"].default for kind in get_args(get_args(AgentError)[0])))
 
+# An open workflow is running, or Temporal has paused it. An older server would refuse a query that named 'Paused'.
+ENDED = "('Completed', 'Failed', 'Canceled', 'Terminated', 'TimedOut')"
+
 # A label with any other character can't be quoted safely on every server. It is left out of the query, and is only
 # compared here.
 SAFE_IN_QUERY = re.compile(r"[A-Za-z0-9_.@:/=-]+")
@@ -50,7 +53,7 @@ class Filter:
     def query(self, registered: Registered) -> str:
         parts = [f"WorkflowType = '{WORKFLOW}'", "ExecutionStatus != 'ContinuedAsNew'"]
         if self.state or self.states or self.ending:
-            parts.append(f"ExecutionStatus {'!=' if self.ending or self.state == 'ended' else '='} 'Running'")
+            parts.append(f"ExecutionStatus {'IN' if self.ending or self.state == 'ended' else 'NOT IN'} {ENDED}")
         parts += [f"StartTime {sign} '{_text(t)}'" for sign, t in ((">=", self.since), ("<=", self.until)) if t]
         wanted: list[tuple[str, Any]] = []
         if registered.states:

@@ -69,7 +69,7 @@ async def read(execution: WorkflowExecution) -> ListedRun:
     run = RunSummary(
         id=execution.id,
         agent=indexed.get(AGENT) or entry.agent,
-        state=state if execution.status == Status.RUNNING else "ended",
+        state=state if execution.status in (Status.RUNNING, Status.PAUSED) else "ended",
         ending=IMPOSED_ENDINGS.get(execution.status or Status.RUNNING) or indexed.get(ENDING) or entry.ending,
         started_at=execution.start_time,
         ended_at=execution.close_time,

@@ -17,7 +17,7 @@ BUSY = ("running", "paused", "needs_approval", "needs_input", "waiting")
 async def cancel(reader: Reader, labels: Mapping[str, str]) -> list[str]:
     """Cancel the top-level runs that have these labels, and return their ids.
 
-    Each of them cancels its own sub-agents. An undo is left to finish, since it can't be asked for again.
+    Each of them cancels its own sub-agents. An undo is left to finish, since stopping it would leave effects standing.
     """
     wanted = filters.Filter(labels=labels, states=BUSY, top_level=True)
     if not labels:

@@ -9,11 +9,12 @@ from typing import Any, Generic, Literal, TypeVar
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ControlError, RunNotFoundError, ServerError
-from endstop.records import signals
+from endstop.records import ids, signals
 from endstop.records.effects import Effect
 from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.records.spec import RunInput
 from endstop.runs.finding import summaries
 from endstop.runs.handles.handle import VERDICT_TIMEOUT, RunHandle, send_signal
 from endstop.runs.reading import answer_types, effects
@@ -93,6 +94,16 @@ class TurnHandle(RunHandle[T]):
         found = await super()._running_sub_agents()
         is_own = found and (await self._view(await self._reader.describe(self.id))).stage == "running"
         return found if is_own else []
+
+    async def _undo_request(self) -> tuple[RunInput, Execution]:
+        """A turn's undo can be finished by hand, once `on_error="undo"` has begun it and the turn has ended."""
+        view = await self._view(at := await self._reader.describe(self.id))
+        with suppress(RunNotFoundError):
+            if view.stage == "ended" and view.through > view.after + 1:  # A withdrawn message had no turn.
+                first = await self._reader.describe(ids.undo_id(self.id, view.after))
+                if (request := (await self._reader.replay(first)).state.request).undo:
+                    return request, at
+        return await super()._undo_request()
 
     async def _ended(self, verb: str) -> Execution:
         raise ControlError(f"A conversation's turn can't be {verb} by hand. Send the conversation a message.")

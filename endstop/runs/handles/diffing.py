@@ -11,7 +11,7 @@ from endstop.records.data import Data
 from endstop.records.messages import Status, ToolResult
 from endstop.records.usage import Usage
 from endstop.runs.handles.handle import RunHandle, journals_of
-from endstop.runs.reading.effects import Journals
+from endstop.runs.reading.undos import Journals
 from endstop.tools.values import as_data
 
 

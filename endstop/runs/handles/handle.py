@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from pydantic_core import from_json, to_json
 
 from endstop.agent.config import AgentConfig
-from endstop.exceptions import ControlError, RunNotFoundError, ServerError
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError, ServerError
 from endstop.files.content import Parts, as_parts, joined
 from endstop.files.file import File
 from endstop.loop import admission
@@ -22,13 +22,16 @@ from endstop.records.effects import Effect
 from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.records.spec import RunInput
 from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
+from endstop.runs.handles import undoing
 from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.patience import insistent
 from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.reading.undos import Journals
 from endstop.runs.starting import retry_fork
 from endstop.runs.starting.launcher import Launcher
 from endstop.tools.values import as_data
@@ -208,17 +211,22 @@ class RunHandle(Generic[T]):
         """Return what the run has done to the world, oldest first, with its sub-agents and the run that it retries."""
         return await effects.effects(self._reader.journal, self.id)
 
-    async def undo(self) -> list[Effect]:
+    async def undo(self, *, retry_failed: bool = False) -> list[Effect]:
         """Undo an ended run's effects, newest first. Returns `effects()` once that is over, which takes a worker.
 
-        A run is undone once: calling this again repeats nothing. Cancelling the wait leaves the undo going.
+        Calling this again goes on with the effects whose `undo` has never been called, and repeats none.
+        Cancelling the wait leaves the undo going.
+
+        Args:
+            retry_failed: Also call each `undo` again that failed or was cut off. It may have taken effect the first
+                time, so check that before you ask.
 
         Raises:
-            ControlError: The run hasn't ended, is a conversation, or has been retried.
+            ControlError: The run hasn't ended, is a conversation, or has been retried. Or `retry_failed` is given while
+                an undo without it is under way.
             ConfigError: Some other run was given the undo's id.
         """
-        await self._start_undo()
-        await self._reader.result(ids.undo_id(self.id))
+        await self._reader.result(await start_undo(self, retry_failed=retry_failed))
         return await self.effects()
 
     async def retry(self, *, budget: Budget | None = None, model: str | None = None) -> "RunHandle[T]":
@@ -281,12 +289,13 @@ class RunHandle(Generic[T]):
         children = (await self._reader.describe(self.id)).description.raw_description.pending_children
         return [child.workflow_id for child in children if ids.is_sub_agent_of(child.workflow_id, self.id)]
 
-    async def _start_undo(self) -> None:
+    async def _undo_request(self) -> tuple[RunInput, Execution]:
+        """Return the request of the first attempt to undo this, and the run that it is for."""
         at, state = await self._ended("undone"), await ended_state(self, "undone")
         with suppress(RunNotFoundError):
             retried = await self._reader.describe(ids.retry_id(self.id))
             raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
-        await self._launcher.begin(retry_fork.undo(state), at)
+        return retry_fork.undo(state), at
 
     async def _ended(self, verb: str) -> Execution:
         if (at := await self._reader.describe(self.id)).is_open:
@@ -331,13 +340,16 @@ class RunHandle(Generic[T]):
             await asyncio.sleep(0.05)
 
 
-def journals_of(run: RunHandle[Any]) -> effects.Journals:
+def journals_of(run: RunHandle[Any]) -> Journals:
     return run._reader.journal  # noqa: SLF001
 
 
-async def start_undo(run: RunHandle[Any]) -> None:
-    """Begin the run's undo as `RunHandle.undo` does, but don't wait for a worker to finish it."""
-    await run._start_undo()  # noqa: SLF001
+async def start_undo(run: RunHandle[Any], *, retry_failed: bool = False) -> str:
+    """Begin the run's undo as `RunHandle.undo` does, and return the attempt's id without waiting for its end."""
+    if not isinstance(retry_failed, bool):
+        raise ConfigError(f"retry_failed is True or False, not {retry_failed!r:.80}.")
+    request, at = await run._undo_request()  # noqa: SLF001
+    return await undoing.begin(run._reader, run._launcher, request, at, retry_failed=retry_failed)  # noqa: SLF001
 
 
 async def ended_state(run: RunHandle[Any], verb: str) -> State:

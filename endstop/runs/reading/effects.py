@@ -3,7 +3,6 @@
 The journal is used because it has every call, while the transcript loses those that compaction takes out.
 """
 
-from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,12 +15,15 @@ from endstop.models.normalise import argument_object
 from endstop.records import events as on
 from endstop.records.data import clip
 from endstop.records.effects import Effect, EffectState, OtherRun
-from endstop.records.ids import call_of_item, undo_id
+from endstop.records.ids import call_of_item
 from endstop.records.messages import NEVER_RAN, Call, ToolResult
+from endstop.records.spec import UndoTarget
+from endstop.runs.reading import undos
 from endstop.runs.reading.first_release import READ_ONLY_TOOLS
+from endstop.runs.reading.undos import Journals, Try
 
-# A function that yields a run's events after a cursor, and raises `RunNotFoundError` if there is no such run.
-Journals = Callable[[str, int], AsyncIterator[on.Event]]
+# An effect, with what came of trying to undo it.
+Tried = tuple[Effect, Try | None]
 
 LONGEST_DETAIL = 500
 
@@ -130,34 +132,54 @@ async def effects(journals: Journals, run_id: str, after: int = 0, *, one_turn: 
 
     Those of the run that it retries come before its own, and a sub-agent's stand where the call that started it does.
     """
+    return [effect for effect, _ in await _with_tries(journals, run_id, after, one_turn=one_turn)]
+
+
+async def attempt_to_await(journals: Journals, target: UndoTarget, *, retry_failed: bool) -> int:
+    """Return the number of the attempt that serves a request to undo the target.
+
+    That is a new one only if the latest has ended and has left something. Otherwise it is the latest itself.
+    """
+    made = await undos.attempts(journals, target)
+    if not made or made[-1].is_stranger or not made[-1].has_ended:
+        return len(made) or 1
+    with suppress(RunNotFoundError):
+        found = await _with_tries(journals, target.run_id, target.after, one_turn=True)
+        if any(effect.tool and undos.is_due(tried, retry_failed=retry_failed) for effect, tried in found):
+            return len(made) + 1
+    # If another caller's attempt has begun meanwhile, that is why nothing is left, and it may not be over.
+    return len(await undos.attempts(journals, target))
+
+
+async def _with_tries(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> list[Tried]:
     record = await read(journals, run_id, after, one_turn=one_turn)
     found = await _effects_of_other_run(journals, record, record.retried) if record.retried else []
     if record.missing:
         found.append(
             _unknown_effects(record, run_id, f"Temporal no longer keeps {record.missing:,} of this run's events.")
         )
-    undos: dict[int, dict[str, tuple[EffectState, str]]] = {}
+    tries: dict[int, dict[str, Try]] = {}
     for made in record.in_order:
         if made.child:
             found += await _effects_of_other_run(journals, record, made.child.run_id, is_certain=_has_run(made))
         elif state := made.state:
-            # Only a tool that had an `undo` at the time can have been undone in a conversation.
-            if made.turn_after not in undos and (made.started.undo_key or not made.turn_after):
-                undos[made.turn_after] = await _undo_states(journals, undo_id(run_id, made.turn_after))
+            # In a conversation, a turn's undos are looked for only if one of its tools had an `undo` at the time.
+            if made.turn_after not in tries and (made.started.undo_key or not made.turn_after or one_turn):
+                target = UndoTarget(run_id=run_id, after=made.turn_after)
+                tries[made.turn_after] = undos.latest_tries(await undos.attempts(journals, target))
             detail = "" if state == "done" else made.result.content if made.result else "It is still running."
-            state, detail = undos.get(made.turn_after, {}).get(made.asked.id, (state, detail))
-            found.append(
-                Effect(
-                    run_id=run_id,
-                    call_id=made.asked.id,
-                    tool=made.asked.name,
-                    arguments=argument_object(made.call),
-                    state=state,
-                    status=made.result.status if made.result else None,
-                    detail=clip(detail, LONGEST_DETAIL),
-                    time=made.started.time,
-                )
+            tried = tries.get(made.turn_after, {}).get(made.asked.id)
+            effect = Effect(
+                run_id=run_id,
+                call_id=made.asked.id,
+                tool=made.asked.name,
+                arguments=argument_object(made.call),
+                state=tried.state if tried else state,
+                status=made.result.status if made.result else None,
+                detail=clip(tried.detail if tried else detail, LONGEST_DETAIL),
+                time=made.started.time,
             )
+            found.append((effect, tried))
     return found
 
 
@@ -178,27 +200,15 @@ def _has_run(made: CallRecord) -> bool:
 
 async def _effects_of_other_run(
     journals: Journals, record: RunRecord, run_id: str, *, is_certain: bool = True
-) -> list[Effect]:
+) -> list[Tried]:
     try:
-        return await effects(journals, run_id)
+        return await _with_tries(journals, run_id)
     except RunNotFoundError:
         return [_unknown_effects(record, run_id, "Temporal no longer keeps this run.")] if is_certain else []
 
 
-def _unknown_effects(record: RunRecord, run_id: str, why: str) -> Effect:
+def _unknown_effects(record: RunRecord, run_id: str, why: str) -> Tried:
     assert record.first_time
     detail = f"{why} What was done there isn't listed."
-    return Effect(
-        run_id=run_id, call_id="", tool="", arguments={}, state="unknown", detail=detail, time=record.first_time
-    )
-
-
-async def _undo_states(journals: Journals, id: str) -> dict[str, tuple[EffectState, str]]:
-    states: dict[str, tuple[EffectState, str]] = {}
-    with suppress(RunNotFoundError):
-        async for event in journals(id, 0):
-            if isinstance(event, on.UndoStarted):
-                states[event.call_id] = ("unknown", "Its undo began, and hasn't ended.")
-            elif isinstance(event, on.UndoEnded):
-                states[event.call_id] = (event.state, event.detail)
-    return states
+    time = record.first_time
+    return Effect(run_id=run_id, call_id="", tool="", arguments={}, state="unknown", detail=detail, time=time), None

@@ -75,7 +75,7 @@ class Execution:
 
     @property
     def is_open(self) -> bool:
-        return self.description.status in (Status.RUNNING, Status.CONTINUED_AS_NEW)
+        return self.description.status in (Status.RUNNING, Status.PAUSED, Status.CONTINUED_AS_NEW)
 
     @property
     def version(self) -> tuple[str, int]:

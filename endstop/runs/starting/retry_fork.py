@@ -22,7 +22,7 @@ from endstop.records import ids
 from endstop.records.budget import Budget, count
 from endstop.records.data import clean, clip, faults
 from endstop.records.effects import Effect
-from endstop.records.inheriting import undo_request
+from endstop.records.inheriting import as_attempt, undo_request
 from endstop.records.limits import RESULT_LIMIT
 from endstop.records.messages import Message, Turn, UserMessage
 from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, UndoTarget
@@ -58,11 +58,17 @@ def retry(state: State, budget: Budget | None, model: str | None) -> NewRun:
     return NewRun(ids.retry_id(state.run.id), request)
 
 
-def undo(state: State) -> NewRun:
+def undo(state: State) -> RunInput:
+    """Return the request of the first attempt to undo this run."""
     run, task = state.run, latest().words.undo_task
     target = UndoTarget(run_id=run.id)
-    request = undo_request(state.request, target, agent=state.request.agent, task=task, context=run.context)
-    return NewRun(ids.undo_id(run.id), request)
+    return undo_request(state.request, target, agent=state.request.agent, task=task, context=run.context)
+
+
+def undo_attempt(first: RunInput, number: int, *, retry_failed: bool) -> NewRun:
+    assert first.undo
+    id = ids.undo_id(first.undo.run_id, first.undo.after, number)
+    return NewRun(id, as_attempt(first, number, retry_failed=retry_failed))
 
 
 def fork(

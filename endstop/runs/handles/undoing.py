@@ -1,0 +1,23 @@
+"""Beginning an undo from a client: the first attempt, or one that goes on with what the earlier ones left."""
+
+from endstop.exceptions import ControlError
+from endstop.records.spec import RunInput
+from endstop.runs.reading import effects
+from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.starting import retry_fork
+from endstop.runs.starting.launcher import Launcher
+
+
+async def begin(reader: Reader, launcher: Launcher, request: RunInput, origin: Execution, *, retry_failed: bool) -> str:
+    """Return the id of the attempt to wait for, which may be one that is under way, or the last if nothing is left.
+
+    `request` is that of the first attempt, and `origin` is the run to be undone.
+    """
+    assert request.undo
+    number = await effects.attempt_to_await(reader.journal, request.undo, retry_failed=retry_failed)
+    await launcher.begin(new := retry_fork.undo_attempt(request, number, retry_failed=retry_failed), origin)
+    if retry_failed and (at := await reader.describe(new.id)).is_open:
+        state = (await reader.replay(at)).state
+        if not (state.request.retries_failed or state.ending):
+            raise ControlError(f"The undo {new.id!r} is under way without retry_failed. Ask again once it has ended.")
+    return new.id
