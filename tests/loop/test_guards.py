@@ -50,7 +50,8 @@ def test_time_paused_or_waiting_for_a_person_is_not_working_time():
     run.call(after=10)
     run.answer(got.NeedsPerson(kind="approval", arguments={}))
     run.learn(signals.Denial(id=run.state.people.asks[0].pending.id), after=86_400)
-    run.learn(signals.Pause(), after=5)
+    run.learn(core.Tick(), after=5)
+    run.learn(signals.Pause(), after=3_600)  # It may have waited all that time for a worker.
     run.learn(signals.Resume(), after=86_400)
     assert (run.state.clock.worked, type(run.step)) == (15, do.CallModel)
 
