@@ -36,7 +36,7 @@ from endstop.records.events import Event, StepRecord
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import ModelSettings, Price
-from endstop.records.result import AgentResult, AgentRunError, OpenWait, Pending, RunStatus
+from endstop.records.result import AgentResult, AgentRunError, GivenDecision, OpenWait, Pending, RunStatus
 from endstop.records.usage import Usage
 from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
 
@@ -139,6 +139,7 @@ __all__ = [
     "Event",
     "File",
     "FileRef",
+    "GivenDecision",
     "InboxItem",
     "Message",
     "ModelGrader",

@@ -3,6 +3,7 @@
 from endstop.records.events import (
     AnswerDelta,
     AnswerRejected,
+    ApprovalUnused,
     Asked,
     Compacted,
     Decided,
@@ -38,6 +39,7 @@ from endstop.records.events import (
 __all__ = [
     "AnswerDelta",
     "AnswerRejected",
+    "ApprovalUnused",
     "Asked",
     "Compacted",
     "Decided",

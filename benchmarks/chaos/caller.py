@@ -3,20 +3,26 @@
 import asyncio
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from temporalio.service import RPCError
 
 from benchmarks.chaos.agents import Report
 from benchmarks.chaos.model import NAME, Seen, task
 from benchmarks.chaos.plan import Control, Plan
 from benchmarks.support.rig import until
-from endstop import AgentResult, Client, ControlError, Pending, ServerError
+from endstop import AgentResult, Client, ControlError, Pending, RunHandle, ServerError
+from endstop.records import ids
 from endstop.records.events import Event, RunStarted, SubAgentStarted
 
 T = TypeVar("T")
+
+# The ids of the items that any caller has seen, by their call's id and then their run's.
+_SHOWN: defaultdict[str, dict[str, str]] = defaultdict(dict)
 
 
 async def insist(request: Callable[[], Awaitable[T]]) -> T:
@@ -35,6 +41,8 @@ class Caller:
         steering: The messages for which `steer` returned.
         approved: When each ticket's approval was first sent, whether or not it arrived.
         denied: The tickets for which `deny` returned.
+        accepted: The decisions on each ticket that were accepted.
+        stale: The ids of other askings under which an approval was accepted.
     """
 
     def __init__(self, client: Client, plan: Plan, seen: Seen) -> None:
@@ -45,6 +53,8 @@ class Caller:
         self.steering: list[str] = []
         self.approved: dict[str, float] = {}
         self.denied: set[str] = set()
+        self.accepted: defaultdict[str, set[str]] = defaultdict(set)
+        self.stale: list[str] = []
         self.controls: Counter[str] = Counter()
         self._client, self._run = client, client.get(plan.id, plan.agent)
         self._decided: set[str] = set()
@@ -73,11 +83,11 @@ class Caller:
 
     async def journals(self) -> dict[str, list[Event]]:
         """The events of the run and of its sub-agents, by conversation."""
-        found, ids = {}, [self.plan.id]
+        found, unread = {}, [self.plan.id]
         try:
-            while ids:
-                events = [event async for event in self._client.get(ids.pop()).events(follow=False)]
-                ids += [event.run_id for event in events if isinstance(event, SubAgentStarted)]
+            while unread:
+                events = [event async for event in self._client.get(unread.pop()).events(follow=False)]
+                unread += [event.run_id for event in events if isinstance(event, SubAgentStarted)]
                 if events and isinstance(events[0], RunStarted) and (name := NAME.search(events[0].input)):
                     found[name[1]] = events
         except Exception as error:
@@ -117,17 +127,52 @@ class Caller:
         # The ticket alone settles it, so a decision that is sent again is the same one.
         dice = random.Random(f"decide {ticket}")
         if item.kind == "question":
-            accepted = await self._send("answer", self._run.answer(item.id, "Go on."))
-        elif dice.random() < 0.6:
-            self.approved.setdefault(ticket, time.time())
-            edited = item.arguments if dice.random() < 0.2 else None
-            accepted = await self._send("approve", self._run.approve(item.id, edited))
-        elif accepted := await self._send("deny", self._run.deny(item.id, "No.")):
-            self.denied.add(ticket)
+            if await self._send("answer", self._run.answer(item.id, "Go on.")):
+                self.accepted[ticket].add("answered")
+        else:
+            await self._press_an_old_button(item)
             if dice.random() < 0.3:
-                await self._send("approve after a denial", self._run.approve(item.id))
-        if accepted:
+                await asyncio.gather(self._approve(item, ticket, dice), self._deny_where_asked(item, ticket, dice))
+            elif dice.random() < 0.6:
+                await self._approve(item, ticket, dice)
+            elif await self._deny("deny", self._run, item.id, ticket) and dice.random() < 0.3:
+                await self._approve(item, ticket, dice, "approve after a denial")
+        if self.accepted[ticket]:
             self._decided.add(ticket)
+
+    async def _press_an_old_button(self, item: Pending) -> None:
+        """Approve under the id that another run's item had for a call of this number, or else under the call's own."""
+        others = [id for run_id, id in _SHOWN[item.call_id].items() if run_id != self.plan.id]
+        _SHOWN[item.call_id][self.plan.id] = item.id
+        if await self._send("stale approve", self._run.approve(id := others[-1] if others else item.call_id)):
+            self.stale.append(id)
+
+    async def _approve(self, item: Pending, ticket: str, dice: random.Random, name: str = "approve") -> None:
+        self.approved.setdefault(ticket, time.time())
+
+        async def approve() -> None:
+            if await self._run.approve(item.id, item.arguments if dice.random() < 0.2 else None):
+                self.accepted[ticket].add("approved")
+
+        await self._send(name, approve())
+
+    async def _deny(self, name: str, run: RunHandle[Any], id: str, ticket: str) -> bool:
+        if is_accepted := await self._send(name, run.deny(id, "No.")):
+            self.denied.add(ticket)
+            self.accepted[ticket].add("denied")
+        return is_accepted
+
+    async def _deny_where_asked(self, item: Pending, ticket: str, dice: random.Random) -> None:
+        """At the sub-agent itself if the item is one's, and sometimes by a plain signal, whose verdict isn't read."""
+        run_id, id = self.plan.id, item.id
+        if inner := ids.inner_id(id):
+            run_id, id = ids.sub_agent_id(run_id, ids.outer_call_id(id)), inner
+        if dice.random() < 0.5:
+            await self._deny("racing deny", self._client.get(run_id), id, ticket)
+            return
+        with suppress(RPCError):
+            await self._client.temporal.get_workflow_handle(run_id).signal("deny", id)
+            self.controls["racing deny by a plain signal"] += 1
 
     async def _send(self, name: str, control: Awaitable[object]) -> bool:
         """Whether it was accepted. After a `ServerError` it may or may not have arrived."""

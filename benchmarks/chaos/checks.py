@@ -7,6 +7,7 @@ from benchmarks.chaos import losses, spending
 from benchmarks.chaos.agents import SCOUT_BUDGET, Report
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.model import LATER, conversation_of
+from endstop.records.events import Asked, Decided
 from tests.support.provider_rules import objection
 
 IDEMPOTENT_ATTEMPTS = 3
@@ -93,6 +94,23 @@ def had_authority(run: Evidence) -> Iterator[str]:
             yield f"{tool} {ticket} ran, though its turn was spoiled: {fault}."
 
 
+def kept_decisions(run: Evidence) -> Iterator[str]:
+    caller = run.caller
+    for id in caller.stale:
+        yield f"An approval was accepted under {id}, which named another asking."
+    # What callers were told, and what the run and its sub-agents each recorded, must all be one decision.
+    verdicts = {ticket: set(accepted) for ticket, accepted in caller.accepted.items()}
+    for events in run.journals.values():
+        asked = {event.pending.id: event.pending.arguments for event in events if isinstance(event, Asked)}
+        for event in events:
+            if isinstance(event, Decided) and event.decision != "withdrawn":
+                ticket = asked[event.id].get("ticket") or asked[event.id]["question"]
+                verdicts.setdefault(ticket, set()).add(event.decision)
+    for ticket, decisions in verdicts.items():
+        if len(decisions) > 1:
+            yield f"{ticket} was both {' and '.join(sorted(decisions))}."
+
+
 def spoke_validly(run: Evidence) -> Iterator[str]:
     # The model counts only the requests that the provider let through.
     if len(run.requests) > run.caller.seen.requests.total():
@@ -114,6 +132,7 @@ CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "once": ("no call of a non-idempotent tool started twice", started_once),
     "steering": ("no accepted steering message vanished", kept_steering),
     "authority": ("no denied, unapproved or half-sent call ran", had_authority),
+    "decisions": ("no stale decision was taken, and of two that raced only one", kept_decisions),
     "conversation": ("every request was a valid conversation", spoke_validly),
     "results": ("no result of a living worker was lost", losses.kept_results),
     "repeats": ("no finished model call was made again", losses.called_once),

@@ -16,9 +16,11 @@ from endstop import Budget, Message, ToolResult, UserMessage
 from endstop.activities.job import Host, Job
 from endstop.activities.table import run_step
 from endstop.activities.temporal import definitions
-from endstop.loop import guards
+from endstop.loop import decisions, guards
 from endstop.loop.state import State
+from endstop.records.ids import call_of_item
 from endstop.records.outcomes import Done, Inherited, Lost, Replied, Reverted, ToUndo
+from endstop.records.signals import Decision
 from endstop.records.steps import CallModel, CallTool, Inherit, ListUndo, Rehearse, UndoCall
 from endstop.workflows import inbox
 from endstop.workflows.perform import perform
@@ -152,6 +154,7 @@ OF_RUNS: dict[str, Sabotage] = {
     # It is the workflow that `install` breaks for these.
     "replay": (CallModel, run_step),
     "time": (CallModel, run_step),
+    "decisions": (CallModel, run_step),
 }
 OF_CHATS: dict[str, Sabotage] = {
     "arrived": (CallModel, _rewording(lambda texts: ["Lost." if at == 1 else each for at, each in enumerate(texts)])),
@@ -194,7 +197,7 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
         window=None,
         delegates=False,
         controls=((0, "steer"),) if name == "steering" else (),
-        only_tool="refund" if name == "authority" else "charge",
+        only_tool="refund" if name in ("authority", "decisions") else "charge",
         # Only these, or a busy machine would cut the others short before their checks could fail.
         patience=8 if name == "hung" else None,
     )
@@ -244,6 +247,15 @@ def install() -> None:
     def no_deadline(state: State) -> float | None:
         return None if dealt_to(state.run.id, names) == "time" else deadline_at(state)
 
+    receive = decisions.receive
+
+    def by_call_alone(state: State, decision: Decision, **options: Any) -> State:
+        meant = [item.pending.id for item in state.people.asks if item.pending.call_id == call_of_item(decision.id)]
+        if meant and dealt_to(state.run.id, names) == "decisions":
+            decision = decision.model_copy(update={"id": meant[0]})
+        return receive(state, decision, **options)
+
     if names:
+        decisions.receive = by_call_alone
         guards.tick, guards.deadline_at = idle_tick, no_deadline
         definitions.run_step, inbox.perform = sabotaged, dawdling

@@ -76,6 +76,9 @@ class NewMessage(_Start):
 
 
 class Steering(Body):
+    """One `id` is one message, so a request that has one is safe to send again."""
+
+    id: str | None = None
     input: Input | None = None
     text: str | None = None
 

@@ -15,7 +15,9 @@ const ALL_NOTES = {
       ? `Asks: ${pending.arguments.question}`
       : `${pending.tool || "The answer"} needs ${pending.kind}`,
   ],
-  signal_refused: (e) => ["person", "wary", `A signal, ${e.signal}, was refused: ${e.reason}`],
+  approval_unused: (e) => ["person", "wary", `An approval${e.by && ` by ${e.by}`} wasn't used: ${e.reason}`],
+  signal_refused: (e) =>
+    e.is_repeat ? ["person", "calm", e.reason] : ["person", "wary", `A signal, ${e.signal}, was refused: ${e.reason}`],
   compacted: (e) => [
     "context",
     "calm",

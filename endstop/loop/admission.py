@@ -6,9 +6,20 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from endstop.loop.versions import Version
-from endstop.records.data import clip, faults, size
+from endstop.records.data import Data, clip, faults, size
 from endstop.records.files import InlineFile, label
-from endstop.records.signals import KINDS, ChatMessage, Malformed, Received, Relay, Signal
+from endstop.records.signals import (
+    KINDS,
+    ChatMessage,
+    Malformed,
+    Received,
+    Relay,
+    RelayOfVersion2,
+    Sendable,
+    Signal,
+    Steer,
+    SteerOfVersion2,
+)
 from endstop.records.spec import RunInput
 
 
@@ -56,6 +67,8 @@ def read_signal(rules: Version, received: Received) -> Signal:
     if isinstance(data, str) and kind.short:
         data = {kind.short: data}
     try:
+        if earlier := _as_released(rules, kind, data):
+            earlier.model_validate(data)
         signal = kind.model_validate(_with_text_input(data) if kind is ChatMessage else data)
         if isinstance(signal, ChatMessage):
             fault = input_fault(rules, signal) or (size(signal) > rules.largest_request and rules.words.long_request)
@@ -65,6 +78,18 @@ def read_signal(rules: Version, received: Received) -> Signal:
     except ValueError as error:
         return malformed(_cause(error))
     return signal
+
+
+def _as_released(rules: Version, kind: type[Sendable], data: Any) -> type[Data] | None:
+    """The form that a released version knew of a signal, if `data` has a later field, which it must go on refusing."""
+    if kind is Steer and not rules.takes_steer_ids:
+        earlier: type[Data] = SteerOfVersion2
+    elif kind is Relay and not rules.decisions_stand:
+        earlier = RelayOfVersion2
+    else:
+        return None
+    later = kind.model_fields.keys() - earlier.model_fields.keys()
+    return earlier if isinstance(data, dict) and later & data.keys() else None
 
 
 def _with_text_input(data: Any) -> Any:

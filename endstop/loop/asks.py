@@ -9,7 +9,7 @@ from endstop.records.events import Asked, Decided, SignalRefused
 from endstop.records.ids import item_id, nested_id
 from endstop.records.outcomes import NeedsPerson
 from endstop.records.result import Pending
-from endstop.records.signals import Decision, Delivery, Relay
+from endstop.records.signals import Decision, Delivery, Relay, decision_of
 from endstop.records.steps import CheckEdit, Send
 
 
@@ -58,6 +58,8 @@ def open(state: State, call_id: str, tool: str, need: NeedsPerson, timeout: floa
 
 def add(state: State, item: OpenItem) -> State:
     item = replace(item, asked_at=state.now)
+    if state.rules.decisions_stand:
+        item = replace(item, pending=item.shown)
     state = state.with_(replace(state.people, asks=(*state.people.asks, item))).log(Asked(pending=item.pending))
     return _relay(state, item, still_open=True)
 
@@ -69,16 +71,37 @@ def put(state: State, item: OpenItem) -> State:
 
 def close(state: State, item: OpenItem, event: Decided) -> State:
     rules, words = state.rules, state.words
-    how = words.settled_by.format(decision=event.decision, by=event.by) if event.by else event.decision
+    how = how_settled(state, event)
     if item.edit and event.decision == "withdrawn":
         reason = words.edit_withdrawn.format(id=event.id)
         state = state.log(SignalRefused(signal=item.edit.name, reason=reason, token=item.edit.token))
+    elif item.proposal and item.proposal != event and not item.from_child:
+        loser, reason = decision_of(item.proposal), state.brief(words.already_settled.format(id=event.id, how=how))
+        state = state.log(SignalRefused(signal=loser.name, reason=reason, token=loser.token))
     people = replace(
         state.people,
         asks=tuple(other for other in state.people.asks if other.pending.id != event.id),
         settled=(*state.people.settled, (event.id, how[: rules.largest_name]))[-rules.most_settled :],
     )
-    return _relay(state.log(event).with_(people), item, still_open=False)
+    state = state.log(event).with_(people)
+    parent_knows = defers(state) and event.decision != "withdrawn"
+    return state if parent_knows else _relay(state, item, still_open=False)
+
+
+def how_settled(state: State, event: Decided) -> str:
+    return state.words.settled_by.format(decision=event.decision, by=event.by) if event.by else event.decision
+
+
+def defers(state: State) -> bool:
+    """Whether this run leaves it to the runs above it to settle its items: see `decisions.py`."""
+    parent = state.request.parent
+    return bool(parent and parent.settles_items and state.rules.decisions_stand)
+
+
+def propose(state: State, event: Decided) -> State:
+    parent = state.request.parent
+    assert parent
+    return send(state, parent.run_id, Relay(id=nested_id(parent.call_id, event.id), proposal=event))
 
 
 def send(state: State, run_id: str, signal: Decision | Relay | Delivery) -> State:
@@ -98,4 +121,4 @@ def _relay(state: State, item: OpenItem, *, still_open: bool) -> State:
         return state
     id = nested_id(parent.call_id, item.pending.id)
     pending = item.pending.model_copy(update={"id": id}) if still_open else None
-    return send(state, parent.run_id, Relay(id=id, pending=pending, key=item.key))
+    return send(state, parent.run_id, Relay(id=id, pending=pending, key=item.key, defers=defers(state)))

@@ -3,7 +3,19 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from endstop.loop import asks, children, compaction, guards, handoffs, late, repeats, rulings, trail, untrusted
+from endstop.loop import (
+    approvals,
+    asks,
+    children,
+    compaction,
+    guards,
+    handoffs,
+    late,
+    repeats,
+    rulings,
+    trail,
+    untrusted,
+)
 from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Open, Slot, Unverified, Waiting
 from endstop.loop.state import State
 from endstop.records.data import clip, digest, replace
@@ -172,7 +184,8 @@ def _undecided(state: State, slot: Open, outcome: NeedsPerson | OutOfOrder) -> S
     """The call will be ruled on anew, once it has the lock or an approval. A question has been let through already."""
     if isinstance(outcome, OutOfOrder):
         return put(state, replace(slot, needs_lock=True))
-    state = put(state, replace(slot, ruling=None)) if outcome.kind == "approval" else state
+    if outcome.kind == "approval":
+        state = approvals.asked_again(put(state, replace(slot, ruling=None)), slot.call.id)
     timeout = spec_of(state, slot.call).approval_timeout
     return asks.open(state, slot.call.id, slot.call.name, untrusted.explained(state, outcome), timeout)
 
@@ -227,6 +240,7 @@ def child_ended(state: State, step: RunChild, outcome: Done | Lost | Unstarted) 
     handed = outcome.trail if isinstance(outcome, Done) else None
     ended = ChildEnded(**slot.basics, delegated=slot.delegated, share=slot.share, lock=slot.lock, trail=handed)
     state = untrusted.note(state, handed.untrusted if handed else ())
+    state = approvals.child_ended(state, slot.call.id, handed)
     return put(asks.withdraw(state, child=step.run_id), ended)
 
 
@@ -313,6 +327,7 @@ def _record(state: State, slot: Slot, event: ToolEnded) -> State:
     if slot.attempt > 1 and result.status in NEVER_RAN:
         text = words.earlier_attempt.format(may_still_run=words.may_still_run, result=result.text)
         result = result.model_copy(update={"status": "outcome_unknown", "content": text})
+    state = approvals.call_ended(state, result)
     if slot.edited:  # Or the model would say that what it asked for was done.
         text = words.edited.format(arguments=state.brief(slot.call.arguments), result=result.content)
         result = result.model_copy(update={"content": text})

@@ -54,5 +54,6 @@ def _share(state: State, call: Call, key: str) -> Lineage:
         max_cost_usd=cost,
         max_duration=duration,
         after_untrusted=state.spec.settings.after_untrusted if state.rules.gates_untrusted else "allow",
+        settles_items=state.rules.decisions_stand,
         lacks_lock=state.rules.rules_in_order and not (rulings.has_lock(state) and rulings.is_alone(state)),
     )

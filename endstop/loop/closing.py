@@ -98,7 +98,8 @@ def settle(state: State, ending: Ending) -> State:
         return state
     # A step that is given up on may still end, so its lane is never used again. That of the hooks is.
     lanes = tuple(lane for lane in state.lanes if lane == "report")
-    state = replace(calls.abandon(state), lanes=lanes).with_(replace(state.people, outbox=(), paused=False))
+    state = replace(calls.abandon(state), lanes=lanes)
+    state = state.with_(replace(state.people, outbox=(), paused=False))
     # Part of an inherited transcript may end between a call and its result.
     is_chat = state.kind == "conversation" or state.chat.in_turn or state.chat.answered
     if state.stage != "ready" and not (state.has_task or is_chat):

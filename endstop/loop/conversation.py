@@ -26,6 +26,8 @@ def receive(state: State, signal: say.Signal) -> State:
     match signal:
         case say.ChatMessage():
             return _message(state, signal)
+        case say.Steer() if control.steered_as(state, signal.id):  # Its turn may have ended since.
+            return control.steered_again(state, signal)
         case say.Close() if state.kind == "conversation":
             return state.with_(replace(chat, is_closed=True))
         case say.CloseIfIdle() if state.kind == "conversation":
@@ -171,7 +173,7 @@ def _end_turn(state: State) -> State:
         calls_named=state.calls_named,
         clock=Clock(started_at=state.now, now=state.now),
         losses=state.losses,
-        people=People(settled=state.people.settled),
+        people=People(steer_ids=state.people.steer_ids, settled=state.people.settled),
         mail=state.mail,
         conduct=state.conduct,
         team=replace(state.team, handoffs=0, handing_to=None),

@@ -63,6 +63,7 @@ from endstop.loop import (
     compaction,
     control,
     conversation,
+    decisions,
     files,
     guards,
     handoffs,
@@ -139,7 +140,7 @@ def next_step(state: State, *, crowded: bool = False) -> do.Step:
     alarms = [
         guards.deadline_at(state),
         state.retries.retry_at,
-        *(item.expires_at for item in state.people.asks if not item.edit),
+        *decisions.alarms(state),
         *waits.alarms(state),
     ]
     return do.Wait(until=min((at for at in alarms if at is not None), default=None))
@@ -227,7 +228,7 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
         case do.RunUndo():
             return undo.other_ended(state, step.checked(outcome))
         case do.CheckEdit():
-            return control.edit_checked(state, step, step.checked(outcome))
+            return decisions.edit_checked(state, step, step.checked(outcome))
         case do.Send(signal=Pause() | Resume()):  # It never was in the outbox.
             return state
         case do.Send():

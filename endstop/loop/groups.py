@@ -1,12 +1,13 @@
 """The parts of a run's state. They are stored flattened, so a field's name is unique among them all."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from endstop.loop.slots import Lock
 from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
-from endstop.records.events import Event
+from endstop.records.events import Decided, Event
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, UserMessage
 from endstop.records.result import AgentResult, OpenWait, Pending
@@ -29,9 +30,21 @@ class OpenItem:
     # The id that the sub-agent relayed, if its version is too old to name an asking and this run had to.
     relayed_as: str | None = None
     edit: Approval | None = None
+    # See `decisions.py` for these. `proposal` awaits its verdict, and it or `edit` may have come `from_child`.
+    child_defers: bool = False
+    proposal: Decided | None = None
+    from_child: bool = False
+    is_overdue: bool = False
     # As in `NeedsPerson`.
     run_with: dict[str, Any] | None = None
     seal: str = ""
+
+    @property
+    def shown(self) -> Pending:
+        """The item as it now stands, for a reader."""
+        waiting = self.edit.event if self.edit else self.proposal
+        expires_at = datetime.fromtimestamp(self.expires_at, UTC) if self.expires_at else self.pending.expires_at
+        return self.pending.model_copy(update={"decision": waiting and waiting.given, "expires_at": expires_at})
 
     def to_run(self, edited: dict[str, Any] | None) -> dict[str, Any]:
         """The JSON to validate, once a person has approved what was shown, or has `edited` parts of it."""
@@ -146,6 +159,11 @@ class People:
     asks: tuple[OpenItem, ...] = ()
     settled: tuple[tuple[str, str], ...] = ()
     outbox: tuple[Send, ...] = ()
+    # The approvals whose calls have yet to end, and in a sub-agent the ids of those that ran: see `approvals.py`.
+    approvals: tuple[Decided, ...] = ()
+    used_approvals: tuple[str, ...] = ()
+    # For each of the latest steering messages that had an id, the digests of that id and of its text.
+    steer_ids: tuple[tuple[str, str], ...] = ()
 
     @property
     def inbox_messages(self) -> list[UserMessage]:

@@ -58,7 +58,9 @@ def whole(state: State) -> Trail:
 def for_parent(state: State) -> Trail:
     """What a sub-agent hands over with its result."""
     fits = state.conduct.trail_size <= state.rules.largest_handed_trail
-    return whole(state) if fits else Trail(calls=None, untrusted=state.conduct.all_untrusted)
+    handed = whole(state) if fits else Trail(calls=None, untrusted=state.conduct.all_untrusted)
+    used = state.people.used_approvals if state.rules.decisions_stand else None
+    return handed.model_copy(update={"used_approvals": used})
 
 
 def from_transcript(state: State) -> State:

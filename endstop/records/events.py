@@ -12,7 +12,7 @@ from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, ToolResult, Turn
 from endstop.records.models import FailureKind
-from endstop.records.result import AgentResult, OpenWait, Pending
+from endstop.records.result import AgentResult, GivenDecision, OpenWait, Pending
 from endstop.records.usage import Usage
 
 TurnKind = Literal[
@@ -221,14 +221,35 @@ class Decided(_Event):
     arguments: dict[str, Any] | None = None
     token: str = ""
 
+    @property
+    def given(self) -> GivenDecision | None:
+        """What a person decided, or None if the item expired or was withdrawn."""
+        if self.decision == "expired" or self.decision == "withdrawn":
+            return None
+        return GivenDecision(decision=self.decision, by=self.by, text=self.text, arguments=self.arguments)
+
+
+class ApprovalUnused(_Event):
+    """The item `id` was approved, but its call didn't run on that approval. `by` and `token` are the approver's.
+
+    A policy may have denied the call after all, the run may have ended first, or the call is being asked about again.
+    """
+
+    type: Literal["approval_unused"] = "approval_unused"
+    id: str
+    reason: str
+    by: str = ""
+    token: str = ""
+
 
 class Steered(_Event):
-    """The run received a steering message for the model's next call."""
+    """The run received a steering message for the model's next call. `id` is the one that its sender gave it."""
 
     type: Literal["steered"] = "steered"
     text: str
     token: str = ""
     files: tuple[FileRef, ...] = added(())
+    id: str | None = added(None)
 
 
 class Paused(_Event):
@@ -244,12 +265,16 @@ class Resumed(_Event):
 
 
 class SignalRefused(_Event):
-    """A malformed signal, or a decision that was unknown, late or conflicting. It changed nothing."""
+    """A malformed signal, or a decision that was unknown, late or conflicting. It changed nothing.
+
+    With `is_repeat`, it was a steering message that had already been accepted under its id, so all is well.
+    """
 
     type: Literal["signal_refused"] = "signal_refused"
     signal: str
     reason: str
     token: str = ""
+    is_repeat: bool = added(False)
 
 
 class AnswerRejected(_Event):
@@ -331,6 +356,7 @@ Event = Annotated[
     | UndoEnded
     | Asked
     | Decided
+    | ApprovalUnused
     | Steered
     | Paused
     | Resumed

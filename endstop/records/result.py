@@ -70,12 +70,23 @@ class AgentRunError(EndstopError):
         return f"{self.error.category}: {self.error.message}"
 
 
+class GivenDecision(Data):
+    """What a person decided. `text` is the answer or the reason for a denial, and `arguments` are an edit."""
+
+    decision: Literal["approved", "denied", "answered"]
+    by: str = ""
+    text: str = ""
+    arguments: dict[str, Any] | None = None
+
+
 class Pending(Data):
     """What a run awaits from a person: an approval, an answer to a question, or a confirmation.
 
     `id` names this one asking, so a decision that was meant for any other is refused.
     `messages` are those that came meanwhile, and that the model has yet to read. Read them before you decide.
     `untrusted` names the untrusted tools whose results the model had read when it made this call.
+    `decision` is one that has been given and awaits a worker, so the item takes no other. If a worker then finds
+    that its arguments aren't valid, the item is open again, and `refusal` says why.
     """
 
     id: str
@@ -86,6 +97,9 @@ class Pending(Data):
     reason: str = ""
     messages: tuple[str, ...] = added(())
     untrusted: tuple[str, ...] = added(())
+    expires_at: datetime | None = added(None)
+    decision: GivenDecision | None = added(None)
+    refusal: str = added("")
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from endstop.records.data import Data, added
+from endstop.records.events import Decided, SignalRefused
 from endstop.records.files import FileRef, InlineFile
 from endstop.records.result import OpenWait, Pending
 from endstop.records.spec import Variant
@@ -31,10 +32,16 @@ class Control(_Signal):
     turn: str = added("")
 
 
-class Steer(Control):
+class SteerOfVersion2(Control):
     name, short = "steer", "text"
     text: str
     files: tuple[FileRef, ...] = added(())
+
+
+class Steer(SteerOfVersion2):
+    """One `id` is one message, however often it is sent."""
+
+    id: Key | None = added(None)
 
 
 class Pause(Control):
@@ -101,22 +108,33 @@ class Approval(_Decision):
     name, short = "approve", "id"
     arguments: dict[str, Any] | None = None
 
+    @property
+    def event(self) -> Decided:
+        return Decided(id=self.id, by=self.by, token=self.token, decision="approved", arguments=self.arguments)
+
 
 class Denial(_Decision):
     name, short = "deny", "id"
     reason: str = ""
+
+    @property
+    def event(self) -> Decided:
+        return Decided(id=self.id, by=self.by, token=self.token, decision="denied", text=self.reason)
 
 
 class Answer(_Decision):
     name = "answer"
     text: str
 
+    @property
+    def event(self) -> Decided:
+        return Decided(id=self.id, by=self.by, token=self.token, decision="answered", text=self.text)
 
-class Relay(_Signal):
+
+class RelayOfVersion2(_Signal):
     """A sub-agent tells its parent that it awaits `pending`, or that it no longer awaits `id`.
 
-    With `waits`, it tells of all its open waits instead, and whether it has nothing else to do. With `lock`, a
-    sub-agent asks for the lock on rulings, or its parent lends it.
+    With `waits`, it tells of all its open waits instead, and whether it has nothing else to do.
     """
 
     name = "relay"
@@ -125,7 +143,21 @@ class Relay(_Signal):
     key: str = ""
     waits: tuple[OpenWait, ...] | None = added(None)
     is_idle: bool = added(False)
+
+
+class Relay(RelayOfVersion2):
+    """With `lock`, a sub-agent asks for the lock on rulings, or its parent lends it.
+
+    A sub-agent that `defers` sends up a `proposal` for the item `id`, and its parent sends down a `verdict` or a
+    `refusal`. With `unused`, the sub-agent says why that item's approval took no effect.
+    """
+
     lock: Literal["requested", "held"] | None = added(None)
+    defers: bool = added(False)
+    proposal: Decided | None = added(None)
+    verdict: Decided | None = added(None)
+    refusal: SignalRefused | None = added(None)
+    unused: str | None = added(None)
 
 
 class Malformed(_Signal):
@@ -154,6 +186,15 @@ KINDS: dict[str, type[Sendable]] = {
         CloseIfIdle,
     )
 }
+
+
+def decision_of(event: Decided) -> Decision:
+    """The signal that `event` was made of. It must be a person's decision."""
+    if event.decision == "approved":
+        return Approval(id=event.id, by=event.by, token=event.token, arguments=event.arguments)
+    if event.decision == "answered":
+        return Answer(id=event.id, by=event.by, token=event.token, text=event.text)
+    return Denial(id=event.id, by=event.by, token=event.token, reason=event.text)
 
 
 @dataclass(frozen=True)

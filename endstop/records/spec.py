@@ -68,6 +68,8 @@ class Lineage(Data):
     after_untrusted: AfterUntrusted = added("allow")
     # Other calls go on beside it, so it must ask for the lock before it rules by earlier calls.
     lacks_lock: bool = added(False)
+    # The sub-agent leaves it to the runs above to settle its items: see `loop/decisions.py`.
+    settles_items: bool = added(False)
 
 
 class Changes(Data):

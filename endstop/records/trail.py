@@ -33,10 +33,14 @@ class TrailCall(Data):
 
 
 class Trail(Data):
-    """`calls` is None if they are too large for the record that this is a part of."""
+    """`calls` is None if they are too large for the record that this is a part of.
+
+    A sub-agent names in `used_approvals` the items whose approvals took effect, unless its version is too old to.
+    """
 
     calls: tuple[TrailCall, ...] | None = ()
     untrusted: tuple[str, ...] = ()
+    used_approvals: tuple[str, ...] | None = added(None)
 
 
 class TrailPage(Data):

@@ -142,9 +142,11 @@ def _awaited(view: RunView) -> tuple[Awaited, ...] | None:
     page = view.pending()
     if page.more or size(page) > view.state.rules.largest_listed_items:
         return None
+    # A decision that awaits a worker is no news for the memo, so it would stay there after it was refused.
+    items = [pending.model_copy(update={"decision": None}) for pending in page.items]
     return tuple(
-        Awaited(pending=pending, asked_at=_time(ask.asked_at), expires_at=_time(ask.expires_at))
-        for pending, ask in zip(page.items, view.state.people.asks, strict=True)
+        Awaited(pending=pending, asked_at=_time(ask.asked_at), expires_at=pending.expires_at)
+        for pending, ask in zip(items, view.state.people.asks, strict=True)
     )
 
 

@@ -90,6 +90,14 @@ class AgentRun:
         return pack(self.view and self.view.pending(start))
 
     @workflow.query
+    def item(self, id: str) -> RawValue:
+        return pack(self.view and self.view.item(id))
+
+    @workflow.query
+    def steering(self, id: str) -> RawValue:
+        return pack(self.view and self.view.steering(id))
+
+    @workflow.query
     def events(self, after: int = 0) -> RawValue:
         return pack(self.view and self.view.events(after))
 

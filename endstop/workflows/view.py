@@ -9,13 +9,14 @@ from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
 
-from endstop.loop import closing, conversation, core, rulings, trail, waits
+from endstop.loop import asks, closing, control, conversation, core, rulings, trail, waits
 from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
 from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.events import Event, ModelStarted
+from endstop.records.ids import nested_id
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunState, RunStatus
@@ -58,6 +59,22 @@ class TranscriptPage(Data):
 class PendingPage(Data):
     items: tuple[Pending, ...]
     more: bool
+
+
+class ItemView(Data):
+    """One item: `pending` while it is open. If the run defers to its parent, that has it as `id_in_parent`."""
+
+    pending: Pending | None = None
+    is_settled: bool = False
+    parent_id: str | None = None
+    id_in_parent: str = ""
+
+
+class SteeringView(Data):
+    """`accepted` is the digest of the text that the run took under an id, if it `takes_ids` and took one."""
+
+    takes_ids: bool
+    accepted: str | None = None
 
 
 class MessageView(Data):
@@ -149,9 +166,19 @@ class RunView:
         state = self.state
         unread = [*state.people.inbox, *(each.input for each in state.chat.queue)][-MOST_MESSAGES:]
         messages = tuple(map(state.brief, unread))
-        items = [ask.pending.model_copy(update={"messages": messages}) for ask in state.people.asks[start:]]
+        items = [ask.shown.model_copy(update={"messages": messages}) for ask in state.people.asks[start:]]
         page = first_page((item, size(item)) for item in items)
         return PendingPage(items=page, more=len(page) < len(items))
+
+    def item(self, id: str) -> ItemView:
+        if not (item := self.state.open_item(id)):
+            return ItemView(is_settled=id in dict(self.state.people.settled))
+        if not (asks.defers(self.state) and (parent := self.state.request.parent)):
+            return ItemView(pending=item.shown)
+        return ItemView(pending=item.shown, parent_id=parent.run_id, id_in_parent=nested_id(parent.call_id, id))
+
+    def steering(self, id: str) -> SteeringView:
+        return SteeringView(takes_ids=self.state.rules.takes_steer_ids, accepted=control.steered_as(self.state, id))
 
     def events(self, after: int = 0) -> EventPage:
         if earlier := next((each for each in self.generations if after < each.through), None):

@@ -31,7 +31,9 @@ async def test_a_run_is_followed_steered_approved_and_undone(api, desk, own):
     assert [(each["run_id"], each["id"]) for each in inbox["items"]] == [(id, item)]
     for control in ("pause", "resume"):
         assert await http.control(id, control) == {"id": id}
-    await http.control(id, "steer", text="Be brief.")
+    await http.ok("POST", path_of(id, "/steer"), {"text": "Be brief.", "id": "s1"})
+    assert (await http.post(path_of(id, "/steer"), json={"text": "Be brief.", "id": "s1"})).status_code == 202
+    assert (await http.post(path_of(id, "/steer"), json={"text": "Be long.", "id": "s1"})).status_code == 409
     await http.control(id, "deliver", key="job", payload={"rows": 3})
     for control, body, status in [
         ("approve", {"id": item, "argumnets": {}}, 422),

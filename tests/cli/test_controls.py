@@ -38,7 +38,8 @@ async def test_a_run_is_started_steered_approved_and_read(cli, client, serve):
     assert (shown["status"]["state"], shown["result"]) == ("needs_approval", None)
     assert shown["pending"][0]["arguments"] == {"cents": 100} and shown["events"][-1]["type"] == "asked"
     assert RunStatus(**(await cli("pause", id, "--json")).json).state == "paused"
-    assert (await cli("steer", id, "-", stdin=b"Be kind.")).status == 0
+    assert (await cli("steer", id, "-", "--id", "s1", stdin=b"Be kind.")).status == 0
+    assert (await cli("steer", id, "Be kind.", "--id", "s1")).status == 0
     refused = await cli("approve", id, "--arguments", '{"cents": "many"}')
     assert refused.status == 2 and "cents" in refused.err
     assert (await cli("approve", id, "--arguments", '{"cents": 50}')).status == 0

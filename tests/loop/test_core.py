@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from dataclasses import replace
 from random import Random
@@ -74,7 +75,13 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     reached["handed_off"] += len(of("handed_off"))
     paid = [call.id for call in world.handled if call.name == "pay"]
     assert len(paid) == len(set(paid))
-    assert set(paid) <= {call_of_item(event.id) for event in of("decided") if event.decision == "approved"}
+    allowed = {
+        call_of_item(event.id): event.arguments or events[int(event.token) - 1].pending.arguments
+        for event in of("decided")
+        if event.decision == "approved"
+    }
+    for call in world.handled:
+        assert call.name != "pay" or json.loads(call.arguments) == allowed[call.id], "Its approver saw other arguments."
     assert {event.text for event in of("steered")} <= world.read | set(result.undelivered)
     unknown = [event.result.call_id for event in of("tool_ended") if event.result.status == "outcome_unknown"]
     late = [event.result.call_id for event in of("late_result")]
@@ -94,7 +101,7 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "refused"),
         *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
-        *("late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
+        *("approval_unused", "late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
         *("wait ok", "wait timed_out", "wait cancelled"),
     }
 
@@ -102,5 +109,12 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
 @pytest.mark.slow
 def test_the_property_notices_hooks_that_miss_the_round_of_a_handoff(monkeypatch):
     monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), hooks_get_own_events=False))
-    with pytest.raises(AssertionError, match=r"tool_started|tool_ended|model_|handed_off"):
+    with pytest.raises(AssertionError, match=r"run_started|tool_started|tool_ended|model_|handed_off"):
+        any_run_keeps_the_promise()
+
+
+@pytest.mark.slow
+def test_the_property_fails_if_an_item_has_the_id_of_its_call(monkeypatch):
+    monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), names_askings=False))
+    with pytest.raises(AssertionError, match="Its approver saw other arguments"):
         any_run_keeps_the_promise()

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from endstop.loop import rulings, trail, untrusted
 from endstop.records import outcomes as got
 from endstop.records import steps as do
+from endstop.records.messages import NEVER_RAN
 from endstop.records.spec import Spec
 from endstop.records.trail import Trail
 from tests.loop.test_conversation import Talk
@@ -38,7 +39,7 @@ class UnderPolicy:
     def learn(self, fact):
         super().learn(fact)
         for event in self.view.state.journal.events:
-            ran = event.type == "tool_ended" and event.result.status not in ("not_run", "denied")
+            ran = event.type == "tool_ended" and event.result.status not in NEVER_RAN
             self.has_fetched |= ran and event.result.tool == "wait"
             self.has_read |= self.has_fetched and event.type == "model_started"
 

@@ -11,7 +11,7 @@ from endstop.loop.versions import latest
 from endstop.records import outcomes as got
 from endstop.records import signals
 from endstop.records import steps as do
-from endstop.records.data import clip, size
+from endstop.records.data import clip
 from endstop.records.files import FileRef
 from endstop.records.models import Reply, ToolSchema
 from endstop.records.spec import RunInput, Settings, Spec, ToolSpec
@@ -176,7 +176,7 @@ class World:
 
     def tokens(self):
         transcript = self.view.state.transcript
-        return (self.spec.size + sum(map(size, transcript.messages))) // 4 + transcript.file_tokens
+        return (self.spec.size + transcript.size) // 4 + transcript.file_tokens
 
     def wait(self, wait):
         state, random = self.view.state, self.random
@@ -201,16 +201,21 @@ class World:
             assert state.people.asks, "The run waits for nothing."
 
     def any_signal(self, state):
-        some_id = self.random.choice([item.pending.id for item in state.people.asks] + ["nobody"])
+        some_id = self.random.choice([event.pending.id for event in self.asked()[-6:]] + ["nobody"])
         steer = signals.Steer(text=f"steer {state.journal.cursor}")
         choices = [steer, steer, signals.Pause(), self.decision(some_id), signals.Received("steer", {"txt": 1})]
         choices += [signals.Delivery(key=self.random.choice(KEYS), payload=f"delivery {state.journal.cursor}")] * 2
         return self.random.choice([*choices, signals.Cancel()] if self.odd() else choices)
 
     def decision(self, id):
-        edit = signals.Approval(id=id, arguments={"n": 0})
-        answer = signals.Answer(id=id, text="yes")
-        return self.random.choice([signals.Approval(id=id), edit, signals.Denial(id=id), answer])
+        """Its sender may have seen any asking with this id, and its token is that event's cursor."""
+        seen = [event.cursor for event in self.asked() if event.pending.id == id]
+        on = {"id": id, "token": str(self.random.choice(seen or [0]))}
+        edit, answer = signals.Approval(**on, arguments={"n": 0}), signals.Answer(**on, text="yes")
+        return self.random.choice([signals.Approval(**on), edit, signals.Denial(**on), answer])
+
+    def asked(self):
+        return [event for event in self.journal if event.type == "asked"]
 
     def outcome(self, step):
         random = self.random
@@ -286,8 +291,9 @@ class World:
             return got.WaitBegun(key=self.random.choice([None, *KEYS]), seconds=self.random.choice([1, 50, 5_000]))
         if step.call.name == "transfer":
             return got.HandsOff(agent=self.random.choice(["agent", "second", "third"]))
-        if step.call.name == "pay" and not step.approved:
-            return got.NeedsPerson(kind="approval", arguments={})
+        # A deploy may change what would run, and the call is then asked about again.
+        if step.call.name == "pay" and (not step.approved or self.random.random() < 0.5):
+            return got.NeedsPerson(kind="approval", arguments={"n": len(self.journal)})
         self.handled.append(step.call)
         return self.returned(step)
 

@@ -70,7 +70,7 @@ def _note_verdict(plan: Plan, translation: Translation, event: Event) -> None:
     """Edits that no worker had validated when the stream began."""
     if event.cursor <= plan.decided_at:
         return
-    if isinstance(event, SignalRefused):
+    if isinstance(event, SignalRefused) and event.signal == "approve":
         plan.refusals |= dict.fromkeys(plan.unchecked, event.reason)
         plan.unchecked.clear()
     plan.unchecked &= {asked.cursor for asked in translation.asked.values()}

@@ -18,6 +18,7 @@ from endstop.records.usage import Usage
 CUSTOM = (
     on.AnswerDelta,
     on.AnswerRejected,
+    on.ApprovalUnused,
     on.Decided,
     on.FellBack,
     on.HandedOff,

@@ -31,7 +31,7 @@ async def steer(caller: Controller, id: Segment, body: Steering) -> Accepted:
     parts = await parts_of(body.text or "" if body.input is None else body.input)
     if not any(str(part).strip() for part in parts):
         raise ConfigError("The message is empty.")
-    await run.steer(parts)
+    await run.steer(parts, id=body.id)
     return Accepted(id=run.id)
 
 

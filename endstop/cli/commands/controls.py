@@ -23,13 +23,16 @@ async def steer(
     id: RunId,
     text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")] = None,
     file: Files = None,
+    message_id: Annotated[
+        str | None, typer.Option("--id", metavar="TEXT", help="The message's id, which makes it safe to send again.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Give the model a message before its next call."""
     message = read_parts(text, file, "TEXT")
 
     async def send(run: "RunHandle[Any]") -> str:
-        await run.steer(message)
+        await run.steer(message, id=message_id)
         return "The model gets the message before its next call."
 
     await _control(id, send, as_json)

@@ -19,6 +19,7 @@ from endstop.cli.display.lines import (
     print_lines,
     span,
     spent,
+    standing,
     unread,
     waited,
 )
@@ -152,7 +153,7 @@ def _standing(
     yield from (field("waiting", text(waited(wait), "yellow")) for wait in status.waits)
     for item in pending:
         yield field("awaiting", text(awaited(item), "yellow"))
-        yield from (Line(Text(" " * 11), line) for line in (*in_full(item), *unread(item)))
+        yield from (Line(Text(" " * 11), line) for line in (*in_full(item), *unread(item), *standing(item)))
     if result and result.error:
         yield field("error", text(result.error.message))
     elif result:

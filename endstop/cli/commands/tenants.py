@@ -8,7 +8,7 @@ from rich.text import Text
 
 from endstop.cli import options
 from endstop.cli.connection import connect
-from endstop.cli.display.lines import BLANK, Line, awaited, in_full, moment, plural, print_lines, unread
+from endstop.cli.display.lines import BLANK, Line, awaited, in_full, moment, plural, print_lines, standing, unread
 from endstop.cli.display.output import note, print_json, stdout, text
 from endstop.cli.display.table import print_table
 from endstop.records.usage import Usage
@@ -82,7 +82,8 @@ def _item(item: "InboxItem") -> list[Line]:
     facts = [item.run_agent, options.written(item.labels), f"since {moment(item.asked_at)}" if item.asked_at else ""]
     facts.append("paused" if item.is_paused else "")
     command = shlex.join(["endstop", "answer" if item.kind == "question" else "approve", item.run_id, item.id])
-    body = [text(awaited(item), "yellow"), *in_full(item), *unread(item)]
-    body.append(text(f"{command} TEXT" if item.kind == "question" else command, "dim"))
+    body = [text(awaited(item), "yellow"), *in_full(item), *unread(item), *standing(item)]
+    if not item.decision:
+        body.append(text(f"{command} TEXT" if item.kind == "question" else command, "dim"))
     head = text(item.run_id, "bold") + text("  " + "  ".join(filter(None, facts)), "dim")
     return [Line(Text(), head), *(Line(Text("  "), line) for line in body), BLANK]

@@ -137,6 +137,9 @@ class Narrator:
                 return [_remark("?", f"Awaiting {awaited(event.pending)}")]
             case on.Decided():
                 return [_decision(event)]
+            case on.ApprovalUnused():
+                approver = f" by {event.by}" if event.by else ""
+                return [_remark("!", f"The approval of {event.id}{approver} wasn't used. {event.reason}")]
             case on.Steered():
                 steered = _remark("»", f"Steered: {_words(event.text, event.files)}", "magenta")
                 return [steered, *(marked(" ", "", each) for each in _files(event.files))]
@@ -144,6 +147,8 @@ class Narrator:
                 return [_remark("‖", "Paused.")]
             case on.Resumed():
                 return [_remark("▸", "Resumed.", "green")]
+            case on.SignalRefused(is_repeat=True):
+                return []
             case on.SignalRefused():
                 return [_remark("!", f"The signal {event.signal} was refused. {event.reason}")]
             case on.AnswerRejected():
@@ -344,6 +349,16 @@ def in_full(item: Pending) -> list[Text]:
         label = name if name.isidentifier() and name.isascii() else exact(name)
         lines.append(text(f"{label}: ", "dim") + text(exact(value), "bold"))
     return lines or [text("No arguments.", "dim")]
+
+
+def standing(item: Pending) -> list[Text]:
+    """When `item` expires, and what became of a decision that was given while no worker was up."""
+    if given := item.decision:
+        approver = f" by {given.by}" if given.by else ""
+        edited = "" if given.arguments is None else f", as {_pairs(given.arguments)}"
+        return [text(f"It was {given.decision}{approver}{edited}. That awaits a worker.", "cyan")]
+    lines = [text(f"An edit was refused. {item.refusal}", "red")] if item.refusal else []
+    return [*lines, text(f"It expires at {moment(item.expires_at)}.", "dim")] if item.expires_at else lines
 
 
 def unread(item: Pending) -> list[Text]:

@@ -21,6 +21,8 @@ SECOND = replace(
     finishes_undos=False,
     controls=("steer", "pause", "resume", "cancel", "approve", "deny", "answer", "deliver", "message", "close"),
     words=replace(TODAY.words, undo_may_have_run="The undo may have taken effect, and isn't tried again."),
+    decisions_stand=False,
+    takes_steer_ids=False,
 )
 
 # Endstop 0.1.0

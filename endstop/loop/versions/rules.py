@@ -30,6 +30,7 @@ class Version:
     most_warnings: int = 20
     # How many settled items are remembered, to tell a late decision from an unknown one.
     most_settled: int = 100
+    most_steer_ids: int = 1_000
     most_unread: int | None = 1_000
     # Any more wait for the next workflow task, since Temporal takes a long one for a deadlock.
     most_signals_at_once: int | None = 1_000
@@ -153,6 +154,10 @@ class Version:
     pause_reaches_all: bool = True
     # An undo records whether each tool's `undo` was called, and starts later attempts for sub-agents and retried runs.
     finishes_undos: bool = True
+    # Only the topmost run settles an item (`decisions.py`), and an approval that isn't used is reported.
+    decisions_stand: bool = True
+    # A steering message may have an id, by which a repeat is known.
+    takes_steer_ids: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

@@ -181,5 +181,9 @@ class Words:
     )
     edit_invalid: str = "The arguments, which replace all the old ones, were not taken: {reason}"
     edit_withdrawn: str = "{id} was withdrawn while the arguments were being checked."
+    decision_waits: str = "{id} was already {how}. The run above this sub-agent has yet to take that in."
+    asked_again: str = "The call needs another approval, and has been asked about again."
+    steered_already: str = "The message {id!r} was accepted before, and isn't added again."
+    steer_id_taken: str = "Another message was already sent with the id {id!r}. Give this one an id of its own."
     is_question: str = "{id} is a question: answer or deny it."
     is_no_question: str = "{id} is not a question: approve or deny it."

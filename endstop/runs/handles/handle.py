@@ -21,11 +21,11 @@ from endstop.records.budget import Budget
 from endstop.records.effects import Effect
 from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
 from endstop.records.messages import Message
-from endstop.records.result import AgentResult, Pending, RunStatus
+from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus
 from endstop.records.spec import RunInput
 from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
-from endstop.runs.handles import undoing
+from endstop.runs.handles import deciding, steering, undoing
 from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
@@ -118,7 +118,7 @@ class RunHandle(Generic[T]):
             page = await self._reader.read(at, PendingPage, "pending", len(items), include_pending_signals=True)
             # Readers share a replay, and a caller may edit the arguments in order to approve them.
             items += [item.model_copy(deep=True) for item in page.items]
-        return items
+        return await deciding.as_settled_above(self._reader, self.id, items)
 
     async def cancel(self) -> None:
         """Stop what is in flight and end the run as `cancelled`. A run that has ended stays as it is.
@@ -146,35 +146,44 @@ class RunHandle(Generic[T]):
         """
         await self._send_at_every_depth(signals.Resume)
 
-    async def steer(self, text: Parts) -> None:
+    async def steer(self, text: Parts, *, id: str | None = None) -> None:
         """Add a message before the next model call. If there is none, it is in the result's `undelivered`.
 
         It may be a `File`, or a list of text and files.
         Returns once the run has accepted it, or will when a worker is up.
 
+        Args:
+            id: One id is one message, so sending it again adds nothing, and returns even if the run has ended since.
+
         Raises:
-            ControlError: The run has ended, or it refused the message, as when that is too large.
+            ControlError: The run has ended, or it refused the message: it is too large, or another has its `id`.
             ConfigError: A file is corrupt or of a kind that no model takes.
         """
         parts: Sequence[Any] = as_parts(text)
         if not all(isinstance(part, str | File) for part in parts):
             raise ControlError("text: A message is a string, a File or a list of those.")
-        content = joined(parts)
+        content, identity = joined(parts), {}
+        if id is not None:
+            checked_signal(signals.Steer, text=content.text, id=id)
+            if (unsent := await steering.identity_if_unsent(self._reader, self.id, id, content.text)) is None:
+                return
+            identity = unsent
         if await content.check():  # A file for an encrypted run must not be stored as it is.
             await self._reader.check_codec(await self._reader.describe(self.id))
         files = await content.store(self._launcher.artifacts(), self.id) if content.files else ()
-        await self._submit(signals.Steer, text=content.text, files=files, **self._scope)
+        await self._submit(signals.Steer, text=content.text, files=files, **identity, **self._scope)
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
         """Let a call run, with `arguments` in place of its own if they are given.
 
         Returns True once the run has accepted it, or will when a worker is up. Returns False if those
-        arguments have yet to be validated, because no worker is up.
+        arguments have yet to be validated, because no worker is up. If the call then doesn't run on this approval,
+        as when a policy denies it after all, an `approval_unused` event says why.
 
         Raises:
             ControlError: The run has ended, the item is unknown, settled or a question, or the arguments aren't valid.
         """
-        return await self._submit(signals.Approval, id=id, arguments=as_data(arguments), **self._signed(by))
+        return await self._decide(signals.Approval, by, id=id, arguments=as_data(arguments))
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
         """Refuse a call, a question or an answer. The model is told the reason.
@@ -184,7 +193,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run has ended, or the item is unknown or already settled.
         """
-        await self._submit(signals.Denial, id=id, reason=reason, **self._signed(by))
+        await self._decide(signals.Denial, by, id=id, reason=reason)
 
     async def answer(self, id: str, text: str, *, by: str = "") -> None:
         """Answer a question that the model asked with `ask_user`.
@@ -194,7 +203,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run has ended, or the item is unknown, already settled or not a question.
         """
-        await self._submit(signals.Answer, id=id, text=text, **self._signed(by))
+        await self._decide(signals.Answer, by, id=id, text=text)
 
     async def deliver(self, key: str, payload: Any = None) -> None:
         """Give the call that waits for `key` its result: text, or JSON data. It may be a sub-agent's call.
@@ -304,8 +313,12 @@ class RunHandle(Generic[T]):
             )
         return at
 
-    def _signed(self, by: str) -> dict[str, Any]:
-        return {"by": by or self._reader.client.identity, "sent_at": time.time()}
+    async def _decide(self, kind: type[signals.Decision], by: str, **fields: Any) -> bool:
+        fields |= {"by": by or self._reader.client.identity, "sent_at": time.time()}
+        checked_signal(kind, **fields)
+        place = await deciding.topmost(self._reader, self.id, fields["id"])
+        run = self if place.run_id == self.id else RunHandle(self._reader, place.run_id, self._shapes, self._launcher)
+        return await run._submit(kind, **fields | {"id": place.item_id})  # noqa: SLF001
 
     async def _submit(self, kind: type[signals.Sendable], **fields: Any) -> bool:
         """Send a signal, and find the run's verdict on it in the journal. Return False if there is none yet."""
@@ -330,6 +343,8 @@ class RunHandle(Generic[T]):
                 cursor = page.events[-1].cursor
             for event in page.events:
                 if isinstance(event, SignalRefused) and event.token == signal.token:
+                    if event.is_repeat:
+                        return True
                     raise ControlError(event.reason)
                 if isinstance(event, Steered | Decided | Delivered) and event.token == signal.token:
                     return True
@@ -342,6 +357,10 @@ class RunHandle(Generic[T]):
 
 def journals_of(run: RunHandle[Any]) -> Journals:
     return run._reader.journal  # noqa: SLF001
+
+
+async def decisions_awaiting_worker(run: RunHandle[Any]) -> dict[str, GivenDecision]:
+    return await deciding.awaiting_worker(run._reader, run.id)  # noqa: SLF001
 
 
 async def start_undo(run: RunHandle[Any], *, retry_failed: bool = False) -> str:
@@ -360,11 +379,11 @@ async def ended_state(run: RunHandle[Any], verb: str) -> State:
 
 
 def checked_signal(kind: type[signals.Sendable], **fields: Any) -> signals.Sendable:
-    """A signal with a fresh token, or a `ControlError` if a run would find it malformed."""
+    """A signal with a fresh token unless it is given one, or a `ControlError` if a run would find it malformed."""
     if isinstance(fields.get("id"), Pending):
         raise ControlError("Pass the pending item's `.id`, and not the item.")
     try:
-        data = from_json(to_json(fields | {"token": uuid.uuid4().hex}))
+        data = from_json(to_json({"token": uuid.uuid4().hex} | fields))
     except ValueError as error:
         raise ControlError(f"This can't be sent as JSON: {error}") from None
     signal = admission.read_signal(latest(), signals.Received(kind.name, data))

@@ -1,5 +1,6 @@
 """All that awaits a person, across runs. A sub-agent's items are also its parent's, so only top-level runs are read."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -11,11 +12,13 @@ from temporalio.client import Client
 from endstop.exceptions import RunNotFoundError
 from endstop.records.result import Pending
 from endstop.runs.finding import filters, listing
-from endstop.runs.handles.handle import RunHandle
+from endstop.runs.finding.summaries import ListedRun
+from endstop.runs.handles.handle import RunHandle, decisions_awaiting_worker
 from endstop.workflows.index import Awaited
 
 # A paused run may await someone too.
 STATES = ("needs_approval", "needs_input", "paused")
+RUNS_AT_ONCE = 20
 
 
 class InboxItem(Pending):
@@ -44,22 +47,34 @@ async def items(client: Runs, wanted: filters.Filter, encrypted: list[str] | Non
     unread = [] if encrypted is None else encrypted
     async with aclosing(listing.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
         async for found, _ in pages:
-            for run, entry, _ in found:
-                if not run.is_readable:
-                    unread.append(run.id)
-                awaited = list(entry.awaited or ())
-                if entry.awaited is None and run.is_readable:  # They are large, or the run is of the first release.
-                    with suppress(RunNotFoundError):
-                        awaited = [Awaited(pending=pending) for pending in await client.get(run.id).pending()]
-                for each in awaited:
-                    yield InboxItem(
-                        **dict(each.pending),
-                        run_id=run.id,
-                        run_agent=run.agent,
-                        is_paused=run.state == "paused",
-                        labels=run.labels,
-                        asked_at=each.asked_at,
-                        expires_at=each.expires_at,
-                    )
+            unread += [each.run.id for each in found if not each.run.is_readable]
+            readable = [each for each in found if each.run.is_readable]
+            for start in range(0, len(readable), RUNS_AT_ONCE):
+                batch = readable[start : start + RUNS_AT_ONCE]
+                for of_one_run in await asyncio.gather(*(_items_of(client, each) for each in batch)):
+                    for item in of_one_run:
+                        yield item
     if unread and encrypted is None:
         listing.log.warning("Encrypted runs that may await a person: %d. Set ENDSTOP_CODEC to read them.", len(unread))
+
+
+async def _items_of(client: Runs, listed: ListedRun) -> list[InboxItem]:
+    run, handle = listed.run, client.get(listed.run.id)
+    awaited = list(listed.entry.awaited or ())
+    if listed.entry.awaited is None:  # They are large, or the run is of the first release.
+        with suppress(RunNotFoundError):
+            awaited = [Awaited(pending=pending, expires_at=pending.expires_at) for pending in await handle.pending()]
+    given = await decisions_awaiting_worker(handle) if awaited else {}
+    return [
+        InboxItem(
+            **{name: value for name, value in each.pending if name not in ("expires_at", "decision")},
+            expires_at=each.expires_at,
+            decision=given.get(each.pending.id),
+            run_id=run.id,
+            run_agent=run.agent,
+            is_paused=run.state == "paused",
+            labels=run.labels,
+            asked_at=each.asked_at,
+        )
+        for each in awaited
+    ]
