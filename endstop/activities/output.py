@@ -26,6 +26,8 @@ class Output:
         # The JSON that a model is writing for the terminal `terminal`.
         self.answer: Output | None = None
         self.terminal = ""
+        # Whether the text, and that answer, are drafts that the user must not be shown.
+        self.text_is_draft = self.answer_is_draft = False
         self._terminals: Sequence[str] = ()
         self._finder: AnswerFinder | None = None
         self._lock = threading.Lock()

@@ -3,19 +3,22 @@
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
 from pydantic import BaseModel
 
 from endstop.api.errors import Problem, RefusedError
-from endstop.api.principal import USUAL_RIGHTS, Principal, Right, rights_of
+from endstop.api.outside import View
+from endstop.api.principal import Principal, Right, rights_of
 from endstop.api.service import Service, service_of
 from endstop.api.streams import EventStream, error_frame
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records import ids
 from endstop.records.data import digest
+from endstop.records.result import Pending
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.starting.options import RunOptions
@@ -23,6 +26,8 @@ from endstop.runs.starting.options import RunOptions
 DEFAULT_PRIORITY = 3
 # A sub-agent's or a retry's id adds to that of its run, and so passes the limit on an id that is given.
 LONGEST_ID = 1_000
+# A caller that has all of these may decide in another's name alone.
+FULL_RIGHTS: tuple[Right, ...] = ("read", "start", "control", "decide")
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,27 @@ class Caller:
             return ""
         return digest([None if agents is None else sorted(agents), sorted(labels.items())])
 
+    @cached_property
+    def view(self) -> View:
+        return View(self.principal)
+
+    def may(self, *rights: Right) -> bool:
+        return set(rights) <= set(rights_of(self.principal))
+
     def require(self, *rights: Right) -> None:
-        if missing := [right for right in rights if right not in rights_of(self.principal)]:
+        if missing := [right for right in rights if not self.may(right)]:
             raise RefusedError(403, f"This takes the right to {missing[0]}, which {self.principal.name!r} lacks.")
+
+    def require_unless_user(self, right: Right) -> None:
+        """For what a run's user may do without this right: answer a question, or stop a turn."""
+        if not self.may("read", "start"):
+            self.require(right)
+
+    def check_may_settle(self, item: Pending) -> None:
+        if item.kind == "question":
+            self.require_unless_user("decide")
+        else:
+            self.require("decide")
 
     def refuse_if_confined(self, **fields: object) -> None:
         """For the fields that would widen a caller's authority. None stands for one that wasn't given."""
@@ -77,7 +100,7 @@ class Caller:
         self.refuse_if_confined(by=by)
         if not by or by == self.principal.name:
             return self.principal.name
-        return by if set(USUAL_RIGHTS) <= set(rights_of(self.principal)) else f"{by} (through {self.principal.name})"
+        return by if self.may(*FULL_RIGHTS) else f"{by} (through {self.principal.name})"
 
     async def find(self, id: str) -> RunSummary:
         """The run that the caller means by `id`. Another's raises exactly what an unknown one does."""
@@ -97,11 +120,12 @@ class Caller:
         """
         if ids.check_id(id) in (".", ".."):
             raise ConfigError(f"The id {id!r} can't be part of a URL. Use another.")
-        if not self.confinement:
+        if self.view.has_inside and not self.confinement:
             return id
         with suppress(RunNotFoundError):
             return (await self.find(id)).id
-        if (excess := len((own := ids.confined_id(id, self.confinement)).encode()) - ids.LONGEST_ID) > 0:
+        own = ids.confined_id(id, self.confinement) if self.confinement else id
+        if (excess := len(own.encode()) - ids.LONGEST_ID) > 0:
             raise ConfigError(f"Your ids may have {len(id.encode()) - excess} bytes. Shorten this one.")
         # Only a caller that sees every run can have put one here.
         if (run := await self._summary(own)) and not await self.sees(run):
@@ -110,7 +134,7 @@ class Caller:
 
     async def sees(self, run: RunSummary) -> bool:
         """A sub-agent's run, and an undo, belong to the agent of the run at the top."""
-        if not self.principal.labels.items() <= run.labels.items():
+        if not (self.principal.labels.items() <= run.labels.items() and self.view.shows(run)):
             return False
         if self.principal.agents is None:
             return True
@@ -119,11 +143,15 @@ class Caller:
             return await self.sees(parent)
         return run.agent in self.principal.agents
 
+    def respond(self, body: BaseModel, status: int = 200) -> Response:
+        """A response with as much of `body` as the caller may see."""
+        return Response(self.view.json(body), status, media_type="application/json")
+
     def stream(
         self, frames: AsyncGenerator[str, None], on_error: Callable[[Problem], str] = error_frame
     ) -> EventStream:
         """A response that sends these, within the server's limits on streams."""
-        return EventStream(frames, self.service.streams, self.confinement, on_error)
+        return EventStream(frames, self.service.streams, self.confinement, self.principal, on_error)
 
     async def _summary(self, id: str) -> RunSummary | None:
         if id and id.isprintable() and len(id.encode()) <= LONGEST_ID:
@@ -146,6 +174,7 @@ def may(*rights: Right) -> Any:
 
 Anyone = Annotated[Caller, may()]
 Reader = Annotated[Caller, may("read")]
+Inspector = Annotated[Caller, may("read", "inspect")]
 Starter = Annotated[Caller, may("start")]
 Controller = Annotated[Caller, may("control")]
 Decider = Annotated[Caller, may("decide")]

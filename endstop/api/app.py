@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from endstop.api import errors
+from endstop.api import cors, errors, outside
 from endstop.api.ag_ui import route as ag_ui
 from endstop.api.auth import Auth, Authenticator
 from endstop.api.gate import Gate
@@ -32,8 +32,11 @@ ROUTERS = (
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The gate authenticates, so no route says that it takes a token."""
+        """The gate authenticates, so no route says that it takes a token. Nor does one say what the outside lacks."""
         document = super().openapi()
+        for schema in document["components"]["schemas"].values():
+            if inside := outside.inside_fields(schema.get("title", "")):
+                schema["required"] = [name for name in schema.get("required", ()) if name not in inside]
         document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"bearer": []}]
         return document
@@ -46,6 +49,7 @@ def create_app(
     token: str | None = None,
     agents: Collection[str] = (),
     hosts: Collection[str] | None = None,
+    origins: Collection[str] = (),
     temporal_ui: str | None = None,
     max_body_bytes: int = 20_000_000,
     max_streams: int = 500,
@@ -59,6 +63,7 @@ def create_app(
         token: A bearer token that may do everything.
         agents: The names that the console offers, besides those of recent runs.
         hosts: The only names that a request's `Host` may have. By default any.
+        origins: Those whose pages may call the API with a bearer token, such as "https://shop.example".
         temporal_ui: The address of the Temporal UI, for the console's links.
         max_streams: Streams, and waits for a result, at once. One confinement gets a quarter of them.
         max_stream_duration: After this a stream ends, and its reader reconnects and is authenticated anew.
@@ -68,8 +73,8 @@ def create_app(
     """
     if not isinstance(client, Client | None):
         raise ConfigError("`client` is an endstop.Client. Wrap Temporal's own, as in Client(temporal_client).")
-    if isinstance(agents, str) or isinstance(hosts, str):
-        raise ConfigError("`agents` and `hosts` are lists of names.")
+    if any(isinstance(names, str) for names in (agents, hosts, origins)):
+        raise ConfigError("`agents`, `hosts` and `origins` are lists of names.")
     if temporal_ui is not None and not str(temporal_ui).startswith(("http://", "https://")):
         raise ConfigError(f"The Temporal UI's address begins with http:// or https://, unlike {temporal_ui!r:.80}.")
     service = Service(
@@ -91,6 +96,7 @@ def create_app(
     )
     app.state.service = service
     app.add_middleware(Gate, service=service, hosts=hosts)
+    cors.allow(app, origins)  # Added after the gate, it comes before it: a browser's preflight has no token.
     errors.handle_errors(app)
     for router in ROUTERS:
         app.include_router(router, prefix="/v1", responses=errors.DOCUMENTED)

@@ -10,6 +10,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from endstop.api.outside import View
+from endstop.api.principal import Principal
 from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError
 from endstop.records.data import MOST_FAULTS, clip
 
@@ -57,14 +59,16 @@ class RefusedError(EndstopError):
         self.status = status
 
 
-def problem_of(error: Exception) -> tuple[int, Problem]:
+def problem_of(error: Exception, principal: Principal | None) -> tuple[int, Problem]:
     """The status and the body for any error. One that wasn't foreseen tells the caller nothing of its cause."""
     match error:
         case RefusedError():
             status, detail = error.status, str(error)
         case EndstopError():
             status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 503)
-            detail = str(error)
+            detail = View(principal).explain(error) if principal else str(error)
+            if detail != str(error) and status != 409:
+                log.warning("A caller that sees only the outside wasn't told this: %s", error)
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:MOST_FAULTS])
             status, detail = 422, "; ".join(faults).replace(": Value error, ", ": ")
@@ -75,15 +79,15 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
     return status, Problem(detail=clip(detail, LONGEST_DETAIL), code=CODES.get(status, "invalid"))
 
 
-def response_to(error: Exception) -> JSONResponse:
-    status, problem = problem_of(error)
+def response_to(error: Exception, principal: Principal | None = None) -> JSONResponse:
+    status, problem = problem_of(error, principal)
     own: Mapping[str, str] = (error.headers or {}) if isinstance(error, HTTPException) else {}
     return JSONResponse(problem.model_dump(), status, {**HEADERS.get(status, {}), **own})
 
 
 def handle_errors(app: FastAPI) -> None:
     async def refuse(request: Request, error: Exception) -> JSONResponse:
-        return response_to(error)
+        return response_to(error, request.scope.get("endstop.principal"))
 
     for kind in (EndstopError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, refuse)

@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 from endstop.exceptions import ConfigError
 from endstop.records.labels import check_labels
 
-Right = Literal["read", "start", "control", "decide", "delete"]
+Right = Literal["read", "inspect", "start", "control", "decide", "delete"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
-USUAL_RIGHTS: tuple[Right, ...] = ("read", "start", "control", "decide")
+CUSTOMERS_RIGHTS: tuple[Right, ...] = ("read", "start")
 LONGEST_NAME = 200
 
 
@@ -19,7 +19,8 @@ class Principal:
 
     Args:
         name: Recorded as the decider of what it approves, denies or answers.
-        may: Any of "read", "start", "control", "decide" and "delete". By default all, less "delete" if it is confined.
+        may: Any of "read", "inspect", "start", "control", "decide" and "delete". By default all, or "read" and "start"
+            if it is confined. A confined one sees only the outside of a run unless it may "inspect".
         agents: The only agents that it may start, and whose runs it sees, with their sub-agents.
         labels: It sees only the runs that have all of these, and what it starts gets them.
         context: The trusted context of what it starts.
@@ -57,8 +58,9 @@ class Principal:
 
 def rights_of(principal: Principal) -> tuple[Right, ...]:
     if principal.may is None:
-        return USUAL_RIGHTS if principal.is_confined else RIGHTS
-    return tuple(right for right in RIGHTS if right in principal.may)
+        return CUSTOMERS_RIGHTS if principal.is_confined else RIGHTS
+    given = principal.may if principal.is_confined else {*principal.may, "inspect"}
+    return tuple(right for right in RIGHTS if right in given)
 
 
 def _names(given: object, what: str) -> frozenset[str]:

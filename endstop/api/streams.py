@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from endstop.api.errors import Problem, RefusedError, log, problem_of
+from endstop.api.principal import Principal
 from endstop.exceptions import EndstopError
 
 T = TypeVar("T")
@@ -98,11 +99,13 @@ class EventStream(Response):
         frames: AsyncGenerator[str, None],
         streams: Streams,
         holder: str,
+        reader: Principal,
         on_error: Callable[[Problem], str] = error_frame,
     ) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({"X-Accel-Buffering": "no"})  # Or nginx would hold events back.
         self._frames, self._streams, self._holder, self._on_error = frames, streams, holder, on_error
+        self._reader = reader
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(text: str) -> None:
@@ -117,7 +120,7 @@ class EventStream(Response):
             except Exception as error:
                 if not isinstance(error, EndstopError | OSError):
                     log.exception("A stream failed.")
-                await write(self._on_error(problem_of(error)[1]))
+                await write(self._on_error(problem_of(error, self._reader)[1]))
 
         async def keep_alive() -> None:
             while True:

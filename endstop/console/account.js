@@ -12,6 +12,10 @@ let typedName = recall("localStorage", "name");
 
 export const may = (right) => me.may.includes(right);
 
+/** A run's user may answer its questions and stop it, with no more than the right to start. */
+export const mayStop = () => may("control") || may("start");
+export const maySettle = (item) => may("decide") || (item.kind === "question" && may("start"));
+
 // The server's own token is shared, so its name says nothing of who decided.
 const isShared = () => !me.is_confined && me.name === "operator";
 

@@ -48,7 +48,7 @@ export function bubbleDrawer(runId) {
       case "steered": {
         const isIt = ([, each]) =>
           each.event.when_busy === "steer" && event.text.startsWith(each.event.text.slice(0, 100));
-        return complete(event.token ? null : [...waiting].find(isIt)?.[0], event.text, event.files);
+        return complete(event.message_id ?? (event.token ? null : [...waiting].find(isIt)?.[0]), event.text, event.files);
       }
       case "model_replied":
         said = event.turn.text;
@@ -82,7 +82,7 @@ function ending(result, said) {
     return h(
       "li.stopped",
       output && output !== said && h("div.bubble.agent", prose(output)),
-      h("div.aside.note.calm", `Stopped. ${error.message}`),
+      h("div.aside.note.calm", `Stopped. ${error.message ?? ""}`),
     );
   if (error) return h("li.result.bad", h("header", h("h2", "The turn failed"), badge(error.category)), outcome(result));
   if (typeof parsed === "string" && parsed.trim() === said?.trim()) return null;

@@ -1,6 +1,6 @@
 // A chat with any agent. Its conversation is on the server, so its address takes it up again anywhere.
 
-import { may, me } from "./account.js";
+import { may, mayStop, me } from "./account.js";
 import { post, randomId, runPath } from "./api.js";
 import { bubbleDrawer, liveBubble } from "./bubbles.js";
 import { recentChats } from "./chats.js";
@@ -92,7 +92,7 @@ class Chat {
       "div.start",
       h("h2", "Talk with an agent"),
       field("Agent", this.choice),
-      folded("More options", options),
+      !me.agents && folded("More options", options),
     );
     fill(this.#body, h("section.timeline", { tabindex: -1 }, h("div.content", start, this.outbox.element)));
   }
@@ -190,7 +190,7 @@ class Chat {
     const { error, parsed } = event.result;
     announce(
       error
-        ? `The turn ended: ${error.message}`
+        ? `The turn ended: ${error.message ?? error.category}`
         : `Reply: ${(typeof parsed === "string" ? parsed : JSON.stringify(parsed)).slice(0, 1000)}`,
     );
   }
@@ -214,8 +214,8 @@ class Chat {
       may("control") && [resume, close],
       h("a.button.quiet", { href: href("runs", this.id) }, "Steps"),
     );
-    this.#stop.hidden = !isBusy || !may("control");
-    this.#whenBusy.hidden = !isBusy || !may("control");
+    this.#stop.hidden = !isBusy || !mayStop();
+    this.#whenBusy.hidden = !isBusy || !may("start");
     this.composer.element.hidden = !may("start") || (!isOpen && this.composer.isEmpty);
     this.recent.include({ ...summary, state: status.state });
   }

@@ -1,6 +1,6 @@
 // The buttons that act on a run. Only those that apply, and that the caller may use, are shown.
 
-import { may, me } from "./account.js";
+import { may, mayStop, me } from "./account.js";
 import { post, randomId, runPath } from "./api.js";
 import { ask } from "./dialog.js";
 import { button, field, h, whileBusy } from "./dom.js";
@@ -48,17 +48,18 @@ export function controls(id, problem, refresh) {
 
   function show(latest, effects) {
     const { summary, status } = (detail = latest);
-    const isBusy = may("control") && !["ended", "idle"].includes(status.state);
+    const isBusy = !["ended", "idle"].includes(status.state);
+    const isUsers = !summary.parent_id && summary.kind !== "undo" && !summary.is_rehearsal;
     const isOver = may("control") && status.state === "ended" && summary.kind === "run";
     const canRestart = isOver && may("start") && !summary.parent_id;
     const applies = {
       chat: summary.kind === "conversation",
       undone: summary.kind === "run" && effects.undone.some((effect) => effect.run_id === id),
-      pause: isBusy,
-      cancel: isBusy,
+      pause: isBusy && may("control"),
+      cancel: isBusy && (isUsers ? mayStop() : may("control")),
       retry: canRestart && status.ending !== "success",
-      fork: canRestart && status.step > 0,
-      undo: isOver && !effects.undone.length && effects.list?.length !== 0,
+      fork: canRestart && may("inspect") && status.step > 0,
+      undo: isOver && may("inspect") && !effects.undone.length && effects.list?.length !== 0,
     };
     all.pause.textContent = status.state === "paused" ? "Resume" : "Pause";
     for (const [name, each] of Object.entries(all)) each.hidden = !applies[name];

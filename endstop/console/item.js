@@ -1,6 +1,6 @@
 // One thing that a run awaits from a person, with the means to settle it.
 
-import { may, signature } from "./account.js";
+import { maySettle, signature } from "./account.js";
 import { post, runPath } from "./api.js";
 import { announce, button, field, fill, form, h, setText, whileBusy } from "./dom.js";
 import { ago, dateTime } from "./format.js";
@@ -20,6 +20,9 @@ export function verdict({ decision, by, arguments: edited }) {
 /** A call may be asked about again with other arguments, and is then another item. */
 export const keyOf = (item) => JSON.stringify([item.run_id, item.id, item.arguments]);
 
+/** What needs an approval or a confirmation. From the outside of a run, a call has no name. */
+export const subjectOf = (item) => item.tool || (item.kind === "approval" ? "An action" : "The answer");
+
 export class ItemCard {
   isSettled = false;
   #age = h("time.muted");
@@ -38,8 +41,9 @@ export class ItemCard {
     this.item = item;
     this.#onSettled = onSettled;
     const isQuestion = item.kind === "question";
-    const title = isQuestion ? "A question" : item.tool || "The answer";
-    const asker = `from ${item.agent}${item.run_agent && item.run_agent !== item.agent ? `, for ${item.run_agent}` : ""}`;
+    const title = isQuestion ? "A question" : subjectOf(item);
+    const agents = [...new Set([item.agent, item.run_agent].filter(Boolean))];
+    const asker = agents.length ? `from ${agents.join(", for ")}` : "";
     const origin = [
       showsRun && runLink(item.run_id),
       labels(item.labels),
@@ -48,18 +52,21 @@ export class ItemCard {
     ];
     this.element = h(
       "article.panel.item",
-      { "aria-label": `${title}, ${asker}` },
+      { "aria-label": asker ? `${title}, ${asker}` : title },
       h("header", badge(item.kind), h("h2", revealed(title)), h("span.muted", asker), this.#age),
       h("div.origin", origin),
       item.reason ? h("p.prose", revealed(item.reason)) : null,
-      isQuestion ? h("p.prose.question", revealed(String(item.arguments.question))) : data(item.arguments),
+      isQuestion
+        ? h("p.prose.question", revealed(String(item.arguments.question)))
+        : item.arguments && data(item.arguments),
       this.#messages,
-      may("decide") && this.#controls(isQuestion),
+      maySettle(item) && this.#controls(isQuestion),
       h("div.verdict", this.#buttons, this.#outcome),
       Object.values(this.#forms),
       this.#problem,
     );
-    if (!may("decide")) this.#buttons.append(h("span.muted", "You may read this, but not decide it."));
+    const why = item.arguments ? "You may read this, but not decide it." : "This is waiting for someone to approve it.";
+    if (!maySettle(item)) this.#buttons.append(h("span.muted", why));
     this.#showMessages();
     this.update(item);
   }

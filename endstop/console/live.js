@@ -60,7 +60,7 @@ export class Live {
       case "asked":
         return this.#close(event.pending.call_id);
       case "wait_started":
-        return this.#close(event.wait.call_id);
+        return this.#close(event.wait?.call_id);
       case "run_ended":
         return this.clear();
     }

@@ -1,6 +1,6 @@
 // The way in: it signs the caller in, and shows the screen that the address names.
 
-import { me, showAccount } from "./account.js";
+import { may, me, showAccount } from "./account.js";
 import { auth, get, post } from "./api.js";
 import { chatScreen } from "./chat.js";
 import { setSignedOut } from "./connection.js";
@@ -36,7 +36,7 @@ function showScreen() {
   for (const link of nav.children) link.ariaCurrent = link.hash === `#/${route.screen}` ? "page" : null;
   const make =
     SCREENS.get(route.screen) ?? (() => empty("There is no such page", h("a", { href: "#/inbox" }, "Go to the inbox")));
-  fill(screen, make(route, leaving.signal));
+  fill(screen, may("read") ? make(route, leaving.signal) : empty("This token can't read runs", "Sign in with another."));
   // A filter that was just changed keeps the focus. Otherwise a keyboard starts at the new screen's heading.
   const next = (focused && screen.querySelector(`[name="${focused}"]`)) || screen.querySelector("h1");
   if (!isFirst) next?.focus();

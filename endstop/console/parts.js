@@ -87,7 +87,7 @@ export class Calls {
 }
 
 /** The typed answer or the error of an `AgentResult`. */
-export function outcome({ parsed, error, undone = [], undelivered, warnings }) {
+export function outcome({ parsed, error, undone = [], undelivered = [], warnings = [] }) {
   const { category, message: why, ...details } = error ?? {};
   const list = (title, texts) =>
     texts.length > 0 && [
@@ -99,7 +99,7 @@ export function outcome({ parsed, error, undone = [], undelivered, warnings }) {
     ];
   return [
     error
-      ? [prose(why), Object.keys(details).length > 0 && folded("Details", () => data(details))]
+      ? [why && prose(why), Object.keys(details).length > 0 && folded("Details", () => data(details))]
       : typeof parsed === "string"
         ? prose(parsed)
         : data(parsed),
@@ -115,17 +115,18 @@ export function waitText({ tool, key, until }) {
     : `${tool} waits for “${key}”, until ${dateTime(until)}`;
 }
 
-/** For events that take a sentence: a kind, a tone and the sentence. */
+/** For events that take a sentence: a kind, a tone and the sentence. From the outside, some have nothing to say. */
 export const NOTES = {
-  model_failed: (e) => [
-    "model",
-    e.kind === "cancelled" ? "calm" : "bad",
-    `${e.model}: ${e.message || e.kind}${e.retry_in === null ? "" : ` It is tried again in ${duration(e.retry_in)}.`}`,
-  ],
+  model_failed: (e) =>
+    e.model && [
+      "model",
+      e.kind === "cancelled" ? "calm" : "bad",
+      `${e.model}: ${e.message || e.kind}${e.retry_in === null ? "" : ` It is tried again in ${duration(e.retry_in)}.`}`,
+    ],
   fell_back: (e) => ["model", "wary", `${e.model} takes over`],
   sub_agent_started: (e) => ["agent", "", [`${e.agent} starts as `, runLink(e.run_id)]],
   handed_off: (e) => ["agent", "", `${e.previous} hands over to ${e.agent}`],
-  wait_started: (e) => ["wait", "", waitText(e.wait)],
+  wait_started: (e) => ["wait", "", e.wait ? waitText(e.wait) : "Waiting"],
   delivered: (e) => [
     "wait",
     "",

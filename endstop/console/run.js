@@ -49,7 +49,7 @@ export function runScreen({ id }, signal) {
     refill(state, badge(status.ending ?? status.state));
     refill(tags, labels(summary.labels));
     refill(about, facts(detail, startOf(detail, firstEvent)));
-    refill(spent, budgets(detail, startOf(detail, firstEvent)));
+    if (may("inspect")) refill(spent, budgets(detail, startOf(detail, firstEvent)));
     if (firstEvent === undefined && timeline.latest && !detail.result) readFirstEvent();
     refill(waits, waitsOf(status, timeline.latest));
     // A conversation's results are in its steps, one for each turn.
@@ -57,7 +57,7 @@ export function runScreen({ id }, signal) {
       result.append(resultPanel(detail.result));
     const takesSteering = may("control") && !["ended", "idle"].includes(status.state) && summary.kind !== "undo";
     composer.element.hidden = !takesSteering && composer.isEmpty;
-    effects.update(status);
+    if (may("inspect")) effects.update(status);
     showControls();
   }
 
@@ -90,9 +90,7 @@ export function runScreen({ id }, signal) {
     "aside.side",
     { "aria-label": "About the run", tabindex: 0 },
     about,
-    spent,
-    subAgents.element,
-    effects.element,
+    may("inspect") && [spent, subAgents.element, effects.element],
   );
   const body = h("div.columns", { hidden: true }, h("div.panel.steps", timeline.element, composer.element), side);
   setTitle(id);
@@ -120,7 +118,7 @@ function resultPanel(result) {
     h("h2", result.error ? "Error" : "Result"),
     result.error ? badge(result.error.category) : result.terminal && h("code.muted", result.terminal),
   );
-  const scores = Object.entries(result.scores).map(([name, score]) => h("span.label", `${name}: ${score}`));
+  const scores = Object.entries(result.scores ?? {}).map(([name, score]) => h("span.label", `${name}: ${score}`));
   return h(
     `section.result.${result.error ? "bad" : "good"}`,
     { "aria-label": "Result" },

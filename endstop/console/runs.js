@@ -1,5 +1,6 @@
 // The list of runs, under its filters and their totals.
 
+import { may } from "./account.js";
 import { get } from "./api.js";
 import { keepFresh } from "./connection.js";
 import { field, h, refill, select, setTitle } from "./dom.js";
@@ -26,6 +27,10 @@ const RANGES = [
   ["30d", "Last 30 days"],
   ["all", "Any time"],
   ["between", "Between…"],
+];
+const SUB_AGENTS = [
+  ["", "Not listed"],
+  ["listed", "Listed"],
 ];
 
 export function runsScreen({ query }, signal) {
@@ -75,7 +80,7 @@ export function runsScreen({ query }, signal) {
     "div.page",
     h("header.heading", h("h1", { tabindex: -1 }, "Runs")),
     filters(query, range, signal),
-    usagePanel(filter, signal),
+    may("inspect") && usagePanel(filter, signal),
     results,
   );
 }
@@ -95,17 +100,7 @@ function filters(query, range, signal) {
     choice("Ending", "ending", ENDINGS),
     field("Started", select({ name: "range" }, RANGES, range)),
     range === "between" && [time("From", "since"), time("Until", "until")],
-    field(
-      "Sub-agents",
-      select(
-        { name: "sub_agents" },
-        [
-          ["", "Not listed"],
-          ["listed", "Listed"],
-        ],
-        query.get("sub_agents") ?? "",
-      ),
-    ),
+    may("inspect") && field("Sub-agents", select({ name: "sub_agents" }, SUB_AGENTS, query.get("sub_agents") ?? "")),
     labelFilter(query),
   );
 }
@@ -120,7 +115,7 @@ function localTime(iso) {
 function table(runs) {
   const head = [
     ["Run", "Agent", "State", "Labels", "Started"].map((name) => h("th", name)),
-    ["Took", "Tokens", "Cost"].map((name) => h("th.number", name)),
+    ["Took", ...(may("inspect") ? ["Tokens", "Cost"] : [])].map((name) => h("th.number", name)),
   ];
   return h("table.panel.runs", { "aria-label": "Runs" }, h("thead", h("tr", head)), h("tbody", runs.map(row)));
 }
@@ -135,7 +130,6 @@ function row(run) {
     h("td.labels", labels(run.labels)),
     h("td.muted.when", { title: dateTime(run.started_at) }, ago(run.started_at)),
     h("td.number.wide", run.ended_at && duration(secondsBetween(run.started_at, run.ended_at))),
-    h("td.number.wide", run.usage && compact(tokensOf(run.usage))),
-    h("td.number", cost(run.usage)),
+    may("inspect") && [h("td.number.wide", run.usage && compact(tokensOf(run.usage))), h("td.number", cost(run.usage))],
   );
 }

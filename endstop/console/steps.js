@@ -2,6 +2,7 @@
 
 import { folded, h } from "./dom.js";
 import { bytes, compact, cost, count, dateTime, duration, timeOfDay, tokensOf } from "./format.js";
+import { subjectOf } from "./item.js";
 import { Calls, message, NOTES, outcome } from "./parts.js";
 import { runLink } from "./router.js";
 import { badge, prose } from "./values.js";
@@ -13,9 +14,13 @@ const ALL_NOTES = {
     "wary",
     pending.kind === "question"
       ? `Asks: ${pending.arguments.question}`
-      : `${pending.tool || "The answer"} needs ${pending.kind}`,
+      : `${subjectOf(pending)} needs ${pending.kind}`,
   ],
-  approval_unused: (e) => ["person", "wary", `An approval${e.by && ` by ${e.by}`} wasn't used: ${e.reason}`],
+  approval_unused: (e) => [
+    "person",
+    "wary",
+    `An approval${e.by ? ` by ${e.by}` : ""} wasn't used${e.reason ? `: ${e.reason}` : ""}`,
+  ],
   signal_refused: (e) =>
     e.is_repeat ? ["person", "calm", e.reason] : ["person", "wary", `A signal, ${e.signal}, was refused: ${e.reason}`],
   compacted: (e) => [
@@ -51,6 +56,8 @@ export function stepDrawer(runId) {
       case "steered":
         return row("steer", message(runId, event.text, event.files));
       case "model_replied":
+        // From the outside of a run, a reply has only its text.
+        if (!event.usage) return event.turn.text ? row("model", prose(event.turn.text)) : null;
         return row("model", reply(event));
       case "tool_started":
         return event.attempt > 1

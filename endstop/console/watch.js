@@ -3,7 +3,7 @@
 import { get, runPath } from "./api.js";
 import { keepFresh } from "./connection.js";
 import { announce, button, h } from "./dom.js";
-import { ItemCard, keyOf, verdict } from "./item.js";
+import { ItemCard, keyOf, subjectOf, verdict } from "./item.js";
 import { Live } from "./live.js";
 import { follow, isLive } from "./stream.js";
 import { Timeline } from "./timeline.js";
@@ -72,7 +72,7 @@ class Items {
         this.#cards.set(key, new ItemCard(item, { onSettled: this.onSettled }));
         this.element.append(this.#cards.get(key).element);
         announce(
-          item.kind === "question" ? "The agent has a question." : `${item.tool || "The answer"} needs ${item.kind}.`,
+          item.kind === "question" ? "The agent has a question." : `${subjectOf(item)} needs ${item.kind}.`,
         );
       }
       this.#cards.get(key).update(item);

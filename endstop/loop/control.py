@@ -15,7 +15,7 @@ from endstop.records.ids import outer_call_id
 def receive(state: State, signal: say.Signal) -> State:
     match signal:
         case say.Steer():
-            return _steer(state, signal)
+            return steer(state, signal)
         case say.Pause():
             return pausing.pause(state)
         case say.Resume():
@@ -75,7 +75,7 @@ def steering_fault(state: State, signal: say.Steer) -> str | None:
     return None
 
 
-def _steer(state: State, signal: say.Steer) -> State:
+def steer(state: State, signal: say.Steer, message_id: str = "") -> State:
     if fault := steering_fault(state, signal):
         return refuse(state, signal, fault)
     people, text = state.people, signal.text
@@ -84,7 +84,7 @@ def _steer(state: State, signal: say.Steer) -> State:
     if signal.id:
         known = (*people.steer_ids, (digest(signal.id), digest(text)))[-state.rules.most_steer_ids :]
         state = state.with_(replace(state.people, steer_ids=known))
-    return state.log(Steered(text=text, token=signal.token, files=signal.files, id=signal.id))
+    return state.log(Steered(text=text, token=signal.token, files=signal.files, id=signal.id, message_id=message_id))
 
 
 def steered_as(state: State, id: str | None) -> str | None:

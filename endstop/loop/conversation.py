@@ -79,7 +79,8 @@ def advance(state: State, *, turn_is_over: bool) -> State | None:
     steer = say.Steer(text=first.input, files=first.files)
     if first.when_busy != "steer" or not _fits_turn(state, first) or control.steering_fault(state, steer):
         return None
-    return control.receive(state.with_(replace(chat, queue=chat.queue[1:], steering=(*chat.steering, first))), steer)
+    state = state.with_(replace(chat, queue=chat.queue[1:], steering=(*chat.steering, first)))
+    return control.steer(state, steer, first.id if state.rules.marks_users_text else "")
 
 
 def last_result(state: State) -> AgentResult[Any]:

@@ -113,6 +113,7 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
             problem=_problem(outcome),
             usage=reply.usage,
             duration_ms=outcome.duration_ms,
+            is_draft=state.rules.marks_users_text and state.spec.writes_drafts,
         )
     )
     if isinstance(step, Summarise):

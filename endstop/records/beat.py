@@ -25,6 +25,8 @@ class Beat(Data):
     # In a conversation, the id of the message whose turn it is of.
     turn: str = added("")
     checkpoint: str = added("")
+    # As in the events that are made of this beat.
+    is_draft: bool = added(False)
 
 
 class Watched(Data):

@@ -55,7 +55,10 @@ class ModelStarted(_Event):
 
 
 class ModelReplied(_Event):
-    """A turn as the model gave it, and how it was classified. `problem` says what was wrong with it."""
+    """A turn as the model gave it, and how it was classified. `problem` says what was wrong with it.
+
+    Text that `is_draft` isn't for the user as it stands: the agent has a text protocol, or an `accept`.
+    """
 
     type: Literal["model_replied"] = "model_replied"
     model: str
@@ -64,6 +67,7 @@ class ModelReplied(_Event):
     problem: str = ""
     usage: Usage
     duration_ms: int
+    is_draft: bool = added(False)
 
 
 class ModelFailed(_Event):
@@ -243,13 +247,17 @@ class ApprovalUnused(_Event):
 
 
 class Steered(_Event):
-    """The run received a steering message for the model's next call. `id` is the one that its sender gave it."""
+    """The run received a steering message for the model's next call. `id` is the one that its sender gave it.
+
+    If that is a conversation's message, which joined the running turn, `message_id` is its id.
+    """
 
     type: Literal["steered"] = "steered"
     text: str
     token: str = ""
     files: tuple[FileRef, ...] = added(())
     id: str | None = added(None)
+    message_id: str = added("")
 
 
 class Paused(_Event):
@@ -310,24 +318,30 @@ class RunEnded(_Event):
 
 
 class TextDelta(_Event):
-    """Live text of the model, or of the call `call_id`, from character `offset`. It isn't in the journal."""
+    """Live text of the model, or of the call `call_id`, from character `offset`. It isn't in the journal.
+
+    `is_draft` is as in `ModelReplied`.
+    """
 
     type: Literal["text_delta"] = "text_delta"
     text: str
     offset: int
     call_id: str | None = None
+    is_draft: bool = added(False)
 
 
 class AnswerDelta(_Event):
     """The JSON of a typed answer, while it is written for `terminal`. It isn't validated yet, or in the journal.
 
     `text` takes the place of all from character `offset` on, so an offset of 0 begins anew.
+    It `is_draft` if the agent has an `accept`, which may yet send it back, or if it has turned out to be no answer.
     """
 
     type: Literal["answer_delta"] = "answer_delta"
     text: str
     offset: int
     terminal: str
+    is_draft: bool = added(False)
 
 
 class TextReset(_Event):

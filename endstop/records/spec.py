@@ -222,6 +222,11 @@ class Spec(Data):
     def system(self) -> str:
         return "\n\n".join(part for part in (self.settings.instructions, self.appendix) if part)
 
+    @property
+    def writes_drafts(self) -> bool:
+        """Whether the model's text is a text protocol's envelope, or may be an answer that `accept` has yet to pass."""
+        return self.settings.protocol != "native" or self.has_accept
+
     @cached_property
     def terminal_names(self) -> tuple[str, ...]:
         return tuple(terminal.name for terminal in self.terminals)

@@ -15,7 +15,7 @@ from endstop.loop.slots import is_idle
 from endstop.loop.state import State
 from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
-from endstop.records.events import Event, ModelStarted
+from endstop.records.events import Event, ModelReplied, ModelStarted
 from endstop.records.ids import nested_id
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
@@ -240,8 +240,11 @@ class RunView:
     def _become(self, state: State) -> None:
         if state.kind != "conversation":  # That can't be forked.
             self._note_moment(state)
+        events = state.journal.events
+        if not self.state.rules.marks_users_text and self.state.spec.writes_drafts:
+            events = tuple(map(_as_draft, events))
         self.state = state
-        self.journal += state.journal.events
+        self.journal += events
 
     def _note_moment(self, state: State) -> None:
         if state.transcript is not self.state.transcript and not state.transcript.holds(self.state.transcript.end):
@@ -253,6 +256,11 @@ class RunView:
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.
 LOCAL_RUNS: WeakValueDictionary[str, RunView] = WeakValueDictionary()
+
+
+def _as_draft(event: Event) -> Event:
+    """An older version of the loop can't change its events, but its drafts must be kept from the user all the same."""
+    return event.model_copy(update={"is_draft": True}) if isinstance(event, ModelReplied) else event
 
 
 def _doing(state: State) -> RunState:

@@ -14,10 +14,12 @@ import pytest
 from endstop.api import Principal, create_app, serving
 
 TOKEN = "the-token-that-may-do-all"
+STAFF = ["read", "inspect", "start", "control", "decide"]
 # Each is its own bearer token.
 PRINCIPALS = {
-    "acme": Principal("ann", labels={"tenant": "acme"}, context={"tenant": "acme"}),
-    "globex": Principal("gus", labels={"tenant": "globex"}, context={"tenant": "globex"}),
+    "acme": Principal("ann", may=STAFF, labels={"tenant": "acme"}, context={"tenant": "acme"}),
+    "globex": Principal("gus", may=STAFF, labels={"tenant": "globex"}, context={"tenant": "globex"}),
+    "customer": Principal("cy", labels={"tenant": "acme"}),
     "approver": Principal("dana", may=["read", "decide"]),
     "viewer": Principal("val", may=["read"]),
 }

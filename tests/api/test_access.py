@@ -11,7 +11,7 @@ from endstop import ConfigError
 from endstop.api import Principal
 from endstop.api.principal import RIGHTS
 from tests.api.agents import inline, png
-from tests.api.harness import by_table, eventually, path_of
+from tests.api.harness import STAFF, by_table, eventually, path_of
 
 OPEN = {"GET /", "GET /console/{name}", "GET /health", "POST /v1/session", "DELETE /v1/session"}
 NEW = {"agent": "desk", "input": "Go."}
@@ -19,20 +19,20 @@ NEW = {"agent": "desk", "input": "Go."}
 ROUTES = {
     "GET /v1/openapi.json": ("", None),
     "GET /v1/me": ("", None),
-    **{f"GET /v1/{name}": ("read", None) for name in ("agents", "runs", "usage", "pending")},
+    **{f"GET /v1/{name}": ("read", None) for name in ("agents", "runs", "pending")},
+    "GET /v1/usage": ("read inspect", None),
     "POST /v1/runs": ("start", NEW),
     "POST /v1/conversations/{id}/messages": ("start", NEW),
     "POST /v1/ag-ui/{agent}": (
         "read start",
         {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Go."}]},
     ),
-    **{
-        f"GET /v1/runs/{{id}}{rest}": ("read", None)
-        for rest in ("", "/result", "/events", "/journal", "/effects", "/transcript")
-    },
+    **{f"GET /v1/runs/{{id}}{rest}": ("read", None) for rest in ("", "/result", "/events", "/journal", "/transcript")},
+    "GET /v1/runs/{id}/effects": ("read inspect", None),
     "GET /v1/runs/{id}/files/{file_id}": ("read", None),
-    "GET /v1/runs/{id}/artifacts/{key}": ("read", None),
-    **{f"POST /v1/runs/{{id}}/{name}": ("control", {}) for name in ("pause", "resume", "cancel", "undo", "close")},
+    "GET /v1/runs/{id}/artifacts/{key}": ("read inspect", None),
+    **{f"POST /v1/runs/{{id}}/{name}": ("control", {}) for name in ("pause", "resume", "undo", "close")},
+    "POST /v1/runs/{id}/cancel": ("control", {}),
     "POST /v1/runs/{id}/steer": ("control", {"text": "Stop."}),
     "POST /v1/runs/{id}/deliver": ("control", {"key": "job"}),
     "POST /v1/runs/{id}/approve": ("decide", {"id": "call_1"}),
@@ -40,8 +40,10 @@ ROUTES = {
     "POST /v1/runs/{id}/answer": ("decide", {"id": "call_1", "text": "Yes."}),
     "POST /v1/runs/{id}/retry": ("start control", {}),
     "DELETE /v1/runs/{id}": ("delete", None),
-    "POST /v1/runs/{id}/fork": ("start control", {}),
+    "POST /v1/runs/{id}/fork": ("start control inspect", {}),
 }
+# For these, the rights to read and start will do instead.
+USERS_TOO = {f"POST /v1/runs/{{id}}/{name}" for name in ("cancel", "deny", "answer")}
 
 
 def routes_of(app):
@@ -55,8 +57,10 @@ def ask(http, route, id, key="0" * 32):
 
 
 async def test_every_route_refuses_no_token_a_wrong_one_a_missing_right_and_another_tenant(api, desk, own):
-    principals = {f"no-{right}": Principal("x", may=set(RIGHTS) - {right}) for right in RIGHTS}
-    principals["owner"] = Principal("ann", labels={"tenant": own})
+    principals = {f"no-{right}": Principal("x", may=set(RIGHTS) - {right}, context={}) for right in RIGHTS}
+    principals["reader"] = Principal("x", may=["read", "inspect", "delete"])
+    principals["starter"] = Principal("x", may=["start"])
+    principals["owner"] = Principal("ann", may=STAFF, labels={"tenant": own})
     principals["stranger"] = Principal("gus", may=RIGHTS, labels={"tenant": f"{own}-other"})
     principals["other-agent"] = Principal("sam", may=RIGHTS, labels={"tenant": own}, agents=["clerk"])
     served = api(auth=by_table(principals))
@@ -74,8 +78,9 @@ async def test_every_route_refuses_no_token_a_wrong_one_a_missing_right_and_anot
             refused = await ask(callers[token], route, id, file)
             assert (refused.status_code, refused.json()["code"]) == (401, "unauthenticated"), route
         for right in ROUTES[route][0].split():
-            refused = await ask(callers[f"no-{right}"], route, id, file)
-            assert refused.status_code == 403 and right in refused.json()["detail"], route
+            for token in ("reader", "starter") if route in USERS_TOO else (f"no-{right}",):
+                refused = await ask(callers[token], route, id, file)
+                assert refused.status_code == 403 and right in refused.json()["detail"], route
         for token in ("stranger", "other-agent") if "/runs/{id}" in route else ():
             for theirs in (own, id, f"{id}/call_1"):
                 unknown = theirs.replace(own, "u" * len(own))
@@ -104,13 +109,13 @@ async def test_every_route_refuses_no_token_a_wrong_one_a_missing_right_and_anot
 
 
 async def test_a_confined_caller_gets_its_own_context_and_can_widen_nothing(api, desk, own):
-    ann = Principal("ann", labels={"tenant": own}, agents=["desk"], context={"customer": "c7"})
+    ann = Principal("ann", may=STAFF, labels={"tenant": own}, agents=["desk"], context={"customer": "c7"})
     principals = {"ann": ann, "bare": Principal("bo", labels={"tenant": own})}
     principals["starter"] = Principal("hook", may=["start"])
     served = api(auth=by_table(principals), temporal_ui="http://127.0.0.1:1/")
     http, operator = served.caller("ann"), served.caller()
     me = await http.ok("GET", "/v1/me")
-    assert (me["may"], me["is_confined"], me["temporal_ui"]) == (["read", "start", "control", "decide"], True, None)
+    assert (me["may"], me["is_confined"], me["temporal_ui"]) == (STAFF, True, None)
     assert (await operator.ok("GET", "/v1/me"))["temporal_ui"] == "http://127.0.0.1:1/namespaces/default/workflows/"
 
     id = await http.start(input="whose", id=own, labels={"topic": "tax"}, priority=5)

@@ -101,15 +101,18 @@ async def test_serve_takes_an_auth_function_and_dev_finds_a_free_port(launch, ag
             if request.headers.get("authorization") == "Bearer ann":
                 return Principal("ann", labels={{"tenant": "{own}"}})
     """)
+    allowed = ("--allow-host", "agents.test", "--allow-origin", "https://shop.test")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         dev = launch("dev", "agents.py", "--port", str(taken.getsockname()[1]))
         monkeypatch.setenv("ENDSTOP_API_TOKEN", "the-configured-token")
-        server = launch("serve", "--port", "0", "--auth", "agents:auth", "--allow-host", "agents.test")
+        server = launch("serve", "--port", "0", "--auth", "agents:auth", *allowed)
         console = await caller_of(dev)
     async with console, await caller_of(server, "ann") as ann:
         assert (await console.result(await ann.start()))["parsed"] == "Hi."
         operator = {"Authorization": "Bearer the-configured-token", "Host": "agents.test"}
         assert (await ann.ok("GET", "/v1/me", headers=operator))["name"] == "operator"
+        from_the_shop = await ann.get("/v1/me", headers={"Origin": "https://shop.test"})
+        assert from_the_shop.headers["access-control-allow-origin"] == "https://shop.test"
     for process in (dev, server):
         await process.expect("Serving desk" if process is dev else "/v1/me")
         process.signal(signal.SIGINT)

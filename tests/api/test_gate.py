@@ -114,3 +114,21 @@ async def test_a_body_is_measured_after_authentication_and_before_it_is_parsed(a
     writer.write(b"POST /v1/session HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
     assert b" 408 " in await reader.readline()
     writer.close()
+
+
+@pytest.mark.parametrize(
+    "origins",
+    [
+        "https://a.example",
+        ["*"],
+        ["null"],
+        ["a.example"],
+        ["https://a.example/"],
+        ["https://*.example"],
+        ["https://a.example:443"],
+    ],
+    ids=str,
+)
+def test_an_origin_that_is_too_wide_or_could_never_match_is_refused(origins):
+    with pytest.raises(ConfigError, match="origin"):
+        create_app(token=TOKEN, origins=origins)

@@ -7,11 +7,15 @@ from fastapi import FastAPI
 from endstop import Client, Worker, background
 from endstop.api import Principal, create_app, serving
 from endstop.server import LocalServer
+from tests.api.harness import STAFF
 from tests.console.agents import AGENTS, PLANS
 
 TOKEN = "the-shared-token"
 PEOPLE = {
-    "Bearer lead-token": Principal("acme-lead", labels={"tenant": "acme"}),
+    "Bearer lead-token": Principal("acme-lead", may=STAFF, labels={"tenant": "acme"}),
+    "Bearer customer-token": Principal("cy", labels={"customer": "cy"}),
+    "Bearer approver-token": Principal("dana", may=["read", "decide"], labels={"customer": "cy"}),
+    "Bearer webhook-token": Principal("hook", may=["start"]),
     "Bearer viewer-token": Principal("viewer", may=["read"]),
 }
 TEMPORAL_UI = "http://127.0.0.1:8233"

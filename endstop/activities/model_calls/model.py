@@ -54,6 +54,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
 
     if isinstance(step, CallModel):
         job.output.expect_answer(spec.terminal_names, in_envelope=spec.settings.protocol == "json")
+        job.output.text_is_draft, job.output.answer_is_draft = spec.writes_drafts, spec.has_accept
     price, timeout = spec.settings.prices.get(step.model), spec.settings.model_timeout
     is_capped = bool(spec.settings.budget.max_cost_usd or spec.settings.budget.max_tokens)
     may_postpone = job.supervisor.run_takes_claims and not step.must_send

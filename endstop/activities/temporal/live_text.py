@@ -41,11 +41,12 @@ class LiveTextSender:
     def beat(self, length: int = TAIL) -> Beat:
         offset, text = self._output.tail(length)
         if isinstance(self._step, do.CallModel):
-            answer = None
-            if self._output.answer:
-                begins, json = self._output.answer.tail(length)
-                answer = Beat(step=self._step.number, offset=begins, text=json, terminal=self._output.terminal)
-            return Beat(step=self._step.number, offset=offset, text=text, answer=answer, turn=self._step.run.turn)
+            output, step, turn, answer = self._output, self._step.number, self._step.run.turn, None
+            if output.answer:
+                begins, json = output.answer.tail(length)
+                is_draft = output.answer_is_draft
+                answer = Beat(step=step, offset=begins, text=json, terminal=output.terminal, is_draft=is_draft)
+            return Beat(step=step, offset=offset, text=text, answer=answer, turn=turn, is_draft=output.text_is_draft)
         return Beat(
             call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=text, turn=self._step.run.turn
         )

@@ -42,14 +42,14 @@ async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Pl
     """A request that is refused has decided nothing, and one that is repeated changes nothing more."""
     caller.check_agent(agent)
     if request.resume:
-        caller.require("decide")
+        caller.require_unless_user("decide")
     run = caller.client.get(await caller.claim(request.thread_id))
     with suppress(RunNotFoundError):
         if (owner := (await run.summary()).agent) not in ("", agent):
             raise ConfigError(f"The thread {request.thread_id!r} is with agent {owner!r}. Use another id.")
     chat = caller.client.conversation(run.id, agent)
     entries = {Place.parse(entry.interrupt_id): entry for entry in request.resume or ()}
-    decisions = await _decisions(chat, entries, caller.decider()) if entries else {}
+    decisions = await _decisions(caller, chat, entries) if entries else {}
 
     ids = [place.turn for place in entries][:1] + await _send(caller, agent, chat, request.messages)
     if not ids:
@@ -67,11 +67,13 @@ async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Pl
             if await decide() is False:
                 plan.unchecked.add(cursor)
         except ControlError as error:  # If the item has been settled meanwhile, the stream tells how.
-            plan.refusals[cursor] = str(error)
+            plan.refusals[cursor] = caller.view.explain(error)
     return plan
 
 
-async def _decisions(chat: Conversation[Any], entries: dict[Place, ui.ResumeEntry], by: str) -> dict[int, Decide]:
+async def _decisions(
+    caller: Caller, chat: Conversation[Any], entries: dict[Place, ui.ResumeEntry]
+) -> dict[int, Decide]:
     """For the items that are still open, by their cursors."""
     turn = chat.turn(next(iter(entries)).turn)
     asked: dict[int, Asked] = {}
@@ -85,8 +87,9 @@ async def _decisions(chat: Conversation[Any], entries: dict[Place, ui.ResumeEntr
     for place, entry in entries.items():
         if place.turn != turn.message_id or place.asked not in asked:
             raise interrupts.unknown(entry.interrupt_id)
+        caller.check_may_settle(asked[place.asked].pending)
     return {
-        place.asked: interrupts.decision(turn, asked[place.asked].pending, entry, by)
+        place.asked: interrupts.decision(turn, asked[place.asked].pending, entry, caller.decider())
         for place, entry in entries.items()
         if place.asked in still_open.values()
     }

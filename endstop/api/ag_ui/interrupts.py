@@ -9,6 +9,7 @@ from ag_ui import core as ui
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
+from endstop.api.outside import View
 from endstop.exceptions import ConfigError
 from endstop.records.data import faults
 from endstop.records.result import Pending
@@ -63,14 +64,17 @@ def unknown(id: str) -> ConfigError:
     return ConfigError(f"This thread has had no interrupt {id!r:.250}.")
 
 
-def interrupt(place: Place, item: Pending, call_id: str, sub_agent: str | None, refusal: str | None) -> ui.Interrupt:
-    """The client hasn't seen a sub-agent's call, so an approval of one stands alone, as a confirmation does."""
+def interrupt(
+    place: Place, view: View, whole: Pending, call_id: str, sub_agent: str | None, refusal: str | None
+) -> ui.Interrupt:
+    """An approval of a call that the client hasn't seen, such as a sub-agent's, stands alone as a confirmation does."""
+    item = view.of(whole)
     arguments = to_json(item.arguments).decode()
     if item.kind == "question":
         reason, message = "input_required", str(item.arguments.get("question", ""))
     elif item.kind == "confirmation":
         reason, message = "confirmation", f"Accept this answer of {item.agent}? {arguments}"
-    elif sub_agent:
+    elif not call_id:
         reason, message = "confirmation", f"Let {item.agent} call {item.tool} with {arguments}?"
     else:
         reason, message = "tool_call", f"Let {item.agent} call {item.tool} with {arguments}?"
@@ -81,7 +85,7 @@ def interrupt(place: Place, item: Pending, call_id: str, sub_agent: str | None, 
         tool_call_id=call_id or None,
         subagent_run_id=sub_agent,
         response_schema=(Answer if item.kind == "question" else Approval).model_json_schema(),
-        metadata={"endstop": item.model_dump(mode="json") | ({"refusal": refusal} if refusal else {})},
+        metadata={"endstop": view.data(whole) | ({"refusal": refusal} if refusal else {})},
     )
 
 

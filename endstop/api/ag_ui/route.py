@@ -22,7 +22,9 @@ class RunStream(EventStream):
     """A client takes a stream that just stops for a run that has finished. So one that the server cuts says so."""
 
     def __init__(self, caller: Caller, frames: AsyncGenerator[str, None]) -> None:
-        super().__init__(self._to_the_end(frames), caller.service.streams, caller.confinement, self._fail)
+        super().__init__(
+            self._to_the_end(frames), caller.service.streams, caller.confinement, caller.principal, self._fail
+        )
         self._is_over = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,4 +55,4 @@ async def run_ag_ui(caller: Reader, agent: Segment, body: ui.RunAgentInput) -> R
     """Talk to an agent by the AG-UI protocol, in which a thread is a conversation."""
     with caller.service.streams.place(caller.confinement):  # If there is no place, nothing is sent or decided.
         plan = await intake.carry_out(caller, agent, body)
-    return RunStream(caller, stream.frames(caller.client, body, plan))
+    return RunStream(caller, stream.frames(caller, agent, body, plan))

@@ -8,6 +8,7 @@ from datetime import datetime
 from ag_ui import core as ui
 from ag_ui.encoder import EventEncoder
 
+from endstop.api.access import Caller
 from endstop.api.ag_ui.intake import Plan
 from endstop.api.ag_ui.translation import Translation
 from endstop.api.streams import closed
@@ -25,8 +26,8 @@ def encode(events: Iterable[ui.BaseEvent]) -> str:
     return "".join(map(EventEncoder().encode, events))
 
 
-async def frames(client: Client, request: ui.RunAgentInput, plan: Plan) -> AsyncGenerator[str, None]:
-    translation = Translation(request, plan.told)
+async def frames(caller: Caller, agent: str, request: ui.RunAgentInput, plan: Plan) -> AsyncGenerator[str, None]:
+    client, translation = caller.client, Translation(request, agent, plan.told, caller.view)
     yield encode(translation.start())
     unended = {turn.message_id for turn in plan.turns}
     # An item that is open at some point of the journal may have been decided by its `head`.
@@ -36,7 +37,7 @@ async def frames(client: Client, request: ui.RunAgentInput, plan: Plan) -> Async
         coming = asyncio.ensure_future(anext(events, None))
         try:
             while True:
-                if not translation.asked or plan.unchecked:
+                if not translation.to_ask or plan.unchecked:
                     ask_at = None
                 elif translation.cursor >= head:
                     ask_at = ask_at or time.monotonic() + GATHER

@@ -8,6 +8,7 @@ from ag_ui import core as ui
 
 from endstop.api.ag_ui import interrupts
 from endstop.api.ag_ui.mirror import Mirror
+from endstop.api.outside import View
 from endstop.records import events as on
 from endstop.records.data import digest
 from endstop.records.ids import outer_call_id
@@ -33,14 +34,18 @@ COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tok
 
 
 class Translation:
-    """It is given each event from the start of a turn. Those through the cursor `told` only bring it up to date."""
+    """It is given each event from the start of a turn. Those through the cursor `told` only bring it up to date.
 
-    def __init__(self, request: ui.RunAgentInput, told: int) -> None:
-        self._request, self._told = request, told
+    It translates only what the caller's `view` shows of an event. The rest only tells it when the turn is at rest.
+    """
+
+    def __init__(self, request: ui.RunAgentInput, agent: str, told: int, view: View) -> None:
+        self._request, self._agent, self._told, self._view = request, agent, told, view
         self._mirror = Mirror(request.messages)
         self.cursor = 0
         self.asked: dict[str, on.Asked] = {}
-        self._turn = self._prefix = self._agent = self._reply = self._step = ""
+        self._turn = self._prefix = self._reply = self._step = ""
+        self._is_reply_withheld = False
         self._running: set[str] = set()
         self._calls: set[str] = set()
         self._sub_agents: dict[str, on.SubAgentStarted] = {}
@@ -53,6 +58,11 @@ class Translation:
     def is_busy(self) -> bool:
         """Whether a call is at work, and so may yet end or ask."""
         return bool(self._running - {asked.pending.call_id for asked in self.asked.values()})
+
+    @property
+    def to_ask(self) -> dict[str, on.Asked]:
+        """The open items that become interrupts. One that the caller can't read is for someone else to decide."""
+        return {id: asked for id, asked in self.asked.items() if self._view.shows_content(asked.pending)}
 
     def start(self) -> Iterator[ui.BaseEvent]:
         request = self._request
@@ -73,22 +83,27 @@ class Translation:
 
     def take(self, event: on.Event) -> Iterator[ui.BaseEvent]:
         is_live = isinstance(event, on.TextDelta | on.AnswerDelta | on.TextReset)
-        if event.cursor > self._told or (is_live and event.cursor == self._told):
-            yield from self._announce()
-            yield from self._tell(event)
-        self._note(event)
+        if self._view.shows(event):
+            shown = self._view.of(event)
+            if event.cursor > self._told or (is_live and event.cursor == self._told):
+                yield from self._announce()
+                yield from self._tell(shown)
+                if isinstance(event, CUSTOM) or self._awaits_another(event):
+                    yield ui.CustomEvent(name=f"endstop.{event.type}", value=self._view.data(event))
+            self._note(shown)
+        self._note_work(event)
         self.cursor = max(self.cursor, event.cursor)
 
     def interrupt(self, refusals: dict[int, str], expiries: dict[str, datetime]) -> Iterator[ui.BaseEvent]:
         """End the run with all that is asked. `refusals` says why a decision failed, by its item's cursor."""
         found = []
-        for id, asked in self.asked.items():
+        for id, asked in self.to_ask.items():
             # A sub-agent's item has an id that begins with that of the call that started it.
             child = self._sub_agents.get(outer_call_id(id))
             call_id = self._id(asked.pending.call_id) if asked.pending.call_id in self._calls else ""
             place = interrupts.Place(asked.cursor, self.cursor, self._turn)
             child_id = child.run_id if child else None
-            made = interrupts.interrupt(place, asked.pending, call_id, child_id, refusals.get(asked.cursor))
+            made = interrupts.interrupt(place, self._view, asked.pending, call_id, child_id, refusals.get(asked.cursor))
             made.expires_at = expiries[id].isoformat() if id in expiries else None
             found.append(made)
         yield from self._announce()
@@ -97,15 +112,20 @@ class Translation:
 
     def end(self, result: AgentResult[Any]) -> Iterator[ui.BaseEvent]:
         yield from self._close()
-        metadata = {"endstop": result.model_dump(mode="json", exclude={"run_id", "parsed", "output"})}
+        rest = {
+            name: each for name, each in self._view.data(result).items() if name not in ("run_id", "parsed", "output")
+        }
+        metadata, result = {"endstop": rest}, self._view.of(result)
         if not result.error:
             yield self._finished(ui.RunFinishedSuccessOutcome(), result=result.parsed, metadata=metadata)
         elif result.ending == "cancelled":
             yield self._finished(ui.RunFinishedCancelledOutcome(), metadata=metadata)
         else:
-            yield ui.RunErrorEvent(
-                message=result.error.message, code=result.ending, usage=self._tokens(), metadata=metadata
-            )
+            message = result.error.message or f"The turn ended as {result.ending}."
+            yield ui.RunErrorEvent(message=message, code=result.ending, usage=self._tokens(), metadata=metadata)
+
+    def _awaits_another(self, event: on.Event) -> bool:
+        return isinstance(event, on.Asked) and not self._view.shows_content(event.pending)
 
     def _note(self, event: on.Event) -> None:
         match event:
@@ -113,22 +133,28 @@ class Translation:
                 self._turn, self._counted = event.id, Usage()
                 self._prefix = digest([self._request.thread_id, event.id])
             case on.RunStarted() | on.HandedOff():
-                self._agent = event.agent
+                self._agent = event.agent or self._agent
             case on.ModelStarted():
                 self._reply = self._id(f"reply_{event.cursor}")
             case on.ModelReplied():
                 self._counted += event.usage
                 self._calls = {call.id for call in event.turn.calls}
-                self._running = set(self._calls)
             case on.ModelFailed():
                 self._counted += event.usage
             case on.SubAgentStarted():
                 self._sub_agents[event.call_id] = event
+            case on.ToolEnded():
+                self._sub_agents.pop(event.result.call_id, None)
+
+    def _note_work(self, event: on.Event) -> None:
+        match event:
+            case on.ModelReplied():
+                self._running = {call.id for call in event.turn.calls}
+                self._is_reply_withheld = event.is_draft and not self._view.has_inside
             case on.WaitStarted():
                 self._running.discard(event.wait.call_id)
             case on.ToolEnded():
                 self._running.discard(event.result.call_id)
-                self._sub_agents.pop(event.result.call_id, None)
             case on.Asked():
                 self.asked[event.pending.id] = event
             case on.Decided():
@@ -163,14 +189,14 @@ class Translation:
                         yield ui.SubagentErrorEvent(subagent_run_id=child, message=result.content, code=result.status)
                 yield from self._mirror.result(self._id(result.call_id), result)
             case on.TurnEnded() if self._turn in event.ids:
+                if self._is_reply_withheld and isinstance(event.result.parsed, str):
+                    yield from self._mirror.complete(self._reply, self._agent, event.result.parsed)
                 # What is left was used by sub-agents and a grader, whose models the journal doesn't name.
                 rest = {name: getattr(event.result.usage, name) - getattr(self._counted, name) for name in COUNTS}
                 self._charge(None, Usage(**{name: max(0, count) for name, count in rest.items()}))
         if isinstance(event, on.ModelReplied | on.ModelFailed):
             self._charge(event.model, event.usage)
             yield from self._end_step()
-        if isinstance(event, CUSTOM):
-            yield ui.CustomEvent(name=f"endstop.{event.type}", value=event.model_dump(mode="json"))
 
     def _announce(self) -> Iterator[ui.BaseEvent]:
         """Each AG-UI run starts the sub-agents anew that the one before it left suspended."""

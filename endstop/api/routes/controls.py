@@ -1,13 +1,17 @@
 """Controlling a run, and deciding what it asks."""
 
+from typing import Any
+
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from endstop.api.access import Controller, Decider
+from endstop.api.access import Anyone, Caller, Controller, Decider
 from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steering, Undo, parts_of
+from endstop.api.errors import RefusedError
+from endstop.api.outside import is_users
 from endstop.api.paths import Segment
 from endstop.exceptions import ConfigError, ControlError
-from endstop.runs.handles.handle import start_undo
+from endstop.runs.handles.handle import RunHandle, start_undo
 
 router = APIRouter(prefix="/runs/{id}", tags=["controls"])
 
@@ -50,9 +54,12 @@ async def resume(caller: Controller, id: Segment, body: Body | None = None) -> A
 
 
 @router.post("/cancel", status_code=202)
-async def cancel(caller: Controller, id: Segment, body: Body | None = None) -> Accepted:
+async def cancel(caller: Anyone, id: Segment, body: Body | None = None) -> Accepted:
     """End the run as `cancelled`, or a conversation's running turn. What has ended stays as it is."""
-    await (run := await caller.run(id)).cancel()
+    caller.require_unless_user("control")
+    if not is_users(run := await caller.find(id)):
+        caller.require("control")
+    await caller.client.get(run.id).cancel()
     return Accepted(id=run.id)
 
 
@@ -87,16 +94,27 @@ async def approve(caller: Decider, id: Segment, body: Approval) -> Decided:
 
 
 @router.post("/deny", status_code=202)
-async def deny(caller: Decider, id: Segment, body: Denial) -> Decided:
+async def deny(caller: Anyone, id: Segment, body: Denial) -> Decided:
     """Refuse a call, a question or an answer. The model is told the reason."""
-    by, run = caller.decider(body.by), await caller.run(id)
+    by, run = caller.decider(body.by), await _run_to_settle(caller, id, body.id)
     await run.deny(body.id, body.reason, by=by)
     return Decided(id=run.id)
 
 
 @router.post("/answer", status_code=202)
-async def answer(caller: Decider, id: Segment, body: Answer) -> Decided:
+async def answer(caller: Anyone, id: Segment, body: Answer) -> Decided:
     """Answer a question that the model asked."""
-    by, run = caller.decider(body.by), await caller.run(id)
+    by, run = caller.decider(body.by), await _run_to_settle(caller, id, body.id)
     await run.answer(body.id, body.text, by=by)
     return Decided(id=run.id)
+
+
+async def _run_to_settle(caller: Caller, id: str, item_id: str) -> RunHandle[Any]:
+    """Without the right to decide, the item must be a question that is open now, since a later one may be anything."""
+    caller.require_unless_user("decide")
+    run = await caller.run(id)
+    if not caller.may("decide"):
+        if not (item := next((each for each in await run.pending() if each.id == item_id), None)):
+            raise RefusedError(409, f"Run {id!r} has no open question {item_id!r:.80}. It may have been settled.")
+        caller.check_may_settle(item)
+    return run

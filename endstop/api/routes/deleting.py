@@ -15,11 +15,14 @@ MAYBE_KEPT = "A file that other runs use too stays in the artifact store."
 
 
 class Deleted(BaseModel):
-    """A `Deletion`. For a caller that sees only some runs, `files` is null."""
+    """A `Deletion`. For a caller that sees only some runs, `files` is null.
+
+    One that sees only the outside is told of the run itself, and `memories` is null too.
+    """
 
     runs: list[str]
     files: int | None
-    memories: int
+    memories: int | None
     skipped: list[str]
     remains: list[str]
 
@@ -31,7 +34,10 @@ async def delete_run(
     force: Annotated[bool, Query(description="Terminate what is in flight, which is otherwise refused.")] = False,
 ) -> Deleted:
     """Delete a run or a conversation, with its sub-agents, files and memory."""
-    deleted = Deleted(**dict(await caller.client.delete((await caller.find(id)).id, force=force)))
+    run = await caller.find(id)
+    deleted = Deleted(**dict(await caller.client.delete(run.id, force=force)))
+    if not caller.view.has_inside:
+        return Deleted(runs=[run.id], files=None, memories=None, skipped=[], remains=[MAYBE_KEPT])
     if caller.confinement:  # What was kept would tell it that someone else has sent the same file.
         deleted.files = None
         deleted.remains = [MAYBE_KEPT, *(each for each in deleted.remains if not each.startswith(KEPT))]

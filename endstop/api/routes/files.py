@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
-from endstop.api.access import Caller, Reader
+from endstop.api.access import Caller, Inspector, Reader
 from endstop.api.errors import RefusedError
+from endstop.api.outside import View
 from endstop.api.paths import Segment
 from endstop.api.streams import closed
 from endstop.artifacts import KEY, Artifacts, open_store
@@ -29,8 +30,8 @@ Holder = UserMessage | ToolResult | on.RunStarted | on.Steered
     responses={200: {"content": {kind: {} for kind in get_args(MediaType)}}},
 )
 async def get_file(caller: Reader, id: Segment, file_id: Segment) -> Response:
-    """An image or a PDF that the run was given, or that one of its tools returned."""
-    async with aclosing(_holders(await caller.run(id), file_id)) as holders:
+    """An image or a PDF that the run was given, or, inside it, that one of its tools returned."""
+    async with aclosing(_holders(caller.view, await caller.run(id), file_id)) as holders:
         async for holder in holders:
             if file := next((each for each in holder.files if each.id == file_id), None):
                 data = await _artifacts(caller).get_file(file.id)
@@ -39,23 +40,23 @@ async def get_file(caller: Reader, id: Segment, file_id: Segment) -> Response:
 
 
 @router.get("/artifacts/{key}", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def get_artifact(caller: Reader, id: Segment, key: Segment) -> Response:
+async def get_artifact(caller: Inspector, id: Segment, key: Segment) -> Response:
     """The whole of a tool's result that was too large for the model."""
-    async with aclosing(_holders(await caller.run(id), key)) as holders:
+    async with aclosing(_holders(caller.view, await caller.run(id), key)) as holders:
         async for holder in holders:
             if isinstance(holder, ToolResult) and holder.artifact == key:
                 return _served(await _artifacts(caller).get_text(key), "text/plain", f"{key}.txt")
     raise RefusedError(404, f"Run {id!r} has no artifact {key!r:.80}.")
 
 
-async def _holders(run: RunHandle[Any], key: str) -> AsyncGenerator[Holder, None]:
+async def _holders(view: View, run: RunHandle[Any], key: str) -> AsyncGenerator[Holder, None]:
     """The transcript has what the run inherited, and the journal what compaction has taken out."""
     if not KEY.fullmatch(key):
         return
-    for message in await run.transcript():
+    for message in await run.transcript() if view.has_inside else ():
         if not isinstance(message, Turn):
             yield message
-    async with closed(run.events(follow=False)) as events:
+    async with closed(view.events(run.events(follow=False))) as events:
         async for event in events:
             if isinstance(event, on.RunStarted | on.Steered):
                 yield event

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from endstop.api.access import Caller, Reader
+from endstop.api.access import Caller, Inspector, Reader
 from endstop.api.streams import closed
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
@@ -74,39 +74,40 @@ class Agents(BaseModel):
     agents: list[str]
 
 
-@router.get("/runs")
-async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Runs:
+@router.get("/runs", response_model=Runs)
+async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Response:
     """A page of runs: open ones, then the latest to end. It lags behind the runs by a moment."""
     runs, following = await listing.page(caller.client.temporal, _filter(caller, query), query.limit, query.cursor)
-    return Runs(runs=runs, next=following)
+    return caller.respond(Runs(runs=runs, next=following))
 
 
 @router.get("/usage")
-async def get_usage(caller: Reader, query: Annotated[UsageQuery, Query()]) -> Totals:
+async def get_usage(caller: Inspector, query: Annotated[UsageQuery, Query()]) -> Totals:
     """What runs have spent, with a row for each group."""
     return Totals(rows=await totals.usage(caller.client.temporal, _filter(caller, query), query.by))
 
 
-@router.get("/pending")
-async def list_pending(caller: Reader, query: Annotated[PendingQuery, Query()]) -> Inbox:
+@router.get("/pending", response_model=Inbox)
+async def list_pending(caller: Reader, query: Annotated[PendingQuery, Query()]) -> Response:
     """All that awaits a person, each item once, with the `run_id` at which to decide it."""
     page: list[InboxItem] = []
     encrypted: list[str] = []
     async with closed(inbox.items(caller.client, _filter(caller, query), encrypted)) as items:
         async for item in items:
             if len(page) == query.limit:
-                return Inbox(items=page, more=True, encrypted=len(encrypted))
+                return caller.respond(Inbox(items=page, more=True, encrypted=len(encrypted)))
             page.append(item)
-    return Inbox(items=page, more=False, encrypted=len(encrypted))
+    return caller.respond(Inbox(items=page, more=False, encrypted=len(encrypted)))
 
 
 @router.get("/agents")
 async def list_agents(caller: Reader) -> Agents:
-    """The agents that the server was told of, and those of the caller's recent runs."""
+    """The agents of the caller's recent runs, and if it may inspect, those that the server was told of."""
     if caller.principal.agents is not None:
         return Agents(agents=sorted(caller.principal.agents))
     recent, _ = await listing.page(caller.client.temporal, _filter(caller, RunsQuery(top_level=True)), RECENT, None)
-    return Agents(agents=sorted(caller.service.agents | {run.agent for run in recent if run.agent}))
+    offered = caller.service.agents if caller.view.has_inside else frozenset()
+    return Agents(agents=sorted(offered | {run.agent for run in recent if run.agent and caller.view.shows(run)}))
 
 
 def _filter(caller: Caller, query: _Whose) -> filters.Filter:
@@ -114,7 +115,8 @@ def _filter(caller: Caller, query: _Whose) -> filters.Filter:
     if query.agent is not None:
         caller.check_agent(query.agent)
     fields = query.model_dump(include={"state", "ending", "since", "until", "top_level"})
-    if agents is not None:  # A sub-agent's row doesn't say whose run is at the top.
+    # A sub-agent's row doesn't say whose run is at the top, and it is part of that run's inside.
+    if agents is not None or not caller.view.has_inside:
         fields["top_level"] = True
     wanted = filters.only(query.agent) or (None if agents is None else frozenset(agents))
     return filters.Filter(wanted, labels=caller.labels(_labels(query.label)), **fields)

@@ -7,12 +7,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import BaseModel
 
-from endstop.api.access import Reader
+from endstop.api.access import Inspector, Reader
+from endstop.api.outside import View
 from endstop.api.paths import Segment
 from endstop.api.streams import EventStream, closed, frame
+from endstop.records import events as on
 from endstop.records.effects import Effect
-from endstop.records.events import AnswerDelta, Event, TextDelta, TextReset
-from endstop.records.messages import Message
+from endstop.records.events import Event
+from endstop.records.messages import Message, Turn, UserMessage
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.handle import RunHandle
@@ -46,15 +48,16 @@ class Transcript(BaseModel):
     messages: list[Message]
 
 
-@router.get("")
-async def get_run(caller: Reader, id: Segment) -> Run:
+@router.get("", response_model=Run)
+async def get_run(caller: Reader, id: Segment) -> Response:
     """Where a run stands, what it awaits from a person, and its result once it has one."""
     summary = await caller.find(id)
     status = await (run := caller.client.get(summary.id)).status()
     if status.state != "ended":
-        return Run(summary=summary, status=status, pending=await run.pending() if status.awaiting else [], result=None)
+        pending = await run.pending() if status.awaiting else []
+        return caller.respond(Run(summary=summary, status=status, pending=pending, result=None))
     summary = summary if summary.ended_at else await run.summary()
-    return Run(summary=summary, status=status, pending=[], result=await run.result())
+    return caller.respond(Run(summary=summary, status=status, pending=[], result=await run.result()))
 
 
 @router.get(
@@ -77,9 +80,9 @@ async def get_result(
         with caller.service.streams.place(caller.confinement):
             await caller.service.streams.outlast(ending := asyncio.create_task(run.result()), seconds=wait)
         if not ending.cancelled():
-            return _json(ending.result())
+            return caller.respond(ending.result())
     status = await run.status()
-    return _json(await run.result()) if status.state == "ended" else _json(status, 202)
+    return caller.respond(await run.result()) if status.state == "ended" else caller.respond(status, 202)
 
 
 @router.get(
@@ -101,44 +104,66 @@ async def follow_events(
     run, cursor = caller.client.get(found.id), after if last_event_id is None else last_event_id
     if found.ended_at or not found.is_readable:  # Once a stream has begun, no status can say what is wrong.
         status = await run.status()
-        if status.state == "ended" and cursor >= status.cursor:
+        if status.state == "ended" and (cursor >= status.cursor or not await _has_more(caller.view, run, cursor)):
             return Response(status_code=204)  # A browser then stops reconnecting.
-    return caller.stream(_frames(run, cursor))
+    return caller.stream(_frames(caller.view, run, cursor))
 
 
-@router.get("/journal")
+@router.get("/journal", response_model=Journal)
 async def get_journal(
     caller: Reader, id: Segment, after: After = 0, limit: Annotated[int, Query(ge=1, le=MOST_EVENTS)] = MOST_EVENTS
-) -> Journal:
+) -> Response:
     """A page of the run's events so far."""
     page: list[Event] = []
-    async with closed((await caller.run(id)).events(after, follow=False)) as events:
+    async with closed(caller.view.events((await caller.run(id)).events(after, follow=False))) as events:
         async for event in events:
             if len(page) == limit:
-                return Journal(events=page, more=True)
+                return caller.respond(Journal(events=page, more=True))
             page.append(event)
-    return Journal(events=page, more=False)
+    return caller.respond(Journal(events=page, more=False))
 
 
 @router.get("/effects")
-async def get_effects(caller: Reader, id: Segment) -> Effects:
+async def get_effects(caller: Inspector, id: Segment) -> Effects:
     """What the run and its sub-agents have done to the world, oldest first."""
     return Effects(effects=await (await caller.run(id)).effects())
 
 
-@router.get("/transcript")
-async def get_transcript(caller: Reader, id: Segment) -> Transcript:
-    """The conversation as the model now has it."""
-    return Transcript(messages=await (await caller.run(id)).transcript())
+@router.get("/transcript", response_model=Transcript)
+async def get_transcript(caller: Reader, id: Segment) -> Response:
+    """The conversation as the model now has it, or from the outside, what the user and the agent have said."""
+    run = await caller.run(id)
+    if caller.view.has_inside:
+        return caller.respond(Transcript(messages=await run.transcript()))
+    async with closed(caller.view.events(run.events(follow=False))) as events:
+        return caller.respond(Transcript(messages=_messages_in([caller.view.of(event) async for event in events])))
 
 
-async def _frames(run: RunHandle[Any], after: int) -> AsyncGenerator[str, None]:
-    async with closed(run.events(after)) as events:
+def _messages_in(events: list[Event]) -> list[Message]:
+    messages: list[Message] = []
+    for event in events:
+        match event:
+            case on.RunStarted():
+                messages.append(UserMessage(text=event.input, files=event.files))
+            case on.Steered():
+                messages.append(UserMessage(origin="steering", text=event.text, files=event.files))
+            case on.ModelReplied() if event.turn.text:
+                messages.append(Turn(text=event.turn.text))
+            case on.TurnEnded(result=AgentResult(parsed=str(text), terminal=None)) if messages:
+                if messages[-1].role == "user":  # Its reply was a draft.
+                    messages.append(Turn(text=text))
+    return messages
+
+
+async def _has_more(view: View, run: RunHandle[Any], after: int) -> bool:
+    """An ended run's last events may all be of its inside."""
+    async with closed(view.events(run.events(after, follow=False))) as events:
+        return await anext(events, None) is not None
+
+
+async def _frames(view: View, run: RunHandle[Any], after: int) -> AsyncGenerator[str, None]:
+    async with closed(view.events(run.events(after))) as events:
         async for event in events:
             # Live text isn't in the journal, so it has no id. Its `offset` places it.
-            is_live = isinstance(event, TextDelta | AnswerDelta | TextReset)
-            yield frame(event.model_dump_json(), event=event.type, id=None if is_live else event.cursor)
-
-
-def _json(data: BaseModel, status: int = 200) -> Response:
-    return Response(data.model_dump_json(), status, media_type="application/json")
+            is_live = isinstance(event, on.TextDelta | on.AnswerDelta | on.TextReset)
+            yield frame(view.json(event), event=event.type, id=None if is_live else event.cursor)

@@ -17,6 +17,8 @@ router = APIRouter(tags=["starting"])
 
 # The new run acts with the context of the old one, which may be another's.
 Restarter = Annotated[Caller, may("start", "control")]
+# A fork is made at a step, and is by default a rehearsal. Both are of a run's inside.
+Forker = Annotated[Caller, may("start", "control", "inspect")]
 
 
 class Started(BaseModel):
@@ -37,6 +39,8 @@ async def start_run(caller: Starter, body: NewRun) -> Started:
     caller.refuse_if_confined(variant=body.variant)
     if body.after is not None:
         caller.require("read")
+        if body.allowed_tools is not None and caller.principal.is_confined:
+            caller.require("control")  # It would replace the allowlist that someone else gave the earlier run.
         options["after"] = (await caller.find(body.after)).id
     if body.id is not None:
         options["id"] = await caller.claim(body.id)
@@ -65,7 +69,7 @@ async def retry(caller: Restarter, id: Segment, body: Retry | None = None) -> St
 
 
 @router.post("/runs/{id}/fork", status_code=202)
-async def fork(caller: Restarter, id: Segment, body: Fork | None = None) -> Started:
+async def fork(caller: Forker, id: Segment, body: Fork | None = None) -> Started:
     """Make model call `step` anew, in a new run. Without `live_tools` it is a rehearsal, which has no effects."""
     body = body or Fork()
     caller.refuse_if_confined(model=body.model, instructions=body.instructions, budget=body.budget)

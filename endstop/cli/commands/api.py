@@ -48,6 +48,10 @@ def serve(
     allowed_hosts: Annotated[
         list[str] | None, typer.Option("--allow-host", metavar="NAME", help="A name for the Host header. Repeatable.")
     ] = None,
+    allowed_origins: Annotated[
+        list[str] | None,
+        typer.Option("--allow-origin", metavar="ORIGIN", help="Its pages may call the API. Repeatable."),
+    ] = None,
     temporal_ui: Annotated[str | None, typer.Option(metavar="URL", help="For the console's links.")] = None,
     max_body_bytes: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Of a request, with its files. By default 20000000.")
@@ -82,6 +86,7 @@ def serve(
         token=token or new_token,
         agents=agents or (),
         hosts=[*LOCAL_NAMES, host, *(allowed_hosts or ())] if is_local or allowed_hosts else None,
+        origins=allowed_origins or (),
         temporal_ui=temporal_ui,
         **given(max_body_bytes=max_body_bytes, max_streams=max_streams, max_stream_duration=max_stream_duration),
     )

@@ -23,6 +23,7 @@ SECOND = replace(
     words=replace(TODAY.words, undo_may_have_run="The undo may have taken effect, and isn't tried again."),
     decisions_stand=False,
     takes_steer_ids=False,
+    marks_users_text=False,
 )
 
 # Endstop 0.1.0

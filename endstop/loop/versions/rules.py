@@ -158,6 +158,8 @@ class Version:
     decisions_stand: bool = True
     # A steering message may have an id, by which a repeat is known.
     takes_steer_ids: bool = True
+    # Events say which text is the user's, or for the user: `ModelReplied.is_draft` and `Steered.message_id`.
+    marks_users_text: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

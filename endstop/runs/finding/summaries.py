@@ -10,7 +10,7 @@ from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
 
 from endstop.records import ids
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.result import RunState
 from endstop.records.usage import Usage
 from endstop.runs.reading import first_release
@@ -30,6 +30,7 @@ class RunSummary(Data):
         parent_id: The run whose sub-agent this is.
         is_readable: False if the run is encrypted and this client lacks its codec. Only what is in search
             attributes is known then.
+        is_rehearsal: Whether it is a fork whose tools have no effects.
     """
 
     id: str
@@ -43,6 +44,7 @@ class RunSummary(Data):
     usage: Usage | None = None
     parent_id: str | None = None
     is_readable: bool = True
+    is_rehearsal: bool = added(False)
 
 
 class ListedRun(NamedTuple):
@@ -79,6 +81,7 @@ async def read(execution: WorkflowExecution) -> ListedRun:
         # A team's own workflow may be a run's parent too, and such a run is no sub-agent.
         parent_id=parent if parent and ids.is_sub_agent_of(execution.id, parent) else None,
         is_readable=is_readable,
+        is_rehearsal=entry.is_rehearsal,
     )
     return ListedRun(run, entry, execution)
 

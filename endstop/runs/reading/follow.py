@@ -75,6 +75,7 @@ class LiveText:
         self._shown: dict[tuple[int | str | None, int], int] = {}
         # The answer that has been shown of each model call.
         self._answers: dict[int, str] = {}
+        self._answer_is_draft = False
         self._step = self._closed_step = 0
         self._closed_calls: set[str] = set()
         self._started_calls: set[str] = set()
@@ -120,7 +121,9 @@ class LiveText:
             return None
         self._shown[key] = offset + len(new)
         step, now = beat.step or self._step, datetime.now(UTC)
-        return on.TextDelta(cursor=cursor, step=step, time=now, text=new, offset=offset, call_id=beat.call_id)
+        return on.TextDelta(
+            cursor=cursor, step=step, time=now, text=new, offset=offset, call_id=beat.call_id, is_draft=beat.is_draft
+        )
 
     def _advance_answer(self, beat: Beat, cursor: int) -> on.AnswerDelta | None:
         """Return the new part of a typed answer.
@@ -133,8 +136,10 @@ class LiveText:
         if beat.offset > offset or not (new := beat.text[offset - beat.offset :]):
             return None
         self._answers[step] += new
-        now = datetime.now(UTC)
-        return on.AnswerDelta(cursor=cursor, step=step, time=now, text=new, offset=offset, terminal=beat.terminal)
+        self._answer_is_draft, now = beat.is_draft, datetime.now(UTC)
+        return on.AnswerDelta(
+            cursor=cursor, step=step, time=now, text=new, offset=offset, terminal=beat.terminal, is_draft=beat.is_draft
+        )
 
     def before_event(self, event: on.Event) -> Iterator[on.Event]:
         """Take in a journal event. If it ends a model call, yield what completes or voids that call's live text."""
@@ -160,11 +165,13 @@ class LiveText:
                 yield on.TextReset(cursor=cursor, step=step, time=time)
             return
         if shown and (rest := event.turn.text[shown:]):
-            yield on.TextDelta(cursor=cursor, step=step, time=time, text=rest, offset=shown)
+            yield on.TextDelta(cursor=cursor, step=step, time=time, text=rest, offset=shown, is_draft=event.is_draft)
         if answer is not None and event.turn.calls and (whole := event.turn.calls[0].arguments) != answer:
             offset, terminal = len(answer) if whole.startswith(answer) else 0, event.turn.calls[0].name
+            # The reply may have turned out to begin with a tool's call, whose arguments are no answer.
+            rest, is_draft = whole[offset:], self._answer_is_draft or event.kind != "answer"
             yield on.AnswerDelta(
-                cursor=cursor, step=step, time=time, text=whole[offset:], offset=offset, terminal=terminal
+                cursor=cursor, step=step, time=time, text=rest, offset=offset, terminal=terminal, is_draft=is_draft
             )
 
 

@@ -13,7 +13,7 @@ from endstop.records.ids import call_of_item
 from endstop.runs.handles import handle
 from endstop.runs.reading import reader
 from tests.api.ag_ui.official import cancelled, resolved, user
-from tests.api.harness import TOKEN, by_table
+from tests.api.harness import STAFF, TOKEN, by_table
 from tests.support.provider import MODELS, call, calls, gated, say
 from tests.support.runs import item_id
 
@@ -188,7 +188,7 @@ async def test_a_message_behind_another_senders_turn_shows_that_turn_and_all_tha
     for text in ("Hi.", "Refund."):
         await theirs.send(text)
     await provider.until(requests=2)
-    chat = page(served=api(auth=by_table({"two": Principal("two", context={"user": 2})})), token="two")
+    chat = page(served=api(auth=by_table({"two": Principal("two", may=STAFF, context={"user": 2})})), token="two")
     asked = by_argument(await chat.run("And mine?", on_event=lambda event: gate.set()))
     ran = await chat.run(resume=[cancelled(asked[1]), resolved(asked[2], approved=True)])
     assert ran.shown[:2] == ["And mine?", "refund"] and ran.shown[4:] == ["Refunded 2.", "Refunded.", "Yours."]
