@@ -7,7 +7,7 @@ from typing import Literal
 
 import pytest
 import typer
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, computed_field, create_model
 
 import endstop
 from endstop import memory
@@ -43,7 +43,10 @@ def swap(monkeypatch):
 def remade(model, *, without=None, named=None, **changes):
     """A model like `model`, with other fields or another name."""
     fields = {name: (field.annotation, field) for name, field in model.model_fields.items() if name != without}
-    made = create_model(named or model.__name__, __module__="endstop.moved", **fields | changes)
+    computed = {name: computed_field(each.wrapped_property) for name, each in model.model_computed_fields.items()}
+    made = create_model(
+        named or model.__name__, __module__="endstop.moved", __validators__=computed, **fields | changes
+    )
     for name in model.__class_vars__:
         setattr(made, name, getattr(model, name))
     return made
