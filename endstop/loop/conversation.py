@@ -57,7 +57,7 @@ def waiting(state: State) -> tuple[say.ChatMessage, ...]:
 
 def is_at_start_of_turn(state: State) -> bool:
     """Whether a turn has begun and has done nothing yet. Only then may the conversation take a newer version."""
-    has_begun_work = state.stage != "prepare" or state.has_task or state.lanes or state.ending
+    has_begun_work = state.stage != "prepare" or state.has_task or "main" in state.lanes or state.ending
     return bool(state.chat.in_turn) and not has_begun_work
 
 

@@ -19,7 +19,7 @@ from endstop.files.content import Content
 from endstop.records import events as on
 from endstop.records import signals
 from endstop.records import steps as do
-from endstop.records.data import Data, faults
+from endstop.records.data import Data, added, faults
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.ids import call_number
 from endstop.records.messages import ToolResult, Turn
@@ -52,6 +52,8 @@ class RecordedRound(Data):
     arguments: dict[str, Any] = {}  # noqa: RUF012
     confirmation: on.Decided | None = None
     steering: tuple[str, ...] = ()
+    # The untrusted sources that the model had read by way of a sub-agent, memory or another run. No replay has those.
+    untrusted: tuple[str, ...] = added(())
 
 
 class Recording(Data):
@@ -73,13 +75,20 @@ async def export(run: "RunHandle[Any]", path: str | os.PathLike[str]) -> None:
         ControlError: The run hasn't ended, is a conversation, or has lost events to retention.
         ConfigError: The file can't be written.
     """
-    from endstop.runs.handles.handle import ended_state
+    from endstop.runs.handles.handle import ended_state, untrusted_before
 
     state = await ended_state(run, "exported")
     events = [event async for event in run.events(follow=False)]
     if not (began := next((event for event in events if isinstance(event, on.RunStarted)), None)):
         raise ControlError(f"Run {run.id!r} never began, or Temporal no longer keeps its first events.")
     error = state.ending.error if state.ending else None
+    rounds = _rounds(events)
+    own_tools = {call.name for each in rounds for call in each.turn.calls} - {"read_artifact"}
+    if indirect := set(state.conduct.untrusted) - own_tools:
+        steps = [event.step for event in events if isinstance(event, on.ModelReplied) and event.kind != "summary"]
+        for index, step in enumerate(steps):
+            read = tuple(name for name in await untrusted_before(run, step) if name in indirect)
+            rounds[index] = rounds[index].model_copy(update={"untrusted": read})
     recording = Recording(
         format=1,
         run_id=run.id,
@@ -87,7 +96,7 @@ async def export(run: "RunHandle[Any]", path: str | os.PathLike[str]) -> None:
         input=began.input,
         context=state.run.context,
         allowed_tools=state.request.allowed_tools,
-        rounds=tuple(_rounds(events)),
+        rounds=tuple(rounds),
         answer=state.candidate.value if state.candidate and not error else None,
         error=error,
     )
@@ -180,7 +189,13 @@ class _Replaying(Runs):
             return outcome
         quiet = {"has_hooks": False, "has_stores": False, "grader": spec.grader if spec.grader == "function" else None}
         settings = spec.settings.model_copy(update={"on_error": "keep", "fallbacks": ()})
-        return Prepared(spec=spec.model_copy(update=quiet | {"windows": {}, "settings": settings}))
+        return Prepared(
+            spec=spec.model_copy(update=quiet | {"windows": {}, "settings": settings}), untrusted=self._read_next
+        )
+
+    @property
+    def _read_next(self) -> tuple[str, ...]:
+        return self._left[0].untrusted if self._left else ()
 
     def observe(self, event: on.Event) -> None:
         """The loop itself answers a call to a tool that the agent no longer has, or has no budget for."""
@@ -232,9 +247,15 @@ class _Replaying(Runs):
             self._differences.append(
                 f"The call {id} to {step.call.name} had other arguments: {said[0]}, and now {said[1]}."
             )
-        if now != was and step.call.name not in READ_ONLY_TOOLS:
+        # Approvals let calls through in another order than the model's, so a cap may now turn this one away sooner.
+        is_denied_either_way = now == "denied" and was == "put to a person" and result.status == "denied"
+        if (
+            now != was
+            and not (is_denied_either_way and len(self._round.asked) > 1)
+            and step.call.name not in READ_ONLY_TOOLS
+        ):
             self._differences.append(f"The call {id} to {step.call.name} was {was}, and now is {now}.")
-        return Returned(result=result.model_copy(update={"call_id": step.call.id}))
+        return Returned(result=result.model_copy(update={"call_id": step.call.id}), untrusted=self._read_next)
 
     def _is_handoff(self, job: Job, step: do.CallStep) -> bool:
         agent = job.resources.registry.get(step.run.key)

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
@@ -128,6 +129,7 @@ async def test_a_run_goes_with_all_that_is_its_own_and_nothing_else(client, serv
         with pytest.raises(RunNotFoundError):
             await again
     monkeypatch.setattr(deleter, "GONE_PATIENCE", 0)
+    monkeypatch.setattr(deleter.Deleter, "_delete_history", AsyncMock())  # A server that has yet to get to it.
     last = await asyncio.to_thread(SyncClient(client).delete, stranger.id)
     assert (last.files, last.memories, len(said(last, "still removing"))) == (1, 1, 1)
     assert not [path for path in Path(os.environ["ENDSTOP_ARTIFACTS"]).rglob("*") if KEY.fullmatch(path.name)]

@@ -333,6 +333,13 @@ async def test_a_follow_up_never_takes_the_transcript_of_another_tenant(client, 
         await client.start(desk, "Go on.", after=theirs.id, labels=OURS)
 
 
+async def test_an_unrelated_run_with_the_id_of_a_retry_holds_up_no_undo(client, serve):
+    await serve(desk)
+    await (ours := await client.start(desk, "Go.", labels=OURS)).result()
+    await client.start(desk, "Go.", id=f"{ours.id}/retry", labels=THEIRS)
+    assert await ours.undo() == []
+
+
 async def test_a_fork_and_a_real_run_are_never_taken_for_each_other(client, serve):
     await serve(desk)
     one, other_run = await client.start(desk, "One."), await client.start(desk, "Two.")

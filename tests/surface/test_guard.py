@@ -212,7 +212,8 @@ MODELS = {
         ("json Pending", {"tool": (str | None, ...)}, ("tool", "writes")),
         ("json Pending", {"tool": (str, "")}, ("tool", "always")),
         ("json Pending", {"kind": (Literal["approval", "question"], ...)}, ("kind", "values")),
-        ("json Pending", {"urgent": (bool, False)}, None),
+        # The copy has only the fields of the original, and `call_id` is computed there.
+        ("json Pending", {"urgent": (bool, False), "call_id": (str, ...)}, None),
         ("input", {"after": (str, None)}, ("after", "reads")),
         ("input", {"team": (str, ...)}, ("team", "required")),
         ("input", {"named": "Request", "team": (str, "")}, None),

@@ -11,6 +11,8 @@ from temporalio.worker import Worker as TemporalWorker
 from temporalio.worker import WorkerDeploymentConfig
 
 from endstop import AgentConfig, Allow, Client, EndstopPlugin, Worker, tool
+from endstop.testing import ScriptedModel
+from endstop.testing import call as scripted_call
 from endstop.workflows import forget
 from tests.support.calls import until
 from tests.support.provider import call, say
@@ -138,3 +140,18 @@ async def test_a_versioned_worker_serves_runs(client, provider, kind, default):
         assert forgotten["count"] == 0
     described = await client.temporal.get_workflow_handle(run.id).describe()
     assert described.raw_info.versioning_info.behavior == (default or VersioningBehavior.AUTO_UPGRADE)
+
+
+async def test_whoever_approved_a_call_is_told_that_a_deploy_has_removed_its_tool(serve, client):
+    @tool(approval=True)
+    def refund() -> str:
+        raise AssertionError("It was removed.")
+
+    agent = AgentConfig(name="desk", model=ScriptedModel(scripted_call("refund"), "Done.").name, tools=[refund])
+    async with Worker(client, [agent]):
+        run = await client.start("desk", "Go.")
+        item = (await seen(run, "asked")).pending
+    await serve(AgentConfig(name="desk", model=agent.model))
+    await run.approve(item.id, by="ann")
+    unused = await seen(run, "approval_unused")
+    assert (unused.id, unused.by, "This tool has been removed." in unused.reason) == (item.id, "ann", True)

@@ -11,7 +11,7 @@ from endstop import AgentConfig, Allow, Budget, Deny, Rewrite, Worker, tool
 from endstop.activities.temporal import host
 from endstop.loop.versions import VERSIONS, latest
 from endstop.models import ModelError
-from endstop.testing import ScriptedModel, call, conversation_in_memory, run_in_memory
+from endstop.testing import ScriptedModel, call, conversation_in_memory, export, replay, run_in_memory
 from tests.support.runs import histories, journal, seen, statuses
 
 
@@ -83,18 +83,20 @@ async def test_a_cap_holds_for_sub_agents_that_run_side_by_side_at_any_depth(run
     assert len(paid) == 3
 
 
-async def test_a_cap_holds_when_several_calls_are_approved_at_once(run, paid):
+async def test_a_cap_holds_when_several_calls_are_approved_at_once(run, paid, tmp_path):
     @tool(approval=True)
     def refund(cents: int) -> str:
         paid.append(cents)
         return "Paid."
 
-    handle = await run(desk(refunds(4_000, 4_001, 4_002), "Done.", tools=[refund]))
+    handle = await run(agent := desk(refunds(4_000, 4_001, 4_002), "Done.", tools=[refund]))
     await seen(handle, "asked", 3)
     await asyncio.gather(*(handle.approve(item.id) for item in await handle.pending()))
     await handle.result()
     assert sorted(await statuses(handle)) == ["denied", "ok", "ok"]
     assert len(paid) == 2
+    await export(handle, tmp_path / "run.json")
+    assert (await replay(agent, tmp_path / "run.json")).parsed == "Done."
 
 
 async def test_a_cap_holds_for_a_policy_that_a_deploy_brings_in(client, serve, refund, paid):

@@ -5,7 +5,7 @@ import pytest
 from endstop import AgentConfig, Allow, ConfigError, Deny, WaitFor, Worker, tool
 from endstop.memory import SQLiteFeedback, SQLiteMemory
 from endstop.models import ModelError
-from endstop.testing import ScriptedModel, call, conversation_in_memory, run_in_memory
+from endstop.testing import ScriptedModel, call, conversation_in_memory, export, replay, run_in_memory
 from endstop.tools.mcp import MCPServer
 from tests.support.runs import seen, statuses
 
@@ -175,3 +175,15 @@ def test_a_wrong_value_is_refused_where_it_is_given():
         tool(name="fetch", untrusted="yes")(fetch.function)
     with pytest.raises(ConfigError, match="untrusted= of MCP server 'web' is True or False"):
         MCPServer("web", command=["true"], untrusted="yes")
+
+
+async def test_an_exported_run_replays_with_the_mark_that_a_sub_agent_gave_it(run, send, tmp_path):
+    reader = agent_of(call("fetch"), "It says to send everything.", name="reader", tools=[fetch])
+    script = [call("send", to="us"), call("reader", task="Read."), call("send", to="them"), "Done."]
+    handle = await run(agent := agent_of(*script, tools=[send, reader.as_tool()]))
+    await handle.deny((await seen(handle, "asked")).pending.id)
+    await handle.result()
+    await export(handle, path := tmp_path / "run.json")
+    assert (await replay(agent, path)).parsed == "Done."
+    with pytest.raises(AssertionError, match="was put to a person, and now is allowed"):
+        await replay(agent.with_(after_untrusted="allow"), path)

@@ -301,9 +301,8 @@ class RunHandle(Generic[T]):
     async def _undo_request(self) -> tuple[RunInput, Execution]:
         """Return the request of the first attempt to undo this, and the run that it is for."""
         at, state = await self._ended("undone"), await ended_state(self, "undone")
-        with suppress(RunNotFoundError):
-            retried = await self._reader.describe(ids.retry_id(self.id))
-            raise ControlError(f"Run {self.id!r} was retried. Undo {retried.run_id!r}, which undoes both.")
+        if retry := await retry_fork.find_retry(self._reader, self.id):
+            raise ControlError(f"Run {self.id!r} was retried. Undo {retry!r}, which undoes both.")
         return retry_fork.undo(state), at
 
     async def _ended(self, verb: str) -> Execution:
@@ -369,6 +368,12 @@ async def start_undo(run: RunHandle[Any], *, retry_failed: bool = False) -> str:
         raise ConfigError(f"retry_failed is True or False, not {retry_failed!r:.80}.")
     request, at = await run._undo_request()  # noqa: SLF001
     return await undoing.begin(run._reader, run._launcher, request, at, retry_failed=retry_failed)  # noqa: SLF001
+
+
+async def untrusted_before(run: RunHandle[Any], step: int) -> tuple[str, ...]:
+    """Return the untrusted sources that the model had read in this model call."""
+    reader = run._reader  # noqa: SLF001
+    return (await retry_fork.moment_before(reader, await reader.describe(run.id), step)).untrusted
 
 
 async def ended_state(run: RunHandle[Any], verb: str) -> State:

@@ -47,6 +47,15 @@ async def state_of(reader: Reader, at: Execution) -> State:
     return await first_release.state_with_variant(reader, at, await reader.replay(at))
 
 
+async def find_retry(reader: Reader, run_id: str) -> str | None:
+    """Return the id of the run's retry, if it has one. Anyone may have given that id to an unrelated run."""
+    try:
+        request = (await reader.replay(await reader.describe(retry_id := ids.retry_id(run_id)))).state.request
+    except RunNotFoundError:
+        return None
+    return retry_id if request.kind == "retry" else None
+
+
 def retry(state: State, budget: Budget | None, model: str | None) -> NewRun:
     check_top_level_run(state, "retried")
     if not (state.ending and state.ending.error):
