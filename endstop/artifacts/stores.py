@@ -16,6 +16,10 @@ KEY = re.compile(r"[0-9a-f]{32}")
 MARK = re.compile(rf"by-(?:key|holder)/{KEY.pattern}/{KEY.pattern}")
 
 
+class StoreSetupError(ConfigError):
+    """It has a class of its own because it speaks of the server, and so the HTTP API must keep it from customers."""
+
+
 class ArtifactStore(Protocol):
     """Bytes under keys of 32 hex digits. Any other key is a `ValueError`. For the marks, see `holding.py`."""
 
@@ -49,7 +53,7 @@ def open_store(location: str | None = None) -> ArtifactStore:
         return FolderStore(Path(location).expanduser().absolute())
     if match := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", location):
         return S3Store(match[1], (match[2] or "").strip("/"))
-    raise ConfigError("Artifacts go to a folder or to s3://bucket/prefix. Check ENDSTOP_ARTIFACTS.")
+    raise StoreSetupError("Artifacts go to a folder or to s3://bucket/prefix. Check ENDSTOP_ARTIFACTS.")
 
 
 class FolderStore:
@@ -139,7 +143,7 @@ class S3Store:
             import obstore.exceptions
             import obstore.store
         except ImportError as error:
-            raise ConfigError("Artifacts on S3 need an extra: pip install 'endstop[s3]'") from error
+            raise StoreSetupError("Artifacts on S3 need an extra: pip install 'endstop[s3]'") from error
         endpoints = (os.environ.get(f"AWS_{name}") for name in ("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"))
         endpoint = next(filter(None, endpoints), "")
         try:
@@ -165,7 +169,7 @@ class S3Store:
             )
         except (obstore.exceptions.BaseError, ValueError) as error:
             cause = str(error).partition("\n")[0]
-            raise ConfigError(f"Can't open s3://{bucket}/{prefix}: {cause}") from error
+            raise StoreSetupError(f"Can't open s3://{bucket}/{prefix}: {cause}") from error
 
     async def put(self, key: str, data: bytes) -> None:
         await self._bucket.put_async(_checked(key), data)

@@ -14,7 +14,7 @@ from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
 from endstop.runs.handles.conversation import WhenBusy
-from endstop.runs.handles.handle import checked_signal
+from endstop.runs.handles.signalling import checked_signal
 from endstop.runs.reading import answer_types
 from endstop.runs.starting import new_run
 from endstop.runs.starting.launcher import prepare

@@ -7,9 +7,11 @@ from urllib.parse import quote
 import pytest
 from pydantic import BaseModel
 
-from endstop import AgentConfig, File, ServerError, ToolContext, WaitFor, ask_user, tool
+from endstop import AgentConfig, ConfigError, File, ServerError, ToolContext, WaitFor, ask_user, tool
 from endstop.api import Principal, outside
 from endstop.api.access import Caller
+from endstop.api.outside import View
+from endstop.artifacts import open_store
 from endstop.models import ModelError
 from endstop.models.routing import resolve
 from endstop.records import events as on
@@ -347,6 +349,13 @@ async def test_a_failure_of_the_server_is_logged_and_not_told(api, desk, monkeyp
         caplog.clear()
         told = (await customer.get(path_of(id, rest))).text
         assert "unavailable" in told and "INSIDE" not in told and "INSIDE-address" in caplog.text
+
+
+async def test_a_customer_is_not_told_how_the_servers_store_is_misconfigured():
+    with pytest.raises(ConfigError) as refused:
+        open_store("ftp://files")
+    assert "ENDSTOP_ARTIFACTS" in View(Principal("sam")).explain(refused.value)
+    assert "ENDSTOP_ARTIFACTS" not in View(Principal("c7", labels={"customer": "c7"})).explain(refused.value)
 
 
 async def test_a_customer_acts_with_no_authority_but_its_own(api, desk, client, own):

@@ -7,7 +7,7 @@ import pytest
 
 from endstop import AgentConfig, Ask, ControlError, Deny, GivenDecision, Worker, ask_user, tool
 from endstop.loop.versions import VERSIONS
-from endstop.runs.handles import handle
+from endstop.runs.handles import signalling
 from endstop.runs.reading import reader
 from tests.support.provider import call, calls, say
 from tests.support.runs import histories, journal, seen
@@ -119,7 +119,7 @@ async def test_an_edit_says_that_it_awaits_a_worker_and_then_why_it_was_refused(
         run = await client.start(lead, "Go.")
         item = (await seen(run, "asked")).pending
     with monkeypatch.context() as patch:
-        patch.setattr(handle, "VERDICT_TIMEOUT", 0)
+        patch.setattr(signalling, "VERDICT_TIMEOUT", 0)
         assert not await run.approve(item.id, {"cents": "many"}, by="ann")
     given = GivenDecision(decision="approved", by="ann", arguments={"cents": "many"})
     assert (await by_cents(run))[5].decision == (await inbox(client, run, 1))[5].decision == given

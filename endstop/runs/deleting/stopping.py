@@ -15,7 +15,7 @@ from endstop.records.result import RunStatus
 from endstop.runs.deleting import family as families
 from endstop.runs.deleting.family import Family
 from endstop.runs.finding import summaries
-from endstop.runs.handles.handle import send_signal
+from endstop.runs.handles.signalling import send_signal
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, ReplayError, translated
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.records import signals
 from endstop.runs.finding import filters, listing
-from endstop.runs.handles.handle import send_signal
+from endstop.runs.handles.signalling import send_signal
 from endstop.runs.reading.reader import Reader
 
 AT_ONCE = 20

@@ -16,7 +16,8 @@ from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
 from endstop.runs.finding import summaries
-from endstop.runs.handles.handle import VERDICT_TIMEOUT, RunHandle, send_signal
+from endstop.runs.handles.handle import RunHandle
+from endstop.runs.handles.signalling import VERDICT_TIMEOUT, send_signal
 from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.patience import PASSING, patiently

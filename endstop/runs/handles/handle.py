@@ -1,25 +1,19 @@
 """`RunHandle`: reading and controlling one run."""
 
-import asyncio
 import time
-import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
-
-from pydantic_core import from_json, to_json
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError, ServerError
 from endstop.files.content import Parts, as_parts, joined
 from endstop.files.file import File
-from endstop.loop import admission
 from endstop.loop.state import State
-from endstop.loop.versions import latest
 from endstop.records import ids, signals
 from endstop.records.budget import Budget
 from endstop.records.effects import Effect
-from endstop.records.events import Decided, Delivered, Event, SignalRefused, Steered
+from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus
 from endstop.records.spec import RunInput
@@ -27,20 +21,17 @@ from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
 from endstop.runs.handles import deciding, steering, undoing
 from endstop.runs.handles.partial_answers import partial_answers_in
+from endstop.runs.handles.signalling import checked_signal, find_verdict, send_signal
 from endstop.runs.reading import answer_types, effects
 from endstop.runs.reading import follow as following
-from endstop.runs.reading.patience import insistent
-from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.reading.reader import Execution, Reader
 from endstop.runs.reading.undos import Journals
 from endstop.runs.starting import retry_fork
 from endstop.runs.starting.launcher import Launcher
 from endstop.tools.values import as_data
-from endstop.workflows.view import EventPage, PendingPage, TranscriptPage
-from endstop.workflows.wire import pack
+from endstop.workflows.view import PendingPage, TranscriptPage
 
 T = TypeVar("T", covariant=True)
-
-VERDICT_TIMEOUT = 10.0
 
 
 class RunHandle(Generic[T]):
@@ -327,31 +318,9 @@ class RunHandle(Generic[T]):
         cursor = (await self.status()).cursor
         await send_signal(self._reader, self.id, signal)
         try:
-            return await self._verdict(signal, cursor)
+            return await find_verdict(self._reader, self.id, signal, cursor)
         except ServerError as error:
             raise ServerError(f"This was sent, so don't repeat it, but its verdict can't be read. {error}") from error
-
-    async def _verdict(self, signal: signals.Sendable, cursor: int) -> bool:
-        give_up_at = time.monotonic() + VERDICT_TIMEOUT
-        while True:
-            at = await self._reader.describe(self.id)
-            page = await self._reader.read(at, EventPage, "events", cursor, include_pending_signals=True)
-            if page.earlier:
-                page, cursor = await self._reader.events(self.id, cursor, at)
-            elif page.more:
-                cursor = page.events[-1].cursor
-            for event in page.events:
-                if isinstance(event, SignalRefused) and event.token == signal.token:
-                    if event.is_repeat:
-                        return True
-                    raise ControlError(event.reason)
-                if isinstance(event, Steered | Decided | Delivered) and event.token == signal.token:
-                    return True
-            if not page.more and not at.is_open:
-                raise ControlError(f"Run {self.id!r} ended before it could take this.")
-            if not page.more and time.monotonic() > give_up_at:
-                return False
-            await asyncio.sleep(0.05)
 
 
 def journals_of(run: RunHandle[Any]) -> Journals:
@@ -381,38 +350,3 @@ async def ended_state(run: RunHandle[Any], verb: str) -> State:
     state = (await run._reader.replay(await run._ended(verb))).state  # noqa: SLF001
     retry_fork.check_not_conversation_or_undo(state, verb)
     return state
-
-
-def checked_signal(kind: type[signals.Sendable], **fields: Any) -> signals.Sendable:
-    """A signal with a fresh token unless it is given one, or a `ControlError` if a run would find it malformed."""
-    if isinstance(fields.get("id"), Pending):
-        raise ControlError("Pass the pending item's `.id`, and not the item.")
-    try:
-        data = from_json(to_json({"token": uuid.uuid4().hex} | fields))
-    except ValueError as error:
-        raise ControlError(f"This can't be sent as JSON: {error}") from None
-    signal = admission.read_signal(latest(), signals.Received(kind.name, data))
-    if isinstance(signal, signals.Malformed):
-        raise ControlError(signal.reason)
-    return signal
-
-
-async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None:
-    at = await reader.describe(id)  # Another kind of workflow must not get our signals.
-    handle = insistent(reader.client).get_workflow_handle(id)
-    # A signal with no fields is sent with no payload, and so it works even if the worker lacks this client's codec.
-    payloads = [pack(signal)] if signal.model_dump(exclude_defaults=True) else []
-    if payloads:  # It must not reach an encrypted run as plain text.
-        await reader.check_codec(at)
-    try:
-        with translated(id):
-            await handle.signal(signal.name, args=payloads)
-    except ServerError as error:
-        if "limit for signal events" not in str(error):
-            raise
-        if not isinstance(signal, signals.Cancel) or signal.turn:
-            raise ControlError(f"Run {id!r} has had all the signals that Temporal allows. Try later.") from None
-        with translated(id):
-            await handle.cancel()
-    except RunNotFoundError:
-        raise ControlError(f"Run {id!r} has ended. Start a follow-up with after={id!r}.") from None

@@ -10,7 +10,7 @@ from endstop import AgentConfig, Ask, Worker, ask_user, tool
 from endstop.api import Principal
 from endstop.api.ag_ui import stream
 from endstop.records.ids import call_of_item
-from endstop.runs.handles import handle
+from endstop.runs.handles import signalling
 from endstop.runs.reading import reader
 from tests.api.ag_ui.official import cancelled, resolved, user
 from tests.api.harness import STAFF, TOKEN, by_table
@@ -201,7 +201,7 @@ async def test_a_message_behind_another_senders_turn_shows_that_turn_and_all_tha
 async def test_an_edit_and_a_new_turn_wait_for_a_worker(
     page, client, provider, worker_options, refund, refunded, monkeypatch
 ):
-    monkeypatch.setattr(handle, "VERDICT_TIMEOUT", 0.3)
+    monkeypatch.setattr(signalling, "VERDICT_TIMEOUT", 0.3)
     monkeypatch.setattr(reader, "QUERY_PATIENCE", 0.3)
     desk = AgentConfig(name="desk", model=MODEL, tools=[refund])
     provider.script(call("refund", cents=1), say("Done."), say("Bye."))
