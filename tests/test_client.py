@@ -149,7 +149,7 @@ async def test_what_the_worker_lacks_is_refused(serve, client, provider, agent, 
         ("Go.", {"allowed_tools": "pay"}, "list of names"),
         ("Go.", {"context": {"blob": "x" * 70_000}}, "Pass ids"),
         ("Go.", {"allowed_tools": "look"}, "allowed_tools"),
-        ("Go.", {"id": ""}, "A run's id"),
+        ("Go.", {"id": ""}, "An id is 1 to 200 bytes"),
     ],
     ids=range(9),
 )

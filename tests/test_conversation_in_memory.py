@@ -58,14 +58,16 @@ async def talk(chat):
     async def refused(control):
         with pytest.raises((ControlError, ConfigError)) as error:
             await control
-        seen.append((error.type, str(error.value)))
+        seen.append((error.type, str(error.value).replace(item.id, item.call_id)))
 
     turns = [await chat.send(["Refund this.", File(data=image(), name="receipt")], id="refund")]
     item = (await first(turns[0], "asked")).pending
     for id, when_busy in (("steer", "steer"), ("queue", "queue"), ("withdrawn", "queue")):
         turns.append(await chat.send(f"A message to {id}.", id=id, when_busy=when_busy))
     await turns[-1].cancel()
-    seen += [await turns[0].pending(), await turns[2].pending(), (await chat.status()).state]
+    # An item's id differs between any two runs, and its expiry goes by the clock.
+    seen += [each.model_dump(exclude={"id", "expires_at"}) for each in await turns[0].pending()]
+    seen += [await turns[2].pending(), (await chat.status()).state]
     await refused(turns[0].approve(item.id, {"cents": "many"}))
     await refused(turns[0].answer(item.id, "It is no question."))
     await refused(turns[0].approve(item))
