@@ -9,9 +9,9 @@ import uuid
 from datetime import timedelta
 
 import pytest
-from obstore.exceptions import GenericError
 
 from endstop.artifacts import Artifacts, open_store
+from endstop.artifacts.errors import StoreUnavailableError
 from endstop.artifacts.holding import Holds
 from endstop.exceptions import ConfigError
 from endstop.server.ports import free_port
@@ -145,7 +145,7 @@ async def test_the_location_comes_from_the_settings(tmp_path, monkeypatch):
 
 async def test_an_unreachable_bucket_fails_after_two_retries(aim_at):
     aim_at(free_port())
-    with pytest.raises(GenericError, match="after 2 retries"):
+    with pytest.raises(StoreUnavailableError, match="after 2 retries"):
         await open_store("s3://bucket").put(KEY, b"text")
 
 

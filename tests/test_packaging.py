@@ -16,7 +16,7 @@ EXTRAS = {
     "tools/mcp/": "mcp",
     "telemetry/setup.py": "otel",
     "live/valkey.py": "stream",
-    "artifacts/stores.py": "s3",
+    "artifacts/s3.py": "s3",
     "testing/fixtures.py": "dev",
 }
 # Several packages share one top-level name. The first that fits counts.

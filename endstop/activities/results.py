@@ -3,21 +3,24 @@
 import asyncio
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
 from endstop.activities.usercode.running import describe
 from endstop.artifacts import KEY, marks
+from endstop.artifacts.errors import StoreError, StoreUnavailableError
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, as_parts, joined
-from endstop.files.file import File, ref_of
+from endstop.files.file import File
+from endstop.files.kinds import kind_of
 from endstop.records.data import clean, clip, size
-from endstop.records.files import LONGEST_NAME, FileRef
+from endstop.records.files import LONGEST_NAME, PDF, FileRef
 from endstop.records.limits import MOST_FILES, VALUE_LIMIT
 from endstop.records.messages import Message, Status, ToolResult, UserMessage, files_of
 from endstop.records.steps import CallStep, Collect
@@ -27,8 +30,16 @@ from endstop.tools.values import as_data
 
 log = logging.getLogger("endstop")
 
-STORE_TIMEOUT = 30
+# Once its step has been interrupted, a result gets this many more seconds to be stored.
+LAST_SECONDS = 10.0
+LOOK_EVERY = 0.25
 GENERATOR = re.compile(r"<generator object \S+ at 0x")
+
+
+T = TypeVar("T")
+
+# The step's own task, where its result is made in another that no cancel reaches.
+step_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("endstop_step_task", default=None)
 
 
 class UnfinishedError(Exception):
@@ -88,9 +99,8 @@ async def share_artifacts(job: Job, run_id: str, messages: Iterable[Message]) ->
         elif isinstance(message, UserMessage) and message.origin == "summary":
             keys.update(KEY.findall(message.text))
     try:
-        async with asyncio.timeout(STORE_TIMEOUT):
-            await job.resources.artifacts.holds.share(run_id, keys)
-    except Exception as error:
+        await job.resources.artifacts.holds.share(run_id, keys)
+    except StoreError as error:
         log.warning("Run %r couldn't mark the artifacts that it shares with another: %s", run_id, describe(error))
 
 
@@ -147,9 +157,10 @@ def _without_bytes(value: Any) -> Any:
         return [_without_bytes(item) for item in value]
     if not isinstance(value, bytes | bytearray):
         return value
-    with suppress(ConfigError):
-        ref_of(file := File(data=bytes(value)))
-        return file
+    # It is checked later, like any file. A text that only mentions a PDF's first mark lacks its last.
+    if (kind := kind_of(value)) and (kind != PDF or b"%%EOF" in value):
+        with suppress(ConfigError):
+            return File(data=bytes(value))
     return value.decode(errors="backslashreplace")
 
 
@@ -165,13 +176,17 @@ async def _store_files(
         return (), ["No file is shown, since this run began on a release that takes none."]
     refs: tuple[FileRef, ...] = ()
     notes = []
-    for file in files[:MOST_FILES]:
+    for at, file in enumerate(files[:MOST_FILES]):
         try:
-            async with asyncio.timeout(STORE_TIMEOUT):
-                [ref] = await joined([file]).store(job.resources.artifacts, step.run.id)
+            [ref] = await _unless_interrupted(joined([file]).store(job.resources.artifacts, step.run.id))
             refs += (ref.model_copy(update={"name": without_keys(ref.name)[:LONGEST_NAME]}),)
-        except (EndstopError, TimeoutError) as error:
-            notes.append(f"{file} is not shown. {str(error) or 'It took too long to store.'}")
+        except ConfigError as error:
+            notes.append(f"{file} is not shown. {error}")
+        except EndstopError as error:  # The fault isn't this file's, and each of the rest would wait for it anew.
+            log.warning("A file of %s couldn't be stored: %s", step.call.name, describe(error))
+            notes.append(f"{file} is not shown. {error}")
+            notes += (f"{each} is not shown, for the same reason." for each in files[at + 1 : MOST_FILES])
+            break
     if len(files) > MOST_FILES:
         notes.append(f"Only the first {MOST_FILES} of these {len(files):,} files are shown.")
     return refs, notes
@@ -182,14 +197,30 @@ async def _store(job: Job, step: CallStep | Collect, text: str, *, is_untrusted:
     # The key can't be guessed, so a model reaches only the artifacts that its transcript names.
     key = blake2b(f"{step.run.uid}:{step.call.id}".encode(), digest_size=16).hexdigest()
     key = marks.marked(key) if is_untrusted else key
+
+    async def keep() -> None:
+        await job.resources.artifacts.holds.take(step.run.id, key)
+        await job.resources.artifacts.put_text(key, text)
+
     try:
-        async with asyncio.timeout(STORE_TIMEOUT):
-            await job.resources.artifacts.holds.take(step.run.id, key)
-            await job.resources.artifacts.put_text(key, text)
+        await _unless_interrupted(keep())
     except Exception as error:
         log.warning("A large result of %s couldn't be stored: %s", step.call.name, describe(error))
         return _excerpt(text, step.limit, "The rest couldn't be stored, and is lost."), None
     return _excerpt(text, step.limit, f"Page through or search the whole with read_artifact, artifact={key}."), key
+
+
+async def _unless_interrupted(storing: Coroutine[Any, Any, T]) -> T:
+    """A slow link may take many minutes, for which a cancel or a worker's shutdown must not wait."""
+    task, step = asyncio.ensure_future(storing), step_task.get()
+    try:
+        while not (task.done() or (step and step.cancelling())):
+            await asyncio.wait([task], timeout=LOOK_EVERY)
+        if not (await asyncio.wait([task], timeout=LAST_SECONDS))[0]:
+            raise StoreUnavailableError("The call was interrupted before the artifact store had taken it.")
+        return task.result()
+    finally:
+        task.cancel()
 
 
 def _excerpt(text: str, limit: int, rest: str) -> str:

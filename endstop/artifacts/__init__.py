@@ -1,10 +1,13 @@
 """Files and large results, which are kept out of history."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
+from endstop.artifacts.errors import MissingArtifactError, StoreRefusedError, StoreUnavailableError
+from endstop.artifacts.folder import FolderStore
 from endstop.artifacts.holding import Holds
-from endstop.artifacts.stores import KEY, ArtifactStore, FolderStore, open_store
-from endstop.exceptions import EndstopError
+from endstop.artifacts.keys import KEY
+from endstop.artifacts.stores import ArtifactStore, open_store
 from endstop.records.data import clean
 
 if TYPE_CHECKING:
@@ -15,10 +18,14 @@ __all__ = ["KEY", "Artifacts", "FolderStore", "open_store"]
 # Begins an artifact that holds Temporal payloads. No plain one, which is UTF-8 text, can begin so.
 PAYLOADS = b"\xffendstop payloads\n"
 TEXT, FILE = b"text/plain", b"binary/plain"
+CODEC_TIMEOUT = 60.0
 
 
 class Artifacts:
-    """Texts and files in a store, through the payload codec. With no codec, a text is kept plain."""
+    """Texts and files in a store, through the payload codec. With no codec, a text is kept plain.
+
+    Whatever fails here is a `StoreError`, and comes in bounded time.
+    """
 
     def __init__(self, store: ArtifactStore, codec: "PayloadCodec | None" = None, namespace: str = "") -> None:
         self._store, self._codec = store, codec
@@ -32,7 +39,7 @@ class Artifacts:
         await self._store.put(key, await self._wrapped(FILE, data))
 
     async def get_text(self, key: str) -> str | None:
-        """None if there is no such text. Raises `EndstopError` if this codec can't read it."""
+        """None if there is no such text. Raises `MissingArtifactError` if this codec can't read it."""
         return None if (data := await self._get(key, TEXT)) is None else data.decode()
 
     async def get_file(self, key: str) -> bytes | None:
@@ -42,7 +49,13 @@ class Artifacts:
         from temporalio.api.common.v1 import Payload, Payloads
 
         payloads = [Payload(metadata={"encoding": encoding}, data=data)]
-        payloads = await self._codec.encode(payloads) if self._codec else payloads
+        try:
+            async with asyncio.timeout(CODEC_TIMEOUT):
+                payloads = await self._codec.encode(payloads) if self._codec else payloads
+        except OSError as error:
+            raise _codec_is_away(error) from error
+        except Exception as error:
+            raise StoreRefusedError(f"The payload codec couldn't encode an artifact: {error!r:.300}") from error
         return PAYLOADS + Payloads(payloads=payloads).SerializeToString()
 
     async def _get(self, key: str, encoding: bytes) -> bytes | None:
@@ -53,11 +66,17 @@ class Artifacts:
         unreadable = f"The artifact {key} is damaged, or was stored through another payload codec than this one."
         try:
             payloads = list(Payloads.FromString(stored.removeprefix(PAYLOADS)).payloads)
-            [payload] = await self._codec.decode(payloads) if self._codec else payloads
-        except (OSError, TimeoutError):  # A codec's own service may be away for a moment.
-            raise
+            async with asyncio.timeout(CODEC_TIMEOUT):
+                [payload] = await self._codec.decode(payloads) if self._codec else payloads
+        except OSError as error:
+            raise _codec_is_away(error) from error
         except Exception as error:
-            raise EndstopError(unreadable) from error
+            raise MissingArtifactError(unreadable) from error
         if payload.metadata.get("encoding") not in (TEXT, FILE):
-            raise EndstopError(unreadable)
+            raise MissingArtifactError(unreadable)
         return payload.data if payload.metadata["encoding"] == encoding else None
+
+
+def _codec_is_away(error: OSError) -> StoreUnavailableError:
+    """A codec's own service may be away for a moment. A time-out is an `OSError` too."""
+    return StoreUnavailableError(f"The payload codec in front of the artifact store failed: {error!r:.300}")

@@ -43,7 +43,7 @@ class Holds:
                 await self.take(holder, key)
                 if await self._store.marks(f"by-key/{key}") != [self._name(holder)]:
                     return
-                if await self._store.get(key) is None:
+                if not await self._store.has(key):
                     await self.release([holder], key, as_maker=False)
                 else:
                     await self._store.mark(f"by-key/{key}/{MAKER}")

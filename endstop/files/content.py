@@ -1,12 +1,12 @@
 """Text with files in it: what an input, a steering message and a tool's result all come down to."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from endstop.artifacts import Artifacts
-from endstop.exceptions import ConfigError, EndstopError
-from endstop.files.file import File, ref_of
+from endstop.artifacts.errors import StoreError
+from endstop.exceptions import ConfigError
+from endstop.files.file import File, checked_ref, ref_of
 from endstop.records.files import FileRef
 from endstop.records.limits import MOST_FILES
 
@@ -21,23 +21,30 @@ class Content(NamedTuple):
 
     def refs(self) -> tuple[FileRef, ...]:
         """Raises `ConfigError` if a file is unfit. It blocks, unless `check` has been awaited."""
-        if len(self.files) > MOST_FILES:
-            raise ConfigError(f"A message may have {MOST_FILES} files, and this one has {len(self.files):,}.")
+        self._check_count()
         return tuple(map(ref_of, self.files))
 
     async def check(self) -> tuple[FileRef, ...]:
-        return await asyncio.to_thread(self.refs) if self.files else ()
+        """One file at a time, so that a message with many leaves turns for others."""
+        self._check_count()
+        return tuple([await checked_ref(file) for file in self.files])
 
     async def store(self, artifacts: Artifacts, holder: str) -> tuple[FileRef, ...]:
-        """`holder` is the id of the run that they are for. Deleting it deletes them."""
+        """`holder` is the id of the run that they are for. Deleting it deletes them.
+
+        Raises what `check` does, or a `StoreError`.
+        """
         for ref, file in zip(refs := await self.check(), self.files, strict=True):
             try:
                 await artifacts.holds.take(holder, ref.id)
                 await artifacts.put_file(ref.id, file.data)
-            except Exception as error:  # A store or a codec may raise anything.
-                cause = str(error).partition("\n")[0]
-                raise EndstopError(f"The file {ref.name!r} couldn't be put in the artifact store: {cause}") from error
+            except StoreError as error:
+                raise type(error)(f"The file {ref.name!r} couldn't be put in the artifact store. {error}") from error
         return refs
+
+    def _check_count(self) -> None:
+        if len(self.files) > MOST_FILES:
+            raise ConfigError(f"A message may have {MOST_FILES} files, and this one has {len(self.files):,}.")
 
 
 def joined(parts: Sequence[str | File]) -> Content:

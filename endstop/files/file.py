@@ -2,13 +2,17 @@
 
 import base64
 import os
-from hashlib import blake2b
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from endstop import background
 from endstop.exceptions import ConfigError
+from endstop.files.checking import check
+from endstop.files.checking import hash_of as hash_of
 from endstop.records.files import LONGEST_NAME, FileRef, InlineFile, label
 from endstop.records.limits import FILE_LIMIT
+
+WHITESPACE = b" \t\n\r\f\v"
 
 
 class File:
@@ -55,13 +59,16 @@ class File:
 _checked: WeakKeyDictionary[File, FileRef] = WeakKeyDictionary()
 
 
-def ref_of(file: File) -> FileRef:
-    """What a history holds of `file`, or a `ConfigError` that says what is wrong with it. This blocks."""
-    from endstop.files.inspection import inspect  # Most programs never need its libraries.
-
+async def checked_ref(file: File) -> FileRef:
+    """What a history holds of `file`. It raises what `checking.check` does."""
     if file not in _checked:
-        _checked[file] = inspect(file.data, hash_of(file.data), file.name, file.media_type)
+        _checked[file] = await check(file.data, file.name, file.media_type)
     return _checked[file]
+
+
+def ref_of(file: File) -> FileRef:
+    """`checked_ref`, which blocks unless the file has been checked."""
+    return _checked.get(file) or background.submit(checked_ref(file), thread="endstop-checking").result()
 
 
 def to_inline(file: File) -> InlineFile:
@@ -75,14 +82,10 @@ def from_inline(inline: InlineFile) -> File:
     try:
         if not (head.startswith("data:") and marker):
             raise ValueError("it doesn't begin like data:image/png;base64,")
-        data = base64.b64decode("".join(encoded.split()), validate=True)
+        data = base64.b64decode(encoded.encode().translate(None, WHITESPACE), validate=True)
     except ValueError as error:
         raise ConfigError(f"The file {inline.name!r} isn't a data URI: {error}") from None
     return File(data=data, name=inline.name, media_type=head.removeprefix("data:"))
-
-
-def hash_of(data: bytes) -> str:
-    return blake2b(data, digest_size=16).hexdigest()
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:

@@ -1,67 +1,244 @@
-"""What a file is, whether it is whole, and about how much of a model's window it takes."""
+"""Opening a file, to learn whether it is whole and how large it is. This is the only place where one is decoded.
 
+A few bytes can stand for gigabytes of pixels or hours of parsing, and a decoder may hold the GIL or crash. So this file
+runs as a program, within the memory and the time that `checking.py` gives it, and imports nothing of Endstop.
+
+It reads a line of JSON and then that many bytes, and answers with a line of JSON. Whatever else has to decode a file,
+such as to convert or scale it, belongs in `inspect`.
+"""
+
+import contextlib
+import ctypes
 import io
+import json
 import logging
-import math
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-from PIL import Image, UnidentifiedImageError
-from pypdf import PdfReader
+if TYPE_CHECKING:
+    from pypdf import PdfReader
 
-from endstop.exceptions import ConfigError
-from endstop.records.files import PDF, FileRef, MediaType
-
-IMAGES: dict[str, MediaType] = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
-# A PDF may have junk before its mark, and an image may name a PDF in its metadata.
-IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")
+PDF, WEBP = "application/pdf", "image/webp"
 LONGEST_SIDE = 8_000
 MOST_PAGES = 600
-PIXELS_PER_TOKEN = 750
-# Providers scale a larger image down.
-MOST_IMAGE_TOKENS = 4_800
-PAGE_TOKENS = 1_600
+# A tree of that many pages has no use for more entries than this, even with a node for each page.
+MOST_TREE_ENTRIES = 10 * MOST_PAGES
+# Only the streams that hold a PDF's structure are unpacked. Each may take this, and so many times the file's size.
+STREAM_BYTES, STREAM_GROWTH = 1_000_000, 10
+# A WebP or a progressive JPEG is decoded whole. One with more pixels than this is left to a process with more memory.
+MANY_PIXELS = 8_000_000
+PAGE_COUNT = re.compile(rb"/Count\s+(\d{1,12})\s*[/>]")
 
-# Its remarks name no file, and what matters is raised.
-logging.getLogger("pypdf").addHandler(logging.NullHandler())
+
+class UnusableError(Exception):
+    """The file may be whole, but no model takes it. The message is a sentence that says why."""
 
 
-def inspect(data: bytes, id: str, name: str, media_type: str | None) -> FileRef:
+def inspect(data: bytes, kind: str, *, has_much_memory: bool) -> dict[str, Any]:
+    """A PDF's `pages` or an image's `width` and `height`. Or else one of `unusable`, `corrupt` and `needs_memory`."""
     try:
-        if b"%PDF-" in data[:1024] and not data.startswith(IMAGE_STARTS):
-            pages = _pages(data)
-            return FileRef(id=id, name=name, media_type=PDF, size=len(data), tokens=pages * PAGE_TOKENS, pages=pages)
-        kind, width, height = _image(data)
-    except UnidentifiedImageError:
-        taken_for = f", though it is said to be {media_type}" if media_type in (PDF, *IMAGES.values()) else ""
-        fix = "Convert it, or if it is text, give that as a string."
-        raise ConfigError(f"The file {name!r} is not a PNG, JPEG, GIF, WebP or PDF{taken_for}. {fix}") from None
-    except (ConfigError, Image.DecompressionBombError) as error:
-        raise ConfigError(f"The file {name!r} can't be used. {error}") from None
+        if kind == PDF:
+            return {"pages": _pages(data)}
+        width, height = _webp(data, has_much_memory) if kind == WEBP else _image(data, kind, has_much_memory)
+        return {"width": width, "height": height}
+    except UnusableError as error:
+        return {"unusable": str(error)}
+    except MemoryError:
+        return {"needs_memory": True}
     except Exception as error:  # Each decoder has errors of its own.
-        raise ConfigError(f"The file {name!r} is corrupt or cut short: {error}") from None
-    tokens = min(math.ceil(width * height / PIXELS_PER_TOKEN), MOST_IMAGE_TOKENS)
-    return FileRef(id=id, name=name, media_type=kind, size=len(data), tokens=tokens, side=max(width, height))
+        return {"corrupt": str(error)[:500] or type(error).__name__}
+
+
+def _image(data: bytes, kind: str, has_much_memory: bool) -> tuple[int, int]:
+    """Of an animation only the first frame is decoded, which is all that a model is shown."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        image = Image.open(io.BytesIO(data), formats=[kind.removeprefix("image/").upper()])
+    except UnidentifiedImageError:
+        raise ValueError("its header can't be read") from None
+    except Image.DecompressionBombError as error:
+        raise UnusableError(str(error)) from None
+    with image:
+        _check_sides(*(size := image.size))
+        image.draft(None, (1, 1))  # An ordinary JPEG is then read to its end in little memory.
+        try:
+            image.verify() if image.format == "PNG" else image.load()
+        except OSError:
+            # libjpeg reports that it ran out of memory in the same way as a broken file.
+            if size[0] * size[1] > MANY_PIXELS and not has_much_memory:
+                raise MemoryError from None
+            raise
+        return size
+
+
+def _check_sides(width: int, height: int) -> None:
+    if max(width, height) > LONGEST_SIDE:
+        raise UnusableError(f"It has {width} by {height} pixels, and a side may have {LONGEST_SIDE:,}. Shrink it.")
+
+
+def _webp(data: bytes, has_much_memory: bool) -> tuple[int, int]:
+    """Pillow takes 16 bytes for each pixel of a WebP, and half of them just to open it. So the header is read first."""
+    from PIL import Image
+
+    width, height = _webp_size(data)
+    _check_sides(width, height)
+    if width * height <= MANY_PIXELS:
+        return _image(data, WEBP, has_much_memory)
+    if not has_much_memory:
+        raise MemoryError
+    Image.open(io.BytesIO(data), formats=["WEBP"]).close()  # This checks the chunks, and touches none of that memory.
+    _decode_webp(next((chunk[16:] for name, chunk in _webp_chunks(data) if name == b"ANMF"), data))
+    return width, height
+
+
+def _webp_size(data: bytes) -> tuple[int, int]:
+    def number(start: int, length: int) -> int:
+        return int.from_bytes(data[start : start + length], "little")
+
+    match data[12:16]:
+        case b"VP8X":
+            return number(24, 3) + 1, number(27, 3) + 1
+        case b"VP8L" if data[20:21] == b"\x2f":
+            return (number(21, 4) & 0x3FFF) + 1, (number(21, 4) >> 14 & 0x3FFF) + 1
+        case b"VP8 " if data[23:26] == b"\x9d\x01\x2a":
+            return number(26, 2) & 0x3FFF, number(28, 2) & 0x3FFF
+    raise ValueError("its header can't be read")
+
+
+def _webp_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    at = 12
+    while at + 8 <= len(data):
+        length = int.from_bytes(data[at + 4 : at + 8], "little")
+        yield data[at : at + 4], data[at + 8 : at + 8 + length]
+        at += 8 + length + length % 2
+
+
+def _decode_webp(frame: bytes) -> None:
+    """With the libwebp that Pillow has loaded, which by itself needs a third of the memory at most."""
+    from PIL import _webp  # type: ignore[attr-defined,unused-ignore]
+
+    try:
+        library = ctypes.CDLL(_webp.__file__)
+        decode, free = library.WebPDecodeYUV, library.WebPFree
+    except (OSError, AttributeError):  # This build of Pillow hides it, so the chunks' check has to do.
+        return
+    decode.restype = ctypes.c_void_p
+    # For the sides, the two planes of colour and the strides, none of which is of use here.
+    places = [ctypes.byref(ctypes.c_void_p()) for _ in range(6)]
+    if not (pixels := decode(frame, ctypes.c_size_t(len(frame)), *places)):
+        raise ValueError("its pixels can't be decoded")
+    free(ctypes.c_void_p(pixels))
 
 
 def _pages(data: bytes) -> int:
-    reader = PdfReader(io.BytesIO(data))
-    if reader.is_encrypted:
-        raise ConfigError(
-            "It is encrypted, perhaps only against editing, and providers refuse that. Print it to a new PDF."
-        )
-    if not 0 < (pages := len(reader.pages)) <= MOST_PAGES:
-        raise ConfigError(f"It has {pages:,} pages, and a PDF may have 1 to {MOST_PAGES}.")
+    import pypdf
+    from pypdf.errors import LimitReachedError
+
+    unpacked = STREAM_BYTES + STREAM_GROWTH * len(data)
+    limits = {f"{name}_maximum_output_length": unpacked for name in ("zlib", "lzw", "run_length")}
+    with pypdf.apply_configuration(**limits):  # type: ignore[arg-type,unused-ignore]
+        try:
+            if (pages := _stated_pages(data)) <= MOST_PAGES:
+                reader = pypdf.PdfReader(io.BytesIO(data))
+                if reader.is_encrypted:
+                    raise UnusableError(
+                        "It is encrypted, perhaps only against editing, and providers refuse that. "
+                        "Print it to a new PDF."
+                    )
+                _check_tree(reader)
+                pages = len(reader.pages)
+        except LimitReachedError as error:
+            raise UnusableError(f"Its structure expands too far: {error}") from None
+    if not 0 < pages <= MOST_PAGES:
+        raise UnusableError(f"It has {pages:,} pages, and a PDF may have 1 to {MOST_PAGES}.")
     return pages
 
 
-def _image(data: bytes) -> tuple[MediaType, int, int]:
-    with Image.open(io.BytesIO(data), formats=list(IMAGES)) as image:
-        width, height = image.size
-        if max(width, height) > LONGEST_SIDE:
-            raise ConfigError(f"It has {width} by {height} pixels, and a side may have {LONGEST_SIDE:,}. Shrink it.")
-        image.draft(None, (1, 1))  # A JPEG is then read to its end in little memory.
-        if image.format == "PNG":
-            image.verify()
+def _stated_pages(data: bytes) -> int:
+    """How many pages the PDF says that it has, or 0 if that can't be learnt quickly.
+
+    A strict reader doesn't visit every object first. And the root of the page tree is searched and not parsed, since
+    it may list each page.
+    """
+    import pypdf
+
+    with contextlib.suppress(Exception):
+        reader: Any = pypdf.PdfReader(io.BytesIO(data), strict=True)
+        root = reader.root_object.raw_get("/Pages")
+        if root.idnum in reader.xref_objStm:
+            packed = reader.get_object(reader.xref_objStm[root.idnum][0])
+            text, first = packed.get_data(), packed["/First"]
+            index = list(map(int, text[:first].split()))
+            start = index[1::2][index[::2].index(root.idnum)]
+            end = min((each for each in index[1::2] if each > start), default=len(text))
+            source = text[first + start : first + end]
         else:
-            image.load()
-        # A camera's JPEG with a second picture inside has a format of its own.
-        return IMAGES.get(image.format or "", "image/jpeg"), width, height
+            start = reader.xref[root.generation][root.idnum]
+            source = data[start : data.index(b"endobj", start)]
+        [count] = PAGE_COUNT.findall(source)
+        return int(count)
+    return 0
+
+
+def _check_tree(reader: "PdfReader") -> None:
+    """The stated count may be false, and a small tree can list one branch many times. So this walk ends early."""
+    nodes: list[Any] = [reader.root_object.get("/Pages")]
+    entries = pages = 0
+    while nodes and pages <= MOST_PAGES:
+        node = nodes.pop()
+        if isinstance(node := node and node.get_object(), dict):
+            if "/Kids" not in node:
+                pages += 1
+            elif isinstance(kids := node["/Kids"], list):
+                nodes += kids
+        if (entries := entries + 1) > MOST_TREE_ENTRIES:
+            raise UnusableError(f"Its tree of pages has over {MOST_TREE_ENTRIES:,} entries, or holds itself.")
+    if pages > MOST_PAGES:
+        raise UnusableError(f"It has over {MOST_PAGES} pages, and a PDF may have 1 to {MOST_PAGES}.")
+
+
+def _limit_memory(size: int) -> None:
+    with contextlib.suppress(ImportError, ValueError, OSError):  # Only Linux keeps to it.
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+
+
+def _limit_time(seconds: float) -> None:
+    """The signal ends the process after so much of a core's time, whatever it is doing. Zero lifts the limit."""
+    if hasattr(signal, "setitimer"):
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
+def main() -> None:
+    """The arguments are the bytes of memory that it may take, and then the folders in which to find the libraries."""
+    sys.path += sys.argv[2:]
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # So that nothing that a library prints is taken for an answer.
+    logging.disable()
+    # Imported here, so that no file's time is spent on it.
+    import pypdf  # noqa: F401
+    from PIL import Image, WebPImagePlugin  # noqa: F401
+
+    Image.preinit()
+    _limit_memory(int(sys.argv[1]))
+    print(json.dumps({"ready": True}), file=answers, flush=True)
+    while line := sys.stdin.buffer.readline():
+        job = json.loads(line)
+        data = sys.stdin.buffer.read(job["size"])
+        _limit_time(job["seconds"])
+        found = inspect(data, job["kind"], has_much_memory=job["has_much_memory"])
+        _limit_time(0)
+        del data
+        print(json.dumps(found), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

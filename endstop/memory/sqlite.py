@@ -33,7 +33,8 @@ KEPT_BYTES = 4_000
 MOST_QUERY_TERMS = 200
 CANDIDATES_PER_EXAMPLE = 5
 
-_creating = threading.Lock()
+# A lock for each file, so that one on a drive that hangs holds up no other.
+_creating: dict[str, threading.Lock] = {}
 
 
 class SQLiteMemory:
@@ -198,7 +199,8 @@ class _Episodes:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Closing a descriptor drops the locks of every thread on its file, so none may have any yet.
-            with _creating, contextlib.suppress(FileExistsError):
+            lock = _creating.setdefault(os.path.realpath(self._path), threading.Lock())
+            with lock, contextlib.suppress(FileExistsError):
                 self._path.touch(mode=0o600, exist_ok=False)
             database = sqlite3.connect(self._path, timeout=20, isolation_level="IMMEDIATE")
             with contextlib.closing(database), database:

@@ -1,14 +1,16 @@
 """`read_artifact`: the rest of a result that was too large to show."""
 
-import asyncio
 import itertools
 import re
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 
 from endstop.artifacts import KEY, Artifacts
-from endstop.exceptions import EndstopError
+from endstop.artifacts.errors import StoreError
+from endstop.artifacts.progress import LONGEST_TRANSFER
+from endstop.threads import COMPUTING
 from endstop.tools.base import Tool, ToolError
 from endstop.tools.function import tool
 from endstop.tools.pages import fill_page, head
@@ -20,7 +22,7 @@ CONTEXT = 120
 def artifact_reader(store: Artifacts) -> Tool:
     """The built-in tool that pages through or searches the results in `store`."""
 
-    @tool(read_only=True)
+    @tool(read_only=True, timeout=LONGEST_TRANSFER)  # A dead store fails by itself, and much sooner.
     async def read_artifact(
         artifact: str,
         offset: Annotated[int, Field(ge=0)] = 0,
@@ -37,13 +39,13 @@ def artifact_reader(store: Artifacts) -> Tool:
             raise ToolError("An artifact's id is 32 hex digits. Copy it from the excerpt.")
         try:
             text = await store.get_text(artifact)
-        except EndstopError as error:
+        except StoreError as error:
             raise ToolError(str(error)) from error
         if text is None:
             raise ToolError(f"There is no artifact {artifact}: it has expired, or is on another worker.")
         if offset and offset >= len(text):
             raise ToolError(f"Offset {offset} is past the end: the artifact has {len(text)} characters.")
-        return await asyncio.to_thread(_hits, text, search, offset) if search else _page(text, offset)
+        return await COMPUTING.run(partial(_hits, text, search, offset)) if search else _page(text, offset)
 
     return read_artifact
 

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -16,6 +17,7 @@ from pydantic import Field
 
 from endstop.exceptions import ConfigError
 from endstop.records.data import clean
+from endstop.threads import Threads
 from endstop.tools import files
 from endstop.tools.base import Tool, ToolError
 from endstop.tools.context import ToolContext
@@ -29,6 +31,9 @@ Position = Annotated[int, Field(ge=1)]
 LINE_WIDTH = 1_500
 MOST_HITS = 100
 SEARCH_SECONDS = 20.0
+
+# Even finding a path can hang on a network drive, so the async tool mustn't do that on its event loop.
+LOCATING = Threads("endstop-workspace", most=64, most_for_one=16)
 
 
 def workspace_tools(root: str | os.PathLike[str]) -> list[Tool]:
@@ -113,7 +118,8 @@ class Workspace:
             re.compile(pattern, flags)
         except (re.error, OverflowError, RecursionError) as error:
             raise ToolError(f"That is not a regular expression: {error}. Escape with a backslash.") from error
-        where = {"root": str(self.root), "start": str(self._locate(path)), "glob": glob or "*"}
+        start = await LOCATING.run(partial(self._locate, path), subject=self.root)
+        where = {"root": str(self.root), "start": str(start), "glob": glob or "*"}
         hits, finished = await _search(**where, pattern=pattern, flags=flags, offset=offset)
         page, _ = fill_page(map(clean, hits[:MOST_HITS]))
         if len(page) < len(hits):

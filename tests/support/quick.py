@@ -16,6 +16,8 @@ from hypothesis import settings
 SLOW_FIXTURES = {"endstop_server", "installed_release", "browser", "launch"}
 # Python's audit events for the ways to start a process. Those of asyncio go through `subprocess`.
 PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
+# The process that checks files is started once and kept, by whichever test first sends one.
+INSPECTOR = "files/inspection.py"
 
 USUAL_EXAMPLES = 100
 settings.register_profile("quick", max_examples=10)
@@ -34,7 +36,7 @@ class ProcessGuard:
         self.started = []
 
     def audit(self, event, arguments):
-        if self.is_quick and event in PROCESS_EVENTS:
+        if self.is_quick and event in PROCESS_EVENTS and INSPECTOR not in repr(arguments[:2]):
             self.started.append(f"{event}{arguments[:2]!r:.200}")
 
     @pytest.hookimpl(wrapper=True)

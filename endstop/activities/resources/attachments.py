@@ -3,22 +3,32 @@
 import asyncio
 import base64
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from endstop.artifacts import Artifacts
-from endstop.exceptions import EndstopError
+from endstop.artifacts.errors import MissingArtifactError, StoreError, StoreUnavailableError
 from endstop.files.file import hash_of
 from endstop.models.adapter import ModelError
 from endstop.models.attachments import FileLimits
 from endstop.records.files import FileRef, label
 from endstop.records.messages import Message, UserMessage, files_of, without_files
 from endstop.runs.reading.cache import SizedCache
+from endstop.threads import COMPUTING
 
 FILE_MEMORY = 512_000_000
-FETCH_TIMEOUT = 60
 # A call is taken to need this many times its files' size, since each is copied as it is read, encoded and sent.
 COPIES = 4
+
+
+class FileFetchError(ModelError):
+    """A call can't be made, since the store didn't give one of its files. `cause` says in which way it didn't."""
+
+    def __init__(self, file: FileRef, cause: StoreError) -> None:
+        message = f"The file {file.name!r} can't be sent. {cause}"
+        super().__init__("config" if isinstance(cause, MissingArtifactError) else "transient", message)
+        self.cause = cause
 
 
 @dataclass
@@ -39,6 +49,7 @@ class Attachments:
         self._artifacts, self._room = artifacts, memory // 2
         self._encoded: SizedCache[str] = SizedCache(memory // 2)
         self._in_use, self._queue, self._freed = 0, asyncio.Lock(), asyncio.Event()
+        self._latest_outage: StoreUnavailableError | None = None
 
     @asynccontextmanager
     async def attach(self, messages: Sequence[Message], limits: FileLimits) -> AsyncIterator[MessagesWithFiles]:
@@ -47,6 +58,7 @@ class Attachments:
         if not (files := [file for message in messages for file in files_of(message)]):
             yield attached
             return
+        earlier_outage = self._latest_outage
         held = await self._reserve(COPIES * sum(file.size for file in files))
 
         def release() -> None:
@@ -57,6 +69,11 @@ class Attachments:
 
         attached.release = release
         try:
+            # If the store failed while this call waited for room, it goes back to its run too. Otherwise the calls in
+            # the queue would wait out the store's silence one after another, and fill the worker's slots meanwhile.
+            unfetched = [file for file in files if not self._encoded.get(file.id)]
+            if unfetched and self._latest_outage and self._latest_outage is not earlier_outage:
+                raise FileFetchError(unfetched[0], self._latest_outage)
             await self._fill(attached, limits)
             yield attached
         finally:
@@ -78,31 +95,35 @@ class Attachments:
         # If the model's limits don't allow every file, the task's files come first, and then the newest.
         for at in sorted(range(len(messages)), key=lambda at: (at not in tasks[-1:], -at)):
             for file in files_of(messages[at]):
+                is_needed = at in tasks[-1:]
+                if (why := limits.refusal(file, taken)) and is_needed:
+                    raise ModelError("permanent", f"The file {file.name!r} can't be sent. {why}")
                 try:
-                    if refusal := limits.refusal(file, taken):
-                        raise ModelError("permanent", refusal)
-                    attached.encoded[file.id] = await self._load(file)
-                    taken.append(file)
-                except ModelError as error:
-                    if at in tasks[-1:] or error.kind == "transient":
-                        raise ModelError(error.kind, f"The file {file.name!r} can't be sent. {error}") from None
-                    attached.warnings.append(f"The model wasn't shown the file {file.name!r}. {error}")
-                    messages[at] = without_files(messages[at], [file], f"{label(file.name)} is not shown. {error}")
+                    if not why:
+                        attached.encoded[file.id] = await self._load(file)
+                        taken.append(file)
+                        continue
+                except StoreError as error:
+                    if is_needed or not isinstance(error, MissingArtifactError):
+                        raise FileFetchError(file, error) from error
+                    why = str(error)
+                attached.warnings.append(f"The model wasn't shown the file {file.name!r}. {why}")
+                messages[at] = without_files(messages[at], [file], f"{label(file.name)} is not shown. {why}")
         attached.messages = messages
 
     async def _load(self, file: FileRef) -> str:
         if encoded := self._encoded.get(file.id):
             return encoded
-        data = None
         try:
-            with suppress(EndstopError):  # Another key encrypted it, so for this worker it isn't there.
-                async with asyncio.timeout(FETCH_TIMEOUT):
-                    data = await self._artifacts.get_file(file.id)
-        except Exception as error:
-            raise ModelError("transient", f"The artifact store failed: {error!r:.300}") from error
-        if not (data and (encoded := await asyncio.to_thread(_encode, data, file.id))):
+            data = await self._artifacts.get_file(file.id)
+        except MissingArtifactError:  # Another key encrypted it, so for this worker it isn't there.
+            data = None
+        except StoreUnavailableError as error:
+            self._latest_outage = StoreUnavailableError(str(error))  # A copy, since a traceback would hold the bytes.
+            raise
+        if not (data and (encoded := await COMPUTING.run(partial(_encode, data, file.id)))):
             fix = "It has expired or is damaged, or this worker has another store or codec than whoever stored it."
-            raise ModelError("config", f"It isn't in the artifact store. {fix}")
+            raise MissingArtifactError(f"It isn't in the artifact store. {fix}")
         self._encoded.put(file.id, encoded, len(encoded))
         return encoded
 

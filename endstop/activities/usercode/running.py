@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from endstop.activities.usercode import exits
+from endstop.activities.usercode import abandoned, exits
 from endstop.records.data import clip
 from endstop.records.limits import REASON_LIMIT
 from endstop.tools.base import OutcomeUnknownError
@@ -20,6 +20,10 @@ log = logging.getLogger("endstop")
 
 # Async code that holds its event loop for more seconds than this is named in a warning.
 LONG_BLOCK = 1.0
+
+
+class NotStartedError(Exception):
+    """The user's code was never called."""
 
 
 class RunningCode:
@@ -32,14 +36,19 @@ class RunningCode:
         self._name, self._user_loop, self._here = name, user_loop, asyncio.get_running_loop()
         self._outcome: asyncio.Future[tuple[Any, BaseException | None]] = self._here.create_future()
         self._task: asyncio.Task[None] | None = None
-        self._cancelled = False
+        self._thread: threading.Thread | None = None
+        self._cancelled, self._source = False, abandoned.source_of(function, name)
         exits.contain(user_loop)
         if inspect.iscoroutinefunction(function):
             user_loop.call_soon_threadsafe(self._spawn, function)
+        elif refusal := abandoned.refusal(self._source, name):
+            log.warning("%s", refusal)
+            self._outcome.set_result((None, NotStartedError(refusal)))
         else:
             # A thread of its own, so that one that hangs neither drains a pool nor keeps the process alive.
-            arguments = (self._run_sync, function)
-            threading.Thread(target=contextvars.copy_context().run, args=arguments, name=name, daemon=True).start()
+            run, arguments = contextvars.copy_context().run, (self._run_sync, function)
+            self._thread = threading.Thread(target=run, args=arguments, name=name, daemon=True)
+            self._thread.start()
 
     async def wait(self, timeout: float) -> bool:
         """Whether it ended within `timeout`."""
@@ -62,6 +71,8 @@ class RunningCode:
     def cancel(self) -> None:
         if not self._outcome.done() and not self._cancelled:
             self._cancelled = True
+            if self._thread:
+                abandoned.add(self._thread, self._source)
             with suppress(RuntimeError):  # The loop has closed.
                 self._user_loop.call_soon_threadsafe(self._interrupt)
 
