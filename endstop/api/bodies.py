@@ -1,6 +1,5 @@
 """What requests send."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +11,7 @@ from endstop.files.file import File, from_inline
 from endstop.records.budget import Budget
 from endstop.records.data import faults
 from endstop.records.files import InlineFile
+from endstop.threads import COMPUTING
 
 MOST_PARTS = 1_000
 
@@ -126,7 +126,7 @@ async def parts_of(input: Input) -> list[str | File]:
     """An input as text and files, or a `ConfigError`. A file only ever comes as its bytes."""
     if not isinstance(input, list):
         return [_as_text(input)]
-    return await asyncio.to_thread(lambda: [_part(each) for each in input])
+    return await COMPUTING.run(lambda: [_part(each) for each in input])
 
 
 def _part(part: str | dict[str, Any]) -> str | File:

@@ -31,7 +31,12 @@ CODES = {
     503: "unavailable",
 }
 STATUSES: dict[type[EndstopError], int] = {RunNotFoundError: 404, ControlError: 409, ConfigError: 422}
-HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "5"},
+    503: {"Retry-After": "5"},
+}
 ROUTERS_WORDS = {
     "Not Found": "There is no such route. A slash in an id is written %2F.",
     "Method Not Allowed": "This route takes another method.",

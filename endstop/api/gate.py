@@ -1,9 +1,8 @@
-"""What every request passes before it is routed: its host, who it is from, and then the size of its body."""
+"""What every request passes before it is routed: its host, who it is from, and then the room for its body."""
 
-import asyncio
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Hashable
+from contextlib import closing, suppress
 
 from fastapi import Request
 from pydantic_core import from_json
@@ -12,16 +11,22 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from endstop.api import paths
+from endstop.api import paths, room, sending
 from endstop.api.errors import RefusedError, response_to
+from endstop.api.principal import Principal
+from endstop.api.room import Room, StalledError, Transfer
 from endstop.api.service import Service
+from endstop.files import checking
+from endstop.records.limits import FILE_LIMIT
 
 # These hold no data. Any other path needs a principal, whether or not it has a route.
 OPEN = re.compile(r"/?|/console/.*|/health|/v1/session")
 OPEN_BODY_BYTES = 8_000
 # Millions of tiny ones would take the process many seconds to parse. No input that a run can take has more.
 MOST_VALUES = 1_000_000
-BODY_SECONDS = 120.0
+# All bodies that arrive may together take so many times the largest, and all answers so many times the largest file.
+BODIES_AT_ONCE = 10
+FILES_AT_ONCE = 4
 # For a response that doesn't set its own.
 HEADERS = {
     "Cache-Control": "no-store",
@@ -36,6 +41,8 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service, hosts: Collection[str] | None) -> None:
         self._app, self._service = app, service
         self._hosts = None if hosts is None else {_host_name(host) for host in hosts}
+        self._incoming = Room(BODIES_AT_ONCE * service.max_body_bytes)
+        self._outgoing = Room(FILES_AT_ONCE * FILE_LIMIT)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -49,22 +56,38 @@ class Gate:
                     headers.setdefault(name, value)
             await send(message)
 
-        async def receive_again() -> Message:
-            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
-
         prefix, path = paths.split(scope)
         routed = {**scope, "path": prefix + path}
-        with suppress(ClientDisconnect):
+        with suppress(ClientDisconnect, StalledError):
             try:
                 self._check_host(request := Request(scope))
-                if not (is_open := OPEN.fullmatch(path)):
+                if not OPEN.fullmatch(path):
                     routed["endstop.principal"] = await self._service.authenticator.principal(request)
-                limit = OPEN_BODY_BYTES if is_open else self._service.max_body_bytes
-                unread = [await _read_json(Request(scope, receive), limit)]
             except (RefusedError, HTTPException) as error:
                 await response_to(error)(scope, receive, send_guarded)
             else:
-                await self._app(routed, receive_again, send_guarded)
+                await self._serve(routed, receive, send_guarded)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A body keeps its room until the answer has ended, since the route holds it for that long."""
+
+        async def receive_again() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        caller = _caller(principal := scope.get("endstop.principal"))
+        checking.sender.set(caller)
+        limit = self._service.max_body_bytes if principal else OPEN_BODY_BYTES
+        with (
+            closing(Transfer(self._incoming, caller, room.LONGEST_SILENCE)) as incoming,
+            closing(Transfer(self._outgoing, caller, sending.LONGEST_SILENCE)) as outgoing,
+        ):
+            try:
+                unread = [_checked_json(Request(scope), await _read(Request(scope, receive), limit, incoming))]
+            except RefusedError as error:
+                await response_to(error)(scope, receive, send)
+            else:
+                scope["endstop.answer"] = outgoing
+                await self._app(scope, receive_again, sending.Sender(scope, receive, send, outgoing))
 
     def _check_host(self, request: Request) -> None:
         """A page on another site can point its own name at this machine."""
@@ -76,19 +99,38 @@ def _host_name(host: str) -> str:
     return re.sub(r"^(\[.*\]|[^:]*):\d+$", r"\1", host).strip("[]").lower()
 
 
-async def _read_json(request: Request, limit: int) -> bytes:
+def _caller(principal: Principal | None) -> Hashable:
+    """Who shares room. As with streams, those who see the same runs do, so that a tenant gains none by its users."""
+    if principal is None:
+        return None
+    if principal.agents is None and not principal.labels:
+        return principal.name
+    return frozenset(principal.agents or ()), frozenset(principal.labels.items())
+
+
+async def _read(request: Request, limit: int, transfer: Transfer) -> bytes:
     too_large = RefusedError(413, f"The body is over the limit of {limit:,} bytes.")
-    if (declared := request.headers.get("content-length", "")).isdecimal() and float(declared) > limit:
-        raise too_large
-    body = bytearray()
+    expected = 0
+    if (declared := request.headers.get("content-length", "")).isdecimal():
+        if float(declared) > limit:
+            raise too_large
+        await transfer.hold(expected := int(float(declared)))
+    chunks, body = request.stream(), bytearray()
     try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                if len(body) + len(chunk) > limit:
-                    raise too_large
-                body += chunk
-    except TimeoutError:
-        raise RefusedError(408, f"The body didn't arrive within {BODY_SECONDS:g} seconds.") from None
+        while (chunk := await transfer.wait_for(anext(chunks, None))) is not None:
+            if len(body) + len(chunk) > limit:
+                raise too_large
+            if len(body) + len(chunk) > max(expected, room.SMALL):  # Its size is unknown, and so may be the largest.
+                await transfer.hold(limit)
+            body += chunk
+            transfer.moved(len(chunk))
+    except StalledError as error:
+        raise RefusedError(408, f"The body {error}.") from None
+    await transfer.hold(len(body))
+    return bytes(body)
+
+
+def _checked_json(request: Request, body: bytes) -> bytes:
     if body:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise RefusedError(422, "Send the body as JSON, with the header `Content-Type: application/json`.")
@@ -98,4 +140,4 @@ async def _read_json(request: Request, limit: int) -> bytes:
             from_json(body, allow_inf_nan=False)
         except ValueError as error:
             raise RefusedError(422, f"The body isn't valid JSON: {error}.") from None
-    return bytes(body)
+    return body

@@ -11,6 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from endstop import background
+from endstop.api import connections
 from endstop.exceptions import ConfigError
 
 # How long requests get to finish when the server stops. Streams end at once.
@@ -33,8 +34,14 @@ def url_of(listener: socket.socket) -> str:
 @contextmanager
 def served(app: FastAPI, listener: socket.socket, *, access_log: bool = False) -> Iterator[Future[None]]:
     """Serve for as long as the block lasts. The future is done early only if the server has failed."""
+    service = getattr(app.state, "service", None)
+
+    class Connection(connections.Connection):
+        most = connections.most_connections(service.streams.most if service else 0)
+
     config = uvicorn.Config(
         app,
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -50,7 +57,7 @@ def served(app: FastAPI, listener: socket.socket, *, access_log: bool = False) -
             time.sleep(0.005)
         yield serving
     finally:
-        if service := getattr(app.state, "service", None):
+        if service:
             service.streams.close()
         server.should_exit = True
         serving.result()

@@ -7,7 +7,7 @@ import pytest
 from fastapi import HTTPException
 
 from endstop import ConfigError
-from endstop.api import Principal, create_app, gate
+from endstop.api import Principal, create_app, gate, room
 from endstop.api.routes import pages
 from tests.api.agents import inline
 from tests.api.harness import TOKEN
@@ -109,7 +109,7 @@ async def test_a_body_is_measured_after_authentication_and_before_it_is_parsed(a
     monkeypatch.setattr(gate, "MOST_VALUES", 100)
     assert (await http.post("/v1/runs", json={"agent": "desk", "input": [{}] * 50})).status_code == 413
 
-    monkeypatch.setattr(gate, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(room, "LONGEST_SILENCE", 0.05)
     reader, writer = await asyncio.open_connection(http.base_url.host, http.base_url.port)
     writer.write(b"POST /v1/session HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
     assert b" 408 " in await reader.readline()

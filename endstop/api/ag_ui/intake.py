@@ -1,6 +1,5 @@
 """Carrying a request out: sending its new messages, making its decisions, and finding where its stream begins."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from endstop.records.events import Asked, Decided, TurnEnded, TurnStarted
 from endstop.records.result import RunStatus
 from endstop.runs.handles.conversation import Conversation, TurnHandle
 from endstop.runs.handles.handle import RunHandle
+from endstop.threads import COMPUTING
 
 MOST_MESSAGES = 50
 
@@ -105,7 +105,7 @@ async def _send(caller: Caller, agent: str, chat: Conversation[Any], given: Sequ
     known = {each.id: status for each in unanswered if (status := await _status(chat.turn(each.id)))}
     if new := [each for each in unanswered if each.id not in known]:
         chat = caller.client.conversation(chat.id, agent, **caller.options(agent))
-        inputs = await asyncio.to_thread(lambda: [messages.parts_of(each) for each in new])
+        inputs = await COMPUTING.run(lambda: [messages.parts_of(each) for each in new])
         for message, input in zip(new, inputs, strict=True):
             # In the queue, it would wait unread behind an open interrupt.
             await chat.send(input, id=message.id, when_busy="steer")

@@ -6,16 +6,18 @@ from contextlib import aclosing
 from typing import Any, get_args
 from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from endstop.api.access import Caller, Inspector, Reader
 from endstop.api.errors import RefusedError
 from endstop.api.outside import View
 from endstop.api.paths import Segment
+from endstop.api.room import Transfer
 from endstop.api.streams import closed
 from endstop.artifacts import KEY, Artifacts, open_store
 from endstop.records import events as on
 from endstop.records.files import PDF, MediaType
+from endstop.records.limits import FILE_LIMIT
 from endstop.records.messages import ToolResult, Turn, UserMessage
 from endstop.runs.handles.handle import RunHandle
 
@@ -29,22 +31,24 @@ Holder = UserMessage | ToolResult | on.RunStarted | on.Steered
     response_class=Response,
     responses={200: {"content": {kind: {} for kind in get_args(MediaType)}}},
 )
-async def get_file(caller: Reader, id: Segment, file_id: Segment) -> Response:
+async def get_file(request: Request, caller: Reader, id: Segment, file_id: Segment) -> Response:
     """An image or a PDF that the run was given, or, inside it, that one of its tools returned."""
     async with aclosing(_holders(caller.view, await caller.run(id), file_id)) as holders:
         async for holder in holders:
             if file := next((each for each in holder.files if each.id == file_id), None):
+                await _make_room(request, file.size)
                 data = await _artifacts(caller).get_file(file.id)
                 return _served(data, file.media_type, _with_ending(file.name, file.media_type))
     raise RefusedError(404, f"Run {id!r} has no file {file_id!r:.80}.")
 
 
 @router.get("/artifacts/{key}", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def get_artifact(caller: Inspector, id: Segment, key: Segment) -> Response:
+async def get_artifact(request: Request, caller: Inspector, id: Segment, key: Segment) -> Response:
     """The whole of a tool's result that was too large for the model."""
     async with aclosing(_holders(caller.view, await caller.run(id), key)) as holders:
         async for holder in holders:
             if isinstance(holder, ToolResult) and holder.artifact == key:
+                await _make_room(request, FILE_LIMIT)  # Nothing records its size.
                 return _served(await _artifacts(caller).get_text(key), "text/plain", f"{key}.txt")
     raise RefusedError(404, f"Run {id!r} has no artifact {key!r:.80}.")
 
@@ -62,6 +66,12 @@ async def _holders(view: View, run: RunHandle[Any], key: str) -> AsyncGenerator[
                 yield event
             elif isinstance(event, on.ToolEnded | on.LateResult):
                 yield event.result
+
+
+async def _make_room(request: Request, size: int) -> None:
+    """Before the fetch, so that a request holds no bytes while it waits."""
+    answer: Transfer = request.scope["endstop.answer"]
+    await answer.hold(size)
 
 
 def _artifacts(caller: Caller) -> Artifacts:
