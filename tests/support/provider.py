@@ -9,6 +9,7 @@ with Provider() as provider:
 import asyncio
 import itertools
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -16,6 +17,7 @@ from typing import Any, Self
 from aiohttp import web
 from pydantic_core import from_json
 
+from tests.support.provider_limits import Charge, RateLimit
 from tests.support.provider_replies import FORMATS
 from tests.support.provider_requests import Api, Request
 from tests.support.provider_rules import objection
@@ -42,6 +44,7 @@ __all__ = [
     "KEY",
     "MODELS",
     "Provider",
+    "RateLimit",
     "Request",
     "Step",
     "broken",
@@ -74,6 +77,8 @@ class Provider:
         requests: Every request, the rejected ones too, from the moment that it arrives.
         rejections: Why each invalid or unscripted request got a 400. A rejection uses up no step.
         overflows: The requests that were past `window`. They use up no step either.
+        refusals: The requests that a rate limit refused. Nor do they.
+        limit: Gives the rate limit that a request is under, if any.
         disconnects: The requests whose client left before the answer ended.
         respond: Answers whatever the script doesn't.
         window: The most tokens that a request may have, at four bytes a token.
@@ -84,6 +89,8 @@ class Provider:
         self.requests: list[Request] = []
         self.rejections: list[str] = []
         self.overflows: list[Request] = []
+        self.refusals: list[Request] = []
+        self.limit: Callable[[Request], RateLimit | None] = lambda request: None
         self.disconnects: list[Request] = []
         self.steps: deque[Step | Responder] = deque()
         self.url = ""
@@ -138,17 +145,33 @@ class Provider:
         port = http.transport.get_extra_info("peername")[1]
         content = await http.read()
         request = Request(PATHS[http.match_info["api"]], from_json(content), http.headers, len(content), port)
-        step = self._choose(request)
+        step, headers = self._choose_within_limit(request)
         self.requests.append(request)
         self._handlers.add(handler := asyncio.current_task())
         try:
-            return await self._answer(http, request, step)
+            return await self._answer(http, request, step, headers)
         except (asyncio.CancelledError, ConnectionError):
             if handler in self._handlers:  # Otherwise it is the provider that is leaving.
                 self.disconnects.append(request)
             raise asyncio.CancelledError from None
         finally:
             self._handlers.discard(handler)
+
+    def _choose_within_limit(self, request: Request) -> tuple[Step, dict[str, str]]:
+        if not (limit := self.limit(request)) or objection(request):
+            return self._choose(request), {}
+        charge, now = Charge.of(request, self._next_step()), time.monotonic()
+        if (verdict := limit.admit(charge, now)).refusal:
+            self.refusals.append(request)
+            return Step(fault=verdict.refusal), verdict.headers
+        step = self._choose(request)
+        if not step.fault:
+            limit.wrote(FORMATS[request.api](request, step, 0).output, now)
+        return step, verdict.headers
+
+    def _next_step(self) -> Step:
+        """As far as it is known before it is used up, for the tokens that it says the request has."""
+        return self.steps[0] if self.steps and isinstance(self.steps[0], Step) else Step()
 
     def _choose(self, request: Request) -> Step:
         if reason := objection(request):
@@ -168,27 +191,29 @@ class Provider:
         self.rejections.append(reason)
         return http_error(400, reason)
 
-    async def _answer(self, http: web.Request, request: Request, step: Step) -> web.StreamResponse:
+    async def _answer(
+        self, http: web.Request, request: Request, step: Step, headers: dict[str, str]
+    ) -> web.StreamResponse:
         while step.gate and not step.gate.is_set():
             await asyncio.sleep(0.005)
         reply = FORMATS[request.api](request, step, next(self._serials))
         fault = reply.overflow() if step.fault == "overflow" else step.fault
         if isinstance(fault, Raw):
             body = fault.body.encode() if isinstance(fault.body, str) else fault.body
-            return web.Response(body=body, status=fault.status, headers=fault.headers)
+            return web.Response(body=body, status=fault.status, headers=headers | fault.headers)
         if isinstance(fault, HttpError):
-            headers = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
+            headers |= {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
             if fault.html:
                 page = f"<html><body><h1>{fault.status}</h1><p>{fault.message}</p></body></html>"
                 return web.Response(text=page, status=fault.status, headers=headers, content_type="text/html")
             return web.json_response(reply.error(fault), status=fault.status, headers=headers)
         if not request.body.get("stream") and fault is None:
-            return web.json_response(reply.whole())
+            return web.json_response(reply.whole(), headers=headers)
 
         def frames(events: Iterable[Any]) -> bytes:
             return "".join(map(reply.frame, events)).encode()
 
-        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        response = web.StreamResponse(headers=headers | {"content-type": "text/event-stream"})
         await response.prepare(http)
         if step.seconds:
             events, began = list(reply.content()), self._loop.time()
