@@ -107,8 +107,8 @@ class Supervisor:
         """Only a run that takes claims understands the outcomes `HandedBack` and `Postponed`."""
         return False
 
-    def join_queue(self, *, frees_slot: bool) -> None:
-        """The step is about to wait for the worker's limit on model calls."""
+    def join_queue(self, reason: Callable[[], str], *, frees_slot: bool) -> None:
+        """The step's model call is about to wait, unsent. `reason` says what for, whenever it is asked."""
 
     async def leave_queue(self) -> None:
         """The step has reached the front of that queue. It counts as begun once this returns."""

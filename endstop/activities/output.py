@@ -1,7 +1,7 @@
 """Where a model's adapter or a tool's handler writes while its step runs, and where watchers read it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from endstop.models.envelopes import AnswerFinder
 from endstop.models.meter import Meter
@@ -39,6 +39,8 @@ class Output:
         self.on_progress: Callable[[], object] = lambda: None
         # Called once the request has left, if the adapter can tell.
         self.on_sent: Callable[[], object] = lambda: None
+        # Called with the headers of the response, likewise.
+        self.on_headers: Callable[[Mapping[str, str]], object] = lambda headers: None
         self.on_write: Callable[[], object] = lambda: None
         self.is_watched: Callable[[], bool] = lambda: False
 
@@ -96,8 +98,8 @@ class Output:
         self.meter = meter
 
     def count(self, usage: Usage) -> None:
-        self.on_progress()
         self.usage = usage
+        self.on_progress()
 
     def tail(self, length: int) -> tuple[int, str]:
         """The last `length` characters, and where they begin."""

@@ -108,6 +108,7 @@ function waitsOf(status, latest) {
     latest === 0 && status.state !== "ended" && h("p.notice", "No worker has taken this run yet."),
     status.retry_at &&
       h("p.waiting", `Waiting for ${status.waiting_for}. The next try is at ${dateTime(status.retry_at)}.`),
+    status.waiting_for && !status.retry_at && h("p.waiting", `Waiting for ${status.waiting_for}`),
     (status.waits ?? []).map((wait) => h("p.waiting", waitText(wait))),
   ];
 }

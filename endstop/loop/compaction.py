@@ -7,7 +7,7 @@ pinned, and stay word for word.
 
 from collections.abc import Sequence
 
-from endstop.loop import guards, outages
+from endstop.loop import guards, outages, rate_limits
 from endstop.loop.state import State
 from endstop.loop.versions import Version
 from endstop.records.data import clip, replace
@@ -66,6 +66,7 @@ def summary_step(state: State) -> Summarise | None:
         input_bytes=window * rules.cautious_bytes_per_token if window else capacity(state, rules.trim_to),
         output_bytes=limit,
         must_send=outages.must_send(state),
+        patience=rate_limits.patience(state, model),
     )
 
 

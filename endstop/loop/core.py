@@ -15,9 +15,9 @@ replay of its history rebuilds a run exactly, on any later release. A conversati
 turn begins.
 
 Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
-that was refused under `max_outage`, is not, and has a bound of its own. A sleep or a wait for a delivery has its own
-time limit. Only waits for a person and for a worker have none, unless the agent sets one. In a conversation all this
-holds for each turn (`conversation.py`).
+that was refused under `max_outage` or by a rate limit, is not, and has a bound of its own. A sleep or a wait for a
+delivery has its own time limit. Only waits for a person and for a worker have none, unless the agent sets one. In a
+conversation all this holds for each turn (`conversation.py`).
 
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 

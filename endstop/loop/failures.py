@@ -3,7 +3,7 @@
 from typing import assert_never
 from zlib import crc32
 
-from endstop.loop import compaction, files, guards, late, outages
+from endstop.loop import compaction, files, guards, late, outages, rate_limits
 from endstop.loop.groups import Retries
 from endstop.loop.state import State
 from endstop.records import errors as why
@@ -11,7 +11,7 @@ from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed
 from endstop.records.messages import Message, Turn
 from endstop.records.outcomes import Failed, Lost, Postponed, Unstarted
-from endstop.records.steps import CallModel, Summarise
+from endstop.records.steps import CallModel, Patience, Summarise
 from endstop.records.transcript import Transcript, mark_stale
 
 
@@ -23,6 +23,9 @@ def forget(state: State) -> State:
 def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed | Lost | Unstarted) -> State:
     if isinstance(outcome, Unstarted):
         return _unstarted(state, step, outcome)
+    # Only a version that queues for rate limits gives its steps a patience.
+    if isinstance(outcome, Failed | Postponed) and outcome.limited and step.patience:
+        return _limited(_refund(state), step, step.patience, outcome)
     if isinstance(outcome, Postponed):
         return _postponed(state, step, outcome)
     if outcome.text.strip() and isinstance(step, CallModel):
@@ -100,6 +103,34 @@ def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
         )
         state = state.log(event).end(error)
     return state if outcome.usage.total_tokens else _refund(state)
+
+
+def _limited(state: State, step: CallModel | Summarise, patience: Patience, outcome: Failed | Postponed) -> State:
+    """A rate limit refused the call or held it back, while it serves others. That is free, and time is counted."""
+    state, rules = rate_limits.note_wait(state, patience.since, outcome.waited), state.rules
+    refusals, delay = state.retries.refusals, rules.shortest_retry_after
+    if isinstance(outcome, Failed):
+        # The worker does the pacing. This backoff is slow to grow, and only keeps refusals from filling the history.
+        delay = max(_backoff(state, refusals // 2, None), _backoff(state, 0, outcome.retry_after or 0))
+        refusals, cause = refusals + 1, outcome.message
+    else:
+        cause = state.words.not_sent.format(reason=outcome.reason)
+        if outcome.waited < patience.for_limit:  # Its worker had no room for it.
+            pause = max(state.retries.queued_for * rules.look_share, rules.crowded_pause)
+            delay = round(min(pause, rules.longest_crowded_pause) * _stretch(state), 3)
+    event = ModelFailed(model=step.model, kind="transient", message=cause)
+    # A run that has another way takes it at once, if the next try would come too late.
+    least = 0 if outages.has_no_other(state, step.model) else delay
+    if state.ending or rate_limits.time_left(state, step.model) > least:
+        waiting = replace(state.retries, refusals=refusals, queued_for=state.retries.queued_for + delay)
+        return _retry(state.with_(waiting), event, delay)
+    state = state.log(event)
+    if step.model != state.model:
+        return compaction.do_without_summary(forget(state), cause)
+    message = state.words.rate_limited.format(model=step.model, limit=rate_limits.bound(state, step.model), cause=cause)
+    failures = state.retries.failures + 1
+    error = why.AgentMaxLLMRetriesError(message=message, model=step.model, failures=failures, last_error=cause)
+    return _fall_back(state, error)
 
 
 def _postponed(state: State, step: CallModel | Summarise, outcome: Postponed) -> State:

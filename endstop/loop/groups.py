@@ -118,6 +118,10 @@ class Retries:
     # What the next try waits for, and since when the provider has been saying "later".
     waiting_for: str | None = None
     outage_since: float | None = None
+    # Under a rate limit: the call's place in the queue, the seconds that it has waited, and how often it was refused.
+    queued_since: float | None = None
+    queued_for: float = 0
+    refusals: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,11 @@ from endstop.records.steps import CallModel, Summarise
 
 def is_waited_out(state: State, step: CallModel | Summarise) -> bool:
     """A run waits only for a model that it can't do without."""
-    is_last = state.retries.fallbacks_used == len(state.spec.settings.fallbacks)
-    return state.rules.waits_out_outages and is_last and step.model == state.model
+    return state.rules.waits_out_outages and has_no_other(state, step.model)
+
+
+def has_no_other(state: State, model: str) -> bool:
+    return state.retries.fallbacks_used == len(state.spec.settings.fallbacks) and model == state.model
 
 
 def begin(state: State) -> State:
@@ -19,7 +22,8 @@ def begin(state: State) -> State:
 
 def time_left(state: State) -> float:
     """Until the run stops waiting, and sends its calls whatever is known of the endpoint."""
-    return patience(state) - _elapsed(state)
+    # `max_outage` is for all the waiting of one call, also under a rate limit.
+    return patience(state) - elapsed(state) - (state.retries.queued_for if state.budget.max_outage else 0)
 
 
 def patience(state: State) -> float:
@@ -36,7 +40,7 @@ def must_send(state: State) -> bool:
 def until_next_look(state: State, stretch: float) -> float:
     """For a try that costs nothing. The longer the outage has lasted, the less often the run looks."""
     shortest, longest = state.rules.look_range
-    pause = min(max(_elapsed(state) * state.rules.look_share, shortest), longest) * stretch
+    pause = min(max(elapsed(state) * state.rules.look_share, shortest), longest) * stretch
     return max(min(pause, time_left(state)), state.rules.shortest_retry_after)
 
 
@@ -45,8 +49,8 @@ def until_next_try(state: State, stretch: float, *, only_the_last: bool) -> floa
     share = state.retries.failures / (state.budget.max_llm_retries - 1)
     if only_the_last and share < 1:
         return 0
-    return (patience(state) * share**3 - _elapsed(state)) * stretch
+    return (patience(state) * share**3 - elapsed(state)) * stretch
 
 
-def _elapsed(state: State) -> float:
+def elapsed(state: State) -> float:
     return 0 if state.retries.outage_since is None else state.now - state.retries.outage_since

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from endstop.loop import answers, calls, compaction, failures, guards, outages, untrusted
+from endstop.loop import answers, calls, compaction, failures, guards, outages, rate_limits, untrusted
 from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.data import clip, replace
@@ -84,6 +84,7 @@ def model_step(state: State) -> CallModel:
         notes=state.notes,
         wrap_up=guards.must_wrap_up(state),
         must_send=outages.must_send(state),
+        patience=rate_limits.patience(state, state.model),
     )
 
 

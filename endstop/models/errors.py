@@ -51,6 +51,13 @@ NOT_SUPPORTED = re.compile(r"not support|unsupported|missing data required")
 LONGEST_WAIT = 300
 LATER_STATUSES = {429, 503, 529}
 LATER_TYPES = re.compile(r"overloaded|rate_limit")
+RATE_LIMIT = re.compile(r"rate[_ ]limit", re.IGNORECASE)
+# As OpenAI and Groq word it: "Limit 30000, Used 2000, Requested 45000".
+LIMIT_AND_REQUEST = re.compile(r"\blimit:? (\d{1,15}), (?:used:? \d+, )?requested:? ~?(\d{1,15})")
+TOO_LARGE = (
+    "The request is larger than the whole rate limit, so no wait would help. "
+    "Lower the agent's context_window or max_output_tokens, or have the limit raised."
+)
 LIKE_A_SECRET = re.compile(r"\b(sk-|gsk_|AIza)[\w*.-]{8,}|(?<=Bearer )[\w*.~+/=-]{16,}|(?<=://)[^\s/@]+(?=@)")
 
 
@@ -76,6 +83,12 @@ def says_later(error: ModelError, *, has_answered: bool) -> bool:
     return error.kind == "transient" and (error.status in LATER_STATUSES or isinstance(error, OverloadedError))
 
 
+def is_rate_limit(error: ModelError) -> bool:
+    """A passing 429, or the same inside a stream."""
+    in_stream = isinstance(error, OverloadedError) and RATE_LIMIT.search(str(error)) is not None
+    return error.kind == "transient" and (error.status == 429 or in_stream)
+
+
 def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> ModelError:
     """The error for a response, or for an event in a stream, which has no status."""
     error = innermost(body)
@@ -92,6 +105,8 @@ def classify(body: Any, status: int | None = None, headers: Mapping[str, str] | 
         wait = until_reset({**(headers or {}), **quoted_headers(error)})
     if status == 429 and (DAILY_QUOTA.search(facts) or (PER_DAY.search(facts) and (wait or math.inf) > LONGEST_WAIT)):
         return ModelError("permanent", f"A daily quota is spent. {message}", status=status)
+    if status in (None, 413, 429) and (sizes := LIMIT_AND_REQUEST.search(facts)) and int(sizes[2]) > int(sizes[1]):
+        return ModelError("permanent", f"{TOO_LARGE} {message}", status=status)
     return made(kind_of(facts, status), message, status=status, retry_after=wait)
 
 

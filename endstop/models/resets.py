@@ -19,7 +19,7 @@ def until_reset(headers: Mapping[str, object]) -> float | None:
     for name, value in named.items():
         if "ratelimit" in name and "remaining" in name and value == "0":
             with suppress(KeyError, ValueError, OverflowError):
-                waits.append(_from_now(named[name.replace("remaining", "reset")]))
+                waits.append(from_now(named[name.replace("remaining", "reset")]))
     return max((wait for wait in waits if 0 < wait < math.inf), default=None)
 
 
@@ -28,7 +28,7 @@ def duration(text: str) -> float:
     return sum(float(number) * UNITS[unit] for number, unit in re.findall(r"([\d.]+) ?(ms|[hms])", text))
 
 
-def _from_now(reset: str) -> float:
+def from_now(reset: str) -> float:
     if "T" in reset:
         return datetime.fromisoformat(reset).timestamp() - time.time()
     if reset.endswith(tuple(UNITS)):

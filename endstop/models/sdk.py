@@ -11,6 +11,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, suppress
+from copy import copy
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from httpx2 import TransportError
@@ -24,6 +25,7 @@ from endstop.models.connection import HELD_LIMIT, timeouts
 from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
 from endstop.models.pace import in_gulps
+from endstop.records.data import digest
 from endstop.records.models import Reply
 
 Client = TypeVar("Client")
@@ -105,6 +107,21 @@ class SdkAdapter(ABC, Generic[Client]):
         # Raised out here, it carries no earlier exception, whose text might hold a secret.
         raise redacted(failure, secrets(client))
 
+    async def for_context(self, context: Mapping[str, Any]) -> tuple[Self, str]:
+        """This adapter on the one client that its function picks for `context`, and a name for that client's account.
+
+        Raises:
+            ModelError: The function failed.
+        """
+        bound = copy(self)
+        try:
+            bound.client = client = await self.chosen_client(context)
+        except ModelError as error:
+            raise redacted(error, ()) from None
+        owner = [str(getattr(client, name, None)) for name in ("base_url", "organization", "project", "project_id")]
+        # Two clients that hold no key, such as those that sign in through a cloud's roles, may be of two accounts.
+        return bound, digest((owner, sorted(filter(None, secrets(client))) or id(client)))
+
     async def chosen_client(self, context: Mapping[str, Any]) -> Any:
         assert self.choose is not None
         try:
@@ -142,9 +159,11 @@ class SdkAdapter(ABC, Generic[Client]):
         except (TypeError, ValueError, ImportError) as error:
             raise ModelError("config", f"The request could not be made: {told(error)}") from None
         except Exception as error:
+            show_headers(getattr(error, "response", None), assembler.stream)
             return pass_on(error, assembler)
         chunks, decoder = measured(opened.response, assembler), sse.Decoder()
         try:
+            show_headers(opened.response, assembler.stream)
             async with aclosing(events_of(opened, chunks, decoder, assembler)) as events:
                 await consume(events, assembler)
                 # llama.cpp hangs up after a stream without notice, which would fail the next request.
@@ -167,6 +186,11 @@ async def sent_once(content: bytes, stream: Stream) -> AsyncIterator[bytes]:
     for start in range(0, len(content), PIECE):
         yield content[start : start + PIECE]
     getattr(stream, "on_sent", lambda: None)()
+
+
+def show_headers(response: Any, stream: Stream) -> None:
+    if (headers := getattr(response, "headers", None)) and (on_headers := getattr(stream, "on_headers", None)):
+        on_headers(headers)
 
 
 async def consume(events: AsyncGenerator[Any], assembler: Assembler) -> None:

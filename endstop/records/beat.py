@@ -9,7 +9,7 @@ TAIL = 8_000
 class Beat(Data):
     """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`.
 
-    `at` is when it was sent. A model call that is `queued` waits for the worker's limit, and hasn't been sent.
+    `at` is when it was sent. A model call that is `queued` hasn't been sent, and `waiting_for` says why.
     `answer` is a beat of its own, with the JSON that is being written for its `terminal`.
     """
 
@@ -27,6 +27,7 @@ class Beat(Data):
     checkpoint: str = added("")
     # As in the events that are made of this beat.
     is_draft: bool = added(False)
+    waiting_for: str = added("")
 
 
 class Watched(Data):

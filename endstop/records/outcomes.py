@@ -92,6 +92,7 @@ class Failed(Data):
     With `later`, the provider is busy or away, and is expected back. With `bad_thinking`, it refused the thinking
     that was sent back to it, and with `bad_files` a file. With `estimated`, it didn't say how many tokens were used.
     With a `revision`, there was a reply, but it was written for schemas that a deploy has since changed.
+    With `limited`, a rate limit refused it while other calls are served, after it had `waited` so many seconds.
     """
 
     type: Literal["failed"] = "failed"
@@ -106,14 +107,21 @@ class Failed(Data):
     bad_files: bool = added(False)
     estimated: bool = added(False)
     revision: Revision | None = added(None)
+    limited: bool = added(False)
+    waited: float = added(0)
 
 
 class Postponed(Data):
-    """A model call that wasn't sent: its endpoint is `down`, or else too many calls wait for the worker's limit."""
+    """A model call that wasn't sent: its endpoint is `down`, or else it couldn't stay in its worker's queue.
+
+    With `limited`, what it had `waited` for there was its provider's rate limit.
+    """
 
     type: Literal["postponed"] = "postponed"
     reason: str
     down: bool
+    limited: bool = added(False)
+    waited: float = added(0)
 
 
 class Returned(Data):

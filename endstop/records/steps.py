@@ -157,6 +157,18 @@ class Inherit(_Work, Gives[Inherited | Misconfigured]):
     trail_start: int | None = added(None)
 
 
+class Patience(Data):
+    """For how many seconds a worker may keep a model call unsent: under a rate limit, or to probe in an outage.
+
+    `since` is the call's place in the queue. It stays the same when a call that `has_waited` is sent again.
+    """
+
+    since: float
+    for_limit: float
+    for_probe: float = 0
+    has_waited: bool = False
+
+
 class CallModel(_Work, Gives[Replied | Failed | Postponed]):
     activity = "endstop.CallModel"
 
@@ -168,6 +180,7 @@ class CallModel(_Work, Gives[Replied | Failed | Postponed]):
     wrap_up: bool = False
     # Send it even if its endpoint is known to be down.
     must_send: bool = added(False)
+    patience: Patience | None = added(None)
 
 
 class Summarise(_Work, Gives[Replied | Failed | Postponed]):
@@ -183,6 +196,7 @@ class Summarise(_Work, Gives[Replied | Failed | Postponed]):
     input_bytes: int
     output_bytes: int
     must_send: bool = added(False)
+    patience: Patience | None = added(None)
 
 
 class ReadReply(Payload, Gives[Replied | Failed]):

@@ -51,7 +51,9 @@ class Activity:
         return await self._attempt(None, attempts=attempts)
 
     async def _until_a_worker_does_it(self, attempts: int) -> Outcome:
-        seeking_since, is_first = None, True
+        # A call that comes back from one worker's queue tries any worker, so that all hear of a call that gets no turn.
+        patience = self.step.patience if isinstance(self.step, do.CallModel | do.Summarise) else None
+        seeking_since, is_first = None, not (patience and patience.has_waited)
         # A worker of 0.2.0 doesn't know these steps, and can't hand back what it doesn't know.
         is_new = isinstance(self.step, do.Rule | do.ListRestOfUndo)
         strangers_left = self.state.rules.most_tries_for_a_newer_worker if is_new else 0

@@ -88,8 +88,24 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     assert len(late) == len(set(late)) and set(late) <= set(unknown)
     assert len(of("asked")) == len(of("decided"))
     check_hooks(world)
+    check_rate_limits(world, result)
 
     reached.update([result.ending, *(event.method for event in of("compacted")), *(event.type for event in events)])
+
+
+def check_rate_limits(world, result):
+    """A rate limit's refusals are free, and a call keeps its place until its wait is over."""
+    bound = world.spec.settings.budget.max_outage or latest().longest_queueing
+    waits = Counter()
+    for step, waited in world.queued:
+        waits[step.model, step.patience.since] += waited
+    assert max(waits.values(), default=0) <= bound + 1e-6
+    held = sum(event.type == "model_failed" and event.message.endswith("limited") for event in world.journal)
+    started = sum(event.type == "model_started" for event in world.journal)
+    assert world.view.state.spent.llm_calls <= started - held, "A call that the rate limit held back was counted."
+    if result.ending == "max_llm_retries" and result.error.last_error.endswith("limited"):
+        assert result.duration_ms >= 1000 * bound - 1
+        reached["queued too long"] += 1
 
 
 def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
@@ -102,7 +118,7 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
         *("approval_unused", "late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
-        *("wait ok", "wait timed_out", "wait cancelled"),
+        *("wait ok", "wait timed_out", "wait cancelled", "queued too long"),
     }
 
 

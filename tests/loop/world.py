@@ -106,6 +106,8 @@ class World:
         # The hooks' records, and each agent that was described with the cursor at which it was.
         self.records, self.described = [], []
         self.told_to_pause = set()
+        # How many more calls a rate limit holds back, and each step that it held with the seconds that it did.
+        self.limited_for, self.queued = 0, []
 
     def run(self):
         for _ in range(20_000):
@@ -224,6 +226,8 @@ class World:
         if self.odd(0.1):
             return got.Unstarted(reason="no worker")
         is_model_call = isinstance(step, do.CallModel | do.Summarise)
+        if is_model_call and step.patience and (limited := self.rate_limit(step)):
+            return limited
         if is_model_call and not step.must_send and self.odd(0.3):
             return got.Postponed(reason="down", down=random.random() < 0.8)
         if is_model_call and self.odd(0.3):
@@ -267,6 +271,23 @@ class World:
                 return got.Done(scores={"s": 1}, usage=Usage(llm_calls=int(self.spec.grader == "model")))
             case _:
                 return got.Done()
+
+    def rate_limit(self, step):
+        """A spell of it may last for good, so that only the run's own bound ends the wait."""
+        self.limited_for = self.limited_for or self.random.choice([1, 1, 3, 3, 10, -1]) * self.odd(0.3)
+        if not self.limited_for or (self.limited_for < 0 and self.odd(0.1)):
+            self.limited_for = 0
+            return None
+        self.limited_for -= 1
+        waited = step.patience.for_limit * self.random.choice([0, 0, 0.01, 1, 1])
+        self.now += waited
+        self.queued.append((step, waited))
+        if self.random.random() < 0.5:
+            return got.Postponed(reason="limited", down=False, limited=True, waited=waited)
+        asked = self.random.choice([None, 0, 41])
+        return got.Failed(
+            kind="transient", message="limited", later=True, limited=True, waited=waited, retry_after=asked
+        )
 
     def reply(self):
         random = self.random

@@ -20,9 +20,9 @@ async def test_calls_that_wait_for_a_workers_limit_go_by_priority_and_then_by_tu
     gate, joined, admitted = threading.Event(), asyncio.Queue(), ModelLimits.admitted
     loop = asyncio.get_running_loop()
 
-    def watched(self):
+    def watched(*arguments):
         loop.call_soon_threadsafe(joined.put_nowait, None)
-        return admitted(self)
+        return admitted(*arguments)
 
     monkeypatch.setattr(ModelLimits, "admitted", watched)
     provider.respond = lambda request: gated(gate, say("Done."))

@@ -19,7 +19,7 @@ from endstop.records.data import clean, clip
 from endstop.records.events import StepRecord
 from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import UserMessage
-from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Replied, Valid
+from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Postponed, Replied, Valid
 from endstop.records.steps import Grade, Review, RunHooks
 from endstop.records.usage import Usage
 from endstop.tools.arguments import decode_arguments
@@ -108,10 +108,11 @@ async def _ask_model(job: Job, agent: AgentConfig[Any], grader: ModelGrader, ste
         agent.prices.get(grader.model),
     )
     if isinstance(outcome, Failed):
-        sent = Usage(llm_calls=int(outcome.kind != "config"))
+        sent = Usage(llm_calls=int(outcome.kind != "config" and not outcome.limited))
         return Done(warnings=(f"The grader failed. {outcome.message}",), usage=outcome.usage + sent)
     if not isinstance(outcome, Replied):
-        return Done(warnings=(f"The grader failed. {outcome.reason}",), usage=Usage(llm_calls=1))
+        sent = Usage(llm_calls=int(not isinstance(outcome, Postponed)))
+        return Done(warnings=(f"The grader failed. {outcome.reason}",), usage=sent)
     usage, text = outcome.reply.usage + Usage(llm_calls=1), outcome.reply.turn.text
     try:
         given = decode_arguments(text[text.find("{") : text.rfind("}") + 1], {})

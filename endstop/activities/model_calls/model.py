@@ -8,29 +8,34 @@ from dataclasses import replace
 
 from endstop import telemetry
 from endstop.activities.job import Job
-from endstop.activities.model_calls import replies, request_builder, revisions
+from endstop.activities.model_calls import admission, replies, request_builder, revisions
+from endstop.activities.model_calls.admission import Admitted
+from endstop.activities.resources.limits import FOR_PROVIDER
 from endstop.activities.usercode.running import describe
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.attachments import NO_FILES, FileLimits
-from endstop.models.errors import ReplyTooLongError, is_about_files, is_about_thinking, says_later
+from endstop.models.errors import ReplyTooLongError, is_about_files, is_about_thinking, is_rate_limit, says_later
 from endstop.models.meter import Meter
 from endstop.models.prices import priced
+from endstop.models.rate_limits import BYTES_PER_TOKEN
 from endstop.models.routing import resolve
-from endstop.records.data import clip, digest, size
+from endstop.records.data import clip, size
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Turn, files_of
 from endstop.records.models import Price, Reply
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
 from endstop.records.spec import Revision
-from endstop.records.steps import CallModel, Summarise
+from endstop.records.steps import CallModel, Patience, Summarise
 from endstop.records.transcript import mark_stale, with_notes
 from endstop.records.usage import Usage
 
 log = logging.getLogger("endstop")
 
-BYTES_PER_TOKEN = 4
 MOST_WARNINGS = 10
+# The seconds that a call waits under a rate limit if its run hasn't said, and a grader's first pause after a refusal.
+LONGEST_STAY = 300.0
+FIRST_PAUSE = 0.5
 
 ModelOutcome = Replied | Failed | Postponed | Lost | Unstarted
 Request = Callable[[Adapter, str], ModelRequest]
@@ -57,8 +62,10 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         job.output.text_is_draft, job.output.answer_is_draft = spec.writes_drafts, spec.has_accept
     price, timeout = spec.settings.prices.get(step.model), spec.settings.model_timeout
     is_capped = bool(spec.settings.budget.max_cost_usd or spec.settings.budget.max_tokens)
-    may_postpone = job.supervisor.run_takes_claims and not step.must_send
-    outcome = await generate(job, step.model, request, timeout, price, may_postpone=may_postpone, estimates=is_capped)
+    patience = _patience(job, step.patience)
+    outcome = await _attempt(
+        job, step.model, request, timeout, price, patience, must_send=step.must_send, estimates=is_capped
+    )
     # A model worker has none of the agent's code, and leaves the reading to the agent's own queue.
     if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
         return outcome
@@ -75,57 +82,77 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
                 return _interrupted(job, outcome.reply.usage)
 
 
-async def generate(
+async def generate(job: Job, model: str, request: Request, timeout: float, price: Price | None) -> ModelOutcome:
+    """Call a model for a step that is never sent again, such as a grader's. So it waits out a rate limit here."""
+    since, until, pause = time.time(), time.monotonic() + LONGEST_STAY, FIRST_PAUSE
+    while True:
+        patience = _patience(job, Patience(since=since, for_limit=max(until - time.monotonic(), 0)))
+        outcome = await _attempt(job, model, request, timeout, price, patience, must_send=True)
+        if not (isinstance(outcome, Postponed) or (isinstance(outcome, Failed) and outcome.limited)):
+            return outcome
+        wait = max(pause, getattr(outcome, "retry_after", None) or 0)
+        if time.monotonic() + wait > until:
+            return outcome
+        job.supervisor.join_queue(lambda: f"{model}: {FOR_PROVIDER}", frees_slot=True)
+        await asyncio.sleep(wait)
+        pause *= 2
+
+
+def _patience(job: Job, given: Patience | None) -> Patience | None:
+    """A call can't be postponed in memory, or on version 1 of the loop. On version 2 it can, but is `given` none."""
+    if not job.supervisor.run_takes_claims:
+        return None
+    return given or Patience(since=time.time(), for_limit=LONGEST_STAY)
+
+
+async def _attempt(
     job: Job,
     model: str,
     request: Request,
     timeout: float,
     price: Price | None,
+    patience: Patience | None,
     *,
-    may_postpone: bool = False,
+    must_send: bool,
     estimates: bool = False,
 ) -> ModelOutcome:
-    """Call a model once, within the worker's limits, and price what it used.
+    """Call a model once, when its turn has come, and price what it used.
 
-    With `may_postpone`, the call goes back to its run unsent if the queue is crowded or the endpoint is down. With
-    `estimates`, tokens that the provider didn't count are guessed, so that a budget still holds.
+    With `estimates`, tokens that the provider didn't count are guessed, so that a budget still holds.
     An interruption raises `CancelledError` only if no request was sent. After that it is an outcome.
     """
-    limits, served_by = job.resources.limits, job.resources.dispatched.get(model, model)
-    if may_postpone and limits.is_crowded:
-        return Postponed(reason="Too many calls wait for the worker's limit.", down=False)
-    if limits.would_wait:
-        # A waiting call gives its slot back, so that tools can run meanwhile. A model worker runs no tools, and keeps
-        # the slot, so that calls which it can't start stay in the task queue for other model workers.
-        job.supervisor.join_queue(frees_slot=not job.resources.dispatched)
-    async with limits.admitted():
-        await job.supervisor.leave_queue()
+    served_by = job.resources.dispatched.get(model, model)
+    try:
+        await job.resources.load(served_by)
+        adapter, name = resolve(served_by)
+        sent = request(adapter, name)
+        chosen, endpoint = await admission.endpoint_of(served_by, adapter, sent, timeout)
+    except Exception as error:
+        return _failed(job, _classified(model, error), Usage())
+    async with admission.admitted(job, model, endpoint, sent, patience, must_send=must_send) as call:
+        if isinstance(call, Postponed):
+            return call
         job.began = time.monotonic()
-        try:
-            await job.resources.load(served_by)
-            adapter, name = resolve(served_by)
-            sent = request(adapter, name)
-        except Exception as error:
-            return _failed(job, _classified(model, error), Usage())
-        outages, endpoint = job.resources.outages, _endpoint(served_by, adapter, sent)
-        if may_postpone and (reason := outages.reason_to_wait(endpoint, job)):
-            return Postponed(reason=clip(f"Its endpoint is down: {reason}", REASON_LIMIT), down=True)
 
         def on_progress() -> None:
-            outages.answered(endpoint, served_by)
+            job.resources.outages.answered(endpoint, served_by)
+            # A stream may begin, and then still be refused.
+            if job.output.length or job.output.usage.total_tokens:
+                call.served()
             if job.output.length > PAYLOAD_LIMIT:
                 raise ReplyTooLongError
 
-        job.output.on_progress, job.output.timeout = on_progress, timeout
+        job.output.on_progress, job.output.on_headers, job.output.timeout = on_progress, call.hear, timeout
         try:
             async with job.resources.attachments.attach(sent.messages, _file_limits(adapter)) as attached:
                 sent = replace(sent, messages=attached.messages, files=attached.encoded)
                 job.output.on_sent = attached.release
-                outcome, was_served = await _exchange(job, adapter, sent, endpoint, timeout)
+                # After a wait the client is picked again, since its token may have expired.
+                outcome, was_served = await _exchange(call, chosen if call.waited < 1 else adapter, sent, timeout)
         except ModelError as error:
             return _failed(job, error, Usage())
-        finally:
-            outages.end_call(endpoint, job)
+    if isinstance(outcome, Failed) and outcome.limited:
+        return outcome.model_copy(update={"limited": patience is not None, "waited": call.waited})
     usage = outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage
     # Most providers count the output only at its end, so a reply that was cut short has no count. Some never count.
     has_count = usage.output_tokens > 1 or (
@@ -146,39 +173,52 @@ async def generate(
 
 
 async def _exchange(
-    job: Job, adapter: Adapter, sent: ModelRequest, endpoint: tuple[str, str], timeout: float
+    call: Admitted, adapter: Adapter, sent: ModelRequest, timeout: float
 ) -> tuple[Replied | Failed | Lost, bool]:
     """The outcome, unpriced, and whether the provider may have done work that it bills."""
-    outages, output, (model, _) = job.resources.outages, job.output, endpoint
+    job, output = call.job, call.job.output
+    outcome: Replied | Failed | Lost
     try:
         telemetry.sending(sent.system, sent.messages)
         async with asyncio.timeout(timeout):
-            replied = Replied(reply=await adapter.generate(sent, output))
-        outages.answered(endpoint, model)
-        return replied, True
+            outcome = Replied(reply=await adapter.generate(sent, output))
+        job.resources.outages.answered(call.endpoint, call.endpoint.model)
+        call.served()
     except asyncio.CancelledError:
-        return _interrupted(job, output.usage), True
+        outcome = _interrupted(job, output.usage)
     except ReplyTooLongError as error:
         turn = Turn(text=clip(output.text, TEXT_LIMIT))
-        return Replied(reply=Reply(turn=turn, stop="truncated", detail=str(error), usage=output.usage)), True
+        outcome = Replied(reply=Reply(turn=turn, stop="truncated", detail=str(error), usage=output.usage))
     except TimeoutError:
         failure = ModelError("transient", f"The reply took more than the model_timeout of {timeout:g} s.")
-        return _failed(job, failure, output.usage), True
+        outcome = _failed(job, failure, output.usage)
     except Exception as error:
-        failure = _classified(model, error)
+        return _after_error(call, sent, _classified(call.endpoint.model, error))
+    call.ended(outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage)
+    return outcome, True
+
+
+def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tuple[Failed, bool]:
+    job, endpoint, output, outages = call.job, call.endpoint, call.job.output, call.job.resources.outages
+    if not is_rate_limit(failure) or call.ticket.is_served:
+        call.ended(output.usage)
+    elif too_large := call.too_large(failure):
+        failure = too_large
+    elif call.refused(failure):
+        outages.answered(endpoint, endpoint.model)
+        return _failed(job, failure, Usage(), later=True).model_copy(update={"limited": True}), False
     if any(map(files_of, sent.messages)) and is_about_files(failure):
         refusal = ModelError("permanent", f"It can't take a file that it was sent. {failure}", status=failure.status)
         return _failed(job, refusal, output.usage).model_copy(update={"bad_files": True}), False
     # A lost connection means "later" only if the address has answered before. Otherwise it may simply be wrong,
     # and the run should fail soon instead of waiting out an outage.
-    is_known = outages.has_answered(model) or any(isinstance(each, Turn) for each in sent.messages)
+    is_known = outages.has_answered(endpoint.model) or any(isinstance(each, Turn) for each in sent.messages)
     if later := says_later(failure, has_answered=is_known):
         outages.refused(endpoint, job, failure)
     elif failure.status:
-        outages.answered(endpoint, model)
-    return _failed(job, failure, output.usage, later=later), bool(
-        output.length or (output.meter and output.meter.events)
-    )
+        outages.answered(endpoint, endpoint.model)
+    has_begun = bool(output.length or (output.meter and output.meter.events))
+    return _failed(job, failure, output.usage, later=later), has_begun
 
 
 def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
@@ -192,11 +232,6 @@ def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
 
 def _file_limits(adapter: Adapter) -> FileLimits:
     return getattr(adapter, "file_limits", NO_FILES)
-
-
-def _endpoint(model: str, adapter: Adapter, request: ModelRequest) -> tuple[str, str]:
-    """What counts as down in an outage: the model, and the run's context if the adapter may choose a client by it."""
-    return model, digest(dict(request.context)) if getattr(adapter, "choose", True) else ""
 
 
 def _classified(model: str, error: Exception) -> ModelError:

@@ -33,7 +33,7 @@ A step has three parts to its state, which change independently.
 `Progress` says how far the work has come, and so whether it is safe to hand the step back:
 
     WORKING -> CHECKING -> WORKING                     it arrived late, so the worker asked if it is still wanted
-    WORKING -> QUEUED -> WORKING                       it waited for the worker's limit on model calls
+    WORKING -> QUEUED -> WORKING                       its model call waited its turn
     WORKING -> QUEUED -> REPORTED_QUEUED -> WORKING    it waited, and a heartbeat said so
 
 If the last heartbeat of a timed-out activity says "queued", the run sends the call again without counting it. That is
@@ -127,6 +127,7 @@ class RunningStep(Supervisor):
         )
 
         self._progress = Progress.WORKING
+        self._reason_to_wait: Callable[[], str] = str
         self.activity_state = ActivityState.OPEN
         self._interruption: Interruption | None = None
 
@@ -192,9 +193,11 @@ class RunningStep(Supervisor):
             self._interruption = why
             self.work.cancel()
 
-    def join_queue(self, *, frees_slot: bool) -> None:
-        self._progress = Progress.QUEUED
-        if frees_slot:
+    def join_queue(self, reason: Callable[[], str], *, frees_slot: bool) -> None:
+        self._reason_to_wait = reason
+        if not self.is_queued:
+            self._progress = Progress.QUEUED
+        if frees_slot and not self.slot_returned.done():
             self.slot_returned.set_result(None)
         self._loop.call_later(SHORT_WAIT, lambda: self._heartbeat_due.set() if self.is_queued else None)
 
@@ -250,9 +253,8 @@ class RunningStep(Supervisor):
             self._progress = Progress.REPORTED_QUEUED
         # The end of the text goes along even if nobody watches: it is the partial output if this worker is lost.
         beat = self._live_text.beat() if self._live_text else Beat()
-        return beat.model_copy(
-            update={"at": time.time(), "queued": self.is_queued, "checkpoint": self._output.checkpoint}
-        )
+        waiting = {"queued": True, "waiting_for": self._reason_to_wait()} if self.is_queued else {}
+        return beat.model_copy(update={"at": time.time(), "checkpoint": self._output.checkpoint, **waiting})
 
     async def _renew_leases(self) -> None:
         """Returns once the run has gone on without this step. A signal has no reply, so a query asks the run."""

@@ -13,6 +13,7 @@ TODAY = Version()
 SECOND = replace(
     TODAY,
     number=2,
+    queues_for_rate_limits=False,
     rules_in_order=False,
     gates_untrusted=False,
     names_askings=False,

@@ -121,6 +121,13 @@ class Version:
     look_range: tuple[float, float] = (2, 25)
     crowded_pause: float = 10
 
+    # Rate limits. How long a call waits its turn in all, and on one worker before it may try another.
+    longest_queueing: float = 3_600
+    queueing_before_fallback: float = 10
+    queueing_for_summary: float = 300
+    longest_stay: float = 300
+    longest_crowded_pause: float = 120
+
     # Claims: see `workflows/claims.py`. How long a worker gets to claim a step once its activity has timed out.
     claim_window: float = 2
     # News of a time-out that takes longer than this to reach the run lengthens the window.
@@ -142,6 +149,8 @@ class Version:
     # branch for "true" is the product, and the other is there only for runs that `released.py` describes.
 
     # Since version 3
+    # A rate limit is a queue, and its refusals are free: `rate_limits.py`.
+    queues_for_rate_limits: bool = True
     # A round's calls are ruled on in their order, and those of a tool with `parallel=False` run in it: `rulings.py`.
     rules_in_order: bool = True
     # Once the model has read an untrusted result, an effect needs a person: `untrusted.py`.

@@ -110,6 +110,10 @@ class Words:
     max_outage: str = (
         "{model} was unavailable for {limit:g} s. Raise max_outage, or add fallbacks. The last failure: {cause}"
     )
+    rate_limited: str = (
+        "The call waited {limit:g} s for its turn under the rate limit of {model}. Raise that limit or max_outage, "
+        "add fallbacks, or start fewer runs at once. The last failure: {cause}"
+    )
     max_tokens: str = "The run used {used:,} tokens of {limit:,}. Raise max_tokens."
     max_cost: str = "The run cost ${used:.4f} of ${limit:.4f}. Raise max_cost_usd."
     max_duration: str = "The run worked for {used:.1f} s of {limit:g} s. Raise max_duration."

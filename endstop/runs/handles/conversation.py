@@ -18,7 +18,7 @@ from endstop.records.spec import RunInput
 from endstop.runs.finding import summaries
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.handles.signalling import VERDICT_TIMEOUT, send_signal
-from endstop.runs.reading import answer_types, effects
+from endstop.runs.reading import answer_types, effects, heartbeats
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.patience import PASSING, patiently
 from endstop.runs.reading.reader import Execution, Reader
@@ -65,7 +65,7 @@ class TurnHandle(RunHandle[T]):
     async def status(self) -> RunStatus:
         """Return where the turn stands. While its message waits for earlier turns, the state is `waiting`."""
         view = await self._view(at := await self._reader.describe(self.id))
-        status = await self._reader.status(at)
+        status = await heartbeats.status(self._reader, at)
         if view.stage == "running" or (view.stage == "queued" and not at.is_open):
             return status
         own = RunStatus(id=self.id, agent=status.agent, state="waiting", cursor=status.cursor)

@@ -10,16 +10,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
-from temporalio.common import RawValue
-from temporalio.converter import ActivitySerializationContext
-
 from endstop.live import board
 from endstop.records import events as on
 from endstop.records.beat import TAIL, Beat
+from endstop.runs.reading import heartbeats
 from endstop.runs.reading.listening import Listener
 from endstop.runs.reading.patience import PASSING, THROTTLED, patiently
-from endstop.runs.reading.reader import Execution, Reader
-from endstop.workflows.wire import WORKFLOW, unpack
+from endstop.runs.reading.reader import Reader
 
 BUSY_POLL = 0.2
 # With nothing in flight the run awaits a person or a timer, perhaps for days.
@@ -46,8 +43,8 @@ async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: s
             if not live or not at.is_open:
                 return
             quiet = seen == at.version and not at.description.raw_description.pending_activities
-            listener.compare(heartbeats := await _beats(reader, at))
-            seen, beats = at.version, [*heartbeats, *listener.beats()]
+            listener.compare(recorded := await heartbeats.beats(reader, at))
+            seen, beats = at.version, [*recorded, *listener.beats()]
             period = board.between_polls(IDLE_POLL if quiet else BUSY_POLL)
             poll_at = time.monotonic() + _until_next_poll(run_id, period)
             while not text.is_ahead(beats):
@@ -173,21 +170,3 @@ class LiveText:
             yield on.AnswerDelta(
                 cursor=cursor, step=step, time=time, text=rest, offset=offset, terminal=terminal, is_draft=is_draft
             )
-
-
-async def _beats(reader: Reader, at: Execution) -> list[Beat]:
-    beats = []
-    for pending in at.description.raw_description.pending_activities:
-        if payloads := pending.heartbeat_details.payloads:
-            context = ActivitySerializationContext(
-                namespace=reader.client.namespace,
-                workflow_id=at.run_id,
-                workflow_type=WORKFLOW,
-                activity_type=pending.activity_type.name,
-                activity_id=pending.activity_id,
-                activity_task_queue=pending.activity_options.task_queue.name or at.description.task_queue,
-                is_local=False,
-            )
-            [raw] = await reader.client.data_converter.with_context(context).decode(payloads, [RawValue])
-            beats.append(unpack(Beat, raw))
-    return beats
