@@ -1,9 +1,9 @@
 """Seeded runs under every fault that we know, checked from outside.
 
 Real worker processes serve the runs on a real server, over all three wire formats. The provider is scripted: it
-paces its replies, misbehaves and goes down. Workers are killed, drained, frozen and deployed without some of the
-code, and a tool keeps them busy. The server is killed, restarted and throttled. Callers cancel, steer, pause,
-approve and deny. Some runs have sub-agents or a small window, and many continue as new every few steps.
+paces its replies, misbehaves, goes down and reaches its rate limit. Workers are killed, drained, frozen and deployed
+without some of the code, and a tool keeps them busy. The server is killed, restarted and throttled. Callers cancel,
+steer, pause, approve and deny. Some runs have sub-agents or a small window, and many continue as new every few steps.
 Among the runs are conversations, here called chats. Several clients race to queue, steer and interrupt in each, send
 some ids twice, and race its closing. Half of the chats are handed from agent to agent.
 There are trips too: runs whose tools have undos, and that end in an error or a cancel. Each is undone, by itself or
@@ -33,6 +33,7 @@ from benchmarks.chaos import (
     histories,
     losses,
     plan,
+    rate_limit,
     receipt,
     sabotage,
     trip_checks,
@@ -136,6 +137,7 @@ async def main(options: argparse.Namespace) -> int:
         return (chat_model if chat_of(request) else trip_model if trip_of(request) else model)(request)
 
     with Provider(respond=respond) as provider:
+        provider.limit = rate_limit.Limits(timeline)
         async with open_rig(options.keep) as rig:
             rig.env |= provider.env | {sabotage.VARIABLE: " ".join(options.sabotage)}
             client, fleet = rig.client(QUEUE), Fleet(rig, options.workers, options.seed, timeline)
@@ -149,10 +151,14 @@ async def main(options: argparse.Namespace) -> int:
             await fleet.start()
             await storm(mingle(callers, chatters, travellers), fleet, options)
             await rig.server.start()  # The time limit may have passed in an outage.
+            # A request that the rate limit refused never reached the model, and must count in no budget.
+            refused = set(map(id, provider.refusals))
+            requests = [each for each in provider.requests if id(each) not in refused]
+            model.faults["refused by the rate limit"] = len(refused)
             model.note_cut(provider.disconnects)
-            runs = evidence.gather(callers, provider.requests, log := tool_log.read(rig.folder), timeline)
-            chats = chat_checks.gather(chatters, provider.requests, log)
-            trips = trip_checks.gather(travellers, provider.requests, log, timeline)
+            runs = evidence.gather(callers, requests, log := tool_log.read(rig.folder), timeline)
+            chats = chat_checks.gather(chatters, requests, log)
+            trips = trip_checks.gather(travellers, requests, log, timeline)
             await read_journals(runs)
             await rig.end_processes()
             stored = await histories.examine(rig.temporal)
@@ -164,7 +170,7 @@ async def main(options: argparse.Namespace) -> int:
         receipt.counts(runs, fleet, model, stored)
         | receipt.chat_counts(chats, chat_model, stored)
         | receipt.trip_counts(trips, trip_model, stored),
-        receipt.violations(runs, chats, trips, provider.requests, fleet, stored),
+        receipt.violations(runs, chats, trips, requests, fleet, stored),
     )
     print(made)
     if options.json:

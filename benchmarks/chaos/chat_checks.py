@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
+from benchmarks.chaos import rate_limit
 from benchmarks.chaos.agents import Report
 from benchmarks.chaos.chat_model import chat_of, messages_in
 from benchmarks.chaos.chat_plan import TOO_LATE
@@ -120,6 +121,10 @@ def spoke_validly(chat: Chat) -> Iterator[str]:
         yield from filter(None, map(objection, chat.requests))
 
 
+def outlasted_rate_limit(chat: Chat) -> Iterator[str]:
+    return rate_limit.ended_none(sent.results[0] for sent in chat.chatters.sent.values() if sent.results)
+
+
 Check = Callable[[Chat], Iterator[str]]
 
 CHECKS: dict[str, tuple[str, Check]] = {
@@ -131,4 +136,9 @@ CHECKS: dict[str, tuple[str, Check]] = {
     "turns": ("every turn ended typed, and each answer followed its message", turns_ended_typed),
 }
 # Promises that runs make too, by their names there.
-SHARED: dict[str, Check] = {"hung": did_not_hang, "once": charged_once, "conversation": spoke_validly}
+SHARED: dict[str, Check] = {
+    "hung": did_not_hang,
+    "once": charged_once,
+    "conversation": spoke_validly,
+    "limit": outlasted_rate_limit,
+}

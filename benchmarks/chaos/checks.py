@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from benchmarks.chaos import losses, spending
+from benchmarks.chaos import losses, rate_limit, spending
 from benchmarks.chaos.agents import SCOUT_BUDGET, Report
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.model import LATER, conversation_of
@@ -43,10 +43,10 @@ def kept_budget(run: Evidence) -> Iterator[str]:
     plan, result = run.caller.plan, run.caller.result
     calls = Counter(ticket.rpartition("#")[0] for ticket in {start.ticket for start in run.starts})
     counted = Counter(map(conversation_of, run.requests))
-    if plan.agent.budget.max_outage:
-        counted[plan.id] -= sum(
-            each.conversation == plan.id and each.fault in LATER for each in run.caller.seen.exchanges
-        )
+    for each in run.caller.seen.exchanges:
+        is_waited_out = plan.agent.budget.max_outage and each.conversation == plan.id and each.fault in LATER
+        # A 429 is free while its worker knows of other calls that are served, which can't be told from outside.
+        counted[each.conversation] -= bool(is_waited_out or each.fault == "429")
     for name, requests in counted.items():
         budget = plan.agent.budget if name == plan.id else SCOUT_BUDGET
         if requests > budget.max_llm_calls:
@@ -125,6 +125,10 @@ def found_its_code(run: Evidence) -> Iterator[str]:
             return
 
 
+def outlasted_rate_limit(run: Evidence) -> Iterator[str]:
+    return rate_limit.ended_none([run.caller.result], run.caller.plan.agent.budget)
+
+
 CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "typed": ("every run ended typed", ended_typed),
     "hung": ("none hung", did_not_hang),
@@ -139,4 +143,5 @@ CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "cost": ("cost was counted, and its budget held", spending.kept_cost),
     "time": ("the budgets of time held", spending.kept_time),
     "deploys": ("no tool was taken for removed in a deploy", found_its_code),
+    "limit": (rate_limit.PROMISE, outlasted_rate_limit),
 }

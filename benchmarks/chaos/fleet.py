@@ -19,6 +19,7 @@ from benchmarks.chaos.timeline import (
     FREEZE,
     KILL,
     OUTAGE,
+    RATE_LIMIT,
     RESTART,
     THROTTLE,
     Timeline,
@@ -68,14 +69,14 @@ class Fleet:
     def _deck(self) -> Iterator[str]:
         while True:
             yield from self._dice.sample([KILL, DRAIN, FREEZE, RESTART], 4)
-            yield from self._dice.sample([THROTTLE, OUTAGE, DEPLOY], 3)
+            yield from self._dice.sample([THROTTLE, OUTAGE, DEPLOY, RATE_LIMIT], 4)
             yield from self._dice.sample([KILL, KILL, FREEZE, DEPLOY], 4)
 
     async def _inflict(self, fault: str, seconds: float) -> None:
-        if fault == OUTAGE:  # The model reads the timeline. Some outages are longer than `RETRY_SPAN`.
-            self.faults[OUTAGE] += 1
-            with self._timeline.during(OUTAGE):
-                await asyncio.sleep(4 * seconds)
+        if fault in (OUTAGE, RATE_LIMIT):  # The provider reads the timeline. Some are longer than `RETRY_SPAN`.
+            self.faults[fault] += 1
+            with self._timeline.during(fault):
+                await asyncio.sleep((4 if fault == OUTAGE else 10) * seconds)
         elif fault in (RESTART, THROTTLE):
             async with self._server_is_up:
                 with self._timeline.during(fault):

@@ -11,9 +11,10 @@ from temporalio import activity, workflow
 from benchmarks.chaos.agents import HOST
 from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_of
 from benchmarks.chaos.plan import Plan
+from benchmarks.chaos.rate_limit import SCARCE
 from benchmarks.chaos.trip_plan import Stop, TripPlan, is_trip
 from endstop import Budget, Message, ToolResult, UserMessage
-from endstop.activities.job import Host, Job
+from endstop.activities.job import Host, Job, Supervisor
 from endstop.activities.table import run_step
 from endstop.activities.temporal import definitions
 from endstop.loop import decisions, guards
@@ -115,6 +116,10 @@ async def _miss_tool(job: Job, step: CallTool) -> Any:
     return await run_step(job, step.model_copy(update={"call": call, "last_resort": True}))
 
 
+async def _skip_the_queue(job: Job, step: CallModel) -> Any:
+    return await run_step(replace(job, supervisor=Supervisor()), step)
+
+
 async def _claim_undone(job: Job, step: UndoCall) -> Any:
     return Reverted(state="undone")
 
@@ -151,6 +156,7 @@ OF_RUNS: dict[str, Sabotage] = {
     "repeats": (CallModel, _lose_first_reply),
     "cost": (CallModel, _charge_nothing),
     "deploys": (CallTool, _miss_tool),
+    "limit": (CallModel, _skip_the_queue),
     # It is the workflow that `install` breaks for these.
     "replay": (CallModel, run_step),
     "time": (CallModel, run_step),
@@ -188,9 +194,10 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
         return plan
     name = dealt_to(plan.id, names)
     budgets = {"cost": Budget(max_cost_usd=0.001), "time": Budget(deadline=1, max_duration=1)}
+    agent = plan.agent.with_(budget=budgets.get(name, Budget()), context_window=None)
     return Plan(
         id=plan.id,
-        agent=plan.agent.with_(budget=budgets.get(name, Budget()), context_window=None),
+        agent=agent.with_(model=SCARCE, fallbacks=[], budget=Budget(max_llm_retries=1)) if name == "limit" else agent,
         turns=2,
         trouble=0,
         pace=3 if name in ("time", "steering") else 0,
