@@ -1,4 +1,4 @@
-"""A pause holds a run, the sub-agents below it, and a conversation's turn that has yet to begin.
+"""A pause holds a run and the sub-agents below it. In a conversation it holds every turn, unless it names one.
 
 What is in flight goes on to its end. Each run passes a pause or a resume on to its running sub-agents, and they to
 theirs. A sub-agent that has yet to start is held like any other call.
@@ -12,8 +12,8 @@ from endstop.records.events import Paused, Resumed
 from endstop.records.signals import Pause, Resume
 from endstop.records.steps import Send
 
-# Among the turns that are to begin paused, this stands for whichever comes next.
-NEXT_TURN = ""
+# Among the turns that are to begin paused, this stands for all of them.
+EVERY_TURN = ""
 
 
 def pause(state: State) -> State:
@@ -54,15 +54,15 @@ def started(state: State, step: Send) -> State:
 
 
 def keep_for_later(state: State, signal: Pause | Resume) -> State:
-    """Keep a pause that is for a turn which hasn't begun, until that turn begins or a resume takes the pause back.
+    """Keep a pause for the turns that haven't begun. Otherwise a customer's message could lift an operator's pause.
 
     An older version keeps one that names its turn too, since the conversation may be on a newer one by then.
     """
     chat = state.chat
-    kept = [turn for turn in chat.to_pause if turn != signal.turn]
+    lifts_all = isinstance(signal, Resume) and signal.turn in chat.in_turn
+    kept = [turn for turn in chat.to_pause if turn != signal.turn and not (lifts_all and turn == EVERY_TURN)]
     is_waiting = any(message.id == signal.turn for message in (*chat.steering, *chat.queue))
-    is_between_turns = state.rules.pause_reaches_all and (state.stage == "idle" or state.ending is not None)
-    if isinstance(signal, Pause) and (is_waiting or (signal.turn == NEXT_TURN and is_between_turns)):
+    if isinstance(signal, Pause) and (is_waiting or (signal.turn == EVERY_TURN and state.rules.pause_reaches_all)):
         kept.append(signal.turn)
     return state.with_(replace(chat, to_pause=tuple(kept)))
 
@@ -72,8 +72,9 @@ def take_up(state: State) -> State:
     chat = state.chat
     if not (chat.to_pause and chat.in_turn and state.rules.pause_reaches_all) or state.ending:
         return state
-    later = tuple(turn for turn in chat.to_pause if turn not in (NEXT_TURN, *chat.in_turn))
-    return state if later == chat.to_pause else pause(state.with_(replace(chat, to_pause=later)))
+    later = tuple(turn for turn in chat.to_pause if turn not in chat.in_turn)
+    is_held = later != chat.to_pause or EVERY_TURN in later
+    return pause(state.with_(replace(chat, to_pause=later))) if is_held else state
 
 
 def _tell_sub_agents(state: State) -> State:

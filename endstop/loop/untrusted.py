@@ -72,7 +72,7 @@ def needs_person(state: State, slot: Slot) -> bool:
 
 def explained(state: State, need: NeedsPerson) -> NeedsPerson:
     """Whoever approves a call should know what the model had read, whatever the reason for asking."""
-    if need.kind != "approval" or not (names := sources(state)):
+    if need.kind != "approval" or not (names := tuple(dict.fromkeys(map(state.spec.name_of, sources(state))))):
         return need
     reason = f"{state.words.read_untrusted.format(sources=', '.join(names))} {need.reason}".strip()
     return need.model_copy(update={"untrusted": names, "reason": reason})

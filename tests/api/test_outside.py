@@ -255,6 +255,38 @@ async def test_a_chat_works_on_the_outside_alone(api, serve, client, own):
     assert (await customer.result(own, message="m3"))["error"] == {"category": "llm_permanent_error"}
 
 
+async def test_a_customers_transcript_has_each_accepted_answer_and_what_a_retry_kept(api, serve, client):
+    class Total(BaseModel):
+        cents: int
+
+    @tool
+    def look() -> str:
+        return "INSIDE-result"
+
+    async def said(id):
+        return [each["text"] for each in (await customer.ok("GET", path_of(id, "/transcript")))["messages"]]
+
+    billing = AgentConfig(
+        name="billing", model=ScriptedModel("All done.", "All done.", name="billing").name, accept=lambda *_: True
+    )
+    handing = ["One moment.", call("transfer_to_billing")]
+    desk = AgentConfig(name="desk", model=ScriptedModel(handing, handing, name="desk").name, handoffs=[billing])
+    script = [["Looking.", call("look")], ModelError("permanent", "No."), call("submit_output", cents=3)]
+    sums = AgentConfig(name="sums", model=ScriptedModel(*script, name="sums").name, tools=[look], output_schema=Total)
+    await serve(desk, sums)
+    customer = api(auth=by_table({"c7": Principal("c7", labels={"customer": client.task_queue})})).caller("c7")
+
+    await customer.result(id := await customer.start(agent="desk", input="Help."))
+    assert await said(id) == ["Help.", "One moment.", "All done."]
+    await customer.ok("POST", "/v1/conversations/chat/messages", {"agent": "desk", "input": "Help.", "id": "m1"})
+    await customer.result("chat", message="m1")
+    assert await said("chat") == ["Help.", "One moment.", "All done."]
+
+    await customer.result(id := await customer.start(agent="sums", input="Add."))
+    await (retry := await client.get(id).retry()).result()
+    assert await said(retry.id) == ["Add.", "Looking.", '{"cents":3}']
+
+
 async def test_a_stream_resumes_by_its_cursor_and_ends_though_the_last_events_are_inside(api, serve, client):
     await serve(shop())
     customer = api().caller("customer")

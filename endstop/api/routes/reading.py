@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import BaseModel
 
+from endstop.api import dialogue
 from endstop.api.access import Inspector, Reader
 from endstop.api.outside import View
 from endstop.api.paths import Segment
@@ -14,7 +15,7 @@ from endstop.api.streams import EventStream, closed, frame
 from endstop.records import events as on
 from endstop.records.effects import Effect
 from endstop.records.events import Event
-from endstop.records.messages import Message, Turn, UserMessage
+from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.handle import RunHandle
@@ -133,26 +134,8 @@ async def get_effects(caller: Inspector, id: Segment) -> Effects:
 async def get_transcript(caller: Reader, id: Segment) -> Response:
     """The conversation as the model now has it, or from the outside, what the user and the agent have said."""
     run = await caller.run(id)
-    if caller.view.has_inside:
-        return caller.respond(Transcript(messages=await run.transcript()))
-    async with closed(caller.view.events(run.events(follow=False))) as events:
-        return caller.respond(Transcript(messages=_messages_in([caller.view.of(event) async for event in events])))
-
-
-def _messages_in(events: list[Event]) -> list[Message]:
-    messages: list[Message] = []
-    for event in events:
-        match event:
-            case on.RunStarted():
-                messages.append(UserMessage(text=event.input, files=event.files))
-            case on.Steered():
-                messages.append(UserMessage(origin="steering", text=event.text, files=event.files))
-            case on.ModelReplied() if event.turn.text:
-                messages.append(Turn(text=event.turn.text))
-            case on.TurnEnded(result=AgentResult(parsed=str(text), terminal=None)) if messages:
-                if messages[-1].role == "user":  # Its reply was a draft.
-                    messages.append(Turn(text=text))
-    return messages
+    messages = await run.transcript() if caller.view.has_inside else await dialogue.messages_of(caller, run)
+    return caller.respond(Transcript(messages=messages))
 
 
 async def _has_more(view: View, run: RunHandle[Any], after: int) -> bool:

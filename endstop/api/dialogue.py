@@ -1,0 +1,67 @@
+"""A run's transcript from the outside: what the user and the agent have said, as its events tell it."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from pydantic_core import to_json
+
+from endstop.api.access import Caller
+from endstop.api.streams import closed
+from endstop.exceptions import RunNotFoundError
+from endstop.records import events as on
+from endstop.records.messages import Message, Turn, UserMessage
+from endstop.records.result import AgentResult
+from endstop.runs.handles.handle import RunHandle
+
+
+async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
+    messages: list[Message] = []
+    has_answer = False
+    async with aclosing(events_of(caller, run)) as events:
+        async for whole in events:
+            match event := caller.view.of(whole):
+                case on.RunStarted():
+                    messages.append(UserMessage(text=event.input, files=event.files))
+                case on.Steered():
+                    messages.append(UserMessage(origin="steering", text=event.text, files=event.files))
+                case on.ModelReplied() if event.turn.text:
+                    messages.append(Turn(text=event.turn.text))
+                case on.TurnEnded():
+                    messages, has_answer = _with_answer(messages, event.result), False
+                case on.RunEnded():
+                    has_answer = event.error is None
+    # A plain run's answer is in none of its events.
+    is_over = has_answer and (await run.status()).state == "ended"
+    return _with_answer(messages, await run.result()) if is_over else messages
+
+
+async def events_of(caller: Caller, run: RunHandle[Any]) -> AsyncGenerator[on.Event, None]:
+    """The events that the caller is shown. A retry or a fork has those that it kept of the run before it first."""
+    async with closed(caller.view.events(run.events(follow=False))) as events:
+        async for event in events:
+            if isinstance(event, on.RunStarted) and (earlier := await _earlier_run(caller, event)):
+                has_start = False
+                async with aclosing(events_of(caller, earlier)) as before:
+                    async for each in before:
+                        if not (isinstance(each, on.RunEnded) or (event.fork_step and each.step >= event.fork_step)):
+                            has_start |= isinstance(each, on.RunStarted)
+                            yield each
+                if has_start:
+                    continue
+            yield event
+
+
+async def _earlier_run(caller: Caller, started: on.RunStarted) -> RunHandle[Any] | None:
+    with suppress(RunNotFoundError):  # It has expired, or isn't this caller's.
+        return await caller.run(id) if (id := started.retry_of or started.fork_of) else None
+    return None
+
+
+def _with_answer(messages: list[Message], result: AgentResult[Any]) -> list[Message]:
+    """An answer that was a draft, or is typed, isn't the text of any reply that the outside was shown."""
+    if result.error or not messages:
+        return messages
+    text = result.parsed if isinstance(result.parsed, str) else to_json(result.parsed).decode()
+    is_said = isinstance(last := messages[-1], Turn) and last.text.strip() == text.strip()
+    return messages if is_said else [*messages, Turn(text=text)]
