@@ -1,7 +1,11 @@
 """Setting the SDK up from the standard `OTEL_*` variables, unless the application has done so itself."""
 
+import atexit
 import logging
 import os
+import threading
+import time
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from opentelemetry import metrics, trace
@@ -10,6 +14,8 @@ log = logging.getLogger("endstop")
 
 # A killed worker loses the spans that it hasn't sent, so they are sent sooner than the SDK's five seconds.
 SPAN_DELAY_MS = 200
+# The seconds that the last exports get when the process exits. The SDK would wait for up to a minute.
+EXIT_PATIENCE = 3.0
 
 
 def is_tracing() -> bool:
@@ -42,14 +48,53 @@ def configure() -> None:
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = Resource.create({"service.name": "endstop"})
+    shutdowns: list[Callable[[], object]] = []
     if traces:
-        provider = TracerProvider(resource=resource)
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         delay = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else SPAN_DELAY_MS
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), schedule_delay_millis=delay))
         trace.set_tracer_provider(provider)
+        shutdowns.append(provider.shutdown)
     if measures:
         reader = PeriodicExportingMetricReader(OTLPMetricExporter())
-        metrics.set_meter_provider(MeterProvider(resource=resource, metric_readers=[reader]))
+        meters = MeterProvider(resource=resource, metric_readers=[reader], shutdown_on_exit=False)
+        metrics.set_meter_provider(meters)
+        shutdowns.append(meters.shutdown)
+    _flush_at_exit(shutdowns)
+
+
+def _flush_at_exit(shutdowns: Sequence[Callable[[], object]]) -> None:
+    """Each provider shuts down in a thread, which is left behind if its collector is dead or slow."""
+    is_exiting = threading.Event()
+
+    def shut_down_at_exit(shutdown: Callable[[], object]) -> None:
+        is_exiting.wait()
+        shutdown()
+
+    def flush() -> None:
+        is_exiting.set()
+        give_up_at = time.monotonic() + EXIT_PATIENCE
+        for thread in threads:
+            thread.join(max(0, give_up_at - time.monotonic()))
+        if any(thread.is_alive() for thread in threads):
+            log.warning(
+                "The collector didn't take the last traces and metrics in %g s, so they are lost.", EXIT_PATIENCE
+            )
+
+    def start_threads() -> None:
+        threads[:] = [
+            threading.Thread(target=shut_down_at_exit, args=(each,), name="endstop-flush", daemon=True)
+            for each in shutdowns
+        ]
+        for thread in threads:
+            thread.start()
+
+    # They are started now, since Python 3.12 starts no thread once it is exiting. A fork copies none of them.
+    threads: list[threading.Thread] = []
+    start_threads()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=start_threads)
+    atexit.register(flush)
 
 
 def _wanted(signal: str) -> bool:

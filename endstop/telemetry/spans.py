@@ -132,6 +132,8 @@ def _model_ended(span: Span, step: do.CallModel | do.Summarise, outcome: Outcome
             "gen_ai.usage.input_tokens": usage.input_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+            # The conventions' earlier name for it, which backends and dashboards still read.
             "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
         }
     )
