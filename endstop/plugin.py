@@ -16,9 +16,10 @@ from endstop.activities.job import TOOL_PROCESSES, Resources
 from endstop.activities.resources import crashes
 from endstop.activities.resources.attachments import FILE_MEMORY
 from endstop.activities.resources.limits import ModelLimits
-from endstop.activities.temporal import definitions
+from endstop.activities.temporal import definitions, run_cache
 from endstop.activities.temporal.host import TemporalHost
 from endstop.activities.temporal.keeper import Keeper
+from endstop.activities.temporal.run_cache import MAX_CACHED_BYTES, RunCache
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
@@ -57,6 +58,7 @@ class WorkerOptions(TypedDict, total=False):
         wait_for_code: How long a step looks for another worker when this one lacks its agent or its tool.
         artifacts: A folder or `s3://bucket/prefix` for files and large results. Clients must use the same.
         file_memory: The bytes that this worker spends on the files that it sends to models.
+        max_cached_bytes: The memory for the runs that this worker keeps. Any other is replayed when it wakes.
         max_history_events: A run continues as new once its history has grown by this many events.
         max_history_bytes: It also does so once its history has grown by this many bytes.
     """
@@ -70,6 +72,7 @@ class WorkerOptions(TypedDict, total=False):
     wait_for_code: Duration
     artifacts: str | None
     file_memory: int
+    max_cached_bytes: int
     max_history_events: int
     max_history_bytes: int
 
@@ -88,6 +91,7 @@ class EndstopPlugin(SimplePlugin):
         self._registry = Registry(agents)
         self._store = open_store(options.get("artifacts"))
         self._file_memory = count(options.get("file_memory", FILE_MEMORY), "file_memory")
+        self._cached_bytes = count(options.get("max_cached_bytes", MAX_CACHED_BYTES), "max_cached_bytes")
         self._interval, timeout = _heartbeats(options)
         self._tuning = _tuning(options, timeout)
         self._wait_for_code = _seconds_or_zero(options.get("wait_for_code", WAIT_FOR_CODE), "wait_for_code")
@@ -101,9 +105,14 @@ class EndstopPlugin(SimplePlugin):
         self._user_loop: asyncio.AbstractEventLoop | None = None
         self._dispatched: dict[str, str] = {}
         self._workers: dict[str, tuple[Resources, Keeper]] = {}
+        self._caches: dict[str, RunCache] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         config = super().configure_worker(config)
+        is_ours_alone = set(config["workflows"]) <= {AgentRun, Forgetting}
+        self._caches[config["task_queue"]] = run_cache.take_over(
+            config, self._cached_bytes, is_ours_alone=is_ours_alone
+        )
         resources = Resources(
             registry=self._registry,
             artifacts=Artifacts(self._store, codec.for_any_loop(config["client"]), config["client"].namespace),
@@ -146,9 +155,11 @@ class EndstopPlugin(SimplePlugin):
             resources.tuning = self._tuning.model_copy(update={"searchable": states, "labels_searchable": labels})
         with closing(resources.running_tools):
             async with resources.deps.entered(resources.user_loop):
+                evicting = asyncio.create_task(self._caches[worker.task_queue].keep_within_limits(worker))
                 try:
                     await next(worker)
                 finally:
+                    evicting.cancel()
                     await keeper.close()
                     await self._close_toolsets(resources.user_loop)
 

@@ -3,16 +3,18 @@
 import asyncio
 import faulthandler
 import gc
-from collections.abc import Iterable
+import logging
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 from temporalio import worker as temporal
 
 from endstop import background, interrupts, telemetry
-from endstop.activities.temporal.capacity import StepSlots
+from endstop.activities.temporal import watchdog
+from endstop.activities.temporal.capacity import Slots, StepSlots
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.exceptions import ConfigError
@@ -22,12 +24,47 @@ from endstop.records.budget import Duration, count, seconds
 from endstop.records.models import DISPATCH
 from endstop.workflows.perform import model_queue
 
+log = logging.getLogger("endstop.worker")
+
 # The slots for workflow tasks and for local activities. This is the SDK's own default.
 OTHER_SLOTS = 100
+# The seconds that the SDK gets to shut down, beyond the drain. It would wait for ever for a task that it has mislaid.
+SHUTDOWN_PATIENCE = 30.0
+# The SDK's workers that didn't shut down in time. They are held, since a task that is collected logs errors.
+_left_behind: set[asyncio.Future[None]] = set()
+
+
+class _Problem(NamedTuple):
+    """Something that is wrong with a worker: a `state` for its health check, and a `reason` in whole sentences."""
+
+    state: str
+    reason: str
 
 
 class _WorkerPlugin(EndstopPlugin):
     """The plugin, with what only our own `Worker` sets."""
+
+    def __init__(self, agents: Iterable[AgentConfig[Any]], **options: Unpack[WorkerOptions]) -> None:
+        super().__init__(agents, **options)
+        # Set it on the worker's event loop, to stop waiting for the SDK to shut down.
+        self.given_up = asyncio.Event()
+
+    async def run_worker(self, worker: temporal.Worker, next: Callable[[temporal.Worker], Awaitable[None]]) -> None:
+        async def until_given_up(worker: temporal.Worker) -> None:
+            serving, giving_up = asyncio.ensure_future(next(worker)), asyncio.create_task(self.given_up.wait())
+            await asyncio.wait([serving, giving_up], return_when=asyncio.FIRST_COMPLETED)
+            giving_up.cancel()
+            if serving.done():
+                return serving.result()
+            log.error("Temporal's worker didn't shut down, and is left behind. Other workers will take its runs.")
+            _left_behind.add(serving)
+            serving.add_done_callback(_left_behind.discard)
+            return None
+
+        await super().run_worker(worker, until_given_up)
+
+    def activations(self) -> int:
+        return sum(cache.activations for cache in self._caches.values())
 
     def serve_model(self, dispatched_name: str, model: str) -> None:
         self._dispatched[dispatched_name] = model
@@ -45,7 +82,7 @@ class Worker:
     Args:
         drain_timeout: How long running steps get to finish when the worker stops.
         max_concurrent_steps: Model calls, tool calls and other activities at once.
-        max_cached_runs: Runs kept in memory. Any other run is replayed from its history when it wakes.
+        max_cached_runs: Runs kept in memory, within `max_cached_bytes`. Any other is replayed when it wakes.
         deployment_config: Temporal's worker versioning. Runs move to the current version unless its default pins them.
         options: As for `EndstopPlugin`. See `WorkerOptions`.
 
@@ -77,6 +114,8 @@ class Worker:
         self._most_steps = count(max_concurrent_steps, "max_concurrent_steps")
         self._worker: temporal.Worker | None = None
         self._serving: Future[None] | None = None
+        self._watchdog: watchdog.Watchdog | None = None
+        self._watching: Future[None] | None = None
 
     @classmethod
     def for_model(cls, client: Client, name: str, model: str, **options: Any) -> Self:
@@ -97,6 +136,11 @@ class Worker:
     def is_running(self) -> bool:
         """Whether it is polling: it has started, and has neither failed nor begun to drain."""
         return bool(self._worker and self._worker.is_running and self._serving and not self._serving.done())
+
+    def _problems(self) -> list[_Problem]:
+        """What is wrong with this worker, the worst first. Any thread may ask, and it never waits."""
+        stall = self._watchdog and self._watchdog.reason
+        return [_Problem("stalled", stall)] if stall else []
 
     async def run(self) -> None:
         """Serve until SIGTERM or SIGINT, and return once running steps have had `drain_timeout` to finish.
@@ -136,24 +180,38 @@ class Worker:
             raise
         if self._serving.done():
             self._serving.result()
+        assert self._watchdog
+        self._watching = background.submit(self._watchdog.run(), thread=watchdog.THREAD)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Stop polling, and give running steps `drain_timeout` to finish. If the worker failed, raise its error."""
         assert self._serving
         worker, self._worker = self._worker, None
+        if self._watching:
+            self._watching.cancel()
         if worker and not self._serving.done():
-            background.submit(worker.shutdown())
+            background.submit(self._shut_down(worker))
         await asyncio.shield(asyncio.wrap_future(self._serving))
+
+    async def _shut_down(self, worker: temporal.Worker) -> None:
+        patience = self._config["graceful_shutdown_timeout"].total_seconds() + SHUTDOWN_PATIENCE
+        try:
+            await asyncio.wait_for(worker.shutdown(), patience)
+        except TimeoutError:
+            self._plugin.given_up.set()
 
     async def _build(self) -> temporal.Worker:
         others = temporal.FixedSizeSlotSupplier(OTHER_SLOTS)
+        workflow_slots, step_slots = Slots(OTHER_SLOTS), StepSlots(self._most_steps)
         tuner = temporal.WorkerTuner.create_composite(
-            workflow_supplier=others,
-            activity_supplier=StepSlots(self._most_steps),
+            workflow_supplier=workflow_slots,
+            activity_supplier=step_slots,
             local_activity_supplier=others,
             nexus_supplier=others,
         )
-        return temporal.Worker(
+        worker = temporal.Worker(
             self._client.temporal, task_queue=self.task_queue, plugins=[self._plugin], tuner=tuner, **self._config
         )
+        self._watchdog = watchdog.Watchdog(worker, workflow_slots, step_slots, self._plugin.activations)
+        return worker

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any, Literal
+from typing import Any
 
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.service import RPCError
@@ -17,8 +17,6 @@ from endstop import background
 from endstop.client import Client
 from endstop.exceptions import ConfigError
 from endstop.worker import Worker
-
-State = Literal["starting", "polling", "draining", "server_unreachable"]
 
 PROBE_TIMEOUT = timedelta(seconds=2)
 
@@ -30,17 +28,20 @@ class Health:
     def started(self, client: Client, worker: Worker) -> None:
         self._started = client, worker
 
-    async def state(self) -> State:
+    async def report(self) -> dict[str, str]:
+        """The body of the answer. Only the state `polling` is healthy."""
         if not self._started:
-            return "starting"
+            return {"state": "starting"}
         client, worker = self._started
         if not worker.is_running:
-            return "draining"
+            return {"state": "draining"}
         try:  # A worker that has lost its server goes on trying, and shows no sign of it.
             await client.temporal.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=PROBE_TIMEOUT)
         except RPCError:
-            return "server_unreachable"
-        return "polling"
+            return {"state": "server_unreachable"}
+        if problems := worker._problems():  # noqa: SLF001
+            return {"state": problems[0].state, "reason": " ".join(each.reason for each in problems)}
+        return {"state": "polling"}
 
     @contextmanager
     def served(self, host: str, port: int) -> Iterator[str]:
@@ -79,9 +80,10 @@ class _Request(BaseHTTPRequestHandler):
         if self.path.partition("?")[0] != "/health":
             self.send_error(404)
             return
-        state = background.submit(self.server.health.state()).result()
-        body = json.dumps({"state": state}).encode() + b"\n"
-        self.send_response(200 if state == "polling" else 503)
+        # Not on the worker's own event loop, which may be what is stuck.
+        report = background.submit(self.server.health.report(), thread="endstop-health").result()
+        body = json.dumps(report).encode() + b"\n"
+        self.send_response(200 if report["state"] == "polling" else 503)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -10,7 +10,7 @@ from endstop.loop import core
 from endstop.loop.state import State
 from endstop.records import signals
 from endstop.records.outcomes import Outcome, Unstarted
-from endstop.records.steps import Interrupt, RunChild, Send, Work
+from endstop.records.steps import Interrupt, RunChild, RunUndo, Send, Work
 from endstop.workflows.claims import Claim, Expectation, StepTracker
 from endstop.workflows.perform import interruptible, is_local, perform
 
@@ -45,6 +45,11 @@ class Inbox:
     @property
     def awaits_local_step(self) -> bool:
         return any(is_local(each.step) for each in self._steps)
+
+    def has_work_before(self, time: float) -> bool:
+        """Another run doesn't count as work, since it may itself wait for days. Any thread may ask."""
+        alarm, awaits_activity = self._alarm, any(not isinstance(each.step, RunChild | RunUndo) for each in self._steps)
+        return awaits_activity or bool(alarm and alarm[0] < time)
 
     def start(self, step: Work | Interrupt, state: State) -> None:
         if not isinstance(step, Interrupt):

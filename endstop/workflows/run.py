@@ -16,7 +16,7 @@ from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
 from endstop.records.result import AgentResult
 from endstop.records.steps import Finish, Wait
-from endstop.workflows import carry, claims, display, final_status, index, inputs, versioning
+from endstop.workflows import carry, claims, display, final_status, index, inputs, same_process, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
@@ -35,6 +35,7 @@ class AgentRun:
         self._baseline = (0, 0)
         self._history_is_full = False
         self._index = index.Index()
+        same_process.introduce(self)
 
     @workflow.run
     async def run(self, request: RawValue = NO_INPUT) -> RawValue:
@@ -130,6 +131,17 @@ class AgentRun:
         if renew:
             board.lease(uid)
         return pack(Watched(watched=board.is_leased(uid)))
+
+    # For the worker's cache: see `same_process.RunInMemory`.
+
+    def contents(self) -> tuple[object, ...]:
+        return self.view, self._inbox.signals
+
+    def has_work_before(self, time: float) -> bool:
+        return not self.view or self._inbox.has_work_before(time)
+
+    def let_go(self) -> None:
+        self.view, self._inbox = None, Inbox()
 
     async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()

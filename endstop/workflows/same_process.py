@@ -5,7 +5,9 @@ this, so it may change how long a timer is, but never which commands a workflow 
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from threading import Lock
 from typing import Protocol
@@ -58,6 +60,37 @@ def ask_workers_about(step_id: str, started_event_id: int) -> None:
         info = workflow.info()
         for worker in list(WORKERS):
             worker.look_for(SilentStep(step_id, info.workflow_id, info.run_id, started_event_id))
+
+
+class RunInMemory(Protocol):
+    """What a worker's cache asks of a run's workflow. It asks from another thread, so none of this may use the SDK."""
+
+    def contents(self) -> tuple[object, ...]:
+        """The data that the run keeps in memory."""
+
+    def has_work_before(self, time: float) -> bool:
+        """Whether it awaits an activity, or a timer that is due before then."""
+
+    def let_go(self) -> None:
+        """It has been evicted. The SDK's objects form cycles, which would hold its data until a full collection."""
+
+
+_cache_meets: ContextVar[Callable[[RunInMemory], None] | None] = ContextVar("cache_meets", default=None)
+
+
+@contextmanager
+def run_is_introduced_to(meet: Callable[[RunInMemory], None]) -> Iterator[None]:
+    """If the SDK makes a run's workflow within this block, `meet` is called with it."""
+    token = _cache_meets.set(meet)
+    try:
+        yield
+    finally:
+        _cache_meets.reset(token)
+
+
+def introduce(run: RunInMemory) -> None:
+    if meet := _cache_meets.get():
+        meet(run)
 
 
 class WorkerLag:

@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from endstop.activities.temporal.weighing import weigh
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records import inheriting
 from endstop.records.data import Data, digest, size
@@ -32,23 +33,25 @@ D = TypeVar("D", bound=Data)
 CACHE_LIMIT = 64_000_000
 # About what a call of a trail takes in memory, besides its arguments.
 CALL_OVERHEAD = 500
+# An agent's description is mostly schemas, which take about this multiple of their JSON.
+SPEC_GROWTH = 8
 
 
 @dataclass(frozen=True)
-class CachedRun:
+class RunCopy:
+    """What this worker has fetched of a run whose workflow is elsewhere."""
+
     spec: Spec
     transcript: Transcript
     edition: int
-
-    @property
-    def size(self) -> int:
-        return self.spec.size + self.transcript.size + 1_000
+    # What the transcript's messages take in memory.
+    message_bytes: int = 0
 
 
 class TemporalHost:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._cached: SizedCache[CachedRun] = SizedCache(CACHE_LIMIT)
+        self._cached: SizedCache[RunCopy] = SizedCache(CACHE_LIMIT)
         self._trails: SizedCache[TrailPage] = SizedCache(CACHE_LIMIT)
 
     async def conversation(self, run: RunRef, position: Position) -> tuple[Spec, Sequence[Message]]:
@@ -60,16 +63,18 @@ class TemporalHost:
         ):
             return state.spec, state.transcript.messages[: position.length]
         if not (copy := self._cached.get(run.uid)) or copy.edition != run.edition:
-            copy = CachedRun(await self._ask(run, Spec, "spec"), copy.transcript if copy else Transcript(), run.edition)
-        transcript, more = copy.transcript, True
+            spec = await self._ask(run, Spec, "spec")
+            copy = replace(copy, spec=spec, edition=run.edition) if copy else RunCopy(spec, Transcript(), run.edition)
+        transcript, message_bytes, more = copy.transcript, copy.message_bytes, True
         # Fetch pages until the copy reaches the step's position. If the digest never matches, as after a deploy that
         # rewords a note, the last page ends the loop, and the workflow's own messages are used.
         while more and not transcript.holds(position):
             end = transcript.end
             page = await self._ask(run, TranscriptPage, "transcript", end.length, end.digest)
             transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
-        copy = CachedRun(copy.spec, transcript, copy.edition)
-        self._cached.put(run.uid, copy, copy.size)
+            message_bytes = (message_bytes if page.start else 0) + await weigh(page.messages)
+        copy = replace(copy, transcript=transcript, message_bytes=message_bytes)
+        self._cached.put(run.uid, copy, message_bytes + SPEC_GROWTH * copy.spec.size)
         return copy.spec, transcript.messages[: position.length]
 
     async def _ask(self, run: RunRef, kind: type[D], name: str, *args: object) -> D:

@@ -49,6 +49,9 @@ def worker(
     max_cached_runs: Annotated[
         int | None, typer.Option(min=2, metavar="N", help="Runs kept in memory. By default 1000.")
     ] = None,
+    max_cached_bytes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The memory for those runs. By default 256000000.")
+    ] = None,
     drain_timeout: Drain = None,
     heartbeat_interval: Heartbeat = None,
     heartbeat_timeout: Annotated[
@@ -71,6 +74,7 @@ def worker(
         max_concurrent_model_calls=max_concurrent_model_calls,
         model_calls_per_second=model_calls_per_second,
         max_cached_runs=max_cached_runs,
+        max_cached_bytes=max_cached_bytes,
         drain_timeout=drain_timeout,
         heartbeat_interval=heartbeat_interval,
         heartbeat_timeout=heartbeat_timeout,
