@@ -17,8 +17,9 @@ NUMBER = re.compile(r"Message (\d+)\.")
 
 TALKER = AgentConfig(name="talker", model="compat/local", instructions="Reply to each message.")
 FORGETTER = TALKER.with_(name="forgetter", context_window=WINDOW)
+REMEMBERER = TALKER.with_(name="rememberer", context_window=10_000_000)
 SLEEPER = AgentConfig(name="sleeper", model="compat/local", instructions="Sleep.", tools=[sleep])
-AGENTS = [TALKER, FORGETTER, SLEEPER]
+AGENTS = [TALKER, FORGETTER, REMEMBERER, SLEEPER]
 
 
 def message(number: int, size: int) -> str:

@@ -29,7 +29,7 @@ async def sleeping_runs(rig: Rig, count: int) -> str:
                 raise BenchmarkError(f"{id} ended with {status.ending}.")
             await asyncio.sleep(0.5)
 
-    await _for_each(put_to_sleep, ids := [f"sleeper-{number}" for number in range(count)])
+    await for_each(put_to_sleep, ids := [f"sleeper-{number}" for number in range(count)])
     progress(f"{count:,} runs are asleep")
     rows.append(await _watch(rig, worker, ids))
     await worker.end()
@@ -42,16 +42,16 @@ async def _watch(rig: Rig, worker: Process, ids: Sequence[str]) -> list[str]:
         return (await rig.temporal.get_workflow_handle(id).describe()).history_length
 
     # The events are counted outside the time that is watched, since counting them keeps the server busy.
-    events = sum(await _for_each(length, ids))
+    events = sum(await for_each(length, ids))
     await asyncio.sleep(SETTLE_SECONDS)
     worker_cpu, server_cpu = worker.cpu, rig.server.cpu
     await asyncio.sleep(WATCH_SECONDS)
     used = [f"{seconds:.2f}" for seconds in (worker.cpu - worker_cpu, rig.server.cpu - server_cpu)]
-    added = sum(await _for_each(length, ids)) - events
+    added = sum(await for_each(length, ids)) - events
     return [f"{len(ids):,}", f"{events:,}", f"{added:,}", *used, f"{worker.memory / 1e6:.0f}"]
 
 
-async def _for_each(work: Callable[[str], Awaitable[T]], ids: Sequence[str]) -> list[T]:
+async def for_each(work: Callable[[str], Awaitable[T]], ids: Sequence[str]) -> list[T]:
     places = asyncio.Semaphore(AT_ONCE)
 
     async def do(id: str) -> T:
