@@ -1,46 +1,28 @@
 import asyncio
-import http.client
+import errno
 import os
+import random
 import re
-import socket
-import subprocess
 import sys
 import uuid
 from datetime import timedelta
 
 import pytest
 
-from endstop.artifacts import Artifacts, open_store
-from endstop.artifacts.errors import StoreUnavailableError
+from endstop.artifacts import Artifacts, open_store, progress, s3
+from endstop.artifacts.errors import StoreRefusedError, StoreUnavailableError
 from endstop.artifacts.holding import Holds
 from endstop.exceptions import ConfigError
 from endstop.server.ports import free_port
+from tests.support.s3 import Link, aimed_at, running_s3
 
 KEY, OTHER = "a" * 32, "b" * 32
-MOTO = """
-import logging, sys
-from moto.server import create_backend_app
-from werkzeug.serving import make_server
-logging.disable()
-make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True, fd=int(sys.argv[1])).serve_forever()
-"""
 
 
 @pytest.fixture(scope="module")
 def s3_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port, fd = listener.getsockname()[1], listener.fileno()
-        environment = {"AWS_EC2_METADATA_DISABLED": "true"}
-        server = subprocess.Popen([sys.executable, "-c", MOTO, str(fd)], pass_fds=[fd], env=environment)
-    try:
-        connection = http.client.HTTPConnection("127.0.0.1", port)
-        connection.request("PUT", "/bucket")
-        assert connection.getresponse().status == 200
-        connection.close()
+    with running_s3() as port:
         yield port
-    finally:
-        server.kill()
-        server.wait()
 
 
 @pytest.fixture
@@ -48,9 +30,8 @@ def aim_at(monkeypatch):
     def aim(port):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             monkeypatch.delenv(name)
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        for name, value in aimed_at(port).items():
+            monkeypatch.setenv(name, value)
 
     return aim
 
@@ -159,3 +140,68 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(ConfigError, match=re.escape("endstop[s3]")):
         open_store("s3://bucket/prefix")
+
+
+async def test_a_missing_key_is_told_from_a_folder_that_is_refused_and_from_one_that_fails(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    assert (await open_store(str(tmp_path)).get(KEY), await open_store(str(tmp_path)).has(KEY)) == (None, False)
+    with pytest.raises(StoreRefusedError, match="Not a directory"):
+        await open_store(str(tmp_path / "file")).get(KEY)
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(StoreUnavailableError, match="No space left"):
+        await open_store(str(tmp_path)).put(KEY, b"text")
+
+
+@pytest.mark.slow
+async def test_a_missing_key_is_told_from_a_bucket_that_is_refused_and_from_one_that_fails(s3_port, aim_at):
+    aim_at(s3_port)
+    assert (await open_store("s3://bucket").get(KEY), await open_store("s3://bucket").has(KEY)) == (None, False)
+    with pytest.raises(StoreRefusedError, match="NoSuchBucket"):
+        await open_store("s3://other").get(KEY)
+    for status, error in ((403, StoreRefusedError), (400, StoreRefusedError), (503, StoreUnavailableError)):
+        async with Link(s3_port, refuse=lambda data, status=status: status) as link:
+            aim_at(link.port)
+            for operation in (lambda store: store.get(KEY), lambda store: store.marks("by-key")):
+                with pytest.raises(error, match=str(status)):
+                    await operation(open_store("s3://bucket"))
+
+
+@pytest.mark.slow
+async def test_a_server_that_cant_delete_in_bulk_still_deletes_and_expires(s3_port, aim_at):
+    async with Link(s3_port, refuse=lambda data: 501 if b"?delete" in data[:200] else None) as link:
+        aim_at(link.port)
+        store = open_store(f"s3://bucket/{uuid.uuid4().hex}")
+        await asyncio.gather(store.put(KEY, b"one"), store.put(OTHER, b"two"))
+        await store.delete(KEY)
+        assert (await store.has(KEY), await store.expire(timedelta(0)), await store.has(OTHER)) == (False, 1, False)
+
+
+@pytest.mark.slow
+async def test_a_slow_link_carries_a_file_that_takes_longer_than_any_silence(s3_port, aim_at, monkeypatch):
+    """Its first part alone takes longer."""
+    monkeypatch.setattr(progress, "LONGEST_SILENCE", 4)
+    monkeypatch.setattr(s3, "PROBE_EVERY", 0.3)
+    data = random.randbytes(s3.PART + 100_000)
+    aim_at(s3_port)
+    await (direct := open_store(location := f"s3://bucket/{uuid.uuid4().hex}")).put(OTHER, data)
+    async with Link(s3_port, rate=s3.PART / 4.5) as link:
+        aim_at(link.port)
+        _, fetched = await asyncio.gather(open_store(location).put(KEY, data), open_store(location).get(OTHER))
+    assert fetched == await direct.get(KEY) == data
+
+
+@pytest.mark.slow
+async def test_a_link_that_dies_in_mid_file_fails_in_both_directions(s3_port, aim_at, monkeypatch):
+    aim_at(s3_port)
+    await open_store(location := f"s3://bucket/{uuid.uuid4().hex}").put(OTHER, data := bytes(s3.PART + 1))
+    monkeypatch.setattr(progress, "LONGEST_SILENCE", 0.5)
+    monkeypatch.setattr(s3, "PROBE_EVERY", 0.1)
+    for operation in (lambda store: store.put(KEY, data), lambda store: store.get(OTHER)):
+        async with Link(s3_port, dies_after=1_000_000) as link:
+            aim_at(link.port)
+            with pytest.raises(StoreUnavailableError, match=f"{location} was silent"):
+                await operation(open_store(location))

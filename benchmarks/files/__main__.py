@@ -1,107 +1,49 @@
-"""Large files: a worker's memory with many runs of 10 MB each, and the history of a 20 MB PDF over 50 rounds."""
+"""Files: large ones on a worker, costly and stalled ones on the API's server, and a store that hangs or is slow.
 
-import asyncio
-import io
-import random
-import time
+Each situation has a Temporal server of its own. The exit status is 1 if any target is missed.
+"""
 
-from aiohttp import web
-from pypdf import PdfWriter
+import argparse
+import tempfile
+from pathlib import Path
 
-from benchmarks.support.process import BenchmarkError, Process
-from benchmarks.support.report import figure, machine, table
-from benchmarks.support.rig import Rig, launch, open_rig
-from endstop import AgentConfig, Budget, Client, File, tool
+from benchmarks.files import sending, stores, uploads
+from benchmarks.files.targets import Finding
+from benchmarks.support.report import machine, table
+from benchmarks.support.rig import launch, open_rig
+from tests.support import release
 
-REPLY_SECONDS = 10
-
-
-@tool(polling=True)
-def turn_page() -> str:
-    return "Turned."
-
-
-AGENTS = [
-    AgentConfig(
-        name="reader", model="compat/scripted", tools=[turn_page], budget=Budget(max_llm_calls=60, max_tool_calls=60)
-    )
-]
+SITUATIONS = {
+    "costly": uploads.costly_files,
+    "stalling": uploads.stalling,
+    "hung-folder": stores.hung_folder,
+    "slow-bucket": stores.slow_bucket,
+}
+NAMES = ["sending", *SITUATIONS]
 
 
-def pdf(size: int) -> File:
-    writer = PdfWriter()
-    writer.add_blank_page(100, 100)
-    writer.add_attachment("ballast", random.randbytes(size))
-    writer.write(saved := io.BytesIO())
-    return File(data=saved.getvalue())
-
-
-class Provider:
-    """Scripted. It counts a request's results without parsing it, so that it takes little of the machine."""
-
-    def __init__(self) -> None:
-        self.rounds, self.seconds, self.least_bytes, self.at_once, self.most_at_once = 0, 0, 0, 0, 0
-
-    async def answer(self, request: web.Request) -> web.Response:
-        body = await request.content.read()
-        if len(body) < self.least_bytes:
-            return web.json_response({"error": "The file is missing."}, status=401)
-        is_last = body.count(b'"role":"tool"') + 1 == self.rounds
-        del body
-        self.at_once += 1
-        self.most_at_once = max(self.most_at_once, self.at_once)
-        await asyncio.sleep(self.seconds)
-        self.at_once -= 1
-        call = {"id": f"c{random.getrandbits(40)}", "function": {"name": "turn_page", "arguments": "{}"}}
-        message = {"content": "Read."} if is_last else {"tool_calls": [call]}
-        return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
-
-
-async def trial(rig: Rig, provider: Provider, runs: int, size: int, rounds: int, seconds: int) -> list[object]:
-    queue = f"files-{runs}-{size}"
-    client = Client(rig.temporal, task_queue=queue, artifacts=str(rig.folder / "artifacts"))
-    provider.rounds, provider.seconds, provider.least_bytes, provider.most_at_once = rounds, seconds, size * 4 // 3, 0
-    handles = [await client.start("reader", pdf(size)) for _ in range(runs)]
-    worker, began = await rig.worker(queue, "benchmarks.files.__main__"), time.monotonic()
-    results = asyncio.gather(*(handle.result() for handle in handles))
-    peak = await peak_memory(worker, results)
-    if failed := [result.error for result in results.result() if result.error or result.usage.llm_calls != rounds]:
-        raise BenchmarkError(f"{len(failed)} runs went wrong: {failed[0]}")
-    took, history = time.monotonic() - began, (await rig.temporal.get_workflow_handle(handles[0].id).describe())
-    await worker.end()
-    stored = history.raw_description.workflow_execution_info.history_size_bytes
-    return [
-        runs,
-        figure(size / 1e6),
-        rounds,
-        provider.most_at_once,
-        figure(peak / 1e6),
-        figure(stored / 1e6),
-        figure(took),
-    ]
-
-
-async def peak_memory(worker: Process, work: asyncio.Future[object]) -> int:
-    peak = 0
-    while not work.done():
-        await asyncio.wait([work], timeout=0.02)
-        peak = max(peak, worker.memory)
-    return peak
-
-
-async def main() -> None:
-    provider, app = Provider(), web.Application()
-    app.router.add_post("/v1/chat/completions", provider.answer)
-    await (runner := web.AppRunner(app)).setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    async with open_rig() as rig:
-        rig.env["ENDSTOP_COMPAT_BASE_URL"] = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-        plans = [(50, 1_000, 2, REPLY_SECONDS), (50, 10**7, 2, REPLY_SECONDS), (100, 10**7, 2, REPLY_SECONDS)]
-        rows = [await trial(rig, provider, *plan) for plan in (*plans, (1, 2 * 10**7, 50, 0))]
-    await runner.cleanup()
-    head = ("runs", "MB a file", "rounds", "replies awaited at once", "worker's peak MB", "history MB a run", "seconds")
-    print(await machine(), table(head, rows), sep="\n\n")
+async def main(options: argparse.Namespace) -> int:
+    parts = [await machine()]
+    findings: list[Finding] = []
+    with tempfile.TemporaryDirectory() as folder:
+        installed = release.install("0.2.0", Path(folder)) if options.release else None
+        for name in options.only:
+            async with open_rig() as rig:
+                if installed:  # Without the second, the working folder would come first.
+                    rig.env |= {"PYTHONPATH": f"{installed}:.", "PYTHONSAFEPATH": "1"}
+                if name == "sending":
+                    parts.append(await sending.sending(rig))
+                else:
+                    findings += await SITUATIONS[name](rig)
+    if findings:
+        rows = [(each.what, each.found, each.target, "" if each.is_met else "MISS") for each in findings]
+        parts.append(table(("what", "found", "must be", ""), rows))
+    print(*parts, sep="\n\n")
+    return int(not all(each.is_met for each in findings))
 
 
 if __name__ == "__main__":
-    launch(main())
+    parser = argparse.ArgumentParser("python -m benchmarks.files", description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--release", action="store_true", help="use the workers and the server of release 0.2.0")
+    launch(main(parser.parse_args()))

@@ -70,6 +70,14 @@ class Process:
         return psutil.Process(self._process.pid).memory_info().rss
 
     @property
+    def memory_with_children(self) -> int:
+        total = self.memory
+        for each in psutil.Process(self._process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                total += each.memory_info().rss
+        return total
+
+    @property
     def last_words(self) -> str:
         return self._log.read_text(errors="replace")[-2000:]
 

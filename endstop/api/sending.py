@@ -1,5 +1,7 @@
 """An answer on its way out: in pieces, within the server's room, and only for as long as its caller reads."""
 
+import asyncio
+
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
 
@@ -20,19 +22,28 @@ class Sender:
     def __init__(self, scope: Scope, receive: Receive, send: Send, transfer: Transfer) -> None:
         self._scope, self._receive, self._send, self._transfer = scope, receive, send, transfer
         self._was_refused = False
-        self._stall: str | None = None
+        self._is_broken = False
+        # A stream's keep-alive must not land between two pieces of an event.
+        self._turn = asyncio.Lock()
 
     async def __call__(self, message: Message) -> None:
-        if self._was_refused:
-            return
-        if message["type"] == "http.response.start":
-            await self._start(message)
-        elif len(body := message.get("body", b"")) <= PIECE:
+        async with self._turn:
+            if self._is_broken:
+                raise StalledError("was broken off")
+            if message["type"] == "http.response.start":
+                await self._start(message)
+            elif not self._was_refused:
+                await self._in_pieces(message)
+
+    async def _in_pieces(self, message: Message) -> None:
+        if len(body := message.get("body", b"")) <= PIECE:
             await self._pass_on(message)
-        else:
-            for start in range(0, len(body), PIECE):
-                has_more = start + PIECE < len(body) or message.get("more_body", False)
-                await self._pass_on({**message, "body": body[start : start + PIECE], "more_body": has_more})
+            return
+        self._is_broken = True  # It stays so after a cancel, since nothing can follow half of an event.
+        for start in range(0, len(body), PIECE):
+            has_more = start + PIECE < len(body) or message.get("more_body", False)
+            await self._pass_on({**message, "body": body[start : start + PIECE], "more_body": has_more})
+        self._is_broken = False
 
     async def _start(self, message: Message) -> None:
         try:
@@ -45,11 +56,9 @@ class Sender:
             await self._pass_on(message)
 
     async def _pass_on(self, message: Message) -> None:
-        if self._stall:
-            raise StalledError(self._stall)
         self._transfer.moved(len(message.get("body", b"")))
         try:
             await self._transfer.wait_for(self._send(message))
-        except StalledError as error:
-            self._stall = str(error)
+        except StalledError:
+            self._is_broken = True
             raise

@@ -9,6 +9,7 @@ such as to convert or scale it, belongs in `inspect`.
 
 import contextlib
 import ctypes
+import importlib.util
 import io
 import json
 import logging
@@ -55,7 +56,7 @@ def inspect(data: bytes, kind: str, *, has_much_memory: bool) -> dict[str, Any]:
 
 def _image(data: bytes, kind: str, has_much_memory: bool) -> tuple[int, int]:
     """Of an animation only the first frame is decoded, which is all that a model is shown."""
-    from PIL import Image, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError, WebPImagePlugin  # noqa: F401  Or Pillow would load all its plugins.
 
     try:
         image = Image.open(io.BytesIO(data), formats=[kind.removeprefix("image/").upper()])
@@ -83,7 +84,7 @@ def _check_sides(width: int, height: int) -> None:
 
 def _webp(data: bytes, has_much_memory: bool) -> tuple[int, int]:
     """Pillow takes 16 bytes for each pixel of a WebP, and half of them just to open it. So the header is read first."""
-    from PIL import Image
+    from PIL import WebPImagePlugin
 
     width, height = _webp_size(data)
     _check_sides(width, height)
@@ -91,7 +92,7 @@ def _webp(data: bytes, has_much_memory: bool) -> tuple[int, int]:
         return _image(data, WEBP, has_much_memory)
     if not has_much_memory:
         raise MemoryError
-    Image.open(io.BytesIO(data), formats=["WEBP"]).close()  # This checks the chunks, and touches none of that memory.
+    WebPImagePlugin.WebPImageFile(io.BytesIO(data))  # This checks the chunks, and touches none of that memory.
     _decode_webp(next((chunk[16:] for name, chunk in _webp_chunks(data) if name == b"ANMF"), data))
     return width, height
 
@@ -223,16 +224,14 @@ def main() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # So that nothing that a library prints is taken for an answer.
     logging.disable()
-    # Imported here, so that no file's time is spent on it.
-    import pypdf  # noqa: F401
-    from PIL import Image, WebPImagePlugin  # noqa: F401
-
-    Image.preinit()
+    if not all(map(importlib.util.find_spec, ("PIL", "pypdf"))):
+        sys.exit(1)
     _limit_memory(int(sys.argv[1]))
     print(json.dumps({"ready": True}), file=answers, flush=True)
     while line := sys.stdin.buffer.readline():
         job = json.loads(line)
         data = sys.stdin.buffer.read(job["size"])
+        importlib.import_module("pypdf" if job["kind"] == PDF else "PIL.Image")  # Before the file's time begins.
         _limit_time(job["seconds"])
         found = inspect(data, job["kind"], has_much_memory=job["has_much_memory"])
         _limit_time(0)
