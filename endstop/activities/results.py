@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -44,6 +45,27 @@ step_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("endstop_step_task"
 
 class UnfinishedError(Exception):
     """A result holds a generator that raised, or something that was never run, such as a coroutine."""
+
+
+class _Storing:
+    """Waits for the store on behalf of a result. A slow link may take longer than a cancel can wait."""
+
+    def __init__(self) -> None:
+        self._step, self._seconds_left = step_task.get(), LAST_SECONDS
+
+    async def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.ensure_future(work)
+        try:
+            while not task.done():
+                if self._seconds_left <= 0:
+                    raise StoreUnavailableError("The call was interrupted before the artifact store had taken it.")
+                began = time.monotonic()
+                await asyncio.wait([task], timeout=LOOK_EVERY)
+                if self._step and self._step.cancelling():
+                    self._seconds_left -= time.monotonic() - began
+            return task.result()
+        finally:
+            task.cancel()
 
 
 async def make(
@@ -175,10 +197,10 @@ async def _store_files(
     if files and not (isinstance(step, CallStep) and step.takes_files):
         return (), ["No file is shown, since this run began on a release that takes none."]
     refs: tuple[FileRef, ...] = ()
-    notes = []
+    notes, storing = [], _Storing()
     for at, file in enumerate(files[:MOST_FILES]):
         try:
-            [ref] = await _unless_interrupted(joined([file]).store(job.resources.artifacts, step.run.id))
+            [ref] = await storing.wait_for(joined([file]).store(job.resources.artifacts, step.run.id))
             refs += (ref.model_copy(update={"name": without_keys(ref.name)[:LONGEST_NAME]}),)
         except ConfigError as error:
             notes.append(f"{file} is not shown. {error}")
@@ -203,24 +225,11 @@ async def _store(job: Job, step: CallStep | Collect, text: str, *, is_untrusted:
         await job.resources.artifacts.put_text(key, text)
 
     try:
-        await _unless_interrupted(keep())
+        await _Storing().wait_for(keep())
     except Exception as error:
         log.warning("A large result of %s couldn't be stored: %s", step.call.name, describe(error))
         return _excerpt(text, step.limit, "The rest couldn't be stored, and is lost."), None
     return _excerpt(text, step.limit, f"Page through or search the whole with read_artifact, artifact={key}."), key
-
-
-async def _unless_interrupted(storing: Coroutine[Any, Any, T]) -> T:
-    """A slow link may take many minutes, for which a cancel or a worker's shutdown must not wait."""
-    task, step = asyncio.ensure_future(storing), step_task.get()
-    try:
-        while not (task.done() or (step and step.cancelling())):
-            await asyncio.wait([task], timeout=LOOK_EVERY)
-        if not (await asyncio.wait([task], timeout=LAST_SECONDS))[0]:
-            raise StoreUnavailableError("The call was interrupted before the artifact store had taken it.")
-        return task.result()
-    finally:
-        task.cancel()
 
 
 def _excerpt(text: str, limit: int, rest: str) -> str:
