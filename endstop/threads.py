@@ -27,25 +27,25 @@ class Threads:
     def __init__(self, name: str, most: int, most_for_one: int | None = None) -> None:
         self._name, self._most, self._most_for_one = name, most, most_for_one or most
         self._reset()
-        if hasattr(os, "register_at_fork"):  # A fork copies the counts, but not the threads.
-            os.register_at_fork(after_in_child=self._reset)
 
     async def run(self, work: Callable[[], T], subject: Hashable = None) -> T:
         """A cancel withdraws work that is still waiting. Work that has begun keeps its thread until it returns."""
+        if self._pid != os.getpid():  # A fork copies the counts, but not the threads.
+            self._reset()
         future: Future[T] = Future()
         future.add_done_callback(self._withdraw)
         with self._lock:
-            self._waiting[future] = partial(contextvars.copy_context().run, work), subject
             if self._running < self._most and self._has_room(subject):
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
                 self._running += 1
+            self._waiting[future] = partial(contextvars.copy_context().run, work), subject
         return await asyncio.wrap_future(future)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._waiting: dict[Future[Any], tuple[Callable[[], Any], Hashable]] = {}
         self._busy: Counter[Hashable] = Counter()
-        self._running = 0
+        self._running, self._pid = 0, os.getpid()
 
     def _has_room(self, subject: Hashable) -> bool:
         return subject is None or self._busy[subject] < self._most_for_one

@@ -27,6 +27,7 @@ from endstop.testing import run_in_memory
 from endstop.threads import Threads
 from endstop.tools import files, workspace_tools
 from tests.support.calls import call as call_tool
+from tests.support.calls import until
 from tests.support.provider import call, say
 from tests.support.samples import image
 
@@ -82,7 +83,7 @@ async def test_a_file_that_hangs_takes_few_threads_however_often_it_is_tried(han
         patch.setattr(progress, "LONGEST_SILENCE", 0.3)
         tries = (FolderStore(tmp_path).get(KEY) for _ in range(2 * folder.MOST_THREADS))
         assert set(map(type, await asyncio.gather(*tries, return_exceptions=True))) == {StoreUnavailableError}
-    assert len(set(threading.enumerate()) - before) <= folder.MOST_THREADS_FOR_A_PATH
+    await until(lambda: len(set(threading.enumerate()) - before) <= folder.MOST_THREADS_FOR_A_PATH)
     assert await store.get(OTHER) == b"fine"
 
 

@@ -7,9 +7,10 @@ import re
 import tempfile
 from collections.abc import Callable
 from datetime import timedelta
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from endstop.artifacts.errors import StoreRefusedError, StoreUnavailableError
 from endstop.artifacts.keys import KEY, MARK, checked, checked_mark, cutoff
@@ -28,12 +29,16 @@ REFUSALS = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ELOOP, errno.ENAMETOOL
 REFUSALS |= {errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
 UNFINISHED = re.compile(rf"{KEY.pattern}\.\w+\.tmp")
 
+# By the folder, since a client opens its store anew for each use. A thread that hangs keeps its pool here.
+_pools: WeakValueDictionary[Path, Threads] = WeakValueDictionary()
+
 
 class FolderStore:
     """One file for each artifact, which only its owner can read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._threads = _pools.setdefault(folder, Threads("endstop-store", MOST_THREADS, MOST_THREADS_FOR_A_PATH))
 
     async def put(self, key: str, data: bytes) -> None:
         await self._on(checked(key), partial(self._write, data))
@@ -62,7 +67,7 @@ class FolderStore:
     async def _on(self, path: str, work: Callable[[Path, Progress], T], *, is_endless: bool = False) -> T:
         try:
             async with watched(str(self.folder), is_endless=is_endless) as progress:
-                return await _threads_of(self.folder).run(partial(work, self.folder / path, progress), subject=path)
+                return await self._threads.run(partial(work, self.folder / path, progress), subject=path)
         except OSError as error:
             cause = error.strerror or repr(error)
             if error.errno in REFUSALS:
@@ -94,12 +99,6 @@ class FolderStore:
             Path(name).replace(target)
         finally:
             Path(name).unlink(missing_ok=True)
-
-
-@lru_cache(maxsize=100)
-def _threads_of(folder: Path) -> Threads:
-    """By the folder, since a client opens its store anew for each use."""
-    return Threads("endstop-store", MOST_THREADS, MOST_THREADS_FOR_A_PATH)
 
 
 def _read(path: Path, progress: Progress) -> bytes | None:

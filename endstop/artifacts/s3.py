@@ -171,7 +171,7 @@ class S3Store:
                 config=config,
                 client_options={
                     "allow_http": endpoint.startswith("http://"),
-                    "connect_timeout": timedelta(seconds=3),
+                    "connect_timeout": timedelta(seconds=5),
                     # This one covers a whole body, so it can't be what finds a dead link. `watched` does that.
                     "timeout": timedelta(seconds=LONGEST_TRANSFER),
                 },
