@@ -40,7 +40,7 @@ async def costly_files(rig: Rig) -> list[Finding]:
             answers, longest = await _beside(server, bodies, picture)
             findings += [
                 exactly(f"{name}: answers", {each.status for each in answers}, {status}),
-                at_most("... peak memory, with its child processes", server.peak_memory / 1e6, 800, "MB"),
+                at_most("... peak memory, with its child processes", server.peak_memory / 1e6, 1_000, "MB"),
                 at_most("... longest wait of another tenant's picture", longest, 2, "s"),
             ]
     return findings

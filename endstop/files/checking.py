@@ -16,7 +16,7 @@ from endstop.files.inspectors import Inspectors
 from endstop.files.kinds import IMAGES, kind_of
 from endstop.records.files import PDF, FileRef, MediaType
 
-BRIEF = Inspectors(at_once=2, memory=256_000_000, seconds=1, seconds_per_megabyte=0, have_much_memory=False)
+BRIEF = Inspectors(at_once=3, memory=256_000_000, seconds=1, seconds_per_megabyte=0, have_much_memory=False)
 THOROUGH = Inspectors(at_once=1, memory=800_000_000, seconds=5, seconds_per_megabyte=1, have_much_memory=True)
 # For a file's whole check, most of which may be the wait for its turn.
 LONGEST_WAIT = 120.0

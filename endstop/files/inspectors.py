@@ -40,7 +40,8 @@ class Inspectors:
     _idle: dict[int, list[Popen[bytes]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.threads = Threads("endstop-files", self.at_once)
+        # One sender never has them all, unless there is only one.
+        self.threads = Threads("endstop-files", self.at_once, most_for_one=max(1, self.at_once - 1))
         atexit.register(self._end_idle)
 
     def seconds_for(self, data: bytes) -> float:
