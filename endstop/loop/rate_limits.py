@@ -33,7 +33,7 @@ def patience(state: State, model: str) -> Patience | None:
     if state.budget.max_duration and (left := seconds(state.budget.max_duration) - state.clock.worked) > 0:
         stay = min(stay, left)
     return Patience(
-        since=retries.queued_since or state.now,
+        since=state.now if retries.queued_since is None else retries.queued_since,
         for_limit=max(stay, 0),
         for_probe=max(outages.time_left(state), 0) if outages.has_no_other(state, model) else 0,
         has_waited=retries.queued_since is not None,

@@ -22,10 +22,15 @@ from endstop.records.usage import Usage
 
 
 class Endpoint(NamedTuple):
-    """What has a rate limit of its own, and may be down by itself: a model, for one account."""
+    """What has a rate limit of its own, and may be down by itself: a model, for one account.
+
+    An adapter of the user's own may pick a tenant's key by the run's context, and we can't see whether it does. So each
+    context is taken for an account, which `is_guessed`.
+    """
 
     model: str
     account: str = ""
+    is_guessed: bool = False
 
 
 async def endpoint_of(model: str, adapter: Adapter, request: ModelRequest, timeout: float) -> tuple[Adapter, Endpoint]:
@@ -33,8 +38,7 @@ async def endpoint_of(model: str, adapter: Adapter, request: ModelRequest, timeo
     if not getattr(adapter, "choose", True):
         return adapter, Endpoint(model)
     if not (for_context := getattr(adapter, "for_context", None)):
-        # An adapter of the user's own may pick a tenant's key by the context, and we can't see whether it does.
-        return adapter, Endpoint(model, digest(dict(request.context)))
+        return adapter, Endpoint(model, digest(dict(request.context)), is_guessed=True)
     try:
         async with asyncio.timeout(timeout):
             chosen, account = await for_context(request.context)
@@ -51,6 +55,7 @@ class Admitted:
     endpoint: Endpoint
     pacer: Pacer
     ticket: Ticket
+    tenant: str
     # The seconds that it spent in the queue.
     waited: float
 
@@ -60,7 +65,8 @@ class Admitted:
 
     def served(self) -> None:
         if not self.ticket.is_served:
-            self.pacer.served(self.ticket, time.monotonic())
+            self.pacer.served(self.ticket, now := time.monotonic())
+            self.job.resources.limits.served_at[self.endpoint.model, self.tenant] = now
             self.job.resources.limits.admit()
 
     def ended(self, usage: Usage) -> None:
@@ -75,8 +81,12 @@ class Admitted:
 
     def refused(self, refusal: ModelError) -> bool:
         """Take in a 429. Returns whether the endpoint serves other calls."""
-        memory = self.job.resources.tuning.retry_span
-        return self.pacer.refused(self.ticket, refusal.retry_after, memory, time.monotonic())
+        memory, now = self.job.resources.tuning.retry_span, time.monotonic()
+        if self.pacer.refused(self.ticket, refusal.retry_after, memory, now):
+            return True
+        # Each run may have a context of its own, and yet all of a tenant's runs most likely have one key.
+        served_at = self.job.resources.limits.served_at.get((self.endpoint.model, self.tenant))
+        return self.endpoint.is_guessed and served_at is not None and now < served_at + memory
 
 
 @asynccontextmanager
@@ -117,7 +127,7 @@ async def admitted(
                 yield _down(down)
             else:
                 await job.supervisor.leave_queue()
-                yield Admitted(job, endpoint, pacer, ticket, waited=time.monotonic() - began)
+                yield Admitted(job, endpoint, pacer, ticket, call.tenant, waited=time.monotonic() - began)
     finally:
         outages.end_call(endpoint, job)
 

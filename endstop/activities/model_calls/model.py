@@ -36,6 +36,8 @@ MOST_WARNINGS = 10
 # The seconds that a call waits under a rate limit if its run hasn't said, and a grader's first pause after a refusal.
 LONGEST_STAY = 300.0
 FIRST_PAUSE = 0.5
+# After a wait of this many seconds, a call's client is picked again, since its token may have expired.
+CHOICE_LASTS = 1.0
 
 ModelOutcome = Replied | Failed | Postponed | Lost | Unstarted
 Request = Callable[[Adapter, str], ModelRequest]
@@ -147,8 +149,8 @@ async def _attempt(
             async with job.resources.attachments.attach(sent.messages, _file_limits(adapter)) as attached:
                 sent = replace(sent, messages=attached.messages, files=attached.encoded)
                 job.output.on_sent = attached.release
-                # After a wait the client is picked again, since its token may have expired.
-                outcome, was_served = await _exchange(call, chosen if call.waited < 1 else adapter, sent, timeout)
+                sender = chosen if call.waited < CHOICE_LASTS else adapter
+                outcome, was_served = await _exchange(call, sender, sent, timeout)
         except ModelError as error:
             return _failed(job, error, Usage())
     if isinstance(outcome, Failed) and outcome.limited:
@@ -205,7 +207,8 @@ def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tup
     elif too_large := call.too_large(failure):
         failure = too_large
     elif call.refused(failure):
-        outages.answered(endpoint, endpoint.model)
+        if outages.is_probe(endpoint, job):
+            outages.answered(endpoint, endpoint.model)
         return _failed(job, failure, Usage(), later=True).model_copy(update={"limited": True}), False
     if any(map(files_of, sent.messages)) and is_about_files(failure):
         refusal = ModelError("permanent", f"It can't take a file that it was sent. {failure}", status=failure.status)

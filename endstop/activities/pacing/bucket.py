@@ -21,6 +21,7 @@ KEPT_FOR = 600.0
 HALF_LIFE = 60.0
 # All workers see the same remainder. Each spends only this share of it before it hears from the provider again.
 OWN_SHARE = 1 / 3
+FORGOTTEN_AFTER = 300.0
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Bucket:
         self._level, self._level_at = min(self._level_now(now) + change, self.reading.limit), now
         if draw:
             self._draws[call] = draw
+        # While the provider fails, no reading comes to clear these.
+        while self._draws and self._draws[oldest := next(iter(self._draws))].counted_at < now - FORGOTTEN_AFTER:
+            del self._draws[oldest]
 
     def wait(self, need: float, priority: int, now: float) -> float:
         """The seconds until a call may be sent, if nothing more is heard."""

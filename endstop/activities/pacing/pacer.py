@@ -12,9 +12,10 @@ from endstop.records.usage import Usage
 
 # Anthropic rounds what remains to thousands of tokens.
 ROUNDING = 1_000
-# A refused call can never fit if our estimate of it is over the first share of a limit, although the second share of
-# that limit was free. The less sure the estimate, the fuller the meter has to be.
-NEVER_FITS = ((1.5, 0.0), (1.0, 0.85), (0.5, 0.99))
+# Our estimate of a call's tokens is rough. A refused call can never fit if the estimate is this many times the limit.
+SURELY_TOO_LARGE = 1.5
+# Nor can it if the estimate is over the first share of the limit, and it was refused with the second share free.
+LIKELY_TOO_LARGE = ((1.0, 0.85), (0.75, 0.99))
 
 
 @dataclass(eq=False)
@@ -91,16 +92,16 @@ class Pacer:
 
     def exceeded_by(self, ticket: Ticket) -> Reading | None:
         """The meter that a refused call is too large for, however long it waits."""
-        for reading in ticket.readings.values():
-            # A meter of input leaves out what is read from the cache, which may be all that the call repeats.
-            least = {
-                "tokens": self._need(ticket.demand, "tokens"),
-                "input tokens": ticket.demand.tokens - ticket.demand.repeated,
-            }.get(reading.unit, 0)
-            size, free = self._need(ticket.demand, reading.unit), reading.remaining / reading.limit
-            if least and any(
-                (size if full else least) > share * reading.limit and free >= full for share, full in NEVER_FITS
-            ):
+        demand, low = ticket.demand, self._low_meters(ticket)
+        # A meter of input leaves out what is read from the cache, which may be all that the call repeats.
+        least = {"tokens": demand.tokens, "input tokens": demand.tokens - demand.repeated}
+        for name, reading in ticket.readings.items():
+            if reading.unit not in least:
+                continue
+            if least[reading.unit] > SURELY_TOO_LARGE * reading.limit:
+                return reading
+            size, free = self._need(demand, reading.unit) / reading.limit, reading.remaining / reading.limit
+            if low.keys() <= {name} and any(size > share and free >= room for share, room in LIKELY_TOO_LARGE):
                 return reading
         return None
 
@@ -112,15 +113,19 @@ class Pacer:
         """
         is_serving = now < self._served_at + memory or next(iter(self._in_flight)) is not ticket
         self._drop(ticket, now)
-        needs = {name: self._need(ticket.demand, reading.unit) for name, reading in ticket.readings.items()}
-        if low := [name for name, reading in ticket.readings.items() if _is_low(reading, needs[name])]:
+        if low := self._low_meters(ticket):
             for name in self._buckets.keys() & low:
-                self._buckets[name].keep_more(needs[name], ticket.priority, ticket.sent_at, now)
+                self._buckets[name].keep_more(low[name], ticket.priority, ticket.sent_at, now)
         elif is_serving:
             self._throttle.refused(ticket.demand.tokens, ticket.priority, retry_after, ticket.sent_at, now)
         else:  # The waiting calls are let go, to find that the endpoint is down.
             self._throttle = Throttle()
         return is_serving or bool(low)
+
+    def _low_meters(self, ticket: Ticket) -> dict[str, float]:
+        """The meters that may be why a call was refused, each with what the call needs of it."""
+        needs = {name: self._need(ticket.demand, reading.unit) for name, reading in ticket.readings.items()}
+        return {name: need for name, need in needs.items() if _is_low(ticket.readings[name], need)}
 
     def _drop(self, ticket: Ticket, now: float) -> None:
         del self._in_flight[ticket]
@@ -149,5 +154,5 @@ class Pacer:
 
 
 def _is_low(reading: Reading, need: float) -> bool:
-    """Whether this meter may be why a call was refused. Both the reading and the need are rough."""
+    """Both the reading and the need are rough, so this allows a margin."""
     return reading.remaining < min(2 * need + (0 if reading.unit == "requests" else ROUNDING), reading.limit)

@@ -51,6 +51,8 @@ class ModelLimits:
         # A pacer lasts for as long as a call has it, and then for as long as it is among those last used.
         self._pacers = WeakValueDictionary[Hashable, Pacer]()
         self._recent = LRUCache[Hashable, Pacer](MOST_ENDPOINTS)
+        # When a call was last served, by its model and its tenant.
+        self.served_at = LRUCache[tuple[str, str], float](MOST_ENDPOINTS)
 
     def pacer(self, endpoint: Hashable) -> Pacer:
         self._recent[endpoint] = self._pacers[endpoint] = pacer = self._pacers.get(endpoint) or Pacer()

@@ -89,6 +89,9 @@ class Outages:
         outage.prober = call
         return None
 
+    def is_probe(self, endpoint: Hashable, call: object) -> bool:
+        return (outage := self._down(endpoint)) is not None and outage.prober is call
+
     def has_answered(self, model: str) -> bool:
         return model in self._answered
 
