@@ -9,6 +9,7 @@ side by side. The exit status is 1 if Endstop misses a target.
 
 import argparse
 import asyncio
+import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,7 +57,7 @@ def misses(style: str, outcome: Outcome) -> Iterator[str]:
         yield "more than one call was refused for five served"
     if outcome.share < least_share:
         yield f"less than {least_share:.0%} of the limit was used"
-    if outcome.longest_chat_wait > LONGEST_CHAT_WAIT:
+    if max(outcome.chat_waits) > LONGEST_CHAT_WAIT:
         yield f"a chat waited more than {LONGEST_CHAT_WAIT} s"
 
 
@@ -77,7 +78,7 @@ async def main(options: argparse.Namespace) -> int:
         outcomes = await asyncio.gather(*(play(number, installed) for number in range(len(trials))))
 
     found = dict(zip(trials, outcomes, strict=True))
-    head = ("", "the provider sends", "runs lost", "calls served", "refused", "limit used", "time", "longest chat wait")
+    head = ("", "the provider sends", "runs lost", "calls served", "refused", "limit used", "time", "a chat waits")
     rows = [
         (
             TITLES[who] + (" 0.2.0" if installed and who == ENDSTOP else ""),
@@ -85,7 +86,7 @@ async def main(options: argparse.Namespace) -> int:
             *(f"{count:,}" for count in (each.lost, each.served, each.refused)),
             f"{each.share:.0%}",
             f"{each.seconds:.0f} s",
-            f"{each.longest_chat_wait:.1f} s",
+            f"{statistics.median(each.chat_waits):.1f} s, at most {max(each.chat_waits):.1f} s",
         )
         for (who, style), each in found.items()
     ]

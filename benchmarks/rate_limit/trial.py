@@ -49,7 +49,7 @@ class Outcome:
     share: float
     seconds: float
     chats_lost: int
-    longest_chat_wait: float
+    chat_waits: list[float]
 
     @property
     def lost(self) -> int:
@@ -133,5 +133,5 @@ async def measure(contender: str, style: str, load: Load, installed: Path | None
         share=sum(each.tokens for each in served) / (load.limit * (1 + seconds / 60)),
         seconds=seconds,
         chats_lost=sum(ending != SUCCESS for ending, _ in answers),
-        longest_chat_wait=max((took - FIRST_BYTE - REPLY for _, took in answers), default=0),
+        chat_waits=[round(took - FIRST_BYTE - REPLY, 1) for _, took in answers] or [0],
     )
