@@ -31,6 +31,7 @@ from endstop.records.errors import (
     AgentSchemaValidationError,
     AgentStuckError,
     AgentTerminatedError,
+    AgentToolCrashError,
 )
 from endstop.records.events import Event, StepRecord
 from endstop.records.files import FileRef
@@ -120,6 +121,7 @@ __all__ = [
     "AgentSchemaValidationError",
     "AgentStuckError",
     "AgentTerminatedError",
+    "AgentToolCrashError",
     "Allow",
     "Ask",
     "Budget",

@@ -28,7 +28,7 @@ from endstop.runs.starting import priority as priorities
 from endstop.runs.starting import schedules
 from endstop.runs.starting.launcher import Launcher, prepare
 from endstop.runs.starting.new_run import Input
-from endstop.runs.starting.options import RunOptions, StartOptions, checked
+from endstop.runs.starting.options import ConversationOptions, RunOptions, StartOptions, checked
 from endstop.runs.starting.schedules import Overlap, ScheduleHandle, ScheduleSummary
 
 T = TypeVar("T")
@@ -129,31 +129,33 @@ class Client:
         return RunHandle(self._reader, new.id, shapes, self._launcher)
 
     @overload
-    def conversation(self, id: str, agent: AgentConfig[T], **options: Unpack[RunOptions]) -> Conversation[T]: ...
-    @overload
     def conversation(
-        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[RunOptions]
+        self, id: str, agent: AgentConfig[T], **options: Unpack[ConversationOptions]
     ) -> Conversation[T]: ...
     @overload
-    def conversation(self, id: str, agent: str, **options: Unpack[RunOptions]) -> Conversation[Any]: ...
+    def conversation(
+        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[ConversationOptions]
+    ) -> Conversation[T]: ...
+    @overload
+    def conversation(self, id: str, agent: str, **options: Unpack[ConversationOptions]) -> Conversation[Any]: ...
     def conversation(
         self,
         id: str,
         agent: AgentConfig[Any] | str,
         *,
         output_schema: Any = None,
-        **options: Unpack[RunOptions],
+        **options: Unpack[ConversationOptions],
     ) -> Conversation[Any]:
         """Return the conversation with this id, which begins with its first message. The server isn't asked.
 
         The arguments are those of `start`, and go with each message that is sent through this object. Without a
         `context`, a turn has that of the turn before it, and its `allowed_tools` unless it gives some. The labels
-        and the priority are those that came with the first message.
+        and the priority are those that came with the first message. So is `close_after`: once the conversation has
+        been idle for that long, it closes by itself.
 
         Raises:
             ConfigError: An argument is malformed, or `output_schema` has no JSON Schema.
         """
-        checked(options, RunOptions)
         shapes = answer_types.shapes_of(agent, output_schema)
         return Conversation(self._reader, ids.check_id(id), agent, shapes, self._launcher, options)
 

@@ -17,8 +17,10 @@ from endstop.activities.resources import crashes
 from endstop.activities.resources.attachments import FILE_MEMORY
 from endstop.activities.resources.limits import ModelLimits
 from endstop.activities.temporal import definitions, run_cache
+from endstop.activities.temporal.codecs import CodecCheck
 from endstop.activities.temporal.host import TemporalHost
 from endstop.activities.temporal.keeper import Keeper
+from endstop.activities.temporal.peers import TemporalPeers
 from endstop.activities.temporal.run_cache import MAX_CACHED_BYTES, RunCache
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
@@ -31,6 +33,7 @@ from endstop.runs.finding import listing
 from endstop.runs.reading import codec
 from endstop.runs.reading.reader import Reader
 from endstop.runs.starting.plain_text import HAS_CODEC
+from endstop.workflows import undecodable
 from endstop.workflows.activity import NotEagerAgain
 from endstop.workflows.forget import Forgetting, UpgradingForgetting
 from endstop.workflows.run import AgentRun, UpgradingRun
@@ -104,8 +107,8 @@ class EndstopPlugin(SimplePlugin):
         # Where the user's async code runs, if not on the worker's own loop, and what a model worker serves.
         self._user_loop: asyncio.AbstractEventLoop | None = None
         self._dispatched: dict[str, str] = {}
-        self._workers: dict[str, tuple[Resources, Keeper]] = {}
         self._caches: dict[str, RunCache] = {}
+        self._workers: dict[str, tuple[Resources, Keeper, CodecCheck]] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         config = super().configure_worker(config)
@@ -130,10 +133,14 @@ class EndstopPlugin(SimplePlugin):
             mark = HAS_CODEC if config["client"].data_converter.payload_codec else ""
             identity = config["identity"] = f"{config['client'].identity}/{secrets.token_hex(4)}{mark}"
         keeper = Keeper(config["client"], self._interval, config["graceful_shutdown_timeout"].total_seconds(), identity)
-        self._workers[config["task_queue"]] = resources, keeper
+        queue, client = config["task_queue"], config["client"]
+        resources.peers = peers = TemporalPeers(client, queue, config["identity"] or "", resources.faults)
+        undecodable.WORKERS.add(codec_check := CodecCheck(client, queue, peers, resources.faults))
+        config["client"] = codec_check.client_for_worker()
+        self._workers[queue] = resources, keeper, codec_check
         config["activities"] = [
             *config.get("activities", ()),
-            *definitions.define(resources, TemporalHost(reader), keeper),
+            *definitions.define(resources, TemporalHost(reader), keeper, codec_check),
         ]
         config["interceptors"] = [*config.get("interceptors", ()), NotEagerAgain()]
         deployment = config.get("deployment_config")
@@ -145,7 +152,7 @@ class EndstopPlugin(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        resources, keeper = self._workers[worker.task_queue]
+        resources, keeper, codec_check = self._workers[worker.task_queue]
         await asyncio.to_thread(crashes.report, lists := data_folder() / "running")
         resources.running_tools = crashes.RunningTools(lists)
         for model in (*self._registry.models, *self._dispatched.values()):
@@ -160,7 +167,9 @@ class EndstopPlugin(SimplePlugin):
                     await next(worker)
                 finally:
                     evicting.cancel()
+                    undecodable.WORKERS.discard(codec_check)
                     await keeper.close()
+                    resources.peers.close()
                     await self._close_toolsets(resources.user_loop)
 
     async def _close_toolsets(self, user_loop: asyncio.AbstractEventLoop) -> None:

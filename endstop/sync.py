@@ -21,7 +21,7 @@ from endstop.runs.handles.diffing import Diff, diff
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.handles.inbox import InboxItem
 from endstop.runs.starting.new_run import Input
-from endstop.runs.starting.options import RunOptions, StartOptions
+from endstop.runs.starting.options import ConversationOptions, StartOptions
 from endstop.runs.starting.schedules import ScheduleHandle, ScheduleSummary
 
 P = ParamSpec("P")
@@ -200,13 +200,15 @@ class SyncClient:
         return SyncRunHandle(self._client.get(id, *args, **options))
 
     @overload
-    def conversation(self, id: str, agent: AgentConfig[T], **options: Unpack[RunOptions]) -> SyncConversation[T]: ...
-    @overload
     def conversation(
-        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[RunOptions]
+        self, id: str, agent: AgentConfig[T], **options: Unpack[ConversationOptions]
     ) -> SyncConversation[T]: ...
     @overload
-    def conversation(self, id: str, agent: str, **options: Unpack[RunOptions]) -> SyncConversation[Any]: ...
+    def conversation(
+        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[ConversationOptions]
+    ) -> SyncConversation[T]: ...
+    @overload
+    def conversation(self, id: str, agent: str, **options: Unpack[ConversationOptions]) -> SyncConversation[Any]: ...
     def conversation(self, id: str, agent: Any, **options: Any) -> SyncConversation[Any]:
         """Return a conversation. The arguments and errors are those of `Client.conversation`."""
         return SyncConversation(self._client.conversation(id, agent, **options))

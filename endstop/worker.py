@@ -63,6 +63,9 @@ class _WorkerPlugin(EndstopPlugin):
 
         await super().run_worker(worker, until_given_up)
 
+    def faults(self) -> list[str]:
+        return [reason for resources, _, _ in self._workers.values() for reason in resources.faults.reasons]
+
     def activations(self) -> int:
         return sum(cache.activations for cache in self._caches.values())
 
@@ -140,7 +143,8 @@ class Worker:
     def _problems(self) -> list[_Problem]:
         """What is wrong with this worker, the worst first. Any thread may ask, and it never waits."""
         stall = self._watchdog and self._watchdog.reason
-        return [_Problem("stalled", stall)] if stall else []
+        faults = [_Problem("misconfigured", reason) for reason in self._plugin.faults()]
+        return [_Problem("stalled", stall), *faults] if stall else faults
 
     async def run(self) -> None:
         """Serve until SIGTERM or SIGINT, and return once running steps have had `drain_timeout` to finish.

@@ -2,8 +2,9 @@
 
 Real worker processes serve the runs on a real server, over all three wire formats. The provider is scripted: it
 paces its replies, misbehaves, goes down and reaches its rate limit. Workers are killed, drained, frozen and deployed
-without some of the code, and a tool keeps them busy. The server is killed, restarted and throttled. Callers cancel,
-steer, pause, approve and deny. Some runs have sub-agents or a small window, and many continue as new every few steps.
+without some of the code, a tool keeps them busy, and one joins with a wrong key. The server is killed, restarted and
+throttled. Callers cancel, steer, pause, approve and deny. Some runs have sub-agents or a small window, and many
+continue as new every few steps.
 Among the runs are conversations, here called chats. Several clients race to queue, steer and interrupt in each, send
 some ids twice, and race its closing. Half of the chats are handed from agent to agent.
 There are trips too: runs whose tools have undos, and that end in an error or a cancel. Each is undone, by itself or
@@ -38,6 +39,7 @@ from benchmarks.chaos import (
     sabotage,
     trip_checks,
     trip_plan,
+    wrong_key,
 )
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.chat_model import ChatModel, chat_of
@@ -134,6 +136,8 @@ async def main(options: argparse.Namespace) -> int:
     trip_model = TripModel(trip_plans, timeline)
 
     def respond(request: Request) -> Step:
+        if wrong_key.is_refused(request):
+            return wrong_key.refusal()
         return (chat_model if chat_of(request) else trip_model if trip_of(request) else model)(request)
 
     with Provider(respond=respond) as provider:
@@ -155,6 +159,8 @@ async def main(options: argparse.Namespace) -> int:
             refused = set(map(id, provider.refusals))
             requests = [each for each in provider.requests if id(each) not in refused]
             model.faults["refused by the rate limit"] = len(refused)
+            model.faults["refused for a wrong key"] = sum(map(wrong_key.is_refused, requests))
+            requests = [each for each in requests if not wrong_key.is_refused(each)]
             model.note_cut(provider.disconnects)
             runs = evidence.gather(callers, requests, log := tool_log.read(rig.folder), timeline)
             chats = chat_checks.gather(chatters, requests, log)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from benchmarks.chaos import rate_limit
+from benchmarks.chaos import rate_limit, wrong_key
 from benchmarks.chaos.agents import Report
 from benchmarks.chaos.chat_model import chat_of, messages_in
 from benchmarks.chaos.chat_plan import TOO_LATE
@@ -141,4 +141,7 @@ SHARED: dict[str, Check] = {
     "once": charged_once,
     "conversation": spoke_validly,
     "limit": outlasted_rate_limit,
+    "workers": lambda chat: wrong_key.ended_none(
+        each for sent in chat.chatters.sent.values() for each in sent.results[:1]
+    ),
 }

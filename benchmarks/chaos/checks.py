@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from benchmarks.chaos import losses, rate_limit, spending
+from benchmarks.chaos import losses, rate_limit, spending, wrong_key
 from benchmarks.chaos.agents import SCOUT_BUDGET, Report
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.model import LATER, conversation_of
@@ -144,4 +144,5 @@ CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "time": ("the budgets of time held", spending.kept_time),
     "deploys": ("no tool was taken for removed in a deploy", found_its_code),
     "limit": (rate_limit.PROMISE, outlasted_rate_limit),
+    "workers": (wrong_key.PROMISE, lambda run: wrong_key.ended_none([run.caller.result])),
 }

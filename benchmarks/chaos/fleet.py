@@ -22,6 +22,7 @@ from benchmarks.chaos.timeline import (
     RATE_LIMIT,
     RESTART,
     THROTTLE,
+    WRONG_KEY,
     Timeline,
 )
 from benchmarks.support.process import BenchmarkError, Process
@@ -69,7 +70,7 @@ class Fleet:
     def _deck(self) -> Iterator[str]:
         while True:
             yield from self._dice.sample([KILL, DRAIN, FREEZE, RESTART], 4)
-            yield from self._dice.sample([THROTTLE, OUTAGE, DEPLOY, RATE_LIMIT], 4)
+            yield from self._dice.sample([THROTTLE, OUTAGE, DEPLOY, RATE_LIMIT, WRONG_KEY], 5)
             yield from self._dice.sample([KILL, KILL, FREEZE, DEPLOY], 4)
 
     async def _inflict(self, fault: str, seconds: float) -> None:
@@ -81,8 +82,21 @@ class Fleet:
             async with self._server_is_up:
                 with self._timeline.during(fault):
                     await (self._restart(seconds) if fault == RESTART else self._throttle(seconds))
+        elif fault == WRONG_KEY:
+            await self._misconfigure(seconds)
         else:
             await self._harm(fault, seconds)
+
+    async def _misconfigure(self, seconds: float) -> None:
+        """One more worker joins. It holds a place out of harm meanwhile, so that there is always one with the key."""
+        place, extra = await self._unharmed.get(), self._size + self.faults[WRONG_KEY]
+        self.faults[WRONG_KEY] += 1
+        await self._hire(extra, wrong_key=True)
+        await asyncio.sleep(10 * seconds)
+        self._inspect(extra)
+        if worker := self._workers.pop(extra, None):
+            await self._drain(worker)
+        self._unharmed.put_nowait(place)
 
     async def _restart(self, seconds: float) -> None:
         self.faults[RESTART] += await self._rig.server.kill()
@@ -127,12 +141,13 @@ class Fleet:
             self.mishaps.append(f"A draining worker {how}: {worker.last_words}")
             await worker.end()
 
-    async def _hire(self, place: int, release: str = CURRENT) -> None:
+    async def _hire(self, place: int, release: str = CURRENT, *, wrong_key: bool = False) -> None:
         options = {
             "heartbeat_timeout": HEARTBEAT_TIMEOUT,
             "drain_timeout": DRAIN_TIMEOUT,
             "retry_span": RETRY_SPAN,
             "max_history_events": HISTORY_EVENTS[place % len(HISTORY_EVENTS)],
+            "wrong_key": wrong_key,
         }
         start = partial(self._rig.spawn, "benchmarks.chaos.worker", QUEUE, release, json.dumps(options))
         try:

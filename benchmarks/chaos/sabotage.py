@@ -13,6 +13,7 @@ from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_o
 from benchmarks.chaos.plan import Plan
 from benchmarks.chaos.rate_limit import SCARCE
 from benchmarks.chaos.trip_plan import Stop, TripPlan, is_trip
+from benchmarks.chaos.wrong_key import LOCKED
 from endstop import Budget, Message, ToolResult, UserMessage
 from endstop.activities.job import Host, Job, Supervisor
 from endstop.activities.table import run_step
@@ -116,7 +117,8 @@ async def _miss_tool(job: Job, step: CallTool) -> Any:
     return await run_step(job, step.model_copy(update={"call": call, "last_resort": True}))
 
 
-async def _skip_the_queue(job: Job, step: CallModel) -> Any:
+async def _as_if_alone(job: Job, step: CallModel) -> Any:
+    """With no supervisor, a call neither waits in the queue nor goes to another worker."""
     return await run_step(replace(job, supervisor=Supervisor()), step)
 
 
@@ -156,7 +158,8 @@ OF_RUNS: dict[str, Sabotage] = {
     "repeats": (CallModel, _lose_first_reply),
     "cost": (CallModel, _charge_nothing),
     "deploys": (CallTool, _miss_tool),
-    "limit": (CallModel, _skip_the_queue),
+    "limit": (CallModel, _as_if_alone),
+    "workers": (CallModel, _as_if_alone),
     # It is the workflow that `install` breaks for these.
     "replay": (CallModel, run_step),
     "time": (CallModel, run_step),
@@ -195,6 +198,8 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
     name = dealt_to(plan.id, names)
     budgets = {"cost": Budget(max_cost_usd=0.001), "time": Budget(deadline=1, max_duration=1)}
     agent = plan.agent.with_(budget=budgets.get(name, Budget()), context_window=None)
+    if name == "workers":
+        agent = agent.with_(model=LOCKED, fallbacks=[])
     return Plan(
         id=plan.id,
         agent=agent.with_(model=SCARCE, fallbacks=[], budget=Budget(max_llm_retries=1)) if name == "limit" else agent,

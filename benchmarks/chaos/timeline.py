@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 KILL, DRAIN, FREEZE, DEPLOY = "worker killed", "worker drained", "worker frozen", "rolling deploy"
 RESTART, THROTTLE, OUTAGE = "server restarted", "server throttled", "provider down"
-RATE_LIMIT = "provider at its rate limit"
-KINDS = (KILL, DRAIN, FREEZE, DEPLOY, RESTART, THROTTLE, OUTAGE, RATE_LIMIT)
+RATE_LIMIT, WRONG_KEY = "provider at its rate limit", "worker with a wrong key"
+KINDS = (KILL, DRAIN, FREEZE, DEPLOY, RESTART, THROTTLE, OUTAGE, RATE_LIMIT, WRONG_KEY)
 
 DRAIN_TIMEOUT = 1
 # The seconds in which a worker that can reach the server must have handed an outcome over.

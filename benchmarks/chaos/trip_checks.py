@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, permutations
 
-from benchmarks.chaos import rate_limit
+from benchmarks.chaos import rate_limit, wrong_key
 from benchmarks.chaos.timeline import DELIVERY, FREEZE, Timeline
 from benchmarks.chaos.travellers import Listing, Travellers
 from benchmarks.chaos.trip_model import stop_of, trip_of
@@ -207,4 +207,5 @@ SHARED: dict[str, Check] = {
     "conversation": spoke_validly,
     "deploys": found_its_code,
     "limit": lambda trip: rate_limit.ended_none(trip.travellers.results.values()),
+    "workers": lambda trip: wrong_key.ended_none(trip.travellers.results.values()),
 }

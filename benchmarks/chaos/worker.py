@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from benchmarks.chaos import sabotage
+from benchmarks.chaos import sabotage, wrong_key
 from benchmarks.chaos.agents import RELEASES
 from benchmarks.support import child
 from endstop import Client, Worker
@@ -16,7 +16,8 @@ from tests.support.provider import KEY, MODELS
 
 async def serve(queue: str, release: str, options: dict[str, Any]) -> None:
     # By its key the provider knows which worker sent a request.
-    os.environ.update({name: f"{KEY}-{os.getpid()}" for name, value in os.environ.items() if value == KEY})
+    key = wrong_key.KEY if options.pop("wrong_key") else f"{KEY}-{os.getpid()}"
+    os.environ.update({name: key for name, value in os.environ.items() if value == KEY})
     sabotage.install()
     for model in MODELS.values():
         preload(model)

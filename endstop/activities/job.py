@@ -11,6 +11,7 @@ from endstop.activities.output import Output
 from endstop.activities.resources.attachments import FILE_MEMORY, Attachments
 from endstop.activities.resources.crashes import RunningTools
 from endstop.activities.resources.deps import Deps
+from endstop.activities.resources.faults import Fault, Faults, GaveWay, Peers
 from endstop.activities.resources.limits import ModelLimits
 from endstop.activities.resources.outages import Outages
 from endstop.activities.usercode.running import RunningCode
@@ -70,6 +71,10 @@ class Resources:
     limits: ModelLimits = field(default_factory=ModelLimits)
     outages: Outages = field(default_factory=Outages)
     processes: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TOOL_PROCESSES))
+    faults: Faults = field(default_factory=Faults)
+    peers: Peers = field(default_factory=Peers)
+    # The toolsets that this worker has listed, which are therefore expected back if they go away.
+    listed_toolsets: set[str] = field(default_factory=set)
     running_tools: RunningTools = field(default_factory=RunningTools)
     # If this worker lacks a step's code, the run looks for another worker for this many seconds.
     wait_for_code: float = 0
@@ -128,10 +133,18 @@ class Job:
     # A few steps, such as `Inherit`, carry no reference to their own run, and find its id here.
     run_id: str = ""
     began: float = field(default_factory=time.monotonic)
+    # Why the step failed, if another worker may do better: see `handing_back.py`.
+    fault: Fault | None = None
+    may_give_way: bool = False
 
     @property
     def elapsed_ms(self) -> int:
         return round((time.monotonic() - self.began) * 1000)
+
+    def give_way(self, fault: Fault) -> None:
+        """Stop the step, so that another worker can do it in full. If none can, this returns."""
+        if self.may_give_way:
+            raise GaveWay(fault)
 
     def start(self, function: Callable[[], Any], name: str) -> RunningCode:
         return RunningCode(function, name, self.resources.user_loop)

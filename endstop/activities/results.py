@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
+from endstop.activities.resources.faults import STORE, Fault
 from endstop.activities.usercode.running import describe
 from endstop.artifacts import KEY, marks
-from endstop.artifacts.errors import StoreError, StoreUnavailableError
+from endstop.artifacts.errors import StoreError, StoreRefusedError, StoreUnavailableError
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, as_parts, joined
 from endstop.files.file import File
@@ -111,7 +112,7 @@ async def make(
 async def share_artifacts(job: Job, run_id: str, messages: Iterable[Message]) -> None:
     """Mark the artifacts in another run's messages as this run's too, so that deleting that run leaves them.
 
-    A failure is only logged, since the run can go on without the marks.
+    It raises a `StoreError` if the store fails, and gives way if this worker's store lacks one of them.
     """
     keys: set[str] = set()
     for message in messages:
@@ -120,10 +121,23 @@ async def share_artifacts(job: Job, run_id: str, messages: Iterable[Message]) ->
             keys.update(filter(None, [message.artifact]))
         elif isinstance(message, UserMessage) and message.origin == "summary":
             keys.update(KEY.findall(message.text))
-    try:
-        await job.resources.artifacts.holds.share(run_id, keys)
-    except StoreError as error:
-        log.warning("Run %r couldn't mark the artifacts that it shares with another: %s", run_id, describe(error))
+    # Marks in another store than the artifact's would keep nothing. One artifact shows which store this is.
+    if job.may_give_way and (fault := await fault_of_store(job, sorted(keys)[:1])):
+        job.give_way(fault)
+    await job.resources.artifacts.holds.share(run_id, keys)
+
+
+async def fault_of_store(job: Job, keys: Iterable[str]) -> Fault | None:
+    """Why this worker can't have one of these artifacts, if another worker might."""
+    for key in filter(KEY.fullmatch, keys):
+        try:
+            if not await job.resources.artifacts.has(key):
+                return Fault(STORE, f"The artifact {key} isn't in its artifact store.", is_ambiguous=True)
+        except StoreRefusedError as error:
+            return Fault(STORE, str(error))
+        except StoreError:
+            return None
+    return None
 
 
 async def for_undo(job: Job, value: Any) -> str:

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from endstop import telemetry
 from endstop.activities.deploys import lacks_code
+from endstop.activities.handing_back import do_or_hand_back
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import intake, prepare, review, stores
 from endstop.activities.model_calls import model, revisions
@@ -22,7 +23,7 @@ HAND_BACK_DELAY = 0.3
 
 
 async def run_step(job: Job, step: do.Payload) -> Outcome:
-    """Do a step, unless this worker lacks its code and the run can still look for a worker that has it."""
+    """Do a step, unless this worker lacks its code or has a fault, and the run can still look for another."""
     if (patience := job.resources.wait_for_code) and not step.last_resort:
         if isinstance(step, do.Prepare) and not step.thorough and await lacks_code(job, step):
             # This quick try is a local activity. If it declines, the run sends a thorough one, to any worker.
@@ -31,6 +32,10 @@ async def run_step(job: Job, step: do.Payload) -> Outcome:
             _warn_once(activity=step.activity, agent=getattr(getattr(step, "run", None), "agent", ""))
             await asyncio.sleep(min(HAND_BACK_DELAY, patience))
             return HandedBack(patience=patience)
+    return await do_or_hand_back(job, step, partial(_observed, job, step))
+
+
+async def _observed(job: Job, step: do.Payload) -> Outcome:
     with telemetry.observe(step) as record:
         outcome = await STEPS[type(step)](job, step)
         record(outcome)

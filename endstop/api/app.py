@@ -54,6 +54,7 @@ def create_app(
     max_body_bytes: int = 20_000_000,
     max_streams: int = 500,
     max_stream_duration: Duration = 900,
+    close_after: Duration | None = None,
 ) -> FastAPI:
     """Return the HTTP API and the console as an ASGI app, to serve or to mount under any prefix.
 
@@ -67,6 +68,7 @@ def create_app(
         temporal_ui: The address of the Temporal UI, for the console's links.
         max_streams: Streams, and waits for a result, at once. One confinement gets a quarter of them.
         max_stream_duration: After this a stream ends, and its reader reconnects and is authenticated anew.
+        close_after: A conversation that begins through this app closes by itself once it has been idle for so long.
 
     Raises:
         ConfigError: There is neither `auth` nor `token`, or an argument is malformed.
@@ -84,6 +86,7 @@ def create_app(
         temporal_ui,
         count(max_body_bytes, "max_body_bytes"),
         client,
+        None if close_after is None else seconds(close_after, "close_after"),
     )
     app = _App(
         title="Endstop",

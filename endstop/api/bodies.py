@@ -73,6 +73,9 @@ class NewRun(_Start):
 
 class NewMessage(_Start):
     when_busy: Literal["queue", "steer", "interrupt"] = "queue"
+    close_after: Annotated[
+        float | None, Field(gt=0, description="Seconds of idleness that close the conversation which this begins.")
+    ] = None
 
 
 class Steering(Body):

@@ -53,8 +53,9 @@ async def events_of(caller: Caller, run: RunHandle[Any]) -> AsyncGenerator[on.Ev
 
 
 async def _earlier_run(caller: Caller, started: on.RunStarted) -> RunHandle[Any] | None:
-    with suppress(RunNotFoundError):  # It has expired, or isn't this caller's.
-        return await caller.run(id) if (id := started.retry_of or started.fork_of) else None
+    if earlier := started.retry_of or started.fork_of:
+        with suppress(RunNotFoundError):  # It has expired, or isn't this caller's.
+            return await caller.run(earlier)
     return None
 
 

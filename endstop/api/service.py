@@ -22,6 +22,11 @@ class Service:
     temporal_ui: str | None
     max_body_bytes: int
     client: Client | None
+    close_after: float | None = None
+
+    def idle_limit(self, asked: float | None = None) -> float | None:
+        """The `close_after` of a conversation that begins here. A caller may only shorten the operator's."""
+        return min(filter(None, (asked, self.close_after)), default=None)
 
     @property
     def max_file_bytes(self) -> int:

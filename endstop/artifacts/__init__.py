@@ -42,6 +42,9 @@ class Artifacts:
         """None if there is no such text. Raises `MissingArtifactError` if this codec can't read it."""
         return None if (data := await self._get(key, TEXT)) is None else data.decode()
 
+    async def has(self, key: str) -> bool:
+        return await self._store.has(key)
+
     async def get_file(self, key: str) -> bytes | None:
         return await self._get(key, FILE)
 

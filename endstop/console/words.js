@@ -20,6 +20,7 @@ export const ENDINGS = [
   "cancelled",
   "terminated",
   "stuck",
+  "tool_crashed",
   "rejected",
   "invalid_config",
   "internal_error",

@@ -28,6 +28,8 @@ def input_fault(rules: Version, request: RunInput | ChatMessage) -> str | None:
     if isinstance(request, RunInput) and request.kind == "conversation":
         if request.input or request.after or request.parent:
             return rules.words.conversation_input
+    elif isinstance(request, RunInput) and request.close_after:
+        return rules.words.close_after_of_run
     elif not request.input.strip():
         return rules.words.empty_input
     if (actual := size(request.input)) > rules.largest_input:

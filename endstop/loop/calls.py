@@ -8,6 +8,7 @@ from endstop.loop import (
     asks,
     children,
     compaction,
+    crashes,
     guards,
     handoffs,
     late,
@@ -42,6 +43,8 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
     words = state.words
     if not guards.will_be_read(state):
         return decline(state, calls, "not_run", words.budget_spent)
+    if error := crashes.error_for(state, calls):
+        return decline(state, calls, "not_run", words.ended_first).end(error)
     state = replace(state, slots=tuple(Open(call=call) for call in calls))
     for call in calls:
         if state.spent.tool_calls == state.budget.max_tool_calls:
@@ -165,6 +168,7 @@ def rule_ended(
 ) -> State:
     slot = slot_of(state, step.call.id)
     assert isinstance(slot, Open)
+    state = crashes.step_ended(state, step.call, outcome)
     match outcome:
         case Ruled():
             assert not untrusted.needs_person(state, slot)  # Its step had the gate "always".
@@ -197,6 +201,7 @@ def tool_ended(
 ) -> State:
     slot, tool, rules = slot_of(state, step.call.id), spec_of(state, step.call), state.rules
     assert isinstance(slot, Open)
+    state = crashes.step_ended(state, step.call, outcome)
     if has_advanced := isinstance(outcome, Lost) and outcome.checkpoint not in ("", slot.checkpoint):
         assert isinstance(outcome, Lost)
         slot = replace(slot, checkpoint=outcome.checkpoint)
@@ -240,6 +245,7 @@ def child_ended(state: State, step: RunChild, outcome: Done | Lost | Unstarted) 
     handed = outcome.trail if isinstance(outcome, Done) else None
     ended = ChildEnded(**slot.basics, delegated=slot.delegated, share=slot.share, lock=slot.lock, trail=handed)
     state = untrusted.note(state, handed.untrusted if handed else ())
+    state = crashes.child_ended(state, slot.call, handed.lost_workers if handed else 0)
     state = approvals.child_ended(state, slot.call.id, handed)
     return put(asks.withdraw(state, child=step.run_id), ended)
 

@@ -83,6 +83,19 @@ def advance(state: State, *, turn_is_over: bool) -> State | None:
     return control.steer(state, steer, first.id if state.rules.marks_users_text else "")
 
 
+def closes_at(state: State) -> float | None:
+    """When an idle conversation closes by itself. Its clock began anew when its last turn ended."""
+    close_after = state.request.close_after
+    is_idle = state.stage == "idle" and not state.chat.is_closed
+    return state.clock.started_at + close_after if close_after and is_idle else None
+
+
+def close_if_forgotten(state: State) -> State:
+    """Only the clock leads here, so a message that came while no worker was up is answered first."""
+    is_over = (at := closes_at(state)) is not None and state.now >= at
+    return state.with_(replace(state.chat, is_closed=True)) if is_over else state
+
+
 def last_result(state: State) -> AgentResult[Any]:
     """What a closed conversation ends in."""
     unused = AgentResult[Any](run_id=state.run.id, error=AgentCancelledError(message=state.words.closed_unused))

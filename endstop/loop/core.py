@@ -40,6 +40,7 @@ conversation all this holds for each turn (`conversation.py`).
     cancelled                 control.receive    and so does this,
     cancelled                 conversation       also for a turn that is interrupted, or a message that is withdrawn.
     stuck                     repeats.check      The model went on repeating itself after its warnings.
+    tool_crashed              calls.open_batch   It called a tool again whose worker was lost time after time.
     invalid_config            opening.begin      The input is no good.
     invalid_config            opening.ended      The worker refuses the agent, the input or the run to follow.
     invalid_config            failures.take      The last model has no key or no route.
@@ -125,7 +126,11 @@ def next_step(state: State, *, crowded: bool = False) -> do.Step:
         if record := hooks.next_step(state, is_due=False):
             return record
         is_over = state.chat.is_closed and not state.lanes
-        return do.Finish(result=conversation.last_result(state)) if is_over else do.Wait()
+        return (
+            do.Finish(result=conversation.last_result(state))
+            if is_over
+            else do.Wait(until=conversation.closes_at(state))
+        )
     if state.stage == "undoing":
         return undo.next_step(state) or do.Wait()
     # A sub-agent must hear of a pause before it hears of an approval that came after it.
@@ -168,7 +173,7 @@ def apply(state: State, fact: Fact, now: float) -> State:
             signal = admission.read_signal(state.rules, fact) if isinstance(fact, Received) else fact
             # Signals that waited for a worker come together, and no time-out may fall between them.
             return _settle(conversation.receive(state, signal))
-    return _settle(control.expire(state))
+    return _settle(conversation.close_if_forgotten(control.expire(state)))
 
 
 def _closing_step(state: State) -> do.Step | None:

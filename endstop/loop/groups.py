@@ -135,6 +135,16 @@ class Losses:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Crashes:
+    """A tool's name for each time that a worker was lost in it: in all, and since that tool last returned."""
+
+    lost_in: tuple[str, ...] = ()
+    lost_in_a_row: tuple[str, ...] = ()
+    # The calls that were in flight when another call of their tool was lost, and still are.
+    lost_together: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Repeats:
     """`recent_calls` holds each call's name, and a digest of its arguments."""
 
@@ -271,12 +281,28 @@ class Journal:
     warnings: tuple[str, ...] = ()
 
 
-Group = Clock | Spent | Retries | Losses | Repeats | Window | People | Mail | Team | Chat | Undoing | Conduct | Journal
+Group = (
+    Clock
+    | Spent
+    | Retries
+    | Losses
+    | Crashes
+    | Repeats
+    | Window
+    | People
+    | Mail
+    | Team
+    | Chat
+    | Undoing
+    | Conduct
+    | Journal
+)
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
     Retries: "retries",
     Losses: "losses",
+    Crashes: "crashes",
     Repeats: "repeats",
     Window: "window",
     People: "people",

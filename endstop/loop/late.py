@@ -1,6 +1,6 @@
 """Outcomes that come after the run has taken their worker for lost. They are recorded, and the model is told."""
 
-from endstop.loop import guards, hooks, untrusted
+from endstop.loop import crashes, guards, hooks, untrusted
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import LateResult
@@ -35,7 +35,7 @@ def _record(state: State, outcome: Outcome) -> State:
         state = state.log(LateResult(result=result, rewritten=outcome.rewritten, value=outcome.value)).warn(
             words.late_warning.format(id=result.call_id, tool=result.tool)
         )
-        state = untrusted.note(state, outcome.untrusted)
+        state = untrusted.note(crashes.clear(state, result.tool), outcome.untrusted)
         text = words.late_result.format(id=result.call_id, tool=result.tool, result=result.text)
         return state.with_(replace(losses, untold=(*losses.untold, text)))
     if isinstance(outcome, Replied | Failed | Lost):

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from endstop.loop import handoffs, trail, untrusted
+from endstop.loop import handoffs, outages, trail, untrusted
 from endstop.loop.groups import Clock, Conduct, Team
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -13,9 +13,9 @@ from endstop.records.events import RunStarted
 from endstop.records.ids import call_number
 from endstop.records.inheriting import restricted
 from endstop.records.messages import Turn, UserMessage
-from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unstarted
+from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unavailable, Unstarted
 from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
-from endstop.records.steps import Inherit, Prepare, ReadInput, RunRef
+from endstop.records.steps import Inherit, MayWait, Prepare, ReadInput, RunRef
 from endstop.records.trail import strictest
 from endstop.records.transcript import mark_stale
 
@@ -57,6 +57,12 @@ def unknown_spec(state: State) -> Spec:
 
 
 def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
+    if not isinstance(step := _step(state), MayWait) or not state.rules.waits_at_start:
+        return step
+    return None if state.retries.retry_at else step.model_copy(update={"may_wait": True})
+
+
+def _step(state: State) -> Prepare | ReadInput | Inherit | None:
     if state.stage == "read_input":
         request = state.request.model_copy(update={"variant": None, "context": {}})
         return ReadInput(run=state.run, request=request, validates=_is_unvalidated(state))
@@ -76,7 +82,13 @@ def next_step(state: State) -> Prepare | ReadInput | Inherit | None:
     return Prepare(run=state.run, request=request, thorough=is_thorough, known=known.digest if known else "")
 
 
-def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Lost | Unstarted) -> State:
+def ended(
+    state: State, outcome: Prepared | InputRead | Inherited | Misconfigured | Unavailable | Lost | Unstarted
+) -> State:
+    if isinstance(outcome, Unavailable):
+        return _wait(state, outcome)
+    if state.rules.waits_at_start:
+        state = state.with_(replace(state.retries, outage_since=None))
     if isinstance(outcome, Prepared | Inherited):
         state = untrusted.note(state, outcome.untrusted)
     if isinstance(outcome, Prepared):
@@ -110,6 +122,25 @@ def ended(state: State, outcome: Prepared | InputRead | Inherited | Misconfigure
         case _:
             assert isinstance(outcome, Lost | Unstarted)
             return _fail(state, AgentInternalError(message=state.words.not_set_up.format(reason=outcome.reason)))
+
+
+def _wait(state: State, away: Unavailable) -> State:
+    """As for a provider that is down. Once the agent is described, its `max_outage` is known here."""
+    state = outages.begin(state)
+    patience = seconds(state.budget.max_outage) if state.budget.max_outage else away.patience
+    if (waited := state.now - (state.retries.outage_since or state.now)) >= patience:
+        message = state.brief(state.words.still_away.format(cause=away.message, waited=waited))
+        is_store = state.stage == "read_input"
+        return _fail(
+            state, AgentInternalError(message=message) if is_store else AgentInvalidConfigError(message=message)
+        )
+    shortest, longest = state.rules.look_range
+    pause = min(max(waited * state.rules.look_share, shortest), longest, patience - waited)
+    awaited = state.brief(state.words.waiting_to_start.format(cause=away.message))
+    state = state.with_(
+        replace(state.retries, retry_at=state.now + max(pause, state.rules.shortest_retry_after), waiting_for=awaited)
+    )
+    return replace(state, stage="prepare_thoroughly") if state.stage == "prepare" else state
 
 
 def _fail(state: State, error: AgentError) -> State:

@@ -13,6 +13,7 @@ from endstop.loop.groups import (
     Chat,
     Clock,
     Conduct,
+    Crashes,
     Ending,
     Group,
     Journal,
@@ -66,6 +67,7 @@ class State:
     spent: Spent = field(default_factory=Spent)
     retries: Retries = field(default_factory=Retries)
     losses: Losses = field(default_factory=Losses)
+    crashes: Crashes = field(default_factory=Crashes)
     repeats: Repeats = field(default_factory=Repeats)
     window: Window = field(default_factory=Window)
     people: People = field(default_factory=People)

@@ -60,7 +60,8 @@ def for_parent(state: State) -> Trail:
     fits = state.conduct.trail_size <= state.rules.largest_handed_trail
     handed = whole(state) if fits else Trail(calls=None, untrusted=state.conduct.all_untrusted)
     used = state.people.used_approvals if state.rules.decisions_stand else None
-    return handed.model_copy(update={"used_approvals": used})
+    lost_workers = len(state.crashes.lost_in) if state.rules.bounds_crashes else 0
+    return handed.model_copy(update={"used_approvals": used, "lost_workers": lost_workers})
 
 
 def from_transcript(state: State) -> State:

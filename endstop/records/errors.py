@@ -126,6 +126,14 @@ class AgentStuckError(_Error):
     tools: tuple[str, ...]
 
 
+class AgentToolCrashError(_Error):
+    """A worker was lost `count` times while it ran `tool`, and the model called that tool again."""
+
+    category: Literal["tool_crashed"] = "tool_crashed"
+    tool: str
+    count: int
+
+
 class AgentRejectedError(_Error):
     """`accept`, or the person it asked, sent back too many answers."""
 
@@ -162,6 +170,7 @@ AgentError = Annotated[
     | AgentCancelledError
     | AgentTerminatedError
     | AgentStuckError
+    | AgentToolCrashError
     | AgentRejectedError
     | AgentInvalidConfigError
     | AgentInternalError,

@@ -32,6 +32,14 @@ class Misconfigured(Data):
     message: str
 
 
+class Unavailable(Data):
+    """Something that the run needs for its start is away, and is worth `patience` seconds of waiting."""
+
+    type: Literal["unavailable"] = "unavailable"
+    message: str
+    patience: float
+
+
 class InputRead(Data):
     type: Literal["input_read"] = "input_read"
     text: str
@@ -246,11 +254,14 @@ class Lost(Data):
 class HandedBack(Data):
     """The step goes back to the queue, and the loop never hears of it.
 
-    A worker that lacks its code says for how many seconds to look for one that has it.
+    A worker that lacks its code says for how many seconds to look for one that has it. So does one with a fault of its
+    own, such as a wrong key, and it adds its name and the `reason`.
     """
 
     type: Literal["handed_back"] = "handed_back"
     patience: float | None = None
+    worker: str = added("")
+    reason: str = added("")
 
 
 class Unstarted(Data):
@@ -263,6 +274,7 @@ class Unstarted(Data):
 Outcome = Annotated[
     Prepared
     | Misconfigured
+    | Unavailable
     | InputRead
     | Inherited
     | Valid

@@ -1,11 +1,11 @@
 """What a run is started with, and the description of its agent that it records once."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
-from endstop.records.budget import Budget
+from endstop.records.budget import LONGEST_DURATION, Budget
 from endstop.records.data import Data, added, digest, size
 from endstop.records.files import FileRef, InlineFile
 from endstop.records.labels import Labels
@@ -134,6 +134,8 @@ class RunInput(Data):
     inline_files: tuple[InlineFile, ...] = added(())
     # A conversation has no input of its own: each of its turns takes that of a message.
     conversation: bool = added(False)
+    # It closes once it has been idle for this many seconds.
+    close_after: Annotated[float, Field(gt=0, le=LONGEST_DURATION)] | None = added(None)
     changes: Changes | None = added(None)
     resumes: Resumption | None = added(None)
     rehearses: Rehearsal | None = added(None)

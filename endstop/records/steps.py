@@ -29,6 +29,7 @@ from endstop.records.outcomes import (
     Reverted,
     Ruled,
     ToUndo,
+    Unavailable,
     Undid,
     Unstarted,
     Valid,
@@ -104,6 +105,8 @@ class Payload(Data):
     activity: ClassVar[str]
 
     last_resort: bool = added(False)
+    # How often each worker has handed it back for a fault of its own.
+    declined_by: dict[str, int] = added({})
     # Whether its live text is wanted in heartbeats. A replay never compares an activity's input.
     watched: bool = added(False)
 
@@ -123,7 +126,13 @@ class _CallWork(_Work):
         return self.call.id
 
 
-class Prepare(_Work, Gives[Prepared | Misconfigured]):
+class MayWait(_Work):
+    """A step of a run's start. Only a run that `may_wait` understands the outcome `Unavailable`."""
+
+    may_wait: bool = added(False)
+
+
+class Prepare(MayWait, Gives[Prepared | Misconfigured | Unavailable]):
     """Describe the agent. Unless `thorough`, decline if that takes I/O or the user's code."""
 
     activity = "endstop.Prepare"
@@ -135,7 +144,7 @@ class Prepare(_Work, Gives[Prepared | Misconfigured]):
     known: str = added("")
 
 
-class ReadInput(_Work, Gives[InputRead | Misconfigured]):
+class ReadInput(MayWait, Gives[InputRead | Misconfigured | Unavailable]):
     """Check an input that no client could: validate it by the agent's schema, and store the files that came in it."""
 
     activity = "endstop.ReadInput"

@@ -36,11 +36,13 @@ class Trail(Data):
     """`calls` is None if they are too large for the record that this is a part of.
 
     A sub-agent names in `used_approvals` the items whose approvals took effect, unless its version is too old to.
+    `lost_workers` is how often a worker was lost in its tools.
     """
 
     calls: tuple[TrailCall, ...] | None = ()
     untrusted: tuple[str, ...] = ()
     used_approvals: tuple[str, ...] | None = added(None)
+    lost_workers: int = added(0)
 
 
 class TrailPage(Data):

@@ -29,6 +29,10 @@ class UnstableError(ValueError):
     """A type gives another value each time that it is validated, so no JSON can stand for one of its values."""
 
 
+class UnusableError(ToolError):
+    """A toolset's server refused this worker, or its program can't be run here. Waiting won't mend that."""
+
+
 class OutcomeUnknownError(Exception):
     """The handler lost touch with whatever does the work, which may or may not have been done."""
 

@@ -1,6 +1,6 @@
 """A step as an activity: sent again if a worker hands it back, and claimed by its worker if it times out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -20,6 +20,7 @@ from endstop.live import board
 from endstop.loop.state import State
 from endstop.records import steps as do
 from endstop.records.outcomes import Failed, HandedBack, Lost, Outcome, Unstarted
+from endstop.workflows import undecodable
 from endstop.workflows.claims import ID_PREFIX, StepTracker
 from endstop.workflows.same_process import ask_workers_about
 from endstop.workflows.wire import pack, unpack_outcome
@@ -29,6 +30,14 @@ from endstop.workflows.wire import pack, unpack_outcome
 MARGIN = 3_600.0
 # Ends the id of an activity that isn't its step's first.
 AGAIN = "-again"
+
+
+@dataclass
+class _Search:
+    """For a worker without a fault. `declined` has the activity in which each worker first declined the step."""
+
+    began: float = 0
+    declined: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -54,11 +63,12 @@ class Activity:
         # A call that comes back from one worker's queue tries any worker, so that all hear of a call that gets no turn.
         patience = self.step.patience if isinstance(self.step, do.CallModel | do.Summarise) else None
         seeking_since, is_first = None, not (patience and patience.has_waited)
+        search = _Search()
         # A worker of 0.2.0 doesn't know these steps, and can't hand back what it doesn't know.
         is_new = isinstance(self.step, do.Rule | do.ListRestOfUndo)
         strangers_left = self.state.rules.most_tries_for_a_newer_worker if is_new else 0
         while not self.tracker.is_cancelled:
-            if self.summary in self.tracker.not_found:
+            if self.summary in self.tracker.searches.not_found:
                 self.step = self.step.model_copy(update={"last_resort": True})
             outcome = await self._attempt(self.tracker.next_activity_id("" if is_first else AGAIN))
             is_first, now = False, workflow.time()
@@ -68,10 +78,39 @@ class Activity:
                 strangers_left -= 1
                 continue
             if not isinstance(outcome, HandedBack):
+                if search.declined and not isinstance(outcome, Lost | Unstarted):
+                    self.tracker.searches.conclude(search.declined, was_done=not self.step.last_resort)
+                self.tracker.declined_for = ""
                 return outcome
-            if outcome.patience is not None and now - (seeking_since := seeking_since or now) >= outcome.patience:
-                self.tracker.not_found.add(self.summary)
+            if outcome.reason:
+                if given_up := await self._look_for_another(outcome, search):
+                    return given_up
+            elif outcome.patience is not None and now - (seeking_since := seeking_since or now) >= outcome.patience:
+                self.tracker.searches.not_found.add(self.summary)
         return Unstarted(reason=self.state.words.interrupted)
+
+    async def _look_for_another(self, declined: HandedBack, search: _Search) -> Outcome | None:
+        """After a worker's own fault. An outcome comes of it only if no worker can even read the step."""
+        rules, tracker = self.state.rules, self.tracker
+        search.began = search.began or workflow.time()
+        elapsed, tracker.declined_for = workflow.time() - search.began, declined.reason
+        if not declined.worker:  # It can't know that it has had the step before, so the run does the pausing.
+            if elapsed >= (self.timeout if self.queue else rules.longest_search_for_codec):
+                return self._not_taken(declined.reason)
+            if pause := min(elapsed * rules.look_share, rules.longest_search_pause):
+                await workflow.sleep(pause, summary="look for a worker with the codec")
+            return None
+        times = self.step.declined_by.get(declined.worker, 0) + 1
+        if times == 1 and tracker.step_id:
+            search.declined.append(tracker.step_id)
+        is_over = elapsed >= (declined.patience or 0)
+        declined_by = self.step.declined_by | {declined.worker: times}
+        self.step = self.step.model_copy(update={"declined_by": declined_by, "last_resort": is_over})
+        return None
+
+    def _not_taken(self, reason: str) -> Unstarted | Failed:
+        is_model_call = isinstance(self.step, do.CallModel | do.Summarise)
+        return Failed(kind="transient", message=reason) if is_model_call else Unstarted(reason=reason)
 
     async def _attempt(self, id: str | None, *, attempts: int = 1) -> Outcome:
         state, scheduled_at = self.state, workflow.time()
@@ -96,12 +135,12 @@ class Activity:
             return unpack_outcome(raw)
         except ActivityError as error:
             cause, started_event_id = error.cause or error, error.started_event_id
+        if state.rules.looks_for_codec and isinstance(cause, ApplicationError) and cause.type == undecodable.FAILURE:
+            return HandedBack(reason=state.words.undecodable)
         if not isinstance(cause, TemporalTimeoutError):
             return _failed(state, cause)
         if cause.type == TimeoutType.SCHEDULE_TO_START:
-            reason = state.words.not_taken.format(queue=self.queue, timeout=self.timeout)
-            is_tool = isinstance(self.step, do.CallStep | do.Verify | do.UndoCall)
-            return Unstarted(reason=reason) if is_tool else Failed(kind="transient", message=reason)
+            return self._not_taken(state.words.not_taken.format(queue=self.queue, timeout=self.timeout))
         beat = _last_beat(cause)
         if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.
             return HandedBack() if id else Unstarted(reason=state.words.worker_lost)

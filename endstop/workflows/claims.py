@@ -8,7 +8,9 @@ comes. An outcome that comes after that reaches the loop as a `Late` fact.
 """
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Literal
 
 from temporalio import workflow
@@ -21,6 +23,8 @@ from endstop.workflows import same_process
 
 SIGNAL = "endstop.claim"
 QUERY = "endstop.standing"
+DECLINED_QUERY = "endstop.declined"
+MOST_DECLINED = 100
 # A worker can tell from this beginning of an activity's id that its run takes claims.
 ID_PREFIX = "step-"
 
@@ -53,14 +57,33 @@ class Standing(Data):
     wish: Expectation
 
 
+class Declined(Data):
+    """The answer to `DECLINED_QUERY`, by which a worker learns whether a step failed for it alone. None if unknown."""
+
+    was_done_elsewhere: bool | None
+
+
+@dataclass
+class Searches:
+    """How a run's searches for a worker have ended. All its steps share this."""
+
+    # The steps for which no worker had the code.
+    not_found: set[str] = field(default_factory=set)
+    # For each of the latest activities that a worker declined for a fault, whether another then did the step.
+    done_elsewhere: dict[str, bool] = field(default_factory=dict)
+
+    def conclude(self, declined: Iterable[str], *, was_done: bool) -> None:
+        known = [*self.done_elsewhere.items(), *((id, was_done) for id in declined)]
+        self.done_elsewhere = dict(known[-MOST_DECLINED:])
+
+
 class StepTracker:
-    """The workflow's record of one step in flight. A step that is sent again has a new activity, but the same tracker.
+    """The workflow's record of one step in flight. A step that is sent again has a new activity, and this tracker."""
 
-    `not_found` is shared by all the steps of a run. It names those for which no worker had the code.
-    """
-
-    def __init__(self, not_found: set[str]) -> None:
-        self.not_found = not_found
+    def __init__(self, searches: Searches) -> None:
+        self.searches = searches
+        # While the step looks for a worker that can do it, why the last one couldn't.
+        self.declined_for = ""
         # The id of the step's latest activity.
         self.step_id: str | None = None
         self.is_cancelled = False

@@ -37,7 +37,8 @@ def details(state: State, status: RunStatus) -> str:
     ]
     lines += [f"- Running: {literal(s.call.name, 64)}" for s in state.slots if s.call.id in state.lanes]
     if status.waiting_for:
-        lines.append(f"- Waits until {status.retry_at:%H:%M:%S} UTC for {literal(status.waiting_for, 300)}")
+        until = f"until {status.retry_at:%H:%M:%S} UTC " if status.retry_at else ""
+        lines.append(f"- Waits {until}for {literal(status.waiting_for, 300)}")
     lines += [_wait(wait) for wait in status.waits[:MOST_SHOWN]]
     if state.team.path:
         lines.append(f"- Handed to {literal(state.run.agent, 64)}")

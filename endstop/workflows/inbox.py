@@ -11,7 +11,7 @@ from endstop.loop.state import State
 from endstop.records import signals
 from endstop.records.outcomes import Outcome, Unstarted
 from endstop.records.steps import Interrupt, RunChild, RunUndo, Send, Work
-from endstop.workflows.claims import Claim, Expectation, StepTracker
+from endstop.workflows.claims import Claim, Expectation, Searches, StepTracker
 from endstop.workflows.perform import interruptible, is_local, perform
 
 
@@ -38,7 +38,7 @@ class Inbox:
         # Whether the last facts were the end of their workflow task, as every replay sees it.
         self.task_is_complete = False
         self._steps: list[InFlight] = []
-        self._not_found: set[str] = set()
+        self.searches = Searches()
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
         self._seen: tuple[tuple[int, int], int] | None = None
 
@@ -51,9 +51,14 @@ class Inbox:
         alarm, awaits_activity = self._alarm, any(not isinstance(each.step, RunChild | RunUndo) for each in self._steps)
         return awaits_activity or bool(alarm and alarm[0] < time)
 
+    @property
+    def declined_for(self) -> str:
+        """Why a step in flight is looking for another worker, if one is."""
+        return next((each.tracker.declined_for for each in self._steps if each.tracker.declined_for), "")
+
     def start(self, step: Work | Interrupt, state: State) -> None:
         if not isinstance(step, Interrupt):
-            tracker = StepTracker(self._not_found)
+            tracker = StepTracker(self.searches)
             self._steps.append(InFlight(step, tracker, asyncio.create_task(self._perform(step, state, tracker))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.

@@ -14,9 +14,9 @@ from endstop.loop.versions import VERSIONS
 from endstop.records.beat import Watched
 from endstop.records.data import clip
 from endstop.records.errors import AgentInternalError
-from endstop.records.result import AgentResult
+from endstop.records.result import AgentResult, RunStatus
 from endstop.records.steps import Finish, Wait
-from endstop.workflows import carry, claims, display, final_status, index, inputs, same_process, versioning
+from endstop.workflows import carry, claims, display, final_status, index, inputs, same_process, undecodable, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
@@ -39,6 +39,7 @@ class AgentRun:
 
     @workflow.run
     async def run(self, request: RawValue = NO_INPUT) -> RawValue:
+        undecodable.leave_to_others(request)
         try:
             self.view = await self._open(request)
             result = await self._drive(self.view)
@@ -84,7 +85,7 @@ class AgentRun:
 
     @workflow.query
     def status(self) -> RawValue:
-        return pack(self.view and self.view.status())
+        return pack(self.view and self._status(self.view))
 
     @workflow.query
     def pending(self, start: int = 0) -> RawValue:
@@ -124,6 +125,10 @@ class AgentRun:
     @workflow.query(name=claims.QUERY)
     def standing(self, step_id: str) -> RawValue:
         return pack(claims.Standing(wish=self._inbox.expectation(step_id)))
+
+    @workflow.query(name=claims.DECLINED_QUERY)
+    def declined(self, step_id: str) -> RawValue:
+        return pack(claims.Declined(was_done_elsewhere=self._inbox.searches.done_elsewhere.get(step_id)))
 
     @workflow.query(name=board.QUERY)
     def watch(self, renew: bool) -> RawValue:
@@ -183,8 +188,15 @@ class AgentRun:
         # Temporal's cancel may be next in this task, and it would not reach the new execution.
         await self._wait(view, until=0)
 
+    def _status(self, view: RunView) -> RunStatus:
+        """The loop never hears that a step was handed back, so the search for another worker is added here."""
+        status, cause = view.status(), self._inbox.declined_for
+        if not cause or status.state == "ended":
+            return status
+        return status.model_copy(update={"waiting_for": view.state.words.waiting_for_worker.format(cause=cause)})
+
     def _show(self, view: RunView) -> None:
-        status = view.status()
+        status = self._status(view)
         workflow.set_current_details(display.details(view.state, status))
         self._index.update(view, status)
 

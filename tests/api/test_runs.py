@@ -6,6 +6,7 @@ import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
 from fastapi import FastAPI
 
 from endstop import Client, Worker
@@ -201,3 +202,11 @@ async def test_an_encrypted_run_is_served_only_by_a_server_with_its_codec(api, w
         for rest in ("", "/events", "/journal", f"/files/{file}"):
             refused = await plain.get(path_of(id, rest))
             assert refused.status_code == 422 and "ENDSTOP_CODEC" in refused.json()["detail"]
+
+
+@pytest.mark.parametrize(("operators", "callers"), [(0.2, None), (None, 0.2), (0.2, 86_400), (86_400, 0.2)])
+async def test_a_conversation_closes_after_the_shorter_idle_time(api, desk, client, own, operators, callers):
+    message = {"agent": "desk", "input": "Hello.", "close_after": callers}
+    await api(close_after=operators).caller().ok("POST", f"/v1/conversations/{own}/messages", message)
+    async with asyncio.timeout(60):
+        assert (await client.get(own).result()).ending == "success"

@@ -89,6 +89,8 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     assert len(of("asked")) == len(of("decided"))
     check_hooks(world)
     check_rate_limits(world, result)
+    if result.ending == "invalid_config":
+        assert "away The run waited" in result.error.message
 
     reached.update([result.ending, *(event.method for event in of("compacted")), *(event.type for event in events)])
 
@@ -118,7 +120,7 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
         *("approval_unused", "late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
-        *("wait ok", "wait timed_out", "wait cancelled", "queued too long"),
+        *("wait ok", "wait timed_out", "wait cancelled", "queued too long", "invalid_config"),
     }
 
 

@@ -225,6 +225,8 @@ class World:
             return got.Done()
         if self.odd(0.1):
             return got.Unstarted(reason="no worker")
+        if isinstance(step, do.Prepare) and step.may_wait and self.odd(0.5):
+            return got.Unavailable(message="away", patience=random.choice([1, 90]))
         is_model_call = isinstance(step, do.CallModel | do.Summarise)
         if is_model_call and step.patience and (limited := self.rate_limit(step)):
             return limited

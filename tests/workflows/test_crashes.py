@@ -1,5 +1,6 @@
-"""What is logged of a worker that died."""
+"""What is logged of a worker that died, and how many a run may take down."""
 
+import asyncio
 import signal
 
 import pytest
@@ -34,6 +35,18 @@ async def test_the_next_worker_names_the_tools_that_ran(
     assert not list((data_folder() / "running").iterdir())
     assert how != "segfault" or " in die\n" in capfd.readouterr().err
     await bystander.result(), await culprit.result()
+
+
+async def test_a_model_that_goes_on_calling_a_tool_that_crashes_ends_its_run(spawn, client, provider):
+    provider.respond = lambda _: call("die", how="exit")
+    run, died = await client.start("crashing", "Go."), 0
+    ended = asyncio.create_task(run.result())
+    while not ended.done():
+        worker = await spawn(crashing_agents.__name__, heartbeat_interval=0.2, heartbeat_timeout=2)
+        await asyncio.wait([ended, asyncio.create_task(worker.process.wait())], return_when=asyncio.FIRST_COMPLETED)
+        died += worker.process.returncode is not None
+    error = ended.result().error
+    assert (error.category, error.tool, error.count, died) == ("tool_crashed", "die", 3, 3)
 
 
 def test_the_list_grows_reuses_its_rows_and_goes_with_its_worker(tmp_path):

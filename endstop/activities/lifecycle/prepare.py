@@ -9,7 +9,9 @@ from typing import Any
 from endstop import telemetry
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import stores
-from endstop.activities.offering import listing, protocol_text, run_context, terminal_schema
+from endstop.activities.lifecycle.waiting import AwayError, can_wait, unavailable
+from endstop.activities.offering import cannot_list, listing, listing_fault, protocol_text, run_context, terminal_schema
+from endstop.activities.resources.faults import Fault
 from endstop.activities.usercode.running import describe
 from endstop.agent import checks, variants
 from endstop.agent.config import AgentConfig
@@ -20,14 +22,14 @@ from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.models.prices import context_window
 from endstop.models.routing import split
 from endstop.records import inheriting
+from endstop.records.budget import Budget
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
-from endstop.records.outcomes import Misconfigured, Prepared
+from endstop.records.outcomes import Misconfigured, Prepared, Unavailable
 from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.records.trail import strictest
-from endstop.tools.base import Notes, Tool, Toolset
-from endstop.tools.secrets import without_keys
+from endstop.tools.base import Notes, Tool, Toolset, UnusableError
 
 LISTING_ATTEMPTS = 3
 OLLAMA_WINDOW = (
@@ -36,7 +38,7 @@ OLLAMA_WINDOW = (
 )
 
 
-async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
+async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured | Unavailable:
     try:
         home = find(registry := job.resources.registry, home_key(step.run.key), step.request)
         warnings: tuple[str, ...] = ()
@@ -55,11 +57,18 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured:
             step = step.model_copy(update={"request": inheriting.restricted(step.request, kept)})
         prepared = await _describe(job, step, registry.get(step.run.key) or home, home)
     except (ConfigError, RunNotFoundError) as error:
+        if isinstance(error, AwayError) and can_wait(job, step):
+            return unavailable(job, error, _budget(step.request, home))
         return Misconfigured(message=clean(str(error)))
     warnings += prepared.warnings
     if (spec := prepared.spec) and step.known and spec.digest == step.known:
         prepared = prepared.model_copy(update={"spec": None, "is_as_known": True, "traceparent": spec.traceparent})
     return prepared.model_copy(update={"warnings": warnings, "restrictions": kept})
+
+
+def _budget(request: RunInput, home: AgentConfig[Any]) -> Budget:
+    settings = request.variant.settings if request.variant else home.derived.settings
+    return (request.changes and request.changes.budget) or settings.budget
 
 
 def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
@@ -111,7 +120,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     if calls_instructions:
         settings = settings.model_copy(update={"instructions": await _instructions(job, agent, step.run)})
 
-    tools, withheld, notes = await _tools(job, step.run, agent, sources, request.allowed_tools)
+    tools, withheld, notes = await _tools(job, step, agent, sources, request.allowed_tools)
     terminals = tuple(terminal_schema(name, shape.schema) for name, shape in agent.derived.shapes.items())
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
@@ -161,7 +170,12 @@ async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
     try:
         text = await job.call(partial(agent.instructions, ctx), "The instructions function")
     except Exception as error:
-        raise ConfigError(f"The instructions function of agent {agent.name!r} failed. {describe(error)}") from error
+        message = f"The instructions function of agent {agent.name!r} failed. {describe(error)}"
+        if isinstance(error, ConnectionError | TimeoutError):
+            raise AwayError(message, has_answered=True) from error
+        # It may have read a file or a variable that only this worker lacks.
+        job.fault = Fault(f"the instructions function of {agent.name!r}", message)
+        raise ConfigError(message) from error
     if not isinstance(text, str):
         raise ConfigError(
             f"The instructions function of agent {agent.name!r} gave {type(text).__name__}, not a string."
@@ -170,14 +184,14 @@ async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:
 
 
 async def _tools(
-    job: Job, run: RunRef, agent: AgentConfig[Any], sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
+    job: Job, step: Prepare, agent: AgentConfig[Any], sources: Sequence[Tool | Toolset], allowed: Sequence[str] | None
 ) -> tuple[tuple[ToolSpec, ...], tuple[str, ...], list[Notes]]:
     offered: list[Tool] = []
     withheld: list[Tool] = []
     notes: list[Notes] = []
     for source in sources:
         before = len(offered)
-        seen, tools = (None, [source]) if isinstance(source, Tool) else await _list(job, run, source)
+        seen, tools = (None, [source]) if isinstance(source, Tool) else await _list(job, step, source)
         for tool in tools:
             if allowed is None or any(name in allowed for name in (*tool.names, source.name, EVERY_TOOL)):
                 offered.append(tool)
@@ -192,15 +206,19 @@ async def _tools(
     return tuple(map(_spec, offered)), tuple(name for tool in withheld for name in tool.names), notes
 
 
-async def _list(job: Job, run: RunRef, toolset: Toolset, attempt: int = 1) -> tuple[Toolset, Sequence[Tool]]:
+async def _list(job: Job, step: Prepare, toolset: Toolset, attempt: int = 1) -> tuple[Toolset, Sequence[Tool]]:
     try:
-        return await listing(job, toolset, run_context(job, run.key, run))
+        return await listing(job, toolset, run_context(job, step.run.key, step.run))
     except Exception as error:
-        if attempt == LISTING_ATTEMPTS or isinstance(error, ConfigError):
-            cause = without_keys(describe(error))
-            raise ConfigError(f"The tools of {toolset.name!r} can't be listed. {cause}") from error
-        await asyncio.sleep(attempt / 2)
-        return await _list(job, run, toolset, attempt + 1)
+        is_lasting = isinstance(error, ConfigError | UnusableError)
+        if not (is_lasting or can_wait(job, step)) and attempt < LISTING_ATTEMPTS:
+            await asyncio.sleep(attempt / 2)
+            return await _list(job, step, toolset, attempt + 1)
+        job.fault = listing_fault(job, toolset, error)
+        message = cannot_list(toolset, error)
+        if is_lasting:
+            raise ConfigError(message) from error
+        raise AwayError(message, has_answered=toolset.name in job.resources.listed_toolsets) from error
 
 
 def _spec(tool: Tool) -> ToolSpec:

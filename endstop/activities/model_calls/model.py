@@ -8,10 +8,12 @@ from dataclasses import replace
 
 from endstop import telemetry
 from endstop.activities.job import Job
-from endstop.activities.model_calls import admission, replies, request_builder, revisions
+from endstop.activities.model_calls import admission, replies, request_builder, revisions, worker_faults
 from endstop.activities.model_calls.admission import Admitted
+from endstop.activities.resources.attachments import FileFetchError
 from endstop.activities.resources.limits import FOR_PROVIDER
 from endstop.activities.usercode.running import describe
+from endstop.artifacts.errors import StoreUnavailableError
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.attachments import NO_FILES, FileLimits
@@ -68,6 +70,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     outcome = await _attempt(
         job, step.model, request, timeout, price, patience, must_send=step.must_send, estimates=is_capped
     )
+    worker_faults.note_outcome(job, step.model, outcome)
     # A model worker has none of the agent's code, and leaves the reading to the agent's own queue.
     if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
         return outcome
@@ -90,6 +93,7 @@ async def generate(job: Job, model: str, request: Request, timeout: float, price
     while True:
         patience = _patience(job, Patience(since=since, for_limit=max(until - time.monotonic(), 0)))
         outcome = await _attempt(job, model, request, timeout, price, patience, must_send=True)
+        worker_faults.note_outcome(job, model, outcome)
         if not (isinstance(outcome, Postponed) or (isinstance(outcome, Failed) and outcome.limited)):
             return outcome
         wait = max(pause, getattr(outcome, "retry_after", None) or 0)
@@ -147,10 +151,14 @@ async def _attempt(
         job.output.on_progress, job.output.on_headers, job.output.timeout = on_progress, call.hear, timeout
         try:
             async with job.resources.attachments.attach(sent.messages, _file_limits(adapter)) as attached:
+                worker_faults.give_way_for_missing(job, attached)
                 sent = replace(sent, messages=attached.messages, files=attached.encoded)
                 job.output.on_sent = attached.release
                 sender = chosen if call.waited < CHOICE_LASTS else adapter
                 outcome, was_served = await _exchange(call, sender, sent, timeout)
+        except FileFetchError as error:
+            worker_faults.note_unfetched(job, error)
+            return _failed(job, error, Usage(), later=isinstance(error.cause, StoreUnavailableError))
         except ModelError as error:
             return _failed(job, error, Usage())
     if isinstance(outcome, Failed) and outcome.limited:

@@ -23,12 +23,15 @@ COPIES = 4
 
 
 class FileFetchError(ModelError):
-    """A call can't be made, since the store didn't give one of its files. `cause` says in which way it didn't."""
+    """A call can't be made, since the store didn't give one of its files. `cause` says in which way it didn't.
 
-    def __init__(self, file: FileRef, cause: StoreError) -> None:
+    A file that `is_of_result` was stored by a worker, and any other as a rule by a client.
+    """
+
+    def __init__(self, file: FileRef, cause: StoreError, *, is_of_result: bool = False) -> None:
         message = f"The file {file.name!r} can't be sent. {cause}"
         super().__init__("config" if isinstance(cause, MissingArtifactError) else "transient", message)
-        self.cause = cause
+        self.cause, self.is_of_result = cause, is_of_result
 
 
 @dataclass
@@ -38,6 +41,8 @@ class MessagesWithFiles:
     messages: Sequence[Message]
     encoded: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # Those of them that this worker's store lacks, by id.
+    missing: dict[str, FileFetchError] = field(default_factory=dict)
     # Frees the memory for other calls. Call it as soon as the request has been sent.
     release: Callable[[], None] = lambda: None
 
@@ -104,9 +109,10 @@ class Attachments:
                         taken.append(file)
                         continue
                 except StoreError as error:
+                    failure = FileFetchError(file, error, is_of_result=not isinstance(messages[at], UserMessage))
                     if is_needed or not isinstance(error, MissingArtifactError):
-                        raise FileFetchError(file, error) from error
-                    why = str(error)
+                        raise failure from error
+                    why, attached.missing[file.id] = str(error), failure
                 attached.warnings.append(f"The model wasn't shown the file {file.name!r}. {why}")
                 messages[at] = without_files(messages[at], [file], f"{label(file.name)} is not shown. {why}")
         attached.messages = messages

@@ -8,6 +8,7 @@ from temporalio.common import RawValue
 from endstop.activities.job import Job, Resources
 from endstop.activities.lifecycle import stores
 from endstop.activities.table import STEPS, run_step
+from endstop.activities.temporal.codecs import CodecCheck
 from endstop.activities.temporal.host import TemporalHost
 from endstop.activities.temporal.keeper import Keeper
 from endstop.records import steps as do
@@ -18,10 +19,11 @@ from endstop.workflows.wire import pack, unpack
 Activity = Callable[[RawValue], Awaitable[RawValue]]
 
 
-def define(resources: Resources, host: TemporalHost, keeper: Keeper) -> list[Activity]:
+def define(resources: Resources, host: TemporalHost, keeper: Keeper, codec: CodecCheck) -> list[Activity]:
     def for_step(kind: type[do.Payload]) -> Activity:
         @activity.defn(name=kind.activity)
         async def run(raw: RawValue) -> RawValue:
+            codec.refuse_if_encoded(raw)
             step, job = unpack(kind, raw), Job(resources, host, run_id=activity.info().workflow_id or "")
             if activity.info().is_local:
                 return pack(await run_step(job, step))
@@ -31,6 +33,7 @@ def define(resources: Resources, host: TemporalHost, keeper: Keeper) -> list[Act
 
     @activity.defn(name=carry.ACTIVITY)
     async def carry_over(raw: RawValue) -> RawValue:
+        codec.refuse_if_encoded(raw)
         request, run_id = unpack(carry.CarryRequest, raw), activity.info().workflow_id or ""
         return await keeper.keep(Job(resources, host), request, lambda: host.carry(run_id, request))
 

@@ -87,6 +87,11 @@ class ActivityRequests:
         standing = await self._ask(claims.Standing, claims.QUERY, self._info.activity_id)
         return standing.wish if standing else None
 
+    async def was_done_elsewhere(self) -> bool | None:
+        """For a step that this worker handed back. None while that isn't known."""
+        answer = await self._ask(claims.Declined, claims.DECLINED_QUERY, self._info.activity_id)
+        return answer.was_done_elsewhere if answer else None
+
     async def is_watched(self) -> bool:
         answer = await self._ask(Watched, board.QUERY, False)
         return bool(answer and answer.watched)

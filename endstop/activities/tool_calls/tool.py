@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 from endstop.activities import offering, results
 from endstop.activities.job import Job
 from endstop.activities.model_calls import replies
+from endstop.activities.resources.faults import Fault
 from endstop.activities.tool_calls import rehearsal
 from endstop.activities.tool_calls.authorise import Arguments, DeniedError, OutOfOrderError, authorise, validate
 from endstop.activities.tool_calls.handler import MAY_STILL_RUN, HandlerEnd, execute, uninterrupted
@@ -62,6 +63,7 @@ async def _check(job: Job, step: CallStep, ctx: ToolContext) -> Checked | Return
     try:
         tool = await look_up(job, step.run.key, step.call.name, step.run)
     except Exception as error:
+        job.fault = Fault(f"the tool {step.call.name!r}", without_keys(describe(error)), is_ambiguous=True)
         return await _answer(job, step, "not_run", f"The tool can't be reached. {describe(error)}")
     if step.attempt > 1 and not (tool and tool.idempotent):
         return await _answer(job, step, "outcome_unknown", f"Its worker was lost. {MAY_STILL_RUN}")
@@ -98,6 +100,8 @@ async def call_tool(
     ran = await execute(job, tool, ctx, arguments, step.timeout)
     if isinstance(ran, Lost):
         return ran
+    if tool is job.resources.read_artifact and ran.status == "failed":
+        job.fault = await results.fault_of_store(job, [arguments.values["artifact"]])
     if isinstance(ran.value, Delegated):
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
     rewritten, wait = None if arguments is given else arguments.json, as_outcome(ran.value)

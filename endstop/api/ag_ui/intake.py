@@ -104,7 +104,9 @@ async def _send(caller: Caller, agent: str, chat: Conversation[Any], given: Sequ
         raise ConfigError(f"`messages` may end with {MOST_MESSAGES} of the user's, and not with {len(unanswered):,}.")
     known = {each.id: status for each in unanswered if (status := await _status(chat.turn(each.id)))}
     if new := [each for each in unanswered if each.id not in known]:
-        chat = caller.client.conversation(chat.id, agent, **caller.options(agent))
+        chat = caller.client.conversation(
+            chat.id, agent, close_after=caller.service.close_after, **caller.options(agent)
+        )
         inputs = await COMPUTING.run(lambda: [messages.parts_of(each) for each in new])
         for message, input in zip(new, inputs, strict=True):
             # In the queue, it would wait unread behind an open interrupt.

@@ -8,12 +8,11 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
+from endstop.api import dialogue
 from endstop.api.access import Caller, Inspector, Reader
 from endstop.api.errors import RefusedError
-from endstop.api.outside import View
 from endstop.api.paths import Segment
 from endstop.api.room import Transfer
-from endstop.api.streams import closed
 from endstop.artifacts import KEY, Artifacts, open_store
 from endstop.records import events as on
 from endstop.records.files import PDF, MediaType
@@ -33,7 +32,7 @@ Holder = UserMessage | ToolResult | on.RunStarted | on.Steered
 )
 async def get_file(request: Request, caller: Reader, id: Segment, file_id: Segment) -> Response:
     """An image or a PDF that the run was given, or, inside it, that one of its tools returned."""
-    async with aclosing(_holders(caller.view, await caller.run(id), file_id)) as holders:
+    async with aclosing(_holders(caller, await caller.run(id), file_id)) as holders:
         async for holder in holders:
             if file := next((each for each in holder.files if each.id == file_id), None):
                 await _make_room(request, file.size)
@@ -45,7 +44,7 @@ async def get_file(request: Request, caller: Reader, id: Segment, file_id: Segme
 @router.get("/artifacts/{key}", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def get_artifact(request: Request, caller: Inspector, id: Segment, key: Segment) -> Response:
     """The whole of a tool's result that was too large for the model."""
-    async with aclosing(_holders(caller.view, await caller.run(id), key)) as holders:
+    async with aclosing(_holders(caller, await caller.run(id), key)) as holders:
         async for holder in holders:
             if isinstance(holder, ToolResult) and holder.artifact == key:
                 await _make_room(request, FILE_LIMIT)  # Nothing records its size.
@@ -53,14 +52,14 @@ async def get_artifact(request: Request, caller: Inspector, id: Segment, key: Se
     raise RefusedError(404, f"Run {id!r} has no artifact {key!r:.80}.")
 
 
-async def _holders(view: View, run: RunHandle[Any], key: str) -> AsyncGenerator[Holder, None]:
+async def _holders(caller: Caller, run: RunHandle[Any], key: str) -> AsyncGenerator[Holder, None]:
     """The transcript has what the run inherited, and the journal what compaction has taken out."""
     if not KEY.fullmatch(key):
         return
-    for message in await run.transcript() if view.has_inside else ():
+    for message in await run.transcript() if caller.view.has_inside else ():
         if not isinstance(message, Turn):
             yield message
-    async with closed(view.events(run.events(follow=False))) as events:
+    async with aclosing(dialogue.events_of(caller, run)) as events:
         async for event in events:
             if isinstance(event, on.RunStarted | on.Steered):
                 yield event

@@ -55,6 +55,7 @@ async def start_run(caller: Starter, body: NewRun) -> Started:
 async def send_message(caller: Starter, id: Segment, body: NewMessage) -> Sent:
     """Send a message, which begins the conversation if it is the first. The same message `id` again is not sent."""
     options = caller.options(body.agent, body)
+    options["close_after"] = caller.service.idle_limit(body.close_after)
     conversation = caller.client.conversation(await caller.claim(id), body.agent, **options)
     turn = await conversation.send(await parts_of(body.input), id=body.id, when_busy=body.when_busy)
     return Sent(id=turn.message_id, run_id=turn.id)

@@ -60,6 +60,9 @@ def serve(
     max_stream_duration: Annotated[
         float | None, duration_option("After this a stream's reader must reconnect. By default 15m.")
     ] = None,
+    close_after: Annotated[
+        float | None, duration_option("A conversation that begins here closes after this much idleness.")
+    ] = None,
     task_queue: TaskQueue = None,
     artifacts: Artifacts = None,
     log_format: LogFormat = "text",
@@ -88,6 +91,7 @@ def serve(
         hosts=[*LOCAL_NAMES, host, *(allowed_hosts or ())] if is_local or allowed_hosts else None,
         origins=allowed_origins or (),
         temporal_ui=temporal_ui,
+        close_after=close_after,
         **given(max_body_bytes=max_body_bytes, max_streams=max_streams, max_stream_duration=max_stream_duration),
     )
 

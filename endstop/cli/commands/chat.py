@@ -43,6 +43,9 @@ def chat(
     model: Annotated[
         str | None, typer.Option("--model", "-m", metavar="MODEL", help="In place of the model of FILE's agent.")
     ] = None,
+    close_after: Annotated[
+        float | None, options.duration_option("A new conversation closes after this much idleness.")
+    ] = None,
     *,
     run_options: dict[str, Any],
     task_queue: options.TaskQueue = None,
@@ -62,7 +65,7 @@ def chat(
         is_seen = out.file.isatty() and sys.stderr.isatty() and bool(sys.stdin and sys.stdin.isatty())
         report = None if is_seen and not as_json else partial(_report, out, as_json)
         again = shlex.join(["endstop", "chat", agent, "--id", id, *(["--model", model] if model else [])])
-        return asyncio.run(_chat(chosen, id, task_queue, run_options, report, again))
+        return asyncio.run(_chat(chosen, id, task_queue, run_options | {"close_after": close_after}, report, again))
 
 
 def _choose(reference: str, model: str | None, task_queue: str | None) -> AgentConfig[Any] | str:

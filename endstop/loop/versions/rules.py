@@ -128,6 +128,14 @@ class Version:
     longest_stay: float = 300
     longest_crowded_pause: float = 120
 
+    # A step that workers can't decode looks this long for one that can.
+    longest_search_for_codec: float = 600
+    longest_search_pause: float = 5
+
+    # Crashes: how often a worker may be lost in one tool in a row, and in all of a run's tools: see `crashes.py`.
+    most_losses_in_a_row: int = 3
+    most_losses: int = 8
+
     # Claims: see `workflows/claims.py`. How long a worker gets to claim a step once its activity has timed out.
     claim_window: float = 2
     # News of a time-out that takes longer than this to reach the run lengthens the window.
@@ -151,6 +159,12 @@ class Version:
     # Since version 3
     # A rate limit is a queue, and its refusals are free: `rate_limits.py`.
     queues_for_rate_limits: bool = True
+    # A worker that can't decode a step has declined it, and hasn't lost it.
+    looks_for_codec: bool = True
+    # A toolset or a store that is away at the start is waited for: `opening.py`.
+    waits_at_start: bool = True
+    # A tool whose worker is lost time after time ends its run: `crashes.py`.
+    bounds_crashes: bool = True
     # A round's calls are ruled on in their order, and those of a tool with `parallel=False` run in it: `rulings.py`.
     rules_in_order: bool = True
     # Once the model has read an untrusted result, an effect needs a person: `untrusted.py`.

@@ -67,6 +67,7 @@ class Words:
     # Why a step gave no outcome of its own
     interrupted: str = "The run was interrupted before this began."
     worker_lost: str = "Its worker was lost."
+    undecodable: str = "The workers that took it couldn't decode it. They lack the codec, or have another key."
     worker_failed: str = "Its worker failed: {cause}"
     not_our_worker: str = "The worker that took it doesn't run Endstop."
     not_taken: str = "No worker on the task queue {queue!r} took it within {timeout:g} s."
@@ -98,6 +99,10 @@ class Words:
         "{count} answers were rejected. The last reason: {reason}\n"
         "Check `accept`, say more of what is wanted, or raise max_rejections."
     )
+    tool_crashed: str = (
+        "A worker was lost {count} times while it ran {tool}, and the model called it again. "
+        "If the tool crashes its worker or uses up its memory, give it process=True."
+    )
     stuck: str = "The model kept repeating calls to {tools}. If that is meant, set polling=True."
     overflow: str = (
         "The instructions, the tools and the task, with any files, alone don't fit the window of {model}. "
@@ -124,6 +129,7 @@ class Words:
     withdrawn: str = "The message was withdrawn before its turn."
     closed_unused: str = "The conversation was closed before any turn."
     never_began: str = "No worker could begin a model call: {reason}"
+    still_away: str = "{cause} The run waited {waited:.0f} s for it."
     not_set_up: str = "The run couldn't be set up: {reason}"
     crashed: str = "A fault in Endstop ended the run: {cause!r}"
 
@@ -145,6 +151,8 @@ class Words:
     late_usage: str = "A model call that was taken for lost ended later. Its tokens are counted."
     not_sent: str = "The call wasn't sent. {reason}"
     waiting_for: str = "{model}: {cause}"
+    waiting_to_start: str = "its start: {cause}"
+    waiting_for_worker: str = "another worker to do a step that one declined. {cause}"
 
     # To whoever sent a bad input
     malformed_input: str = 'The input must be like {{"agent": "desk", "input": "..."}}. {cause}'
@@ -158,6 +166,7 @@ class Words:
     long_context: str = (
         "The context takes {size:,} bytes, and the limit is {limit:,}. Pass ids in it, and let tools look up the rest."
     )
+    close_after_of_run: str = "`close_after` is for a conversation. A run has the `deadline` of its budget."
     conversation_input: str = "A conversation has no input or after. Send each input as the signal message."
     long_request: str = "The input is too large."
 

@@ -24,7 +24,7 @@ from endstop.runs.reading.patience import PASSING, patiently
 from endstop.runs.reading.reader import Execution, Reader
 from endstop.runs.starting import new_run
 from endstop.runs.starting.launcher import Launcher, prepare
-from endstop.runs.starting.options import RunOptions
+from endstop.runs.starting.options import ConversationOptions, checked
 from endstop.workflows.view import MessageView
 
 T = TypeVar("T", covariant=True)
@@ -162,11 +162,12 @@ class Conversation(Generic[T]):
         agent: AgentConfig[T] | str,
         shapes: answer_types.Shapes,
         launcher: Launcher,
-        options: RunOptions,
+        options: ConversationOptions,
     ) -> None:
         self.id = id
         self._reader, self._agent, self._shapes, self._launcher = reader, agent, shapes, launcher
-        self._options = options
+        self._close_after = checked(options, ConversationOptions).get("close_after")
+        self._options = {name: value for name, value in options.items() if name != "close_after"}
         self._run: RunHandle[T] = RunHandle(reader, id, shapes, launcher)
 
     def __repr__(self) -> str:
@@ -187,7 +188,9 @@ class Conversation(Generic[T]):
         """
         new = await prepare(self._agent, input, {**self._options, "id": self.id})
         has_context = self._options.get("context") is not None
-        conversation, message = new_run.as_conversation(new, id, when_busy, has_context=has_context)
+        conversation, message = new_run.as_conversation(
+            new, id, when_busy, has_context=has_context, close_after=self._close_after
+        )
         await self._launcher.send(conversation, message)
         await self._await_verdict(message.id)
         return self.turn(message.id)

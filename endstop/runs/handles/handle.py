@@ -22,7 +22,7 @@ from endstop.runs.finding import summaries
 from endstop.runs.handles import deciding, steering, undoing
 from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.handles.signalling import checked_signal, find_verdict, send_signal
-from endstop.runs.reading import answer_types, effects
+from endstop.runs.reading import answer_types, effects, heartbeats
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.reader import Execution, Reader
 from endstop.runs.reading.undos import Journals
@@ -67,7 +67,7 @@ class RunHandle(Generic[T]):
     async def status(self) -> RunStatus:
         """Return where the run stands, with its usage so far. Once that says `ended`, `result()` doesn't wait."""
         at = await self._reader.describe(self.id)
-        status = await self._reader.status(at)
+        status = await heartbeats.status(self._reader, at)
         if status.state == "ended" and at.is_open and (await self._reader.describe(self.id)).is_open:
             # Its end is decided, but there is no result until a worker has closed it.
             return status.model_copy(update={"state": "running", "ending": None})

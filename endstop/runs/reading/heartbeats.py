@@ -30,7 +30,7 @@ async def beats(reader: Reader, at: Execution) -> list[Beat]:
 async def status(reader: Reader, at: Execution) -> RunStatus:
     """The run's status, with what its model call waits for if that is in a worker's queue."""
     own = await reader.status(at)
-    if own.waiting_for or own.state == "ended":
+    if own.retry_at or own.state == "ended":
         return own
     reasons = (beat.waiting_for for beat in await beats(reader, at) if beat.waiting_for)
-    return own.model_copy(update={"waiting_for": next(reasons, None)})
+    return own.model_copy(update={"waiting_for": next(reasons, own.waiting_for)})

@@ -92,7 +92,9 @@ def from_arguments(
     return NewRun(id, request, content, given.get("priority"))
 
 
-def as_conversation(new: NewRun, id: str | None, when_busy: str, *, has_context: bool) -> tuple[NewRun, ChatMessage]:
+def as_conversation(
+    new: NewRun, id: str | None, when_busy: str, *, has_context: bool, close_after: float | None = None
+) -> tuple[NewRun, ChatMessage]:
     """Divide a run into the conversation that begins if there is none yet, and the message with this `id`."""
     fields = dict(new.request)
     of_message = {name: value for name, value in fields.items() if name in ChatMessage.model_fields}
@@ -104,5 +106,5 @@ def as_conversation(new: NewRun, id: str | None, when_busy: str, *, has_context:
         message = ChatMessage.model_validate(of_message | own)
     except ValidationError as error:
         raise ConfigError(f"The message can't be sent. {faults(error)}") from None
-    request = RunInput(agent=new.request.agent, input="", conversation=True, **of_conversation)
+    request = RunInput(agent=new.request.agent, input="", conversation=True, close_after=close_after, **of_conversation)
     return NewRun(new.id, request, new.content, new.priority), message

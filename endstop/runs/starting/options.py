@@ -6,12 +6,14 @@ with each message if `ChatMessage` has that field too, and is otherwise fixed by
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 from pydantic_core import from_json, to_json
 
 from endstop.exceptions import ConfigError
 from endstop.records import ids
+from endstop.records.budget import Duration, seconds
 from endstop.records.labels import check_labels
 from endstop.runs.starting import priority
 from endstop.tools.values import lost_in_json
@@ -31,6 +33,12 @@ class StartOptions(RunOptions, total=False):
 
     id: str | None
     after: str | None
+
+
+class ConversationOptions(RunOptions, total=False):
+    """What a conversation takes."""
+
+    close_after: Duration | None
 
 
 def checked(options: Mapping[str, Any], known: type = StartOptions) -> dict[str, Any]:
@@ -70,6 +78,7 @@ _CHECKS: dict[str, Any] = {
     "allowed_tools": _check_allowed_tools,
     "labels": check_labels,
     "priority": priority.check,
+    "close_after": partial(seconds, what="close_after"),
     "id": ids.check_id,
     "after": ids.check_existing_id,
 }

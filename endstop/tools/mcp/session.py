@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from endstop.files.content import Content
-from endstop.tools.base import OutcomeUnknownError, ToolError
+from endstop.tools.base import OutcomeUnknownError, ToolError, UnusableError
 from endstop.tools.mcp.content import content_of, text_of
 from endstop.tools.mcp.replies import Mender
 from endstop.tools.mcp.target import Endpoint, Program
@@ -27,6 +27,7 @@ OPEN_TIMEOUT = 60.0
 CLOSE_TIMEOUT = 10.0
 LISTING_LIFETIME = 300.0
 MOST_PAGES = 1_000
+REFUSALS = (401, 403, 407)
 # Well over a file's limit, so that a result with one too large is still read.
 LARGEST_EVENT = 256 * 2**20
 
@@ -89,6 +90,7 @@ class Session:
         self._calls = 0
         self._mender = Mender()
         self._has_shaken_hands = False
+        self._failure: type[ToolError] = ToolError
         self._scope = anyio.CancelScope()
         self._opened: asyncio.Future[mcp.Client | str] = asyncio.get_running_loop().create_future()
         # It outlives the call that opens it, so it must not inherit that call's trace.
@@ -97,7 +99,7 @@ class Session:
     async def client(self) -> mcp.Client:
         opened = await asyncio.shield(self._opened)
         if isinstance(opened, str):
-            raise ToolError(f"{self._target} could not be opened: {opened}")
+            raise self._failure(f"{self._target} could not be opened: {opened}")
         return opened
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str | Content:
@@ -176,12 +178,20 @@ class Session:
                     await self._serve("legacy")
         except Exception as error:
             fault = self._cause(error, statuses)
+            if self._is_lasting(statuses):
+                self._failure = UnusableError
             if isinstance(self._target, Program):
                 fault += ". What it printed is on the worker's standard error."
         finally:
             self.retired = True
             if not self._opened.done():
                 self._opened.set_result(fault)
+
+    def _is_lasting(self, statuses: list[int]) -> bool:
+        """A program that won't start will not do so later. A gateway answers 404 while its server restarts."""
+        if isinstance(self._target, Program):
+            return not self._has_shaken_hands
+        return bool(statuses) and statuses[-1] in REFUSALS
 
     async def _serve(self, mode: str) -> None:
         # A result that breaks the server's own output schema is still what the call did.
