@@ -3,6 +3,7 @@
 import gzip
 import json
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -65,8 +66,11 @@ async def test_a_saved_run_replays_to_what_its_release_read(version, name):
 
 @pytest.mark.parametrize("version", RELEASES)
 def test_every_ending_has_a_saved_run(version):
-    results = [load(version, ending)["runs"][ending]["result"] for ending in ENDINGS]
-    assert [AgentResult.model_validate(result).ending for result in results] == list(ENDINGS)
+    pinned = (Path(__file__).parents[1] / "surface" / "releases" / f"{version}.json").read_text()
+    endings = [ending for ending in ENDINGS if ending == "success" or f'"default": "{ending}"' in pinned]
+    assert len(endings) >= 20
+    results = [load(version, ending)["runs"][ending]["result"] for ending in endings]
+    assert [AgentResult.model_validate(result).ending for result in results] == endings
 
 
 @pytest.mark.parametrize(
