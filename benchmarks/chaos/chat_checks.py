@@ -141,7 +141,7 @@ SHARED: dict[str, Check] = {
     "once": charged_once,
     "conversation": spoke_validly,
     "limit": outlasted_rate_limit,
-    "workers": lambda chat: wrong_key.ended_none(
+    "keys": lambda chat: wrong_key.ended_none(
         each for sent in chat.chatters.sent.values() for each in sent.results[:1]
     ),
 }

@@ -144,5 +144,5 @@ CHECKS: dict[str, tuple[str, Callable[[Evidence], Iterator[str]]]] = {
     "time": ("the budgets of time held", spending.kept_time),
     "deploys": ("no tool was taken for removed in a deploy", found_its_code),
     "limit": (rate_limit.PROMISE, outlasted_rate_limit),
-    "workers": (wrong_key.PROMISE, lambda run: wrong_key.ended_none([run.caller.result])),
+    "keys": (wrong_key.PROMISE, lambda run: wrong_key.ended_none([run.caller.result])),
 }

@@ -159,7 +159,7 @@ OF_RUNS: dict[str, Sabotage] = {
     "cost": (CallModel, _charge_nothing),
     "deploys": (CallTool, _miss_tool),
     "limit": (CallModel, _as_if_alone),
-    "workers": (CallModel, _as_if_alone),
+    "keys": (CallModel, _as_if_alone),
     # It is the workflow that `install` breaks for these.
     "replay": (CallModel, run_step),
     "time": (CallModel, run_step),
@@ -198,7 +198,7 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
     name = dealt_to(plan.id, names)
     budgets = {"cost": Budget(max_cost_usd=0.001), "time": Budget(deadline=1, max_duration=1)}
     agent = plan.agent.with_(budget=budgets.get(name, Budget()), context_window=None)
-    if name == "workers":
+    if name == "keys":
         agent = agent.with_(model=LOCKED, fallbacks=[])
     return Plan(
         id=plan.id,

@@ -207,5 +207,5 @@ SHARED: dict[str, Check] = {
     "conversation": spoke_validly,
     "deploys": found_its_code,
     "limit": lambda trip: rate_limit.ended_none(trip.travellers.results.values()),
-    "workers": lambda trip: wrong_key.ended_none(trip.travellers.results.values()),
+    "keys": lambda trip: wrong_key.ended_none(trip.travellers.results.values()),
 }
