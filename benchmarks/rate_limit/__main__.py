@@ -3,8 +3,9 @@
 One tenant starts all its runs at once, each of three model calls. Another sends a chat message at priority 1 every
 15 s, whose wait is the time to its answer less the model's own. The scripted provider keeps the limit as a bucket that
 begins full. It refuses in OpenAI's style or in Anthropic's, with `retry-after` and rate-limit headers, or with a bare
-429. Each trial has its own server, provider and workers, all on their defaults. A trial is mostly idle, so they run
-side by side. The exit status is 1 if Endstop misses a target.
+429. Each trial has its own server, provider and workers, all on their defaults, and takes about six minutes. Only its
+first minute needs much CPU, and on a busy machine the first chats then wait for that. The exit status is 1 if Endstop
+misses a target.
 """
 
 import argparse
@@ -26,7 +27,7 @@ STYLES = {"openai": "OpenAI's headers", "anthropic": "Anthropic's headers", "bar
 LONGEST_CHAT_WAIT = 10
 MOST_REFUSED = 1 / 5
 # So that no trial starts its flood while another does.
-STAGGER = 45
+STAGGER = 90
 
 
 def parse() -> argparse.Namespace:
@@ -38,10 +39,11 @@ def parse() -> argparse.Namespace:
     add("--tokens", type=int, default=2_000, help="of each call")
     add("--workers", type=int, default=3)
     add("--limit", type=int, default=300_000, help="tokens a minute")
+    add("--at-once", type=int, default=1, help="trials side by side")
     add("--release", action="store_true", help="use the workers of release 0.2.0")
     options = parser.parse_args()
-    if min(options.runs, options.workers) < 1 or not 200 <= options.tokens <= options.limit / 2:
-        parser.error("--runs and --workers must be positive, and --tokens from 200 to half of --limit")
+    if min(options.runs, options.workers, options.at_once) < 1 or not 200 <= options.tokens <= options.limit / 2:
+        parser.error("--runs, --workers and --at-once must be positive, and --tokens from 200 to half of --limit")
     if options.runs * (PAGES + 1) * options.tokens < 2 * options.limit:
         parser.error("the runs must need at least twice --limit, or they would hardly meet it")
     if options.only == [PEER] and options.styles == ["anthropic"]:
@@ -67,9 +69,12 @@ async def main(options: argparse.Namespace) -> int:
     if PEER in options.only:
         python_of(PEER)  # To install it later would stall the trials that have begun.
 
+    places = asyncio.Semaphore(options.at_once)
+
     async def play(number: int, installed: Path | None) -> Outcome:
-        await asyncio.sleep(STAGGER * number)
-        outcome = await measure(*trials[number], load, installed)
+        async with places:
+            await asyncio.sleep(STAGGER * number if number < options.at_once else 0)
+            outcome = await measure(*trials[number], load, installed)
         progress(f"{trials[number]}: {outcome}")
         return outcome
 
