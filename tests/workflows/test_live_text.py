@@ -16,7 +16,7 @@ from temporalio.converter import DataConverter
 from endstop import AgentConfig, Client, ConfigError, ToolContext, Worker, tool
 from endstop.activities.output import Output
 from endstop.live import board
-from endstop.runs.reading import follow, listening
+from endstop.runs.reading import heartbeats, listening
 from tests.runs.test_reads import Zip
 from tests.support.calls import until
 from tests.support.provider import call, hang, say
@@ -66,16 +66,16 @@ async def test_text_comes_once_in_order_and_within_its_call(way, serve, spawn, c
 async def test_a_watcher_that_joins_between_calls_gets_a_calls_start_before_its_text(run, provider, monkeypatch):
     provider.script(call("charge"), hang("So far"))
     handle = await run(AgentConfig(name="gated", model="claude-sonnet-5-5", tools=[gated_charge]))
-    cursor, read_beats = (await seen(handle, "asked")).cursor, follow._beats
+    cursor, read_beats = (await seen(handle, "asked")).cursor, heartbeats.beats
 
     async def late(*args):
         """The next call begins to write just after the watcher has read the journal."""
-        monkeypatch.setattr(follow, "_beats", read_beats)
+        monkeypatch.setattr(heartbeats, "beats", read_beats)
         await handle.approve(await item_id(handle, "call_1"))
         await seen(handle, "text_delta")
         return await read_beats(*args)
 
-    monkeypatch.setattr(follow, "_beats", late)
+    monkeypatch.setattr(heartbeats, "beats", late)
     types = []
     async for event in handle.events(cursor):
         if event.type == "text_delta":
