@@ -45,6 +45,8 @@ services:
       POSTGRES_USER: temporal
       POSTGRES_PWD: *password
       BIND_ON_IP: 0.0.0.0
+      # The image's default is 4. Only a new database takes this: one that exists keeps the number that it has.
+      NUM_HISTORY_SHARDS: ${NUM_HISTORY_SHARDS:-128}
       DYNAMIC_CONFIG_FILE_PATH: /deploy/dynamic-config.yaml
     volumes: [./deploy:/deploy:ro]
     ports: ["127.0.0.1:${ENDSTOP_SERVER_PORT:-7233}:7233"]

@@ -21,6 +21,7 @@ from endstop.records.data import digest
 from endstop.records.result import Pending
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.handle import RunHandle
+from endstop.runs.reading.askers import ASKER
 from endstop.runs.starting.options import RunOptions
 
 DEFAULT_PRIORITY = 3
@@ -167,6 +168,7 @@ def may(*rights: Right) -> Any:
         service = service_of(request)
         found = Caller(request.scope["endstop.principal"], service, await service.connected())
         found.require(*rights)
+        ASKER.set(found.confinement)
         return found
 
     return Depends(caller)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from endstop.records.data import Data
+from endstop.records.result import RunState
 from endstop.records.usage import Usage
 
 
@@ -29,6 +30,7 @@ class Receipt(Data):
         p50_ms: The median of their durations, or None while none has ended.
         scores: What the grader gave, by each score's name. A run that it scored low has still succeeded.
         skipped: By id, why an item's file couldn't be used. It has no row, so the next call tries it again.
+        waiting: By run id, the state of each run that is paused, sleeps, or waits for a person or a delivery.
     """
 
     batch: str
@@ -40,6 +42,7 @@ class Receipt(Data):
     p95_ms: int | None
     skipped: dict[str, str] = {}  # noqa: RUF012
     scores: dict[str, Score] = {}  # noqa: RUF012
+    waiting: dict[str, RunState] = {}  # noqa: RUF012
 
 
 class Tally:

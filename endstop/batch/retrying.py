@@ -1,11 +1,12 @@
 """Giving the failed rows of a results file a second chance."""
 
-import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from endstop.batch.places import Places
 from endstop.batch.results import Results, Row
 from endstop.client import Client
 from endstop.exceptions import ControlError, RunNotFoundError
@@ -15,29 +16,35 @@ from endstop.runs.reading.patience import PASSING, patiently
 log = logging.getLogger("endstop")
 
 
-async def retry_rows(client: Client, results: Results, concurrency: int, report: Callable[[], object]) -> None:
-    """A row stands until its retry has ended. A retry has a fixed id, so one that isn't written down is found again."""
-    rows, ended = iter(results.failed), dict[str, AgentResult[Any]]()
+class Retries:
+    """A row stands until its retry has ended. A retry has a fixed id, so one that isn't written down is found again.
 
-    async def retry(row: Row) -> None:
+    Replacing a row rewrites the file, so that is put off while other retries are at work.
+    """
+
+    def __init__(self, client: Client, results: Results, rows: list[Row], report: Callable[[], object]) -> None:
+        self.rows = deque(rows)
+        self._client, self._results, self._report = client, results, report
+        self._open: set[str] = set()
+        self._ended: dict[str, AgentResult[Any]] = {}
+
+    async def retry(self, row: Row, places: Places) -> None:
         try:
-            again = await patiently(partial(client.get(row.run_id).retry), PASSING)
+            again = await patiently(partial(self._client.get(row.run_id).retry), PASSING)
         except (RunNotFoundError, ControlError) as error:  # A new start would repeat whatever its tools did.
             log.warning("The item %r can't be retried, and keeps its row. %s", row.id, error)
             return
-        result = await again.result()
-        ended[row.id] = result.model_copy(update={"usage": row.usage + result.usage})
+        self._open.add(again.id)
+        result = await places.result(again)
+        self._open.remove(again.id)
+        self._ended[row.id] = result.model_copy(update={"usage": row.usage + result.usage})
 
-    async def lane() -> None:
-        for row in rows:
-            await retry(row)
+    def write_if_at_rest(self, places: Places) -> None:
+        if not self.rows and self._open <= places.waiting.keys():
+            self.write()
 
-    lanes = [asyncio.create_task(lane()) for _ in range(concurrency)]
-    try:
-        await asyncio.gather(*lanes)
-    finally:
-        for each in lanes:
-            each.cancel()
-        if ended:
-            results.replace(ended)
-            report()
+    def write(self) -> None:
+        if ended := self._ended:
+            self._ended = {}
+            self._results.replace(ended)
+            self._report()

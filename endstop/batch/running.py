@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,10 @@ from endstop.agent.config import AgentConfig
 from endstop.batch import identity, parts
 from endstop.batch.faults import Attempt, is_suspect
 from endstop.batch.items import Item, checked, from_python, loaded
+from endstop.batch.places import Places
 from endstop.batch.receipt import Receipt
 from endstop.batch.results import Results, open_results
-from endstop.batch.retrying import retry_rows
+from endstop.batch.retrying import Retries
 from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
@@ -25,6 +26,7 @@ from endstop.records import ids
 from endstop.records.budget import count
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.patience import PASSING, patiently
+from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import new_run
 from endstop.runs.starting import priority as priorities
 from endstop.runs.starting.options import RunOptions
@@ -58,12 +60,14 @@ async def run_batch(
         agent: A config or a name, as for `Client.start`.
         items: `Item`s, or bare inputs, whose ids are their positions, from 1. A `Path` is a file that is read when
             its run starts. If it is unusable, the item is in the receipt's `skipped`.
-        concurrency: The most runs at once. One that waits for a person counts.
+        concurrency: No run starts while this many are at work. One that is paused, sleeps, or waits for a person or a
+            delivery doesn't count, until 1,000 wait.
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
         retry_failed: First retry each row that ended in an error, as `RunHandle.retry` does, and replace that row.
         labels: For every run, as for `Client.start`.
         priority: As for `Client.start`. By default a batch gives way to other runs.
-        on_progress: Receives the receipt so far, before any run starts and after each row.
+        on_progress: Receives the receipt so far, before any run starts, after each row, and when a run begins or
+            ceases to wait.
 
     Returns:
         The receipt for every row in `out`, including those from before an interruption.
@@ -85,21 +89,18 @@ async def run_batch(
         await results.check_files()
         if own_worker:
             client = Client(client.temporal, task_queue=ids.batch_queue(results.batch), artifacts=client.artifacts)
-        lanes = Lanes(client, agent, results, concurrency, on_progress, options)
-        lanes.report()
-        retries = len(results.failed) if retry_failed else 0
+        batch = Batch(client, agent, results, concurrency, on_progress, options, retry_failed)
+        batch.report()
         async with AsyncExitStack() as stack:
-            if own_worker and isinstance(agent, AgentConfig) and (width := min(concurrency, max(lanes.width, retries))):
+            if own_worker and isinstance(agent, AgentConfig) and (width := min(concurrency, batch.to_do)):
                 telemetry.configure()
                 await stack.enter_async_context(Worker(client, [agent], max_concurrent_steps=max(200, 2 * width)))
-            if retries:
-                await retry_rows(client, results, min(concurrency, retries), lanes.report)
-            await lanes.run()
+            await batch.run()
         return results.receipt()
 
 
-class Lanes:
-    """Each lane takes the next item when its run has ended.
+class Batch:
+    """Starts the next job whenever there is a place for it.
 
     They go in the items' order, so after an interruption the runs that were left open are taken up first.
     """
@@ -112,58 +113,69 @@ class Lanes:
         concurrency: int,
         on_progress: Callable[[Receipt], object] | None,
         options: RunOptions,
+        retry_failed: bool,
     ) -> None:
         self._options = options
-        unfinished = results.unfinished()
-        self.width = min(concurrency, len(unfinished))
-        self._items = iter(unfinished)
         self._client, self._agent, self._results, self._on_progress = client, agent, results, on_progress
+        self._places = Places(Reader(client.temporal), concurrency, self.report)
+        self._retries = Retries(client, results, results.failed if retry_failed else [], self.report)
+        self._items = deque(results.unfinished())
         # Those that ended as suspects, each with how many runs had been started by then.
         self._suspects: list[tuple[Attempt, int]] = []
         self._again: deque[Attempt] = deque()
         self._started = 0
         self._reading = asyncio.Lock()
 
+    @property
+    def to_do(self) -> int:
+        return len(self._retries.rows) + len(self._again) + len(self._items)
+
     def report(self) -> None:
         if self._on_progress:
-            self._on_progress(self._results.receipt())
+            self._on_progress(self._results.receipt().model_copy(update={"waiting": dict(self._places.waiting)}))
 
     async def run(self) -> None:
+        places = self._places
         try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(self.width):
-                    group.create_task(self._lane())
-        except ExceptionGroup as errors:
-            first = errors.exceptions[0]
-            raise first from first.__cause__
+            while True:
+                is_stopped = len(self._suspects) >= MOST_SUSPECTS
+                while self.to_do and places.has_room and not is_stopped:
+                    places.start(self._next_job())
+                # A batch that is stopped says why at once. Its runs that wait are taken up the next time.
+                if places.is_empty or (is_stopped and not places.working):
+                    break
+                await places.news()
+                self._retries.write_if_at_rest(places)
+        finally:
+            await places.close()
+            self._retries.write()
         self._settle_suspects()
 
-    async def _lane(self) -> None:
-        while len(self._suspects) < MOST_SUSPECTS and (attempt := self._next()):
-            number = self._started = self._started + 1
-            try:
-                await self._run(attempt)
-            except _UnusableError as error:
-                self._results.skip(attempt.item, str(error))
-                self.report()
-                continue
-            if is_suspect(attempt.result):
-                self._suspects.append((attempt, self._started))
-                continue
-            self._write(attempt)
-            # This run began after those had failed, and it worked. If one fails so twice, the fault is its own.
-            cleared = [suspect for suspect, started in self._suspects if started < number]
-            self._suspects = [(suspect, started) for suspect, started in self._suspects if started >= number]
-            for suspect in cleared:
-                if suspect.is_retry:
-                    self._write(suspect)
-                else:
-                    self._again.append(Attempt(suspect.item, suspect.results, is_retry=True))
+    def _next_job(self) -> Coroutine[Any, Any, None]:
+        if self._retries.rows:
+            return self._retries.retry(self._retries.rows.popleft(), self._places)
+        self._started += 1
+        return self._do(self._again.popleft() if self._again else Attempt(self._items.popleft(), []), self._started)
 
-    def _next(self) -> Attempt | None:
-        if self._again:
-            return self._again.popleft()
-        return Attempt(item, []) if (item := next(self._items, None)) else None
+    async def _do(self, attempt: Attempt, number: int) -> None:
+        try:
+            await self._run(attempt)
+        except _UnusableError as error:
+            self._results.skip(attempt.item, str(error))
+            self.report()
+            return
+        if is_suspect(attempt.result):
+            self._suspects.append((attempt, self._started))
+            return
+        self._write(attempt)
+        # This run began after those had failed, and it worked. If one fails so twice, the fault is its own.
+        cleared = [suspect for suspect, started in self._suspects if started < number]
+        self._suspects = [(suspect, started) for suspect, started in self._suspects if started >= number]
+        for suspect in cleared:
+            if suspect.is_retry:
+                self._write(suspect)
+            else:
+                self._again.append(Attempt(suspect.item, suspect.results, is_retry=True))
 
     async def _run(self, attempt: Attempt) -> None:
         """Make a run, or take one up. Suspects that an earlier call left are passed over."""
@@ -172,7 +184,7 @@ class Lanes:
             async with self._reading if parts.has_paths(attempt.item.input) else nullcontext():
                 run, had_ended = await self._start(attempt)
             # Untyped, so that the row holds the answer as the run recorded it.
-            attempt.results.append(result := await run.result())
+            attempt.results.append(result := await self._places.result(run))
             if not (had_ended and is_suspect(result)):
                 return
 
@@ -218,7 +230,8 @@ class Lanes:
             return
         cause = left[0].result.error
         assert cause
-        if self._results.is_empty and not any(each.result.usage.total_tokens or each.after for each in left):
+        has_begun = self._places.waiting or any(each.result.usage.total_tokens or each.after for each in left)
+        if self._results.is_empty and not has_begun:
             self._results.abandon()
             raise ConfigError(f"The batch was stopped, and will start anew when it is run again. {cause.message}")
         unfinished = self._results.receipt().unfinished

@@ -9,6 +9,7 @@ import pytest
 from endstop import AgentConfig, ask_user
 from endstop.cli import main
 from endstop.cli.commands import batch
+from endstop.cli.display import waiting
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, call
 
@@ -113,7 +114,8 @@ async def test_a_signal_gives_the_receipt_so_far_and_the_same_command_finishes(f
 async def test_a_stalled_batch_says_what_it_waits_for(folder, client, serve, monkeypatch):
     remarks = asyncio.Queue()
     monkeypatch.setattr(batch, "PATIENCE", 0.1)
-    monkeypatch.setattr(batch, "note", lambda words, *_: remarks.put_nowait(words))
+    for module in (batch, waiting):
+        monkeypatch.setattr(module, "note", lambda words, *_: remarks.put_nowait(words))
     (folder / "one.txt").write_text("a")
     command = asyncio.create_task(batch.batch("asker", folder / "one.txt", folder / "out.jsonl"))
     assert (await remarks.get()).startswith("No worker is polling")

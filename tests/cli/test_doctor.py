@@ -1,6 +1,10 @@
 import os
 from pathlib import Path
 
+import pytest
+from temporalio.api.workflowservice.v1 import GetClusterInfoResponse
+from temporalio.service import WorkflowService
+
 from endstop.artifacts import open_store
 from endstop.server.ports import free_port
 from tests.support.provider import KEY
@@ -53,3 +57,15 @@ async def test_only_old_artifacts_expire(cli):
     os.utime(Path("store", old), (0, 0))
     outcome = await cli("artifacts", "expire", "--older-than", "30d", "--artifacts", "store", "--json")
     assert outcome.json == {"expired": 1} and [file.name for file in Path("store").iterdir()] == [new]
+
+
+@pytest.mark.parametrize(("shards", "status"), [(4, "warning"), (128, "ok")])
+async def test_a_real_database_with_few_shards_is_warned_of(cli, client, provider, monkeypatch, shards, status):
+    """The server's answer is scripted, since a development server always has one shard on SQLite."""
+
+    async def cluster(*_):
+        return GetClusterInfoResponse(persistence_store="postgres12", history_shard_count=shards)
+
+    monkeypatch.setattr(WorkflowService, "get_cluster_info", cluster)
+    outcome = await cli("doctor", "--json")
+    assert (outcome.status, statuses(outcome)["shards"], f"{shards} history shards" in outcome.out) == (0, status, True)

@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
 
 from endstop import AgentConfig, Client, ConfigError, Price, Usage, Worker, tool
-from endstop.runs.finding import filters, listing
+from endstop.runs.finding import filters, listing, scans
 from endstop.runs.reading import replay
 from endstop.runs.reading.reader import Reader
 from endstop.server import SEARCH_ATTRIBUTES
@@ -240,7 +240,7 @@ async def test_an_encrypted_run_is_listed_as_far_as_it_can_be_read(client, tenan
 
 
 async def test_pages_have_each_run_once(client, tenant, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE", 4)
+    monkeypatch.setattr(scans, "PAGE", 4)
     started = {(await client.start("clerk", "Go.", labels={"tenant": tenant})).id for _ in range(9)}
     await settles(ids(client, labels={"tenant": tenant}), started)
     wanted = filters.Filter(labels={"tenant": tenant})

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -17,21 +16,20 @@ from endstop.agent.config import AgentConfig
 from endstop.cli.connection import connect
 from endstop.cli.display.lines import cost, span
 from endstop.cli.display.output import brief, note, print_json, say, stderr, stdout_reserved
+from endstop.cli.display.waiting import WaitingNotes
 from endstop.cli.loading import load_agent
 from endstop.cli.options import Json, Labels, Priority, TaskQueue, given, read_labels, read_object
 from endstop.cli.run_flags import Context
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ServerError
-from endstop.records.result import RunState
 from endstop.tools.base import check_name
 
 if TYPE_CHECKING:
     from endstop.batch import Receipt
     from endstop.client import Client
 
-# With no run ending for this many seconds, the command says what it may be waiting for.
+# With no run ending for this many seconds, the command looks whether any worker is there.
 PATIENCE = 5.0
-COMMANDS: dict[RunState, str] = {"needs_approval": "approve", "needs_input": "answer"}
 
 
 async def batch(
@@ -48,7 +46,9 @@ async def batch(
         Path,
         typer.Option("--out", "-o", metavar="FILE", help="The results, as JSON Lines. It resumes from them."),
     ],
-    concurrency: Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at once. By default 20.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Runs at work at once. By default 20.")
+    ] = None,
     context: Context = None,
     format: Annotated[
         Literal["jsonl", "csv", "lines"] | None,
@@ -90,9 +90,10 @@ async def batch(
                 priority=priority,
             )
             running = asyncio.create_task(run_batch(client, config, items, out=out, **options))
-            watching = asyncio.create_task(_explain_stalls(meter, client, own_worker))
+            watching = None if own_worker else asyncio.create_task(_warn_of_no_worker(meter, client))
             finished = await _wait(running, own_worker)
-            watching.cancel()
+            if watching:
+                watching.cancel()
 
     if (receipt := meter.receipt) and json:
         print_json(receipt)
@@ -132,6 +133,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.receipt: Receipt | None = None
+        self._waiting = WaitingNotes()
         self._is_live = (console := stderr()).is_interactive
         self._bar = progress.Progress(
             progress.BarColumn(),
@@ -156,6 +158,9 @@ class Meter:
         done, total = receipt.total - receipt.unfinished, receipt.total
         failed = sum(receipt.endings.values()) - receipt.endings.get("success", 0)
         summary = f"{failed:,} failed, {cost(receipt.usage)}"
+        if receipt.waiting:
+            summary = f"{len(receipt.waiting):,} waiting, {summary}"
+        self._waiting.show(receipt.waiting)
         for reason in islice(receipt.skipped.values(), len(before.skipped) if before else 0, None):
             note(f"Skipped: {reason}")
         if before is None:
@@ -164,36 +169,22 @@ class Meter:
                 note(f"Resuming: {done:,} of {total:,} are done already.", "dim")
         elif self._is_live:
             self._bar.update(self._task, completed=done, description=summary)
-        elif done * 10 // total > (done - 1) * 10 // total:
+        elif done * 10 // total > (total - before.unfinished) * 10 // total:
             note(f"{done:,}/{total:,}: {summary}", "")
 
 
-async def _explain_stalls(meter: Meter, client: "Client", own_worker: bool) -> None:
-    """While no run ends, look for a reason that the user can act on, and say each one once."""
+async def _warn_of_no_worker(meter: Meter, client: "Client") -> None:
     from temporalio.service import RPCError
 
-    said: set[str] = set()
+    from endstop.cli.pollers import recent_pollers
+
     while True:
         before = meter.receipt
         await asyncio.sleep(PATIENCE)
-        if not before or meter.receipt is not before:
-            continue
         with suppress(ServerError, RPCError):
-            async for reason in _reasons(client, before.batch, own_worker):
-                if reason not in said:
-                    said.add(reason)
-                    note(reason)
-
-
-async def _reasons(client: "Client", batch: str, own_worker: bool) -> AsyncIterator[str]:
-    from endstop.cli.pollers import recent_pollers
-
-    if not own_worker and not await recent_pollers(client, client.task_queue):
-        yield f"No worker is polling the task queue {client.task_queue!r}. Start one: endstop worker FILE"
-    for state, command in COMMANDS.items():
-        async for run in client.list(state=state):
-            if run.id.startswith(batch):
-                yield f"Run {run.id} waits for a person. See `endstop {command} --help`."
+            if before and meter.receipt is before and not await recent_pollers(client, client.task_queue):
+                note(f"No worker is polling the task queue {client.task_queue!r}. Start one: endstop worker FILE")
+                return
 
 
 def _written(receipt: "Receipt", out: Path) -> str:

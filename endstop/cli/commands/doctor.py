@@ -29,6 +29,7 @@ MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "broken": ("✗", "
 # Always the same key, so that checks leave one small artifact at most.
 PROBE = "0" * 32
 MOST_NAMED = 5
+FEWEST_SHARDS = 64
 
 
 class Check(Data):
@@ -88,6 +89,8 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     where = f"The local one, with {f'its UI at {local.ui_url}' if local.ui_url else 'no UI'}." if local else ""
     message = f"{address(client)}, namespace {client.temporal.namespace}. {where}".strip()
     yield Check(name="server", status="ok", message=message)
+    for check in await _shards(client):
+        yield check
     yield await _workers(client)
     async for check in _plain_text(client):
         yield check
@@ -110,6 +113,27 @@ async def _codec() -> list[Check]:
     except ConfigError as error:
         return [Check(name="codec", status="broken", message=str(error))]
     return [Check(name="codec", status="ok", message=f"{reference} can be loaded.")]
+
+
+async def _shards(client: "Client") -> list[Check]:
+    """Say nothing of a development server, or of one that doesn't tell, as a hosted one may not."""
+    from temporalio.api.workflowservice.v1 import GetClusterInfoRequest
+    from temporalio.service import RPCError
+
+    try:
+        cluster = await client.temporal.workflow_service.get_cluster_info(GetClusterInfoRequest())
+    except RPCError:
+        return []
+    if cluster.persistence_store == "sqlite" or not (count := cluster.history_shard_count):
+        return []
+    message = f"The server has {plural(count, 'history shard')}."
+    if count >= FEWEST_SHARDS:
+        return [Check(name="shards", status="ok", message=message)]
+    message += (
+        " The runs of a shard wait for each other's writes, and the number is fixed for good at a database's first "
+        "start. Before you depend on this one, make a new database with NUM_HISTORY_SHARDS=128 or more."
+    )
+    return [Check(name="shards", status="warning", message=message)]
 
 
 async def _workers(client: "Client") -> Check:

@@ -10,6 +10,7 @@ from endstop.cli import options
 from endstop.cli.connection import connect
 from endstop.cli.display import comparison
 from endstop.cli.display.output import note, print_json, stdout_reserved
+from endstop.cli.display.waiting import WaitingNotes
 from endstop.cli.loading import load_agent
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError
@@ -39,7 +40,7 @@ async def eval_(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FOLDER", help="Keep the results here, and resume from them.")
     ] = None,
-    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at once.")] = 20,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at work at once.")] = 20,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of CASES, if it isn't UTF-8.")] = None,
     as_json: options.Json = False,
 ) -> Status:
@@ -52,7 +53,7 @@ async def eval_(
         if all(case.expected is None for case in read) and not any(each.grader for each in variants.values()):
             note("No case has an expected answer and the agent has no grader, so every run that succeeds passes.")
         chosen: dict[str, Any] = {"repeats": repeats, "min_score": min_score, "out": out, "concurrency": concurrency}
-        report = await evaluate(await connect(), variants, read, on_progress=_progress, **chosen)
+        report = await evaluate(await connect(), variants, read, on_progress=_Progress().show, **chosen)
     changes = report.changes(earlier)
     if as_json:
         print_json(dict(report) | {"changes": changes})
@@ -88,7 +89,17 @@ def _baseline(path: Path) -> "Report":
     raise ConfigError(f"{path} isn't a report. Make one with: endstop eval ... --json > FILE")
 
 
-def _progress(name: str, receipt: "Receipt") -> None:
-    done = receipt.total - receipt.unfinished
-    if done and done * 5 // receipt.total > (done - 1) * 5 // receipt.total:
-        note(f"{name}: {done:,}/{receipt.total:,}", "dim")
+class _Progress:
+    """A line for each fifth of a variant's runs."""
+
+    def __init__(self) -> None:
+        self._fifths: dict[str, int] = {}
+        self._waiting = WaitingNotes()
+
+    def show(self, name: str, receipt: "Receipt") -> None:
+        self._waiting.show(receipt.waiting)
+        done = receipt.total - receipt.unfinished
+        if (fifths := done * 5 // receipt.total) > self._fifths.get(name, 0):
+            self._fifths[name] = fifths
+            waiting = f", {len(receipt.waiting):,} waiting" if receipt.waiting else ""
+            note(f"{name}: {done:,}/{receipt.total:,}{waiting}", "dim")

@@ -69,7 +69,7 @@ class Deleter:
         if not labels:
             raise ConfigError("Give at least one label. No labels doesn't mean all runs.")
         pages = listing.find(self.reader.client, filters.Filter(labels=labels))
-        ids = dict.fromkeys([each.run.id async for found, _ in pages for each in found])
+        ids = dict.fromkeys([each.run.id async for found in pages for each in found])
         skipped: dict[str, str] = {}
 
         async def family_of(id: str) -> Family | None:

@@ -21,13 +21,15 @@ from endstop.exceptions import RunNotFoundError
 from endstop.records import ids
 from endstop.records import steps as do
 from endstop.records.outcomes import Returned
-from endstop.runs.finding import summaries
+from endstop.runs.finding import pacing, summaries
+from endstop.runs.finding.scans import PAGE
 from endstop.runs.reading import decoding
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, translated
 from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
 
 STORING = (do.Rule.activity, do.CallTool.activity, do.Verify.activity, do.Collect.activity)
+UNQUOTABLE = re.compile(r'[\\"]')
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Family:
 async def survey(reader: Reader, id: str) -> Family:
     family, listed = Family(id), await _listed(reader.client, id)
     for execution in (each for each in listed if ids.is_copy_of(each.id, id)):
-        family.copies[execution.id] = family.copies.get(execution.id) or execution.close_time is None
+        family.copies[execution.id] = family.copies.get(execution.id) or summaries.is_open(execution)
     with suppress(RunNotFoundError):
         retry = id
         while retry := ids.retry_id(retry):
@@ -98,32 +100,54 @@ async def run_above(reader: Reader, at: Execution) -> str | None:
 
 
 async def executions(client: Client, query: str) -> list[WorkflowExecution]:
-    found, pages = [], client.list_workflows(f"WorkflowType = '{WORKFLOW}' AND {query}")
+    found: list[WorkflowExecution] = []
+
+    async def read_page(token: bytes | None, sender: Client) -> bytes | None:
+        pages = sender.list_workflows(f"WorkflowType = '{WORKFLOW}' AND {query}", page_size=PAGE, next_page_token=token)
+        await pages.fetch_next_page()
+        found.extend(pages.current_page or ())
+        return pages.next_page_token
+
+    token = None
     try:
-        while execution := await patiently(lambda: anext(pages, None)):
-            found.append(execution)
+        while token := await pacing.in_turn(client, partial(read_page, token), is_bulk=True):
+            pass
     except RPCError as error:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:  # An older server lacks STARTS_WITH.
             raise
     return found
 
 
-def starts_with(attribute: str, text: str) -> str:
-    """Return a query for the values that start with `text`, which may find others too.
+def equal_to(attribute: str, text: str) -> str:
+    """Return a query for this value, which may find others that start as it does.
 
     No way to escape a backslash or a double quote works on every database, so the text is cut before the first.
     """
-    start = re.split(r'[\\"]', text)[0].replace("'", "\\'")
-    return f"{attribute} STARTS_WITH '{start}'" if start else f"{attribute} IS NOT NULL"
+    start = UNQUOTABLE.split(text)[0]
+    if start == text:
+        return f"{attribute} = {_quoted(text)}"
+    return f"{attribute} STARTS_WITH {_quoted(start)}" if start else f"{attribute} IS NOT NULL"
+
+
+def with_those_below(id: str) -> str:
+    """Return a query for a run and for all whose ids add a part to its own. It may find others too.
+
+    On PostgreSQL, `STARTS_WITH` reads the whole table, and a range uses an index. Databases differ in where they sort
+    punctuation, so the range goes from letter to letter: each added part begins with one, from "call" to "undo".
+    """
+    if UNQUOTABLE.search(id):
+        return equal_to("WorkflowId", id)
+    first, last = (_quoted(ids.prefix_below(id) + letter) for letter in "cv")
+    return f"(WorkflowId BETWEEN {first} AND {last} OR WorkflowId = {_quoted(id)})"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "\\'") + "'"
 
 
 async def _listed(client: Client, id: str) -> list[WorkflowExecution]:
-    query = starts_with("WorkflowId", ids.prefix_below(id))
-    if not re.search(r'[\\"]', id):
-        quoted = id.replace("'", "\\'")
-        query = f"({query} OR WorkflowId = '{quoted}')"
     with translated(id):
-        return await executions(client, query)
+        return await executions(client, with_those_below(id))
 
 
 async def _read(reader: Reader, at: Execution, listed: list[str]) -> Member:

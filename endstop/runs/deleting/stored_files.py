@@ -89,7 +89,7 @@ async def _spent_schedules(client: Client, members: Sequence[Member]) -> list[st
     for id in {member.at.description.typed_search_attributes.get(SCHEDULE) for member in members if member.keys}:
         if id and not await _exists(client, id):
             with translated(id):
-                runs = await family.executions(client, family.starts_with(SCHEDULE.name, id))
+                runs = await family.executions(client, family.equal_to(SCHEDULE.name, id))
             if all(run.id in ids for run in runs if run.typed_search_attributes.get(SCHEDULE) == id):
                 spent.append(schedule_holder(id))
     return spent

@@ -4,10 +4,10 @@ Search attributes let the server narrow a listing, but not every run has them. S
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, get_args
+from typing import NamedTuple, get_args
 
 from endstop.exceptions import ConfigError
 from endstop.records.errors import AgentError
@@ -26,6 +26,13 @@ ENDED = "('Completed', 'Failed', 'Canceled', 'Terminated', 'TimedOut')"
 # A label with any other character can't be quoted safely on every server. It is left out of the query, and is only
 # compared here.
 SAFE_IN_QUERY = re.compile(r"[A-Za-z0-9_.@:/=-]+")
+
+
+class Searchable(NamedTuple):
+    """What a query can rely on. Before `labelled_before`, each run with the agent's attribute has the labels' too."""
+
+    registered: Registered
+    labelled_before: datetime | None
 
 
 @dataclass(frozen=True)
@@ -50,21 +57,16 @@ class Filter:
             if time is not None and not (isinstance(time, datetime) and time.utcoffset() is not None):
                 raise ConfigError(f"{name} is a datetime with a time zone, as in datetime.now(UTC), not {time!r:.80}.")
 
-    def query(self, registered: Registered) -> str:
-        parts = [f"WorkflowType = '{WORKFLOW}'", "ExecutionStatus != 'ContinuedAsNew'"]
-        if self.state or self.states or self.ending:
-            parts.append(f"ExecutionStatus {'IN' if self.ending or self.state == 'ended' else 'NOT IN'} {ENDED}")
-        parts += [f"StartTime {sign} '{_text(t)}'" for sign, t in ((">=", self.since), ("<=", self.until)) if t]
-        wanted: list[tuple[str, Any]] = []
-        if registered.states:
-            wanted += [(AGENT.name, self.agents), (STATE.name, self._open_states)]
-            wanted += [(ENDING.name, self.ending and [self.ending])]
-        if registered.labels and self.labels:
-            wanted += [(LABELS.name, [term]) for term in terms(self.labels) if SAFE_IN_QUERY.fullmatch(term)]
-        for name, values in wanted:
-            if values:  # A run that began before the attribute was registered lacks it.
-                parts.append(f"({name} IN ({', '.join(map(repr, sorted(values)))}) OR {name} IS NULL)")
-        return " AND ".join(parts)
+    @property
+    def kind(self) -> Hashable:
+        """Filters of one kind can share a query, since none of them lifts a condition that the others have."""
+        has = (self.agents is not None, bool(self.label_terms), self.since is not None)
+        return self.state, self.states, self.ending, self.until, has
+
+    @property
+    def label_terms(self) -> tuple[str, ...]:
+        """The labels that a query can name."""
+        return tuple(sorted(filter(SAFE_IN_QUERY.fullmatch, terms(self.labels)))) if self.labels else ()
 
     def takes(self, run: RunSummary) -> bool:
         return (
@@ -78,9 +80,43 @@ class Filter:
             and not (self.top_level and (run.parent_id or run.kind == "undo"))
         )
 
-    @property
-    def _open_states(self) -> tuple[str, ...]:
-        return self.states if self.state in (None, "ended") else (str(self.state),)
+
+def query(wanted: Sequence[Filter], searchable: Searchable) -> str:
+    """Return a query for all the runs that any of these filters takes, and maybe others. They are of one `kind`."""
+    first, parts = wanted[0], [f"WorkflowType = '{WORKFLOW}'", "ExecutionStatus != 'ContinuedAsNew'"]
+    if first.state or first.states or first.ending:
+        parts.append(f"ExecutionStatus {'IN' if first.ending or first.state == 'ended' else 'NOT IN'} {ENDED}")
+    if first.since:
+        parts.append(f"StartTime >= '{_text(min(each.since for each in wanted if each.since))}'")
+    if first.until:
+        parts.append(f"StartTime <= '{_text(first.until)}'")
+    if searchable.registered.states:
+        agents = {agent for each in wanted for agent in each.agents or ()}
+        states = first.states if first.state in (None, "ended") else [str(first.state)]
+        for key, values in ((AGENT, agents), (STATE, states), (ENDING, first.ending and [first.ending])):
+            if values:  # A run that began before the attribute was registered lacks it.
+                parts.append(f"({key.name} IN ({', '.join(map(repr, sorted(values)))}) OR {key.name} IS NULL)")
+    if searchable.registered.labels and first.label_terms:
+        having = {" AND ".join(f"{LABELS.name} = '{term}'" for term in each.label_terms) for each in wanted}
+        choices = [*sorted(having), *_lacking_labels(searchable.labelled_before)]
+        parts.append(f"({' OR '.join(f'({choice})' for choice in choices)})")
+    return " AND ".join(parts)
+
+
+def lacking_only_labels(before: datetime) -> str:
+    """Return a query for the runs that began before this time with the attribute of the agent and not of the labels."""
+    return f"{AGENT.name} IS NOT NULL AND {LABELS.name} IS NULL AND ExecutionTime < '{_text(before)}'"
+
+
+def _lacking_labels(labelled_before: datetime | None) -> list[str]:
+    """Conditions that together find each run that lacks the labels' attribute, and may have labels in its memo.
+
+    On PostgreSQL no index says which rows lack a list, so to ask just that reads the whole table. The agent and the
+    time have indexes that do as well, once `lacking_only_labels` has found no older run.
+    """
+    if labelled_before is None:
+        return [f"{LABELS.name} IS NULL"]
+    return [f"{AGENT.name} IS NULL", f"{LABELS.name} IS NULL AND ExecutionTime >= '{_text(labelled_before)}'"]
 
 
 def only(agent: str | None) -> frozenset[str] | None:

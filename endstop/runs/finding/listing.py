@@ -1,87 +1,71 @@
 """Finding runs by what each has told the server, a page at a time."""
 
 import base64
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
-from endstop.exceptions import ConfigError, ServerError
+from endstop.exceptions import ConfigError
 from endstop.records.data import digest
+from endstop.runs.finding import scans
+from endstop.runs.finding.attributes import registered
 from endstop.runs.finding.filters import Filter
-from endstop.runs.finding.summaries import ListedRun, RunSummary, label_terms, read, with_usage
-from endstop.runs.reading.patience import THROTTLED, patiently
-from endstop.workflows.index import AGENT, ENDING, LABELS, STATE, Registered
+from endstop.runs.finding.scans import log
+from endstop.runs.finding.summaries import ListedRun, RunSummary, label_terms, with_usage
 
-log = logging.getLogger("endstop.listing")
-
-# A page must fit a gRPC message of 4 MB, even if each memo is as large as it may be.
-PAGE = 200
-
-
-async def registered(client: Client) -> Registered:
-    """Return which of our search attributes the namespace has.
-
-    That is found by trying a query on them, since listing the attributes takes rights that a worker may lack.
-    """
-    if await _knows(client, AGENT.name, STATE.name, ENDING.name, LABELS.name):
-        return Registered(states=True, labels=True)
-    return Registered(states=await _knows(client, AGENT.name, STATE.name, ENDING.name), labels=False)
+__all__ = ["find", "log", "page", "registered", "runs"]
 
 
 async def runs(client: Client, wanted: Filter) -> AsyncIterator[RunSummary]:
     async with aclosing(find(client, wanted)) as pages:
-        async for found, _ in pages:
+        async for found in pages:
             for each in await with_usage(client, found):
                 yield each.run
 
 
 async def page(client: Client, wanted: Filter, limit: int, cursor: str | None) -> tuple[list[RunSummary], str | None]:
-    """Up to `limit` runs, and the cursor of those after them. A cursor is a page of Temporal's, and a place in it."""
-    token, skip = _read_cursor(cursor) if cursor else (b"", 0)
-    rows: list[ListedRun] = []
-    following = None
-    async with aclosing(find(client, wanted, token)) as pages:
-        async for found, token in pages:
-            end = skip + limit - len(rows)
-            rows, skip = rows + found[skip:end], 0
-            if len(found) > end:
-                following = _cursor(token, end)
-                break
+    """Up to `limit` runs, and the cursor of those after them.
+
+    A cursor is a page of Temporal's, and how many wanted runs to skip from there.
+    """
+    rows, following = await (
+        _later_page(client, wanted, limit, cursor) if cursor else _first_page(client, wanted, limit)
+    )
     return [each.run for each in await with_usage(client, rows)], following
 
 
-async def find(client: Client, wanted: Filter, token: bytes = b"") -> AsyncGenerator[tuple[list[ListedRun], bytes]]:
-    """Yield the wanted runs a page at a time, each page with the token that asks Temporal for it."""
-    query, unknown = wanted.query(await registered(client)), 0
-    executions = client.list_workflows(query, page_size=PAGE, next_page_token=token or None)
-    while True:
-        try:
-            await patiently(executions.fetch_next_page)
-        except RPCError as error:
-            if error.status == RPCStatusCode.INVALID_ARGUMENT:
-                raise ConfigError(f"Temporal refuses this listing: {error.message}") from error
-            raise ServerError(f"The Temporal server couldn't list runs: {error.message}") from error
-        found = [await read(execution) for execution in executions.current_page or ()]
-        unknown += sum(_is_unknown(each) and not wanted.takes(each.run) for each in found)
-        yield [each for each in found if wanted.takes(each.run)], token
-        if not (token := executions.next_page_token or b""):
-            break
+async def find(client: Client, wanted: Filter) -> AsyncGenerator[list[ListedRun]]:
+    """Yield the wanted runs a page at a time."""
+    unknown: set[str] = set()
+    async with aclosing(scans.shared(client, wanted)) as pages:
+        async for found in pages:
+            unknown.update(each.run.id for each in found if _is_unknown(each) and not wanted.takes(each.run))
+            yield [each for each in found if wanted.takes(each.run)]
     if unknown:
-        log.warning("Encrypted runs that can't be matched without their codec: %d. Set ENDSTOP_CODEC.", unknown)
+        log.warning("Encrypted runs that can't be matched without their codec: %d. Set ENDSTOP_CODEC.", len(unknown))
 
 
-async def _knows(client: Client, *attributes: str) -> bool:
-    query = " AND ".join(f"{name} = 'x'" for name in attributes)
-    try:
-        await patiently(lambda: client.count_workflows(query))
-    except RPCError as error:
-        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, *THROTTLED):
-            raise ServerError(f"The Temporal server can't be reached: {error.message}") from error
-        return False
-    return True
+async def _first_page(client: Client, wanted: Filter, limit: int) -> tuple[list[ListedRun], str | None]:
+    """The scan may be shared, and its tokens may then name other callers' runs. So this cursor only counts."""
+    rows: list[ListedRun] = []
+    async with aclosing(find(client, wanted)) as pages:
+        async for found in pages:
+            if len(rows := rows + found) > limit:
+                return rows[:limit], _cursor(b"", limit)
+    return rows, None
+
+
+async def _later_page(client: Client, wanted: Filter, limit: int, cursor: str) -> tuple[list[ListedRun], str | None]:
+    token, skip = _read_cursor(cursor)
+    rows: list[ListedRun] = []
+    async with aclosing(scans.alone(client, wanted, token)) as pages:
+        async for listed, token in pages:
+            found, end = [each for each in listed if wanted.takes(each.run)], skip + limit - len(rows)
+            rows, skip = rows + found[skip:end], max(0, skip - len(found))
+            if len(found) > end:
+                return rows, _cursor(token, end)
+    return rows, None
 
 
 def _cursor(token: bytes, place: int) -> str:

@@ -71,10 +71,10 @@ async def read(execution: WorkflowExecution) -> ListedRun:
     run = RunSummary(
         id=execution.id,
         agent=indexed.get(AGENT) or entry.agent,
-        state=state if execution.status in (Status.RUNNING, Status.PAUSED) else "ended",
+        state=state if is_open(execution) else "ended",
         ending=IMPOSED_ENDINGS.get(execution.status or Status.RUNNING) or indexed.get(ENDING) or entry.ending,
         started_at=execution.start_time,
-        ended_at=execution.close_time,
+        ended_at=None if is_open(execution) else execution.close_time,
         kind=entry.kind,
         labels=entry.labels or labels,
         usage=entry.usage,
@@ -96,6 +96,11 @@ async def with_usage(client: Client, found: list[ListedRun]) -> list[ListedRun]:
     lacking = [each for each in found if each.run.is_readable and not each.run.usage and each.run.state == "ended"]
     known = {each.run.id: each for each in await asyncio.gather(*map(filled, lacking))}
     return [known.get(each.run.id, each) for each in found]
+
+
+def is_open(execution: WorkflowExecution) -> bool:
+    """Its `close_time` can't say: a listing gives a workflow that Temporal has paused the year 1 as that."""
+    return execution.status in (Status.RUNNING, Status.PAUSED)
 
 
 def label_terms(execution: WorkflowExecution) -> Sequence[str]:

@@ -41,7 +41,7 @@ async def usage(client: Client, wanted: filters.Filter, by: str | None) -> list[
     # Each run with what it spent itself, without its sub-agents.
     spent: dict[str, tuple[RunSummary, Usage | None]] = {}
     from_results: set[str] = set()
-    async for found, _ in listing.find(client, wanted):
+    async for found in listing.find(client, wanted):
         for run, entry, _ in await summaries.with_usage(client, [each for each in found if each.run.kind != "undo"]):
             # Where sub-agents' runs are left out, what they spent stays with the run above them.
             spent[run.id] = run, run.usage and _without(run.usage, Usage() if wanted.top_level else entry.delegated)

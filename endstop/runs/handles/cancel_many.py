@@ -23,7 +23,7 @@ async def cancel(reader: Reader, labels: Mapping[str, str]) -> list[str]:
     if not labels:
         raise ConfigError("Give at least one label. No labels would mean every run.")
     # All are listed first, since runs that end would shift the pages.
-    kinds = {each.run.id: each.run.kind async for found, _ in listing.find(reader.client, wanted) for each in found}
+    kinds = {each.run.id: each.run.kind async for found in listing.find(reader.client, wanted) for each in found}
     ids = list(kinds)
 
     async def was_open(id: str) -> bool:

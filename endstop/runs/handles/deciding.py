@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
+from temporalio.client import WorkflowExecutionStatus
 
 from endstop.exceptions import RunNotFoundError
 from endstop.records import ids
@@ -55,10 +56,10 @@ async def as_settled_above(reader: Reader, run_id: str, items: list[Pending]) ->
     return found
 
 
-async def awaiting_worker(reader: Reader, run_id: str) -> dict[str, GivenDecision]:
+async def awaiting_worker(reader: Reader, at: Execution) -> dict[str, GivenDecision]:
     """The decisions that a run's memo doesn't show yet, by their items' ids. Only a run that has one is replayed."""
     with suppress(RunNotFoundError, ReplayError):
-        if await _has_waiting_decision(reader, at := await reader.describe(run_id)):
+        if await _has_waiting_decision(reader, at):
             recorded, coming = await reader.replay(at), await reader.replay(at, include_pending_signals=True)
             taken = (event for event in coming.journal[len(recorded.journal) :] if isinstance(event, Decided))
             given = {event.id: event.given for event in taken}
@@ -72,7 +73,8 @@ async def _has_waiting_decision(reader: Reader, at: Execution) -> bool:
     described = at.description.raw_description
     if any(each.activity_type.name == CheckEdit.activity for each in described.pending_activities):
         return True
-    if not described.HasField("pending_workflow_task"):
+    # A workflow that Temporal has paused takes signals, and is given no task for them.
+    if not described.HasField("pending_workflow_task") and at.description.status != WorkflowExecutionStatus.PAUSED:
         return False
     request = GetWorkflowExecutionHistoryReverseRequest(
         namespace=reader.client.namespace, execution=described.workflow_execution_info.execution

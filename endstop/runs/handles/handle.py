@@ -15,7 +15,7 @@ from endstop.records.budget import Budget
 from endstop.records.effects import Effect
 from endstop.records.events import Event
 from endstop.records.messages import Message
-from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus
+from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.spec import RunInput
 from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
@@ -325,10 +325,6 @@ class RunHandle(Generic[T]):
 
 def journals_of(run: RunHandle[Any]) -> Journals:
     return run._reader.journal  # noqa: SLF001
-
-
-async def decisions_awaiting_worker(run: RunHandle[Any]) -> dict[str, GivenDecision]:
-    return await deciding.awaiting_worker(run._reader, run.id)  # noqa: SLF001
 
 
 async def start_undo(run: RunHandle[Any], *, retry_failed: bool = False) -> str:

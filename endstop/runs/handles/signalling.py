@@ -1,6 +1,7 @@
 """Sending a signal to a run, and finding in its journal what the run made of it."""
 
 import asyncio
+import math
 import time
 import uuid
 from typing import Any
@@ -13,12 +14,20 @@ from endstop.loop.versions import latest
 from endstop.records import signals
 from endstop.records.events import Decided, Delivered, SignalRefused, Steered
 from endstop.records.result import Pending
+from endstop.runs.reading.cache import SizedCache
 from endstop.runs.reading.patience import insistent
 from endstop.runs.reading.reader import Reader, translated
 from endstop.workflows.view import EventPage
 from endstop.workflows.wire import pack
 
 VERDICT_TIMEOUT = 10.0
+
+_signalled_at: SizedCache[float] = SizedCache(10_000)
+
+
+def signalled_at(id: str) -> float:
+    """When this process last sent the run a signal, by the monotonic clock. Only the latest runs are remembered."""
+    return _signalled_at.get(id) or -math.inf
 
 
 def checked_signal(kind: type[signals.Sendable], **fields: Any) -> signals.Sendable:
@@ -54,6 +63,8 @@ async def send_signal(reader: Reader, id: str, signal: signals.Sendable) -> None
             await handle.cancel()
     except RunNotFoundError:
         raise ControlError(f"Run {id!r} has ended. Start a follow-up with after={id!r}.") from None
+    finally:
+        _signalled_at.put(id, time.monotonic(), size=1)
 
 
 async def find_verdict(reader: Reader, id: str, signal: signals.Sendable, cursor: int) -> bool:

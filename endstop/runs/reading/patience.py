@@ -11,6 +11,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 T = TypeVar("T")
+_Send = Callable[..., Awaitable[Any]]
+_Call = Callable[[_Send, dict[str, Any]], Awaitable[Any]]
 
 PATIENCE = 300.0
 # The server did nothing with a throttled request, so it is safe to send again. But Temporal's client may have made an
@@ -25,6 +27,8 @@ PASSING = THROTTLED | {
 }
 # A server that is back refuses a query until a worker has polled it again.
 UNANSWERED = PASSING | {RPCStatusCode.FAILED_PRECONDITION}
+# Those that Temporal's client would have retried by itself.
+_TRANSIENT = (PASSING - THROTTLED) | {RPCStatusCode.INTERNAL, RPCStatusCode.ABORTED}
 
 
 def has_status(error: BaseException, statuses: Collection[RPCStatusCode]) -> bool:
@@ -56,19 +60,43 @@ async def patiently(request: Callable[[], Awaitable[T]], outlast: Collection[RPC
 
 def insistent(client: Client) -> Client:
     """Return a copy of `client` that repeats a throttled request with the same id, which the server takes once."""
+    return _copy(client, lambda send, options: patiently(partial(send, **options)))
+
+
+def impatient(client: Client) -> Client:
+    """Return a copy of `client` that raises at once if a read is throttled. Other failures are retried as usual."""
+
+    async def call(send: _Send, options: dict[str, Any]) -> Any:
+        try:
+            return await send(**options | {"retry": False})
+        except RPCError as error:
+            if not has_status(error, _TRANSIENT):
+                raise
+        return await send(**options)
+
+    return _copy(client, call)
+
+
+def _copy(client: Client, call: _Call) -> Client:
     config: dict[str, Any] = {**client.config(active_config=True), "plugins": []}
-    return _InsistentClient(**config)
+    copy = _WrappedClient(**config)
+    copy.call = call
+    return copy
 
 
-class _InsistentClient(Client):
+class _WrappedClient(Client):
+    """Each of its requests to the workflow service goes through `call`."""
+
+    call: _Call
+
     @property
     def workflow_service(self) -> Any:
-        return _InsistentService(super().workflow_service)
+        return _WrappedService(super().workflow_service, self.call)
 
 
-class _InsistentService:
-    def __init__(self, service: object) -> None:
-        self._service = service
+class _WrappedService:
+    def __init__(self, service: object, call: _Call) -> None:
+        self._service, self._call = service, call
 
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        return lambda *args, **options: patiently(partial(getattr(self._service, name), *args, **options))
+    def __getattr__(self, name: str) -> _Send:
+        return lambda *args, **options: self._call(partial(getattr(self._service, name), *args), options)

@@ -29,7 +29,7 @@ from endstop.records.errors import AgentError, AgentInternalError, AgentTerminat
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs.reading import codec, decoding, replay, sharing
+from endstop.runs.reading import askers, codec, decoding, replay, sharing
 from endstop.runs.reading.cache import SizedCache
 from endstop.runs.reading.patience import PASSING, has_status, patiently
 from endstop.workflows import final_status
@@ -227,7 +227,8 @@ class Reader:
         replayed = self._cached(at)
         while not (replayed and replayed.covers(at)):  # The replay in flight may be of an older history.
             work = partial(self._replay, codec.for_replay(self.client), at)
-            replayed = await sharing.share_apart(key, work, since=sharing.ANY_TIME, slots=slots)
+            async with askers.at_most(REPLAYS_AT_ONCE // 2, "replays"):
+                replayed = await sharing.share_apart(key, work, since=sharing.ANY_TIME, slots=slots)
         return replayed.with_pending_signals if include_pending_signals or not at.is_open else replayed.recorded
 
     async def first_input(self, at: Execution) -> RunInput:
