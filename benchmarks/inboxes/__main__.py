@@ -93,6 +93,8 @@ async def main(options: argparse.Namespace) -> int:
             if options.release and not served["code"].startswith(folder):
                 raise BenchmarkError(f"The API runs the code in {served['code']}, which isn't the release's.")
             async with aiohttp.ClientSession(served["url"], connector=aiohttp.TCPConnector(limit=0)) as http:
+                # The app connects at its first request, which `endstop serve` does before it listens.
+                (await http.get("/v1/runs/none", headers=bearer(api.OPERATOR))).release()
                 for screen, who, is_flooded in cases:
                     await asyncio.sleep(1)  # The server's allowance fills up again.
                     async with flood(http) if is_flooded else nullcontext():

@@ -9,6 +9,7 @@ from endstop.api.streams import Streams
 from endstop.client import Client
 from endstop.exceptions import ConfigError, ServerError
 from endstop.records.limits import FILE_LIMIT
+from endstop.runs.reading import sharing
 
 # What a body needs besides a file.
 ROOM = 1_000
@@ -34,9 +35,12 @@ class Service:
         return max(0, min(FILE_LIMIT, (self.max_body_bytes - ROOM) * 3 // 4))
 
     async def connected(self) -> Client:
-        """At the first request, since a mounted app is told of no start-up."""
+        """At the first request, since a mounted app is told of no start-up.
+
+        Requests that come together get one client, because only the callers of one client share their reads.
+        """
         try:
-            self.client = self.client or await Client.connect()
+            self.client = self.client or await sharing.share(id(self), Client.connect, since=sharing.ANY_TIME)
         except ConfigError as error:  # It is no fault of the caller's.
             raise ServerError(str(error)) from None
         return self.client

@@ -100,6 +100,12 @@ async def test_many_first_starts_ask_once_which_attributes_there_are(counted, co
     assert len(counting.counts) == 1
 
 
+async def test_an_apps_first_requests_share_one_client(client):
+    service = create_app(token="a-token-that-is-long-enough").state.service
+    first, second = await asyncio.gather(service.connected(), service.connected())
+    assert first is second
+
+
 async def test_a_crowd_of_one_tenants_runs_costs_the_others_little_and_changes_no_answer(
     client, counted, counting, monkeypatch
 ):
