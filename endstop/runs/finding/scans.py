@@ -33,8 +33,9 @@ log = logging.getLogger("endstop.listing")
 PAGE = 200
 MOST_CALLERS = 100
 SHARED_TRIES = 2
-# While listings are scarce, a scan waits this many seconds for more callers.
-GATHERING = 0.15
+# Before it begins, a scan waits this many seconds for another caller, and at most so many times.
+PAUSE = 0.025
+MOST_PAUSES = 6
 # A scan that goes past this page is bulk work, which gives way to other processes' listings.
 QUICK_PAGES = 10
 
@@ -133,8 +134,11 @@ async def _begin(client: Client, waiting: list[_Caller], searchable: Searchable)
         callers = _in_turns([each for each in waiting if not each.page])[:MOST_CALLERS]
         return await _read(sender, filters.query([each.wanted for each in callers], searchable), callers, 1, b"")
 
-    if pacing.are_scarce(client):
-        await asyncio.sleep(GATHERING)
+    for _ in range(MOST_PAUSES):
+        before = len(waiting)
+        await asyncio.sleep(PAUSE)
+        if len(waiting) <= before and not pacing.are_scarce(client):
+            break
     page = await pacing.in_turn(client, request, lambda: (each.asker for each in waiting))
     page.callers[:] = [each for each in page.callers if each in waiting]  # Some may have been cancelled.
     for each in page.callers:
