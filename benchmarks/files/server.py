@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 
 from benchmarks.support import child
-from benchmarks.support.process import Process
+from benchmarks.support.process import BenchmarkError, Process
 from benchmarks.support.rig import Rig
 from endstop.api import Principal
 from endstop.server.ports import free_port
@@ -23,7 +23,7 @@ QUEUE = "files"
 
 def authenticate(request: Any) -> Principal:
     tenant = request.headers["authorization"].removeprefix("Bearer ")
-    return Principal(tenant, may=["read", "inspect", "start"], labels={"tenant": tenant})
+    return Principal(tenant, may=["read", "start"], labels={"tenant": tenant})
 
 
 def start_with(data: bytes) -> bytes:
@@ -72,7 +72,8 @@ async def serving(rig: Rig, *flags: str) -> AsyncIterator[Server]:
                         break
                 await asyncio.sleep(0.1)
         server = Server(process, port, http)
-        await server.post(b'{"agent": "reader", "input": "So that its imports are done."}')
+        if (first := await server.post(b'{"agent": "reader", "input": "Hello."}')).status != 202:
+            raise BenchmarkError(f"The server starts no run: {first.text}")
         watching = asyncio.create_task(server.watch_memory())
         try:
             yield server

@@ -20,6 +20,7 @@ LARGEST = 49_900_000
 RATE = 750_000
 # As many as asyncio's own pool has threads, which is six on two cores.
 HUNG_READS = min(32, (os.cpu_count() or 1) + 4)
+PATIENCE = 200
 
 
 @tool(name="turn_page")
@@ -43,8 +44,12 @@ async def hung_folder(rig: Rig) -> list[Finding]:
         worker, began = await rig.worker(QUEUE, __name__, drain_timeout=1), time.monotonic()
         await asyncio.sleep(3)
         plain = [await client.start("reader", "Go.") for _ in range(10)]
-        succeeded = sum(result.ending == "success" for result in await asyncio.gather(*(run.result() for run in plain)))
-        errors = [result.error for result in await asyncio.gather(*(run.result() for run in stuck))]
+        results = {run: asyncio.create_task(run.result()) for run in (*plain, *stuck)}
+        ended, unended = await asyncio.wait(results.values(), timeout=PATIENCE)
+        for task in unended:
+            task.cancel()
+        succeeded = sum(results[run] in ended and results[run].result().ending == "success" for run in plain)
+        errors = [results[run].result().error for run in stuck if results[run] in ended]
         took, status = time.monotonic() - began, None
         with suppress(TimeoutError):
             status = await asyncio.wait_for(worker.end(signal.SIGTERM), 20)
@@ -52,7 +57,7 @@ async def hung_folder(rig: Rig) -> list[Finding]:
     return [
         exactly(f"{HUNG_READS} reads of a folder hang: of 10 runs with no file, succeeded", succeeded, 10),
         exactly("... runs that need those files, and name the store", named, HUNG_READS),
-        at_most("... they end in", took, 240, "s"),
+        at_most("... all of them end in", took, PATIENCE, "s"),
         exactly("... the worker's exit status, within 20 s of SIGTERM", status, 0),
     ]
 
