@@ -2,7 +2,9 @@
 
 import asyncio
 import signal
+import socket
 import sys
+from asyncio.subprocess import PIPE
 from collections import Counter
 
 import pytest
@@ -113,3 +115,16 @@ async def test_a_script_flushes_on_exit_and_records_content_on_request(receiver,
     assert (chat.parent_span_id, root.parent_span_id) == (root.span_id, b"")
     assert "Capital?" in attributes(chat)["gen_ai.input.messages"]
     assert "Paris." in attributes(chat)["gen_ai.output.messages"]
+    assert {f"gen_ai.usage.cache_{name}.input_tokens" for name in ("write", "creation")} < attributes(chat).keys()
+
+
+async def test_a_silent_collector_holds_up_no_run_and_no_exit(client, provider, monkeypatch):
+    provider.script(say("Paris."))
+    script = "from endstop import *; print(run_agent_sync(AgentConfig(name='a', model='compat/local'), '?').parsed)"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "3600")
+        process = await asyncio.create_subprocess_exec(sys.executable, "-c", script, stdout=PIPE, stderr=PIPE)
+        out, err = await process.communicate()
+    assert (process.returncode, out) == (0, b"Paris.\n")
+    assert b"didn't take the last traces and metrics" in err

@@ -26,7 +26,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--idle-messages", type=int, default=4, help="that those bytes come in")
     parser.add_argument("--cached-bytes", type=int, help="their worker's max_cached_bytes, if not the default")
     parser.add_argument("--most-bytes", type=int, default=600_000_000, help="that their worker may hold")
-    parser.add_argument("--racing-seconds", type=int, default=60)
+    parser.add_argument("--racing-seconds", type=int, default=120)
     options = parser.parse_args()
     if options.messages < (least := talking.WARM_UP + talking.SPAN):
         parser.error(f"--messages must be at least {least}")

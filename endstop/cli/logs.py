@@ -2,6 +2,9 @@
 
 import json
 import logging
+import os
+import select
+import stat
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,6 +19,8 @@ Level = Literal["debug", "info", "warning", "error"]
 # They log every request, and at debug level its content and headers.
 CHATTY = ("anthropic", "openai", "httpx", "httpx2", "httpcore", "httpcore2", "mcp")
 STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+# The seconds that a record waits for room in a full pipe.
+PIPE_PATIENCE = 0.5
 
 
 class Formatter(logging.Formatter):
@@ -44,14 +49,51 @@ class Formatter(logging.Formatter):
 
 
 class Handler(logging.Handler):
-    """Writes to whatever stderr is now, since the live view stands in for it."""
+    """Writes to whatever stderr is now, since the live view stands in for it.
+
+    If that is a pipe whose reader has stopped reading, records are dropped. A write would block for good, and so would
+    each thread that logs after it, among them the one that a worker polls from.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._dropped = 0
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            sys.stderr.write(f"{self.format(record)}\n")
-            sys.stderr.flush()
+            text = f"{self.format(record)}\n"
+            if (pipe := _stderr_if_a_pipe()) is None:
+                sys.stderr.write(text)
+                sys.stderr.flush()
+                return
+            if self._dropped:  # The line break ends any record that was cut off.
+                text = f"\n{self.format(self._record_of_the_dropped())}\n{text}"
+            is_written = _write(pipe, text.encode(sys.stderr.encoding, "backslashreplace"), wait=not self._dropped)
+            self._dropped = 0 if is_written else self._dropped + 1
         except Exception:
             self.handleError(record)
+
+    def _record_of_the_dropped(self) -> logging.LogRecord:
+        message = f"Log records were dropped while nothing read the log: {self._dropped}."
+        return logging.LogRecord("endstop", logging.WARNING, __file__, 0, message, None, None)
+
+
+def _stderr_if_a_pipe() -> int | None:
+    """A socket counts too, since systemd gives its services one."""
+    with suppress(OSError, ValueError, AttributeError):  # It is no file at all.
+        mode = os.fstat(descriptor := sys.stderr.fileno()).st_mode
+        if hasattr(select, "poll") and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+            return descriptor
+    return None
+
+
+def _write(pipe: int, data: bytes, *, wait: bool) -> bool:
+    """False if it ran out of room. A pipe that has any room takes `PIPE_BUF` bytes without blocking."""
+    room = select.poll()
+    room.register(pipe, select.POLLOUT)
+    while data and room.poll(1000 * PIPE_PATIENCE if wait else 0):
+        data, wait = data[os.write(pipe, data[: select.PIPE_BUF]) :], True
+    return not data
 
 
 class Notes(logging.Handler):

@@ -16,6 +16,19 @@ log = logging.getLogger("endstop")
 SPAN_DELAY_MS = 200
 # The seconds that the last exports get when the process exits. The SDK would wait for up to a minute.
 EXIT_PATIENCE = 3.0
+# An exporter logs each try that fails. While its collector is away, it may say so once in this many seconds.
+COMPLAIN_EVERY = 60.0
+
+
+class _Seldom(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if is_due := time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + COMPLAIN_EVERY
+        return is_due
 
 
 def is_tracing() -> bool:
@@ -48,6 +61,8 @@ def configure() -> None:
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = Resource.create({"service.name": "endstop"})
+    for exporter in (OTLPSpanExporter, OTLPMetricExporter):
+        logging.getLogger(exporter.__module__).addFilter(_Seldom())
     shutdowns: list[Callable[[], object]] = []
     if traces:
         provider = TracerProvider(resource=resource, shutdown_on_exit=False)

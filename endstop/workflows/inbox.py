@@ -1,6 +1,7 @@
 """Everything that the workflow waits for: signals, the ends of its steps, and one timer."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +23,14 @@ class AheadOfHistoryError(Exception):
     and may then decide otherwise. Raising this fails the query and drops that state. Events around a task that
     was begun and lost can't be told from a real task's: there the SDK's own check fails one task, and replays.
     """
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], AheadOfHistoryError))
+
+
+# The SDK would log a traceback for each such query, though nothing is wrong and its reader asks again.
+logging.getLogger("temporalio.worker._workflow_instance").addFilter(_is_worth_logging)
 
 
 class InFlight(NamedTuple):
