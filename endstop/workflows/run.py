@@ -1,6 +1,7 @@
 """The one workflow, which serves every agent."""
 
 import asyncio
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -48,6 +49,10 @@ class AgentRun:
         except Exception as error:
             workflow.logger.exception("The run hit a fault in Endstop")
             result = self._crash(error)
+        except BaseException as error:
+            # It is being evicted, or continues as new. The SDK keeps the error, whose frames hold the run's data.
+            traceback.clear_frames(error.__traceback__)
+            raise
         if not self.view:
             return final_status.attach(pack(result), None)
         self._show(self.view)

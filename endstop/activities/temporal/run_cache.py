@@ -1,7 +1,8 @@
 """Which runs a worker keeps in memory. Any other is replayed from its history when it wakes, so nothing is ever lost.
 
-The SDK has a cache of its own, but it only counts workflows, whatever they weigh. So this module does the evicting,
-and the SDK gets a limit well above ours.
+The SDK has a cache of its own, but it only counts workflows, whatever they weigh. It evicts a run that is in use as
+readily as an idle one, and it works on no more tasks at once than the cache has places. So this module does the
+evicting, and the SDK gets a limit well above ours.
 
 A run over the limits is let go only once it has rested, since one in use would be replayed at once. The runs that have
 no step under way go first, and the least recently used among them.
@@ -9,6 +10,7 @@ no step under way go first, and the least recently used among them.
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +21,7 @@ from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 from temporalio.worker import Worker, WorkerConfig, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
-from endstop.activities.temporal.weighing import weigh
+from endstop.activities.temporal.weighing import give_back_memory, weigh
 from endstop.workflows import same_process
 from endstop.workflows.same_process import RunInMemory
 from endstop.workflows.wire import WORKFLOW
@@ -38,12 +40,20 @@ SDK_HEADROOM = 1_000
 
 # What a run takes that can't be weighed: the SDK's instance, and what its core keeps of each event.
 BYTES_OF_A_RUN = 60_000
-BYTES_OF_AN_EVENT = 300
+BYTES_OF_AN_EVENT = 500
+# The SDK keeps this many copies of a run's first activation, which has its input and a conversation's first message.
+COPIES_OF_THE_START = 3
 # Between two weighings, a run is taken to grow by this multiple of what it is sent, and by this for each activation.
 GROWTH = 3
 GROWTH_OF_AN_ACTIVATION = 4_000
 # A run is weighed again once it may have grown by a quarter, and by at least this. Most runs end before that.
 LEAST_GROWTH_TO_WEIGH = 100_000
+# The SDK's copies outlive an eviction until a full collection, which Python schedules by objects and not by bytes.
+MOST_GARBAGE = 32_000_000
+
+EVICTION_TRIES = 3
+# They are held for good. If one were collected, its `finally` blocks could run inside another workflow.
+_never_torn_down: list[WorkflowInstance] = []
 
 
 @dataclass(eq=False)
@@ -54,9 +64,7 @@ class CachedRun:
     run: RunInMemory | None = None
     used_at: float = field(default_factory=time.monotonic)
     events: int = 0
-    # The SDK keeps all of the first activation and of the latest.
-    first_activation: int = 0
-    latest_activation: int = 0
+    start_bytes: int = 0
     # Its guessed growth since it began, and what that was when it was last weighed.
     growth: int = 0
     growth_when_weighed: int = 0
@@ -64,7 +72,7 @@ class CachedRun:
 
     @property
     def size(self) -> int:
-        in_sdk = BYTES_OF_A_RUN + BYTES_OF_AN_EVENT * self.events + self.first_activation + self.latest_activation
+        in_sdk = BYTES_OF_A_RUN + BYTES_OF_AN_EVENT * self.events + self.start_bytes
         return in_sdk + self.weighed + self.growth - self.growth_when_weighed
 
     @property
@@ -88,6 +96,7 @@ class RunCache(WorkflowRunner):
         self._runner, self._most_bytes, self._most_runs = runner, most_bytes, most_runs
         self._loop, self._has_changed = asyncio.get_running_loop(), asyncio.Event()
         self._runs: dict[str, CachedRun] = {}
+        self._garbage = 0
 
     def prepare_workflow(self, defn: Any) -> None:
         self._runner.prepare_workflow(defn)
@@ -106,18 +115,19 @@ class RunCache(WorkflowRunner):
         """Any thread may call it."""
         self.activations += 1
         cached.used_at, cached.events = time.monotonic(), activation.history_length
-        cached.latest_activation = size = activation.ByteSize()
-        cached.first_activation = cached.first_activation or size
         if not any(job.HasField("query_workflow") for job in activation.jobs):
+            size = activation.ByteSize()
+            cached.start_bytes = cached.start_bytes or COPIES_OF_THE_START * size
             cached.growth += GROWTH * size + GROWTH_OF_AN_ACTIVATION
-        if not self._has_changed.is_set():
-            self._loop.call_soon_threadsafe(self._has_changed.set)
+        self._wake()
 
     def forget(self, cached: CachedRun) -> None:
         """Any thread may call it."""
         self._runs.pop(cached.execution, None)
         if cached.run:
             cached.run.let_go()
+        self._garbage += cached.start_bytes
+        self._wake()
 
     async def keep_within_limits(self, worker: Worker) -> None:
         """It runs until it is cancelled, and sets no timer while the worker is idle and within its limits."""
@@ -134,6 +144,13 @@ class RunCache(WorkflowRunner):
                     cached.weighed, cached.growth_when_weighed = await weigh(*cached.run.contents()), growth
             if not self._evict_what_is_over(evict):
                 self._has_changed.set()
+            if self._garbage > MOST_GARBAGE:
+                self._garbage = 0
+                give_back_memory()
+
+    def _wake(self) -> None:
+        if not self._has_changed.is_set():
+            self._loop.call_soon_threadsafe(self._has_changed.set)
 
     def _evict_what_is_over(self, evict: Callable[[str], None]) -> bool:
         """False if the runs that are over the limits haven't all rested yet."""
@@ -162,25 +179,43 @@ class _Instance:
 
     def __init__(self, instance: WorkflowInstance, cache: RunCache, cached: CachedRun) -> None:
         self._instance, self._cache, self._cached = instance, cache, cached
+        # When the SDK has given up on a slow activation, it may begin the run's next one while that still runs.
+        self._one_at_a_time = threading.Lock()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._instance, name)
 
     def activate(self, activation: WorkflowActivation) -> WorkflowActivationCompletion:
-        with same_process.run_is_introduced_to(self._meet):
+        with self._one_at_a_time, same_process.run_is_introduced_to(self._meet):
+            if any(job.HasField("remove_from_cache") for job in activation.jobs):
+                return self._evict(activation)
             completion = self._instance.activate(activation)
-        if any(job.HasField("remove_from_cache") for job in activation.jobs):
-            self._cache.forget(self._cached)
-        else:
             self._cache.note(self._cached, activation)
-        return completion
+            return completion
+
+    def _evict(self, activation: WorkflowActivation) -> WorkflowActivationCompletion:
+        """It always succeeds.
+
+        If a task of the workflow's won't end, the SDK tries again for ever. Each later task and query of that run then
+        waits in a slot, until the worker has none left to poll with.
+        """
+        for tries_left in reversed(range(EVICTION_TRIES)):
+            try:
+                self._instance.activate(activation)
+                break
+            except Exception as error:
+                if not tries_left:
+                    log.error("A workflow can't be torn down, and stays in memory. Its run is unharmed. %s", error)
+                    _never_torn_down.append(self._instance)
+        self._cache.forget(self._cached)
+        return WorkflowActivationCompletion(run_id=activation.run_id, successful={})
 
     def get_thread_id(self) -> None:
         """With no thread to aim at, the SDK fails an activation that takes over 2 s, but lets it run to its end.
 
-        It would otherwise raise an exception in that thread, wherever it stands. A run's workflow has none of the
-        user's code, so it is only ever slow, and the exception may land in the middle of asyncio's bookkeeping. A task
-        is then never woken again, and the SDK waits for ever to evict its run.
+        It would otherwise raise an exception in that thread, wherever it stands. That may be in the middle of asyncio's
+        bookkeeping, and then a task is never woken again. A run's workflow has none of the user's code, so it is never
+        deadlocked: it is only slow, on a machine that is busy or was paused.
         """
 
     def _meet(self, run: RunInMemory) -> None:

@@ -1,10 +1,11 @@
-"""How much memory a value takes.
+"""How much memory a value takes, and giving back what is no longer used.
 
-Its JSON is a poor guide. A string takes up to four bytes for each character, and more once it has been encoded. A small
-record takes ten times its JSON, and a text that the transcript and the journal share is there only once.
+A value's JSON is a poor guide. A string takes up to four bytes for each character, and more once it has been encoded.
+A small record takes many times its JSON, and a text that the transcript and the journal share is there only once.
 """
 
 import asyncio
+import ctypes
 import gc
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -32,3 +33,10 @@ async def weigh(*values: object) -> int:
         if len(seen) % OBJECTS_AT_A_TIME == 0:
             await asyncio.sleep(0)
     return total
+
+
+def give_back_memory() -> None:
+    """Collect garbage. glibc would keep what that frees, in an arena for each thread, so it is told to return it."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
