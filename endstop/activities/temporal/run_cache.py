@@ -46,8 +46,10 @@ COPIES_OF_THE_START = 3
 # Between two weighings, a run is taken to grow by this multiple of what it is sent, and by this for each activation.
 GROWTH = 3
 GROWTH_OF_AN_ACTIVATION = 4_000
-# A run is weighed again once it may have grown by a quarter, and by at least this. Most runs end before that.
+# A run is weighed once it may have grown by a quarter, and by at least this.
 LEAST_GROWTH_TO_WEIGH = 100_000
+# One that stays small is weighed too, once it has been in memory for so many seconds. Many have ended by then.
+AGE_TO_WEIGH = 10.0
 # The SDK's copies outlive an eviction until a full collection, which Python schedules by objects and not by bytes.
 MOST_GARBAGE = 32_000_000
 
@@ -62,6 +64,7 @@ class CachedRun:
 
     execution: str
     run: RunInMemory | None = None
+    came_at: float = field(default_factory=time.monotonic)
     used_at: float = field(default_factory=time.monotonic)
     events: int = 0
     start_bytes: int = 0
@@ -77,6 +80,8 @@ class CachedRun:
 
     @property
     def needs_weighing(self) -> bool:
+        if not self.weighed and time.monotonic() > self.came_at + AGE_TO_WEIGH:
+            return True
         return self.growth - self.growth_when_weighed > max(LEAST_GROWTH_TO_WEIGH, self.weighed / 4)
 
     @property
