@@ -23,7 +23,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--sleepers", type=int, default=1_000)
     parser.add_argument("--idle", type=int, default=1_000, help="idle conversations")
     parser.add_argument("--idle-bytes", type=int, default=400_000, help="in each of them")
-    parser.add_argument("--idle-messages", type=int, default=4, help="that those bytes come in")
+    parser.add_argument("--idle-messages", type=int, default=1, help="that those bytes come in")
     parser.add_argument("--cached-bytes", type=int, help="their worker's max_cached_bytes, if not the default")
     parser.add_argument("--most-bytes", type=int, default=600_000_000, help="that their worker may hold")
     parser.add_argument("--racing-seconds", type=int, default=120)

@@ -59,8 +59,9 @@ async def idle_conversations(rig: Rig, load: Load) -> tuple[str, bool]:
     is_met = peak <= load.most_bytes
     memory = table(
         ("worker's MB with none", "with all idle", "at its peak", f"at most {load.most_bytes / 1e6:,.0f} MB"),
-        [[*(f"{each / 1e6:,.0f}" for each in (empty, held, peak)), "met" if is_met else "MISSED"]],
+        [[*(f"{size / 1e6:,.0f}" for size in (empty, held, peak)), "met" if is_met else "MISSED"]],
     )
     waking = table(("a message to one of the oldest", "ms from send to result", "worker's CPU ms"), wakes)
-    title = f"{load.conversations:,} idle conversations of {load.size:,} bytes, each in {load.messages} messages"
+    each = load.size // load.messages
+    title = f"{load.conversations:,} idle conversations of {load.size:,} bytes, in messages of {each:,}"
     return f"{title}\n\n{memory}\n\n{waking}", is_met
