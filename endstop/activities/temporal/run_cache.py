@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
-from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
+from temporalio.bridge.proto.workflow_completion import Success, WorkflowActivationCompletion
 from temporalio.worker import Worker, WorkerConfig, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
 from endstop.activities.temporal.weighing import give_back_memory, weigh
@@ -213,7 +213,7 @@ class _Instance:
                     log.error("A workflow can't be torn down, and stays in memory. Its run is unharmed. %s", error)
                     _never_torn_down.append(self._instance)
         self._cache.forget(self._cached)
-        return WorkflowActivationCompletion(run_id=activation.run_id, successful={})
+        return WorkflowActivationCompletion(run_id=activation.run_id, successful=Success())
 
     def get_thread_id(self) -> None:
         """With no thread to aim at, the SDK fails an activation that takes over 2 s, but lets it run to its end.
