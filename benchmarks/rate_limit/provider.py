@@ -39,6 +39,8 @@ class LoggedLimit(RateLimit):
 def respond(request: Request) -> Step:
     task, read = Task.of(request.user_texts[-1]), len(request.results)
     step = say(task.answer) if read >= task.steps else call("read_page", number=read + 1, size=task.page_bytes)
+    if not request.body.get("stream"):
+        return gated(Delay(FIRST_BYTE + REPLY), step)
     return gated(Delay(FIRST_BYTE), step.with_(seconds=REPLY))
 
 
