@@ -28,7 +28,7 @@ TWO_LARGE = 3_600_000
 def no_rest(monkeypatch):
     monkeypatch.setattr(run_cache, "IDLE_REST", 0)
     monkeypatch.setattr(run_cache, "BUSY_REST", 3600)
-    monkeypatch.setattr(run_cache, "SWEEP_EVERY", 0.01)
+    monkeypatch.setattr(run_cache, "SWEEP_EVERY", 0.05)
 
 
 @pytest.fixture
@@ -125,6 +125,15 @@ async def test_a_step_is_not_lost_when_its_run_is_let_go_after_all(client, serve
     await until_kept(client, worker._plugin, {"latest"}, latest="latest")
     may_end.set()
     assert ((await run.result()).parsed, calls) == ("Paid.", ["pay"])
+
+
+async def test_conversations_that_continue_as_new_between_evictions_stay_whole(client, serve, counter):
+    worker = await serve(counter, max_cached_bytes=1, max_history_events=1)
+    for turn in (1, 2):
+        for name in "ab":
+            assert await say(client, counter, name, "Hi.") == str(3 * turn)
+            await until_kept(client, worker._plugin, {name}, latest=name)
+    assert len(await histories(client, client.task_queue + "a")) > 1
 
 
 async def test_a_small_cache_keeps_its_busy_runs_until_they_are_idle(client, serve):

@@ -52,6 +52,8 @@ LEAST_GROWTH_TO_WEIGH = 100_000
 AGE_TO_WEIGH = 10.0
 # The SDK's copies outlive an eviction until a full collection, which Python schedules by objects and not by bytes.
 MOST_GARBAGE = 32_000_000
+# A collection stops every thread, so these get only this share of the time.
+MOST_TIME_COLLECTING = 0.05
 
 EVICTION_TRIES = 3
 # They are held for good. If one were collected, its `finally` blocks could run inside another workflow.
@@ -101,7 +103,7 @@ class RunCache(WorkflowRunner):
         self._runner, self._most_bytes, self._most_runs = runner, most_bytes, most_runs
         self._loop, self._has_changed = asyncio.get_running_loop(), asyncio.Event()
         self._runs: dict[str, CachedRun] = {}
-        self._garbage = 0
+        self._garbage, self._next_collection_at = 0, 0.0
 
     def prepare_workflow(self, defn: Any) -> None:
         self._runner.prepare_workflow(defn)
@@ -143,15 +145,24 @@ class RunCache(WorkflowRunner):
             await self._has_changed.wait()
             await asyncio.sleep(SWEEP_EVERY)
             self._has_changed.clear()
-            for cached in list(self._runs.values()):
-                if cached.needs_weighing and cached.run:
-                    growth = cached.growth
-                    cached.weighed, cached.growth_when_weighed = await weigh(*cached.run.contents()), growth
-            if not self._evict_what_is_over(evict):
+            all_are_weighed = await self._weigh_what_has_grown()
+            if not (self._evict_what_is_over(evict) and all_are_weighed):
                 self._has_changed.set()
-            if self._garbage > MOST_GARBAGE:
-                self._garbage = 0
+            if self._garbage > MOST_GARBAGE and (began := time.monotonic()) > self._next_collection_at:
                 give_back_memory()
+                self._garbage, self._next_collection_at = 0, began + (time.monotonic() - began) / MOST_TIME_COLLECTING
+
+    async def _weigh_what_has_grown(self) -> bool:
+        """False if it ran out of time. On a busy event loop weighing is slow, and it must not put evictions off."""
+        stop_at = time.monotonic() + SWEEP_EVERY
+        grown = [each for each in list(self._runs.values()) if each.needs_weighing]
+        for cached in sorted(grown, key=lambda each: each.growth_when_weighed - each.growth):
+            growth, contents = cached.growth, cached.run.contents() if cached.run else ()
+            cached.weighed, cached.growth_when_weighed = await weigh(contents), growth
+            await asyncio.sleep(0)
+            if time.monotonic() > stop_at:
+                return False
+        return True
 
     def _wake(self) -> None:
         if not self._has_changed.is_set():
