@@ -26,10 +26,11 @@ class AheadOfHistoryError(Exception):
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], AheadOfHistoryError))
+    is_a_race = record.exc_info and isinstance(record.exc_info[1], AheadOfHistoryError)
+    return not is_a_race or logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
 
 
-# The SDK would log a traceback for each such query, though nothing is wrong and its reader asks again.
+# The SDK logs a traceback for each such query. Nothing is wrong and its reader asks again, so it is for debugging.
 logging.getLogger("temporalio.worker._workflow_instance").addFilter(_is_worth_logging)
 
 
