@@ -32,10 +32,14 @@ async def registered(client: Client) -> Registered:
     return await _remembered(client, _ask_registered)
 
 
-async def searchable(client: Client, *, by_label: bool) -> filters.Searchable:
+async def searchable(client: Client, wanted: filters.Filter) -> filters.Searchable:
     """Return what a query may use. An old answer makes a query wider than it need be, and never narrower."""
     has = await _remembered(client, _ask_registered)
-    return filters.Searchable(has, await _remembered(client, _ask_labelled_before) if by_label and has.labels else None)
+    # The index of the states serves a search among open runs, so an inbox never waits for the count below.
+    is_among_open = wanted.states or wanted.state not in (None, "ended")
+    if is_among_open or not (has.labels and wanted.label_terms):
+        return filters.Searchable(has, labelled_before=None)
+    return filters.Searchable(has, await _remembered(client, _ask_labelled_before))
 
 
 def forget(client: Client) -> None:
@@ -68,7 +72,10 @@ async def _ask_registered(client: Client) -> Registered:
 async def _ask_labelled_before(client: Client) -> datetime | None:
     """No index serves this count. It is made once in a while so that the searches by label need not be so slow."""
     before = datetime.now(UTC) - SETTLED_AFTER
-    return before if await _count(client, filters.lacking_only_labels(before)) == 0 else None
+    try:
+        return before if await _count(client, filters.lacking_only_labels(before)) == 0 else None
+    except ServerError:  # On a very large table it may time out, and a listing can do without it.
+        return None
 
 
 async def _count(client: Client, query: str) -> int | None:

@@ -66,7 +66,7 @@ _waiting: dict[Hashable, list[_Caller]] = {}
 
 async def shared(client: Client, wanted: Filter) -> AsyncGenerator[list[ListedRun]]:
     """Yield pages that have each wanted run once, among others that the caller must leave out."""
-    searchable = await attributes.searchable(client, by_label=bool(wanted.labels))
+    searchable = await attributes.searchable(client, wanted)
     own_query, seen = filters.query([wanted], searchable), set[str]()
     # The server can't leave sub-agents out, so they count as the caller's own here.
     asked = replace(wanted, top_level=False)
@@ -90,7 +90,7 @@ async def shared(client: Client, wanted: Filter) -> AsyncGenerator[list[ListedRu
 
 async def alone(client: Client, wanted: Filter, token: bytes) -> AsyncGenerator[tuple[list[ListedRun], bytes]]:
     """Yield the pages of a query that is this caller's alone, each with the token that asks Temporal for it."""
-    query = filters.query([wanted], await attributes.searchable(client, by_label=bool(wanted.labels)))
+    query = filters.query([wanted], await attributes.searchable(client, wanted))
     callers, number = [_Caller(wanted, ASKER.get())], 1
     while True:
         with _translated(client):
