@@ -7,7 +7,6 @@ server that allows more is used in full.
 """
 
 import asyncio
-import itertools
 import math
 import random
 import time
@@ -31,13 +30,15 @@ SCARCE_FOR = 60.0
 
 
 class _Queue:
-    """The requests of one client that wait to be sent. That of the asker who was served longest ago goes first."""
+    """The requests of one client that wait to be sent. That of the asker who is least ahead of the others goes first.
+
+    A turn puts its asker one ahead. Those who share a request share that cost, so it goes before one asker's flood.
+    """
 
     def __init__(self) -> None:
         self.refused_at = -math.inf
         self._waiting: dict[asyncio.Future[None], Askers] = {}
-        self._last_served: dict[str, int] = {}
-        self._turns = itertools.count(1)
+        self._ahead: dict[str, float] = {}
         self.is_moving = False
 
     async def turn(self, askers: Askers) -> None:
@@ -54,15 +55,18 @@ class _Queue:
     def _serve_next(self) -> None:
         if tickets := [ticket for ticket in self._waiting if not ticket.done()]:
             first = min(tickets, key=self._place)
-            self._last_served |= dict.fromkeys(self._waiting[first](), next(self._turns))
+            least, askers = self._place(first), set(self._waiting[first]())
+            self._ahead = {asker: lead - least for asker, lead in self._ahead.items() if lead > least}
+            for asker in askers:
+                self._ahead[asker] = self._ahead.get(asker, 0) + 1 / len(askers)
             first.set_result(None)
         if len(tickets) > 1:
             asyncio.get_running_loop().call_later(GAP, self._serve_next)
         else:
-            self.is_moving, self._last_served = False, {}
+            self.is_moving, self._ahead = False, {}
 
-    def _place(self, ticket: asyncio.Future[None]) -> int:
-        return min((self._last_served.get(asker, 0) for asker in self._waiting[ticket]()), default=0)
+    def _place(self, ticket: asyncio.Future[None]) -> float:
+        return min((self._ahead.get(asker, 0) for asker in self._waiting[ticket]()), default=0)
 
 
 _queues: WeakKeyDictionary[Client, WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue]] = WeakKeyDictionary()
