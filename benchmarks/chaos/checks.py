@@ -46,7 +46,8 @@ def kept_budget(run: Evidence) -> Iterator[str]:
     for each in run.caller.seen.exchanges:
         is_waited_out = plan.agent.budget.max_outage and each.conversation == plan.id and each.fault in LATER
         # A 429 is free while its worker knows of other calls that are served, which can't be told from outside.
-        counted[each.conversation] -= bool(is_waited_out or each.fault == "429")
+        # So is a 401 while another worker has yet to try the call.
+        counted[each.conversation] -= bool(is_waited_out or each.fault in ("429", "401"))
     for name, requests in counted.items():
         budget = plan.agent.budget if name == plan.id else SCOUT_BUDGET
         if requests > budget.max_llm_calls:
