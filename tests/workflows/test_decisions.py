@@ -114,6 +114,14 @@ async def test_a_sub_agents_call_that_was_approved_in_time_runs(client, family, 
         assert decisions == [*["approved"] * 4, "denied", "expired"]
 
 
+async def test_the_inbox_drops_an_item_whose_run_was_cancelled_with_no_worker_up(client, family):
+    async with Worker(client, [lead := family(5)]):
+        await seen(run := await client.start(lead, "Go."), "asked")
+    await inbox(client, run, 1)
+    await run.cancel()
+    assert await inbox(client, run, 0) == {}
+
+
 async def test_an_edit_says_that_it_awaits_a_worker_and_then_why_it_was_refused(client, family, paid, monkeypatch):
     async with Worker(client, [lead := family(5)]):
         run = await client.start(lead, "Go.")

@@ -10,11 +10,14 @@ from endstop.exceptions import RunNotFoundError
 from endstop.records import ids
 from endstop.records.events import Decided
 from endstop.records.result import GivenDecision, Pending
-from endstop.records.signals import Answer, Approval, Denial
+from endstop.records.signals import Answer, Approval, Cancel, ChatMessage, Denial
 from endstop.records.steps import CheckEdit
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, ReplayError, translated
 from endstop.workflows.view import ItemView
+
+# A message may interrupt the turn that asked.
+MAY_SETTLE = (Approval.name, Denial.name, Answer.name, Cancel.name, ChatMessage.name)
 
 
 class Place(NamedTuple):
@@ -56,20 +59,24 @@ async def as_settled_above(reader: Reader, run_id: str, items: list[Pending]) ->
     return found
 
 
-async def awaiting_worker(reader: Reader, at: Execution) -> dict[str, GivenDecision]:
-    """The decisions that a run's memo doesn't show yet, by their items' ids. Only a run that has one is replayed."""
+async def awaiting_worker(reader: Reader, at: Execution) -> dict[str, GivenDecision | None]:
+    """The decisions that a run's memo doesn't show yet, by their items' ids. An item that was withdrawn has None.
+
+    Only a run that may have one is replayed.
+    """
     with suppress(RunNotFoundError, ReplayError):
         if await _has_waiting_decision(reader, at):
             recorded, coming = await reader.replay(at), await reader.replay(at, include_pending_signals=True)
-            taken = (event for event in coming.journal[len(recorded.journal) :] if isinstance(event, Decided))
+            taken = [event for event in coming.journal[len(recorded.journal) :] if isinstance(event, Decided)]
             given = {event.id: event.given for event in taken}
             given |= {item.pending.id: item.shown.decision for item in coming.state.people.asks}
-            return {id: decision for id, decision in given.items() if decision}
+            withdrawn = dict.fromkeys(event.id for event in taken if event.decision == "withdrawn")
+            return {id: decision for id, decision in given.items() if decision} | withdrawn
     return {}
 
 
 async def _has_waiting_decision(reader: Reader, at: Execution) -> bool:
-    """Whether an edit is being checked, or a decision's signal has come since the last workflow task."""
+    """Whether an edit is being checked, or a signal that may settle an item has come since the last workflow task."""
     described = at.description.raw_description
     if any(each.activity_type.name == CheckEdit.activity for each in described.pending_activities):
         return True
@@ -84,7 +91,7 @@ async def _has_waiting_decision(reader: Reader, at: Execution) -> bool:
     for event in newest.history.events:
         if event.HasField("workflow_task_completed_event_attributes"):
             return False
-        if event.workflow_execution_signaled_event_attributes.signal_name in (Approval.name, Denial.name, Answer.name):
+        if event.workflow_execution_signaled_event_attributes.signal_name in MAY_SETTLE:
             return True
     return True  # More has come since then than one page holds.
 

@@ -100,7 +100,7 @@ async def _items_of(client: Runs, listed: ListedRun) -> list[InboxItem]:
     return _items(now, awaited, given)
 
 
-def _items(found: ListedRun, awaited: Sequence[Awaited], given: Mapping[str, GivenDecision]) -> list[InboxItem]:
+def _items(found: ListedRun, awaited: Sequence[Awaited], given: Mapping[str, GivenDecision | None]) -> list[InboxItem]:
     run = found.run
     return [
         InboxItem(
@@ -116,4 +116,5 @@ def _items(found: ListedRun, awaited: Sequence[Awaited], given: Mapping[str, Giv
             asked_at=each.asked_at,
         )
         for each in awaited
+        if given.get(each.pending.id, True)
     ]
