@@ -74,6 +74,7 @@ async def serving(rig: Rig, *flags: str) -> AsyncIterator[Server]:
         server = Server(process, port, http)
         if (first := await server.post(b'{"agent": "reader", "input": "Hello."}')).status != 202:
             raise BenchmarkError(f"The server starts no run: {first.text}")
+        await asyncio.sleep(1)  # It starts a process of its own just after it begins to serve.
         watching = asyncio.create_task(server.watch_memory())
         try:
             yield server

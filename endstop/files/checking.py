@@ -51,6 +51,11 @@ async def check(data: bytes, name: str, media_type: str | None) -> FileRef:
     raise ConfigError(f"The file {name!r} can't be used. Opening it takes over {limits}, or crashes. Save it anew.")
 
 
+async def warm_up() -> None:
+    """Start a process ahead of the first file, which would else wait for that and for the import of pypdf."""
+    await BRIEF.threads.run(partial(BRIEF.ask, b"", PDF))
+
+
 def hash_of(data: bytes) -> str:
     return blake2b(data, digest_size=16).hexdigest()
 

@@ -21,6 +21,7 @@ from endstop.cli.display.output import say
 from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.exceptions import ConfigError
+from endstop.files import checking
 from endstop.loading import load_object
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def serve(
             ended.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
             log.info("Starting runs on the task queue %s at %s.", client.task_queue, address(client))
             _say_link(listener, new_token)
-            await stop.wait()
+            await asyncio.gather(checking.warm_up(), stop.wait())
         log.info("Stopped.")
 
     with serving.listen(host, port) as listener:
