@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from temporalio.plugin import SimplePlugin
@@ -33,6 +34,7 @@ from endstop.runs.finding import listing
 from endstop.runs.reading import codec
 from endstop.runs.reading.reader import Reader
 from endstop.runs.starting.plain_text import HAS_CODEC
+from endstop.threads import LOADING
 from endstop.workflows import undecodable
 from endstop.workflows.activity import NotEagerAgain
 from endstop.workflows.forget import Forgetting, UpgradingForgetting
@@ -153,7 +155,7 @@ class EndstopPlugin(SimplePlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         resources, keeper, codec_check = self._workers[worker.task_queue]
-        await asyncio.to_thread(crashes.report, lists := data_folder() / "running")
+        await LOADING.run(partial(crashes.report, lists := data_folder() / "running"))
         resources.running_tools = crashes.RunningTools(lists)
         for model in (*self._registry.models, *self._dispatched.values()):
             await resources.load(model)

@@ -82,3 +82,5 @@ class Threads:
 
 # For work that only computes, and so is sure to end: Base64, a hash, a search in a text.
 COMPUTING = Threads("endstop-computing", most=4)
+# For imports, and a worker's own files as it starts.
+LOADING = Threads("endstop-loading", most=4)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from endstop import AgentConfig, File, tool
+from endstop.activities import results
 from endstop.activities.resources.attachments import Attachments, FileFetchError
 from endstop.activities.usercode import abandoned
 from endstop.activities.usercode.running import NotStartedError, RunningCode
@@ -204,3 +205,22 @@ async def test_a_search_finds_its_folder_off_the_event_loop(tmp_path, monkeypatc
     with pytest.raises(Exception, match="outside the workspace"):
         await call_tool(workspace_tools(tmp_path)[2], None, pattern="x")
     assert threading.current_thread() not in threads
+
+
+async def test_a_cancel_doesnt_wait_for_a_slow_upload_of_a_tools_file(run, provider, monkeypatch):
+    has_begun = threading.Event()
+
+    async def endless(self, key, data):
+        has_begun.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(FolderStore, "put", endless)
+    monkeypatch.setattr(results, "LAST_SECONDS", 0.1)
+    provider.script(call("shot"))
+    shot = tool(name="shot")(lambda: File(data=image()))
+    started = await run(AgentConfig(name="clerk", model="compat/local", tools=[shot]))
+    assert await asyncio.to_thread(has_begun.wait, 60)
+    await started.cancel()
+    assert (await started.result()).ending == "cancelled"
+    [ended] = [event.result async for event in started.events() if event.type == "tool_ended"]
+    assert (ended.status, "interrupted before the artifact store" in ended.content) == ("ok", True)

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from endstop.activities.output import Output
@@ -27,6 +28,7 @@ from endstop.records.spec import RunInput, Spec, Tuning
 from endstop.records.steps import Inherit, RunRef
 from endstop.records.trail import Trail, TrailPage
 from endstop.records.transcript import Position
+from endstop.threads import LOADING
 from endstop.tools.artifact import artifact_reader
 
 # Why a step is told to stop: its run asked for that, its worker is stopping, or its run has gone on without it.
@@ -91,8 +93,8 @@ class Resources:
     async def load(self, model: str) -> None:
         """Import a model's SDK and the price catalogue in a thread, since that takes seconds."""
         if model not in self._loaded:
-            await asyncio.to_thread(preload, model)
-            await asyncio.to_thread(context_window, model)
+            await LOADING.run(partial(preload, model))
+            await LOADING.run(partial(context_window, model))
             self._loaded.add(model)
 
 

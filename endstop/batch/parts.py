@@ -11,7 +11,11 @@ from endstop.exceptions import ConfigError
 from endstop.files.content import as_parts
 from endstop.files.file import File, hash_of, ref_of
 from endstop.records.data import clean
+from endstop.threads import Threads
 from endstop.tools.values import as_data
+
+# The user's files may be on a drive that hangs.
+READING = Threads("endstop-batch-files", most=8)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """The results file: one row for each ended run, and the only record that a batch resumes from."""
 
-import asyncio
 import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +99,7 @@ class Results:
     async def check_files(self) -> None:
         """Refuse a row whose file has changed. Each is read in turn, and let go."""
         for place, row in self._with_paths:
-            await asyncio.to_thread(self._check_input, place, row)
+            await parts.READING.run(partial(self._check_input, place, row))
 
     def abandon(self) -> None:
         """Forget a batch that has no rows, so that the next one has new runs."""

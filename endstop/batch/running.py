@@ -85,7 +85,7 @@ async def run_batch(
     new_run.from_arguments(agent, Content("A check of the agent and the options, before any item."), options)
     agent_id = identity.of_agent(agent, None if own_worker else client.task_queue)
     placed = [(place, item) for place, item in from_python(items) if not _is_file(item, Path(out))]
-    with open_results(Path(out), agent_id, await asyncio.to_thread(checked, placed, agent)) as results:
+    with open_results(Path(out), agent_id, await parts.READING.run(partial(checked, placed, agent))) as results:
         await results.check_files()
         if own_worker:
             client = Client(client.temporal, task_queue=ids.batch_queue(results.batch), artifacts=client.artifacts)
@@ -203,7 +203,7 @@ class Batch:
         if after:
             id, input = after, self._follow_up(item)
         else:
-            item = await asyncio.to_thread(_usable, item) if parts.has_paths(item.input) else item
+            item = await parts.READING.run(partial(_usable, item)) if parts.has_paths(item.input) else item
             id, input = identity.of_run(self._results.batch, item), item.input
         run = self._client.get(ids.numbered_row_id(id, len(attempt.results) + 1))
         had_ended = self._results.is_resumed and await _has_ended(run)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
-from endstop.activities.usercode.running import describe
+from endstop.activities.usercode.running import NotStartedError, describe
 from endstop.files.content import Content
 from endstop.files.file import from_inline
 from endstop.records.files import InlineFile
@@ -37,10 +37,6 @@ from endstop.activities.processes import child
 del sys.path[0]
 child.main(int(sys.argv[1]))
 """
-
-
-class NotStartedError(Exception):
-    """The handler was never called."""
 
 
 class KilledError(Exception):

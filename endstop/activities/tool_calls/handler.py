@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from endstop.activities import results
 from endstop.activities.job import Job
-from endstop.activities.processes.parent import KilledError, NotStartedError, call_in_process
+from endstop.activities.processes.parent import KilledError, call_in_process
 from endstop.activities.tool_calls.authorise import Arguments
-from endstop.activities.usercode.running import RunningCode, describe
+from endstop.activities.usercode.running import NotStartedError, RunningCode, describe
 from endstop.records.data import clip
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.messages import Status
@@ -123,6 +123,7 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 
     Once a handler has started, its call must get a result. Without one, the run would take it not to have run.
     """
+    results.step_task.set(asyncio.current_task())
     task = asyncio.ensure_future(work)
     while not task.done():
         with suppress(asyncio.CancelledError):

@@ -1,21 +1,23 @@
 """What a model is given of a tool's result: text, with the images and PDFs in their places."""
 
-import asyncio
 import base64
 from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
 import mcp_types
 
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, EndstopError
 from endstop.files.content import Content, joined
 from endstop.files.file import File, ref_of
 from endstop.records.data import clean
 from endstop.records.files import PDF
 from endstop.records.limits import FILE_LIMIT
+from endstop.threads import Threads
 from endstop.tools.secrets import without_keys
 
 Redact = Callable[[str], str]
+
+DECODING = Threads("endstop-mcp-files", most=32)
 
 # What may be an image or a PDF. The bytes decide.
 WORTH_A_LOOK = {"image/png", "image/jpeg", "image/jpg", "image/gif", "image/webp", PDF, "application/octet-stream", ""}
@@ -30,9 +32,7 @@ async def content_of(result: mcp_types.CallToolResult, redact: Redact) -> str | 
     if not any(map(_binary, result.content)):
         return redact(text_of(result))
     # Checking a file takes a while, and every session shares this event loop.
-    parts = await asyncio.to_thread(
-        lambda: [part for block in result.content for part in _parts(block, redact) if part]
-    )
+    parts = await DECODING.run(lambda: [part for block in result.content for part in _parts(block, redact) if part])
     content = joined(parts)
     text = clean(redact(content.text))
     return Content(text, content.files) if content.files else text
@@ -45,7 +45,7 @@ def _parts(block: mcp_types.ContentBlock, redact: Redact) -> Iterator[str | File
     uri, encoded = binary
     try:
         file = _file(encoded, _name(uri, redact))
-    except ConfigError as error:
+    except EndstopError as error:
         yield f"{_describe(block)} {error}"
     else:
         yield from (f"[resource {uri}]", file) if uri else (file,)
