@@ -6,7 +6,7 @@ import shlex
 import pytest
 from temporalio.converter import DataConverter
 
-from endstop import Worker
+from endstop import Client, Worker
 from tests.cli.harness import CONTROLS, HOSTILE
 from tests.runs.test_reads import Zip, variant
 from tests.runs.test_tenants import boss, clerk, respond
@@ -53,7 +53,9 @@ async def test_the_inbox_says_when_it_cannot_read_a_run(cli, client, provider):
         while not [item async for item in secret.pending(labels={"tenant": client.task_queue})]:
             await asyncio.sleep(0.1)
     assert "may await a person: 1. Set ENDSTOP_CODEC" in (await cli("inbox", "--label", label)).err
-    async with Worker(client, [clerk]):
+    # On the first queue, a worker with no codec would leave the run to the one that has it.
+    secret = Client(secret.temporal, task_queue=f"{client.task_queue}-plain")
+    async with Worker(client, [clerk], task_queue=secret.task_queue):
         id = (await secret.start(clerk, "Go.")).id
         assert "give every worker its codec" in str(await client.temporal.get_workflow_handle(id).result())
 

@@ -13,6 +13,7 @@ class _EndedRuns:
     """Stands in for a client, and for the handle of a run that has ended."""
 
     task_queue = "endstop"
+    temporal = None
 
     async def start(self, agent, input, *, id, **options):
         return self.get(id)
