@@ -6,7 +6,7 @@ install = $(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e $(1) |
 # The tests start hundreds of processes, and uv leaves it to the first of them to compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick quick-tests browser lint reference demo test-live bench bench-long bench-pressure chaos
+.PHONY: test quick quick-tests browser lint reference demo test-live bench bench-long bench-pressure bench-rate-limit chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
 test:
@@ -48,7 +48,6 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.tenants
 	$(BIN)/python -m benchmarks.inboxes
-	$(BIN)/python -m benchmarks.rate_limit
 	$(BIN)/python -m benchmarks.real_conversations
 
 bench-long: .venv/with-dev-tools
@@ -56,6 +55,9 @@ bench-long: .venv/with-dev-tools
 
 bench-pressure: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.pressure
+
+bench-rate-limit: .venv/with-dev-tools
+	$(BIN)/python -m benchmarks.rate_limit
 
 chaos: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.chaos

@@ -4,6 +4,7 @@ import asyncio
 import json
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from endstop import AgentResult
 from endstop.batch import run_batch
@@ -13,7 +14,7 @@ class _EndedRuns:
     """Stands in for a client, and for the handle of a run that has ended."""
 
     task_queue = "endstop"
-    temporal = None
+    temporal = SimpleNamespace(config=lambda **_: {"interceptors": []})
 
     async def start(self, agent, input, *, id, **options):
         return self.get(id)
