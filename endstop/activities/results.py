@@ -193,8 +193,8 @@ def _without_bytes(value: Any) -> Any:
         return [_without_bytes(item) for item in value]
     if not isinstance(value, bytes | bytearray):
         return value
-    # It is checked later, like any file. A text that only mentions a PDF's first mark lacks its last.
-    if (kind := kind_of(value)) and (kind != PDF or b"%%EOF" in value):
+    # It is checked later, like any file. A text that only mentions a PDF neither begins nor ends like one.
+    if (kind := kind_of(value)) and (kind != PDF or value.startswith(b"%PDF-") or b"%%EOF" in value):
         with suppress(ConfigError):
             return File(data=bytes(value))
     return value.decode(errors="backslashreplace")

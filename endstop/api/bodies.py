@@ -74,7 +74,7 @@ class NewRun(_Start):
 class NewMessage(_Start):
     when_busy: Literal["queue", "steer", "interrupt"] = "queue"
     close_after: Annotated[
-        float | None, Field(gt=0, description="Seconds of idleness that close the conversation which this begins.")
+        float | None, Field(gt=0, strict=True, description="Seconds of idleness that close a new conversation.")
     ] = None
 
 

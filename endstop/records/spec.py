@@ -135,7 +135,7 @@ class RunInput(Data):
     # A conversation has no input of its own: each of its turns takes that of a message.
     conversation: bool = added(False)
     # It closes once it has been idle for this many seconds.
-    close_after: Annotated[float, Field(gt=0, le=LONGEST_DURATION)] | None = added(None)
+    close_after: Annotated[float, Field(gt=0, le=LONGEST_DURATION, strict=True)] | None = added(None)
     changes: Changes | None = added(None)
     resumes: Resumption | None = added(None)
     rehearses: Rehearsal | None = added(None)

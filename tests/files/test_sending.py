@@ -128,8 +128,10 @@ async def test_the_bytes_decide_the_kind(format, provider, tmp_path):
         ({"rows": iter([1, 2]), "scan": PDF}, {}, '{"rows":[1,2],"scan":"[file: file-', [PDF]),
         ([{"n": 1}, File(data=PNG, name="a")], {"process": True}, '{"n":1}\n[file: a]', [PNG]),
         ([File(data=PNG[:40], name="a"), File(data=JPEG)], {}, "[file: a] is not shown. The file 'a' is", [JPEG]),
+        (PDF[:200], {}, "is not shown", []),
+        (b"A PDF begins with %PDF-1.4.", {}, "A PDF begins with", []),
     ],
-    ids=["bytes", "nested", "blob", "blob beside an iterator", "process", "corrupt"],
+    ids=["bytes", "nested", "blob", "blob beside an iterator", "process", "corrupt", "half a PDF", "about PDFs"],
 )
 @pytest.mark.slow
 async def test_what_a_tool_may_return(value, options, text, files, provider):

@@ -4,17 +4,22 @@ import asyncio
 import json
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 from endstop import AgentResult
 from endstop.batch import run_batch
 
 
 class _EndedRuns:
-    """Stands in for a client, and for the handle of a run that has ended."""
+    """Stands in for a client and Temporal's own, and for the handle of a run that has ended."""
 
     task_queue = "endstop"
-    temporal = SimpleNamespace(config=lambda **_: {"interceptors": []})
+
+    @property
+    def temporal(self):
+        return self
+
+    def config(self, **_):
+        return {"interceptors": []}
 
     async def start(self, agent, input, *, id, **options):
         return self.get(id)

@@ -59,6 +59,8 @@ def chat(
         logs.configure()
     with private_stdout() as out:
         chosen = _choose(agent, model, task_queue)
+        if close_after and not isinstance(chosen, str):
+            raise ConfigError("--close-after is for an agent that is given by name. A file's worker leaves with you.")
         # Bad arguments are refused before a server is started for them.
         name = chosen if isinstance(chosen, str) else chosen.name
         id = ids.new_run_id(name, uuid.uuid4()) if id is None else ids.check_id(id)
