@@ -66,6 +66,10 @@ class _WorkerPlugin(EndstopPlugin):
     def faults(self) -> list[str]:
         return [reason for resources, _, _ in self._workers.values() for reason in resources.faults.reasons]
 
+    def let_rest(self, workflow_slots: Slots) -> None:
+        for _, _, codec_check in self._workers.values():
+            codec_check.workflow_slots = workflow_slots
+
     def activations(self) -> int:
         return sum(cache.activations for cache in self._caches.values())
 
@@ -217,5 +221,6 @@ class Worker:
         worker = temporal.Worker(
             self._client.temporal, task_queue=self.task_queue, plugins=[self._plugin], tuner=tuner, **self._config
         )
+        self._plugin.let_rest(workflow_slots)
         self._watchdog = watchdog.Watchdog(worker, workflow_slots, step_slots, self._plugin.activations)
         return worker

@@ -16,7 +16,7 @@ from endstop.activities.resources.faults import Attempt, GaveWay
 from endstop.records import steps as do
 from endstop.records.data import clip, digest
 from endstop.records.limits import REASON_LIMIT
-from endstop.records.outcomes import HandedBack, Outcome
+from endstop.records.outcomes import Failed, HandedBack, Outcome
 
 # For how many seconds a step looks for a live worker that has yet to try it.
 PATIENCE = 600.0
@@ -55,7 +55,8 @@ async def do_or_hand_back(job: Job, step: do.Payload, work: Callable[[], Awaitab
         peers.find_out_whose(attempt.fault)
     await asyncio.sleep(min(PAUSE * max(times - QUICK_RETURNS, 0), LONGEST_PAUSE) if has_others else 0)
     reason = clip(attempt.fault.reason, REASON_LIMIT)
-    return HandedBack(patience=PATIENCE if has_others else 0, worker=peers.identity, reason=reason)
+    failure = attempt.outcome if isinstance(attempt.outcome, Failed) and not attempt.fault.is_certain else None
+    return HandedBack(patience=PATIENCE if has_others else 0, worker=peers.identity, reason=reason, failure=failure)
 
 
 def _name_of(step: do.Payload) -> str:

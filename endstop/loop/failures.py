@@ -7,6 +7,7 @@ from endstop.loop import compaction, files, guards, late, outages, rate_limits
 from endstop.loop.groups import Retries
 from endstop.loop.state import State
 from endstop.records import errors as why
+from endstop.records.budget import seconds
 from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed
 from endstop.records.messages import Message, Turn
@@ -94,6 +95,8 @@ def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
     """Under `max_outage`, time is counted in place of failures. A call that used no token is free."""
     if outages.time_left(state) > 0:
         asked = 0 if outcome.retry_after is None else _backoff(state, 1, outcome.retry_after)
+        if state.rules.ends_waits_on_time:
+            asked = min(asked, outages.time_left(state))
         state = _retry(state, event, max(asked, round(outages.until_next_look(state, _stretch(state)), 3)))
     else:
         message = state.words.max_outage.format(model=event.model, limit=outages.patience(state), cause=event.message)
@@ -121,7 +124,9 @@ def _limited(state: State, step: CallModel | Summarise, patience: Patience, outc
     event = ModelFailed(model=step.model, kind="transient", message=cause)
     # A run that has another way takes it at once, if the next try would come too late.
     least = 0 if outages.has_no_other(state, step.model) else delay
-    if state.ending or rate_limits.time_left(state, step.model) > least:
+    left = rate_limits.time_left(state, step.model)
+    if state.ending or left > least:
+        delay = min(delay, max(left, rules.shortest_retry_after))
         waiting = replace(state.retries, refusals=refusals, queued_for=state.retries.queued_for + delay)
         return _retry(state.with_(waiting), event, delay)
     state = state.log(event)
@@ -168,6 +173,10 @@ def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) ->
 def _retry(state: State, event: ModelFailed, delay: float) -> State:
     if state.ending:
         return state.log(event)
+    if state.rules.ends_waits_on_time and state.budget.max_duration:
+        left = seconds(state.budget.max_duration) - state.clock.worked
+        # Past it, only a last call to wrap up can follow, and that waits like any other.
+        delay = min(delay, left + state.rules.shortest_retry_after) if left > 0 else delay
     state = state.log(event.model_copy(update={"retry_in": delay}))
     awaited = state.words.waiting_for.format(model=event.model, cause=event.message)
     return state.with_(replace(state.retries, retry_at=state.now + delay if delay else None, waiting_for=awaited))

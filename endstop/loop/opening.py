@@ -124,6 +124,11 @@ def ended(
             return _fail(state, AgentInternalError(message=state.words.not_set_up.format(reason=outcome.reason)))
 
 
+def is_held_up(state: State) -> bool:
+    """Whether the run waits for something that it needs to start, also while it is looking again."""
+    return state.stage != "ready" and state.retries.outage_since is not None and not state.ending
+
+
 def _wait(state: State, away: Unavailable) -> State:
     """As for a provider that is down. Once the agent is described, its `max_outage` is known here."""
     state = outages.begin(state)

@@ -255,13 +255,15 @@ class HandedBack(Data):
     """The step goes back to the queue, and the loop never hears of it.
 
     A worker that lacks its code says for how many seconds to look for one that has it. So does one with a fault of its
-    own, such as a wrong key, and it adds its name and the `reason`.
+    own, such as a wrong key, and it adds its name and the `reason`. If the fault may be the run's after all, a model
+    call's `failure` comes too.
     """
 
     type: Literal["handed_back"] = "handed_back"
     patience: float | None = None
     worker: str = added("")
     reason: str = added("")
+    failure: Failed | None = added(None)
 
 
 class Unstarted(Data):

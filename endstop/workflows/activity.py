@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
+from http import HTTPStatus
 from typing import Any
 
 from temporalio import workflow
@@ -38,6 +39,12 @@ class _Search:
 
     began: float = 0
     declined: list[str] = field(default_factory=list)
+    failure: Failed | None = None
+
+    def most_telling(self, last: Outcome) -> Outcome:
+        """The last worker to fail may merely lack its key, and would hide what the provider said to the others."""
+        is_own = isinstance(last, Failed) and (last.kind == "config" or last.status == HTTPStatus.UNAUTHORIZED)
+        return self.failure if is_own and self.failure else last
 
 
 @dataclass
@@ -81,7 +88,7 @@ class Activity:
                 if search.declined and not isinstance(outcome, Lost | Unstarted):
                     self.tracker.searches.conclude(search.declined, was_done=not self.step.last_resort)
                 self.tracker.declined_for = ""
-                return outcome
+                return search.most_telling(outcome) if self.state.rules.prefers_shared_failure else outcome
             if outcome.reason:
                 if given_up := await self._look_for_another(outcome, search):
                     return given_up
@@ -100,6 +107,7 @@ class Activity:
             if pause := min(elapsed * rules.look_share, rules.longest_search_pause):
                 await workflow.sleep(pause, summary="look for a worker with the codec")
             return None
+        search.failure = declined.failure or search.failure
         times = self.step.declined_by.get(declined.worker, 0) + 1
         if times == 1 and tracker.step_id:
             search.declined.append(tracker.step_id)

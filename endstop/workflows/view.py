@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
 
-from endstop.loop import asks, closing, control, conversation, core, rulings, trail, waits
+from endstop.loop import asks, closing, control, conversation, core, opening, rulings, trail, waits
 from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
@@ -145,7 +145,7 @@ class RunView:
             budget=state.budget if state.model else None,
             awaiting=tuple(ask.pending.id for ask in state.people.asks),
             cursor=state.journal.cursor,
-            waiting_for=state.retries.waiting_for if retry_at else None,
+            waiting_for=state.retries.waiting_for if retry_at or opening.is_held_up(state) else None,
             retry_at=datetime.fromtimestamp(retry_at, UTC) if retry_at else None,
             waits=waits.open_waits(state),
         )

@@ -62,6 +62,13 @@ def test_the_callers_own_limits_on_time_hold(budget, ending, seconds):
     assert (run.step.result.ending, run.now) == (ending, pytest.approx(seconds, abs=0.1))
 
 
+@pytest.mark.parametrize("refusal", [REFUSED, LATER], ids=["rate limit", "outage"])
+@pytest.mark.parametrize(("budget", "ending"), [("max_outage", "max_llm_retries"), ("max_duration", "max_duration")])
+def test_they_hold_though_the_provider_names_a_longer_wait(refusal, budget, ending):
+    wait_out(run := Script(Budget(**{budget: 8})), lambda _: refusal.model_copy(update={"retry_after": 120}))
+    assert (run.step.result.ending, run.now) == (ending, pytest.approx(8, abs=0.1))
+
+
 def test_max_outage_is_for_an_outage_and_a_queue_together():
     run = Script(Budget(max_outage=100))
     wait_out(run, lambda step: REFUSED if 30 < run.now < 60 else LATER)

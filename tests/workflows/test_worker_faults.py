@@ -9,6 +9,8 @@ import pytest
 from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
 
 from endstop import AgentConfig, Client, File, Worker, tool
+from endstop.activities.temporal.capacity import Slots
+from endstop.activities.temporal.codecs import FIRST_REST
 from endstop.cli.health import Health
 from endstop.runs.starting.plain_text import pollers
 from endstop.server.ports import free_port
@@ -130,6 +132,16 @@ async def test_a_refusal_that_every_worker_gets_ends_the_run_and_blames_none_of_
         assert await health_of(client, worker) == {"state": "polling"}
 
 
+async def test_a_worker_with_no_key_doesnt_hide_what_the_others_were_told(spawn, serve, client, provider, monkeypatch):
+    provider.respond = lambda _: http_error(404, "No such model.")
+    await spawn(__name__)
+    await until_listed(client, 1)
+    monkeypatch.delenv("OPENAI_API_KEY")
+    await serve(desk)
+    for run in [await client.start("desk", "Go.") for _ in range(8)]:
+        assert "No such model" in (await run.result()).error.message
+
+
 async def test_the_status_says_that_a_step_looks_for_another_worker(spawn, serve, client, provider, monkeypatch):
     provider.respond = obliging
     killed = await spawn(__name__)
@@ -217,14 +229,18 @@ def with_key(key):
 
 
 @pytest.mark.parametrize(("key", "reason"), [(None, "this one has none"), (b"2", "Check its key")])
-async def test_a_worker_without_the_fleets_codec_ends_no_run(client, provider, worker_options, key, reason):
-    provider.respond = obliging
+async def test_a_worker_without_the_fleets_codec_ends_no_run(
+    client, provider, worker_options, monkeypatch, key, reason
+):
+    provider.respond, rests, rest = obliging, [], Slots.rest
+    monkeypatch.setattr(Slots, "rest", lambda slots, seconds: rests.append(seconds) or rest(slots, seconds))
     secure, odd = await with_key(b"1"), await with_key(key) if key else client
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(Worker(secure, [desk], **worker_options))
         await until_listed(client, 1)
         worker = await stack.enter_async_context(Worker(odd, [desk], **worker_options))
         said, _ = await until_unhealthy(odd, worker, lambda: secure.start(desk, "Go."))
+        assert rests[0] == FIRST_REST, "It went on taking workflow tasks."
     assert reason in said
 
 

@@ -40,6 +40,7 @@ class SlotCounts:
         taken: How many tasks it has ever taken.
         finished: How many of them are done.
         is_full: Whether it would take no task now, by its own choice.
+        is_resting: Whether it has been told to begin no poll for a while.
     """
 
     open_polls: int
@@ -47,6 +48,7 @@ class SlotCounts:
     taken: int
     finished: int
     is_full: bool
+    is_resting: bool
 
 
 @dataclass
@@ -63,10 +65,22 @@ class Slots(CustomSlotSupplier):
         self._reserved = self._used = self._waiting = 0
         self._open_polls = self._polls = self._taken = 0
         self._changed = asyncio.Event()
+        self._is_resting = False
 
     def counts(self) -> SlotCounts:
         with self._lock:
-            return SlotCounts(self._open_polls, self._polls, self._taken, self._taken - self._used, self._is_full())
+            finished = self._taken - self._used
+            return SlotCounts(self._open_polls, self._polls, self._taken, finished, self._is_full(), self._is_resting)
+
+    def rest(self, seconds: float) -> None:
+        """Begin no poll for so long. Call it on the worker's event loop, and not while it rests."""
+
+        def wake() -> None:
+            self._is_resting = False
+            self._changed.set()
+
+        self._is_resting = True
+        self._loop.call_later(seconds, wake)
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         self._waiting += 1
@@ -100,7 +114,7 @@ class Slots(CustomSlotSupplier):
 
     def _reserve(self, ctx: SlotReserveContext) -> SlotPermit | None:
         with self._lock:
-            if self._is_full() or self._reserved >= self._most_reserved():
+            if self._is_resting or self._is_full() or self._reserved >= self._most_reserved():
                 return None
             self._reserved += 1
             if not ctx.is_sticky:

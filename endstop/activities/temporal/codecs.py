@@ -2,6 +2,8 @@
 
 Such a worker can read nothing, and nothing that it encodes can be read by the others. So it declines a step by failing
 its activity with no payload at all, and a run by failing its workflow task, which Temporal then gives out again.
+Temporal waits longer after each failure of a task, so the worker also takes no workflow tasks for a while. Otherwise it
+could get the same one time after time.
 """
 
 import asyncio
@@ -26,6 +28,7 @@ from temporalio.converter import (
 from temporalio.exceptions import ApplicationError
 
 from endstop.activities.resources.faults import Fault, Faults
+from endstop.activities.temporal.capacity import Slots
 from endstop.activities.temporal.peers import TemporalPeers
 from endstop.runs.starting.plain_text import HAS_CODEC
 from endstop.workflows import undecodable
@@ -36,6 +39,9 @@ NO_CODEC = Fault(SUBJECT, "Other workers have a codec, and this one has none. Se
 OTHER_CODEC = Fault(SUBJECT, "Its codec can't decode what it is sent. Check its key, and ENDSTOP_CODEC or --codec.")
 # A workflow task must yield within two seconds.
 LONGEST_LOOK = 1.0
+# In seconds. The rests double.
+FIRST_REST = 5.0
+LONGEST_REST = 60.0
 
 
 class CodecCheck:
@@ -47,6 +53,9 @@ class CodecCheck:
         self._loop = asyncio.get_running_loop()
         self._fault = OTHER_CODEC if client.data_converter.payload_codec else NO_CODEC
         self._has_decoded = False
+        # Only our own `Worker` has slots that can be made to rest.
+        self.workflow_slots: Slots | None = None
+        self._next_rest = FIRST_REST
         self._others_have_codec: bool | None = None
 
     def client_for_worker(self) -> Client:
@@ -79,7 +88,13 @@ class CodecCheck:
     def failed_to_decode(self) -> None:
         """A codec that has worked before has the right key, and it is the sender that has another."""
         if not self._has_decoded:
-            self._faults.add(self._fault)
+            self._step_aside()
+
+    def _step_aside(self) -> None:
+        self._faults.add(self._fault)
+        if self.workflow_slots and not self.workflow_slots.counts().is_resting:
+            self.workflow_slots.rest(self._next_rest)
+            self._next_rest = min(2 * self._next_rest, LONGEST_REST)
 
     async def _look(self) -> None:
         # Those that have just gone count too, since they may only be restarting.
@@ -87,7 +102,7 @@ class CodecCheck:
         has_codec = [name.endswith(HAS_CODEC) for name in (workers.ages if workers else ())]
         self._others_have_codec = self._fault is NO_CODEC and any(has_codec)
         if self._others_have_codec:
-            self._faults.add(NO_CODEC)
+            self._step_aside()
 
 
 class _UndecodableError(Exception):

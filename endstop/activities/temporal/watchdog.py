@@ -62,7 +62,7 @@ class _Polling:
 
     @property
     def has_stopped(self) -> bool:
-        return bool(self._looks_at_same_polls) and not self.counts.open_polls
+        return bool(self._looks_at_same_polls) and not (self.counts.open_polls or self.counts.is_resting)
 
     @property
     def has_an_old_poll(self) -> bool:
@@ -98,10 +98,8 @@ class Watchdog:
     async def look(self) -> None:
         try:
             symptoms = await self._symptoms()
-        except (
-            RPCError
-        ):  # The server is away or throttled, which would explain any symptom. So this look doesn't count.
-            return
+        except RPCError:
+            return  # The server is away or throttled, which would explain any symptom. So this look doesn't count.
         self._looks = Counter({name: self._looks[name] + 1 for name in symptoms})
         reason = next((text for name, text in symptoms.items() if self._looks[name] >= PATIENCE), None)
         before, self.reason = self.reason, reason  # This comes first, since a log that nobody reads may be the cause.

@@ -159,8 +159,12 @@ class Version:
     # Since version 3
     # A rate limit is a queue, and its refusals are free: `rate_limits.py`.
     queues_for_rate_limits: bool = True
+    # A wait before a model call's next try doesn't outlast `max_duration` or `max_outage`.
+    ends_waits_on_time: bool = True
     # A worker that can't decode a step has declined it, and hasn't lost it.
     looks_for_codec: bool = True
+    # If every worker fails a model call, the run is told of a failure that isn't one worker's own.
+    prefers_shared_failure: bool = True
     # A toolset or a store that is away at the start is waited for: `opening.py`.
     waits_at_start: bool = True
     # A tool whose worker is lost time after time ends its run: `crashes.py`.
