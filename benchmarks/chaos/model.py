@@ -166,7 +166,9 @@ class Model:
             self.faults[fault] += 1
         sender = SENDER.search(" ".join(request.headers.values()))
         assert sender, "the key names no worker"
-        follows = max((int(each) for entry in request.entries for each in TURN.findall(entry.text)), default=0)
+        # A result may quote a turn of a sub-agent.
+        own = (entry.text for entry in request.entries if entry.kind != "result")
+        follows = max((int(each) for text in own for each in TURN.findall(text)), default=0)
         takes = step.seconds + (SLOW if step.gate else 0)
         seen.exchanges.append(Exchange(request, conversation, number, follows, int(sender[1]), now, now + takes, fault))
         return step.with_(output_tokens=OUTPUT_TOKENS)
