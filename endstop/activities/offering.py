@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from endstop.activities.job import Job
-from endstop.activities.resources.faults import Fault
 from endstop.activities.usercode.running import describe
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
@@ -15,9 +14,8 @@ from endstop.records.data import clean
 from endstop.records.models import ToolSchema
 from endstop.records.spec import Settings
 from endstop.records.steps import RunRef
-from endstop.tools.base import Tool, Toolset, UnusableError
+from endstop.tools.base import Tool, Toolset
 from endstop.tools.context import ToolContext
-from endstop.tools.secrets import without_keys
 
 
 def run_context(job: Job, key: str, run: RunRef | None) -> ToolContext:
@@ -32,21 +30,11 @@ async def listing(job: Job, toolset: Toolset, ctx: ToolContext) -> tuple[Toolset
     seen: Toolset = await job.call(partial(toolset.for_run, ctx), name)
     tools = await job.call(seen.tools, name)
     job.resources.listed_toolsets.add(toolset.name)
-    job.resources.faults.mend(_subject(toolset))
+    job.resources.faults.mend(fault_subject(toolset))
     return seen, tools
 
 
-def cannot_list(toolset: Toolset, error: Exception) -> str:
-    return f"The tools of {toolset.name!r} can't be listed. {without_keys(describe(error))}"
-
-
-def listing_fault(job: Job, toolset: Toolset, error: Exception) -> Fault | None:
-    """None for a toolset that this worker has listed before, and that is only away: it is so for all the workers."""
-    is_away = toolset.name in job.resources.listed_toolsets and not isinstance(error, ConfigError | UnusableError)
-    return None if is_away else Fault(_subject(toolset), cannot_list(toolset, error))
-
-
-def _subject(toolset: Toolset) -> str:
+def fault_subject(toolset: Toolset) -> str:
     return f"the toolset {toolset.name!r}"
 
 

@@ -25,7 +25,7 @@ class Service:
     client: Client | None
     close_after: float | None = None
 
-    def idle_limit(self, asked: float | None = None) -> float | None:
+    def idle_limit(self, asked: float | None) -> float | None:
         """The `close_after` of a conversation that begins here. A caller may only shorten the operator's."""
         return min(filter(None, (asked, self.close_after)), default=None)
 

@@ -22,13 +22,11 @@ def step_ended(state: State, call: Call, outcome: Outcome) -> State:
     if isinstance(outcome, Returned) and outcome.result.status not in NEVER_RAN:
         return clear(state, call.name)
     # Only a worker that fell silent leaves the id of its step.
-    if not (isinstance(outcome, Lost) and outcome.step_id) or outcome.drained:
+    if not (isinstance(outcome, Lost) and outcome.step_id) or outcome.drained or was_beside_a_loss:
         return state
-    if was_beside_a_loss:
-        return state
-    name = _name(state, call.name)
+    name = state.spec.name_of(call.name)
     others = (slot.call for slot in state.slots if slot.call.id in state.lanes)
-    in_flight = tuple(other.id for other in others if _name(state, other.name) == name)
+    in_flight = tuple(other.id for other in others if state.spec.name_of(other.name) == name)
     in_flight += tuple(id for id in state.crashes.lost_together if id not in in_flight)
     return _add(state.with_(replace(state.crashes, lost_together=in_flight)), call.name, 1)
 
@@ -39,14 +37,14 @@ def child_ended(state: State, call: Call, lost_workers: int) -> State:
 
 
 def _add(state: State, tool: str, count: int) -> State:
-    crashes, names = state.crashes, (_name(state, tool),) * count
+    crashes, names = state.crashes, (state.spec.name_of(tool),) * count
     return state.with_(
         replace(crashes, lost_in=(*crashes.lost_in, *names), lost_in_a_row=crashes.lost_in_a_row + names)
     )
 
 
 def clear(state: State, tool: str) -> State:
-    name, crashes = _name(state, tool), state.crashes
+    name, crashes = state.spec.name_of(tool), state.crashes
     return state.with_(replace(crashes, lost_in_a_row=tuple(each for each in crashes.lost_in_a_row if each != name)))
 
 
@@ -56,13 +54,9 @@ def error_for(state: State, calls: Sequence[Call]) -> AgentToolCrashError | None
     if not rules.bounds_crashes:
         return None
     in_a_row, in_all = Counter(crashes.lost_in_a_row), Counter(crashes.lost_in)
-    for tool in (_name(state, call.name) for call in calls):
+    for tool in (state.spec.name_of(call.name) for call in calls):
         if in_a_row[tool] >= rules.most_losses_in_a_row or (in_all[tool] and in_all.total() >= rules.most_losses):
-            count = max(in_a_row[tool], in_all[tool])
+            count = in_all[tool]
             message = state.words.tool_crashed.format(tool=tool, count=count)
             return AgentToolCrashError(message=message, tool=tool, count=count)
     return None
-
-
-def _name(state: State, called: str) -> str:
-    return state.spec.name_of(called)

@@ -133,18 +133,15 @@ def _wait(state: State, away: Unavailable) -> State:
     """As for a provider that is down. Once the agent is described, its `max_outage` is known here."""
     state = outages.begin(state)
     patience = seconds(state.budget.max_outage) if state.budget.max_outage else away.patience
-    if (waited := state.now - (state.retries.outage_since or state.now)) >= patience:
+    if (waited := outages.elapsed(state)) >= patience:
         message = state.brief(state.words.still_away.format(cause=away.message, waited=waited))
         is_store = state.stage == "read_input"
         return _fail(
             state, AgentInternalError(message=message) if is_store else AgentInvalidConfigError(message=message)
         )
-    shortest, longest = state.rules.look_range
-    pause = min(max(waited * state.rules.look_share, shortest), longest, patience - waited)
+    pause = max(min(outages.gap_between_looks(state), patience - waited), state.rules.shortest_retry_after)
     awaited = state.brief(state.words.waiting_to_start.format(cause=away.message))
-    state = state.with_(
-        replace(state.retries, retry_at=state.now + max(pause, state.rules.shortest_retry_after), waiting_for=awaited)
-    )
+    state = state.with_(replace(state.retries, retry_at=state.now + pause, waiting_for=awaited))
     return replace(state, stage="prepare_thoroughly") if state.stage == "prepare" else state
 
 

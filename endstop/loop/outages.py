@@ -38,10 +38,14 @@ def must_send(state: State) -> bool:
 
 
 def until_next_look(state: State, stretch: float) -> float:
-    """For a try that costs nothing. The longer the outage has lasted, the less often the run looks."""
+    """For a try that costs nothing."""
+    return max(min(gap_between_looks(state) * stretch, time_left(state)), state.rules.shortest_retry_after)
+
+
+def gap_between_looks(state: State) -> float:
+    """The longer the outage has lasted, the less often the run looks."""
     shortest, longest = state.rules.look_range
-    pause = min(max(elapsed(state) * state.rules.look_share, shortest), longest) * stretch
-    return max(min(pause, time_left(state)), state.rules.shortest_retry_after)
+    return min(max(elapsed(state) * state.rules.look_share, shortest), longest)
 
 
 def until_next_try(state: State, stretch: float, *, only_the_last: bool) -> float:

@@ -10,7 +10,7 @@ from endstop import telemetry
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import stores
 from endstop.activities.lifecycle.waiting import AwayError, can_wait, unavailable
-from endstop.activities.offering import cannot_list, listing, listing_fault, protocol_text, run_context, terminal_schema
+from endstop.activities.offering import fault_subject, listing, protocol_text, run_context, terminal_schema
 from endstop.activities.resources.faults import Fault
 from endstop.activities.usercode.running import describe
 from endstop.agent import checks, variants
@@ -30,6 +30,7 @@ from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec
 from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.records.trail import strictest
 from endstop.tools.base import Notes, Tool, Toolset, UnusableError
+from endstop.tools.secrets import without_keys
 
 LISTING_ATTEMPTS = 3
 OLLAMA_WINDOW = (
@@ -214,11 +215,13 @@ async def _list(job: Job, step: Prepare, toolset: Toolset, attempt: int = 1) -> 
         if not (is_lasting or can_wait(job, step)) and attempt < LISTING_ATTEMPTS:
             await asyncio.sleep(attempt / 2)
             return await _list(job, step, toolset, attempt + 1)
-        job.fault = listing_fault(job, toolset, error)
-        message = cannot_list(toolset, error)
+        message = f"The tools of {toolset.name!r} can't be listed. {without_keys(describe(error))}"
+        has_answered = toolset.name in job.resources.listed_toolsets
+        # A toolset that this worker has listed before, and that is only away, is away for all the workers.
+        job.fault = None if has_answered and not is_lasting else Fault(fault_subject(toolset), message)
         if is_lasting:
             raise ConfigError(message) from error
-        raise AwayError(message, has_answered=toolset.name in job.resources.listed_toolsets) from error
+        raise AwayError(message, has_answered=has_answered) from error
 
 
 def _spec(tool: Tool) -> ToolSpec:

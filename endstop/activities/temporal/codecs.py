@@ -30,6 +30,7 @@ from temporalio.exceptions import ApplicationError
 from endstop.activities.resources.faults import Fault, Faults
 from endstop.activities.temporal.capacity import Slots
 from endstop.activities.temporal.peers import TemporalPeers
+from endstop.runs.reading.codec import with_converter
 from endstop.runs.starting.plain_text import HAS_CODEC
 from endstop.workflows import undecodable
 from endstop.workflows.wire import JSON
@@ -65,9 +66,7 @@ class CodecCheck:
             return self._client
         failures: Any = partial(_Failures, converter.failure_converter)
         watched = _WatchedCodec(converter.payload_codec, self)
-        converter = replace(converter, payload_codec=watched, failure_converter_class=failures)
-        config: dict[str, Any] = {**self._client.config(active_config=True), "plugins": [], "data_converter": converter}
-        return Client(**config)
+        return with_converter(self._client, replace(converter, payload_codec=watched, failure_converter_class=failures))
 
     def refuse_if_encoded(self, step: RawValue) -> None:
         """Only a worker writes a step, so another worker has a codec that this one lacks."""

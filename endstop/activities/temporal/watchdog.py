@@ -17,16 +17,14 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from endstop.activities.temporal.capacity import Slots
-from endstop.runs.starting.plain_text import STALE
+from endstop.runs.starting.plain_text import STALE, pollers
 
 log = logging.getLogger("endstop.worker")
 
@@ -139,14 +137,9 @@ class Watchdog:
         return symptoms
 
     async def _server_sees_polls(self, polling: _Polling) -> bool:
-        client = self._worker.client
         identity = self._worker.config(active_config=True)["identity"]
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace, task_queue=TaskQueue(name=self._worker.task_queue), task_queue_type=polling.kind
-        )
-        listed = (await client.workflow_service.describe_task_queue(request, timeout=ASK_TIMEOUT)).pollers
-        since = datetime.now(UTC) - STALE
-        return any(each.identity == identity and each.last_access_time.ToDatetime(UTC) > since for each in listed)
+        ages = await pollers(self._worker.client, self._worker.task_queue, polling.kind, within=ASK_TIMEOUT)
+        return identity in ages and ages[identity] < STALE
 
     def _where_the_loop_is(self) -> str:
         frame = sys._current_frames().get(self._thread_id)  # noqa: SLF001  # It is documented, despite its name.

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
-from temporalio.converter import PayloadCodec, SerializationContext, WithSerializationContext
+from temporalio.converter import DataConverter, PayloadCodec, SerializationContext, WithSerializationContext
 
 Method = Callable[[Sequence[Payload]], Coroutine[Any, Any, list[Payload]]]
 
@@ -52,6 +52,10 @@ def for_replay(client: Client) -> Client:
     """`client`, with a codec that any thread may call and that still runs on this event loop."""
     if not (codec := for_any_loop(client)):
         return client
-    converter = replace(client.data_converter, payload_codec=codec)
+    return with_converter(client, replace(client.data_converter, payload_codec=codec))
+
+
+def with_converter(client: Client, converter: DataConverter) -> Client:
+    """A copy of `client` on the same connection. Its plugins have configured it already, so they don't run again."""
     config: dict[str, Any] = {**client.config(active_config=True), "plugins": [], "data_converter": converter}
     return Client(**config)

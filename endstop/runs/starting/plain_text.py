@@ -26,14 +26,20 @@ STALE = timedelta(seconds=75)
 ASK_EVERY = 10
 
 
-async def pollers(client: Client, task_queue: str) -> dict[str, timedelta]:
+async def pollers(
+    client: Client,
+    task_queue: str,
+    kind: TaskQueueType.ValueType = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    *,
+    within: timedelta | None = None,
+) -> dict[str, timedelta]:
     """How long ago each worker began a poll. The server lists a dead one for some minutes."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+        task_queue_type=kind,
     )
-    listed = (await client.workflow_service.describe_task_queue(request)).pollers
+    listed = (await client.workflow_service.describe_task_queue(request, timeout=within)).pollers
     return {each.identity: datetime.now(UTC) - each.last_access_time.ToDatetime(UTC) for each in listed}
 
 
