@@ -23,6 +23,8 @@ ANY_ID, OPENAI_ID, MISTRAL_ID = (
     re.compile(r"[!-~]{1,40}"),
     re.compile(r"[a-zA-Z0-9]{9}"),
 )
+# A gateway puts its own prefix before these, and takes files as OpenAI does.
+GOOGLE_NAMES = ("gemini-", "models/gemini-")
 # What Gemini takes in place of a signature, on a call that another model made.
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -65,6 +67,20 @@ def user_content(message: UserMessage, request: ModelRequest) -> str | list[Json
 
     text = normalise.user_text(message)
     return attachments.parts(text, message.files, "text", of_file) if message.files else text
+
+
+def for_server(body: Json, client: object) -> Json:
+    """Google's own servers refuse a part of the type "file", and read the same PDF if it is sent as a picture is."""
+    if body["model"].startswith(GOOGLE_NAMES) or attachments.host_of(client).endswith(".googleapis.com"):
+        for message in body["messages"]:
+            if isinstance(content := message.get("content"), list):
+                message["content"] = [
+                    {"type": "image_url", "image_url": {"url": part["file"]["file_data"]}}
+                    if part.get("type") == "file"
+                    else part
+                    for part in content
+                ]
+    return body
 
 
 def text_parts(content: str | list[Json]) -> list[Json]:
