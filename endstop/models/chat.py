@@ -7,7 +7,7 @@ from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.chat_calls import Drafts
-from endstop.models.chat_messages import API, render, text_parts
+from endstop.models.chat_messages import API, for_server, render, text_parts
 from endstop.models.lenient import loads
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part
@@ -231,7 +231,7 @@ class ChatAdapter(OpenAIAdapter):
                     message["content"][-1]["cache_control"] = EPHEMERAL | cache
         if "gemini-" in body["model"]:
             for_gemini(body)
-        return body
+        return for_server(body, client)
 
 
 def for_gemini(body: Json) -> None:

@@ -16,7 +16,7 @@ from endstop.activities.usercode.running import describe
 from endstop.artifacts.errors import StoreUnavailableError
 from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
-from endstop.models.attachments import NO_FILES, FileLimits
+from endstop.models.attachments import limits_of
 from endstop.models.errors import ReplyTooLongError, is_about_files, is_about_thinking, is_rate_limit, says_later
 from endstop.models.meter import Meter
 from endstop.models.prices import priced
@@ -150,7 +150,7 @@ async def _attempt(
 
         job.output.on_progress, job.output.on_headers, job.output.timeout = on_progress, call.hear, timeout
         try:
-            async with job.resources.attachments.attach(sent.messages, _file_limits(adapter)) as attached:
+            async with job.resources.attachments.attach(sent.messages, limits_of(chosen, sent.model)) as attached:
                 worker_faults.give_way_for_missing(job, attached)
                 sent = replace(sent, messages=attached.messages, files=attached.encoded)
                 job.output.on_sent = attached.release
@@ -239,10 +239,6 @@ def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
     in_files = sum(message.file_tokens for message in sent.messages)
     read = usage.input_tokens or size((sent.system, sent.tools, sent.messages)) // BYTES_PER_TOKEN + in_files
     return usage.model_copy(update={"input_tokens": read, "output_tokens": max(usage.output_tokens, written)})
-
-
-def _file_limits(adapter: Adapter) -> FileLimits:
-    return getattr(adapter, "file_limits", NO_FILES)
 
 
 def _classified(model: str, error: Exception) -> ModelError:
