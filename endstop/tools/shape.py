@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema, from_json, to_json
 
 from endstop.exceptions import ConfigError
 from endstop.records.data import faults
 from endstop.tools.base import InvalidArgumentsError, Pinned, UnstableError
+from endstop.tools.descriptions import Describing, fields_of, with_own_text, without_text
 from endstop.tools.values import as_data, essence, first_difference, with_generated
 
 T = TypeVar("T")
@@ -20,12 +20,12 @@ class Shape(Generic[T]):
     """Tool arguments are always an object, so any other type travels as the field `value` of one."""
 
     def __init__(self, type_: Any, owner: str) -> None:
-        self.type, self._owner = type_, owner
+        self.type, self._owner = without_text(type_), owner
         if isinstance(type_, dict):  # Pydantic would take it for one of its own core schemas.
             raise no_schema(owner, TypeError("it is a dict, and not a type"))
         try:
-            self.adapter: TypeAdapter[T] = TypeAdapter(type_)
-            schema = self.adapter.json_schema()
+            self.adapter: TypeAdapter[T] = TypeAdapter(self.type)
+            schema = with_own_text(type_, self.adapter.json_schema(schema_generator=Describing))
         except (PydanticUserError, NameError, TypeError) as error:
             raise no_schema(owner, error) from error
         self.wrapped, self.schema = _as_object(schema)
@@ -36,6 +36,16 @@ class Shape(Generic[T]):
         self.runs_code = _has(self.adapter.core_schema, _runs_code)
         # An `Iterable` is validated only as it is read, and can be read only once.
         self._is_lazy = _has(self.adapter.core_schema, lambda part: part.get("type") == "generator")
+
+    def parses_itself(self, key: str) -> bool:
+        """Whether a validator of the user's is given the field with this key before Pydantic has read it."""
+        part: Any = self.adapter.core_schema
+        definitions = {each["ref"]: each for each in part.get("definitions", ())}
+        while part and "fields" not in part:
+            if _comes_first(part):
+                return True
+            part = part.get("schema") or definitions.get(part.get("schema_ref"))
+        return _has(fields_of(part or {}).get(key), _comes_first)
 
     def unwrap(self, arguments: dict[str, Any]) -> Any:
         if self.wrapped and "value" not in arguments:
@@ -78,7 +88,7 @@ class Shape(Generic[T]):
         raise UnstableError(f"{self._owner} gives another value for {place} each time it is validated. {fix}")
 
 
-class _MarkingDecimals(GenerateJsonSchema):
+class _MarkingDecimals(Describing):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> dict[str, Any]:
         return {"anyOf": [{"type": "number"}, {"type": "string", "format": "decimal"}]}
 
@@ -87,7 +97,8 @@ def _as_object(schema: dict[str, Any]) -> tuple[bool, dict[str, Any]]:
     """Whether it had to be wrapped, and the schema of an object."""
     shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
     if "$ref" in schema:  # A recursive model; providers want the object itself at the top.
-        schema = shared["$defs"][schema["$ref"].rpartition("/")[2]]
+        itself = shared["$defs"][schema.pop("$ref").rpartition("/")[2]]
+        schema = itself | schema
     if wrapped := "properties" not in schema:
         schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
     return wrapped, schema | shared
@@ -104,6 +115,10 @@ def _runs_code(part: dict[str, Any]) -> bool:
     """Whether validating may call a Python function: a validator, a default's factory or an initialiser."""
     hooks = ("function", "default_factory", "post_init", "custom_init", "missing")
     return any(map(part.get, hooks)) or callable(part.get("discriminator"))
+
+
+def _comes_first(part: dict[str, Any]) -> bool:
+    return part.get("type") in ("function-before", "function-wrap", "function-plain")
 
 
 def _has(schema: Any, is_wanted: Callable[[dict[str, Any]], bool]) -> bool:

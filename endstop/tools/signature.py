@@ -109,8 +109,12 @@ def _hint(p: inspect.Parameter, function: Callable[..., Any], tool: str, local_n
         raise ConfigError(f"The hint of parameter {p.name!r} of tool {tool!r} is unknown: {error}. {fix}.") from error
 
 
-def _is_context(hint: Any) -> bool:
-    return hint is ToolContext or any(map(_is_context, typing.get_args(hint)))
+def _is_context(hint: Any, aliases: tuple[Any, ...] = ()) -> bool:
+    """`aliases` are those that `hint` is inside of. One may be recursive."""
+    if type(hint).__name__ == "TypeAliasType":
+        return hint not in aliases and _is_context(hint.__value__, (*aliases, hint))
+    is_one = (typing.get_origin(hint) or hint) is ToolContext
+    return is_one or any(_is_context(each, aliases) for each in typing.get_args(hint))
 
 
 def _field_name(name: str, index: int) -> str:
