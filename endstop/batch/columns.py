@@ -1,28 +1,36 @@
 """From a file's columns, or the keys of its objects, to the fields of an agent's `input_schema`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
+from endstop.batch.cells.table import respell
 from endstop.batch.formats import FIELDS, Record
 from endstop.exceptions import ConfigError
-from endstop.tools.arguments import Schema, accepting, alternatives
-
-# Where a spreadsheet puts semicolons between cells, a point may group thousands.
-MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+from endstop.tools.arguments import accepting, alternatives
+from endstop.tools.shape import Shape
 
 
 class Columns:
     """`id`, `input` and `context` keep their usual meaning unless they are fields. An `id` field is both."""
 
-    def __init__(self, schema: Schema, ignored: Collection[str]) -> None:
-        self._schema, self._ignored = schema, set(map(_plain, ignored))
-        self._fields: dict[str, Any] = schema["properties"]
+    def __init__(self, shape: Shape[Any], ignored: Collection[str]) -> None:
+        self._shape, self._schema, self._ignored = shape, shape.schema, set(map(_plain, ignored))
+        self._fields: dict[str, Any] = shape.schema["properties"]
         self._names = {_plain(name): name for name in (*FIELDS, *self._fields)}
 
     def knows(self, name: str) -> bool:
         return _plain(name) in self._names
+
+    def arrange_table(self, rows: Iterable[Record]) -> list[Record]:
+        """Each row arranged, with its numbers, dates and booleans in the forms that validation reads."""
+        written = list(rows)
+        arranged = [self.arrange(row) for row in written]
+        inputs = {row.line: row.fields["input"] for row in arranged if isinstance(row.fields["input"], dict)}
+        if inputs:
+            respell(inputs, self._shape, written[0].delimiter)
+        return arranged
 
     def arrange(self, record: Record) -> Record:
         """The record as an `id`, a `context` and an `input` that has all the rest."""
@@ -33,8 +41,6 @@ class Columns:
         for name, value in given.items():
             if _plain(name) == "id":
                 own["id"] = value
-        if record.delimiter == ";":
-            self._check_numbers(record.line, given)
         if "input" not in own:
             return Record(record.line, own | {"input": self._filled(given) if record.header else given})
         if beside := [name for name in given if _plain(name) != "id"]:
@@ -64,13 +70,6 @@ class Columns:
         hint = f"Is it {self._names[close[0]]!r}?" if close else f"The fields are: {', '.join(self._fields):.300}."
         fix = "Rename it, or leave it out with --ignore-column (ignore_columns= in Python)."
         return f"{written!r:.80} is no field of the input_schema. {hint} {fix}"
-
-    def _check_numbers(self, line: int, cells: dict[str, str]) -> None:
-        for name, cell in cells.items():
-            kinds = [option.get("type") for option in alternatives(self._fields.get(name), self._schema)]
-            if ("number" in kinds or "integer" in kinds) and MAYBE_THOUSANDS.fullmatch(cell):
-                fix = f"Write {cell.replace('.', '')} or {cell}0."
-                raise ConfigError(f"line {line}: {name}: The point in {cell} may group thousands. {fix}")
 
     def _filled(self, cells: dict[str, Any]) -> dict[str, Any]:
         """An empty cell means the default, or null for a field that has no default and allows that."""

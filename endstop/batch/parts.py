@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
-from endstop.files.content import as_parts
-from endstop.files.file import File, hash_of, ref_of
+from endstop.files.content import as_parts, joined
+from endstop.files.file import File, hash_of
 from endstop.records.data import clean
 from endstop.threads import Threads
 from endstop.tools.values import as_data
@@ -45,9 +45,7 @@ def loaded(input: object) -> object:
 
 
 def check_files(input: object) -> None:
-    for part in as_parts(input):
-        if isinstance(part, File):
-            ref_of(part)
+    joined([part for part in as_parts(input) if isinstance(part, File)]).refs()
 
 
 def identity(input: object) -> Any:

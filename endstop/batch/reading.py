@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -44,6 +44,7 @@ def read_items(
         format: By default the file's suffix tells, or else its content.
         encoding: For a file that is neither UTF-8 nor begins with a byte order mark.
         agent: If it has an `input_schema`, the columns are that schema's fields, and each row is checked against it.
+            A table's numbers, dates and booleans are read as spreadsheets write them, if they have one meaning.
         ignore_columns: Those to leave out of such an input. Any other column that is no field is an error.
 
     Raises:
@@ -55,7 +56,7 @@ def read_items(
     if isinstance(ignore_columns, str):
         raise ConfigError(f"ignore_columns is a list of names, such as [{ignore_columns!r}].")
     shape = agent.derived.input_shape if isinstance(agent, AgentConfig) else None
-    columns = Columns(shape.schema, ignore_columns) if shape else None
+    columns = Columns(shape, ignore_columns) if shape else None
     try:
         if path.is_dir():
             return checked(((item.id, item) for item in folders.items_in(path)), agent)
@@ -70,11 +71,13 @@ def read_items(
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _records(text: str, format: Format | None, columns: Columns | None) -> Iterator[Record]:
+def _records(text: str, format: Format | None, columns: Columns | None) -> Iterable[Record]:
     if not columns or format == "lines":
         return PARSERS[format or _recognise(text)](text)
     is_json = format == "jsonl" if format else formats.looks_like_json(text)
-    return map(columns.arrange, formats.json_objects(text) if is_json else formats.whole_table(text, columns.knows))
+    if is_json:
+        return map(columns.arrange, formats.json_objects(text))
+    return columns.arrange_table(formats.whole_table(text, columns.knows))
 
 
 def _recognise(text: str) -> Format:

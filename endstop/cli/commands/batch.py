@@ -1,4 +1,4 @@
-"""`endstop batch`: one agent over a file of inputs, or a folder of images and PDFs."""
+"""`endstop batch`: one agent over a file of inputs, or a folder of pictures and documents."""
 
 import asyncio
 import signal
@@ -40,7 +40,8 @@ async def batch(
         ),
     ],
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="JSON Lines, CSV or plain lines, or a folder of images and PDFs.")
+        Path,
+        typer.Argument(metavar="FILE", help="JSON Lines, CSV or plain lines, or a folder of pictures and documents."),
     ],
     out: Annotated[
         Path,
