@@ -16,6 +16,7 @@ from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
 from endstop.runs.reading import decoding
 from endstop.runs.reading.patience import patiently
+from endstop.runs.starting import clock_changes
 from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.display import title
 from endstop.workflows.index import MEMO, Entry, first_entry
@@ -113,7 +114,7 @@ def timetable(cron: str | None, every: Duration | None, timezone: str, overlap: 
     if (cron is None) == (every is None):
         raise ConfigError('Give a schedule either cron, such as "0 3 * * *", or every, such as timedelta(hours=1).')
     try:
-        ZoneInfo(timezone)
+        zone = ZoneInfo(timezone)
     except (LookupError, ValueError, TypeError, OSError):
         raise ConfigError(f"There is no time zone {timezone!r}. Give a name such as 'Europe/Paris'.") from None
     if cron is None:
@@ -130,7 +131,7 @@ def timetable(cron: str | None, every: Duration | None, timezone: str, overlap: 
         raise ConfigError(
             f"{cron!r} limits both the day and the weekday, which Temporal reads as 'and'. Make two schedules."
         )
-    spec = temporal.ScheduleSpec(cron_expressions=[cron], time_zone_name=timezone)
+    spec = clock_changes.spec_of(cron, zone, datetime.now(zone).year)
     return Timetable(spec, f"{cron} {timezone}", POLICIES[overlap])
 
 
