@@ -7,6 +7,7 @@ from temporalio import workflow
 from temporalio.common import Priority, RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, TerminatedError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
+from typing_extensions import TypeForm
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
@@ -33,7 +34,16 @@ async def run_as_child(
     agent: str,
     input: object,
     *,
-    output_schema: type[T] | None = None,
+    output_schema: None = None,
+    task_queue: str | None = None,
+    **options: Unpack[StartOptions],
+) -> AgentResult[Any]: ...
+@overload
+async def run_as_child(
+    agent: str,
+    input: object,
+    *,
+    output_schema: TypeForm[T],
     task_queue: str | None = None,
     **options: Unpack[StartOptions],
 ) -> AgentResult[T]: ...

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Generic, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from endstop.agent import checks, variants
 from endstop.agent.authority import Allow, Ask, Deny, Policy
@@ -32,6 +32,40 @@ Scores = Mapping[str, float] | float
 OnAnswer = (
     Callable[[Any, Mapping[str, Any]], U | Awaitable[U]] | Callable[[Any, Mapping[str, Any], Any], U | Awaitable[U]]
 )
+
+
+class AgentOptions(TypedDict, total=False):
+    """For type checkers: the optional fields of `AgentConfig` that say nothing of its input's or its answer's type."""
+
+    instructions: str | Callable[[ToolContext], str | Awaitable[str]]
+    tools: Sequence[Tool | Toolset]
+    handoffs: Sequence["AgentConfig[Any] | str"]
+    strict: bool
+    budget: Budget
+    protocol: Literal["native", "json"] | TextProtocol
+    model_timeout: Duration
+    model_settings: ModelSettings | Mapping[str, Any]
+    fallbacks: Sequence[str]
+    context_window: int | None
+    summary_model: str | None
+    prices: Mapping[str, Price]
+    detect_repeats: bool
+    on_error: Literal["keep", "undo"]
+    after_untrusted: Literal["ask", "deny", "allow"]
+    deps: Callable[[], AbstractAsyncContextManager[Any]] | None
+    policy: Policy | None
+    hooks: Sequence[Callable[[StepRecord], object] | Callable[[StepRecord, Any], object]]
+    accept: OnAnswer[Acceptance] | None
+    grader: OnAnswer[Scores] | ModelGrader | None
+    memory: Memory | None
+    feedback: Feedback | None
+
+
+class AgentChanges(AgentOptions, total=False):
+    """The fields that `AgentConfig.with_` can change while the agent keeps its type."""
+
+    name: str
+    model: str
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,9 +109,9 @@ class AgentConfig(Generic[T, In]):
     instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""
     tools: Sequence[Tool | Toolset] = ()
     handoffs: Sequence["AgentConfig[Any] | str"] = ()
-    input_schema: type[In] | None = None
-    output_schema: type[T] | None = None
-    terminals: Mapping[str, type[T]] = field(default_factory=dict)
+    input_schema: TypeForm[In] | None = None
+    output_schema: TypeForm[T] | None = None
+    terminals: Mapping[str, TypeForm[T]] = field(default_factory=dict)
     allow_text: bool = False
     strict: bool = False
     budget: Budget = field(default_factory=Budget)
@@ -101,6 +135,46 @@ class AgentConfig(Generic[T, In]):
 
     derived: "Derived" = field(init=False, repr=False)
 
+    if TYPE_CHECKING:
+        # mypy infers no union, `Literal` or `Annotated` for a parameter that may be None, and None alone is a type too.
+        @overload
+        def __init__(
+            self,
+            *,
+            name: str,
+            model: str,
+            output_schema: None = ...,
+            input_schema: TypeForm[In] | None = ...,
+            terminals: Mapping[str, TypeForm[T]] = ...,
+            allow_text: bool = ...,
+            **options: Unpack[AgentOptions],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            *,
+            name: str,
+            model: str,
+            output_schema: TypeForm[T],
+            input_schema: TypeForm[In] | None = ...,
+            terminals: Mapping[str, TypeForm[T]] = ...,
+            allow_text: bool = ...,
+            **options: Unpack[AgentOptions],
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            *,
+            name: str,
+            model: str,
+            output_schema: type[T] | None,
+            input_schema: TypeForm[In] | None = ...,
+            terminals: Mapping[str, TypeForm[T]] = ...,
+            allow_text: bool = ...,
+            **options: Unpack[AgentOptions],
+        ) -> None: ...
+        def __init__(self, **fields: Any) -> None: ...
+
     def __post_init__(self) -> None:
         _set(self, **checks.frozen_collections(self))
         _set(
@@ -117,13 +191,31 @@ class AgentConfig(Generic[T, In]):
         checks.code(self)
 
     @overload
-    def with_(self, *, output_schema: type[U], **changes: Any) -> "AgentConfig[U, In]": ...
+    def with_(self, *, allow_text: Literal[False] = ..., **changes: Unpack[AgentChanges]) -> "AgentConfig[T, In]": ...
     @overload
-    def with_(self, *, terminals: Mapping[str, type[U]], **changes: Any) -> "AgentConfig[U, In]": ...
+    def with_(self, *, allow_text: Literal[True], **changes: Unpack[AgentChanges]) -> "AgentConfig[T | str, In]": ...
     @overload
-    def with_(self, *, allow_text: Literal[True], **changes: Any) -> "AgentConfig[T | str, In]": ...
+    def with_(self, *, output_schema: None, **changes: Unpack[AgentChanges]) -> "AgentConfig[Any, In]": ...
     @overload
-    def with_(self, **changes: Any) -> "AgentConfig[T, In]": ...
+    def with_(self, *, input_schema: None, **changes: Unpack[AgentChanges]) -> "AgentConfig[T]": ...
+    @overload
+    def with_(self, *, output_schema: TypeForm[U], **changes: Unpack[AgentChanges]) -> "AgentConfig[U, In]": ...
+    @overload
+    def with_(
+        self, *, terminals: Mapping[str, TypeForm[U]], **changes: Unpack[AgentChanges]
+    ) -> "AgentConfig[U, In]": ...
+    @overload
+    def with_(self, *, input_schema: TypeForm[U], **changes: Unpack[AgentChanges]) -> "AgentConfig[T, U]": ...
+    @overload
+    def with_(
+        self,
+        *,
+        input_schema: TypeForm[Any] | None = ...,
+        output_schema: TypeForm[Any] | None = ...,
+        terminals: Mapping[str, TypeForm[Any]] = ...,
+        allow_text: bool = ...,
+        **changes: Unpack[AgentChanges],
+    ) -> "AgentConfig[Any]": ...
     def with_(self, **changes: Any) -> "AgentConfig[Any]":
         """Return a copy with these fields changed.
 

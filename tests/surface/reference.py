@@ -77,7 +77,8 @@ def _entry(name):
     members = {key: each for key, each in _members(item).items() if not INTERNAL.match(f"{name}.{key}")}
     lines = [f"    {_field(each)}" for each in members.values() if _is_field(each)]
     constructor = item.all_members.get("__init__")
-    if constructor and constructor.lineno and not INTERNAL.match(f"{name}(") and not _is_handle(constructor):
+    is_written = constructor and constructor.lineno and constructor.runtime
+    if is_written and not INTERNAL.match(f"{name}(") and not _is_handle(constructor):
         lines += ["    " + line for line in "\n".join(_signatures(constructor)).splitlines()]
     bases = ", ".join(str(base) for base in item.bases if not re.match(r"_|Data\b", str(base)))
     yield _code([f"class {item.name}{f'({bases})' if bases else ''}{':' if lines else ''}", *lines])
@@ -124,16 +125,18 @@ def _signatures(item):
         return [each.removeprefix("async ") for each in _signatures(method)]
     if item.is_attribute:
         return [_field(item).replace(" | ", "\n    | ") if item.parent.is_module else _field(item)]
-    return [_signature(each) for each in item.overloads or [item]]
+    first, *others = item.overloads or [item]
+    # Among many overloads, the same long list of options would hide what they differ in.
+    return [_signature(first), *(_signature(each, lists_options=len(others) < 4) for each in others)]
 
 
-def _signature(function):
+def _signature(function, *, lists_options=True):
     parts, kinds = [], griffe.ParameterKind
     for each in function.parameters:
         star = {kinds.var_positional: "*", kinds.var_keyword: "**"}.get(each.kind, "")
         if each.kind is kinds.keyword_only and not any(part.startswith("*") for part in parts):
             parts.append("*")
-        if str(each.annotation).startswith("Unpack["):
+        if lists_options and str(each.annotation).startswith("Unpack["):
             options = _members(_find(each.annotation.slice.canonical_path)).values()
             parts += [] if any(part.startswith("*") for part in parts) else ["*"]
             parts += [f"{option.name}: {option.annotation} = ..." for option in options]

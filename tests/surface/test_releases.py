@@ -8,11 +8,13 @@ from tests.surface.rules import Break, breaks
 # Differences from a release that were judged to break no program, each with its reason. For example:
 #     (Break("endstop.Worker(max_cached_runs)", "default", was=1000, now=2000), "It only changes speed and memory."),
 MADE_BY_A_CLIENT = "Only a client makes these objects. Their constructors take its private parts, and are in no doc."
+NAMED = "Each option that it took is now named, for type checkers. It takes the same ones."
 ACCEPTED: list[tuple[Break, str]] = [
     *(
         (Break(f"endstop.Conversation({name})", "exists", True, False), MADE_BY_A_CLIENT)
         for name in ("allowed_tools", "context", "home", "labels", "post")
     ),
+    *((Break(f"endstop.{name}(**)", "exists", True, False), NAMED) for name in ("Worker.for_model", "server.connect")),
     (Break("endstop.Conversation(launcher)", "required", None, True), MADE_BY_A_CLIENT),
     (Break("endstop.Conversation(options)", "required", None, True), MADE_BY_A_CLIENT),
     (Break("endstop.TurnHandle(home)", "exists", True, False), MADE_BY_A_CLIENT),
