@@ -7,9 +7,11 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from endstop import forks
+
 T = TypeVar("T")
 
-_lock = threading.Lock()
+_lock = forks.Lock()
 # By process id, since a fork copies the loop but not its thread.
 _loops: dict[tuple[int, str], asyncio.AbstractEventLoop] = {}
 

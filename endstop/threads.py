@@ -6,13 +6,14 @@ reads of a dead network drive would stop every request to a model. And the proce
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
+
+from endstop import forks
 
 T = TypeVar("T")
 
@@ -27,11 +28,10 @@ class Threads:
     def __init__(self, name: str, most: int, most_for_one: int | None = None) -> None:
         self._name, self._most, self._most_for_one = name, most, most_for_one or most
         self._reset()
+        forks.renew_in_child(self, Threads._reset)  # A fork copies the counts, but not the threads.
 
     async def run(self, work: Callable[[], T], subject: Hashable = None) -> T:
         """A cancel withdraws work that is still waiting. Work that has begun keeps its thread until it returns."""
-        if self._pid != os.getpid():  # A fork copies the counts, but not the threads.
-            self._reset()
         future: Future[T] = Future()
         future.add_done_callback(self._withdraw)
         with self._lock:
@@ -45,7 +45,7 @@ class Threads:
         self._lock = threading.Lock()
         self._waiting: dict[Future[Any], tuple[Callable[[], Any], Hashable]] = {}
         self._busy: Counter[Hashable] = Counter()
-        self._running, self._pid = 0, os.getpid()
+        self._running = 0
 
     def _has_room(self, subject: Hashable) -> bool:
         return subject is None or self._busy[subject] < self._most_for_one

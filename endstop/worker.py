@@ -22,6 +22,7 @@ from endstop.models.routing import check_model, split
 from endstop.plugin import EndstopPlugin, WorkerOptions
 from endstop.records.budget import Duration, count, seconds
 from endstop.records.models import DISPATCH
+from endstop.server.forked import ensure_connected
 from endstop.workflows.perform import model_queue
 
 log = logging.getLogger("endstop.worker")
@@ -32,6 +33,15 @@ OTHER_SLOTS = 100
 SHUTDOWN_PATIENCE = 30.0
 # The SDK's workers that didn't shut down in time. They are held, since a task that is collected logs errors.
 _left_behind: set[asyncio.Future[None]] = set()
+
+
+class ModelWorkerOptions(WorkerOptions, total=False):
+    """What `Worker.for_model` takes: all of a worker's options but its task queue, which comes from the name."""
+
+    drain_timeout: Duration
+    max_concurrent_steps: int
+    max_cached_runs: int
+    deployment_config: temporal.WorkerDeploymentConfig | None
 
 
 class _Problem(NamedTuple):
@@ -125,7 +135,7 @@ class Worker:
         self._watching: Future[None] | None = None
 
     @classmethod
-    def for_model(cls, client: Client, name: str, model: str, **options: Any) -> Self:
+    def for_model(cls, client: Client, name: str, model: str, **options: Unpack[ModelWorkerOptions]) -> Self:
         """Return a worker with no agent, which serves the calls to `dispatch/NAME` by calling `model`.
 
         Raises:
@@ -210,6 +220,7 @@ class Worker:
             self._plugin.given_up.set()
 
     async def _build(self) -> temporal.Worker:
+        await ensure_connected(self._client.temporal)
         others = temporal.FixedSizeSlotSupplier(OTHER_SLOTS)
         workflow_slots, step_slots = Slots(OTHER_SLOTS), StepSlots(self._most_steps)
         tuner = temporal.WorkerTuner.create_composite(

@@ -27,6 +27,9 @@ DELETES_AT_ONCE = 16
 # obstore has no class for these: a wrong region, an expired token, a bucket that doesn't exist.
 REFUSAL = re.compile(r"NoSuchBucket|redirect without LOCATION|status code: (?:30\d|40[0135])")
 
+# The process in which obstore has started its threads. A fork doesn't copy them, and obstore starts no others.
+_used_in: set[int] = set()
+
 
 class S3Store:
     """A bucket on S3 or a compatible server, reached by the standard `AWS_*` variables."""
@@ -139,6 +142,12 @@ class S3Store:
         """Raises a `StoreError`, or `FileNotFoundError` for a key that `may_be_missing` and is."""
         from obstore.exceptions import BaseError, GenericError, JoinError
 
+        if _used_in - {os.getpid()}:
+            raise StoreRefusedError(
+                f"The artifact store {self._url} can't be used in a fork of a process that has used S3. "
+                'Start processes with the method "spawn", or fork before the first use.'
+            )
+        _used_in.add(os.getpid())
         try:
             async with watched(self._url) as progress:
                 yield progress

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+from endstop import forks
 from endstop.records.beat import Beat
 
 T = TypeVar("T")
@@ -19,6 +20,10 @@ MOST_A_SECOND = 100
 
 class Listing(Generic[T]):
     def __init__(self) -> None:
+        self._reset()
+        forks.renew_in_child(self, Listing._reset)  # The parent's steps and watchers don't go on there.
+
+    def _reset(self) -> None:
         self._entries: dict[str, tuple[T, ...]] = {}
         self._lock = threading.Lock()
 
@@ -36,7 +41,7 @@ class Listing(Generic[T]):
             yield
         finally:
             with self._lock:
-                if rest := tuple(other for other in self._entries.pop(execution) if other is not entry):
+                if rest := tuple(other for other in self._entries.pop(execution, ()) if other is not entry):
                     self._entries[execution] = rest
 
 
@@ -48,6 +53,7 @@ WATCHERS: Listing[Callable[[Beat | None], object]] = Listing()
 SENDERS: Listing[Callable[[], object]] = Listing()
 # The identities of this process's workers. Their steps are in `SOURCES` only while they run, not on the way.
 WORKERS: set[str] = set()
+forks.in_child(WORKERS.clear)
 
 _leases: dict[str, float] = {}
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from endstop import forks
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.memory.interfaces import Episode
 from endstop.memory.marks import unmarked
@@ -35,6 +36,7 @@ CANDIDATES_PER_EXAMPLE = 5
 
 # A lock for each file, so that one on a drive that hangs holds up no other.
 _creating: dict[str, threading.Lock] = {}
+forks.in_child(_creating.clear)
 
 
 class SQLiteMemory:

@@ -3,19 +3,50 @@
 import asyncio
 import os
 import re
-from typing import Any
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict, Unpack
 
+from temporalio import service
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, Interceptor, Plugin
+from temporalio.common import HeaderCodecBehavior, QueryRejectCondition
+from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime
 from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from endstop.exceptions import ConfigError, ServerError
 from endstop.server.converter import configured_converter
 from endstop.server.default import ensure_local, running_local
+from endstop.server.forked import explaining_forks, reconnect_in_child
 from endstop.server.local import NAMESPACE
 
 CONNECT_TIMEOUT = 5.0
+
+
+class ConnectOptions(TypedDict, total=False):
+    """The options of Temporal's own `Client.connect`. None is the same as no value."""
+
+    namespace: str | None
+    api_key: str | None
+    data_converter: DataConverter | None
+    plugins: Sequence[Plugin] | None
+    interceptors: Sequence[Interceptor] | None
+    default_workflow_query_reject_condition: QueryRejectCondition | None
+    tls: bool | service.TLSConfig | None
+    retry_config: service.RetryConfig | None
+    keep_alive_config: service.KeepAliveConfig | None
+    connect_timeout: timedelta | None
+    rpc_metadata: Mapping[str, str | bytes] | None
+    identity: str | None
+    lazy: bool | None
+    runtime: Runtime | None
+    http_connect_proxy_config: service.HttpConnectProxyConfig | None
+    dns_load_balancing_config: service.DnsLoadBalancingConfig | None
+    grpc_compression: GrpcCompression | None
+    payload_limits: service.PayloadLimitsConfig | None
+    header_codec_behavior: HeaderCodecBehavior | None
 
 
 def is_configured() -> bool:
@@ -23,7 +54,9 @@ def is_configured() -> bool:
     return "target_host" in _profile()
 
 
-async def connect(*, start_local: bool = True, **connect_options: Any) -> Client:
+async def connect(
+    *, target_host: str | None = None, start_local: bool = True, **connect_options: Unpack[ConnectOptions]
+) -> Client:
     """Return Temporal's own client of the configured server, or of the local one if none is configured.
 
     `connect_options` are those of Temporal's `Client.connect`, and win over variables and profiles.
@@ -34,7 +67,8 @@ async def connect(*, start_local: bool = True, **connect_options: Any) -> Client
         ConfigError: The settings are unusable, or they give an API key, TLS or a namespace with no address.
         ServerError: The server can't be started or reached, or it lacks the namespace.
     """
-    given = {name: value for name, value in connect_options.items() if value is not None}
+    named: dict[str, Any] = {"target_host": target_host, **connect_options}
+    given = {name: value for name, value in named.items() if value is not None}
     if "data_converter" not in given and (converter := await configured_converter()):
         given["data_converter"] = converter
     profile = _profile()
@@ -46,7 +80,8 @@ async def connect(*, start_local: bool = True, **connect_options: Any) -> Client
         return await _open(profile | given, f"set by {_source()}")
     options = profile | given
     _check_meant_for_local(options)
-    server = await ensure_local() if start_local else running_local()
+    with explaining_forks():
+        server = await ensure_local() if start_local else running_local()
     if server is None:
         raise ServerError(
             "No Temporal server is configured, and the local one isn't running. "
@@ -95,7 +130,8 @@ async def _open(options: dict[str, Any], source: str) -> Client:
     patience = options["connect_timeout"].total_seconds() if "connect_timeout" in options else CONNECT_TIMEOUT
     try:
         async with asyncio.timeout(patience):
-            client = await Client.connect(**options)
+            with explaining_forks():
+                client = await Client.connect(**options)
             if not options.get("lazy"):
                 request = DescribeNamespaceRequest(namespace=client.namespace)
                 try:
@@ -113,6 +149,7 @@ async def _open(options: dict[str, Any], source: str) -> Client:
         raise ServerError(f"Can't use namespace {namespace!r} on {server}: {error.message}") from error
     except (RuntimeError, ValueError) as error:
         raise ServerError(f"Can't reach {server}: {_cause(error)}") from error
+    reconnect_in_child(client)
     return client
 
 

@@ -26,6 +26,10 @@ class Pool:
 
     def __init__(self, build: Callable[[Program | Endpoint, Offer], Sequence[Tool]]) -> None:
         self._build = build
+        self.begin_empty()
+
+    def begin_empty(self) -> None:
+        """Have no connection, and close none. A forked child leaves its parent's to the parent."""
         # The one that was used longest ago is first.
         self._entries: dict[object, _Entry] = {}
         self._closing: set[asyncio.Task[None]] = set()

@@ -8,10 +8,10 @@ import importlib.util
 import inspect
 import os
 import re
-import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+from endstop import background, forks
 from endstop.exceptions import ConfigError
 from endstop.records.budget import seconds
 from endstop.records.data import clean, clip
@@ -174,6 +174,7 @@ class MCPServer(Toolset):
             from endstop.tools.mcp.pool import Pool
 
             self._pool = Pool(self._build)
+            forks.renew_in_child(self._pool, Pool.begin_empty)
         return await self._pool.listed(target)
 
     async def _call(self, target: Program | Endpoint, tool: str, arguments: dict[str, Any]) -> Any:
@@ -264,16 +265,4 @@ def _legal_name(server: str, tool: str) -> str:
 
 async def _in_background(work: Coroutine[Any, Any, T]) -> T:
     """Sessions live on a loop of their own, so that callers on any loop can share them."""
-    with _starting:
-        loop = _background_loop()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-
-_starting = threading.Lock()
-
-
-@functools.cache
-def _background_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="endstop-mcp", daemon=True).start()
-    return loop
+    return await asyncio.wrap_future(background.submit(work, thread="endstop-mcp"))
