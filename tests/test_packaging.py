@@ -13,6 +13,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # Where an extra's packages may be imported. Only pytest loads the fixtures.
 EXTRAS = {
     "api/": "serve",
+    **{f"files/decoding/{name}.py": "documents" for name in ("mail", "office", "text", "workbooks")},
     "tools/mcp/": "mcp",
     "telemetry/setup.py": "otel",
     "live/valkey.py": "stream",

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from hashlib import blake2b
@@ -18,14 +18,14 @@ from endstop.activities.usercode.running import describe
 from endstop.artifacts import KEY, marks
 from endstop.artifacts.errors import StoreError, StoreRefusedError, StoreUnavailableError
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.files.content import Content, as_parts, joined
-from endstop.files.file import File
-from endstop.files.kinds import kind_of
+from endstop.files.content import Content, as_parts, joined, store
+from endstop.files.file import File, fitted
 from endstop.records.data import clean, clip, size
-from endstop.records.files import LONGEST_NAME, PDF, FileRef
+from endstop.records.files import LONGEST_NAME, TEXT, FileRef, with_documents
 from endstop.records.limits import MOST_FILES, VALUE_LIMIT
 from endstop.records.messages import Message, Status, ToolResult, UserMessage, files_of
 from endstop.records.steps import CallStep, Collect
+from endstop.tools.binary import without_bytes, without_escapes
 from endstop.tools.lazy import is_unrun
 from endstop.tools.secrets import without_keys
 from endstop.tools.values import as_data
@@ -90,8 +90,7 @@ async def make(
         status, text = "failed", str(error)
     except Exception as error:
         text = unshowable(error)
-    refs, notes = await _store_files(job, step, files)
-    text = "\n".join([text, *notes])
+    text, refs = await _with_files(job, step, Content(text if status == "ok" else without_escapes(text), files))
     if partial:
         text += f"\nPartial output:\n{clean(partial)}"
     text, artifact = without_keys(text), None
@@ -157,7 +156,7 @@ def as_content(value: Any) -> Content:
     if isinstance(value, Content):
         return value
     with suppress(RecursionError):  # It holds itself, and is shown by its `repr` below.
-        value = _without_bytes(value)
+        value = without_bytes(value)
     if any(isinstance(part, File) for part in as_parts(value)):
         parts = [joined([part]) if isinstance(part, File) else as_content(part) for part in as_parts(value)]
         return Content("\n".join(part.text for part in parts), tuple(file for part in parts for file in part.files))
@@ -171,51 +170,43 @@ def as_content(value: Any) -> Content:
             files.append(part)
         if is_unrun(part):
             unrun.append(repr(part))
-        return clean(str(part))
+        return without_escapes(clean(str(part)))
 
     try:
         text = to_json(value, inf_nan_mode="strings", fallback=without_json_form).decode()
     except ValueError as error:
         # Broken Unicode or a cycle is harmless, but a generator that raised means that the tool's work isn't done.
         # Pydantic reports them all as the same error, with no cause.
-        if GENERATOR.search(text := clean(repr(value))):
+        if GENERATOR.search(text := without_escapes(clean(repr(value)))):
             raise UnfinishedError(f"A generator in the tool's result failed. {error}") from error
     if unrun:
         raise UnfinishedError(f"The tool's result holds work that never ran: {unrun[0]}")
     return Content(text, tuple(files))
 
 
-def _without_bytes(value: Any) -> Any:
-    """`value`, with a `File` for any bytes that are an image or a PDF, such as a row's blob, and text for the rest."""
-    if isinstance(value, dict):
-        return {key: _without_bytes(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_bytes(item) for item in value]
-    if not isinstance(value, bytes | bytearray):
-        return value
-    # It is checked later, like any file. A text that only mentions a PDF neither begins nor ends like one.
-    if (kind := kind_of(value)) and (kind != PDF or value.startswith(b"%PDF-") or b"%%EOF" in value):
-        with suppress(ConfigError):
-            return File(data=bytes(value))
-    return value.decode(errors="backslashreplace")
-
-
 def unshowable(error: Exception) -> str:
     return f"The tool returned something that can't be shown. {describe(error)}"
 
 
-async def _store_files(
-    job: Job, step: CallStep | Collect, files: Sequence[File]
-) -> tuple[tuple[FileRef, ...], list[str]]:
-    """The files that the model will be shown, and a note on each that it won't. The tool has run either way."""
-    if files and not (isinstance(step, CallStep) and step.takes_files):
-        return (), ["No file is shown, since this run began on a release that takes none."]
-    refs: tuple[FileRef, ...] = ()
-    notes, storing = [], _Storing()
-    for at, file in enumerate(files[:MOST_FILES]):
+async def _with_files(job: Job, step: CallStep | Collect, content: Content) -> tuple[str, tuple[FileRef, ...]]:
+    """The result's text, and the pictures and PDFs that the model will be shown. The tool has run either way.
+
+    A document's text joins the result's, so that it is redacted, and paged if it is long, like any other.
+    """
+    if not content.files:
+        return content.text, ()
+    if not (isinstance(step, CallStep) and step.takes_files):
+        return f"{content.text}\nNo file is shown, since this run began on a release that takes none.", ()
+    files, storing = content.files, _Storing()
+    refs, notes, documents = list[FileRef](), list[str](), dict[str, str]()
+    for at, file in enumerate(files):
         try:
-            [ref] = await storing.wait_for(joined([file]).store(job.resources.artifacts, step.run.id))
-            refs += (ref.model_copy(update={"name": without_keys(ref.name)[:LONGEST_NAME]}),)
+            parts = await storing.wait_for(fitted(file)) if at < MOST_FILES else []
+            if not parts or len(refs) + len(parts) > MOST_FILES:
+                notes.append(f"Only the first {at} of these {len(files):,} files are shown.")
+                break
+            stored = [part for part in parts if part.ref.media_type != TEXT]
+            await storing.wait_for(store(stored, job.resources.artifacts, step.run.id))
         except ConfigError as error:
             notes.append(f"{file} is not shown. {error}")
         except EndstopError as error:  # The fault isn't this file's, and each of the rest would wait for it anew.
@@ -223,9 +214,16 @@ async def _store_files(
             notes.append(f"{file} is not shown. {error}")
             notes += (f"{each} is not shown, for the same reason." for each in files[at + 1 : MOST_FILES])
             break
-    if len(files) > MOST_FILES:
-        notes.append(f"Only the first {MOST_FILES} of these {len(files):,} files are shown.")
-    return refs, notes
+        else:
+            refs += (part.ref for part in parts)
+            documents |= {ref.id: data.decode() for ref, data in parts if ref.media_type == TEXT}
+    text, shown = with_documents(content.text, refs, documents) if documents else (content.text, tuple(refs))
+    return "\n".join([text, *notes]), tuple(map(_without_keys_in_names, shown))
+
+
+def _without_keys_in_names(file: FileRef) -> FileRef:
+    names = {"name": file.name, "part_of": file.part_of}
+    return file.model_copy(update={field: without_keys(name)[:LONGEST_NAME] for field, name in names.items()})
 
 
 async def _store(job: Job, step: CallStep | Collect, text: str, *, is_untrusted: bool) -> tuple[str, str | None]:

@@ -5,7 +5,6 @@ import { button, fill, form, h, whileBusy } from "./dom.js";
 import { bytes } from "./format.js";
 import { problemLine } from "./notices.js";
 
-const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 const LONGEST_NAME = 120;
 
 // What was typed on a screen is still there when one comes back to it.
@@ -33,7 +32,7 @@ export class Composer {
       placeholder: label,
       onkeydown: (event) => this.#onKey(event),
     });
-    const picker = h("input", { type: "file", multiple: true, accept: TYPES.join(), hidden: true });
+    const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.addEventListener("change", () => {
       this.#attach([...picker.files]);
       picker.value = "";
@@ -134,7 +133,9 @@ export class Composer {
 function read(file) {
   return new Promise((resolve, reject) => {
     const refuse = (why) => reject(new Error(`${file.name} ${why}`));
-    if (!TYPES.includes(file.type)) return refuse("isn't a PNG, JPEG, GIF, WebP or PDF.");
+    // The server tells any other kind by its bytes, since browsers often know no type for HEIC or an e-mail.
+    if (/^(audio|video)\//.test(file.type)) return refuse("is audio or video, which can't be sent.");
+    if (!file.size) return refuse("is empty.");
     if (file.size > me.limits.file_bytes) return refuse(`is over the limit of ${bytes(me.limits.file_bytes)}.`);
     const reader = new FileReader();
     reader.onload = () => resolve({ file: reader.result, name: [...file.name].slice(-LONGEST_NAME).join("") });

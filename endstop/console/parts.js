@@ -15,7 +15,8 @@ export function files(runId, refs = []) {
   const link = (file) => {
     const url = `v1/${runPath(runId, `/files/${encodeURIComponent(file.id)}`)}`;
     const isImage = file.media_type.startsWith("image/");
-    const facts = isImage ? bytes(file.size) : `PDF, ${plural(file.pages, "page")}, ${bytes(file.size)}`;
+    const kind = file.media_type === "application/pdf" ? `PDF, ${plural(file.pages, "page")}` : "as text";
+    const facts = isImage ? bytes(file.size) : `${kind}, ${bytes(file.size)}`;
     const picture = isImage && h("img", { src: url, alt: file.name, loading: "lazy" });
     return h(
       "a.file",

@@ -1,1 +1,1 @@
-"""Images and PDFs, on their way from a caller or a tool to the artifact store."""
+"""Pictures and documents, on their way from a caller or a tool to the artifact store."""

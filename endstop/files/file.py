@@ -1,4 +1,4 @@
-"""`File`: an image or a PDF for a model to look at."""
+"""`File`: a picture or a document for a model to read."""
 
 import base64
 import os
@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from endstop import background
 from endstop.exceptions import ConfigError
-from endstop.files.checking import check
+from endstop.files.checking import Fitted, check
 from endstop.files.checking import hash_of as hash_of
 from endstop.records.files import LONGEST_NAME, FileRef, InlineFile, label
 from endstop.records.limits import FILE_LIMIT
@@ -16,13 +16,16 @@ WHITESPACE = b" \t\n\r\f\v"
 
 
 class File:
-    """A PNG, JPEG, GIF, WebP or PDF, for an input, a steering message or a tool's result.
+    """A picture, a PDF or a document, for an input, a steering message or a tool's result.
+
+    It is made fit for the model when it is sent: a picture is turned upright, scaled and stripped of its metadata, and
+    an Office document or an e-mail becomes text, which needs the extra `documents`. `data` stays as you gave it.
 
     Give either a local `path`, which is read at once, or `data`. Never give a path that a remote caller names.
 
     Args:
         name: What the model and the events call it. By default, the path's last part.
-        media_type: What you take it for. The bytes decide, so this only words the error if they are something else.
+        media_type: What you take it for. The bytes decide, but text is refused if this says a picture or a PDF.
 
     Raises:
         ConfigError: The file can't be read, or is empty or too large. A corrupt one is refused when it is sent.
@@ -56,19 +59,23 @@ class File:
 
 
 # Checking a file takes a while, and a batch may send one with every run.
-_checked: WeakKeyDictionary[File, FileRef] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[File, list[Fitted]] = WeakKeyDictionary()
 
 
-async def checked_ref(file: File) -> FileRef:
-    """What a history holds of `file`. It raises what `checking.check` does."""
+async def fitted(file: File) -> list[Fitted]:
+    """All that `file` becomes for a model. It raises what `checking.check` does."""
     if file not in _checked:
         _checked[file] = await check(file.data, file.name, file.media_type)
     return _checked[file]
 
 
+def fitted_now(file: File) -> list[Fitted]:
+    """`fitted`, which blocks unless the file has been checked."""
+    return _checked.get(file) or background.submit(fitted(file), thread="endstop-checking").result()
+
+
 def ref_of(file: File) -> FileRef:
-    """`checked_ref`, which blocks unless the file has been checked."""
-    return _checked.get(file) or background.submit(checked_ref(file), thread="endstop-checking").result()
+    return fitted_now(file)[0].ref
 
 
 def to_inline(file: File) -> InlineFile:

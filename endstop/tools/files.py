@@ -150,19 +150,23 @@ def pieces(path: Path, width: int) -> Iterator[Piece]:
     if not stat.S_ISREG(mode):  # Opening a pipe would wait for a writer.
         raise NotTextError("a folder" if stat.S_ISDIR(mode) else "not a regular file")
     with path.open("rb") as file:
-        encoding = _encoding(file.read(65_536))
+        encoding = encoding_of(file.read(65_536))
         if encoding is None:
             raise NotTextError(f"a binary file of {path.stat().st_size} bytes")
         file.seek(0)
         with io.TextIOWrapper(file, encoding, errors="replace") as reader:
-            line = column = 1
-            while text := reader.readline(width):
-                if column == 1 or text != "\n":
-                    yield Piece(line, column, text.removesuffix("\n"))
-                line, column = (line + 1, 1) if text.endswith("\n") else (line, column + len(text))
+            yield from pieces_of(reader, width)
 
 
-def _encoding(start: bytes) -> str | None:
+def pieces_of(reader: io.TextIOBase, width: int) -> Iterator[Piece]:
+    line = column = 1
+    while text := reader.readline(width):
+        if column == 1 or text != "\n":
+            yield Piece(line, column, text.removesuffix("\n"))
+        line, column = (line + 1, 1) if text.endswith("\n") else (line, column + len(text))
+
+
+def encoding_of(start: bytes) -> str | None:
     """A guess from the first bytes of a file. None means that it isn't text."""
     for encoding, marks in MARKS.items():
         if start.startswith(marks):

@@ -1,6 +1,7 @@
 """A function may return before its work is done, as a generator or a coroutine. A tool's call ends only with it."""
 
 import inspect
+import io
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncContextDecorator, ContextDecorator
 from functools import partial
@@ -8,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from endstop.tools.base import ToolError
+from endstop.tools.binary import bytes_of
 
 MOST_ITEMS = 1_000_000
 
@@ -47,6 +49,8 @@ async def _finish(value: Any) -> Any:
 def _collected(value: Any) -> Any:
     if is_unrun(value):
         raise ToolError("The tool returned a context manager, whose body never ran.")
+    if isinstance(value, io.BufferedIOBase | io.RawIOBase):  # Its lines would be pieces of a file.
+        return bytes_of(value)
     if not isinstance(value, Iterator):
         return value
     if len(items := list(islice(value, MOST_ITEMS + 1))) > MOST_ITEMS:

@@ -12,6 +12,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, Secret, Secr
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from endstop.files.file import File
 from endstop.records.data import clean
 
 SECRETS = (Secret, SecretStr, SecretBytes)
@@ -122,6 +123,10 @@ def lost_in_json(value: Any, path: str) -> str | None:
     """Why JSON wouldn't hold some part of `value`, if so. Pydantic would write it all the same."""
     if isinstance(value, SECRETS):
         return f"{path} is a secret, which would arrive as asterisks"
+    if isinstance(value, File):
+        return f"{path} is a File, which must stand beside the object, as in [ticket, File(...)]"
+    if isinstance(value, bytes | bytearray) and (b"\0" in value or value.decode(errors="ignore").encode() != value):
+        return f"{path} has bytes that aren't text. A file goes beside the object, as in [ticket, File(data=...)]"
     if isinstance(value, Mapping) and len(_entries(value) or ()) < len(value):
         return f"{path} has two keys that are the same as text"
     if isinstance(value, list | tuple | deque | set | frozenset):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -16,6 +17,9 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from endstop.exceptions import ConfigError
+from endstop.files.content import Content, joined, opened
+from endstop.files.file import File
+from endstop.files.kinds import START, kind_of
 from endstop.records.data import clean
 from endstop.threads import Threads
 from endstop.tools import files
@@ -77,18 +81,30 @@ class Workspace:
             page.append(f"[There are more. Next offset: {offset + len(page)}.]")
         return "\n".join(page) or "[No files.]"
 
-    def read_file(self, ctx: ToolContext, path: str, line: Position = 1, column: Position = 1) -> str:
-        """Read a page of a text file in the workspace, with line numbers.
+    def read_file(self, ctx: ToolContext, path: str, line: Position = 1, column: Position = 1) -> str | Content:
+        """Read a page of a text file or a document in the workspace, with line numbers, or look at a picture or a PDF.
 
         Args:
             line: The line to start at.
             column: Where to start in a very long line.
         """
         with _explained(path):
-            pieces = _until_cancelled(ctx, files.pieces(self._locate(path), LINE_WIDTH))
-            wanted = (piece for piece in pieces if (piece.line, piece.column + LINE_WIDTH) > (line, column))
-            shown, rest = itertools.tee(wanted)
-            page, more = fill_page(f"{p.line}{'+' if p.column > 1 else ''}: {p.text}" for p in shown)
+            if not _needs_decoding(found := self._locate(path)):
+                return self._page(ctx, path, files.pieces(found, LINE_WIDTH), line, column)
+        try:
+            text, *pictures = opened(File(found))
+        except ConfigError as error:
+            raise ToolError(str(error)) from error
+        if isinstance(text, File):
+            return joined([text])
+        page = self._page(ctx, path, files.pieces_of(io.StringIO(text), LINE_WIDTH), line, column)
+        return joined([page, *pictures]) if pictures and (line, column) == (1, 1) else page
+
+    def _page(self, ctx: ToolContext, path: str, pieces: Iterator[files.Piece], line: int, column: int) -> str:
+        pieces = _until_cancelled(ctx, pieces)
+        wanted = (piece for piece in pieces if (piece.line, piece.column + LINE_WIDTH) > (line, column))
+        shown, rest = itertools.tee(wanted)
+        page, more = fill_page(f"{p.line}{'+' if p.column > 1 else ''}: {p.text}" for p in shown)
         if more:
             after = next(itertools.islice(rest, len(page), None))
             within = f", column {after.column}" if after.column > 1 else ""
@@ -148,6 +164,14 @@ class Workspace:
             return f"{name} ({path.stat().st_size} bytes)"
         except OSError:
             return f"{name} (unreadable)"
+
+
+def _needs_decoding(path: Path) -> bool:
+    """A patch or a log may begin like an e-mail, and is still read as it is."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return kind_of(file.read(START)) not in (None, "mail") or path.suffix.lower() == ".eml"
 
 
 async def _search(**job: object) -> tuple[list[str], bool]:

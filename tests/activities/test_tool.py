@@ -94,10 +94,10 @@ CYCLE.append(CYCLE)
     [
         ({"day": date(2030, 1, 1), "n": float("nan")}, '{"day":"2030-01-01","n":"NaN"}'),
         (b"caf\xc3\xa9", "café"),
-        (b"\xff\x00", "\\xff\x00"),
+        (b"\xff\x00", "0xff00"),
         ("half \ud83d", "half \ufffd"),
         (["\ud83d", 1], "['\\ud83d', 1]"),
-        ({"blob": [b"\xff"]}, r'{"blob":["\\xff"]}'),
+        ({"blob": [b"\xff"]}, '{"blob":["0xff"]}'),
         ([Opaque()], '["opaque"]'),
         (CYCLE, "[[...]]"),
         (Hostile(), "The tool returned something that can't be shown. ValueError"),

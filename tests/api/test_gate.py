@@ -96,7 +96,7 @@ async def test_a_body_is_measured_after_authentication_and_before_it_is_parsed(a
             assert (await caller.post("/v1/runs", content=body, headers=JSON)).status_code == status
     assert (await nobody.post("/v1/session", content=chunks(9), headers=JSON)).status_code == 413
 
-    largest = inline(b"x" * (await http.ok("GET", "/v1/me"))["limits"]["file_bytes"])
+    largest = inline(b"\0" * (await http.ok("GET", "/v1/me"))["limits"]["file_bytes"])
     assert "not a PNG" in (await http.post("/v1/runs", json={"agent": "desk", "input": [largest]})).json()["detail"]
     for body in (chunks(50), b'{"agent": "desk", "input": "\\ud800"}', b'{"context": {"n": NaN}}', b"\xff"):
         refused = await http.post("/v1/runs", content=body, headers=JSON)

@@ -168,7 +168,7 @@ async def test_files_stay_out_of_history_and_are_served_only_as_their_runs_own(a
         ({"file": str(local)}, "isn't a data URI"),
         ({"file": f"{http.url}/health"}, "isn't a data URI"),
         ({"file": 3}, "malformed"),
-        (inline(b"<html>"), "not a PNG"),
+        (inline(bytes(100)), "not a PNG"),
     ]:
         refused = await http.post("/v1/runs", json={"agent": "desk", "input": ["Look.", bad]})
         assert refused.status_code == 422 and cause in refused.json()["detail"]

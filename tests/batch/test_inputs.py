@@ -81,7 +81,7 @@ async def test_a_typed_run_goes_on_after_an_outage_without_redoing_its_tools(cli
 
 async def test_a_folder_resumes_and_names_what_it_cannot_use(client, serve, scans, monkeypatch):
     await serve(AgentConfig(name="eye", model=(model := ScriptedModel(lambda _: "Seen.")).name))
-    for name, data in {".DS_Store": b"x", "Thumbs.db": b"x", "notes.txt": b"x", "cut.png": b""}.items():
+    for name, data in {".DS_Store": b"x", "Thumbs.db": b"x", "notes.txt": bytes(100), "cut.png": b""}.items():
         (scans / name).write_bytes(data)
     (scans / "old").mkdir()
     os.mkfifo(scans / "pipe")

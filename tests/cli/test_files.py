@@ -26,7 +26,7 @@ desk = AgentConfig(name="desk", model=ScriptedModel(lambda request: request.mess
 @pytest.fixture(autouse=True)
 def scans(plain_environment):
     Path("scans").mkdir()
-    Path("scans/notes.txt").write_text("Not a scan.")
+    Path("scans/notes.txt").write_bytes(bytes(100))
     for name in ("a.png", "b.pdf"):
         Image.new("RGB", (8, 8)).save(f"scans/{name}")
 
@@ -69,7 +69,7 @@ async def test_bad_input_is_refused_before_any_server_is_asked(cli, agents, monk
 
 async def test_a_batch_takes_a_folder_and_names_what_it_skips(launch, client, agents):
     ran = await launch("batch", agents(DESK), "scans", "-o", "out.jsonl").outcome()
-    assert ran.status == 1 and "Skipped: The file 'notes.txt' is not a PNG" in ran.err
+    assert ran.status == 1 and "Skipped: The file 'notes.txt' can't be used. It is not a PNG" in ran.err
     assert "success     2\nskipped     1: notes.txt\n" in ran.out
     assert sorted(json.loads(row)["id"] for row in Path("out.jsonl").read_text().splitlines()) == ["a.png", "b.pdf"]
 

@@ -1,6 +1,7 @@
 """A file that is costly to open is checked in a process with limits, and holds up no other."""
 
 import asyncio
+import errno
 import sys
 import threading
 
@@ -10,13 +11,14 @@ import pytest
 from endstop import ConfigError, File
 from endstop.files import checking, inspectors
 from endstop.files.checking import BRIEF, THOROUGH, CheckerBusyError
-from endstop.files.file import checked_ref
+from endstop.files.file import fitted
 from tests.support import costly_files as costly
-from tests.support.samples import image
+from tests.support.samples import image, word
 
 
-def check(data):
-    return checked_ref(File(data=data, name="x"))
+async def check(data):
+    [part] = await fitted(File(data=data, name="x"))
+    return part.ref
 
 
 def scrambled(webp):
@@ -90,7 +92,7 @@ async def test_a_process_that_was_killed_while_idle_refuses_no_file():
 
 async def test_ordinary_files_pass_while_costly_ones_wait_and_that_wait_is_bounded(monkeypatch):
     go_on = threading.Event()
-    monkeypatch.setattr(THOROUGH, "ask", lambda data, kind: go_on.wait() and {"width": 1, "height": 1})
+    monkeypatch.setattr(THOROUGH, "ask", lambda data, job: go_on.wait() and BRIEF.ask(image(), job))
     waiting = [asyncio.create_task(check(costly.blank_webp())) for _ in range(8)]
     try:
         await asyncio.sleep(0)
@@ -109,3 +111,16 @@ async def test_files_are_still_checked_where_python_cant_be_started(monkeypatch,
     assert (await check(image())).side == 30
     with pytest.raises(ConfigError, match="corrupt"):
         await check(image()[:-20])
+    for costly_file in (costly.blank_webp(), costly.animated_gif(1), word("")):
+        with pytest.raises(ConfigError, match="needs a process of its own"):
+            await check(costly_file)
+
+
+async def test_a_shortage_of_processes_never_has_a_file_decoded_without_limits(monkeypatch):
+    def fail(*arguments, **options):
+        raise OSError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    monkeypatch.setattr(inspectors, "Popen", fail)
+    monkeypatch.setattr(BRIEF, "_idle", {})
+    with pytest.raises(CheckerBusyError, match="no process could be started"):
+        await check(image())

@@ -95,13 +95,13 @@ def count(number: int) -> int:
         (lambda: File(data=b""), "is empty"),
         (lambda: File(data=bytes(50_000_001)), "over the limit of 50,000,000"),
         (lambda: File(data=b"a,b\n", media_type="image/png"), "not a PNG.*said to be image/png"),
-        (lambda: File(data=image(format="TIFF")), "not a PNG"),
+        (lambda: File(data=bytes(100)), "not a PNG"),
         (lambda: File(data=image(noise=True)[:-900]), "corrupt"),
         (lambda: File(data=image(size=(300, 300), format="JPEG", noise=True)[:-9_000]), "corrupt"),
         (lambda: File(data=PDF[:200]), "corrupt"),
         (lambda: File(data=pdf(password="x")), "encrypted"),
         (lambda: File(data=pdf(601)), "601 pages"),
-        (lambda: File(data=image(size=(8_001, 1))), "8001 by 1 pixels"),
+        (lambda: [File(data=image(size=(8_001, 1)))] * 17, "piece of a long picture"),
         (lambda: [File(data=PNG)] * 101, "may have 100 files"),
         (lambda: ["Look.", PNG], "a File or a list of those, not bytes"),
     ],
@@ -141,23 +141,12 @@ async def test_what_a_tool_may_return(value, options, text, files, provider):
     assert (text in result, result.startswith("[failed"), sent(provider.requests[1])) == (True, False, files)
 
 
-async def test_an_image_over_one_apis_limit_goes_to_the_fallback_or_is_told_of(provider):
-    large = File(data=image(size=(1_700, 1_600), noise=True), name="large.png")
-    provider.script(say("Seen."), call("give"), say("Blind."))
-    clerk = agent(returning(large), model=MODELS["messages"])
-    alone = await run_in_memory(clerk, large)
-    assert (alone.ending, "this API's limit for an image" in alone.error.message) == ("llm_permanent_error", True)
-    assert (await run_in_memory(clerk.with_(fallbacks=[MODELS["chat"]]), large)).parsed == "Seen."
-    result = await run_in_memory(clerk, "Go.")
-    assert "[file: large.png] is not shown. It takes 8," in provider.requests[-1].results[0]
-    assert (sent(provider.requests[-1]), "wasn't shown the file 'large.png'" in result.warnings[0]) == ([], True)
-
-
-async def test_many_large_images_keep_to_anthropics_limit_on_their_sides(provider):
-    provider.script(call("give"), say("Seen."))
-    files = [File(data=image(shade, size=(2_001, 2))) for shade in range(21)]
-    result = await run_in_memory(agent(returning(files), model=MODELS["messages"]), "Go.")
-    assert (len(sent(provider.requests[1])), len(result.warnings)) == (20, 1)
+async def test_a_tools_pdf_that_is_over_one_apis_limit_is_told_of(provider):
+    provider.script(call("give"), say("Blind."))
+    large = File(data=pdf(ballast=23_000_000), name="large.pdf")
+    result = await run_in_memory(agent(returning(large), model=MODELS["messages"]), "Go.")
+    assert "[file: large.pdf] is not shown" in provider.requests[-1].results[0]
+    assert (sent(provider.requests[-1]), "wasn't shown the file 'large.pdf'" in result.warnings[0]) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -204,8 +193,7 @@ async def test_a_file_that_the_store_lacks_is_an_error_in_the_task_and_a_note_el
     assert "[file: b] is not shown. It isn't in the artifact store" in provider.requests[0].user_texts[-1]
 
 
-@pytest.mark.parametrize(("window", "most"), [(None, 20), (600, 3)], ids=["by-number", "by-tokens"])
-async def test_old_files_are_let_go_and_the_model_is_told(window, most, provider):
+async def test_old_files_are_let_go_and_the_model_is_told(provider):
     @tool
     def look(shade: int) -> File:
         return File(data=image(shade, size=(1_000, 750)), name=f"shot-{shade}")
@@ -215,10 +203,10 @@ async def test_old_files_are_let_go_and_the_model_is_told(window, most, provider
         return step.with_(input_tokens=request.size // 40 + 1_000 * len(request.files[1:]))
 
     provider.respond, events = respond, []
-    clerk = agent(look, budget=Budget(max_tool_calls=30), context_window=window and 10 * window)
+    clerk = agent(look, budget=Budget(max_tool_calls=30), context_window=6_000)
     result = await run_in_memory(clerk, File(data=PNG), on_event=events.append)
     assert result.parsed == "Done."
-    assert most <= max(len(request.files) for request in provider.requests) <= most + 2
+    assert 3 <= max(len(request.files) for request in provider.requests) <= 5
     for turn, request in enumerate(provider.requests[1:]):
         assert (sent(request)[0], sent(request)[-1]) == (PNG, image(turn + 10, size=(1_000, 750)))
     assert "[file: shot-10] is not shown any more" in provider.requests[-1].results[0]

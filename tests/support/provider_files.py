@@ -26,7 +26,13 @@ def files_in(api: str, body: dict[str, Any]) -> Iterator[Sent]:
     for message in body["input" if api == "responses" else "messages"]:
         if isinstance(message, dict):
             place = "result" if "output" in message else message.get("role", "")
-            yield from _parts(api, place, message.get("output", message.get("content")))
+            yield from _parts(
+                "gemini" if is_gemini(body) else api, place, message.get("output", message.get("content"))
+            )
+
+
+def is_gemini(body: dict[str, Any]) -> bool:
+    return str(body.get("model")).startswith("gemini-")
 
 
 def _parts(api: str, place: str, content: Any) -> Iterator[Sent]:
@@ -40,6 +46,8 @@ def _parts(api: str, place: str, content: Any) -> Iterator[Sent]:
                 yield _checked(place, uri, is_image=True)
             case "chat", {"type": "image_url", "image_url": {"url": str(uri)}}:
                 yield _checked(place, uri, is_image=True)
+            case "gemini", {"type": "image_url", "image_url": {"url": str(uri)}} if "image/gif" not in uri[:20]:
+                yield _checked(place, uri, is_image=PDF not in uri[:30])
             case ("responses", {"type": "input_file"} as file) | ("chat", {"type": "file", "file": file}):
                 if not file["filename"].endswith(".pdf"):
                     raise ValueError("A file's name must say that it is a PDF.")

@@ -11,6 +11,7 @@ from endstop import AgentConfig, testing
 from endstop.tools import MCPServer
 from tests.support.calls import call
 from tests.support.mcp_server import COMMAND
+from tests.support.samples import paragraph, word
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +101,14 @@ async def test_what_cannot_be_shown_is_noted_and_spares_the_rest(server, monkeyp
     assert "not shown" in first
     assert note in first
     assert [second] == [str(file) for file in content.files]
+
+
+async def test_a_document_is_read_without_the_servers_secrets_and_any_picture_is_shown(server):
+    document = base64.b64encode(word(paragraph(f"The token is {SECRET}."))).decode()
+    content = await given(
+        server, blob("file:///a.docx", document, "application/msword"), image(picture("TIFF"), "image/tiff")
+    )
+    assert ("The token is [redacted]." in content.text, len(content.files)) == (True, 1)
 
 
 async def test_secrets_are_taken_out_of_text_and_names(server):

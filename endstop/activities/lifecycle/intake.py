@@ -14,7 +14,7 @@ from endstop.files.checking import CheckerBusyError
 from endstop.files.content import Content
 from endstop.files.file import from_inline
 from endstop.records.data import clip, size
-from endstop.records.files import label, without_labels
+from endstop.records.files import as_given, label, without_labels
 from endstop.records.limits import PROMPT_LIMIT, REASON_LIMIT
 from endstop.records.outcomes import Inherited, InputRead, Misconfigured, Unavailable
 from endstop.records.steps import Inherit, ReadInput, home_key
@@ -24,7 +24,8 @@ log = logging.getLogger("endstop")
 
 async def read_input(job: Job, step: ReadInput) -> InputRead | Misconfigured | Unavailable:
     request, agent = step.request, job.resources.registry.get(home_key(step.run.key))
-    text, names = request.input, [file.name for file in request.files] + [file.name for file in request.inline_files]
+    text = request.input
+    names = [name for name, _ in as_given(request.files)] + [file.name for file in request.inline_files]
     try:
         if step.validates:
             if not (shape := agent and agent.derived.input_shape):

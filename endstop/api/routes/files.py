@@ -15,7 +15,7 @@ from endstop.api.paths import Segment
 from endstop.api.room import Transfer
 from endstop.artifacts import KEY, Artifacts, open_store
 from endstop.records import events as on
-from endstop.records.files import PDF, MediaType
+from endstop.records.files import PDF, TEXT, MediaType
 from endstop.records.limits import FILE_LIMIT
 from endstop.records.messages import ToolResult, Turn, UserMessage
 from endstop.runs.handles.handle import RunHandle
@@ -31,7 +31,7 @@ Holder = UserMessage | ToolResult | on.RunStarted | on.Steered
     responses={200: {"content": {kind: {} for kind in get_args(MediaType)}}},
 )
 async def get_file(request: Request, caller: Reader, id: Segment, file_id: Segment) -> Response:
-    """An image or a PDF that the run was given, or, inside it, that one of its tools returned."""
+    """A file that the run was given, or, inside it, that one of its tools returned, as it was made fit."""
     async with aclosing(_holders(caller, await caller.run(id), file_id)) as holders:
         async for holder in holders:
             if file := next((each for each in holder.files if each.id == file_id), None):
@@ -80,6 +80,7 @@ def _artifacts(caller: Caller) -> Artifacts:
 def _with_ending(name: str, media_type: str) -> str:
     """An image that was named `page.html` must not be saved as a page."""
     name, kind = re.sub(r"[^\w .()-]", "_", name).strip(". ") or "file", media_type.partition("/")[2]
+    kind = "txt" if media_type == TEXT else kind
     return name if name.lower().endswith((".jpg", ".jpeg") if kind == "jpeg" else f".{kind}") else f"{name}.{kind}"
 
 

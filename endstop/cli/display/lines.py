@@ -12,7 +12,7 @@ from rich.text import Text
 from endstop.cli.display.output import brief, exact, text
 from endstop.records import events as on
 from endstop.records.errors import AgentError
-from endstop.records.files import PDF, FileRef, without_labels
+from endstop.records.files import PDF, TEXT, FileRef, as_given, without_labels
 from endstop.records.messages import Call
 from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.usage import Usage
@@ -278,14 +278,13 @@ def task(event: on.RunStarted) -> list[Line]:
 
 def _words(message: str, files: Sequence[FileRef]) -> str:
     """Each file gets a line of its own, which cutting a long text can't hide."""
-    return without_labels(message, [file.name for file in files]).strip()
+    return without_labels(message, [name for name, _ in as_given(files)]).strip()
 
 
 def _files(files: Sequence[FileRef]) -> Iterator[Text]:
     for file in files[:MOST_LINES]:
-        kind = file.media_type.partition("/")[2].upper() + (
-            f", {plural(file.pages, 'page')}" if file.media_type == PDF else ""
-        )
+        kind = "as text" if file.media_type == TEXT else file.media_type.partition("/")[2].upper()
+        kind += f", {plural(file.pages, 'page')}" if file.media_type == PDF else ""
         size = f"{file.size / 1e6:.1f} MB" if file.size >= 999_500 else f"{max(file.size / 1e3, 1):.0f} kB"
         yield text(f"+ {file.name}", "cyan") + text(f"  {kind}, {size}", "dim")
     if len(files) > MOST_LINES:

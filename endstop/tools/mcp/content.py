@@ -1,16 +1,16 @@
-"""What a model is given of a tool's result: text, with the images and PDFs in their places."""
+"""What a model is given of a tool's result: text, with its pictures and documents in their places."""
 
 import base64
+import re
 from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
 import mcp_types
 
 from endstop.exceptions import ConfigError, EndstopError
-from endstop.files.content import Content, joined
-from endstop.files.file import File, ref_of
+from endstop.files.content import Content, joined, opened
+from endstop.files.file import File
 from endstop.records.data import clean
-from endstop.records.files import PDF
 from endstop.records.limits import FILE_LIMIT
 from endstop.threads import Threads
 from endstop.tools.secrets import without_keys
@@ -19,8 +19,8 @@ Redact = Callable[[str], str]
 
 DECODING = Threads("endstop-mcp-files", most=32)
 
-# What may be an image or a PDF. The bytes decide.
-WORTH_A_LOOK = {"image/png", "image/jpeg", "image/jpg", "image/gif", "image/webp", PDF, "application/octet-stream", ""}
+# The bytes decide what any other block is.
+NEVER_SHOWN = re.compile(r"\s*(audio/|video/|image/svg|application/(x-)?(g?zip|tar)\b)", re.IGNORECASE)
 
 
 def text_of(result: mcp_types.CallToolResult) -> str:
@@ -44,11 +44,12 @@ def _parts(block: mcp_types.ContentBlock, redact: Redact) -> Iterator[str | File
         return
     uri, encoded = binary
     try:
-        file = _file(encoded, _name(uri, redact))
+        # A document is opened here, so that this server's secrets are taken out of its text too.
+        shown = opened(_file(encoded, _name(uri, redact)))
     except EndstopError as error:
         yield f"{_describe(block)} {error}"
     else:
-        yield from (f"[resource {uri}]", file) if uri else (file,)
+        yield from (f"[resource {uri}]", *shown) if uri else shown
 
 
 def _binary(block: mcp_types.ContentBlock) -> tuple[str, str] | None:
@@ -60,11 +61,10 @@ def _binary(block: mcp_types.ContentBlock) -> tuple[str, str] | None:
             uri, kind, encoded = resource.uri, resource.mime_type or "", resource.blob
         case _:
             return None
-    return (uri, encoded) if kind.partition(";")[0].strip().lower() in WORTH_A_LOOK else None
+    return None if NEVER_SHOWN.match(kind) else (uri, encoded)
 
 
 def _file(encoded: str, name: str) -> File:
-    """Raises `ConfigError` with the reason, if no model could be shown it."""
     encoded = "".join(encoded.split()).rstrip("=")
     if _size(encoded) > FILE_LIMIT:
         raise ConfigError(f"It is over the limit of {FILE_LIMIT:,} bytes.")
@@ -72,8 +72,7 @@ def _file(encoded: str, name: str) -> File:
         data = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
     except ValueError:
         raise ConfigError("Its data isn't valid Base64.") from None
-    ref_of(file := File(data=data, name=name))
-    return file
+    return File(data=data, name=name)
 
 
 def _name(uri: str, redact: Redact) -> str:
