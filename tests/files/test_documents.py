@@ -97,7 +97,7 @@ async def test_excel_keeps_its_dates_formulas_sheets_and_what_is_hidden():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 async def test_text_is_the_same_in_every_encoding(encoding):
-    for text in ("name,total\nJosé,£5", "Name;Preis\nMüller;12,50 €", "Total: 5 €", "It\u2019s “fine”", "BMW café"):
+    for text in ("name,total\nJosé,£5", "Name;Preis\nMüller;12,50 €", "Total: 5 €", "It\u2019s “fine”", "BMW città è"):
         assert await read(text.replace("\n", "\r\n").encode(encoding), "a.csv") == (text, {})
 
 
@@ -109,7 +109,8 @@ async def test_text_is_the_same_in_every_encoding(encoding):
         (b"A PDF begins with %PDF-1.4.", "notes", "A PDF begins with %PDF-1.4."),
         (b"From: me\nSubject: milk\nWhen: now\n", "a.txt", "From: me\nSubject: milk\nWhen: now"),
         (rb"{\rtf1\ansi caf\'e9\par 12}", "letter.doc", "café\n12"),
-        (b"<html><style>p{}</style><table><tr><th>a<tr><td>1</table>", "export.xls", "| a"),
+        (b"<html><style>p{}</style><table><tr><th>a</th></tr></table>", "export.xls", "| a |"),
+        (b"<html>" + b"<p>Line" * 2_000, "a.html", "Line\nLine"),
         (word(paragraph("Renamed.")), "scan.pdf", "Renamed."),
     ],
 )

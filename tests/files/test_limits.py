@@ -90,9 +90,10 @@ async def test_the_oldest_files_are_left_out_by_name_only_while_the_limits_need_
     route = routing.resolve(model.name)[0]
     monkeypatch.setattr(route, "file_limits", FileLimits(most_pages=4))
     async with conversation_in_memory(AgentConfig(name="clerk", model=model.name)) as chat:
-        results = [await chat.send(File(data=pdf(2, ballast=size), name=f"{size}.pdf")) for size in (1, 2, 3)]
+        files = [File(data=pdf(2, ballast=size), name=f"{size}.pdf") for size in (1, 2, 3)]
+        results = [await (await chat.send(file)).result() for file in files]
         monkeypatch.setattr(route, "file_limits", FileLimits())
-        await chat.send("And now?")
+        await (await chat.send("And now?")).result()
     names = [[file.name[0] for each in sent.messages for file in getattr(each, "files", ())] for sent in model.requests]
     assert list(map("".join, names)) == ["1", "12", "23", "123"]
     assert (list(results[1].warnings), "wasn't shown the file '1.pdf'" in results[2].warnings[0]) == ([], True)

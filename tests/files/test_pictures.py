@@ -104,7 +104,8 @@ async def test_every_kind_of_metadata_goes_and_no_pixel_changes():
         (b"GIF89a" + gif[6:], saved(marked(), "GIF", comment="SECRET") + b"SECRET"),
     ]:
         assert [part.data for part in await parts_of(data)] == [clean]
-    assert await shown(saved(marked(), "WEBP", lossless=True, xmp=b"SECRET", icc_profile=srgb) + b"SECRET") == marked()
+    webp = saved(marked(), "WEBP", lossless=True, xmp=b"SECRET", icc_profile=srgb) + b"SECRET"
+    assert (await shown(webp)).tobytes() == marked().tobytes()
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -78,6 +78,7 @@ def word(body, picture=None, **parts):
             "</pic:blipFill></pic:pic></a:graphicData></a:graphic></wp:inline></w:drawing></w:r></w:p>"
         )
     edges = "".join(f'<w:{name}Reference w:type="default" r:id="{name}"/>' for name in {"header", "footer"} & {*parts})
+    body += f"<w:sectPr>{edges}</w:sectPr>"
     main = "application/vnd.openxmlformats-officedocument.wordprocessingml.document.main+xml"
     return archive(
         {
@@ -85,7 +86,7 @@ def word(body, picture=None, **parts):
             f'<Override PartName="/word/document.xml" ContentType="{main}"/></Types>',
             "_rels/.rels": relations({"officeDocument": "word/document.xml"}),
             "word/_rels/document.xml.rels": relations(targets),
-            "word/document.xml": f"<w:document {spaces}><w:body>{body}<w:sectPr>{edges}</w:sectPr></w:body></w:document>",
+            "word/document.xml": f"<w:document {spaces}><w:body>{body}</w:body></w:document>",
             **entries,
         }
     )

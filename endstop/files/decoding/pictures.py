@@ -163,13 +163,13 @@ def _loaded(
     image.load()
     # The decoders of TIFF and HEIF turn the picture themselves, and leave no orientation here.
     orientation = _orientation(stripped.exif if kind in STRIPPERS or kind == "TIFF" else image.info.get("exif"))
-    across, down = image.info.get("dpi", (0, 0)) if kind == "TIFF" else (0, 0)
+    across, down = map(float, image.info.get("dpi", (0, 0))) if kind == "TIFF" else (0, 0)
     source = Source(
         image,
         orientation=orientation,
         profile=_profile(stripped.profile or image.info.get("icc_profile")),
         is_photo=kind in LOSSY,
-        stretch=float(across / down) if down and 1.5 < across / down < 2.5 else 1,
+        stretch=across / down if down and 1.5 < across / down < 2.5 else 1,
     )
     return source, longest / max(image.size)
 
