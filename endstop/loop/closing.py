@@ -116,9 +116,9 @@ def settle(state: State, ending: Ending) -> State:
 
 
 def _unfinished(state: State) -> do.Work | None:
-    """What even a cancel doesn't skip: a sub-agent's usage, and the transcript that a follow-up needs."""
+    """What even a cancel doesn't skip: a sub-agent's usage, the transcript that a follow-up needs, an undo's news."""
     inheriting = state.stage == "inherit" and "main" not in state.lanes
-    return opening.next_step(state) if inheriting else calls.collect_step(state)
+    return opening.next_step(state) if inheriting else calls.collect_step(state) or undo.news_step(state)
 
 
 def result(state: State) -> AgentResult[Any]:

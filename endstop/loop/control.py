@@ -27,7 +27,7 @@ def receive(state: State, signal: say.Signal) -> State:
             return decisions.receive(state, signal)
         case say.Delivery():
             return waits.receive(state, signal)
-        case say.ChatMessage() | say.Close() | say.CloseIfIdle():
+        case say.ChatMessage() | say.Close() | say.CloseIfIdle() | say.Undone():
             return refuse(state, signal, state.words.no_conversation)
         case say.Relay() if signal.lock:
             return lock.receive(state, signal)

@@ -8,7 +8,7 @@ and leave it only from its front: to begin a turn, or to steer the one that is r
 
 from typing import Any
 
-from endstop.loop import closing, control, handoffs, opening, pausing
+from endstop.loop import closing, control, earlier_turns, handoffs, opening, pausing
 from endstop.loop.groups import Clock, Journal, People
 from endstop.loop.state import State
 from endstop.records import signals as say
@@ -28,6 +28,8 @@ def receive(state: State, signal: say.Signal) -> State:
             return _message(state, signal)
         case say.Steer() if control.steered_as(state, signal.id):  # Its turn may have ended since.
             return control.steered_again(state, signal)
+        case say.Undone() if state.kind == "conversation":
+            return earlier_turns.note_undone(state, signal)
         case say.Close() if state.kind == "conversation":
             return state.with_(replace(chat, is_closed=True))
         case say.CloseIfIdle() if state.kind == "conversation":
@@ -67,11 +69,12 @@ def advance(state: State, *, turn_is_over: bool) -> State | None:
     if chat.steering and not state.people.inbox:
         return state.with_(replace(chat, steering=(), in_turn=(*chat.in_turn, *(each.id for each in chat.steering))))
     if turn_is_over:
-        return _end_turn(state)
+        return earlier_turns.after_turn(_end_turn(state))
     if not chat.queue:
         return None
     if state.stage == "idle":
-        return _begin_turn(state.with_(replace(chat, queue=chat.queue[1:])), chat.queue[0])
+        state = earlier_turns.before_turn(state.with_(replace(chat, queue=chat.queue[1:])), chat.queue[0])
+        return _begin_turn(state, chat.queue[0])
     if any(each.when_busy == "interrupt" for each in chat.queue):
         halted = closing.halt(state, AgentCancelledError(message=state.words.interrupted_by_message))
         return None if halted is state else halted
@@ -106,7 +109,8 @@ def _fits_turn(state: State, message: say.ChatMessage) -> bool:
     """A message must not be acted on with another's authority, or unchecked."""
     request = state.request
     is_checked = not (message.inline_files or (state.spec.has_input_schema and not message.variant))
-    has_same_rights = _rights(request, message) == {"context": request.context, "allowed_tools": request.allowed_tools}
+    rights = _rights(earlier_turns.lasting_request(state), message)
+    has_same_rights = rights == {"context": request.context, "allowed_tools": request.allowed_tools}
     return is_checked and has_same_rights and not state.ending
 
 
@@ -166,7 +170,7 @@ def _begin_turn(state: State, message: say.ChatMessage) -> State:
 def _end_turn(state: State) -> State:
     """Only the transcript, the trail, the agent that has them, and what may yet come go on to the next turn."""
     chat, request = state.chat, state.request
-    if not state.has_task:
+    if not (state.has_task or chat.retrying):
         state = state.add(UserMessage(origin="task", text=request.input, files=request.files))
     if names := state.undoing.undone:
         state = state.tell(state.words.were_undone.format(names=", ".join(names)))

@@ -11,8 +11,8 @@ from endstop.records.events import Decided, Event
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, UserMessage
 from endstop.records.result import AgentResult, OpenWait, Pending
-from endstop.records.signals import Approval, ChatMessage
-from endstop.records.spec import Spec
+from endstop.records.signals import Approval, ChatMessage, FailedTurn, RetryTurn
+from endstop.records.spec import RunInput, Spec
 from endstop.records.steps import Duty, RunHooks, RunRef, Send
 from endstop.records.trail import TrailCall
 from endstop.records.usage import Usage
@@ -216,10 +216,19 @@ class Team:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Retrying:
+    """The running turn is a retry. `request_before` is the conversation's request as it was until then."""
+
+    failed: FailedTurn
+    has_later_turns: bool
+    request_before: RunInput
+
+
+@dataclass(frozen=True, kw_only=True)
 class Chat:
     """A conversation's messages. Each goes from `queue`, perhaps by `steering`, to `in_turn` and then `answered`."""
 
-    queue: tuple[ChatMessage, ...] = ()
+    queue: tuple[ChatMessage | RetryTurn, ...] = ()
     # These are in the running turn's inbox.
     steering: tuple[ChatMessage, ...] = ()
     in_turn: tuple[str, ...] = ()
@@ -237,6 +246,9 @@ class Chat:
     is_closed: bool = False
     # The ids of the messages whose turns are to begin paused: see `pausing.py`.
     to_pause: tuple[str, ...] = ()
+    # See `earlier_turns.py` for these two.
+    retrying: Retrying | None = None
+    undone_by_hand: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

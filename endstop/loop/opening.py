@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from endstop.loop import handoffs, outages, trail, untrusted
+from endstop.loop import earlier_turns, handoffs, outages, trail, untrusted
 from endstop.loop.groups import Clock, Conduct, Team
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -11,7 +11,7 @@ from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError, AgentInternalError, AgentInvalidConfigError
 from endstop.records.events import RunStarted
 from endstop.records.ids import call_number
-from endstop.records.inheriting import restricted
+from endstop.records.inheriting import restricted, source
 from endstop.records.messages import Turn, UserMessage
 from endstop.records.outcomes import Inherited, InputRead, Lost, Misconfigured, Prepared, Unavailable, Unstarted
 from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
@@ -66,7 +66,7 @@ def _step(state: State) -> Prepare | ReadInput | Inherit | None:
     if state.stage == "read_input":
         request = state.request.model_copy(update={"variant": None, "context": {}})
         return ReadInput(run=state.run, request=request, validates=_is_unvalidated(state))
-    if state.stage == "inherit" and (resumes := _resumption(state)):
+    if state.stage == "inherit" and (resumes := _inherits_from(state)):
         takes_trail = state.rules.rules_in_order and not state.conduct.trail_is_dropped
         trail_start = len(state.conduct.trail) if takes_trail else None
         return Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes, trail_start=trail_start)
@@ -178,7 +178,7 @@ def _is_unvalidated(state: State) -> bool:
     """A caller that has the agent's config has checked the input, and so has a parent's call."""
     request = state.request
     return state.spec.has_input_schema and not (
-        _resumption(state) or request.kind == "sub_agent" or (request.variant and request.variant.checks_input)
+        _inherits_task(state) or request.kind == "sub_agent" or (request.variant and request.variant.checks_input)
     )
 
 
@@ -190,19 +190,23 @@ def _announce(state: State) -> State:
     if resumes := request.resumes:
         fork = {"fork_of": resumes.run_id, "fork_step": resumes.step}
         details |= fork if request.kind == "fork" else {"retry_of": resumes.run_id}
+        details |= {"of_message": resumes.message_id, "of_cursor": resumes.after}
     return state.log(
         RunStarted(agent=state.run.agent, input=request.input, model=state.model, budget=state.budget, **details)
     )
 
 
-def _resumption(state: State) -> Resumption | None:
-    """The run whose transcript has this one's task in it already."""
-    resumes = state.request.resumes
-    return resumes if resumes and not resumes.is_from_start else None
+def _inherits_from(state: State) -> Resumption | None:
+    """The run whose transcript and trail this one begins with. A retry within a conversation has them already."""
+    return None if state.kind == "conversation" else source(state.request)
+
+
+def _inherits_task(state: State) -> bool:
+    return (resumes := _inherits_from(state)) is not None and not resumes.is_from_start
 
 
 def _inherit_or_ready(state: State) -> State:
-    return replace(state, stage="inherit") if state.request.after or _resumption(state) else _ready(state)
+    return replace(state, stage="inherit") if state.request.after or _inherits_from(state) else _ready(state)
 
 
 def _ready(state: State) -> State:
@@ -212,8 +216,12 @@ def _ready(state: State) -> State:
     inherited = () if state.kind == "conversation" else state.transcript.messages
     task = UserMessage(origin="task", text=state.request.input, files=state.request.files)
     ids = [call.id for turn in inherited if isinstance(turn, Turn) for call in turn.calls]
+    if retrying := state.chat.retrying:
+        state = earlier_turns.give_task(state, retrying, task)
+    elif not _inherits_task(state):
+        state = state.add(task)
     return replace(
-        state if _resumption(state) else state.add(task),
+        state,
         stage="ready",
         request=_brief(state).model_copy(update={"variant": variant}),
         has_task=True,

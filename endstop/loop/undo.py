@@ -12,8 +12,9 @@ from endstop.records.events import UndoEnded, UndoStarted
 from endstop.records.ids import undo_id
 from endstop.records.inheriting import as_attempt, undo_request
 from endstop.records.outcomes import Lost, Misconfigured, Reverted, ToUndo, Undid, Unstarted
+from endstop.records.signals import Undone
 from endstop.records.spec import UndoTarget
-from endstop.records.steps import ListRestOfUndo, ListUndo, RunUndo, UndoCall
+from endstop.records.steps import ListRestOfUndo, ListUndo, RunUndo, Send, UndoCall
 
 
 def of_this_run(state: State) -> RunUndo:
@@ -21,14 +22,21 @@ def of_this_run(state: State) -> RunUndo:
     return _of(state, UndoTarget(run_id=state.run.id, after=state.chat.began_after), state.request.agent)
 
 
-def next_step(state: State) -> ListUndo | UndoCall | RunUndo | None:
+def news_step(state: State) -> Send | None:
+    """A conversation hears of each effect before the next is undone, so that an undo which is cut off has told all."""
+    return state.people.outbox[0] if state.kind == "undo" and state.people.outbox and not state.lanes else None
+
+
+def next_step(state: State) -> ListUndo | UndoCall | RunUndo | Send | None:
+    if news := news_step(state):
+        return news
     if state.lanes or state.people.paused or not (target := state.request.undo):
         return None
     match state.undoing.to_undo:
         case (Undoable() as effect, *_):
             return UndoCall(run=state.run.model_copy(update={"id": target.run_id, "key": effect.key}), effect=effect)
         case (OtherRun() as other, *_):
-            return _of(state, UndoTarget(run_id=other.run_id), other.agent, other.attempt)
+            return _of(state, UndoTarget(run_id=other.run_id, after=other.after), other.agent, other.attempt)
         case _ if state.request.undo_attempt > 1 or state.request.retries_failed:
             return ListRestOfUndo(
                 run=state.run,
@@ -94,5 +102,8 @@ def _of(state: State, target: UndoTarget, agent: str, attempt: int = 1) -> RunUn
 
 
 def _note(state: State, names: tuple[str, ...]) -> State:
+    if (target := state.request.undo) and target.tells_conversation and state.rules.retries_turns:
+        news = (Send(run_id=target.run_id, signal=Undone(effect=name)) for name in names)
+        state = state.with_(replace(state.people, outbox=(*state.people.outbox, *news)))
     undone = (*state.undoing.undone, *names)[: state.rules.most_undone_named]
     return state.with_(replace(state.undoing, undone=undone))

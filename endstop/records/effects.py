@@ -50,10 +50,11 @@ class Undoable(Data):
 class OtherRun(Data):
     """A sub-agent's run, or the one that was retried. Each run's effects are undone by an undo of its own.
 
-    `attempt` is the number of the one to start, or to wait for if it exists.
+    `attempt` is the number of the one to start, or to wait for if it exists. With `after`, it is a conversation's turn.
     """
 
     cursor: int
     run_id: str
     agent: str
     attempt: int = added(1)
+    after: int = added(0)

@@ -31,7 +31,8 @@ class _Event(Data):
 class RunStarted(_Event):
     """The run began, with this agent, input, model and budget. Very long `instructions` are cut here.
 
-    A retry has `retry_of`. A fork has `fork_of`, and `fork_step`, the model call that it makes anew.
+    A retry has `retry_of`. A fork has `fork_of`, and `fork_step`, the model call that it makes anew. If
+    either comes from a conversation's turn, `of_message` is that turn's message, and its events come after `of_cursor`.
     """
 
     type: Literal["run_started"] = "run_started"
@@ -44,6 +45,8 @@ class RunStarted(_Event):
     retry_of: str | None = added(None)
     fork_of: str | None = added(None)
     fork_step: int | None = added(None)
+    of_message: str = added("")
+    of_cursor: int = added(0)
     is_rehearsal: bool = added(False)
 
 

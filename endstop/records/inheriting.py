@@ -1,11 +1,11 @@
 """What a sub-agent, an undo and a follow-up take from the run that they come from.
 
-A retry and a fork aren't here, since they take everything.
+A retry and a fork take everything, so for them there is only the question of where from.
 """
 
 from typing import Any
 
-from endstop.records.spec import EVERY_TOOL, Restrictions, RunInput, UndoTarget
+from endstop.records.spec import EVERY_TOOL, Restrictions, Resumption, RunInput, UndoTarget
 
 
 def sub_agent_request(above: RunInput, **own: Any) -> RunInput:
@@ -30,6 +30,12 @@ def restricted(request: RunInput, kept: Restrictions | None) -> RunInput:
     if kept and kept.allowed_tools is not None:
         request = request.model_copy(update={"allowed_tools": kept.allowed_tools, "inherits_tools": True})
     return request.model_copy(update={"rehearses": kept.rehearses}) if kept and kept.rehearses else request
+
+
+def source(request: RunInput) -> Resumption | None:
+    """What a retry or a fork has its transcript from. A turn that is begun anew still has the turns before it."""
+    resumes = request.resumes
+    return resumes if resumes and (resumes.after or not resumes.is_from_start) else None
 
 
 def undo_request(above: RunInput, target: UndoTarget, *, agent: str, task: str, context: dict[str, Any]) -> RunInput:

@@ -1,6 +1,6 @@
 """What a transcript is made of, in a form that belongs to no provider."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -98,6 +98,14 @@ Message = Annotated[UserMessage | Turn | ToolResult, Field(discriminator="role")
 
 def files_of(message: _Message) -> tuple[FileRef, ...]:
     return message.files if isinstance(message, UserMessage | ToolResult) else ()
+
+
+def without_last_replies(messages: Sequence[Message]) -> list[Message]:
+    """What a retry begins with, since a model can't be asked to go on from its own last words."""
+    kept = list(messages)
+    while kept and isinstance(kept[-1], Turn):
+        kept.pop()
+    return kept
 
 
 def without_files(message: Message, gone: Collection[FileRef], note: str) -> Message:

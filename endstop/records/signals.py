@@ -8,8 +8,9 @@ from pydantic import ConfigDict, Field
 from endstop.records.data import Data, added
 from endstop.records.events import Decided, SignalRefused
 from endstop.records.files import FileRef, InlineFile
+from endstop.records.messages import UserMessage
 from endstop.records.result import OpenWait, Pending
-from endstop.records.spec import Variant
+from endstop.records.spec import Changes, Variant
 
 Key = Annotated[str, Field(min_length=1, max_length=200)]
 
@@ -83,6 +84,37 @@ class ChatMessage(_Signal):
     variant: Variant | None = added(None)
     files: tuple[FileRef, ...] = added(())
     inline_files: tuple[InlineFile, ...] = added(())
+
+
+class FailedTurn(Data):
+    """What a retry needs to know of the turn whose events come `after` a cursor.
+
+    The turn `is_in_transcript` if its message reached the model and wasn't set aside. The two lists of calls are in
+    words for the model, and `untrusted` has the sources that those words may come from.
+    """
+
+    after: int
+    message_id: str
+    is_in_transcript: bool
+    steering: tuple[UserMessage, ...] = ()
+    calls_of_sub_agents: str = ""
+    all_calls: str = ""
+    untrusted: tuple[str, ...] = ()
+
+
+class RetryTurn(ChatMessage):
+    """A failed turn's message once more, under a new id. A client builds it from that turn's record."""
+
+    name = "retry"
+    failed: FailedTurn
+    changes: Changes | None = None
+
+
+class Undone(_Signal):
+    """An undo tells a conversation that it has taken back this effect of one of its turns."""
+
+    name = "undone"
+    effect: str
 
 
 class Close(_Signal):
@@ -166,7 +198,7 @@ class Malformed(_Signal):
 
 
 Decision = Approval | Denial | Answer
-Sendable = Steer | Pause | Resume | Cancel | Decision | Relay | Delivery | ChatMessage | Close | CloseIfIdle
+Sendable = Steer | Pause | Resume | Cancel | Decision | Relay | Delivery | ChatMessage | Close | CloseIfIdle | Undone
 Signal = Sendable | Malformed
 
 KINDS: dict[str, type[Sendable]] = {
@@ -184,6 +216,8 @@ KINDS: dict[str, type[Sendable]] = {
         ChatMessage,
         Close,
         CloseIfIdle,
+        RetryTurn,
+        Undone,
     )
 }
 

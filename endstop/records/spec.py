@@ -84,19 +84,23 @@ class Resumption(Data):
     """The run that this one goes on from: a retry at its end, and a fork at its model call `step`.
 
     `path` is that of its handoffs by then. A run that never got its task is retried `is_from_start`.
+    For a conversation's turn, `after` is the cursor that its events come after, and `message_id` names it for people.
     """
 
     run_id: str
     step: int | None = None
     path: tuple[str, ...] = ()
     is_from_start: bool = False
+    after: int = added(0)
+    message_id: str = added("")
 
 
 class Rehearsal(Data):
-    """The run whose recorded results stand in for effects, and the step at which it was forked."""
+    """The run or the turn whose recorded results stand in for effects, and the step at which it was forked."""
 
     run_id: str
     step: int
+    after: int = added(0)
 
 
 class Restrictions(Data):
@@ -111,6 +115,8 @@ class UndoTarget(Data):
 
     run_id: str
     after: int = 0
+    # A conversation knows of an undo that it began itself, and must be told of any other.
+    tells_conversation: bool = added(False)
 
 
 # What a run is for. A retry or a fork that began as a follow-up is still a retry or a fork.
@@ -149,6 +155,8 @@ class RunInput(Data):
     untrusted: tuple[str, ...] = added(())
     # Whether `allowed_tools` came from an earlier run, and so may name the tools of another agent.
     inherits_tools: bool = added(False)
+    # For a fork of a turn: what memory gave that turn. Today's memory would have the later turns in it.
+    recalled: str | None = added(None)
 
     @property
     def kind(self) -> RunKind:
@@ -204,6 +212,8 @@ class Spec(Data):
     appendix: str = ""
     # How many characters at the end of `appendix` are a text protocol's.
     protocol_length: int = added(0)
+    # Where in `appendix` the text from memory and feedback begins and ends.
+    recalled_at: tuple[int, int] = added((0, 0))
     tools: tuple[ToolSpec, ...] = ()
     withheld: tuple[str, ...] = ()
     terminals: tuple[ToolSchema, ...] = ()
@@ -223,6 +233,10 @@ class Spec(Data):
     @property
     def system(self) -> str:
         return "\n\n".join(part for part in (self.settings.instructions, self.appendix) if part)
+
+    @property
+    def recalled(self) -> str:
+        return self.appendix[slice(*self.recalled_at)]
 
     @property
     def writes_drafts(self) -> bool:

@@ -36,7 +36,7 @@ from endstop.records.outcomes import (
     WaitBegun,
 )
 from endstop.records.result import AgentResult
-from endstop.records.signals import Decision, Delivery, Pause, Relay, Resume
+from endstop.records.signals import Decision, Delivery, Pause, Relay, Resume, Undone
 from endstop.records.spec import Gate, Rehearsal, Resumption, RunInput, UndoTarget
 from endstop.records.trail import AfterUntrusted
 from endstop.records.transcript import Note, Position
@@ -359,7 +359,7 @@ class CheckEdit(_Work, Gives[Valid | Invalid]):
 
 class Send(_Work, Gives[Done]):
     run_id: str
-    signal: Decision | Relay | Delivery | Pause | Resume
+    signal: Decision | Relay | Delivery | Pause | Resume | Undone
 
     @property
     def lane(self) -> str:

@@ -19,6 +19,7 @@ from endstop.records.result import AgentResult, RunStatus
 from endstop.records.steps import Finish, Wait
 from endstop.workflows import carry, claims, display, final_status, index, inputs, same_process, undecodable, versioning
 from endstop.workflows.inbox import AheadOfHistoryError, Inbox
+from endstop.workflows.marks import Marks
 from endstop.workflows.view import LOCAL_RUNS, RunView
 from endstop.workflows.wire import WORKFLOW, pack
 
@@ -31,6 +32,7 @@ NO_INPUT = pack(None)
 class AgentRun:
     def __init__(self) -> None:
         self.view: RunView | None = None
+        self.marks: Marks | None = None  # A reader that replays the run sets this.
         self._rules = VERSIONS[1]
         self._inbox = Inbox()
         self._baseline = (0, 0)
@@ -43,6 +45,7 @@ class AgentRun:
         undecodable.leave_to_others(request)
         try:
             self.view = await self._open(request)
+            self.view.marks = self.marks
             result = await self._drive(self.view)
         except (AheadOfHistoryError, versioning.NewerRunError):
             raise
@@ -181,11 +184,11 @@ class AgentRun:
     async def _take_in(self, view: RunView) -> None:
         while (most := view.state.rules.most_signals_at_once) and len(self._inbox.signals) > most:
             for signal in self._inbox.take_signals(view.state, most):
-                view.learn(signal, workflow.time())
+                _learn(view, signal, workflow.time())
             await self._inbox.next_task()
         facts, now = self._inbox.take(view.state)
         for fact in facts:
-            view.learn(fact, now)
+            _learn(view, fact, now)
 
     async def _continue_as_new(self, view: RunView) -> None:
         if self._inbox.task_is_complete:
@@ -214,6 +217,12 @@ class AgentRun:
             self.view.cut_short(error)
         changes = {"error": error, "parsed": None, "terminal": None}
         return closing.result(self.view.state).model_copy(update=changes)
+
+
+def _learn(view: RunView, fact: core.Fact, now: float) -> None:
+    if upgraded := versioning.upgrade_for(view.state, fact):
+        view.learn(upgraded, now)
+    view.learn(fact, now)
 
 
 # A versioned worker with no default of its own demands a behaviour, and an unversioned one refuses any. A run suits

@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from endstop.loop import conversation, core
+from endstop.loop import conversation, core, earlier_turns
 from endstop.loop.state import State
 from endstop.loop.versions import VERSIONS, Version
 
@@ -31,7 +31,16 @@ def upgrade(state: State) -> core.Upgraded | None:
     """
     if not conversation.is_at_start_of_turn(state):
         return None
+    return _newest(state, f"after-{state.chat.began_after}")
+
+
+def upgrade_for(state: State, fact: core.Fact) -> core.Upgraded | None:
+    """The newer version that an idle conversation takes in order to understand this signal, if it needs one."""
+    return _newest(state, f"idle-at-{state.journal.cursor}") if earlier_turns.needs_newer_version(state, fact) else None
+
+
+def _newest(state: State, place: str) -> core.Upgraded | None:
     for number in sorted((number for number in VERSIONS if number > state.version), reverse=True):
-        if workflow.patched(f"endstop-loop-{number}-after-{state.chat.began_after}"):
+        if workflow.patched(f"endstop-loop-{number}-{place}"):
             return core.Upgraded(number)
     return None

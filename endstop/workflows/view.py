@@ -23,6 +23,7 @@ from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 from endstop.records.spec import Spec
 from endstop.records.trail import Trail, TrailCall, TrailPage
 from endstop.records.transcript import Position, Transcript
+from endstop.workflows.marks import Marks
 from endstop.workflows.wire import validator
 
 T = TypeVar("T")
@@ -116,6 +117,7 @@ class RunView:
     state: State
     generations: tuple[Generation, ...] = ()
     journal: list[Event] = field(default_factory=list)
+    marks: Marks | None = None
     # For a fork: where each model call of this execution began, and each transcript that has since been rewritten.
     moments: dict[int, MomentMark] = field(default_factory=dict)
     rewritten: list[Transcript] = field(default_factory=list)
@@ -238,6 +240,8 @@ class RunView:
         return cls(state if "trail" in carried["state"] else trail.from_transcript(state), generations)
 
     def _become(self, state: State) -> None:
+        if self.marks:
+            self.marks.note(state)
         if state.kind != "conversation":  # That can't be forked.
             self._note_moment(state)
         events = state.journal.events

@@ -25,6 +25,7 @@ SECOND = replace(
     hooks_get_own_events=False,
     pause_reaches_all=False,
     finishes_undos=False,
+    retries_turns=False,
     controls=("steer", "pause", "resume", "cancel", "approve", "deny", "answer", "deliver", "message", "close"),
     words=replace(TODAY.words, undo_may_have_run="The undo may have taken effect, and isn't tried again."),
     decisions_stand=False,

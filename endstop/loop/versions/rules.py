@@ -14,7 +14,7 @@ class Version:
     # The signals that an operator may send.
     controls: tuple[str, ...] = (
         *("steer", "pause", "resume", "cancel", "approve", "deny", "answer"),
-        *("deliver", "message", "close", "close_if_idle"),
+        *("deliver", "message", "close", "close_if_idle", "retry", "undone"),
     )
 
     # Sizes. Temporal refuses a payload of 2 MB, and these leave room for a codec's base64.
@@ -183,6 +183,8 @@ class Version:
     finishes_undos: bool = True
     # Only the topmost run settles an item (`decisions.py`), and an approval that isn't used is reported.
     decisions_stand: bool = True
+    # A conversation retries a turn, and is told of an undo by hand: `earlier_turns.py`.
+    retries_turns: bool = True
     # A steering message may have an id, by which a repeat is known.
     takes_steer_ids: bool = True
     # Events say which text is the user's, or for the user: `ModelReplied.is_draft` and `Steered.message_id`.

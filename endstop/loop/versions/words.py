@@ -82,6 +82,11 @@ class Words:
     not_listed: str = "The effects couldn't be listed: {reason}"
     undo_cut_off: str = "An undo was cut off: {reason}"
     were_undone: str = "That failed, and these calls have been undone, so their effects no longer stand: {names}."
+    undone_by_hand: str = "These earlier calls have since been undone, so their effects no longer stand: {names}."
+    asked_before: str = (
+        "That message isn't new. It came earlier, and the answer to it failed. "
+        "Answer it now, and repeat nothing that has been done for it, then or since."
+    )
     nobody_confirms: str = "A person would have been asked to confirm this answer. In a rehearsal nobody is."
 
     # To whoever is asked for an approval
