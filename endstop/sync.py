@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -16,6 +17,7 @@ from endstop.runner import run_agent
 from endstop.runs.deleting.deleter import Deletion
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.finding.totals import UsageRow
+from endstop.runs.handles import exporting
 from endstop.runs.handles.conversation import Conversation, TurnHandle, WhenBusy
 from endstop.runs.handles.diffing import Diff, diff
 from endstop.runs.handles.handle import RunHandle
@@ -115,7 +117,8 @@ class SyncRunHandle(Generic[V]):
 
     def retry(self, *, budget: Budget | None = None, model: str | None = None) -> "SyncRunHandle[V]":
         """Return the handle of the run's retry. The arguments and errors are those of `RunHandle.retry`."""
-        return SyncRunHandle(_wait(self._inner.retry(budget=budget, model=model)))
+        again = _wait(self._inner.retry(budget=budget, model=model))
+        return SyncTurnHandle(again) if isinstance(again, TurnHandle) else SyncRunHandle(again)
 
     def fork(self, *, step: int = 1, **options: Any) -> "SyncRunHandle[V]":
         """Return the handle of a new fork. The arguments and errors are those of `RunHandle.fork`."""
@@ -222,8 +225,12 @@ class SyncClient:
         return SyncScheduleHandle(self._client.get_schedule(id))
 
     def diff(self, left: SyncRunHandle[Any], right: SyncRunHandle[Any]) -> Diff:
-        """Return where two runs part. It returns and raises what `endstop.diff` does."""
-        return _wait(diff(self._client.get(left.id), self._client.get(right.id)))
+        """Return where two runs or turns part. It returns and raises what `endstop.diff` does."""
+        return _wait(diff(left._inner, right._inner))  # noqa: SLF001
+
+    def export(self, run: SyncRunHandle[Any], path: str | os.PathLike[str]) -> None:
+        """Save an ended run or turn as a file. It raises what `endstop.testing.export` does."""
+        _wait(exporting.export(run._inner, path))  # noqa: SLF001
 
     def schedules(self) -> Iterator[ScheduleSummary]:
         """`Client.schedules` as a blocking iterator: it yields and raises the same."""

@@ -16,7 +16,7 @@ from benchmarks.chaos.chat_model import ODDS
 from benchmarks.chaos.model import CHUNKS, FAULTS, task
 from benchmarks.chaos.timeline import OUTAGE, Timeline
 from benchmarks.chaos.trip_plan import PREFIX, Stop, TripPlan
-from endstop.runs.starting.retry_fork import UNDONE
+from endstop.runs.starting.inheritance import UNDONE
 from tests.support import provider as do
 from tests.support.provider import Request, Step
 

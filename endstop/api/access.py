@@ -20,6 +20,7 @@ from endstop.records import ids
 from endstop.records.data import digest
 from endstop.records.result import Pending
 from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.handles.conversation import run_or_turn
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.askers import ASKER
 from endstop.runs.starting.options import RunOptions
@@ -110,9 +111,9 @@ class Caller:
                 return run
         raise RunNotFoundError(f"There is no run {id!r:.300}.")
 
-    async def run(self, id: str) -> RunHandle[Any]:
-        """The handle of what `find` finds."""
-        return self.client.get((await self.find(id)).id)
+    async def run(self, id: str, message_id: str | None = None) -> RunHandle[Any]:
+        """The handle of what `find` finds, or of the turn that answers one of its messages."""
+        return run_or_turn(self.client.get((await self.find(id)).id), message_id)
 
     async def claim(self, id: str) -> str:
         """The id under which to start what the caller calls `id`: that of its run, if it has one already.

@@ -36,20 +36,26 @@ async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
     return _with_answer(messages, await run.result()) if is_over else messages
 
 
-async def events_of(caller: Caller, run: RunHandle[Any]) -> AsyncGenerator[on.Event, None]:
-    """The events that the caller is shown. A retry or a fork has those that it kept of the run before it first."""
+async def events_of(
+    caller: Caller, run: RunHandle[Any], *, until: on.RunStarted | None = None
+) -> AsyncGenerator[on.Event, None]:
+    """The events that the caller is shown. A retry or a fork has those that it kept of the run before it first.
+
+    If `until` is the start of a fork of this run, they end where that fork was made.
+    """
     async with closed(caller.view.events(run.events(follow=False))) as events:
         async for event in events:
-            if isinstance(event, on.RunStarted) and (earlier := await _earlier_run(caller, event)):
-                has_start = False
-                async with aclosing(events_of(caller, earlier)) as before:
+            if until and until.fork_step and event.cursor > until.of_cursor and event.step >= until.fork_step:
+                return
+            has_start = isinstance(event, on.RunStarted) and event.retry_of == run.id  # The user said it only once.
+            if isinstance(event, on.RunStarted) and not has_start and (earlier := await _earlier_run(caller, event)):
+                async with aclosing(events_of(caller, earlier, until=event)) as before:
                     async for each in before:
-                        if not (isinstance(each, on.RunEnded) or (event.fork_step and each.step >= event.fork_step)):
+                        if not isinstance(each, on.RunEnded):
                             has_start |= isinstance(each, on.RunStarted)
                             yield each
-                if has_start:
-                    continue
-            yield event
+            if not has_start:
+                yield event
 
 
 async def _earlier_run(caller: Caller, started: on.RunStarted) -> RunHandle[Any] | None:

@@ -3,12 +3,14 @@
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Path
+from fastapi import Path, Query
 from pydantic import AfterValidator
 from starlette.types import Scope
 
 # Use this for each parameter of a path, since `split` leaves its slashes and percent signs encoded.
 Segment = Annotated[str, Path(description="Percent-encoded, slashes too."), AfterValidator(lambda text: unquote(text))]
+# With this beside a conversation's id, a route is about one turn.
+MessageId = Annotated[str | None, Query(max_length=200, description="In a conversation, a message's id.")]
 
 
 def split(scope: Scope) -> tuple[str, str]:

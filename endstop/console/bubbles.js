@@ -32,6 +32,7 @@ export function bubbleDrawer(runId) {
     calls.take(event);
     switch (event.type) {
       case "message_received": {
+        if (isRetry(event.id)) return h("li.aside.note.calm", "A turn that failed is being tried again.");
         const body = h(
           "div",
           prose(event.text),
@@ -44,7 +45,7 @@ export function bubbleDrawer(runId) {
         turn = event.id;
         return null;
       case "run_started":
-        return complete(turn, event.input, event.files);
+        return isRetry(turn) ? null : complete(turn, event.input, event.files);
       case "steered": {
         const isIt = ([, each]) =>
           each.event.when_busy === "steer" && event.text.startsWith(each.event.text.slice(0, 100));
@@ -69,6 +70,11 @@ export function bubbleDrawer(runId) {
     const [kind, tone, text] = NOTES[event.type]?.(event) ?? [];
     return kind && event.kind !== "cancelled" ? h(`li.aside.note.${tone || "calm"}`, text) : null;
   };
+}
+
+/** The user sent its message only once. No other message can have such an id. */
+function isRetry(id) {
+  return /^retry@\d+(-\d+)?$/.test(id);
 }
 
 /** Questions and handoffs have rows of their own. */

@@ -75,10 +75,11 @@ export function stepDrawer(runId) {
   };
 }
 
-function origin({ retry_of: retried, fork_of: forked, fork_step: step, is_rehearsal: isRehearsal }) {
+function origin({ retry_of: retried, fork_of: forked, fork_step: step, of_message: id, is_rehearsal: isRehearsal }) {
+  const turn = id ? `the turn of message ${id} in ` : "";
   return [
-    retried && h("div.note.calm", "A retry of ", runLink(retried)),
-    forked && h("div.note.calm", "A fork of ", runLink(forked), ` at step ${step}`),
+    retried && h("div.note.calm", "A retry of ", turn, runLink(retried)),
+    forked && h("div.note.calm", "A fork of ", turn, runLink(forked), ` at step ${step}`),
     isRehearsal && h("div.note.wary", "A rehearsal: only read-only tools run."),
   ];
 }

@@ -23,6 +23,7 @@ from endstop.records.data import digest
 from endstop.records.ids import check_existing_id
 from endstop.records.result import AgentResult
 from endstop.runs.reading import answer_types
+from endstop.runs.reading.past import Past
 from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import retry_fork
 from endstop.tools.values import as_data
@@ -82,12 +83,11 @@ async def _items(client: Client, cases: list[Case], repeats: int) -> list[tuple[
     """Past runs are looked at now, so that a wrong id costs no model call."""
     if not cases or not all(isinstance(case, Case) for case in cases):
         raise ConfigError("Give a list of one or more `Case`s. For a file, pass read_cases(path).")
-    reader, items = Reader(client.temporal), []
+    past, items = Past(Reader(client.temporal)), []
     for case in cases:
         if case.run:
-            at = await reader.describe(check_existing_id(case.run))
-            retry_fork.check_top_level_run(await retry_fork.state_of(reader, at), "forked")
-            await retry_fork.moment_before(reader, at, case.step)
+            retry_fork.check_top_level(outline := await past.outline(check_existing_id(case.run)), "forked")
+            await past.moment(outline, case.step)
         input = PastRun(case.run, case.step) if case.run else case.input
         ids = [case.id, *(f"{case.id} (repeat {number})" for number in range(2, repeats + 1))]
         items += [(Item(id=id, input=input, context=case.context), case) for id in ids]

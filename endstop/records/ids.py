@@ -7,12 +7,13 @@ A run that comes from another adds a part to that run's id:
     order-1/undo               its undo; in a conversation, `undo@57` is that of the turn after event 57
     order-1/undo-2             a second attempt, which goes on with what that undo left
     order-1/retry              its retry, whose own retry is `order-1/retry-2`
-    order-1/fork-9c1b7d4e      a fork whose caller gave no id
+    order-1/fork-9c1b7d4e      a fork whose caller gave no id, also of a conversation's turn
     order-1~5d41402abc4b2a76   what a confined caller of the HTTP API calls `order-1`
     batch-AGENT-NONCE-ITEM     a row of a batch; if it has to be run again, `.2` is added
 
 A caller may give its own run an id of any of these forms. So a form only says what a run may be, and whoever acts on
-that must also check the run itself. The console builds the ids of undos and forks too, in `console/controls.js`.
+that must also check the run itself. The console builds the ids of undos and forks too, in `console/controls.js`,
+and knows a turn's retry by its id in `console/bubbles.js`.
 """
 
 import re
@@ -84,6 +85,16 @@ def retry_id(run_id: str) -> str:
     if retried := re.fullmatch(r"(.*)/retry(?:-(\d+))?", run_id, re.DOTALL):
         return f"{retried[1]}/retry-{int(retried[2] or 1) + 1}"
     return f"{run_id}/retry"
+
+
+def turn_retry_id(after: int, number: int = 1) -> str:
+    """`retry@57` is the message that retries the turn after event 57. If it is withdrawn, `retry@57-2` is next."""
+    return f"retry@{after}" + (f"-{number}" if number > 1 else "")
+
+
+def retried_turn(message_id: str) -> int | None:
+    """If this is the id of a turn's retry, return the cursor that names that turn. No caller may give such an id."""
+    return int(found[1]) if (found := re.fullmatch(r"retry@([0-9]+)(?:-[0-9]+)?", message_id)) else None
 
 
 def fork_id(run_id: str, random: UUID) -> str:

@@ -1,8 +1,9 @@
 """For testing your agents: a scripted model, and the real loop with no server. See also `fixtures`."""
 
+from endstop.runs.handles.exporting import export
 from endstop.testing.conversation import InMemoryConversation, InMemoryTurn, conversation_in_memory
 from endstop.testing.in_memory import run_in_memory
-from endstop.testing.recording import export, replay
+from endstop.testing.recording import replay
 from endstop.testing.scripted import ScriptedModel, call
 
 __all__ = [

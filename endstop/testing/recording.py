@@ -1,10 +1,10 @@
-"""A run as a file, and its replay as a test: today's agent, on the replies and results of that day."""
+"""An exported run as a test: today's agent, on the replies and results of that day."""
 
 import os
 from collections import deque
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -14,24 +14,23 @@ from endstop.activities.table import run_step
 from endstop.activities.tool_calls import tool
 from endstop.activities.tool_calls.authorise import DeniedError, OutOfOrderError, authorise, validate
 from endstop.agent.config import AgentConfig
-from endstop.exceptions import ConfigError, ControlError
+from endstop.exceptions import ConfigError
 from endstop.files.content import Content
 from endstop.records import events as on
 from endstop.records import signals
 from endstop.records import steps as do
-from endstop.records.data import Data, added, faults
-from endstop.records.errors import AgentError, ending_of
+from endstop.records.data import faults
+from endstop.records.errors import ending_of
 from endstop.records.ids import call_number
-from endstop.records.messages import ToolResult, Turn
+from endstop.records.messages import ToolResult
 from endstop.records.models import Reply
-from endstop.records.outcomes import Failed, NeedsPerson, Outcome, OutOfOrder, Prepared, Replied, Returned
+from endstop.records.outcomes import Failed, Inherited, NeedsPerson, Outcome, OutOfOrder, Prepared, Replied, Returned
 from endstop.records.result import AgentResult, Pending
+from endstop.records.spec import Resumption, RunInput
+from endstop.runs.handles.exporting import RecordedRound, Recording
 from endstop.runs.reading import answer_types
 from endstop.runs.reading.first_release import READ_ONLY_TOOLS
 from endstop.testing.in_memory import Runs, run_with
-
-if TYPE_CHECKING:
-    from endstop.runs.handles.handle import RunHandle
 
 T = TypeVar("T")
 
@@ -41,73 +40,8 @@ OWN_ENDINGS = {"success", "schema_validation_failed", "ambiguous_tool_turn", "sc
 OWN_ENDINGS |= {"refused", "rejected", "stuck"}
 
 
-class RecordedRound(Data):
-    """`asked` has the ids of the calls that went before a person, and `steering` what came while the model wrote."""
-
-    turn: Turn
-    kind: on.TurnKind
-    results: tuple[ToolResult, ...] = ()
-    asked: tuple[str, ...] = ()
-    # By the call's id, the arguments that a person was shown, or that a policy put in place of the model's.
-    arguments: dict[str, Any] = {}  # noqa: RUF012
-    confirmation: on.Decided | None = None
-    steering: tuple[str, ...] = ()
-    # The untrusted sources that the model had read by way of a sub-agent, memory or another run. No replay has those.
-    untrusted: tuple[str, ...] = added(())
-
-
-class Recording(Data):
-    format: Literal[1]
-    run_id: str
-    agent: str
-    input: str
-    context: dict[str, Any]
-    allowed_tools: tuple[str, ...] | None
-    rounds: tuple[RecordedRound, ...]
-    answer: Any
-    error: AgentError | None
-
-
-async def export(run: "RunHandle[Any]", path: str | os.PathLike[str]) -> None:
-    """Save an ended run as a file for `replay`. It holds the input, the context, and every reply and result.
-
-    Raises:
-        ControlError: The run hasn't ended, is a conversation, or has lost events to retention.
-        ConfigError: The file can't be written.
-    """
-    from endstop.runs.handles.handle import ended_state, untrusted_before
-
-    state = await ended_state(run, "exported")
-    events = [event async for event in run.events(follow=False)]
-    if not (began := next((event for event in events if isinstance(event, on.RunStarted)), None)):
-        raise ControlError(f"Run {run.id!r} never began, or Temporal no longer keeps its first events.")
-    error = state.ending.error if state.ending else None
-    rounds = _rounds(events)
-    own_tools = {call.name for each in rounds for call in each.turn.calls} - {"read_artifact"}
-    if indirect := set(state.conduct.untrusted) - own_tools:
-        steps = [event.step for event in events if isinstance(event, on.ModelReplied) and event.kind != "summary"]
-        for index, step in enumerate(steps):
-            read = tuple(name for name in await untrusted_before(run, step) if name in indirect)
-            rounds[index] = rounds[index].model_copy(update={"untrusted": read})
-    recording = Recording(
-        format=1,
-        run_id=run.id,
-        agent=began.agent,
-        input=began.input,
-        context=state.run.context,
-        allowed_tools=state.request.allowed_tools,
-        rounds=tuple(rounds),
-        answer=state.candidate.value if state.candidate and not error else None,
-        error=error,
-    )
-    try:
-        Path(path).write_text(recording.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    except OSError as failure:
-        raise ConfigError(f"Can't write {path}: {failure.strerror}.") from None
-
-
 async def replay(agent: AgentConfig[T], path: str | os.PathLike[str]) -> AgentResult[T]:
-    """Put an exported run through `agent` as it is today, with no server, model or tool, and return the result.
+    """Put an exported run or turn through `agent` as it is today, with no server, model or tool, and return the result.
 
     Its schemas, policies, approvals, `accept` and a function grader run for real.
 
@@ -132,7 +66,8 @@ async def replay(agent: AgentConfig[T], path: str | os.PathLike[str]) -> AgentRe
     elif not _holds(result.parsed, recording.answer):
         differences.append(f"Its answer was {recording.answer!r:.500}, and now is {result.parsed!r:.500}.")
     if differences:
-        raise AssertionError("\n".join([f"Run {recording.run_id} goes otherwise today.", *differences]))
+        name = f"Turn {recording.message_id} of" if recording.message_id else "Run"
+        raise AssertionError("\n".join([f"{name} {recording.run_id} goes otherwise today.", *differences]))
     return answer_types.typed(result, answer_types.shapes_of(agent))
 
 
@@ -143,40 +78,24 @@ def _holds(answer: Any, recorded: Any) -> bool:
     return bool(answer == recorded)
 
 
-def _rounds(events: list[on.Event]) -> list[RecordedRound]:
-    rounds: list[dict[str, Any]] = []
-    early: list[str] = []
-    for event in events:
-        match event:
-            case on.ModelStarted():
-                early = []
-            case on.ModelReplied() if event.kind != "summary":
-                turn = event.turn.model_copy(update={"native": None})
-                rounds.append(
-                    {"turn": turn, "kind": event.kind, "results": [], "asked": [], "arguments": {}, "steering": early}
-                )
-            case on.Steered():
-                early.append(event.text)
-            case on.ToolEnded():
-                rounds[-1]["results"].append(event.result)
-                if event.rewritten is not None:
-                    rounds[-1]["arguments"].setdefault(event.result.call_id, event.rewritten)
-            case on.Asked(pending=Pending(kind="approval")):
-                rounds[-1]["asked"].append(event.pending.call_id)
-                rounds[-1]["arguments"].setdefault(event.pending.call_id, event.pending.arguments)
-            case on.WaitStarted() if event.rewritten is not None:
-                rounds[-1]["arguments"].setdefault(event.wait.call_id, event.rewritten)
-            case on.Decided(decision="approved" | "denied") if rounds[-1]["kind"] == "answer":
-                rounds[-1]["confirmation"] = event
-    return [RecordedRound(**each) for each in rounds]
-
-
 class _Replaying(Runs):
     def __init__(self, recording: Recording, differences: list[str], *arguments: Any) -> None:
         super().__init__(*arguments)
         self._left, self._differences = deque(recording.rounds), differences
         self._round: RecordedRound | None = None
         self._first_call = 1
+        self._recording = recording
+
+    async def run(self, id: str, request: RunInput) -> AgentResult[Any]:
+        """It begins as the retry of a turn does: with the agent and the trail that there were by then, and its task."""
+        resumes = Resumption(run_id=self._recording.run_id, path=self._recording.path, after=1, is_from_start=True)
+        return await super().run(id, request.model_copy(update={"resumes": resumes}))
+
+    async def inheritance(self, step: do.Inherit) -> Inherited:
+        calls, untrusted = self._recording.earlier.calls, self._recording.earlier.untrusted
+        return Inherited(
+            messages=(), more=False, trail=calls or (), untrusted=untrusted, trail_is_dropped=calls is None
+        )
 
     async def perform(self, step: do.Work) -> Outcome:
         job = Job(self.resources, self)

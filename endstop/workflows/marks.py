@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from endstop.loop.state import State
-from endstop.records.budget import Budget
 from endstop.records.events import ModelStarted, TurnStarted
 from endstop.records.messages import Message
 from endstop.records.spec import RunInput
@@ -32,13 +31,11 @@ class Standing(NamedTuple):
     path: tuple[str, ...]
     has_task: bool
     steps: int
-    budget: Budget | None
 
     @classmethod
     def of(cls, state: State) -> Self:
         has_task = state.has_task or state.stage == "ready"
-        budget = state.budget if state.model else None
-        return cls(state.run, state.request, state.team.path, has_task, state.spent.llm_calls, budget)
+        return cls(state.run, state.request, state.team.path, has_task, state.spent.llm_calls)
 
 
 class _Mark(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
@@ -15,14 +15,14 @@ from endstop.loop.slots import is_idle
 from endstop.loop.state import State
 from endstop.records.data import Data, size
 from endstop.records.errors import AgentError, ending_of
-from endstop.records.events import Event, ModelReplied, ModelStarted
+from endstop.records.events import Event, ModelReplied
 from endstop.records.ids import nested_id
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunState, RunStatus
 from endstop.records.spec import Spec
-from endstop.records.trail import Trail, TrailCall, TrailPage
-from endstop.records.transcript import Position, Transcript
+from endstop.records.trail import Trail, TrailPage
+from endstop.records.transcript import Position
 from endstop.workflows.marks import Marks
 from endstop.workflows.wire import validator
 
@@ -92,24 +92,6 @@ class MessageView(Data):
     result: AgentResult[Any] | None = None
 
 
-class Moment(NamedTuple):
-    """What a model call was made on: the transcript, the handoffs so far, the trail, and the untrusted sources."""
-
-    messages: tuple[Message, ...]
-    path: tuple[str, ...]
-    trail: tuple[TrailCall, ...]
-    untrusted: tuple[str, ...]
-
-
-class MomentMark(NamedTuple):
-    """A `Moment` as positions in what the view keeps anyway."""
-
-    position: Position
-    path: tuple[str, ...]
-    trail_length: int
-    untrusted: tuple[str, ...]
-
-
 @dataclass
 class RunView:
     """A run's state, and the events of its current execution."""
@@ -118,9 +100,6 @@ class RunView:
     generations: tuple[Generation, ...] = ()
     journal: list[Event] = field(default_factory=list)
     marks: Marks | None = None
-    # For a fork: where each model call of this execution began, and each transcript that has since been rewritten.
-    moments: dict[int, MomentMark] = field(default_factory=dict)
-    rewritten: list[Transcript] = field(default_factory=list)
 
     def learn(self, fact: core.Fact, now: float) -> None:
         self._become(core.apply(self.state, fact, now))
@@ -196,11 +175,6 @@ class RunView:
         end = Position(length=start + len(page), digest=transcript.digests[start + len(page)])
         return TranscriptPage(start=start, messages=page, end=end, more=end.length < len(transcript))
 
-    def moment(self, step: int) -> Moment:
-        position, path, trail_length, untrusted = self.moments[step]
-        held = next(each for each in (*self.rewritten, self.state.transcript) if each.holds(position))
-        return Moment(held.messages[: position.length], path, self.state.conduct.trail[:trail_length], untrusted)
-
     def trail(self, start: int = 0, *, whole: bool = False) -> TrailPage:
         """A reader in this process takes the `whole`, which no query's reply could hold."""
         state, rest = self.state, trail.calls_so_far(self.state)[start:]
@@ -242,20 +216,11 @@ class RunView:
     def _become(self, state: State) -> None:
         if self.marks:
             self.marks.note(state)
-        if state.kind != "conversation":  # That can't be forked.
-            self._note_moment(state)
         events = state.journal.events
         if not self.state.rules.marks_users_text and self.state.spec.writes_drafts:
             events = tuple(map(_as_draft, events))
         self.state = state
         self.journal += events
-
-    def _note_moment(self, state: State) -> None:
-        if state.transcript is not self.state.transcript and not state.transcript.holds(self.state.transcript.end):
-            self.rewritten.append(self.state.transcript)
-        if any(isinstance(event, ModelStarted) for event in state.journal.events):
-            mark = MomentMark(state.transcript.end, state.team.path, len(state.conduct.trail), state.conduct.untrusted)
-            self.moments.setdefault(state.spent.llm_calls, mark)
 
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.

@@ -28,7 +28,7 @@ ROUTES = {
         {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Go."}]},
     ),
     **{f"GET /v1/runs/{{id}}{rest}": ("read", None) for rest in ("", "/result", "/events", "/journal", "/transcript")},
-    "GET /v1/runs/{id}/effects": ("read inspect", None),
+    **{f"GET /v1/runs/{{id}}/{name}": ("read inspect", None) for name in ("effects", "diff", "export")},
     "GET /v1/runs/{id}/files/{file_id}": ("read", None),
     "GET /v1/runs/{id}/artifacts/{key}": ("read inspect", None),
     **{f"POST /v1/runs/{{id}}/{name}": ("control", {}) for name in ("pause", "resume", "undo", "close")},

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.cli.harness import CONTROLS, HOSTILE
 from tests.support.provider import call, calls, http_error, say
-from tests.support.runs import histories
+from tests.support.runs import histories, journal
 
 SHOP = """
     def refund(cents):
@@ -72,3 +72,40 @@ async def test_eval_has_a_table_a_baseline_and_a_status_for_ci(cli, client, prov
         True,
     )
     assert (await cli(*evaluate, "-m", "compat/bad", "--min-pass", "0.5")).status == 0
+
+
+async def test_a_turn_is_retried_forked_compared_exported_and_undone(cli, client, provider, agents):
+    provider.script(say("Hello."), call("charge", cents=5), http_error(401), say("Sold."), say("Hi."))
+    file, id = agents(SHOP), client.task_queue
+    await cli("chat", file, "--id", id, stdin=b"Hello.\nSell.\n")
+    first, second = [event.id for event in await journal(client.get(id), "turn_started")]
+    refused = await cli("retry", id)
+    assert refused.status == 2 and second in refused.err
+    again = await cli("retry", id, "--message", second, "-a", file, "--max-llm-calls", "7", "--json")
+    assert (again.status, again.json["id"], log()) == (0, id, ["charge 5"])
+    assert (await journal(client.get(id), "run_started"))[-1].budget.max_llm_calls == 7
+    retry = again.json["message"]
+    assert (await cli("retry", id, "--message", second)).out == f"{retry}\n"
+    assert "They part in round 1" in (await cli("fork", id, "--message", first, "-a", file)).out
+    compared = await cli("diff", id, id, "--message", second, "--other-message", retry, "--json")
+    assert (compared.json["parts_at"], compared.json["parts_in"]) == (2, "length")
+    await cli("export", id, "--message", retry)
+    assert json.loads(Path("run.json").read_text())["answer"] == "Sold."
+    assert ((await cli("undo", id, "--message", retry, "-a", file)).status, log()) == (0, ["charge 5", "refund 5"])
+
+
+async def test_a_retry_in_bulk_is_not_fooled_by_runs_that_only_have_the_id_of_a_retry_or_an_undo(
+    cli, client, provider, agents
+):
+    provider.script(http_error(400), http_error(400), say("Mine."), say("Mine."), say("Sold."))
+    file, id = agents(SHOP), client.task_queue
+    for each in (f"{id}-a", f"{id}-b", f"{id}-a/retry", f"{id}-b/undo"):
+        await cli("run", "-a", file, "--id", each, "--label", f"test={id}", "Go.")
+    bulk = ("retry", "--ending", "llm_permanent_error", "--since", "2h", "--label", f"test={id}")
+    while len([run async for run in client.list(labels={"test": id}, state="ended")]) < 4:  # The list lags.
+        await asyncio.sleep(0.1)
+    assert (await cli(*bulk, "--dry-run")).out.split() == [f"{id}-a", f"{id}-b"]
+    retried = await cli(*bulk, "-a", file)
+    assert (retried.status, retried.out) == (1, f"{id}-b/retry\n") and "isn't this retry" in " ".join(
+        retried.err.split()
+    )

@@ -18,6 +18,12 @@ async def leave_a_conversation(id):
     await seen(client.get(id), "message_received", 3)
 
 
+async def leave_a_failed_turn(id):
+    chat = (await Client.connect()).conversation(id, "front")
+    await (await chat.send("Book.", id="m1")).result()
+    await (await chat.send("Book another.", id="m2")).result()
+
+
 async def read_turn(id, message_id):
     turn = (await Client.connect()).conversation(id, "front").turn(message_id)
     return {"result": (await turn.result()).model_dump(mode="json"), "events": dump(await journal(turn))}

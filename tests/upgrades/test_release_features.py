@@ -12,7 +12,7 @@ import pytest
 from endstop import Budget, RunNotFoundError
 from endstop.loop.versions import latest
 from endstop.testing import replay
-from tests.support.provider import call, refusal, say
+from tests.support.provider import call, http_error, refusal, say
 from tests.support.release import RELEASES
 from tests.support.runs import histories, journal, statuses
 from tests.upgrades import feature_agents
@@ -166,3 +166,25 @@ async def test_undos_that_were_left_unfinished_are_finished(
         await client.get(f"{failed}/undo-2").status()
     await client.get(failed).undo(retry_failed=True)
     assert len(await journal(client.get(f"{failed}/undo-2"), "undo_started")) == 1
+
+
+async def test_turns_that_the_release_left_are_forked_undone_and_retried(in_release, upgrade, client, provider):
+    provider.script(*[BOOK, DONE, BOOK, http_error(401)] * 2)
+    ids = [f"chat-{uuid4()}" for _ in range(2)]
+    for id in ids:
+        await in_release(user.leave_a_failed_turn, id)
+    await upgrade()
+    # Either request is the first thing that its conversation hears of the newer loop.
+    undone, retried = (client.conversation(id, "front") for id in ids)
+    provider.script(say("Forked."), say("Noted."), say("Retried."))
+    assert (await (await undone.turn("m1").fork(step=2)).result()).unwrap() == "Forked."
+    assert provider.requests[-1].user_texts == ["Book."]
+    assert [each.state for each in await undone.turn("m1").undo()] == ["undone"]
+    await (await undone.send("And?")).result()
+    assert "no longer stand: book (call_1" in " ".join(provider.requests[-1].user_texts)
+    again = await retried.turn("m2").retry()
+    assert (await again.result()).unwrap() == "Retried."
+    assert (provider.requests[-1].user_texts, len(await again.effects())) == (["Book.", "Book another."], 1)
+    await retried.close()
+    assert (await client.get(retried.id).result()).parsed == "Retried."
+    assert [event.type for event in await journal(client.get(retried.id))].count("turn_ended") == 3  # By a replay.

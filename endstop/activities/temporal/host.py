@@ -1,17 +1,14 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from endstop.activities.temporal.weighing import weigh
-from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records import inheriting
 from endstop.records.data import Data, digest, size
 from endstop.records.events import Event
-from endstop.records.ids import undo_id
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
@@ -19,11 +16,11 @@ from endstop.records.spec import RunInput, Spec
 from endstop.records.steps import Inherit, RunRef
 from endstop.records.trail import Trail, TrailCall, TrailPage
 from endstop.records.transcript import Position, Transcript
-from endstop.runs.reading import effects
 from endstop.runs.reading.cache import SizedCache
+from endstop.runs.reading.past import Past
 from endstop.runs.reading.patience import PASSING, UNANSWERED, patiently
 from endstop.runs.reading.reader import Reader
-from endstop.runs.starting import retry_fork
+from endstop.runs.starting import inheritance
 from endstop.tools.pages import head
 from endstop.workflows.carry import CarryPage, CarryRequest
 from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage, first_page
@@ -50,7 +47,7 @@ class RunCopy:
 
 class TemporalHost:
     def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+        self._reader, self._past = reader, Past(reader)
         self._cached: SizedCache[RunCopy] = SizedCache(CACHE_LIMIT)
         self._trails: SizedCache[TrailPage] = SizedCache(CACHE_LIMIT)
 
@@ -92,48 +89,19 @@ class TemporalHost:
         return [event for event in events if event.cursor <= through]
 
     async def inheritance(self, step: Inherit) -> Inherited:
-        run_id, resumes = step.run_id, step.resumes
-        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
-        if execution.is_open and not (resumes and resumes.step):
-            raise _still_open(run_id)
-        state = (view := await patiently(partial(self._reader.replay, execution), PASSING)).state
-        if resumes and resumes.step:
-            moment = await patiently(partial(retry_fork.moment_before, self._reader, execution, resumes.step), PASSING)
-            calls = None if state.conduct.trail_is_dropped else moment.trail
-            return _page(step, moment.messages, Trail(calls=calls, untrusted=moment.untrusted))
-        if state.stage != "ready" and not state.has_task:  # It ended before it inherited.
-            if (earlier := state.request.resumes) and not earlier.is_from_start:
-                return await self.inheritance(step.model_copy(update={"run_id": earlier.run_id, "resumes": earlier}))
-            if after := state.request.after:
-                return await self.inheritance(Inherit(run_id=after, start=step.start))
-        news = []
-        if await self._has_been_undone(run_id) or resumes:
-            news = retry_fork.notes_on_effects(
-                await effects.effects(self.journal, run_id), run_id, with_sub_agents=bool(resumes)
-            )
-        messages = [*(retry_fork.transcript_for_retry(state) if resumes else state.transcript.messages), *news]
-        inherited = view.whole_trail()
-        if news:  # They quote the calls of sub-agents, also of those that never got to answer.
-            inherited = inherited.model_copy(update={"untrusted": await self._untrusted_below(inherited)})
-        return _page(step, messages, inherited)
+        read = partial(inheritance.of_run, self._past, step.run_id, step.resumes)
+        return _page(step, *await patiently(read, PASSING))
 
     async def final_request(self, run_id: str) -> RunInput:
         execution = await patiently(partial(self._reader.describe, run_id), PASSING)
         if execution.is_open:
-            raise _still_open(run_id)
+            raise inheritance.still_open(run_id)
         state = (await patiently(partial(self._reader.replay, execution), PASSING)).state
         request = state.request
         if request.after and not state.spec.settings.model:  # It ended before it learnt of its restrictions.
             kept = inheriting.restrictions(request, await self.final_request(request.after))
             return inheriting.restricted(request, kept)
         return request
-
-    async def _untrusted_below(self, above: Trail) -> tuple[str, ...]:
-        sources = above.untrusted
-        for run_id in (call.sub_agent for call in above.calls or () if call.sub_agent):
-            with suppress(RunNotFoundError):  # Then nothing of it is quoted either.
-                sources += await self._untrusted_below(await self.final_trail(run_id))
-        return sources
 
     async def trail(self, run_id: str, uid: str = "", progress: int | None = None) -> TrailPage:
         if progress is not None and (view := LOCAL_RUNS.get(uid)) and view.state.progress >= progress:
@@ -150,24 +118,13 @@ class TemporalHost:
         return page.model_copy(update={"calls": tuple(calls)})
 
     async def final_trail(self, run_id: str) -> Trail:
-        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
-        return (await patiently(partial(self._reader.replay, execution), PASSING)).whole_trail()
-
-    async def _has_been_undone(self, run_id: str) -> bool:
-        """If an undo is under way, this waits for its end."""
-        attempts = 0
-        with suppress(RunNotFoundError):
-            while True:
-                await self._reader.result(undo_id(run_id, attempt=attempts + 1))
-                attempts += 1
-        return attempts > 0
+        return (await patiently(partial(self._past.end, run_id), PASSING)).trail
 
     def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
         return self._reader.journal(run_id, after)
 
     async def identity(self, run_id: str) -> RunRef:
-        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
-        return (await patiently(partial(self._reader.replay, execution), PASSING)).state.run
+        return (await patiently(partial(self._past.outline, run_id), PASSING)).run
 
     async def result(self, run_id: str) -> AgentResult[Any]:
         return await self._reader.result(run_id)
@@ -179,10 +136,6 @@ class TemporalHost:
         rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
-
-
-def _still_open(run_id: str) -> ConfigError:
-    return ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
 
 
 def _page(step: Inherit, messages: Sequence[Message], inherited: Trail) -> Inherited:

@@ -26,7 +26,7 @@ async def recorded(job: Job, step: Rehearse, tool: Tool, given: Arguments) -> To
     with suppress(RunNotFoundError):
         made = [
             each
-            for each in await effects.calls_of_family(job.host.journal, step.of.run_id)
+            for each in await effects.calls_of_family(job.host.journal, step.of.run_id, step.of.after)
             if each.asked.name in tool.names
         ]
     same = [each for each in made if each.result and await _is_same(job, tool, each, given)]

@@ -60,7 +60,7 @@ async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
                 break
             items.append(item)
     if record.retried and not items and step.before != 0:
-        items.append(OtherRun(cursor=0, run_id=record.retried, agent=step.run.agent))
+        items.append(OtherRun(cursor=0, run_id=record.retried.run_id, after=record.retried.after, agent=step.run.agent))
     items = [await _with_attempt(job, item, retry_failed) if isinstance(item, OtherRun) else item for item in items]
     expired = f"Temporal no longer keeps {record.missing:,} of the run's events, so nothing in them is undone."
     warnings = (expired,) if record.missing and step.before is None else ()
@@ -69,7 +69,7 @@ async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
 
 async def _with_attempt(job: Job, other: OtherRun, retry_failed: bool) -> OtherRun:
     number = await effects.attempt_to_await(
-        job.host.journal, UndoTarget(run_id=other.run_id), retry_failed=retry_failed
+        job.host.journal, UndoTarget(run_id=other.run_id, after=other.after), retry_failed=retry_failed
     )
     return other.model_copy(update={"attempt": number})
 

@@ -9,7 +9,7 @@ from endstop.api.access import Anyone, Caller, Controller, Decider
 from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steering, Undo, parts_of
 from endstop.api.errors import RefusedError
 from endstop.api.outside import is_users
-from endstop.api.paths import Segment
+from endstop.api.paths import MessageId, Segment
 from endstop.exceptions import ConfigError, ControlError
 from endstop.runs.handles.handle import RunHandle, start_undo
 
@@ -20,6 +20,12 @@ class Accepted(BaseModel):
     """`id` is that of the run."""
 
     id: str
+
+
+class Undoing(Accepted):
+    """`undo_id` is that of the run that does the undoing. It has a result once that is over."""
+
+    undo_id: str
 
 
 class Decided(Accepted):
@@ -73,10 +79,10 @@ async def close(caller: Controller, id: Segment, body: Body | None = None) -> Ac
 
 
 @router.post("/undo", status_code=202)
-async def undo(caller: Controller, id: Segment, body: Undo | None = None) -> Accepted:
-    """Begin to undo an ended run's effects, in the run `{id}/undo`. Asking again goes on with what was left."""
-    await start_undo(run := await caller.run(id), retry_failed=bool(body and body.retry_failed))
-    return Accepted(id=run.id)
+async def undo(caller: Controller, id: Segment, message: MessageId = None, body: Undo | None = None) -> Undoing:
+    """Begin to undo the effects of an ended run or turn. Asking again goes on with what was left."""
+    attempt = await start_undo(run := await caller.run(id, message), retry_failed=bool(body and body.retry_failed))
+    return Undoing(id=run.id, undo_id=attempt)
 
 
 @router.post("/deliver", status_code=202)

@@ -10,14 +10,18 @@ from pydantic import BaseModel
 from endstop.api import dialogue
 from endstop.api.access import Inspector, Reader
 from endstop.api.outside import View
-from endstop.api.paths import Segment
+from endstop.api.paths import MessageId, Segment
 from endstop.api.streams import EventStream, closed, frame
+from endstop.exceptions import ConfigError
 from endstop.records import events as on
 from endstop.records.effects import Effect
 from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.runs.finding.summaries import RunSummary
+from endstop.runs.handles.conversation import run_or_turn
+from endstop.runs.handles.diffing import Diff, diff
+from endstop.runs.handles.exporting import Recording, recording_of
 from endstop.runs.handles.handle import RunHandle
 
 router = APIRouter(prefix="/runs/{id}", tags=["reading"])
@@ -70,13 +74,11 @@ async def get_result(
     caller: Reader,
     id: Segment,
     wait: Annotated[float, Query(ge=0, le=LONGEST_WAIT, description="Seconds to wait for the end.")] = 0,
-    message: Annotated[str | None, Query(max_length=200, description="In a conversation, a message's id.")] = None,
+    message: MessageId = None,
 ) -> Response:
     """The result of a run, or of the turn that answers a conversation's `message`."""
     found = await caller.find(id)
-    run: RunHandle[Any] = caller.client.get(found.id)
-    if message is not None:
-        run = caller.client.conversation(found.id, found.agent).turn(message)
+    run = run_or_turn(caller.client.get(found.id), message)
     if wait and not found.ended_at:
         with caller.service.streams.place(caller.confinement):
             await caller.service.streams.outlast(ending := asyncio.create_task(run.result()), seconds=wait)
@@ -125,9 +127,30 @@ async def get_journal(
 
 
 @router.get("/effects")
-async def get_effects(caller: Inspector, id: Segment) -> Effects:
-    """What the run and its sub-agents have done to the world, oldest first."""
-    return Effects(effects=await (await caller.run(id)).effects())
+async def get_effects(caller: Inspector, id: Segment, message: MessageId = None) -> Effects:
+    """What a run or a turn and its sub-agents have done to the world, oldest first."""
+    return Effects(effects=await (await caller.run(id, message)).effects())
+
+
+@router.get("/diff")
+async def get_diff(
+    caller: Inspector,
+    id: Segment,
+    other: Annotated[str | None, Query(description="The other run's id. By default the same conversation.")] = None,
+    message: MessageId = None,
+    other_message: MessageId = None,
+) -> Diff:
+    """Where two runs or turns part, and what each then did."""
+    left = await caller.run(id, message)
+    if other is None and other_message is None:
+        raise ConfigError("Say what to compare it with: `other`, `other_message` or both.")
+    return await diff(left, await caller.run(left.id if other is None else other, other_message))
+
+
+@router.get("/export")
+async def get_export(caller: Inspector, id: Segment, message: MessageId = None) -> Recording:
+    """An ended run or turn as the file that `endstop.testing.replay` takes."""
+    return await recording_of(await caller.run(id, message))
 
 
 @router.get("/transcript", response_model=Transcript)

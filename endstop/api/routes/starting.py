@@ -7,9 +7,10 @@ from pydantic import BaseModel
 
 from endstop.api.access import Caller, Starter, may
 from endstop.api.bodies import Fork, NewMessage, NewRun, Retry, parts_of
-from endstop.api.paths import Segment
+from endstop.api.paths import MessageId, Segment
 from endstop.client import launcher_of
 from endstop.files.content import joined
+from endstop.runs.handles.conversation import TurnHandle
 from endstop.runs.starting import retry_fork
 from endstop.runs.starting.launcher import prepare
 
@@ -23,6 +24,12 @@ Forker = Annotated[Caller, may("start", "control", "inspect")]
 
 class Started(BaseModel):
     id: str
+
+
+class Retried(Started):
+    """If the retry is a turn of an open conversation, `id` is the conversation's, and `message` names the turn."""
+
+    message: str | None = None
 
 
 class Sent(BaseModel):
@@ -61,19 +68,20 @@ async def send_message(caller: Starter, id: Segment, body: NewMessage) -> Sent:
     return Sent(id=turn.message_id, run_id=turn.id)
 
 
-@router.post("/runs/{id}/retry", status_code=202)
-async def retry(caller: Restarter, id: Segment, body: Retry | None = None) -> Started:
-    """Go on from where a run ended in an error. Two retries of one run are one run."""
+@router.post("/runs/{id}/retry", status_code=202, response_model_exclude_none=True)
+async def retry(caller: Restarter, id: Segment, message: MessageId = None, body: Retry | None = None) -> Retried:
+    """Go on from where a run or a turn ended in an error. Asking twice gives one retry."""
     body = body or Retry()
     caller.refuse_if_confined(model=body.model, budget=body.budget)
-    return Started(id=(await (await caller.run(id)).retry(model=body.model, budget=body.budget)).id)
+    again = await (await caller.run(id, message)).retry(model=body.model, budget=body.budget)
+    return Retried(id=again.id, message=again.message_id if isinstance(again, TurnHandle) else None)
 
 
 @router.post("/runs/{id}/fork", status_code=202)
-async def fork(caller: Forker, id: Segment, body: Fork | None = None) -> Started:
+async def fork(caller: Forker, id: Segment, message: MessageId = None, body: Fork | None = None) -> Started:
     """Make model call `step` anew, in a new run. Without `live_tools` it is a rehearsal, which has no effects."""
     body = body or Fork()
     caller.refuse_if_confined(model=body.model, instructions=body.instructions, budget=body.budget)
-    run = await caller.run(id)
+    run = await caller.run(id, message)
     new_id = None if body.id is None else await caller.claim(body.id)
     return Started(id=(await run.fork(**dict(body.model_copy(update={"id": new_id})))).id)

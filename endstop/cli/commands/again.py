@@ -22,12 +22,13 @@ from endstop.cli.display.result import status_of
 from endstop.cli.loading import load_agent
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
-from endstop.records.ids import retry_id, run_queue, undo_id
+from endstop.records.budget import Budget
+from endstop.records.events import RunStarted
+from endstop.records.ids import is_private_queue, run_queue
 
 if TYPE_CHECKING:
     from endstop.client import Client
     from endstop.runs.handles.handle import RunHandle
-    from endstop.runs.reading.reader import Reader
 
 AT_ONCE = 8
 
@@ -39,6 +40,9 @@ RetryFailed = Annotated[
     bool, typer.Option("--retry-failed", help="Also try again each undo that failed, although it may have run.")
 ]
 Model = Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help="By default the run's own.")]
+MessageId = Annotated[
+    str | None, typer.Option("--message", metavar="ID", help="In a conversation, the turn that answers this message.")
+]
 
 
 def _limit(help: str) -> Any:
@@ -46,14 +50,18 @@ def _limit(help: str) -> Any:
 
 
 async def undo(
-    id: options.RunId, agent: Served = None, retry_failed: RetryFailed = False, as_json: options.Json = False
+    id: options.RunId,
+    message: MessageId = None,
+    agent: Served = None,
+    retry_failed: RetryFailed = False,
+    as_json: options.Json = False,
 ) -> Status:
-    """Undo an ended run's effects, newest first, and list them. Run it again to go on with what was left."""
+    """Undo the effects of an ended run or turn, and list them. Run it again to go on with what was left."""
     from endstop.cli.pollers import lookout
     from endstop.runs.handles.handle import start_undo
 
     async with _serving(agent, id) as (client, _):
-        attempt = await start_undo(run := client.get(id), retry_failed=retry_failed)
+        attempt = await start_undo(run := _get(client, id, message), retry_failed=retry_failed)
         async with lookout(client, attempt, note):
             await client.get(attempt).result()
         effects = await run.effects()
@@ -62,12 +70,13 @@ async def undo(
     else:
         print_lines(stdout(), effect_lines(effects, id) if effects else [])
         if not effects:
-            note("The run has no effects.", "dim")
+            note(f"The {'turn' if message else 'run'} has no effects.", "dim")
     return Status.FAILED if any(each.needs_attention for each in effects) else Status.OK
 
 
 async def retry(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Runs that ended in an error.")] = None,
+    message: MessageId = None,
     ending: Annotated[str | None, typer.Option(metavar="NAME", help="In place of ids: all with this ending.")] = None,
     since: Annotated[float | None, options.duration_option("Of those, the ones that ended within this.")] = None,
     of: Annotated[str | None, typer.Option("--of", metavar="NAME", help="Of those, this agent's.")] = None,
@@ -81,16 +90,22 @@ async def retry(
     agent: Served = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Go on from where runs ended in an error, repeating nothing, and print the new ids."""
+    """Go on from where runs or a turn ended in an error, repeating nothing, and print the new ids."""
     from endstop.cli.pollers import absence
+    from endstop.models.routing import check_model
+    from endstop.runs.handles.conversation import TurnHandle
 
     if bool(ids) == bool(ending) or (ids and (since or of or label)) or (ending and (not since or ending == "success")):
         raise ConfigError("Give either run ids, or an error and a time, as in: --ending max_llm_retries --since 2h")
+    if message is not None and len(ids or ()) != 1:
+        raise ConfigError("--message goes with the id of one conversation.")
+    if model is not None:
+        check_model(model)
     labels = options.read_labels(label)
     limits = options.given(
         max_llm_calls=max_llm_calls, max_tool_calls=max_tool_calls, max_tokens=max_tokens, max_cost_usd=max_cost_usd
     )
-    async with _serving(agent, *(ids or [ending or ""])) as (client, config):
+    async with _serving(agent, *(ids or [ending or ""]), in_place=message is not None) as (client, config):
         chosen = ids or await _failed(client, ending or "", since or 0, of or (config.name if config else None), labels)
         if dry_run:
             for id in chosen:
@@ -100,16 +115,17 @@ async def retry(
 
         async def one(id: str) -> "RunHandle[Any] | None":
             async with turn:
-                run = client.get(id)
+                run = _get(client, id, message)
                 try:
-                    budget = (await run.status()).budget if limits else None
-                    again = await run.retry(model=model, budget=budget and replace(budget, **limits))
-                except (ControlError, RunNotFoundError) as error:
+                    budget = replace(await _budget(run), **limits) if limits else None
+                    again = await run.retry(model=model, budget=budget)
+                except (ControlError, ConfigError, RunNotFoundError) as error:
                     if len(chosen) == 1 and ids:
                         raise
                     note(str(error))
                     return None
-                print_json({"retry_of": id, "id": again.id}) if as_json else say(again.id)
+                named = {"id": again.id} | ({"message": again.message_id} if isinstance(again, TurnHandle) else {})
+                print_json({"retry_of": id} | named) if as_json else say(named.get("message", again.id))
                 return again
 
         started = [each for each in await asyncio.gather(*map(one, chosen)) if each]
@@ -123,6 +139,7 @@ async def retry(
 
 async def fork(
     id: options.RunId,
+    message: MessageId = None,
     step: Annotated[int, _limit("The model call to make anew.")] = 1,
     model: Model = None,
     instructions: Annotated[
@@ -132,13 +149,13 @@ async def fork(
     agent: Served = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Rehearse a run from one of its steps, with no effect, and show where the two part."""
+    """Rehearse a run or a turn from one of its steps, with no effect, and show where the two part."""
     from endstop.cli.pollers import lookout
     from endstop.runs.handles import diffing
 
     words = instructions and options.read_text(instructions)
     async with _serving(agent, id) as (client, config):
-        run = client.get(id)
+        run = _get(client, id, message)
         trial = await run.fork(step=step, model=model, instructions=words, agent=config, live_tools=live_tools)
         note(f"The fork is {trial.id}.", "dim")
         async with lookout(client, trial.id, note):
@@ -155,33 +172,57 @@ async def fork(
 async def diff(
     left: Annotated[str, typer.Argument(metavar="ID", help="One run.")],
     right: Annotated[str, typer.Argument(metavar="OTHER", help="Another.")],
+    message: MessageId = None,
+    other_message: Annotated[str | None, typer.Option(metavar="ID", help="The same, for OTHER.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show where two runs part, and their calls, answers, scores and cost side by side."""
+    """Show where two runs or turns part, and their calls, answers, scores and cost side by side."""
     from endstop.runs.handles import diffing
 
     client = await connect()
-    found = await diffing.diff(client.get(left), client.get(right))
+    found = await diffing.diff(_get(client, left, message), _get(client, right, other_message))
     print_json(found) if as_json else comparison.print_diff(found)
 
 
 async def export(
     id: options.RunId,
+    message: MessageId = None,
     out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="Where to save it.")] = "run.json",
     force: Annotated[bool, typer.Option("--force", help="Write over a file that is there.")] = False,
 ) -> None:
-    """Save an ended run as a file that replays as a test, with no server or key."""
-    from endstop.testing import recording
+    """Save an ended run or turn as a file that replays as a test, with no server or key."""
+    from endstop.runs.handles import exporting
 
     if Path(out).exists() and not force:
         raise ConfigError(f"{out} is there already. Name another file with --out, or pass --force.")
-    await recording.export((await connect()).get(id), out)
+    await exporting.export(_get(await connect(), id, message), out)
     note(f"Saved. In a test: await endstop.testing.replay(agent, {out!r})", "dim")
 
 
+def _get(client: "Client", id: str, message_id: str | None) -> "RunHandle[Any]":
+    from endstop.runs.handles.conversation import run_or_turn
+
+    return run_or_turn(client.get(id), message_id)
+
+
+async def _budget(run: "RunHandle[Any]") -> Budget:
+    """The status of a turn that has ended has no budget, but its first event does."""
+    if budget := (await run.status()).budget:
+        return budget
+    async for event in run.events(follow=False):
+        if isinstance(event, RunStarted):
+            return event.budget
+    raise ControlError(f"{run.id!r} never got as far as having a budget to change. Retry it without those flags.")
+
+
 @asynccontextmanager
-async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Client", AgentConfig[Any] | None]]:
-    """The same command finds the same queue, so it takes up what an interrupted one left."""
+async def _serving(
+    reference: str | None, *ids: str, in_place: bool = False
+) -> AsyncIterator[tuple["Client", AgentConfig[Any] | None]]:
+    """The same command finds the same queue, so it takes up what an interrupted one left.
+
+    A turn is retried `in_place`, on its conversation's queue. If that is a private one, it is served from here.
+    """
     from endstop.client import Client
     from endstop.runs.reading.reader import Reader
     from endstop.worker import Worker
@@ -190,34 +231,33 @@ async def _serving(reference: str | None, *ids: str) -> AsyncIterator[tuple["Cli
         config = load_agent(reference) if reference else None
     client = await connect()
     if config:
+        reader, queue = Reader(client.temporal), run_queue(ids)
         for id in ids:  # A worker with no codec must not be given an encrypted run.
             with suppress(RunNotFoundError):
-                await (reader := Reader(client.temporal)).check_codec(await reader.describe(id))
-        client = Client(client.temporal, task_queue=run_queue(ids))
+                await reader.check_codec(at := await reader.describe(id))
+                if in_place and is_private_queue(at.description.task_queue):
+                    queue = at.description.task_queue
+        client = Client(client.temporal, task_queue=queue)
     async with Worker(client, [config], wait_for_code=0) if config else nullcontext():
         yield client, config
 
 
 async def _failed(client: "Client", ending: str, since: float, agent: str | None, labels: dict[str, str]) -> list[str]:
     """Oldest first. Sub-agents, rehearsals, conversations and runs that were retried or undone by hand are left out."""
+    from endstop.runs.reading import undos
+    from endstop.runs.reading.past import Past
     from endstop.runs.reading.reader import Reader
     from endstop.runs.starting import retry_fork
 
-    reader, earliest, found = Reader(client.temporal), datetime.now(UTC) - timedelta(seconds=since), []
+    past, earliest, found = Past(Reader(client.temporal)), datetime.now(UTC) - timedelta(seconds=since), []
     async for run in client.list(agent=agent, ending=ending, labels=labels):
-        if not run.ended_at or run.ended_at < earliest or await _exists(reader, retry_id(run.id)):
+        if not run.ended_at or run.ended_at < earliest or run.kind != "run":
             continue
         with suppress(ControlError, RunNotFoundError):
-            retry_fork.check_top_level_run(
-                state := (await reader.replay(await reader.describe(run.id))).state, "retried"
-            )
-            was_given_up = state.spec.settings.on_error != "undo" and await _exists(reader, undo_id(run.id))
-            if not (state.request.rehearses or was_given_up):
+            retry_fork.check_top_level(outline := await past.outline(run.id), "retried")
+            # A caller may have given the id of a retry or of an undo to some other run.
+            attempts = [] if outline.undoes_on_error else await undos.attempts(past.journal, outline.target)
+            was_given_up = any(not attempt.is_stranger for attempt in attempts)
+            if not (outline.request.rehearses or was_given_up or await retry_fork.find_retry(past, outline)):
                 found.append(run.id)
     return found[::-1]
-
-
-async def _exists(reader: "Reader", id: str) -> bool:
-    with suppress(RunNotFoundError):
-        return bool(await reader.describe(id))
-    return False

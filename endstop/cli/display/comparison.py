@@ -28,7 +28,7 @@ PARTING = {
 
 def print_diff(found: "Diff") -> None:
     left, right, console = found.left, found.right, stdout()
-    sides = [Column(text(side.run_id), ratio=1, overflow="fold") for side in (left, right)]
+    sides = [Column(text(_name(side)), ratio=1, overflow="fold") for side in (left, right)]
     table = Table("", *sides, box=None, expand=True, pad_edge=False)
 
     def row(name: str, shown: Callable[["DiffSide"], str]) -> None:
@@ -92,6 +92,10 @@ def print_report(report: "Report", changes: Sequence["Change"]) -> None:
             f"{trial.case}: {brief(trial.why, 200)}  {trial.run_id}" for trial in variant.trials if not trial.passed
         ]
         _list(f"Failed with {variant.name}", failed)
+
+
+def _name(side: "DiffSide") -> str:
+    return f"{side.run_id}, message {side.message_id}" if side.message_id else side.run_id
 
 
 def _list(title: str, lines: list[str]) -> None:

@@ -1,9 +1,10 @@
 """All that belongs to a run: its executions, its sub-agents and undos, and what each of them stored.
 
-It is read from the histories with no replay, so that even a run that can't be replayed can be deleted.
+It is read from the histories, and needs no replay, so that even a run that can't be replayed can be deleted.
 """
 
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,12 +21,13 @@ from endstop.artifacts import KEY
 from endstop.exceptions import RunNotFoundError
 from endstop.records import ids
 from endstop.records import steps as do
+from endstop.records.events import Event
 from endstop.records.outcomes import Returned
 from endstop.runs.finding import pacing, summaries
 from endstop.runs.finding.scans import PAGE
-from endstop.runs.reading import decoding
+from endstop.runs.reading import decoding, effects
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.reading.reader import Execution, Reader, ReplayError, translated
 from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
 
 STORING = (do.Rule.activity, do.CallTool.activity, do.Verify.activity, do.Collect.activity)
@@ -42,6 +44,9 @@ class Member:
     keys: set[str] = field(default_factory=set)
     remembered: list[do.RunRef] = field(default_factory=list)
     has_expired_executions: bool = False
+    has_tool_calls: bool = False
+    # The ids that the first undos of its turns would have.
+    turn_undos: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -84,7 +89,7 @@ async def survey(reader: Reader, id: str) -> Family:
             continue
         family.members.append(member := await _read(reader, at, [one.run_id for one in listed if one.id == each]))
         certain |= member.below
-        waiting |= {*member.below, ids.undo_id(each), ids.next_undo_id(each) or each} - taken
+        waiting |= {*member.below, *member.turn_undos, ids.undo_id(each), ids.next_undo_id(each) or each} - taken
     return family
 
 
@@ -168,7 +173,27 @@ async def _read(reader: Reader, at: Execution, listed: list[str]) -> Member:
         await _take_in(reader.client, member, history)
         if earlier := history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id:
             waiting.append(earlier)
+    if member.has_tool_calls and (await summaries.summarise(at.description)).kind == "conversation":
+        with suppress(ReplayError, RunNotFoundError):
+            member.turn_undos = await _turn_undos(reader, at)
     return member
+
+
+async def _turn_undos(reader: Reader, at: Execution) -> set[str]:
+    """An undo by hand leaves no link in its conversation's history, and may be too new for the listing."""
+
+    async def journal(run_id: str, after: int) -> AsyncIterator[Event]:  # The reader's own would wait for a worker.
+        latest = await reader.replay(at)
+        for earlier in latest.generations:
+            with suppress(RunNotFoundError):
+                for event in (await reader.replay(await reader.describe(run_id, earlier.execution))).journal:
+                    yield event
+        for event in latest.journal:
+            yield event
+
+    record = await effects.read(journal, at.run_id)
+    turns = {*record.retried_turns, *(made.turn_after for made in record.in_order if made.state or made.child)}
+    return {ids.undo_id(at.run_id, after) for after in turns}
 
 
 async def _take_in(client: Client, member: Member, history: WorkflowHistory) -> None:
@@ -185,7 +210,7 @@ async def _take_in(client: Client, member: Member, history: WorkflowHistory) -> 
         if ids.id_above(child) == id:
             member.below.add(child)
         elif step.activity_type.name in STORING:
-            steps[event.event_id] = decoding.of_step(client, id, step)
+            steps[event.event_id], member.has_tool_calls = decoding.of_step(client, id, step), True
         elif step.activity_type.name == do.Remember.activity:
             remember = unpack(do.Remember, await opened(decoding.of_step(client, id, step), step.input))
             member.remembered.append(remember.run)

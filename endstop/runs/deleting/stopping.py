@@ -43,7 +43,8 @@ async def stopped_family(reader: Reader, id: str, *, force: bool) -> Family:
 async def check_nothing_began(reader: Reader, family: Family) -> None:
     """Refuse to go on if an undo or a retry has been started since the survey. It needs the run's history."""
     known = {member.at.run_id for member in family.members}
-    undos = {*map(ids.undo_id, known), *filter(None, map(ids.next_undo_id, known))} - known
+    of_turns = {id for member in family.members for id in member.turn_undos}
+    undos = {*of_turns, *map(ids.undo_id, known), *filter(None, map(ids.next_undo_id, known))} - known
     for id in sorted(undos | ({ids.retry_id(family.id)} - family.copies.keys())):
         with suppress(RunNotFoundError):
             at = await reader.describe(id)

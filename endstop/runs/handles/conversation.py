@@ -9,20 +9,21 @@ from typing import Any, Generic, Literal, TypeVar
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ControlError, RunNotFoundError, ServerError
-from endstop.records import ids, signals
+from endstop.records import signals
+from endstop.records.budget import Budget
 from endstop.records.effects import Effect
 from endstop.records.events import Event, TurnEnded
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
-from endstop.records.spec import RunInput
 from endstop.runs.finding import summaries
 from endstop.runs.handles.handle import RunHandle
-from endstop.runs.handles.signalling import VERDICT_TIMEOUT, send_signal
+from endstop.runs.handles.signalling import VERDICT_TIMEOUT, checked_signal, send_signal
 from endstop.runs.reading import answer_types, effects, heartbeats
 from endstop.runs.reading import follow as following
+from endstop.runs.reading.past import Outline, was_withdrawn
 from endstop.runs.reading.patience import PASSING, patiently
 from endstop.runs.reading.reader import Execution, Reader
-from endstop.runs.starting import new_run
+from endstop.runs.starting import new_run, retry_fork
 from endstop.runs.starting.launcher import Launcher, prepare
 from endstop.runs.starting.options import ConversationOptions, checked
 from endstop.workflows.view import MessageView
@@ -43,6 +44,10 @@ class TurnHandle(RunHandle[T]):
     `id` is the conversation's, and `message_id` the message's. A message that steers shares the turn that it joins.
     `cancel()` ends this turn alone, or withdraws the message if it is still waiting. `pause()` on a waiting message
     holds its turn when that begins.
+
+    `fork()` gives a run of its own, which sees nothing that came later, and leaves the conversation as it is. `undo()`
+    takes back this turn's effects alone, and the model is told before its next turn. Both work while the conversation
+    is open. They and `retry()` raise `ControlError` for a message that is still waiting or was withdrawn.
     """
 
     def __init__(
@@ -87,27 +92,40 @@ class TurnHandle(RunHandle[T]):
     async def effects(self) -> list[Effect]:
         """Return what this turn did to the world so far, oldest first."""
         view = await self._view(await self._reader.describe(self.id))
-        if view.stage == "queued" or view.through == view.after + 1:  # It hasn't begun, or was withdrawn.
+        if view.stage == "queued" or was_withdrawn(view):
             return []
         return await effects.effects(self._reader.journal, self.id, view.after, one_turn=True)
+
+    async def retry(self, *, budget: Budget | None = None, model: str | None = None) -> RunHandle[T]:
+        """Go on from where the turn ended in an error, with fresh budgets, and return the retry's handle.
+
+        In an open conversation, that is a `TurnHandle`: the retry is its next turn, and later ones go on from its
+        answer. In a closed one it is a run of its own. Two retries of one turn are one.
+
+        Raises:
+            ControlError: The turn hasn't ended, succeeded or is being undone. Or its conversation has too many messages
+                waiting, or had later turns and has been closed.
+            ConfigError: An argument is malformed, or some other run was given the retry's id.
+        """
+        outline = await self._outline()
+        assert outline.turn
+        if not outline.turn.is_retried:
+            if outline.is_over:
+                return await super().retry(budget=budget, model=model)
+            message = await retry_fork.retry_in_conversation(self._past, outline, budget, model)
+            signal = checked_signal(signals.RetryTurn, **message.model_dump(exclude={"token"}))
+            with suppress(ControlError):  # It has ended. The verdict says so, unless another caller's retry got in.
+                await send_signal(self._reader, self.id, signal)
+            await _await_verdict(self._reader, self.id, message.id)
+        return run_or_turn(self, outline.turn.retry_id)
 
     async def _running_sub_agents(self) -> list[str]:
         found = await super()._running_sub_agents()
         is_own = found and (await self._view(await self._reader.describe(self.id))).stage == "running"
         return found if is_own else []
 
-    async def _undo_request(self) -> tuple[RunInput, Execution]:
-        """A turn's undo can be finished by hand, once `on_error="undo"` has begun it and the turn has ended."""
-        view = await self._view(at := await self._reader.describe(self.id))
-        with suppress(RunNotFoundError):
-            if view.stage == "ended" and view.through > view.after + 1:  # A withdrawn message had no turn.
-                first = await self._reader.describe(ids.undo_id(self.id, view.after))
-                if (request := (await self._reader.replay(first)).state.request).undo:
-                    return request, at
-        return await super()._undo_request()
-
-    async def _ended(self, verb: str) -> Execution:
-        raise ControlError(f"A conversation's turn can't be {verb} by hand. Send the conversation a message.")
+    async def _outline(self) -> Outline:
+        return await self._past.outline(self.id, await self._past.turn_of(self.id, self.message_id))
 
     async def _events(self, after: int, live: bool) -> AsyncIterator[Event]:
         _, view = await self._until(("running", "ended") if live else ("queued", "running", "ended"))
@@ -192,7 +210,7 @@ class Conversation(Generic[T]):
             new, id, when_busy, has_context=has_context, close_after=self._close_after
         )
         await self._launcher.send(conversation, message)
-        await self._await_verdict(message.id)
+        await _await_verdict(self._reader, self.id, message.id)
         return self.turn(message.id)
 
     def turn(self, message_id: str) -> TurnHandle[T]:
@@ -214,20 +232,28 @@ class Conversation(Generic[T]):
         with suppress(ControlError, RunNotFoundError):
             await send_signal(self._reader, self.id, signals.Close())
 
-    async def _await_verdict(self, id: str) -> None:
-        give_up_at = time.monotonic() + 3 * VERDICT_TIMEOUT
-        while time.monotonic() < give_up_at:
-            view = await _view_of(self._reader, at := await self._reader.describe(self.id), id)
-            if view.stage == "refused":
-                raise ControlError(view.reason)
-            if view.stage != "unknown":
-                return
-            if not at.is_open and (await summaries.summarise(at.description)).kind != "conversation":
-                raise ControlError(f"{self.id!r} is a plain run that has ended. Begin a conversation with another id.")
-            if not at.is_open:
-                raise ControlError(f"{self.id!r} has been closed or has ended. Begin a conversation with another id.")
-            await asyncio.sleep(0.05)
-        raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")
+
+def run_or_turn(run: RunHandle[T], message_id: str | None) -> RunHandle[T]:
+    """For the ways in that take a run's id, and with it perhaps the id of one of its messages."""
+    if message_id is None:
+        return run
+    return TurnHandle(run._reader, run.id, run._shapes, run._launcher, message_id)  # noqa: SLF001
+
+
+async def _await_verdict(reader: Reader, run_id: str, id: str) -> None:
+    give_up_at = time.monotonic() + 3 * VERDICT_TIMEOUT
+    while time.monotonic() < give_up_at:
+        view = await _view_of(reader, at := await reader.describe(run_id), id)
+        if view.stage == "refused":
+            raise ControlError(view.reason)
+        if view.stage != "unknown":
+            return
+        if not at.is_open and (await summaries.summarise(at.description)).kind != "conversation":
+            raise ControlError(f"{run_id!r} is a plain run that has ended. Begin a conversation with another id.")
+        if not at.is_open:
+            raise ControlError(f"{run_id!r} has been closed or has ended. Begin a conversation with another id.")
+        await asyncio.sleep(0.05)
+    raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")
 
 
 async def _view_of(reader: Reader, at: Execution, id: str) -> MessageView:

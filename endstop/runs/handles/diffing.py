@@ -7,11 +7,12 @@ from typing import Any, Literal
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.models.normalise import argument_object
 from endstop.records import events as on
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.messages import Status, ToolResult
 from endstop.records.usage import Usage
-from endstop.runs.handles.handle import RunHandle, journals_of
-from endstop.runs.reading.undos import Journals
+from endstop.runs.handles.conversation import TurnHandle
+from endstop.runs.handles.handle import RunHandle, past_of
+from endstop.runs.reading.past import Past
 from endstop.tools.values import as_data
 
 
@@ -25,9 +26,13 @@ class RoundCall(Data):
 
 
 class Round(Data):
-    """A reply of the model, with its calls. It is the model call `step` of the run `run_id`."""
+    """A reply of the model, with its calls. It is the model call `step` of the run `run_id`.
+
+    In a conversation, `message_id` is that of the message that began its turn.
+    """
 
     run_id: str
+    message_id: str = added("")
     step: int
     text: str
     calls: tuple[RoundCall, ...]
@@ -35,12 +40,14 @@ class Round(Data):
 
 
 class DiffSide(Data):
-    """One run of a diff. A fork's or a retry's `rounds` begin with those that it has from the earlier run.
+    """One run or turn of a diff. A fork's or a retry's `rounds` begin with those that it has from the earlier run.
 
     `usage` is the run's own, and `inherited_usage` that of those earlier rounds. `ending` is None until it has ended.
+    `message_id` is empty unless it is a conversation's turn.
     """
 
     run_id: str
+    message_id: str = added("")
     agent: str = ""
     model: str = ""
     instructions: str = ""
@@ -69,7 +76,7 @@ class Diff(Data):
 
 
 async def diff(left: RunHandle[Any], right: RunHandle[Any]) -> Diff:
-    """Return where two runs part, with their calls, answers, scores and usage so far. It needs no worker.
+    """Return where two runs or turns part, with their calls, answers, scores and usage so far. It needs no worker.
 
     Raises:
         ConfigError: An argument isn't a run's handle.
@@ -77,7 +84,9 @@ async def diff(left: RunHandle[Any], right: RunHandle[Any]) -> Diff:
         ServerError: The Temporal server can't be reached, or it refused the request.
     """
     if not (isinstance(left, RunHandle) and isinstance(right, RunHandle)):
-        raise ConfigError("diff takes two run handles, as from client.get(id). A SyncClient has a diff of its own.")
+        raise ConfigError(
+            "diff takes two run handles, as from client.get(id) or chat.turn(id). A SyncClient has a diff of its own."
+        )
     one, other = await _side(left), await _side(right)
     setup = tuple(
         name for name in ("agent", "model", "instructions", "input") if getattr(one, name) != getattr(other, name)
@@ -99,45 +108,51 @@ def _parting(left: Sequence[Round], right: Sequence[Round]) -> tuple[int | None,
 
 async def _side(run: RunHandle[Any]) -> DiffSide:
     status = await run.status()
-    began, rounds = await _rounds(journals_of(run), run.id, [event async for event in run.events(follow=False)])
+    began, kept, own = await _rounds(past_of(run), run.id, [event async for event in run.events(follow=False)])
     fields: dict[str, Any] = {
         name: getattr(began, name) for name in ("agent", "model", "instructions", "input") if began
     }
     if status.state == "ended":
         result = await run.result()
         fields |= {"answer": as_data(result.parsed), "scores": result.scores, "duration_ms": result.duration_ms}
-    inherited = sum((each.usage for each in rounds if each.run_id != run.id), Usage())
     return DiffSide(
         run_id=run.id,
-        rounds=tuple(rounds),
+        message_id=run.message_id if isinstance(run, TurnHandle) else "",
+        rounds=(*kept, *own),
         ending=status.ending,
         usage=status.usage,
-        inherited_usage=inherited,
+        inherited_usage=sum((each.usage for each in kept), Usage()),
         **fields,
     )
 
 
-async def _rounds(journals: Journals, id: str, events: Sequence[on.Event]) -> tuple[on.RunStarted | None, list[Round]]:
+async def _rounds(
+    past: Past, id: str, events: Sequence[on.Event]
+) -> tuple[on.RunStarted | None, list[Round], list[Round]]:
+    """Return how it began, the rounds that it kept of what it retries or was forked from, and its own."""
     began = next((event for event in events if isinstance(event, on.RunStarted)), None)
-    rounds: list[Round] = []
+    kept: list[Round] = []
     if began and (earlier := began.fork_of or began.retry_of):
         with suppress(RunNotFoundError):
-            first, rounds = await _rounds(journals, earlier, [event async for event in journals(earlier, 0)])
-            rounds = [
-                each for each in rounds if not began.fork_step or each.run_id != earlier or each.step < began.fork_step
-            ]
+            theirs = [event async for event in past.events(earlier, began.of_cursor)]
+            first, kept, rounds = await _rounds(past, earlier, theirs)
+            kept += [each for each in rounds if not began.fork_step or each.step < began.fork_step]
             began = began.model_copy(update={"input": first.input}) if first else began  # Its own is an excerpt.
     ended = {event.result.call_id: event for event in events if isinstance(event, on.ToolEnded)}
+    own, message_id = [], ""
     for event in events:
-        if isinstance(event, on.ModelReplied) and event.kind != "summary":
+        if isinstance(event, on.TurnStarted):
+            message_id = event.id
+        elif isinstance(event, on.ModelReplied) and event.kind != "summary":
             results = [ended.get(call.id) for call in event.turn.calls]
             calls = tuple(
                 RoundCall(tool=call.name, arguments=argument_object(call), **_shown(end.result if end else None))
                 for call, end in zip(event.turn.calls, results, strict=True)
             )
             usage = sum((end.usage for end in results if end and end.usage), event.usage + Usage(llm_calls=1))
-            rounds.append(Round(run_id=id, step=event.step, text=event.turn.text, calls=calls, usage=usage))
-    return began, rounds
+            text = event.turn.text
+            own.append(Round(run_id=id, message_id=message_id, step=event.step, text=text, calls=calls, usage=usage))
+    return began, kept, own
 
 
 def _shown(result: ToolResult | None) -> dict[str, Any]:

@@ -9,14 +9,12 @@ from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError, ServerError
 from endstop.files.content import Parts, as_parts, joined
 from endstop.files.file import File
-from endstop.loop.state import State
 from endstop.records import ids, signals
 from endstop.records.budget import Budget
 from endstop.records.effects import Effect
 from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
-from endstop.records.spec import RunInput
 from endstop.records.transcript import Position
 from endstop.runs.finding import summaries
 from endstop.runs.handles import deciding, steering, undoing
@@ -24,8 +22,8 @@ from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.handles.signalling import checked_signal, find_verdict, send_signal
 from endstop.runs.reading import answer_types, effects, heartbeats
 from endstop.runs.reading import follow as following
-from endstop.runs.reading.reader import Execution, Reader
-from endstop.runs.reading.undos import Journals
+from endstop.runs.reading.past import Outline, Past
+from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import retry_fork
 from endstop.runs.starting.launcher import Launcher
 from endstop.tools.values import as_data
@@ -51,6 +49,7 @@ class RunHandle(Generic[T]):
     def __init__(self, reader: Reader, id: str, shapes: answer_types.Shapes, launcher: Launcher) -> None:
         self.id = id
         self._reader, self._shapes, self._launcher = reader, shapes, launcher
+        self._past = Past(reader)
         # The fields that say whom a signal is for. A run needs none, and a conversation's turn names its message.
         self._scope: dict[str, Any] = {}
 
@@ -222,8 +221,8 @@ class RunHandle(Generic[T]):
                 time, so check that before you ask.
 
         Raises:
-            ControlError: The run hasn't ended, is a conversation, or has been retried. Or `retry_failed` is given while
-                an undo without it is under way.
+            ControlError: The run hasn't ended, is a whole conversation, or has been retried. Or `retry_failed` is
+                given while an undo without it is under way.
             ConfigError: Some other run was given the undo's id.
         """
         await self._reader.result(await start_undo(self, retry_failed=retry_failed))
@@ -235,12 +234,11 @@ class RunHandle(Generic[T]):
         Two retries of one run are one run, so the second call's arguments change nothing.
 
         Raises:
-            ControlError: The run hasn't ended, succeeded, or is a sub-agent's or a conversation.
+            ControlError: The run hasn't ended, succeeded, or is a sub-agent's or a whole conversation.
             ConfigError: An argument is malformed, or some other run was given the retry's id.
         """
-        at = await self._ended("retried")
-        new = retry_fork.retry(await retry_fork.state_of(self._reader, at), budget, model)
-        await self._launcher.begin(new, at)
+        outline = await self._outline()
+        await self._launcher.begin(new := retry_fork.retry(outline, budget, model), outline.place)
         return RunHandle(self._reader, new.id, self._shapes, self._launcher)
 
     async def fork(
@@ -265,14 +263,14 @@ class RunHandle(Generic[T]):
             id: The fork's id. If a fork of this run already has it, that fork's handle is returned.
 
         Raises:
-            ControlError: The run is a sub-agent's or a conversation.
+            ControlError: The run is a sub-agent's or a whole conversation.
             ConfigError: An argument is malformed, the run has no such step, or `id` is taken as for `Client.start`.
         """
-        at = await self._reader.describe(self.id)
-        retry_fork.check_not_conversation_or_undo(state := await retry_fork.state_of(self._reader, at), "forked")
-        moment = await retry_fork.moment_before(self._reader, at, step)
+        retry_fork.check_top_level(outline := await self._outline(), "forked")
+        moment = await self._past.moment(outline, step)
         changes = {"model": model, "instructions": instructions, "budget": budget}
-        await self._launcher.begin(new := retry_fork.fork(state, step, moment, agent, live_tools, id, **changes), at)
+        new = retry_fork.fork(outline, step, moment, agent, live_tools, id, **changes)
+        await self._launcher.begin(new, outline.place)
         return RunHandle(self._reader, new.id, answer_types.shapes_of(agent) if agent else self._shapes, self._launcher)
 
     async def _send_at_every_depth(self, kind: type[signals.Pause | signals.Resume]) -> None:
@@ -289,19 +287,8 @@ class RunHandle(Generic[T]):
         children = (await self._reader.describe(self.id)).description.raw_description.pending_children
         return [child.workflow_id for child in children if ids.is_sub_agent_of(child.workflow_id, self.id)]
 
-    async def _undo_request(self) -> tuple[RunInput, Execution]:
-        """Return the request of the first attempt to undo this, and the run that it is for."""
-        at, state = await self._ended("undone"), await ended_state(self, "undone")
-        if retry := await retry_fork.find_retry(self._reader, self.id):
-            raise ControlError(f"Run {self.id!r} was retried. Undo {retry!r}, which undoes both.")
-        return retry_fork.undo(state), at
-
-    async def _ended(self, verb: str) -> Execution:
-        if (at := await self._reader.describe(self.id)).is_open:
-            raise ControlError(
-                f"Run {self.id!r} hasn't ended, so it can't be {verb} yet. Cancel it, or wait for its result."
-            )
-        return at
+    async def _outline(self) -> Outline:
+        return await self._past.outline(self.id)
 
     async def _decide(self, kind: type[signals.Decision], by: str, **fields: Any) -> bool:
         fields |= {"by": by or self._reader.client.identity, "sent_at": time.time()}
@@ -323,26 +310,18 @@ class RunHandle(Generic[T]):
             raise ServerError(f"This was sent, so don't repeat it, but its verdict can't be read. {error}") from error
 
 
-def journals_of(run: RunHandle[Any]) -> Journals:
-    return run._reader.journal  # noqa: SLF001
+def past_of(run: RunHandle[Any]) -> Past:
+    return run._past  # noqa: SLF001
+
+
+async def outline_of(run: RunHandle[Any]) -> Outline:
+    return await run._outline()  # noqa: SLF001
 
 
 async def start_undo(run: RunHandle[Any], *, retry_failed: bool = False) -> str:
     """Begin the run's undo as `RunHandle.undo` does, and return the attempt's id without waiting for its end."""
     if not isinstance(retry_failed, bool):
         raise ConfigError(f"retry_failed is True or False, not {retry_failed!r:.80}.")
-    request, at = await run._undo_request()  # noqa: SLF001
-    return await undoing.begin(run._reader, run._launcher, request, at, retry_failed=retry_failed)  # noqa: SLF001
-
-
-async def untrusted_before(run: RunHandle[Any], step: int) -> tuple[str, ...]:
-    """Return the untrusted sources that the model had read in this model call."""
-    reader = run._reader  # noqa: SLF001
-    return (await retry_fork.moment_before(reader, await reader.describe(run.id), step)).untrusted
-
-
-async def ended_state(run: RunHandle[Any], verb: str) -> State:
-    """Return the state of an ended run, or raise a `ControlError` that says why it can't be, say, "undone"."""
-    state = (await run._reader.replay(await run._ended(verb))).state  # noqa: SLF001
-    retry_fork.check_not_conversation_or_undo(state, verb)
-    return state
+    request = await retry_fork.undo(past_of(run), outline := await outline_of(run))
+    reader, launcher = run._reader, run._launcher  # noqa: SLF001
+    return await undoing.begin(reader, launcher, request, outline.place, retry_failed=retry_failed)

@@ -3,15 +3,16 @@
 from endstop.exceptions import ControlError
 from endstop.records.spec import RunInput
 from endstop.runs.reading import effects
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.past import Place
+from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import retry_fork
 from endstop.runs.starting.launcher import Launcher
 
 
-async def begin(reader: Reader, launcher: Launcher, request: RunInput, origin: Execution, *, retry_failed: bool) -> str:
+async def begin(reader: Reader, launcher: Launcher, request: RunInput, origin: Place, *, retry_failed: bool) -> str:
     """Return the id of the attempt to wait for, which may be one that is under way, or the last if nothing is left.
 
-    `request` is that of the first attempt, and `origin` is the run to be undone.
+    `request` is that of the first attempt, and `origin` is the place of the run to be undone.
     """
     assert request.undo
     number = await effects.attempt_to_await(reader.journal, request.undo, retry_failed=retry_failed)

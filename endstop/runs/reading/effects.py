@@ -15,7 +15,7 @@ from endstop.models.normalise import argument_object
 from endstop.records import events as on
 from endstop.records.data import clip
 from endstop.records.effects import Effect, EffectState, OtherRun
-from endstop.records.ids import call_of_item
+from endstop.records.ids import call_of_item, retried_turn
 from endstop.records.messages import NEVER_RAN, Call, ToolResult
 from endstop.records.spec import UndoTarget
 from endstop.runs.reading import undos
@@ -77,26 +77,41 @@ class RunRecord:
     has_ended: bool = False
     missing: int = 0
     first_time: datetime | None = None
+    # For each turn that is a retry, by the cursor before it, the turn that it retries.
+    retried_turns: dict[int, int] = field(default_factory=dict)
+    retried: UndoTarget | None = None
 
     @property
     def in_order(self) -> list[CallRecord]:
         return sorted(self.calls.values(), key=lambda made: made.cursor)
 
     @property
-    def retried(self) -> str | None:
-        return self.began.retry_of if self.began else None
+    def may_get_late_results(self) -> bool:
+        return any(made.result and made.result.status == "outcome_unknown" for made in self.calls.values())
 
 
 async def read(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> RunRecord:
-    record, turn_after, seen = RunRecord(run_id), 0, after
+    """With `one_turn`, it has only the run or the turn whose events come `after` the cursor."""
+    record, turn_after, seen = RunRecord(run_id), after, after
+    lacks_start = False
     async for event in journals(run_id, after):
-        record.missing, seen = record.missing + event.cursor - seen - 1, event.cursor
-        record.first_time = record.first_time or event.time
-        if isinstance(event, on.TurnStarted):
-            turn_after = event.cursor - 1
-        _take_in_event(record, event, turn_after)
-        if one_turn and record.has_ended:
+        if not record.first_time:
+            record.first_time, lacks_start = event.time, one_turn and after > 0 and event.cursor > after + 1
+        if lacks_start and isinstance(event, on.TurnStarted | on.TurnEnded):
+            # What Temporal still keeps may be of a later turn, whose effects this one's undo must never touch.
+            return RunRecord(
+                run_id, has_ended=True, missing=record.missing or event.cursor - after - 1, first_time=record.first_time
+            )
+        if not (one_turn and record.has_ended):
+            record.missing, seen = record.missing + event.cursor - seen - 1, event.cursor
+            turn_after = event.cursor - 1 if isinstance(event, on.TurnStarted) else turn_after
+            _take_in_event(record, event, turn_after)
+        elif isinstance(event, on.LateResult):
+            _take_in_event(record, event, turn_after)
+        if one_turn and record.has_ended and not (lacks_start or record.may_get_late_results):
             break
+    if one_turn and after in record.retried_turns:
+        record.retried = UndoTarget(run_id=run_id, after=record.retried_turns[after])
     return record
 
 
@@ -105,6 +120,11 @@ def _take_in_event(record: RunRecord, event: on.Event, turn_after: int) -> None:
     match event:
         case on.RunStarted():
             record.began = event
+            if event.retry_of and event.retry_of != record.run_id:
+                record.retried = UndoTarget(run_id=event.retry_of, after=event.of_cursor)
+        # Its id tells, since a retry that can't be set up has no `run_started`.
+        case on.TurnStarted() if (earlier := retried_turn(event.id)) and earlier < turn_after:
+            record.retried_turns[turn_after] = earlier
         case on.RunEnded():
             record.has_ended = True
         case on.ToolStarted(call=call):
@@ -161,14 +181,14 @@ async def _with_tries(journals: Journals, run_id: str, after: int = 0, *, one_tu
     tries: dict[int, dict[str, Try]] = {}
     for made in record.in_order:
         if made.child:
-            found += await _effects_of_other_run(journals, record, made.child.run_id, is_certain=_has_run(made))
+            child = UndoTarget(run_id=made.child.run_id)
+            found += await _effects_of_other_run(journals, record, child, is_certain=_has_run(made))
         elif state := made.state:
-            # In a conversation, a turn's undos are looked for only if one of its tools had an `undo` at the time.
-            if made.turn_after not in tries and (made.started.undo_key or not made.turn_after or one_turn):
+            if made.turn_after not in tries:
                 target = UndoTarget(run_id=run_id, after=made.turn_after)
                 tries[made.turn_after] = undos.latest_tries(await undos.attempts(journals, target))
             detail = "" if state == "done" else made.result.content if made.result else "It is still running."
-            tried = tries.get(made.turn_after, {}).get(made.asked.id)
+            tried = tries[made.turn_after].get(made.asked.id)
             effect = Effect(
                 run_id=run_id,
                 call_id=made.asked.id,
@@ -183,14 +203,18 @@ async def _with_tries(journals: Journals, run_id: str, after: int = 0, *, one_tu
     return found
 
 
-async def calls_of_family(journals: Journals, run_id: str) -> list[CallRecord]:
-    """Return every call of a run, of its sub-agents, and of the runs that it retries or was forked from."""
-    record = await read(journals, run_id)
-    others = [made.child.run_id for made in record.in_order if made.child]
+async def calls_of_family(journals: Journals, run_id: str, after: int = 0) -> list[CallRecord]:
+    """Return every call of a run or a turn, of its sub-agents, and of what it retries or was forked from."""
+    record = await read(journals, run_id, after, one_turn=after > 0)
+    others = [(made.child.run_id, 0) for made in record.in_order if made.child]
+    if record.retried:
+        others.append((record.retried.run_id, record.retried.after))
+    if record.began and record.began.fork_of:
+        others.append((record.began.fork_of, record.began.of_cursor))
     found = record.in_order
-    for other in filter(None, [*others, record.retried, record.began.fork_of if record.began else None]):
+    for other in others:
         with suppress(RunNotFoundError):
-            found += await calls_of_family(journals, other)
+            found += await calls_of_family(journals, *other)
     return found
 
 
@@ -199,12 +223,12 @@ def _has_run(made: CallRecord) -> bool:
 
 
 async def _effects_of_other_run(
-    journals: Journals, record: RunRecord, run_id: str, *, is_certain: bool = True
+    journals: Journals, record: RunRecord, other: UndoTarget, *, is_certain: bool = True
 ) -> list[Tried]:
     try:
-        return await _with_tries(journals, run_id)
+        return await _with_tries(journals, other.run_id, other.after, one_turn=other.after > 0)
     except RunNotFoundError:
-        return [_unknown_effects(record, run_id, "Temporal no longer keeps this run.")] if is_certain else []
+        return [_unknown_effects(record, other.run_id, "Temporal no longer keeps this run.")] if is_certain else []
 
 
 def _unknown_effects(record: RunRecord, run_id: str, why: str) -> Tried:

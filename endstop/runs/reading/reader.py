@@ -23,7 +23,8 @@ from temporalio.worker import Interceptor
 from temporalio.workflow import NondeterminismError
 
 from endstop.exceptions import CodecError, EndstopError, RunNotFoundError, ServerError
-from endstop.loop import closing
+from endstop.loop import closing, core, earlier_turns
+from endstop.loop.versions import latest
 from endstop.records.data import Data
 from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
 from endstop.records.events import Event
@@ -309,8 +310,12 @@ class Reader:
             # The state is still in the earlier execution. That is replayed in the slot that we hold, since waiting for
             # a second slot could deadlock.
             recorded = (await self._replay(client, await self.describe(at.run_id, recorded))).recorded
-        with_pending_signals = replace(recorded, journal=list(recorded.journal))
+        with_pending_signals = replace(
+            recorded, journal=list(recorded.journal), marks=recorded.marks and recorded.marks.copy()
+        )
         for signal, sent_at in await replay.waiting_signals(client, history):
+            if earlier_turns.needs_newer_version(with_pending_signals.state, signal):
+                with_pending_signals.learn(core.Upgraded(latest().number), sent_at)
             with_pending_signals.learn(signal, sent_at)
         if imposed := _imposed_ending(at):
             with_pending_signals.cut_short(imposed)

@@ -20,6 +20,7 @@ from temporalio.worker import (
 from endstop.loop.versions import VERSIONS, latest
 from endstop.records import signals
 from endstop.workflows import carry, inputs
+from endstop.workflows.marks import Marks
 from endstop.workflows.run import NO_INPUT, AgentRun
 from endstop.workflows.view import RunView
 
@@ -41,7 +42,9 @@ async def replay(client: Client, history: WorkflowHistory, interceptors: Sequenc
         return continuation.continues
     attributes = start.workflow_execution_started_event_attributes
     converter, uid = client.data_converter.payload_converter, attributes.original_execution_run_id
-    return inputs.first_view(latest(), raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
+    view = inputs.first_view(latest(), raw, converter, history.workflow_id, uid, start.event_time.ToNanoseconds() / 1e9)
+    view.marks = Marks()
+    return view
 
 
 async def input_of(client: Client, run_id: str, start: HistoryEvent) -> RawValue:
@@ -83,6 +86,7 @@ async def _run(client: Client, history: WorkflowHistory, interceptors: Sequence[
     class Capture(WorkflowInboundInterceptor):
         async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
             instances.append(workflow.instance())
+            instances[-1].marks = Marks()
             return await super().execute_workflow(input)
 
     class Capturing(Interceptor):

@@ -20,6 +20,7 @@ from endstop.records import ids
 from endstop.records.labels import check_labels
 from endstop.records.signals import ChatMessage
 from endstop.runs.finding import listing, summaries
+from endstop.runs.reading.past import Place
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Execution, Reader, translated
 from endstop.runs.starting import new_run, ownership, priority, schedules
@@ -59,10 +60,10 @@ class Launcher:
         self._registered: Registered | None = None
         self._plain_text = PlainTextGuard()
 
-    async def begin(self, new: NewRun, origin: Execution | None = None) -> None:
+    async def begin(self, new: NewRun, origin: Place | None = None) -> None:
         """Start the run, unless it has been started before. Raise a `ConfigError` if its id is another's.
 
-        A retry, a fork or an undo gives the run that it comes from as `origin`, and takes that run's place in line.
+        A retry, a fork or an undo takes the place in line of the run that it comes from, and gives that as `origin`.
         """
         new = await self._with_inherited_labels(new)
         await self._plain_text.check(self._client.temporal, self._place_in_line(new, origin)[0])
@@ -141,14 +142,14 @@ class Launcher:
             for file in new.request.files:
                 await self.artifacts().holds.take(holder, file.id)
 
-    async def _start_or_find(self, new: NewRun, origin: Execution | None = None, **more: Any) -> None:
+    async def _start_or_find(self, new: NewRun, origin: Place | None = None, **more: Any) -> None:
         try:
             await self._start(new, origin, **more)
         except WorkflowAlreadyStartedError:
             if not await self.find(new):
                 raise RunNotFoundError(f"Run {new.id!r} was deleted just now. Start it again.") from None
 
-    async def _start(self, new: NewRun, origin: Execution | None = None, **more: Any) -> None:
+    async def _start(self, new: NewRun, origin: Place | None = None, **more: Any) -> None:
         task_queue, place = self._place_in_line(new, origin)
         with translated(new.id):
             start = partial(
@@ -166,12 +167,11 @@ class Launcher:
             )
             await patiently(start)
 
-    def _place_in_line(self, new: NewRun, origin: Execution | None) -> tuple[str, Priority]:
+    def _place_in_line(self, new: NewRun, origin: Place | None) -> tuple[str, Priority]:
         if origin is None:
             return self._client.task_queue, priority.of(new.priority, new.request.labels, self._client.fair_by)
-        had = origin.description.raw_info.priority
-        inherited = Priority(had.priority_key or None, had.fairness_key or None, had.fairness_weight or None)
-        return self.queue_after(origin.description.task_queue), inherited
+        inherited = Priority(origin.priority, origin.fairness_key, origin.fairness_weight)
+        return self.queue_after(origin.task_queue), inherited
 
     async def _attributes(self, new: NewRun) -> TypedSearchAttributes | None:
         if self._registered is None:

@@ -106,5 +106,7 @@ def as_conversation(
         message = ChatMessage.model_validate(of_message | own)
     except ValidationError as error:
         raise ConfigError(f"The message can't be sent. {faults(error)}") from None
+    if ids.retried_turn(message.id) is not None:
+        raise ConfigError(f"Ids like {message.id!r} are kept for the retries of turns. Give the message another.")
     request = RunInput(agent=new.request.agent, input="", conversation=True, close_after=close_after, **of_conversation)
     return NewRun(new.id, request, new.content, new.priority), message

@@ -50,8 +50,8 @@ async def _is_same_follow_up(reader: Reader, found: Execution, request: RunInput
     return (await reader.replay(found)).state.request.after == request.after
 
 
-def _forked_run(request: RunInput) -> str | None:
-    return request.resumes.run_id if request.resumes and request.kind == "fork" else None
+def _forked_run(request: RunInput) -> tuple[str, int] | None:
+    return (request.resumes.run_id, request.resumes.after) if request.resumes and request.kind == "fork" else None
 
 
 def check_own_schedule(found: Entry, new: NewRun, tenant_label: str) -> None:

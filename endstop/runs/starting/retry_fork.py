@@ -1,77 +1,111 @@
-"""The runs that come from an earlier run: its retry, its forks and its undo.
+"""What comes from an earlier run or turn: its retry, its forks and its undo. A client builds their requests here.
 
-A client builds their requests here. A retry's or a fork's worker then reads, also here, the transcript that the run
-goes on from.
+`inheritance.py` has the other half: the transcript that a retry or a fork then goes on from.
 """
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import to_json
 
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
-from endstop.loop.state import State
 from endstop.loop.versions import latest
 from endstop.models.routing import check_model
 from endstop.records import ids
-from endstop.records.budget import Budget, count
-from endstop.records.data import clean, clip, faults
-from endstop.records.effects import Effect
+from endstop.records.budget import Budget
+from endstop.records.data import clean, faults
 from endstop.records.inheriting import as_attempt, undo_request
-from endstop.records.limits import RESULT_LIMIT
-from endstop.records.messages import Message, Turn, UserMessage
-from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, UndoTarget
-from endstop.runs.reading import first_release
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.records.signals import ChatMessage, RetryTurn
+from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput
+from endstop.runs.reading import undos
+from endstop.runs.reading.past import Outline, Past
+from endstop.runs.starting import inheritance
 from endstop.runs.starting.new_run import NewRun
-from endstop.workflows.view import Moment
-
-UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
-STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
+from endstop.workflows.marks import Moment
 
 
-def check_not_conversation_or_undo(state: State, verb: str) -> None:
-    if state.request.conversation or state.chat.answered or state.chat.in_turn:
-        raise ControlError(f"{state.run.id!r} is a conversation, which can't be {verb}. Send it a message.")
-    if state.request.undo:
-        raise ControlError(f"{state.run.id!r} is the undo of run {state.request.undo.run_id!r}, and can't be {verb}.")
+def check_run_or_turn(outline: Outline, verb: str) -> None:
+    id = outline.run.id
+    if outline.is_conversation and not outline.turn:
+        last = f" Its last message is {outline.last_message!r}." if outline.last_message else ""
+        raise ControlError(f"{id!r} is a conversation. Name the message whose turn is to be {verb}.{last}")
+    if outline.request.undo:
+        raise ControlError(f"{id!r} is the undo of run {outline.request.undo.run_id!r}, and can't be {verb}.")
 
 
-async def state_of(reader: Reader, at: Execution) -> State:
-    """Return the run's state, including the config that it was started with."""
-    return await first_release.state_with_variant(reader, at, await reader.replay(at))
+def check_ended(outline: Outline, verb: str) -> None:
+    check_run_or_turn(outline, verb)
+    if not outline.result:
+        raise ControlError(
+            f"{outline.name} hasn't ended, so it can't be {verb} yet. Cancel it, or wait for its result."
+        )
 
 
-async def find_retry(reader: Reader, run_id: str) -> str | None:
-    """Return the id of the run's retry, if it has one. Anyone may have given that id to an unrelated run."""
+def check_top_level(outline: Outline, verb: str) -> None:
+    check_run_or_turn(outline, verb)
+    if parent := outline.request.parent:
+        raise ControlError(
+            f"{outline.run.id!r} is a sub-agent's run. Only the run above it, {parent.run_id!r}, can be {verb}."
+        )
+    if not outline.request.agent:
+        raise ControlError(f"{outline.name} had a malformed input. Start a new run.")
+
+
+async def find_retry(past: Past, outline: Outline) -> str | None:
+    """Return the id of the retry's run or message, if there is one. An unrelated run may have been given that id."""
+    if outline.turn and outline.turn.is_retried:
+        return outline.turn.retry_id
     try:
-        request = (await reader.replay(await reader.describe(retry_id := ids.retry_id(run_id)))).state.request
+        request = (await past.outline(retry_id := ids.retry_id(outline.run.id))).request
     except RunNotFoundError:
         return None
-    return retry_id if request.kind == "retry" else None
+    is_of_another_turn = outline.turn and request.resumes and request.resumes.after != outline.after
+    return retry_id if request.kind == "retry" and not is_of_another_turn else None
 
 
-def retry(state: State, budget: Budget | None, model: str | None) -> NewRun:
-    check_top_level_run(state, "retried")
-    if not (state.ending and state.ending.error):
-        raise ControlError(f"Run {state.run.id!r} succeeded. Follow it up with after=, or fork it.")
-    resumption = Resumption(run_id=state.run.id, path=state.team.path)
-    if state.stage != "ready" and not state.has_task:  # It never got as far as its task, and so begins as it did.
-        resumption = state.request.resumes or resumption.model_copy(update={"is_from_start": True})
-    request = _request(state, _changes(state, budget=budget, model=model), resumes=resumption)
-    return NewRun(ids.retry_id(state.run.id), request)
+def retry(outline: Outline, budget: Budget | None, model: str | None) -> NewRun:
+    """Return the retry of a run, or of a turn whose conversation is over."""
+    _check_failed(outline)
+    resumption = _resumption(outline, path=outline.path)
+    if outline.turn and not outline.turn.is_last:  # It would repeat whatever those turns have done in its place.
+        raise ControlError(
+            f"{outline.name} can't be retried, since its conversation had later turns and has been closed. Fork it."
+        )
+    if outline.turn and not inheritance.is_in_transcript(outline):
+        resumption = resumption.model_copy(update={"is_from_start": True})
+    elif not outline.has_task:  # It never got as far as its task, and so begins as it did.
+        resumption = outline.request.resumes or resumption.model_copy(update={"is_from_start": True})
+    request = _request(outline, _changes(outline, budget=budget, model=model), resumes=resumption)
+    return NewRun(ids.retry_id(outline.run.id), request)
 
 
-def undo(state: State) -> RunInput:
-    """Return the request of the first attempt to undo this run."""
-    run, task = state.run, latest().words.undo_task
-    target = UndoTarget(run_id=run.id)
-    return undo_request(state.request, target, agent=state.request.agent, task=task, context=run.context)
+async def retry_in_conversation(past: Past, outline: Outline, budget: Budget | None, model: str | None) -> RetryTurn:
+    """Return the message that has an open conversation retry this turn."""
+    assert outline.turn
+    _check_failed(outline)
+    _check_not_behind(outline, "retried")
+    changes = _changes(outline, budget=budget, model=model)
+    attempts = await undos.attempts(past.journal, outline.target)
+    if attempts and not (attempts[-1].has_ended or attempts[-1].is_stranger):
+        raise ControlError(f"{outline.name} is being undone. Retry it once that is over.")
+    sent = {name: value for name, value in outline.turn.request if name in ChatMessage.model_fields}
+    failed = await inheritance.failed_turn(past, outline)
+    sent["traceparent"] = None
+    return RetryTurn(**sent, id=outline.turn.retry_id, failed=failed, changes=changes)
+
+
+async def undo(past: Past, outline: Outline) -> RunInput:
+    """Return the request of the first attempt to undo this run or turn."""
+    check_ended(outline, "undone")
+    _check_not_behind(outline, "undone")
+    if retry := await find_retry(past, outline):
+        raise ControlError(f"{outline.name} was retried. Undo {retry!r}, which undoes both.")
+    target = outline.target.model_copy(update={"tells_conversation": outline.turn is not None})
+    request, task = outline.request, latest().words.undo_task
+    return undo_request(request, target, agent=request.agent, task=task, context=outline.run.context)
 
 
 def undo_attempt(first: RunInput, number: int, *, retry_failed: bool) -> NewRun:
@@ -81,7 +115,7 @@ def undo_attempt(first: RunInput, number: int, *, retry_failed: bool) -> NewRun:
 
 
 def fork(
-    state: State,
+    outline: Outline,
     step: int,
     moment: Moment,
     agent: AgentConfig[Any] | None,
@@ -89,58 +123,20 @@ def fork(
     id: str | None,
     **changed: Any,
 ) -> NewRun:
-    check_top_level_run(state, "forked")
-    id = ids.fork_id(state.run.id, uuid.uuid4()) if id is None else ids.check_id(id)
+    id = ids.fork_id(outline.run.id, uuid.uuid4()) if id is None else ids.check_id(id)
     if not isinstance(agent, AgentConfig | None):
         raise ConfigError(f"A fork's agent is an AgentConfig, not {agent!r:.80}.")
-    path = moment.path if agent is None or agent.name == state.request.agent else ()
+    path = moment.path if agent is None or agent.name == outline.request.agent else ()
     fields: dict[str, Any] = {
-        "resumes": Resumption(run_id=state.run.id, path=path, step=step),
-        "rehearses": None if live_tools else Rehearsal(run_id=state.run.id, step=step),
+        "resumes": _resumption(outline, path=path, step=step),
+        "rehearses": None if live_tools else Rehearsal(run_id=outline.run.id, step=step, after=outline.after),
     }
+    if outline.turn:
+        fields["recalled"] = moment.recalled
     if agent is None:
-        return NewRun(id, _request(state, _changes(state, **changed), **fields))
+        return NewRun(id, _request(outline, _changes(outline, **changed), **fields))
     fields |= {"agent": agent.name, "variant": variants.describe(agent)}
-    return NewRun(id, _request(state, _changes(None, **changed), **fields))
-
-
-async def moment_before(reader: Reader, at: Execution, step: int) -> Moment:
-    """The run as it stood when it began this model call, in whichever execution that was."""
-    count(step, "A fork's step")
-    view = await reader.replay(at)
-    if step > (made := max([view.state.spent.llm_calls, *view.moments])):
-        raise ConfigError(f"Run {at.run_id!r} has made {made} model calls, so it has no step {step}.")
-    for earlier in reversed(view.generations):
-        if step not in view.moments:
-            try:
-                view = await reader.replay(await reader.describe(at.run_id, earlier.execution))
-            except RunNotFoundError:
-                raise RunNotFoundError(f"Temporal no longer keeps step {step} of run {at.run_id!r}.") from None
-    return view.moment(step)
-
-
-def transcript_for_retry(state: State) -> list[Message]:
-    """Return the messages that a retry begins with.
-
-    A reply at the very end is left out, since a model can't be asked to go on from its own last words.
-    """
-    messages = list(state.transcript.messages)
-    while messages and isinstance(messages[-1], Turn):
-        messages.pop()
-    return [*messages, *state.people.inbox_messages]
-
-
-def notes_on_effects(effects: Sequence[Effect], run_id: str, *, with_sub_agents: bool) -> list[Message]:
-    """Return messages on what the inherited transcript doesn't show: calls since undone, and sub-agents' calls."""
-
-    def listed(heading: str, chosen: list[Effect]) -> list[Message]:
-        lines = [f"- {each.tool} {clip(to_json(each.arguments).decode(), 300)}: {each.state}" for each in chosen]
-        return [UserMessage(origin="runner", text=clip("\n".join([heading, *lines]), RESULT_LIMIT))] if lines else []
-
-    prefix = ids.prefix_below(run_id)
-    below = [each for each in effects if each.run_id.startswith(prefix) and each.tool and each.state != "undone"]
-    undone = [each for each in effects if each.state == "undone"]
-    return listed(UNDONE, undone) + listed(STANDING, below if with_sub_agents else [])
+    return NewRun(id, _request(outline, _changes(None, **changed), **fields))
 
 
 def with_changes(new: NewRun, **given: Any) -> NewRun:
@@ -148,29 +144,41 @@ def with_changes(new: NewRun, **given: Any) -> NewRun:
     return dataclasses.replace(new, request=new.request.model_copy(update={"changes": _changes(None, **given)}))
 
 
-def check_top_level_run(state: State, verb: str) -> None:
-    check_not_conversation_or_undo(state, verb)
-    if parent := state.request.parent:
+def _check_failed(outline: Outline) -> None:
+    check_ended(outline, "retried")
+    check_top_level(outline, "retried")
+    if outline.result and not outline.result.error:
+        advice = "Send another message" if outline.turn else "Follow it up with after="
+        raise ControlError(f"{outline.name} succeeded. {advice}, or fork it.")
+
+
+def _check_not_behind(outline: Outline, verb: str) -> None:
+    if outline.turn and outline.turn.is_behind:
         raise ControlError(
-            f"{state.run.id!r} is a sub-agent's run. Only the run above it, {parent.run_id!r}, can be {verb}."
+            f"{outline.name} can be {verb} once the running turn has ended, since that began on an older Endstop."
         )
-    if not state.request.agent:
-        raise ControlError(f"Run {state.run.id!r} had a malformed input. Start a new run.")
 
 
-def _changes(state: State | None, **given: Any) -> Changes:
+def _resumption(outline: Outline, **fields: Any) -> Resumption:
+    message_id = outline.turn.message_id if outline.turn else ""
+    return Resumption(run_id=outline.run.id, after=outline.after, message_id=message_id, **fields)
+
+
+def _changes(outline: Outline | None, **given: Any) -> Changes:
     if given.get("model") is not None:
         check_model(given["model"])
     if isinstance(given.get("instructions"), str):
         given["instructions"] = clean(given["instructions"])
-    earlier = dict(state.request.changes) if state and state.request.changes else {}
+    earlier = dict(outline.request.changes) if outline and outline.request.changes else {}
     try:
         return Changes(**earlier | {name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         raise ConfigError(f"That can't be changed so. {faults(error)}") from None
 
 
-def _request(state: State, changes: Changes, **fields: Any) -> RunInput:
-    request = state.request
-    own = {"changes": changes, "traceparent": None, "after": request.after if fields["resumes"].is_from_start else None}
-    return request.model_copy(update=own | fields)
+def _request(outline: Outline, changes: Changes, **fields: Any) -> RunInput:
+    """One that begins from the start needs the whole input. Any other has that in its transcript."""
+    is_from_start = fields["resumes"].is_from_start
+    request = outline.turn.request if outline.turn and is_from_start else outline.request
+    own = {"changes": changes, "traceparent": None, "after": request.after if is_from_start else None}
+    return request.model_copy(update=own | {"conversation": False, "close_after": None} | fields)

@@ -1,0 +1,106 @@
+"""What a follow-up, a retry or a fork begins with: the earlier transcript and trail, and notes on what those lack."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic_core import to_json
+
+from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records import ids, inheriting
+from endstop.records.data import clip
+from endstop.records.effects import Effect
+from endstop.records.limits import RESULT_LIMIT
+from endstop.records.messages import Message, UserMessage, without_last_replies
+from endstop.records.signals import FailedTurn
+from endstop.records.spec import Resumption
+from endstop.records.trail import Trail
+from endstop.runs.reading import effects
+from endstop.runs.reading.past import Outline, Past
+
+UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
+STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
+MADE_BEFORE = "An earlier try at answering this message made these calls. Don't make them again:"
+
+
+async def of_run(past: Past, run_id: str, resumes: Resumption | None) -> tuple[Sequence[Message], Trail]:
+    """Without `resumes`, it is for a follow-up. Raises a `ConfigError` if the run must be over and isn't."""
+    outline = await past.outline(run_id, resumes.after if resumes else 0)
+    if resumes and resumes.step:
+        moment = await past.moment(outline, resumes.step)
+        return moment.messages, moment.trail
+    if not outline.is_over:
+        raise still_open(run_id)
+    if not (outline.has_task or outline.is_conversation):  # It ended before it inherited.
+        if earlier := inheriting.source(outline.request):
+            return await of_run(past, earlier.run_id, earlier)
+        if after := outline.request.after:
+            return await of_run(past, after, None)
+    end = await past.end(run_id)
+    # Each turn of a conversation has undos of its own, so only the journal says whether there are any.
+    may_be_undone = await past.await_undos(outline.target) or (outline.is_conversation and end.trail.calls != ())
+    made = await effects.effects(past.journal, run_id) if may_be_undone or resumes else []
+    notes, messages = [_listed(UNDONE, [each for each in made if each.state == "undone"])], list(end.messages)
+    if outline.turn:
+        failed = await failed_turn(past, outline)
+        notes.append(failed.calls_of_sub_agents if failed.is_in_transcript else failed.all_calls)
+        if failed.is_in_transcript:
+            messages = without_last_replies(messages)
+        elif messages[-1:] == [UserMessage(text=outline.turn.request.input, files=outline.turn.request.files)]:
+            messages.pop()  # The retry adds it again, once it has been checked.
+        messages += [each for each in failed.steering if each not in messages]
+    elif resumes:
+        messages = [*without_last_replies(messages), *outline.steering]
+        notes.append(_listed(STANDING, _of_sub_agents(made, run_id)))
+    news = [UserMessage(origin="runner", text=note) for note in notes if note]
+    untrusted = await _untrusted_below(past, end.trail) if news else end.trail.untrusted
+    return [*messages, *news], end.trail.model_copy(update={"untrusted": untrusted})
+
+
+def is_in_transcript(turn: Outline) -> bool:
+    return turn.has_task and not (turn.result and turn.run.turn in getattr(turn.result, "set_aside", ()))
+
+
+async def failed_turn(past: Past, outline: Outline) -> FailedTurn:
+    assert outline.turn
+    run_id = outline.run.id
+    made = await effects.effects(past.journal, run_id, outline.after, one_turn=True)
+    below = _of_sub_agents(made, run_id)
+    untrusted: list[str] = []
+    for quoted in dict.fromkeys(each.run_id for each in below):
+        with suppress(RunNotFoundError):
+            untrusted += (await past.end(quoted)).trail.untrusted
+    return FailedTurn(
+        after=outline.after,
+        message_id=outline.turn.message_id,
+        is_in_transcript=is_in_transcript(outline),
+        steering=outline.steering,
+        calls_of_sub_agents=_listed(STANDING, below),
+        all_calls=_listed(MADE_BEFORE, _standing(made)),
+        untrusted=tuple(dict.fromkeys(untrusted)),
+    )
+
+
+def still_open(run_id: str) -> ConfigError:
+    return ConfigError(f"Run {run_id!r} hasn't ended. Steer it, or wait for its result and then follow up.")
+
+
+def _standing(made: Sequence[Effect]) -> list[Effect]:
+    return [each for each in made if each.tool and each.state != "undone"]
+
+
+def _of_sub_agents(made: Sequence[Effect], run_id: str) -> list[Effect]:
+    return [each for each in _standing(made) if each.run_id.startswith(ids.prefix_below(run_id))]
+
+
+def _listed(heading: str, made: Sequence[Effect]) -> str:
+    lines = [f"- {each.tool} {clip(to_json(each.arguments).decode(), 300)}: {each.state}" for each in made]
+    return clip("\n".join([heading, *lines]), RESULT_LIMIT) if lines else ""
+
+
+async def _untrusted_below(past: Past, above: Trail) -> tuple[str, ...]:
+    """The notes quote the calls of sub-agents, also of those that never got to answer."""
+    sources = above.untrusted
+    for run_id in (call.sub_agent for call in above.calls or () if call.sub_agent):
+        with suppress(RunNotFoundError):  # Then nothing of it is quoted either.
+            sources += await _untrusted_below(past, (await past.end(run_id)).trail)
+    return sources
