@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from temporalio import client as temporal
+from typing_extensions import TypeForm
 
 from endstop import server
 from endstop.agent.config import AgentConfig
@@ -30,6 +31,8 @@ from endstop.runs.starting.launcher import Launcher, prepare
 from endstop.runs.starting.new_run import Input
 from endstop.runs.starting.options import ConversationOptions, RunOptions, StartOptions, checked
 from endstop.runs.starting.schedules import Overlap, ScheduleHandle, ScheduleSummary
+from endstop.server.connection import ConnectOptions
+from endstop.server.forked import reconnect_in_child
 
 T = TypeVar("T")
 In = TypeVar("In")
@@ -55,6 +58,7 @@ class Client:
         fair_by: str | None = None,
     ) -> None:
         self.temporal = client
+        reconnect_in_child(client)
         self.task_queue = task_queue or os.environ.get("ENDSTOP_TASK_QUEUE") or "endstop"
         if not isinstance(self.task_queue, str) or not self.task_queue.isprintable():
             raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
@@ -71,7 +75,7 @@ class Client:
         task_queue: str | None = None,
         artifacts: str | None = None,
         fair_by: str | None = None,
-        **options: Any,
+        **options: Unpack[ConnectOptions],
     ) -> Self:
         """Return a client of the server that `target_host`, `TEMPORAL_*` or a profile names, else of the local one.
 
@@ -90,7 +94,7 @@ class Client:
     ) -> RunHandle[T]: ...
     @overload
     async def start(
-        self, agent: str, input: object, *, output_schema: type[T], **options: Unpack[StartOptions]
+        self, agent: str, input: object, *, output_schema: TypeForm[T], **options: Unpack[StartOptions]
     ) -> RunHandle[T]: ...
     @overload
     async def start(self, agent: str, input: object, **options: Unpack[StartOptions]) -> RunHandle[Any]: ...
@@ -134,7 +138,7 @@ class Client:
     ) -> Conversation[T]: ...
     @overload
     def conversation(
-        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[ConversationOptions]
+        self, id: str, agent: str, *, output_schema: TypeForm[T], **options: Unpack[ConversationOptions]
     ) -> Conversation[T]: ...
     @overload
     def conversation(self, id: str, agent: str, **options: Unpack[ConversationOptions]) -> Conversation[Any]: ...
@@ -199,7 +203,7 @@ class Client:
         return schedules.every_schedule(self.temporal)
 
     @overload
-    def get(self, id: str, *, output_schema: type[T]) -> RunHandle[T]: ...
+    def get(self, id: str, *, output_schema: TypeForm[T]) -> RunHandle[T]: ...
     @overload
     def get(self, id: str, agent: AgentConfig[T]) -> RunHandle[T]: ...
     @overload

@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mappin
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
+from typing_extensions import TypeForm
+
 from endstop import background, blocking
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
-from endstop.records.budget import Budget
+from endstop.records.budget import Budget, Duration
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
@@ -23,8 +25,9 @@ from endstop.runs.handles.diffing import Diff, diff
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.handles.inbox import InboxItem
 from endstop.runs.starting.new_run import Input
-from endstop.runs.starting.options import ConversationOptions, StartOptions
-from endstop.runs.starting.schedules import ScheduleHandle, ScheduleSummary
+from endstop.runs.starting.options import ConversationOptions, RunOptions, StartOptions
+from endstop.runs.starting.schedules import Overlap, ScheduleHandle, ScheduleSummary
+from endstop.server.connection import ConnectOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -120,9 +123,22 @@ class SyncRunHandle(Generic[V]):
         again = _wait(self._inner.retry(budget=budget, model=model))
         return SyncTurnHandle(again) if isinstance(again, TurnHandle) else SyncRunHandle(again)
 
-    def fork(self, *, step: int = 1, **options: Any) -> "SyncRunHandle[V]":
+    def fork(
+        self,
+        *,
+        step: int = 1,
+        model: str | None = None,
+        instructions: str | None = None,
+        budget: Budget | None = None,
+        agent: AgentConfig[Any] | None = None,
+        live_tools: bool = False,
+        id: str | None = None,
+    ) -> "SyncRunHandle[V]":
         """Return the handle of a new fork. The arguments and errors are those of `RunHandle.fork`."""
-        return SyncRunHandle(_wait(self._inner.fork(step=step, **options)))
+        forking = self._inner.fork(
+            step=step, model=model, instructions=instructions, budget=budget, agent=agent, live_tools=live_tools, id=id
+        )
+        return SyncRunHandle(_wait(forking))
 
 
 class SyncTurnHandle(SyncRunHandle[V]):
@@ -168,15 +184,24 @@ class SyncScheduleHandle:
 
 
 class SyncClient:
-    """`Client`, blocking. Threads may share one. In a server that forks, connect after the fork."""
+    """`Client`, blocking. Threads may share one. In a forked child it connects again by itself."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
 
     @classmethod
-    def connect(cls, target_host: str | None = None, *, task_queue: str | None = None, **options: Any) -> Self:
+    def connect(
+        cls,
+        target_host: str | None = None,
+        *,
+        task_queue: str | None = None,
+        artifacts: str | None = None,
+        fair_by: str | None = None,
+        **options: Unpack[ConnectOptions],
+    ) -> Self:
         """Return a client. The arguments and errors are those of `Client.connect`."""
-        return cls(_wait(Client.connect(target_host, task_queue=task_queue, **options)))
+        connecting = Client.connect(target_host, task_queue=task_queue, artifacts=artifacts, fair_by=fair_by, **options)
+        return cls(_wait(connecting))
 
     @overload
     def start(
@@ -184,7 +209,7 @@ class SyncClient:
     ) -> SyncRunHandle[T]: ...
     @overload
     def start(
-        self, agent: str, input: object, *, output_schema: type[T], **options: Unpack[StartOptions]
+        self, agent: str, input: object, *, output_schema: TypeForm[T], **options: Unpack[StartOptions]
     ) -> SyncRunHandle[T]: ...
     @overload
     def start(self, agent: str, input: object, **options: Unpack[StartOptions]) -> SyncRunHandle[Any]: ...
@@ -193,7 +218,7 @@ class SyncClient:
         return SyncRunHandle(_wait(self._client.start(agent, input, **options)))
 
     @overload
-    def get(self, id: str, *, output_schema: type[T]) -> SyncRunHandle[T]: ...
+    def get(self, id: str, *, output_schema: TypeForm[T]) -> SyncRunHandle[T]: ...
     @overload
     def get(self, id: str, agent: AgentConfig[T]) -> SyncRunHandle[T]: ...
     @overload
@@ -208,7 +233,7 @@ class SyncClient:
     ) -> SyncConversation[T]: ...
     @overload
     def conversation(
-        self, id: str, agent: str, *, output_schema: type[T], **options: Unpack[ConversationOptions]
+        self, id: str, agent: str, *, output_schema: TypeForm[T], **options: Unpack[ConversationOptions]
     ) -> SyncConversation[T]: ...
     @overload
     def conversation(self, id: str, agent: str, **options: Unpack[ConversationOptions]) -> SyncConversation[Any]: ...
@@ -216,9 +241,23 @@ class SyncClient:
         """Return a conversation. The arguments and errors are those of `Client.conversation`."""
         return SyncConversation(self._client.conversation(id, agent, **options))
 
-    def schedule(self, agent: AgentConfig[Any] | str, input: object, *, id: str, **options: Any) -> SyncScheduleHandle:
+    def schedule(
+        self,
+        agent: AgentConfig[Any] | str,
+        input: object,
+        *,
+        id: str,
+        cron: str | None = None,
+        every: Duration | None = None,
+        timezone: str = "UTC",
+        overlap: Overlap = "skip",
+        **options: Unpack[RunOptions],
+    ) -> SyncScheduleHandle:
         """Make or change a schedule, and return its handle. The arguments and errors are those of `Client.schedule`."""
-        return SyncScheduleHandle(_wait(self._client.schedule(agent, input, id=id, **options)))
+        scheduling = self._client.schedule(
+            agent, input, id=id, cron=cron, every=every, timezone=timezone, overlap=overlap, **options
+        )
+        return SyncScheduleHandle(_wait(scheduling))
 
     def get_schedule(self, id: str) -> SyncScheduleHandle:
         """Return the handle of a schedule. The errors are those of `Client.get_schedule`."""
@@ -254,9 +293,17 @@ class SyncClient:
         """`Client.pending` as a blocking iterator: it yields and raises the same."""
         return _iterate(self._client.pending(agent=agent, labels=labels))
 
-    def usage(self, *, by: str | None = None, **filters: Any) -> builtins.list[UsageRow]:
+    def usage(
+        self,
+        *,
+        by: str | None = None,
+        agent: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> builtins.list[UsageRow]:
         """Return what runs have spent. The arguments and errors are those of `Client.usage`."""
-        return _wait(self._client.usage(by=by, **filters))
+        return _wait(self._client.usage(by=by, agent=agent, labels=labels, since=since, until=until))
 
     def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
         """Cancel the runs that have these labels, and return their ids. The errors are those of `Client.cancel`."""

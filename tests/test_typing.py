@@ -60,7 +60,9 @@ async def use(client: Client, blocking: SyncClient) -> None:
     await client.start(typed, Total(cents=1))  # type: ignore
     await run_agent(typed, "")  # type: ignore
 
-async def any_type_is_an_answer() -> None:
+async def any_type_is_an_answer(client: Client, blocking: SyncClient) -> None:
+    assert_type((await client.get("", output_schema=Total | Handoff).result()).unwrap(), Total | Handoff)
+    assert_type(blocking.start("desk", "", output_schema=Literal["a", "b"]).result().unwrap(), Literal["a", "b"])
     assert_type(AgentConfig(name="", model="", output_schema=Total | Handoff), AgentConfig[Total | Handoff])
     assert_type(AgentConfig(name="", model="", output_schema=list[Total]), AgentConfig[list[Total]])
     assert_type(AgentConfig(name="", model="", output_schema=Literal["a", "b"]), AgentConfig[Literal["a", "b"]])
@@ -78,6 +80,12 @@ async def misspelt(client: Client, blocking: SyncClient) -> None:
     desk.with_(model=5)  # type: ignore
     desk.with_(output_schema=Handoff, modle="")  # type: ignore
     await run_agent(desk, "", contxt={})  # type: ignore
+    await Client.connect(namepsace="")  # type: ignore
+    SyncClient.connect(namespace="", artifacts="")
+    SyncClient.connect(namepsace="")  # type: ignore
+    blocking.schedule(desk, "", id="", corn="")  # type: ignore
+    blocking.usage(lables={})  # type: ignore
+    blocking.get("").fork(modle="")  # type: ignore
     await connect(namepsace="")  # type: ignore
     Worker.for_model(client, "", "", drain_timeout=5, max_concurrent_model_calls=2)
     Worker.for_model(client, "", "", drain_timout=5)  # type: ignore

@@ -14,7 +14,19 @@ ACCEPTED: list[tuple[Break, str]] = [
         (Break(f"endstop.Conversation({name})", "exists", True, False), MADE_BY_A_CLIENT)
         for name in ("allowed_tools", "context", "home", "labels", "post")
     ),
-    *((Break(f"endstop.{name}(**)", "exists", True, False), NAMED) for name in ("Worker.for_model", "server.connect")),
+    *(
+        (Break(f"endstop.{name}(**)", "exists", True, False), NAMED)
+        for name in (
+            "Worker.for_model",
+            "server.connect",
+            "Client.connect",
+            "SyncClient.connect",
+            "SyncClient.schedule",
+            "SyncClient.usage",
+            "SyncRunHandle.fork",
+            "SyncTurnHandle.fork",
+        )
+    ),
     (Break("endstop.Conversation(launcher)", "required", None, True), MADE_BY_A_CLIENT),
     (Break("endstop.Conversation(options)", "required", None, True), MADE_BY_A_CLIENT),
     (Break("endstop.TurnHandle(home)", "exists", True, False), MADE_BY_A_CLIENT),

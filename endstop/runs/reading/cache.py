@@ -1,10 +1,11 @@
 """`cachetools.LRUCache`, bounded by the sizes of its values, for threads to share."""
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
+
+from endstop import forks
 
 V = TypeVar("V")
 
@@ -14,7 +15,7 @@ class SizedCache(Generic[V]):
         # A value that is larger than the limit counts as filling the cache, and so is kept until the next one comes.
         # Whoever put it there is about to read it page by page, and would otherwise rebuild it for each page.
         self._entries = LRUCache[Hashable, tuple[V, int]](limit, getsizeof=lambda entry: min(entry[1], limit))
-        self._lock = threading.Lock()
+        self._lock = forks.Lock()
 
     def get(self, key: Hashable) -> V | None:
         with self._lock:

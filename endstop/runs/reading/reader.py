@@ -5,7 +5,9 @@ All the readers on one Temporal client share their requests and their replays.
 
 import asyncio
 import atexit
+import os
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -107,7 +109,8 @@ class Replayed:
 # Each key begins with a client's token. Two clients share nothing: their servers, codecs or rights may differ.
 _tokens: WeakKeyDictionary[temporal.Client, object] = WeakKeyDictionary()
 _replays: SizedCache[Replayed] = SizedCache(REPLAY_CACHE_BYTES)
-_replay_slots = asyncio.Semaphore(REPLAYS_AT_ONCE)
+# By process id, since a fork would inherit the slots that its parent's replays hold.
+_replay_slots: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(REPLAYS_AT_ONCE))
 _codec_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 # If no worker answered a query on a run, readers go straight to a replay until this time, and don't each wait again.
 _no_worker_until: SizedCache[float] = SizedCache(MOST_RUNS_WITH_NO_WORKER)
@@ -222,7 +225,9 @@ class Reader:
         # A codec runs on its caller's event loop, and a replay that uses it stands still if that loop closes. So such
         # replays are shared only within one loop, and each loop has its own slots.
         loop = asyncio.get_running_loop() if self.client.data_converter.payload_codec else None
-        slots = _codec_slots.setdefault(loop, asyncio.Semaphore(REPLAYS_AT_ONCE)) if loop else _replay_slots
+        slots = (
+            _codec_slots.setdefault(loop, asyncio.Semaphore(REPLAYS_AT_ONCE)) if loop else _replay_slots[os.getpid()]
+        )
         # A replay that fails for want of an interceptor must not fail a reader that has it.
         key = (self._token, "replay", at.id, loop, *map(id, self._interceptors))
         replayed = self._cached(at)
