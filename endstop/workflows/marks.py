@@ -71,7 +71,7 @@ class Marks:
         for event in state.journal.events:
             if isinstance(event, TurnStarted):
                 self.requests[event.cursor - 1] = state.request
-            elif isinstance(event, ModelStarted) and (after, event.step) not in self.calls:
+            elif isinstance(event, ModelStarted):  # If a step is begun again, its last try is what the model saw.
                 self.calls[after, event.step] = self._mark(state)
 
     def moment(self, after: int, step: int, latest: State) -> Moment:
