@@ -234,7 +234,7 @@ async def test_a_fork_sees_what_the_model_saw_and_nothing_later(client, serve, p
     script = [say("Kettles."), call("charge", cents=4), call("transfer_to_billing"), say("Paid.")]
     script += [call("charge", cents=6), *(call("look", size=3_000 + n) for n in range(5)), say("A secret.")]
     provider.respond = lambda request: say("Summary.") if "condense" in request.system else script.pop(0)
-    await serve(agent, max_history_events=15)
+    await serve(agent, max_history_events=50)
     chat = client.conversation(client.task_queue, agent)
     await ask(chat, ["About my kettle.", File(data=image(), name="kettle.png")])
     turn = await ask(chat, "Pay for my kettle.")
