@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from endstop.api import paths, room, sending
+from endstop.api.ag_ui.body import TIMES_THE_LIMIT, TrimmedBody, count_values
 from endstop.api.errors import RefusedError, response_to
 from endstop.api.principal import Principal
 from endstop.api.room import Room, StalledError, Transfer
@@ -22,6 +23,7 @@ from endstop.records.limits import FILE_LIMIT
 # These hold no data. Any other path needs a principal, whether or not it has a route.
 OPEN = re.compile(r"/?|/console/.*|/health|/v1/session")
 OPEN_BODY_BYTES = 8_000
+AG_UI = "/v1/ag-ui/"
 # Millions of tiny ones would take the process many seconds to parse. No input that a run can take has more.
 MOST_VALUES = 1_000_000
 # All bodies that arrive may together take so many times the largest, and all answers so many times the largest file.
@@ -66,9 +68,9 @@ class Gate:
             except (RefusedError, HTTPException) as error:
                 await response_to(error)(scope, receive, send_guarded)
             else:
-                await self._serve(routed, receive, send_guarded)
+                await self._serve(routed, path, receive, send_guarded)
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, scope: Scope, path: str, receive: Receive, send: Send) -> None:
         """A body keeps its room until the answer has ended, since the route holds it for that long."""
 
         async def receive_again() -> Message:
@@ -82,7 +84,7 @@ class Gate:
             closing(Transfer(self._outgoing, caller, sending.LONGEST_SILENCE)) as outgoing,
         ):
             try:
-                unread = [_checked_json(Request(scope), await _read(Request(scope, receive), limit, incoming))]
+                unread = [_checked_json(Request(scope), await _read(Request(scope, receive), path, limit, incoming))]
             except RefusedError as error:
                 await response_to(error)(scope, receive, send)
             else:
@@ -108,21 +110,28 @@ def _caller(principal: Principal | None) -> Hashable:
     return frozenset(principal.agents or ()), frozenset(principal.labels.items())
 
 
-async def _read(request: Request, limit: int, transfer: Transfer) -> bytes:
+async def _read(request: Request, path: str, limit: int, transfer: Transfer) -> bytes:
+    """At most `limit` bytes are kept. More of an AG-UI request may arrive, since it repeats its whole thread."""
+    body: TrimmedBody | bytearray = bytearray()
+    most_received = limit
+    if path.startswith(AG_UI):
+        body, most_received = TrimmedBody(limit, MOST_VALUES), limit * TIMES_THE_LIMIT
     too_large = RefusedError(413, f"The body is over the limit of {limit:,} bytes.")
-    expected = 0
+    expected = received = 0
     if (declared := request.headers.get("content-length", "")).isdecimal():
-        if float(declared) > limit:
+        if float(declared) > most_received:
             raise too_large
-        await transfer.hold(expected := int(float(declared)))
-    chunks, body = request.stream(), bytearray()
+        await transfer.hold(expected := min(int(float(declared)), limit))
+    chunks = request.stream()
     try:
         while (chunk := await transfer.wait_for(anext(chunks, None))) is not None:
-            if len(body) + len(chunk) > limit:
+            if (received := received + len(chunk)) > most_received:
                 raise too_large
-            if len(body) + len(chunk) > max(expected, room.SMALL):  # Its size is unknown, and so may be the largest.
+            if min(received, limit) > max(expected, room.SMALL):  # Its size is unknown, and so may be the largest.
                 await transfer.hold(limit)
-            body += chunk
+            body.extend(chunk)
+            if len(body) > limit:
+                raise too_large
             transfer.moved(len(chunk))
     except StalledError as error:
         raise RefusedError(408, f"The body {error}.") from None
@@ -134,7 +143,7 @@ def _checked_json(request: Request, body: bytes) -> bytes:
     if body:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise RefusedError(422, "Send the body as JSON, with the header `Content-Type: application/json`.")
-        if sum(map(body.count, b"[{,")) > MOST_VALUES:
+        if count_values(body) > MOST_VALUES:
             raise RefusedError(413, f"The body has over {MOST_VALUES:,} values, counted by its commas and brackets.")
         try:  # Python's own parser would let through NaN and half a surrogate pair, which no history can hold.
             from_json(body, allow_inf_nan=False)

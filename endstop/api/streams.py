@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from endstop.api.errors import Problem, RefusedError, log, problem_of
 from endstop.api.principal import Principal
 from endstop.exceptions import EndstopError
+from endstop.records.lines import on_one_line
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def closed(items: AsyncIterator[T]) -> aclosing[AsyncGenerator[T, None]]:
 
 def frame(data: str, *, event: str | None = None, id: int | None = None) -> str:
     """One event. `data` is JSON on one line."""
-    fields = (("event", event), ("id", id), ("data", data))
+    fields = (("event", event), ("id", id), ("data", on_one_line(data)))
     return "".join(f"{name}: {value}\n" for name, value in fields if value is not None) + "\n"
 
 

@@ -19,6 +19,7 @@ from endstop.batch.receipt import Receipt, Tally
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.records import ids
 from endstop.records.data import Data
+from endstop.records.lines import on_one_line
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
 
@@ -210,7 +211,8 @@ def open_results(path: Path, agent_id: str, items: Sequence[Item]) -> Iterator[R
 
 def _line(item: Item, result: AgentResult[Any]) -> bytes:
     head = {"run_id": result.run_id, "id": item.id, "input": parts.recorded(item.input), "context": item.context}
-    return to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
+    row = to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
+    return on_one_line(row.decode()).encode()
 
 
 def _row(line: bytes) -> Row | None:

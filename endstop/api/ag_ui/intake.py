@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from ag_ui import core as ui
@@ -10,15 +12,19 @@ from ag_ui import core as ui
 from endstop.api.access import Caller
 from endstop.api.ag_ui import interrupts, messages
 from endstop.api.ag_ui.interrupts import Decide, Place
+from endstop.api.errors import RefusedError, problem_of
 from endstop.api.streams import closed
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.files.file import File
 from endstop.records.events import Asked, Decided, TurnEnded, TurnStarted
 from endstop.records.result import RunStatus
 from endstop.runs.handles.conversation import Conversation, TurnHandle
 from endstop.runs.handles.handle import RunHandle
+from endstop.runs.starting.launcher import prepare
 from endstop.threads import COMPUTING
 
 MOST_MESSAGES = 50
+TOO_MANY = f"Only the last {MOST_MESSAGES} messages of a request are taken."
 
 
 @dataclass
@@ -26,12 +32,14 @@ class Plan:
     """What to stream: the journal `after` a cursor, until these `turns` have ended. The client knows it to `told`.
 
     `refusals` has why a decision failed, and `unchecked` the edits that wait for a worker, by their items' cursors.
+    `refused` has why earlier messages were set aside, by their ids.
     """
 
     run: RunHandle[Any]
     turns: list[TurnHandle[Any]]
     after: int
     told: int
+    refused: dict[str, str]
     refusals: dict[int, str] = field(default_factory=dict)
     unchecked: set[int] = field(default_factory=set)
     # The verdicts on those edits come after this cursor.
@@ -51,15 +59,15 @@ async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Pl
     entries = {Place.parse(entry.interrupt_id): entry for entry in request.resume or ()}
     decisions = await _decisions(caller, chat, entries) if entries else {}
 
-    ids = [place.turn for place in entries][:1] + await _send(caller, agent, chat, request.messages)
-    if not ids:
+    sent, refused = await _send(caller, agent, chat, request.messages)
+    if not (ids := [place.turn for place in entries][:1] + sent):
         raise ConfigError("`messages` must end with a message of the user's, or have one that this thread has had.")
     head = (await run.status()).cursor
     turns = map(chat.turn, dict.fromkeys(ids))
     if not (starts := {turn: at for turn in turns if (at := await _start(run, turn, head)) is not None}):
         raise RunNotFoundError(f"Message {ids[-1]!r} was answered, but Temporal no longer keeps that turn.")
     told = max((place.told for place in entries), default=0)
-    plan = Plan(run, list(starts), min(starts.values()), told, decided_at=head)
+    plan = Plan(run, list(starts), min(starts.values()), told, refused, decided_at=head)
 
     # After the messages, so that the model reads them together with the decisions.
     for cursor, decide in decisions.items():
@@ -95,25 +103,41 @@ async def _decisions(
     }
 
 
-async def _send(caller: Caller, agent: str, chat: Conversation[Any], given: Sequence[ui.Message]) -> list[str]:
-    """Send the messages that are new. Returns the ids of those whose replies the client may lack."""
+async def _send(
+    caller: Caller, agent: str, chat: Conversation[Any], given: Sequence[ui.Message]
+) -> tuple[list[str], dict[str, str]]:
+    """Send the messages that are new. Returns the ids of those whose replies the client may lack, and what was refused.
+
+    Only a fault of the last message refuses the request. A client goes on sending a message that was refused, so an
+    earlier one is set aside, and the reason is returned under its id.
+    """
     if not (unanswered := messages.unanswered(given)):
         last = [message.id for message in given if isinstance(message, ui.UserMessage)][-1:]
-        return [id for id in last if await _status(chat.turn(id))]
-    if len(unanswered) > MOST_MESSAGES:
-        raise ConfigError(f"`messages` may end with {MOST_MESSAGES} of the user's, and not with {len(unanswered):,}.")
-    known = {each.id: status for each in unanswered if (status := await _status(chat.turn(each.id)))}
-    if new := [each for each in unanswered if each.id not in known]:
-        chat = caller.client.conversation(
-            chat.id, agent, close_after=caller.service.close_after, **caller.options(agent)
-        )
-        inputs = await COMPUTING.run(lambda: [messages.parts_of(each) for each in new])
-        for message, input in zip(new, inputs, strict=True):
-            # In the queue, it would wait unread behind an open interrupt.
-            await chat.send(input, id=message.id, when_busy="steer")
+        return [id for id in last if await _status(chat.turn(id))], {}
+    recent = unanswered[-MOST_MESSAGES:]
+    known = {each.id: status for each in recent if (status := await _status(chat.turn(each.id)))}
+    # One that is unknown, though a later one is known, has been set aside before.
+    new = list(takewhile(lambda each: each.id not in known, reversed(unanswered)))[::-1]
+    refused = {each.id: TOO_MANY for each in new[:-MOST_MESSAGES][-MOST_MESSAGES:]}
+    inputs: dict[str, list[str | File]] = {}
+    if new:
+        options = caller.options(agent)
+        chat = caller.client.conversation(chat.id, agent, close_after=caller.service.close_after, **options)
+    for message in new[-MOST_MESSAGES:]:
+        try:
+            parts = await COMPUTING.run(partial(messages.parts_of, message))
+            await prepare(agent, parts, {})  # All are checked before any is sent.
+            inputs[message.id] = parts
+        except (ConfigError, RefusedError) as error:
+            if message is new[-1]:
+                raise
+            refused[message.id] = problem_of(error, caller.principal)[1].detail
+    for id, parts in inputs.items():
+        # In the queue, it would wait unread behind an open interrupt.
+        await chat.send(parts, id=id, when_busy="steer")
     # A message that got no reply because its turn failed is past, once the user has written another.
-    failed = {id for id, status in known.items() if status.ending not in (None, "success")}
-    return [each.id for each in unanswered if each.id not in failed or each is unanswered[-1]]
+    standing = [id for id, status in known.items() if status.ending in (None, "success") or id == recent[-1].id]
+    return [*standing, *inputs], refused
 
 
 async def _status(turn: TurnHandle[Any]) -> RunStatus | None:

@@ -9,6 +9,8 @@ from ag_ui import core as ui
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
+from endstop.api.ag_ui.body import LEFT_OUT
+from endstop.api.errors import RefusedError
 from endstop.api.outside import View
 from endstop.exceptions import ConfigError
 from endstop.records.data import faults
@@ -48,10 +50,20 @@ class Approval(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     approved: bool
-    edited_args: dict[str, Any] | None = Field(
-        None, alias="editedArgs", title="Edited arguments", description="Replaces all the arguments."
-    )
-    reason: str = Field("", description="Why it is denied. The model is told.")
+    edited_args: dict[str, Any] | None = Field(None, alias="editedArgs")
+    reason: str = ""
+
+
+# assistant-ui shows its buttons only for a schema with no other keywords than these. Pydantic's would have more.
+APPROVAL_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean"},
+        "editedArgs": {"type": "object", "description": "Replaces all the arguments."},
+        "reason": {"type": "string", "description": "Why it is denied. The model is told."},
+    },
+    "required": ["approved"],
+}
 
 
 class Answer(BaseModel):
@@ -84,7 +96,7 @@ def interrupt(
         message="\n".join(filter(None, [refusal, item.reason, message])),
         tool_call_id=call_id or None,
         subagent_run_id=sub_agent,
-        response_schema=(Answer if item.kind == "question" else Approval).model_json_schema(),
+        response_schema=Answer.model_json_schema() if item.kind == "question" else APPROVAL_SCHEMA,
         metadata={"endstop": view.data(whole) | ({"refusal": refusal} if refusal else {})},
     )
 
@@ -93,6 +105,8 @@ def decision(run: RunHandle[Any], item: Pending, entry: ui.ResumeEntry, by: str)
     """What `entry` asks for, yet to be done. Raises `ConfigError` if its payload doesn't fit the item."""
     if entry.status == "cancelled":
         return partial(run.deny, item.id, by=by)
+    if LEFT_OUT.encode() in to_json(entry.payload):
+        raise RefusedError(413, f"The payload for interrupt {entry.interrupt_id!r} doesn't fit in a body this large.")
     if item.kind == "question":
         text = entry.payload if isinstance(entry.payload, str) else _payload(Answer, entry).answer
         return partial(run.answer, item.id, text, by=by)
@@ -104,6 +118,8 @@ def decision(run: RunHandle[Any], item: Pending, entry: ui.ResumeEntry, by: str)
 
 def _payload(kind: type[M], entry: ui.ResumeEntry) -> M:
     try:
+        if isinstance(entry.payload, str):  # CopilotKit sends what a front-end tool has answered as JSON text.
+            return kind.model_validate_json(entry.payload)
         return kind.model_validate(entry.payload)
     except ValidationError as error:
         problem = f"The payload for interrupt {entry.interrupt_id!r} doesn't fit its responseSchema."

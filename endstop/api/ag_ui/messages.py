@@ -4,17 +4,20 @@ from collections.abc import Sequence
 
 from ag_ui import core as ui
 
+from endstop.api.ag_ui.body import LEFT_OUT, Malformed
+from endstop.api.errors import RefusedError
 from endstop.exceptions import ConfigError
 from endstop.files.file import File, from_inline
 from endstop.records.data import clean
 from endstop.records.files import InlineFile
+from endstop.records.limits import LONGEST_KEY
 
 
 def unanswered(messages: Sequence[ui.Message]) -> list[ui.UserMessage]:
     """The user's messages after the last reply, oldest first. The conversation may have some of them already."""
     found: dict[str, ui.UserMessage] = {}
     for message in messages:
-        if isinstance(message, ui.AssistantMessage | ui.ToolMessage):
+        if isinstance(message, ui.AssistantMessage):  # A tool's message is no reply, since the client may write one.
             found.clear()
         elif isinstance(message, ui.UserMessage):
             found.setdefault(message.id, message)
@@ -22,8 +25,14 @@ def unanswered(messages: Sequence[ui.Message]) -> list[ui.UserMessage]:
 
 
 def parts_of(message: ui.UserMessage) -> list[str | File]:
-    """The message as a conversation's input, or a `ConfigError`."""
+    """The message as a conversation's input. Raises `ConfigError`, or `RefusedError` if it is too large."""
+    if not 0 < len(message.id) <= LONGEST_KEY:
+        raise ConfigError(f"A message's id has at least one and at most {LONGEST_KEY} characters.")
+    if isinstance(message, Malformed):
+        raise ConfigError(f"Message {message.id!r} doesn't fit the protocol. {message.fault}")
     content = [ui.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
+    if any(LEFT_OUT in (part.text if isinstance(part, ui.TextPart) else part.source.value) for part in content):
+        raise RefusedError(413, f"Message {message.id!r} is too large for this server. Send less at a time.")
     parts = [clean(part.text) if isinstance(part, ui.TextPart) else _file(message.id, part) for part in content]
     if not any(isinstance(part, File) or part.strip() for part in parts):
         raise ConfigError(f"Message {message.id!r} is empty.")
@@ -32,7 +41,7 @@ def parts_of(message: ui.UserMessage) -> list[str | File]:
 
 def _file(id: str, part: ui.ImagePart | ui.DocumentPart | ui.AudioPart | ui.VideoPart) -> File:
     if isinstance(part, ui.AudioPart | ui.VideoPart):
-        raise ConfigError(f"Message {id!r} has {part.type}. Only text, images and PDFs are supported.")
+        raise ConfigError(f"Message {id!r} has {part.type}. Only text, images and documents are supported.")
     if not isinstance(part.source, ui.DataSource):
         raise ConfigError(
             f"Message {id!r} has a source of type {part.source.type!r}, which the server never fetches. "

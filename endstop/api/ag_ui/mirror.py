@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ag_ui import core as ui
 
+from endstop.api.ag_ui.body import LEFT_OUT
 from endstop.records.messages import Call, ToolResult
 
 # The official client gives up on an event of 10 MiB.
@@ -17,11 +18,21 @@ class Mirror:
     def __init__(self, messages: Sequence[ui.Message]) -> None:
         self._messages: dict[str, ui.Message] = {message.id: message for message in messages}
         self._writing: str | None = None
+        self._arguments = {
+            call.id: call.function.arguments
+            for message in messages
+            if isinstance(message, ui.AssistantMessage)
+            for call in message.tool_calls or ()
+        }
+        # A reply that the user has written after stays as it is. It may have been stopped, and assistant-ui would
+        # drop whatever is added to it.
+        last = max((at for at, message in enumerate(messages) if isinstance(message, ui.UserMessage)), default=0)
+        self._past = {message.id for message in messages[:last]}
 
     def write(self, id: str, agent: str, offset: int, text: str) -> Iterator[ui.BaseEvent]:
         """Add the text that begins at `offset`. After a gap nothing is added, until `complete` has it all."""
         held = self._text(id)
-        if offset > len(held) or not (new := text[len(held) - offset :]):
+        if id in self._past or offset > len(held) or not (new := text[len(held) - offset :]):
             return
         if self._writing != id:
             self._writing = id
@@ -43,18 +54,42 @@ class Mirror:
     def withdraw(self, id: str) -> Iterator[ui.BaseEvent]:
         """The protocol can take a message back only by listing all the others."""
         yield from self.stop_writing()
-        if self._messages.pop(id, None):
+        if id not in self._past and self._messages.pop(id, None):
             yield ui.CustomEvent(name="endstop.withdrawn", value={"messageId": id})
-            snapshot = ui.MessagesSnapshotEvent(messages=list(self._messages.values()))
-            if len(snapshot.model_dump_json(by_alias=True)) <= LARGEST_SNAPSHOT:
+            if snapshot := self.snapshot():
                 yield snapshot
 
+    def drop_own_results(self, prefix: str) -> Iterator[ui.BaseEvent]:
+        """Take back the results that the client itself gave to the calls whose ids begin so.
+
+        CopilotKit stores a decision as its call's result. It would show that in place of the real one.
+        """
+        own = [
+            id
+            for id, message in self._messages.items()
+            if isinstance(message, ui.ToolMessage)
+            and message.tool_call_id.startswith(prefix)
+            and id != _result_id(message.tool_call_id)
+        ]
+        for id in own:
+            del self._messages[id]
+        if own and (snapshot := self.snapshot()):
+            yield snapshot
+
+    def snapshot(self) -> ui.MessagesSnapshotEvent | None:
+        """All the client's messages. None if it would refuse so large an event, or if we lack a part of them."""
+        snapshot = ui.MessagesSnapshotEvent(messages=list(self._messages.values()))
+        text = snapshot.model_dump_json(by_alias=True)
+        return snapshot if len(text) <= LARGEST_SNAPSHOT and LEFT_OUT not in text else None
+
     def call(self, reply_id: str, agent: str, id: str, call: Call) -> Iterator[ui.BaseEvent]:
+        # A client that was cut off may have a call without its arguments.
+        if self._arguments.get(id) in (call.arguments, LEFT_OUT):
+            return
+        if reply_id in self._past and id not in self._arguments:
+            reply_id = f"{reply_id}-calls"
         reply = self._reply(reply_id, agent)
         others = [each for each in reply.tool_calls or () if each.id != id]
-        # A client that was cut off may have a call without its arguments.
-        if any(each.id == id and each.function.arguments == call.arguments for each in reply.tool_calls or ()):
-            return
         function = ui.FunctionCall(name=call.name, arguments=call.arguments)
         reply.tool_calls = [*others, ui.ToolCall(id=id, function=function)]
         yield ui.ToolCallStartEvent(tool_call_id=id, tool_call_name=call.name, parent_message_id=reply_id)
@@ -62,7 +97,7 @@ class Mirror:
         yield ui.ToolCallEndEvent(tool_call_id=id)
 
     def result(self, call_id: str, result: ToolResult) -> Iterator[ui.BaseEvent]:
-        if (id := f"{call_id}-result") in self._messages:
+        if (id := _result_id(call_id)) in self._messages:
             return
         files = [file.model_dump(mode="json") for file in result.files]
         metadata = {"endstop": {"status": result.status, "files": files, "artifact": result.artifact}}
@@ -79,3 +114,7 @@ class Mirror:
         if not isinstance(message := self._messages.get(id), ui.AssistantMessage):
             message = self._messages[id] = ui.AssistantMessage(id=id, name=agent)
         return message
+
+
+def _result_id(call_id: str) -> str:
+    return f"{call_id}-result"

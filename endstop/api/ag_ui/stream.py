@@ -6,12 +6,10 @@ from collections.abc import AsyncGenerator, Iterable
 from datetime import datetime
 
 from ag_ui import core as ui
-from ag_ui.encoder import EventEncoder
 
-from endstop.api.access import Caller
 from endstop.api.ag_ui.intake import Plan
 from endstop.api.ag_ui.translation import Translation
-from endstop.api.streams import closed
+from endstop.api.streams import closed, frame
 from endstop.client import Client
 from endstop.records.events import Event, SignalRefused, TurnEnded
 from endstop.runs.finding import summaries
@@ -23,12 +21,11 @@ GATHER = 1.0
 
 
 def encode(events: Iterable[ui.BaseEvent]) -> str:
-    return "".join(map(EventEncoder().encode, events))
+    return "".join(frame(event.model_dump_json(by_alias=True)) for event in events)
 
 
-async def frames(caller: Caller, agent: str, request: ui.RunAgentInput, plan: Plan) -> AsyncGenerator[str, None]:
-    client, translation = caller.client, Translation(request, agent, plan.told, caller.view)
-    yield encode(translation.start())
+async def frames(client: Client, plan: Plan, translation: Translation) -> AsyncGenerator[str, None]:
+    yield encode(translation.start(plan.refused))
     unended = {turn.message_id for turn in plan.turns}
     # An item that is open at some point of the journal may have been decided by its `head`.
     head = (await plan.run.status()).cursor

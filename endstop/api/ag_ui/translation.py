@@ -1,6 +1,6 @@
 """A conversation's journal as the events of one AG-UI run. There is no I/O here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -31,6 +31,8 @@ CUSTOM = (
     on.Warned,
 )
 COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+# CopilotKit has this in the `forwardedProps` of each request.
+COPILOTKIT = "__copilotkitRequestId"
 
 
 class Translation:
@@ -64,14 +66,12 @@ class Translation:
         """The open items that become interrupts. One that the caller can't read is for someone else to decide."""
         return {id: asked for id, asked in self.asked.items() if self._view.shows_content(asked.pending)}
 
-    def start(self) -> Iterator[ui.BaseEvent]:
+    def start(self, refused: Mapping[str, str]) -> Iterator[ui.BaseEvent]:
+        """`refused` says why earlier messages were set aside, by their ids."""
         request = self._request
-        yield ui.RunStartedEvent(
-            thread_id=request.thread_id,
-            run_id=request.run_id,
-            parent_run_id=request.parent_run_id,
-            protocol_version=ui.PROTOCOL_VERSION,
-        )
+        yield self._started()
+        for id, reason in refused.items():
+            yield ui.CustomEvent(name="endstop.refused", value={"messageId": id, "reason": reason})
         given = {
             "tools": request.tools,
             "context": request.context,
@@ -91,12 +91,17 @@ class Translation:
                 if isinstance(event, CUSTOM) or self._awaits_another(event):
                     yield ui.CustomEvent(name=f"endstop.{event.type}", value=self._view.data(event))
             self._note(shown)
+            if isinstance(event, on.TurnStarted):
+                yield from self._mirror.drop_own_results(self._prefix)
         self._note_work(event)
         self.cursor = max(self.cursor, event.cursor)
 
     def interrupt(self, refusals: dict[int, str], expiries: dict[str, datetime]) -> Iterator[ui.BaseEvent]:
         """End the run with all that is asked. `refusals` says why a decision failed, by its item's cursor."""
         found = []
+        # CopilotKit makes a result of each decision on a "tool_call", and only a snapshot can take that back.
+        props = self._request.forwarded_props
+        would_keep_own_results = isinstance(props, dict) and COPILOTKIT in props and not self._mirror.snapshot()
         for id, asked in self.to_ask.items():
             # A sub-agent's item has an id that begins with that of the call that started it.
             child = self._sub_agents.get(outer_call_id(id))
@@ -105,24 +110,38 @@ class Translation:
             child_id = child.run_id if child else None
             made = interrupts.interrupt(place, self._view, asked.pending, call_id, child_id, refusals.get(asked.cursor))
             made.expires_at = expiries[id].isoformat() if id in expiries else None
+            if would_keep_own_results and made.reason == "tool_call":
+                made.reason = "confirmation"
             found.append(made)
         yield from self._announce()
         yield from self._close(found)
         yield self._finished(ui.RunFinishedInterruptOutcome(interrupts=found))
 
     def end(self, result: AgentResult[Any]) -> Iterator[ui.BaseEvent]:
-        yield from self._close()
         rest = {
             name: each for name, each in self._view.data(result).items() if name not in ("run_id", "parsed", "output")
         }
         metadata, result = {"endstop": rest}, self._view.of(result)
+        yield from self._close()
         if not result.error:
             yield self._finished(ui.RunFinishedSuccessOutcome(), result=result.parsed, metadata=metadata)
         elif result.ending == "cancelled":
             yield self._finished(ui.RunFinishedCancelledOutcome(), metadata=metadata)
         else:
             message = result.error.message or f"The turn ended as {result.ending}."
-            yield ui.RunErrorEvent(message=message, code=result.ending, usage=self._tokens(), metadata=metadata)
+            yield from self.fail(message, result.ending, usage=self._tokens(), metadata=metadata)
+
+    def fail(self, message: str, code: str, **fields: Any) -> Iterator[ui.BaseEvent]:
+        """A client forgets its interrupts only when a run finishes, and sends no message while it has any.
+
+        So a resume is finished first, and the error is a run of its own.
+        """
+        if self._request.resume:
+            yield from self._close()
+            thread_id, run_id = self._request.thread_id, self._request.run_id
+            yield ui.RunFinishedEvent(thread_id=thread_id, run_id=run_id, outcome=ui.RunFinishedCancelledOutcome())
+            yield self._started()
+        yield ui.RunErrorEvent(message=message, code=code, **fields)
 
     def _awaits_another(self, event: on.Event) -> bool:
         return isinstance(event, on.Asked) and not self._view.shows_content(event.pending)
@@ -223,6 +242,16 @@ class Translation:
             own = [each.id for each in found if each.subagent_run_id == child]
             outcome = ui.SubagentFinishedSuspendedOutcome(interrupt_ids=own)
             yield ui.SubagentFinishedEvent(subagent_run_id=child, outcome=outcome)
+        self._announced = {}
+
+    def _started(self) -> ui.RunStartedEvent:
+        request = self._request
+        return ui.RunStartedEvent(
+            thread_id=request.thread_id,
+            run_id=request.run_id,
+            parent_run_id=request.parent_run_id,
+            protocol_version=ui.PROTOCOL_VERSION,
+        )
 
     def _finished(self, outcome: ui.RunFinishedOutcome, **fields: Any) -> ui.RunFinishedEvent:
         thread_id, run_id = self._request.thread_id, self._request.run_id

@@ -21,19 +21,20 @@ class NoClientError(Exception):
     pass
 
 
-def install():
-    """The folder that has the client. It is installed once for each package.json."""
+def install(source=HERE):
+    """The folder that has the packages of the package.json in `source`. They are installed once for each such file."""
     if not (shutil.which("node") and shutil.which("npm")):
-        raise NoClientError("The official AG-UI client needs node and npm.")
-    folder = cache_folder() / f"ag-ui-client-{digest((HERE / 'package.json').read_text())}"
+        raise NoClientError("The AG-UI clients need node and npm.")
+    folder = cache_folder() / f"ag-ui-client-{digest((source / 'package.json').read_text())}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not (folder / "ready").exists():
-            shutil.copy(HERE / "package.json", folder)
+            shutil.copy(source / "package.json", folder)
             flags = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock", "--no-update-notifier"]
+            flags.append("--legacy-peer-deps")  # Only the peers that are pinned.
             made = subprocess.run(["npm", "install", "--prefer-offline", *flags], cwd=folder, capture_output=True)
             if made.returncode:
-                raise NoClientError(f"npm couldn't install the official AG-UI client: {made.stderr.decode()}")
+                raise NoClientError(f"npm couldn't install the AG-UI clients: {made.stderr.decode()}")
             (folder / "ready").touch()
     return folder
 

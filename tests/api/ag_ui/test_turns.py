@@ -183,17 +183,19 @@ async def test_a_request_that_cant_be_served_is_refused_and_starts_nothing(api, 
         ("must end with a message of the user's", user("Hi."), {"id": "a", "role": "assistant", "content": "Hello."}),
         ("is empty", user(" ")),
         ("never fetches", user("Hi."), user([part("image", provider.url, "image/png", "url")])),
-        ("Only text, images and PDFs", user([part("audio", b"RIFF", "audio/wav")])),
+        ("Only text, images and documents", user([part("audio", b"RIFF", "audio/wav")])),
         ("base64", user([part("image", "not base64!", "image/png")])),
-        ("'image'", user([part("image", b"not a picture", "image/png")])),
+        ("'image'", user([part("image", b"\0\1\2 not a picture", "image/png")])),
         ("at most 200 characters", user("Hi.", id="x" * 201)),
-        ("and not with 51", *(user("Hi.") for _ in range(51))),
+        ("doesn't fit the protocol", user([{"type": "hologram"}])),
+        ("'image'", user("Hi."), user([part("image", image()[:60], "image/png")])),
     ]:
         assert (answer := await refused(*messages)).startswith("422") and words in answer
     for id in ("nonsense", "5:6:m1"):
         assert "no interrupt" in await refused(user("Hi."), resume=[{"interruptId": id, "status": "cancelled"}])
     assert (await refused(user("Hi."), threadId="")).startswith("422")
-    assert (await refused(user("x" * 20_000))).startswith("413")
+    for messages in ([user("x" * 20_000)], [user("x" * 500_000), user("Hi.")], [user("x" * 1_000)] * 20):
+        assert (await refused(*messages)).startswith("413")
     assert (await refused(user("Hi."), caller=served.caller("approver"))).startswith(
         "403 This takes the right to start"
     )
