@@ -41,7 +41,7 @@ def parts_of(message: ui.UserMessage) -> list[str | File]:
 
 def _file(id: str, part: ui.ImagePart | ui.DocumentPart | ui.AudioPart | ui.VideoPart) -> File:
     if isinstance(part, ui.AudioPart | ui.VideoPart):
-        raise ConfigError(f"Message {id!r} has {part.type}. Only text, images and documents are supported.")
+        raise ConfigError(f"Message {id!r} has {part.type}. Only text, pictures and documents are supported.")
     if not isinstance(part.source, ui.DataSource):
         raise ConfigError(
             f"Message {id!r} has a source of type {part.source.type!r}, which the server never fetches. "

@@ -28,7 +28,12 @@ def bundle():
             # CopilotKit has an older client of its own, which differs in what it does with a tool's result.
             its_client = packages / "@copilotkit/core/node_modules/@ag-ui/client/dist/index.mjs"
             command = [packages / ".bin/esbuild", *(SOURCES / f"{name}.js" for name in NAMES), "--bundle"]
-            flags = ["--format=esm", f"--outdir={folder}", f"--alias:@copilotkit-client={its_client}"]
+            flags = [
+                "--format=esm",
+                "--external:node:*",
+                f"--outdir={folder}",
+                f"--alias:@copilotkit-client={its_client}",
+            ]
             subprocess.run([*command, *flags], env=os.environ | {"NODE_PATH": str(packages)}, check=True)
             (folder / "ready").touch()
     return folder

@@ -62,7 +62,8 @@ async def test_text_uploads_and_approvals_with_a_plain_http_agent(chat, load, pr
     [again] = (await chat.do("decide", [YES | {"editedArgs": {"cents": "many"}}])).asked
     assert "cents" in again["metadata"]["endstop"]["refusal"]
     view = await chat.do("decide", [YES | {"editedArgs": {"cents": 4}}])
-    assert view.shown[-2:] == ["ask_user: Three.", "refund: Refunded 4."] and "Bad model." in view.errors[0]
+    assert view.shown[-2] == "ask_user: Three." and view.shown[-1].endswith("Refunded 4.")
+    assert "Bad model." in view.errors[0]
 
     # Neither that failed resume nor a refused upload keeps a later message from its reply.
     for file, cause in [

@@ -1,6 +1,7 @@
 """A client sends all its messages each time, and none of them may keep a later one from its reply."""
 
 import json
+import operator
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from endstop import AgentConfig, tool
+from endstop.api.ag_ui import intake
 from endstop.api.ag_ui.body import LEFT_OUT, TrimmedBody
 from endstop.testing import ScriptedModel
 from tests.api.ag_ui.official import user
@@ -36,17 +38,18 @@ def refused(events):
     return {each["messageId"]: each["reason"] for each in found}
 
 
-async def test_each_refused_message_is_set_aside_once_another_follows_it(post, serve, provider):
+async def test_each_refused_message_is_set_aside_once_another_follows_it(post, serve, provider, monkeypatch):
     await serve(AgentConfig(name="desk", model=MODELS["messages"]))
+    corrupt = b"\0\0\0\x18ftypheic" + bytes(99)
     bad = {
-        "IMG.HEIC": (422, [part("image", b"\0\0\0\x18ftypheic" + bytes(99), "image/heic", metadata={"filename": "IMG.HEIC"})]),
+        "IMG.HEIC": (422, [part("image", corrupt, "image/heic", metadata={"filename": "IMG.HEIC"})]),
         "is empty": (422, []),
         "has audio": (422, [part("audio", b"RIFF", "audio/wav")]),
         "never fetches": (422, [part("image", provider.url, "image/png", "url")]),
         "doesn't fit the protocol": (422, [{"type": "hologram"}]),
         "is too large": (413, [part("image", bytes(3_000_000), "image/png")]),
         "too large for": (413, "," * 1_100_000),
-    }  # fmt: skip
+    }
     thread = []
     for cause, (status, content) in bad.items():
         thread.append(user(content, cause))
@@ -63,9 +66,10 @@ async def test_each_refused_message_is_set_aside_once_another_follows_it(post, s
     assert (await post(thread))[-1]["result"] == "Hello." and len(provider.requests) == 1
 
     # However many there are.
+    monkeypatch.setattr(intake, "MOST_MESSAGES", 3)
     provider.script(say("Still here."))
-    events = await post([*(user(" ") for _ in range(60)), user("Anyone?")])
-    assert events[-1]["result"] == "Still here." and len(refused(events)) == 60
+    events = await post([*(user(" ") for _ in range(5)), user("Anyone?")])
+    assert events[-1]["result"] == "Still here." and len(refused(events)) == 5
 
 
 async def test_a_thread_may_outgrow_the_limit_on_a_body(post, serve, provider):
@@ -118,9 +122,7 @@ async def test_no_event_has_a_character_that_ends_a_line(post, api, serve, own):
     assert (await api().caller().until(own, "turn_ended"))["result"]["parsed"] == text
 
 
-texts = st.builds(
-    lambda text, times: text * times, st.text('a"\\,é', max_size=4), st.sampled_from([1, 500, 1_001, 3_000])
-)
+texts = st.builds(operator.mul, st.text('a"\\,é', max_size=4), st.sampled_from([1, 500, 1_001, 3_000]))
 
 
 @given(st.lists(texts, max_size=6), st.integers(50, 9_000), st.integers(5_000, 40_000))
