@@ -59,7 +59,10 @@ async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Pl
     entries = {Place.parse(entry.interrupt_id): entry for entry in request.resume or ()}
     decisions = await _decisions(caller, chat, entries) if entries else {}
 
-    sent, refused = await _send(caller, agent, chat, request.messages)
+    given = request.messages
+    if (last := messages.to_regenerate(request)) and (status := await _status(chat.turn(last.id))) and status.ending:
+        given = [messages.once_more(last, request.run_id)]
+    sent, refused = await _send(caller, agent, chat, given)
     if not (ids := [place.turn for place in entries][:1] + sent):
         raise ConfigError("`messages` must end with a message of the user's, or have one that this thread has had.")
     head = (await run.status()).cursor

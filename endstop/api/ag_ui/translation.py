@@ -72,11 +72,12 @@ class Translation:
         yield self._started()
         for id, reason in refused.items():
             yield ui.CustomEvent(name="endstop.refused", value={"messageId": id, "reason": reason})
+        props = request.forwarded_props
         given = {
             "tools": request.tools,
             "context": request.context,
             "state": request.state,
-            "forwardedProps": request.forwarded_props,
+            "forwardedProps": props.keys() - {"regenerate", COPILOTKIT} if isinstance(props, dict) else props,
         }
         if ignored := [name for name, value in given.items() if value]:
             yield ui.CustomEvent(name="endstop.ignored", value={"fields": ignored})

@@ -99,13 +99,15 @@ async def test_stop_regenerate_edit_reload_and_a_customer_with_the_guides_agent(
     assert (await chat.do("regenerate")).shown[3:] == ["Be brief.", "Second."]
     assert (await chat.do("edit", "Be kind.")).shown[3:] == ["Be kind.", "Third."]
 
-    provider.script(call("refund", cents=2), say("Refunded."))
+    provider.script(call("refund", cents=2), say("Refunded."), say("As I said."))
     await chat.do("send", "Refund again.")
     await load(source=guides_agent())
     view = await chat.do("send", "Are you there?")
     assert len(view.asked) == 1 and (chat.name == "copilotkit" or view.buttons == 1)
     assert (await chat.do("decide", [YES])).shown == ["Are you there?", "refund: Refunded 2.", "Refunded."]
-    assert refunded == [1, 2]
+    assert (await chat.do("regenerate")).shown[-1] == "As I said." and refunded == [1, 2]
+    assert provider.requests[-1].user_texts[-1].startswith("Are you there?")
+    assert "don't do it twice" in provider.requests[-1].user_texts[-1]
 
     await load(source=guides_agent(), token="customer")
     provider.script(call("ask_user", question="Which order?"), hang("Looking"), say("Goodbye."))

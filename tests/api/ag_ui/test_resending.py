@@ -90,12 +90,15 @@ class Order(BaseModel):
 
 async def test_a_message_whose_turn_failed_is_not_sent_again(post, serve, provider):
     await serve(AgentConfig(name="desk", model=MODELS["messages"], input_schema=Order))
-    provider.script(http_error(400, "Blocked by the filter."), say("Found."))
+    provider.script(http_error(400, "Blocked by the filter."), say("Found."), say("Found again."))
     thread = []
     for text in ("No JSON.", '{"number": 666}'):
         thread.append(user(text))
         assert (await post(thread))[-1]["type"] == "RUN_ERROR"
-    assert (await post([*thread, user('{"number": 7}')]))[-1]["result"] == "Found." and len(provider.requests) == 2
+    thread.append(user('{"number": 7}'))
+    assert (await post(thread))[-1]["result"] == "Found." and len(provider.requests) == 2
+    for _ in range(2):  # One request regenerates once, however often it comes.
+        assert (await post(thread, forwardedProps={"regenerate": True}))[-1]["result"] == "Found again."
 
 
 async def test_an_edit_that_was_left_out_approves_nothing_and_a_decision_may_be_json_text(post, serve, provider):

@@ -63,7 +63,7 @@ drive(async (options, { onChange, onError }) => {
       const entry = ({ id }, at) => ({ interruptId: id, status: "resolved", payload: payloads[at] });
       return untilOver(() => runtime.unstable_submitInterruptResponses(runtime.unstable_getPendingInterrupts().map(entry)));
     },
-    regenerate: () => untilOver(() => thread.getMessageByIndex(lastOfUser() + 1).reload()),
+    regenerate: () => untilOver(() => thread.getMessageByIndex(messages().length - 1).reload()),
     edit(text) {
       const { composer } = thread.getMessageByIndex(lastOfUser());
       composer.beginEdit();
