@@ -54,7 +54,8 @@ class Mirror:
     def withdraw(self, id: str) -> Iterator[ui.BaseEvent]:
         """The protocol can take a message back only by listing all the others."""
         yield from self.stop_writing()
-        if id not in self._past and self._messages.pop(id, None):
+        if id in self._messages and id not in self._past:
+            del self._messages[id]
             yield ui.CustomEvent(name="endstop.withdrawn", value={"messageId": id})
             if snapshot := self.snapshot():
                 yield snapshot
