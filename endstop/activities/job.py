@@ -28,6 +28,7 @@ from endstop.records.spec import RunInput, Spec, Tuning
 from endstop.records.steps import Inherit, RunRef
 from endstop.records.trail import Trail, TrailPage
 from endstop.records.transcript import Position
+from endstop.runs.reading.cache import SizedCache
 from endstop.threads import LOADING
 from endstop.tools.artifact import artifact_reader
 
@@ -83,6 +84,8 @@ class Resources:
     # For a model worker: the model that serves each `dispatch/` name.
     dispatched: dict[str, str] = field(default_factory=dict)
     file_memory: int = FILE_MEMORY
+    # When a model last refused a set of strict schemas, by the monotonic clock.
+    strict_refused_at: SizedCache[float] = field(default_factory=lambda: SizedCache(1_000))
     _loaded: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from endstop.models.envelopes import AnswerFinder
 from endstop.models.meter import Meter
+from endstop.models.omitting import LiveOmitter
 from endstop.records.data import clean
 from endstop.records.limits import TEXT_LIMIT
 from endstop.records.usage import Usage
@@ -28,6 +29,9 @@ class Output:
         self.terminal = ""
         # Whether the text, and that answer, are drafts that the user must not be shown.
         self.text_is_draft = self.answer_is_draft = False
+        # A trial's reply is for nobody.
+        self.is_discarded = False
+        self._omitter: LiveOmitter | None = None
         self._terminals: Sequence[str] = ()
         self._finder: AnswerFinder | None = None
         self._lock = threading.Lock()
@@ -58,6 +62,9 @@ class Output:
         return self.length + (self.answer.length if self.answer else 0)
 
     def write(self, text: str) -> None:
+        if self.is_discarded:
+            self.on_progress()
+            return
         with self._lock:
             # A chunk may end in half a surrogate pair. That half is held back until the other comes, because
             # joining them later would shift the offsets that watchers have already been sent.
@@ -73,14 +80,14 @@ class Output:
         self.on_write()
         self.on_progress()
 
-    def expect_answer(self, terminals: Sequence[str], *, in_envelope: bool) -> None:
-        self._terminals = terminals
+    def expect_answer(self, terminals: Sequence[str], *, in_envelope: bool, is_strict: bool = False) -> None:
+        self._terminals, self._omitter = terminals, LiveOmitter() if is_strict else None
         self._finder = AnswerFinder(terminals, self.write_answer) if in_envelope and terminals else None
 
     def write_answer(self, name: str | None, text: str) -> None:
         if name and name in self._terminals:
             self.terminal, self.answer = name, self.answer or Output()
-            self.answer.write(text)
+            self.answer.write(self._omitter.feed(text) if self._omitter else text)
             self.on_write()
 
     def save_checkpoint(self, data: object) -> None:

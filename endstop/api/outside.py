@@ -29,6 +29,8 @@ M = TypeVar("M", bound=BaseModel)
 
 EVENT = ("type", "cursor", "step", "time")
 ITEM = ("id", "kind", "expires_at", "decision")
+# What a result says was left out of the user's own messages. As on the inside, these are absent if they are empty.
+IF_ANY = ("set_aside", "dropped_files")
 
 # The records that pass, each with its fields that do. `View._fields` and `View.shows` have the rules that depend on a
 # record's values.
@@ -63,7 +65,7 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     # How it ended.
     on.TurnEnded: (*EVENT, "ids", "result"),
     on.RunEnded: (*EVENT, "ending", "error"),
-    AgentResult: ("run_id", "parsed", "terminal", "error"),
+    AgentResult: ("run_id", "parsed", "terminal", "error", *IF_ANY),
     **dict.fromkeys(get_args(get_args(AgentError)[0]), ("category",)),
 }
 # What one who may decide is shown besides: all that is needed to judge an item, and what a colleague made of it.
@@ -154,6 +156,8 @@ class View:
         match record:
             case on.ModelReplied() if record.is_draft or record.kind not in REPLIES_THAT_STAND:
                 return fields | {"turn": Turn()}
+            case AgentResult():
+                return {name: value for name, value in fields.items() if value or name not in IF_ANY}
             case Pending() if "decide" in self._rights:
                 return fields | take(*OF_AN_ITEM)
             case Pending(kind="question"):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.loop import answers, asks, calls, guards, opening, undo, untrusted
+from endstop.loop import answers, asks, calls, guards, handoffs, opening, setting_aside, undo, untrusted
 from endstop.loop.groups import Ending
 from endstop.loop.state import State
 from endstop.records import steps as do
@@ -106,7 +106,9 @@ def settle(state: State, ending: Ending) -> State:
         state = replace(state, stage="failed", transcript=Transcript())
     if ending.error:
         state = answers.release(state, "not_run", state.words.ended_first)
-    duties = ending.duties
+    state = setting_aside.conclude(handoffs.call_off(state))
+    assert state.ending
+    ending, duties = state.ending, ending.duties
     if duties[0] == "grade" and state.spec.grader == "model" and guards.spent(state):
         state, duties = state.warn(state.words.grader_skipped), duties[1:]
     if duties[0] == "announce":
@@ -137,4 +139,6 @@ def result(state: State) -> AgentResult[Any]:
         undelivered=state.people.unread,
         warnings=state.journal.warnings,
         undone=state.undoing.undone,
+        set_aside=state.omissions.set_aside,
+        dropped_files=state.omissions.dropped_files,
     )

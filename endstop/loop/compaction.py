@@ -3,20 +3,26 @@
 A message's *weight* is what it takes of the window: its bytes of JSON, and so many more for each token of its files.
 The transcript is only ever cut between exchanges: a turn with its results. The task and the steering after it are
 pinned, and stay word for word.
+
+Two rules keep one message from erasing the turns before it. A cut is final only once the model has replied to what was
+left, and until then it can be put back. And earlier turns may be summarised for the sake of a large message, but aren't
+trimmed for it: the run ends instead, and `setting_aside.py` takes the message out.
 """
 
 from collections.abc import Sequence
 
 from endstop.loop import guards, outages, rate_limits
+from endstop.loop.groups import Cuts
 from endstop.loop.state import State
 from endstop.loop.versions import Version
 from endstop.records.data import clip, replace
 from endstop.records.errors import AgentContextOverflowError
 from endstop.records.events import Compacted
-from endstop.records.messages import Message, ToolResult, Turn, UserMessage
+from endstop.records.files import FileRef
+from endstop.records.messages import Message, ToolResult, Turn, UserMessage, files_of, is_said
 from endstop.records.models import Reply
 from endstop.records.steps import Summarise
-from endstop.records.transcript import Note, Transcript, mark_stale
+from endstop.records.transcript import Note, Transcript, after_last_turn, mark_stale
 
 
 def load(state: State) -> int:
@@ -42,6 +48,32 @@ def calibrate(state: State, tokens: int) -> State:
     return state.with_(replace(state.window, measured=(load(state), tokens)))
 
 
+def has_past_or_future(state: State) -> bool:
+    """Whether the transcript is more than this run's: it has earlier turns, or is a conversation's."""
+    return state.rules.sets_aside and (state.kind == "conversation" or state.transcript.task_index > 0)
+
+
+def unanswered(messages: Sequence[Message]) -> list[int]:
+    """The indices of what people have said since the model's last reply."""
+    return [at for at in range(after_last_turn(messages), len(messages)) if is_said(messages[at])]
+
+
+def bulk(messages: Sequence[Message]) -> set[int]:
+    """The messages that no summary makes smaller."""
+    return _pinned(messages).union(unanswered(messages))
+
+
+def has_bulk(state: State) -> bool:
+    """Whether it is their size that crowds the window, and not that of the instructions or the earlier turns."""
+    if not has_past_or_future(state):
+        return False
+    rules, weights = state.rules, state.transcript.weights(state.rules.bytes_per_token)
+    # After the provider's own overflow, the window isn't known, and the instructions alone may be too large for it.
+    room = capacity(state, 1) - (0 if state.window.overflowed else state.spec.size)
+    weight = sum(weights[at] for at in bulk(state.transcript.messages))
+    return room > rules.smallest_part and weight > room * rules.bulk_share
+
+
 def summary_step(state: State) -> Summarise | None:
     rules, messages = state.rules, state.transcript.messages
     full = capacity(state, rules.summarise_past)
@@ -49,10 +81,15 @@ def summary_step(state: State) -> Summarise | None:
         return None
     weights, pinned = state.transcript.weights(rules.bytes_per_token), _pinned(messages)
     room = full - state.spec.size - sum(weights[index] for index in pinned)
+    if has_bulk(state):  # The earlier turns may have all the room that it leaves, if that is worth a summary.
+        room = capacity(state, 1) - state.spec.size - sum(weights[index] for index in bulk(messages))
+        if load(state) <= capacity(state, rules.trim_past) or room < rules.useful_summary * capacity(state, 1):
+            return None
     cut = _cut(messages, weights, room // rules.parts_for_recent)
     freed = sum(weight for index, weight in enumerate(weights[:cut]) if index not in pinned)
     limit = min(room // rules.parts_for_summary, freed // 2, rules.largest_result)
     holds_a_turn = any(isinstance(message, Turn) for message in messages[:cut])
+    holds_a_turn |= rules.sets_aside and min(cut, state.transcript.task_index) > 0
     if not holds_a_turn or limit < rules.smallest_part or freed - limit < rules.useful_summary * capacity(state, 1):
         return None
     model = state.spec.settings.summary_model or state.model
@@ -76,6 +113,7 @@ def summarised(state: State, step: Summarise, reply: Reply) -> State:
     text = clip(state.words.summary.format(text=reply.turn.text), step.output_bytes)
     messages = _without_start(state.transcript.messages, step.cut, UserMessage(origin="summary", text=text))
     after = rewrite(state, messages)
+    after = after.with_(replace(after.cuts, is_summarised=True)) if state.rules.sets_aside else after
     return after.log(Compacted(method="summary", bytes_before=load(state), bytes_after=load(after)))
 
 
@@ -89,12 +127,20 @@ def fit(state: State) -> State:
     if load(state) <= capacity(state, rules.trim_past) or summary_step(state):
         return state
     whole = capacity(state, 1) - (1 if state.window.overflowed else 0)
-    after = rewrite(state, _trim(rules, state.transcript, capacity(state, rules.trim_to) - fixed, whole - fixed))
+    target, is_crowded = capacity(state, rules.trim_to), has_bulk(state)
+    # A summary that failed is no fault of the message. Then as little is trimmed as will do.
+    target = capacity(state, rules.trim_past) if is_crowded else target
+    spared = state.transcript.task_index if is_crowded and not state.window.summary_failed else 0
+    earlier, rest = state.transcript.messages[:spared], state.transcript
+    if spared:
+        fixed += sum(rest.weights(rules.bytes_per_token)[:spared])
+        rest = Transcript().add(*rest.messages[spared:])
+    after = rewrite(state, [*earlier, *_trim(rules, rest, target - fixed, whole - fixed)])
     if load(after) <= min(whole, load(state) - rules.smallest_part):
         return after.log(Compacted(method="trim", bytes_before=load(state), bytes_after=load(after)))
     if load(state) <= whole:
         return state
-    message = state.words.overflow.format(model=state.model)
+    message = (state.words.overflow_beside_earlier_turns if spared else state.words.overflow).format(model=state.model)
     return state.end(AgentContextOverflowError(message=message, model=state.model))
 
 
@@ -152,5 +198,32 @@ def rewrite(state: State, messages: Sequence[Message]) -> State:
     """The prefix changes here, so nothing that was signed over it or placed in it holds any more."""
     transcript = Transcript().add(*mark_stale(messages))
     note = Note(level="compacted", text=state.words.carry_on, position=len(transcript))
+    cuts = _with_cut(state, transcript) if state.rules.sets_aside else state.cuts
     state = replace(state, transcript=transcript, notes=(note,))
-    return state.with_(replace(state.window, overflowed=False, summary_failed=False))
+    return state.with_(cuts, replace(state.window, overflowed=False, summary_failed=False))
+
+
+def put_back(state: State) -> State:
+    """The transcript as it would be if nothing had been cut from it since the model last replied."""
+    if state.cuts.uncut is None:
+        return state
+    state = replace(state, transcript=Transcript().add(*mark_stale(_uncut(state))), notes=())
+    return state.with_(Cuts()).warn_once(state.words.cuts_put_back)
+
+
+def is_users(state: State, message: Message, file: FileRef) -> bool:
+    """A tool's files are inside, and so are those that an operator steered with."""
+    is_task = isinstance(message, UserMessage) and message.origin == "task"
+    return is_task or (is_said(message) and file.id in state.chat.steered_files)
+
+
+def _uncut(state: State) -> tuple[Message, ...]:
+    cuts, messages = state.cuts, state.transcript.messages
+    return messages if cuts.uncut is None else (*cuts.uncut, *messages[cuts.cut_length :])
+
+
+def _with_cut(state: State, after: Transcript) -> Cuts:
+    kept, before = {file.id for message in after.messages for file in files_of(message)}, state.transcript.messages
+    gone = [(file, is_users(state, each, file)) for each in before for file in files_of(each) if file.id not in kept]
+    uncut = _uncut(state) if state.cuts.uncut is not None or has_past_or_future(state) else None
+    return replace(state.cuts, uncut=uncut, cut_length=len(after), leaving=(*state.cuts.leaving, *gone))

@@ -2,20 +2,20 @@
 
     idle ──► a turn, from its opening to its ending ──► idle ──► ... ──► closed
 
-Messages reach the transcript in the order that they came, whatever becomes of their turns. They wait in one queue,
-and leave it only from its front: to begin a turn, or to steer the one that is running.
+Messages reach the transcript in the order that they came, and stay there whatever becomes of their turns, unless they
+are themselves at fault (`setting_aside.py`). They wait in one queue, and leave it only from its front: to begin a turn,
+or to steer the one that is running. Only a reply to an open question never waits (`replying.py`).
 """
 
 from typing import Any
 
-from endstop.loop import closing, control, earlier_turns, handoffs, opening, pausing
-from endstop.loop.groups import Clock, Journal, People
+from endstop.loop import closing, control, earlier_turns, handoffs, opening, pausing, replying, setting_aside
+from endstop.loop.groups import Clock, Journal, OpenItem, People
 from endstop.loop.state import State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
 from endstop.records.errors import AgentCancelledError
-from endstop.records.events import MessageReceived, SignalRefused, TurnEnded, TurnStarted
-from endstop.records.messages import UserMessage
+from endstop.records.events import MessageReceived, SignalRefused, Steered, TurnEnded, TurnStarted
 from endstop.records.result import AgentResult
 from endstop.records.spec import RunInput
 
@@ -76,14 +76,16 @@ def advance(state: State, *, turn_is_over: bool) -> State | None:
         state = earlier_turns.before_turn(state.with_(replace(chat, queue=chat.queue[1:])), chat.queue[0])
         return _begin_turn(state, chat.queue[0])
     if any(each.when_busy == "interrupt" for each in chat.queue):
+        # The model still reads an interrupted message, so that is checked first.
+        if state.rules.sets_aside and setting_aside.may_need_check(state) and not opening.is_held_up(state):
+            return None
         halted = closing.halt(state, AgentCancelledError(message=state.words.interrupted_by_message))
         return None if halted is state else halted
     first = chat.queue[0]
     steer = say.Steer(text=first.input, files=first.files)
     if first.when_busy != "steer" or not _fits_turn(state, first) or control.steering_fault(state, steer):
         return None
-    state = state.with_(replace(chat, queue=chat.queue[1:], steering=(*chat.steering, first)))
-    return control.steer(state, steer, first.id if state.rules.marks_users_text else "")
+    return _steer(state.with_(replace(chat, queue=chat.queue[1:])), first)
 
 
 def closes_at(state: State) -> float | None:
@@ -105,13 +107,43 @@ def last_result(state: State) -> AgentResult[Any]:
     return state.chat.results[-1][1] if state.chat.results else unused
 
 
+def _steer(state: State, message: say.ChatMessage) -> State:
+    chat = replace(state.chat, steering=(*state.chat.steering, message))
+    file_ids = (*chat.steered_files, *(file.id for file in message.files))[-state.rules.most_dropped_files :]
+    state = setting_aside.remember(state.with_(replace(chat, steered_files=file_ids)), message.id, message.input)
+    steer = say.Steer(text=message.input, files=message.files)
+    return control.steer(state, steer, message.id if state.rules.marks_users_text else "")
+
+
+def _reply(state: State, question: OpenItem, message: say.ChatMessage) -> State:
+    """The message has just joined the queue. If it answers the question, it leaves that and joins this turn."""
+    if not _has_same_rights(state, message):  # It is from someone else.
+        return state
+    # An answer is only text, of a result's size. Any more reaches the model as steering does.
+    is_whole = not message.files and replying.as_answer(state, message) == message.input
+    has_room = is_whole or not control.steering_fault(state, say.Steer(text=message.input, files=message.files))
+    if not (has_room and _fits_turn(state, message)):
+        return replying.make_way(state, question)
+    state = state.with_(replace(state.chat, queue=state.chat.queue[:-1]))
+    if is_whole:
+        state = setting_aside.remember(state, message.id, message.input)
+        state = state.with_(replace(state.chat, in_turn=(*state.chat.in_turn, message.id)))
+        state = state.log(Steered(text=message.input, message_id=message.id))
+    return replying.answer(state if is_whole else _steer(state, message), question, message)
+
+
 def _fits_turn(state: State, message: say.ChatMessage) -> bool:
     """A message must not be acted on with another's authority, or unchecked."""
-    request = state.request
     is_checked = not (message.inline_files or (state.spec.has_input_schema and not message.variant))
-    rights = _rights(earlier_turns.lasting_request(state), message)
-    has_same_rights = rights == {"context": request.context, "allowed_tools": request.allowed_tools}
-    return is_checked and has_same_rights and not state.ending
+    if state.rules.sets_aside and not (message.variant and message.variant.checks_input):
+        # Until the agent has been described, it isn't known whether the message has a schema to fit.
+        is_checked = is_checked and bool(state.spec.settings.model) and not state.spec.has_input_schema
+    return is_checked and _has_same_rights(state, message) and not state.ending
+
+
+def _has_same_rights(state: State, message: say.ChatMessage) -> bool:
+    request, rights = state.request, _rights(earlier_turns.lasting_request(state), message)
+    return rights == {"context": request.context, "allowed_tools": request.allowed_tools}
 
 
 def _rights(before: RunInput, message: say.ChatMessage) -> dict[str, Any]:
@@ -139,7 +171,10 @@ def _message(state: State, message: say.ChatMessage) -> State:
     else:
         event = MessageReceived(id=message.id, text=state.brief(message.input), when_busy=message.when_busy)
         refused = tuple(each for each in chat.refused if each[0] != message.id)
-        return state.with_(replace(chat, queue=(*chat.queue, message), refused=refused)).log(event)
+        state = state.with_(replace(chat, queue=(*chat.queue, message), refused=refused)).log(event)
+        question = replying.open_question(state)
+        is_reply = message.when_busy != "interrupt" and not isinstance(message, say.RetryTurn)
+        return _reply(state, question, message) if question and is_reply else state
     state = state.with_(replace(chat, refused=(*chat.refused, (message.id, reason))[-rules.most_refused :]))
     return state.log(SignalRefused(signal=message.name, reason=reason, token=message.token))
 
@@ -170,8 +205,7 @@ def _begin_turn(state: State, message: say.ChatMessage) -> State:
 def _end_turn(state: State) -> State:
     """Only the transcript, the trail, the agent that has them, and what may yet come go on to the next turn."""
     chat, request = state.chat, state.request
-    if not (state.has_task or chat.retrying):
-        state = state.add(UserMessage(origin="task", text=request.input, files=request.files))
+    state = setting_aside.leave_turn(state)
     if names := state.undoing.undone:
         state = state.tell(state.words.were_undone.format(names=", ".join(names)))
     texts = [each.input for each in chat.steering]  # They get a turn of their own.
@@ -190,6 +224,7 @@ def _end_turn(state: State) -> State:
         transcript=state.transcript.stale() if state.notes else state.transcript,
         calls_named=state.calls_named,
         clock=Clock(started_at=state.now, now=state.now),
+        schemas=state.schemas,
         losses=state.losses,
         people=People(steer_ids=state.people.steer_ids, settled=state.people.settled),
         mail=state.mail,

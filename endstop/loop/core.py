@@ -15,9 +15,10 @@ replay of its history rebuilds a run exactly, on any later release. A conversati
 turn begins.
 
 Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
-that was refused under `max_outage` or by a rate limit, is not, and has a bound of its own. A sleep or a wait for a
-delivery has its own time limit. Only waits for a person and for a worker have none, unless the agent sets one. In a
-conversation all this holds for each turn (`conversation.py`).
+that was refused under `max_outage` or by a rate limit, is not, and has a bound of its own. So do the trials by
+which a run finds out what a provider refuses (`blame.py`). A sleep or a wait for a delivery has its own time limit.
+Only waits for a person and for a worker have none, unless the agent sets one. In a conversation all this holds for
+each turn (`conversation.py`).
 
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 
@@ -73,6 +74,7 @@ from endstop.loop import (
     lock,
     opening,
     pausing,
+    setting_aside,
     turns,
     undo,
     waits,
@@ -191,7 +193,8 @@ def _is_of_this_turn(state: State, step: do.Work) -> bool:
 def _model_call(state: State) -> do.Work | None:
     if not state.between_rounds or state.people.paused or state.retries.retry_at:
         return None
-    return compaction.summary_step(state) or turns.model_step(state)
+    summary = None if state.doubts.giving_up_with else compaction.summary_step(state)
+    return summary or turns.model_step(state)
 
 
 def _started(state: State, step: do.Work) -> State:
@@ -279,7 +282,9 @@ def _settle_run(state: State) -> State:
     ):
         state = state if state.ending else conclude(state)
     # The rest prepare the next model call. Each is skipped once one before it has ended the run or handed it off.
+    # They also wait while trials are made, which must all be of the one transcript that was refused.
     for prepare in (
+        setting_aside.drop_unchecked,
         # News joins the transcript even if the budget is gone, since a retry or a follow-up reads it there. A late
         # result is about an earlier round, so it stands before the steering.
         late.tell,
@@ -290,10 +295,11 @@ def _settle_run(state: State) -> State:
         handoffs.switch,
         # Dropping old files may free enough room to spare a summary.
         files.fit,
-        compaction.fit,
+        setting_aside.fit,
         # A note holds a position in the transcript, which compaction would move.
         guards.add_budget_note,
     ):
-        state = prepare(state) if state.between_rounds and not state.ending else state
+        is_due = state.between_rounds and not (state.ending or state.doubts.giving_up_with)
+        state = prepare(state) if is_due else state
     # Any of the above may have decided the ending.
     return closing.settle(state, state.ending) if state.ending else state

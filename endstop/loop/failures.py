@@ -3,17 +3,17 @@
 from typing import assert_never
 from zlib import crc32
 
-from endstop.loop import compaction, files, guards, late, outages, rate_limits
+from endstop.loop import blame, compaction, files, guards, late, outages, rate_limits, strictness
 from endstop.loop.groups import Retries
 from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.budget import seconds
 from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed
-from endstop.records.messages import Message, Turn
+from endstop.records.messages import Turn
 from endstop.records.outcomes import Failed, Lost, Postponed, Unstarted
 from endstop.records.steps import CallModel, Patience, Summarise
-from endstop.records.transcript import Transcript, mark_stale
+from endstop.records.transcript import Transcript, without_thinking
 
 
 def forget(state: State) -> State:
@@ -31,8 +31,18 @@ def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed 
         return _postponed(state, step, outcome)
     if outcome.text.strip() and isinstance(step, CallModel):
         state = replace(state, output=outcome.text)
+    if state.ending and isinstance(step, CallModel) and state.rules.keeps_stopped_rounds:
+        state = _keep_stopped_reply(state, outcome)
     state = guards.charge(state, outcome.usage).with_(replace(state.retries, unstarted=0))
     return _lost(state, step, outcome) if isinstance(outcome, Lost) else _failed(state, step, outcome)
+
+
+def _keep_stopped_reply(state: State, outcome: Failed | Lost) -> State:
+    """The user may refer to what they have read of it. They were never shown a draft."""
+    shown = ["" if state.spec.writes_drafts else outcome.text, outcome.answer if isinstance(outcome, Failed) else ""]
+    if not (text := "\n".join(part for part in shown if part.strip())):
+        return state
+    return files.confirm_cuts(state).add(Turn(text=state.words.stopped_reply.format(text=text)))
 
 
 def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State:
@@ -40,10 +50,11 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
     if outcome.revision:
         return _retry(state, event, 0)
     if outcome.bad_thinking and state.rules.drops_bad_thinking:
-        transcript = Transcript().add(*map(_without_thinking, state.transcript.messages))
+        transcript = Transcript().add(*map(without_thinking, state.transcript.messages))
         if transcript != state.transcript:
             return _retry(replace(state, transcript=transcript).warn_once(state.words.thinking_dropped), event, 0)
-    if outcome.bad_files and isinstance(step, CallModel) and (dropped := files.drop_refused(state, outcome.message)):
+    goes_by_wording = outcome.bad_files and not state.rules.sets_aside
+    if goes_by_wording and isinstance(step, CallModel) and (dropped := files.drop_refused(state, outcome.message)):
         return _refund(_retry(dropped, event, 0))
     if waits := outcome.later and outages.is_waited_out(state, step):
         state = outages.begin(state)
@@ -59,19 +70,25 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
             hopeful = outcome.retry_after is not None or bool(outcome.text or outcome.usage.total_tokens)
             delay = max(delay, round(outages.until_next_try(state, _stretch(state), only_the_last=hopeful), 3))
         return _retry(state, event, delay)
+    if isinstance(step, CallModel) and blame.may_be_of_request(outcome) and strictness.can_try_without(state):
+        is_refusal = outcome.kind == "permanent"
+        state = strictness.try_without(forget(state) if is_refusal else state, was_refused=is_refusal)
+        return _refund(_retry(state, event, 0))
     state = _refund(state.log(event)) if outcome.kind == "config" else state.log(event)
     if isinstance(step, Summarise):
         return compaction.do_without_summary(forget(state), outcome.message)
 
     match outcome.kind:
         case "overflow":
+            # Otherwise a small budget would be gone before the cause is, and so in each later turn too.
+            state = _refund(state) if compaction.has_past_or_future(state) else state
             return forget(state).with_(replace(state.window, overflowed=True))
         case "config":
             return _fall_back(state, why.AgentInvalidConfigError(message=outcome.message))
         case "permanent":
             message = words.permanent.format(model=step.model, cause=outcome.message)
             error = why.AgentLLMPermanentError(message=message, model=step.model, status=outcome.status)
-            return _fall_back(state, error)
+            return _fall_back(blame.note(state, error, outcome), error)
         case "transient" | "cancelled":
             exhausted = why.AgentMaxLLMRetriesError(
                 message=words.max_retries.format(model=step.model, count=failures, cause=outcome.message),
@@ -79,16 +96,9 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
                 failures=failures,
                 last_error=outcome.message,
             )
-            return _fall_back(state, exhausted)
+            return _fall_back(blame.note(state, exhausted, outcome), exhausted)
         case _:
             assert_never(outcome.kind)
-
-
-def _without_thinking(message: Message) -> Message:
-    """Messages leaves out stale thinking and keeps its own tools' results. Other APIs would still send theirs."""
-    if isinstance(message, Turn) and message.native and message.native.api != "messages":
-        return message.model_copy(update={"native": None})
-    return mark_stale([message])[0]
 
 
 def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
@@ -104,8 +114,8 @@ def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
         error = why.AgentMaxLLMRetriesError(
             message=message, model=event.model, failures=failures, last_error=event.message
         )
-        state = state.log(event).end(error)
-    return state if outcome.usage.total_tokens else _refund(state)
+        state = blame.give_up(blame.note(state.log(event), error, outcome), error)
+    return state if outcome.usage.total_tokens or state.doubts.giving_up_with else _refund(state)
 
 
 def _limited(state: State, step: CallModel | Summarise, patience: Patience, outcome: Failed | Postponed) -> State:
@@ -189,7 +199,7 @@ def _refund(state: State) -> State:
 def _fall_back(state: State, error: why.AgentError) -> State:
     used = state.retries.fallbacks_used
     if state.ending or used == len(state.spec.settings.fallbacks) or not state.calls_left:
-        return state.end(error)
+        return blame.give_up(state, error)
     return _next_model(state)
 
 

@@ -1,9 +1,14 @@
-"""Letting files go from the transcript. They are dear and can't be summarised, so they go before any text does."""
+"""Letting files go from the transcript. They are dear and can't be summarised, so they go before any text does.
+
+They go here only for the window. A provider's limits on files are kept for each request, by the worker that sends it.
+"""
 
 from collections.abc import Collection, Sequence
 
 from endstop.loop import compaction
+from endstop.loop.groups import Cuts
 from endstop.loop.state import State
+from endstop.records.data import replace
 from endstop.records.events import Compacted
 from endstop.records.files import FileRef, label
 from endstop.records.messages import Turn, UserMessage, files_of, without_files
@@ -16,6 +21,53 @@ def fit(state: State) -> State:
     """Old files go until there is ample room. One that the model has yet to see goes only if nothing else helps."""
     if not state.transcript.file_tokens:
         return state
+    if not state.rules.sets_aside:
+        return _fit_as_released(state)
+    rules, load = state.rules, compaction.load(state)
+    limit, target = compaction.capacity(state, rules.summarise_past), compaction.capacity(state, rules.trim_to)
+    if load <= limit:
+        return state
+    held, seen, unseen = _placed(state)
+    room = target - state.spec.size
+    if compaction.has_bulk(state):  # One large message takes no more room from the earlier ones than it needs.
+        limit = target = compaction.capacity(state, 1) - (1 if state.window.overflowed else 0)
+    # No older file need go for one that wouldn't fit even then.
+    gone = [each for each in unseen if _weight(state, [each]) > room]
+    if load - _weight(state, gone) > limit:
+        for each in seen:
+            gone += [each] if load - _weight(state, gone) > target else []
+        for each in unseen:
+            gone += [each] if each not in gone and _weight(state, held) - _weight(state, gone) > room else []
+    return _let_go(state, gone, state.words.no_room_for_file) if gone else state
+
+
+def names(files: Sequence[FileRef]) -> str:
+    return ", ".join(dict.fromkeys(file.name for file in files))
+
+
+def report(state: State, files: Sequence[FileRef]) -> State:
+    """Have the result name these files of the user's."""
+    named = tuple(dict.fromkeys((*state.omissions.dropped_files, *(file.name for file in files))))
+    return state.with_(replace(state.omissions, dropped_files=named[: state.rules.most_dropped_files]))
+
+
+def report_unsent(state: State, ids: Collection[str]) -> State:
+    if not (ids and state.rules.sets_aside):
+        return state
+    placed = [(message, file) for message in state.transcript.messages for file in files_of(message) if file.id in ids]
+    return report(state, [file for message, file in placed if compaction.is_users(state, message, file)])
+
+
+def confirm_cuts(state: State) -> State:
+    """What was cut from the transcript is now gone for good, so the user is told which files went with it."""
+    if not state.cuts.cut_length:
+        return state
+    leaving = state.cuts.leaving
+    state = report(state.with_(Cuts()), [file for file, is_users in leaving if is_users])
+    return state.warn(state.words.files_let_go.format(names=names([file for file, _ in leaving]))) if leaving else state
+
+
+def _fit_as_released(state: State) -> State:
     rules = state.rules
     held, seen, unseen = _placed(state)
     if _is_within(state, held, 1) and compaction.load(state) <= compaction.capacity(state, rules.summarise_past):
@@ -36,7 +88,7 @@ def fit(state: State) -> State:
 
 
 def drop_refused(state: State, cause: str) -> State | None:
-    """The provider refused some file. The new ones are suspected first. None if only the task's own are left."""
+    """For the released versions, which go by the error's words. The new files go first, and the task's never."""
     _, seen, unseen = _placed(state)
     if not (gone := unseen or seen):
         return None

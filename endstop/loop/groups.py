@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from endstop.loop.slots import Lock
 from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
 from endstop.records.events import Decided, Event
 from endstop.records.files import FileRef
-from endstop.records.messages import Call, UserMessage
+from endstop.records.messages import Call, Message, UserMessage
 from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.signals import Approval, ChatMessage, FailedTurn, RetryTurn
 from endstop.records.spec import RunInput, Spec
@@ -122,6 +122,62 @@ class Retries:
     queued_since: float | None = None
     queued_for: float = 0
     refusals: int = 0
+    # The call is being tried without `strict`, since it was refused or failed otherwise: see `strictness.py`.
+    without_strict: Literal["", "refused", "failed"] = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schemas:
+    """`unstrict` has a digest of each model and set of schemas that were found not to work with `strict`."""
+
+    unstrict: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnedDown:
+    """A model didn't take the request: its provider failed it, or it `declined` in a reply. It is the `fallback`th."""
+
+    fallback: int
+    error: AgentError
+    way: Literal["permanent", "transient", "declined"]
+    status: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doubts:
+    """The search for what the last of `turned_down` refuses, which goes on while the run is `giving_up_with` an error.
+
+    `unclear` counts the latest trials that gave no verdict, and `trials` all of this run's. See `blame.py`.
+    """
+
+    turned_down: tuple[TurnedDown, ...] = ()
+    giving_up_with: AgentError | None = None
+    verdicts: tuple[bool, ...] = ()
+    unclear: int = 0
+    trials: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Omissions:
+    """What this run's result must say was left out: see `setting_aside.py`."""
+
+    is_task_at_fault: bool = False
+    set_aside: tuple[str, ...] = ()
+    dropped_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cuts:
+    """What has been cut from the transcript since the model last replied, which is not final until it does again.
+
+    `uncut` is the transcript as it was, but for what has joined it after the index `cut_length`. `leaving` has the
+    files that were cut, each with whether it is the user's.
+    """
+
+    uncut: tuple[Message, ...] | None = None
+    cut_length: int = 0
+    is_summarised: bool = False
+    leaving: tuple[tuple[FileRef, bool], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,11 +245,12 @@ class People:
 
 @dataclass(frozen=True, kw_only=True)
 class Arrival:
-    """What was delivered under `key`. It `is_taken` once a wait has had it."""
+    """What was delivered under `key`, after the event at `cursor`. It `is_taken` once a wait has had it."""
 
     key: str
     text: str
     is_taken: bool = False
+    cursor: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,6 +259,8 @@ class Mail:
 
     arrivals: tuple[Arrival, ...] = ()
     told: tuple[tuple[OpenWait, ...], bool] = ((), False)
+    # The latest keys whose waits have timed out.
+    lapsed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +308,11 @@ class Chat:
     # See `earlier_turns.py` for these two.
     retrying: Retrying | None = None
     undone_by_hand: tuple[str, ...] = ()
+    # For `setting_aside.py`: the id of each message that has had no answer, with the digest of its text; the digests of
+    # those that no worker has checked; and the ids of the files that users sent into a running turn.
+    unanswered: tuple[tuple[str, str], ...] = ()
+    unchecked: tuple[str, ...] = ()
+    steered_files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -297,6 +361,10 @@ Group = (
     Clock
     | Spent
     | Retries
+    | Schemas
+    | Doubts
+    | Omissions
+    | Cuts
     | Losses
     | Crashes
     | Repeats
@@ -313,6 +381,10 @@ GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
     Retries: "retries",
+    Schemas: "schemas",
+    Doubts: "doubts",
+    Omissions: "omissions",
+    Cuts: "cuts",
     Losses: "losses",
     Crashes: "crashes",
     Repeats: "repeats",

@@ -5,7 +5,9 @@ from endstop.loop.groups import Repeats, Retries, Window
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.events import HandedOff
+from endstop.records.messages import ToolResult
 from endstop.records.steps import RunRef, handoff_key
+from endstop.records.transcript import Transcript, after_last_turn
 
 
 def refusal(state: State) -> str | None:
@@ -27,6 +29,20 @@ def switch(state: State) -> State:
     team = replace(state.team, path=path, handing_to=None, handed_off_by=state.run.agent)
     state = state.with_(team, Retries(), Window(), Repeats())
     return replace(state, stage="prepare", run=current_run(state))
+
+
+def call_off(state: State) -> State:
+    """The run has ended in the round of a handoff, whose result must not tell the old agent that it is the new one."""
+    if not (agent := state.team.handing_to) or not state.rules.keeps_stopped_rounds:
+        return state
+    words, messages = state.words, list(state.transcript.messages)
+    told = (words.handed_off.format(agent=agent), words.already_handed_off.format(agent=agent))
+    truth = words.not_handed_off.format(agent=agent)
+    for at in range(after_last_turn(messages), len(messages)):
+        if isinstance(result := messages[at], ToolResult) and result.content.endswith(told):
+            messages[at] = result.model_copy(update={"status": "not_run", "content": truth})
+    state = replace(state, transcript=Transcript().add(*messages))
+    return state.with_(replace(state.team, handing_to=None)).warn(truth)
 
 
 def current_run(state: State) -> RunRef:

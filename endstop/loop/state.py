@@ -14,15 +14,19 @@ from endstop.loop.groups import (
     Clock,
     Conduct,
     Crashes,
+    Cuts,
+    Doubts,
     Ending,
     Group,
     Journal,
     Losses,
     Mail,
+    Omissions,
     OpenItem,
     People,
     Repeats,
     Retries,
+    Schemas,
     Spent,
     Team,
     Undoing,
@@ -66,6 +70,10 @@ class State:
     clock: Clock
     spent: Spent = field(default_factory=Spent)
     retries: Retries = field(default_factory=Retries)
+    schemas: Schemas = field(default_factory=Schemas)
+    doubts: Doubts = field(default_factory=Doubts)
+    omissions: Omissions = field(default_factory=Omissions)
+    cuts: Cuts = field(default_factory=Cuts)
     losses: Losses = field(default_factory=Losses)
     crashes: Crashes = field(default_factory=Crashes)
     repeats: Repeats = field(default_factory=Repeats)

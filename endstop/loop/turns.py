@@ -2,7 +2,20 @@
 
 from typing import assert_never
 
-from endstop.loop import answers, calls, compaction, failures, guards, outages, rate_limits, untrusted
+from endstop.loop import (
+    answers,
+    blame,
+    calls,
+    compaction,
+    failures,
+    files,
+    guards,
+    outages,
+    rate_limits,
+    strictness,
+    untrusted,
+)
+from endstop.loop.groups import Doubts
 from endstop.loop.state import State
 from endstop.records import errors as why
 from endstop.records.data import clip, replace
@@ -53,13 +66,12 @@ def take(state: State, kind: TurnKind, turn: Turn, replied: Replied) -> State:
         case "paused" | "summary":
             return state
         case "refused":
-            reason = problem or state.brief(turn.text)
-            error = why.AgentRefusedError(message=words.refused.format(reason=reason).strip(), reason=reason)
-            return calls.decline(state, turn.calls, "not_run", words.was_refusal).end(error)
+            return calls.decline(state, turn.calls, "not_run", words.was_refusal).end(_refusal(state, turn, replied))
         case "invalid_answer":
             message = words.no_valid_answer.format(problem=problem)
             error = why.AgentSchemaValidationError(message=message, errors=problem)
-            return _correct(state, turn, words.correct_answer.format(problem=problem), error)
+            state = _correct(state, turn, words.correct_answer.format(problem=problem), error)
+            return _last_try_without_strict(state) if replied.reply.stop == "discarded" else state
         case "ambiguous":
             tools = tuple(dict.fromkeys(call.name for call in turn.calls))
             error = why.AgentAmbiguousTurnError(message=words.ambiguous, tools=tools)
@@ -70,13 +82,13 @@ def take(state: State, kind: TurnKind, turn: Turn, replied: Replied) -> State:
             return _correct(state, turn, problem or words.still_open.format(owed=owed), error)
         case "truncated":
             error = why.AgentOutputTruncatedError(message=words.truncated.format(problem=problem).strip())
-            return _correct(state, turn, words.was_cut_off, error)
+            return _last_try_without_strict(_correct(state, turn, words.was_cut_off, error))
         case _:
             assert_never(kind)
 
 
 def model_step(state: State) -> CallModel:
-    return CallModel(
+    step = CallModel(
         run=state.run,
         number=state.spent.llm_calls + 1,
         model=state.model,
@@ -85,17 +97,24 @@ def model_step(state: State) -> CallModel:
         wrap_up=guards.must_wrap_up(state),
         must_send=outages.must_send(state),
         patience=rate_limits.patience(state, state.model),
+        without_strict=strictness.is_off(state),
+        strict_was_refused=state.retries.without_strict == "refused",
     )
+    return blame.as_trial(state, step) if state.doubts.giving_up_with else step
 
 
 def started(state: State, step: CallModel | Summarise) -> State:
     """A call is counted before it is made, so that none goes uncounted whatever becomes of it."""
+    if isinstance(step, CallModel) and step.trial:
+        return state
     return guards.count_model_calls(untrusted.read(state), 1).log(ModelStarted(model=step.model))
 
 
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
     if isinstance(outcome, Replied | Failed) and outcome.estimated and state.rules.warns_of_estimates:
         state = state.warn_once(state.words.estimated)
+    if isinstance(step, CallModel) and step.trial:
+        return blame.trial_ended(state, step, outcome)
     if isinstance(outcome, Replied | Failed) and outcome.revision:
         state = _revise(state, outcome.revision)
     if not isinstance(outcome, Replied):
@@ -103,6 +122,7 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     reply = outcome.reply
     for warning in outcome.warnings:
         state = state.warn_once(warning)
+    state = strictness.replied(state, step) if isinstance(step, CallModel) else state
     state = guards.charge(failures.forget(state), reply.usage)
     state, turn = _name_calls(state, reply.turn)
     kind = "summary" if isinstance(step, Summarise) else classify(state.spec, outcome)
@@ -119,6 +139,11 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     )
     if isinstance(step, Summarise):
         return compaction.summarised(state, step, reply)
+    if kind == "refused" and not state.ending and compaction.has_past_or_future(state):
+        return _declined(state, turn, outcome)
+    state = files.report_unsent(files.confirm_cuts(state), outcome.unsent_files).with_(
+        Doubts(trials=state.doubts.trials)
+    )
     request_tokens = reply.request_tokens if state.rules.reads_request_tokens else None
     state = compaction.calibrate(state, request_tokens or reply.usage.input_tokens).with_(
         replace(state.people, unread=state.people.inbox), replace(state.spent, wrapped_up=step.wrap_up)
@@ -132,6 +157,27 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     if state.ending:
         return calls.decline(state, turn.calls, "not_run", state.words.ended_first)
     return take(state, kind, turn, outcome)
+
+
+def _refusal(state: State, turn: Turn, replied: Replied) -> why.AgentRefusedError:
+    reason = _problem(replied) or state.brief(turn.text)
+    return why.AgentRefusedError(message=state.words.refused.format(reason=reason).strip(), reason=reason)
+
+
+def _declined(state: State, turn: Turn, replied: Replied) -> State:
+    """The refusal stays out of a transcript that goes on, where it would lead the model to refuse again."""
+    error, output = _refusal(state, turn, replied), clip(turn.text, state.rules.largest_text)
+    declined = calls.decline(state, turn.calls, "not_run", state.words.was_refusal)
+    state = replace(declined, transcript=state.transcript, output=output if output.strip() else state.output)
+    return blame.give_up(blame.note(state, error), error)
+
+
+def _last_try_without_strict(state: State) -> State:
+    """A grammar can trap a model, which then writes white space up to its output limit, or breaks off."""
+    is_last_try = state.spent.bad_turns == state.budget.max_parse_retries
+    return (
+        strictness.try_without(state, was_refused=False) if is_last_try and strictness.can_try_without(state) else state
+    )
 
 
 def _revise(state: State, revision: Revision) -> State:

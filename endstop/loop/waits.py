@@ -7,7 +7,7 @@ from endstop.loop.groups import Arrival
 from endstop.loop.slots import ChildRunning, Waiting, is_idle
 from endstop.loop.state import State
 from endstop.records.data import clip, replace, size
-from endstop.records.events import Delivered, SignalRefused
+from endstop.records.events import Delivered, SignalRefused, Warned
 from endstop.records.ids import nested_id
 from endstop.records.result import OpenWait
 from endstop.records.signals import Delivery, Relay
@@ -35,12 +35,17 @@ def receive(state: State, delivery: Delivery) -> State:
         return state.log(Delivered(key=key, token=delivery.token, is_repeat=True))
     text = delivery.payload if isinstance(delivery.payload, str) else to_json(delivery.payload).decode()
     is_awaited = any(wait.key == key for wait in open_waits(state))
+    is_full = not is_awaited and sum(not each.is_taken for each in arrivals) >= rules.most_deliveries
     if size(text) > rules.largest_result:
         reason = state.words.long_delivery.format(limit=rules.largest_result)
-    elif not is_awaited and sum(not each.is_taken for each in arrivals) >= rules.most_deliveries:
+    elif is_full and not _least_needed(state):
         reason = state.words.too_many_deliveries.format(limit=rules.most_deliveries)
     else:
-        state = state.with_(replace(state.mail, arrivals=(*arrivals, Arrival(key=key, text=text))))
+        if is_full and (old := _least_needed(state)):
+            arrivals = tuple(each for each in arrivals if each is not old)
+            state = state.log(Warned(message=state.words.delivery_dropped.format(key=old.key)))
+        arrival = Arrival(key=key, text=text, cursor=state.journal.cursor)
+        state = state.with_(replace(state.mail, arrivals=(*arrivals, arrival)))
         return state.log(Delivered(key=key, token=delivery.token))
     return state.log(SignalRefused(signal=delivery.name, reason=reason, token=delivery.token))
 
@@ -64,6 +69,8 @@ def expire(state: State) -> State:
                 state = calls.finish(state, slot.call, "ok", state.words.slept)
             else:
                 state = calls.finish(state, slot.call, "timed_out", state.words.not_delivered.format(key=slot.key))
+                lapsed = (*state.mail.lapsed, slot.key)[-state.rules.most_deliveries :]
+                state = state.with_(replace(state.mail, lapsed=lapsed))
     return state
 
 
@@ -76,6 +83,15 @@ def tell_parent(state: State) -> State:
         return state
     state = state.with_(replace(state.mail, told=news))
     return asks.send(state, parent.run_id, Relay(id=parent.call_id, waits=waits, is_idle=news[1]))
+
+
+def _least_needed(state: State) -> Arrival | None:
+    """The oldest delivery that came after its wait had timed out, or else before this turn. Any other is just early."""
+    kept = [each for each in state.mail.arrivals if not each.is_taken and state.rules.drops_old_deliveries]
+    late = [each for each in kept if each.key in state.mail.lapsed]
+    is_idle, is_turn = state.stage == "idle", state.kind == "conversation"
+    earlier = [each for each in kept if is_idle or (is_turn and each.cursor < state.chat.began_after)]
+    return next(iter(late + earlier), None)
 
 
 def _pass_on(state: State, slot: ChildRunning) -> State:

@@ -27,6 +27,8 @@ class ModelRequest:
     reply_schema: dict[str, Any] | None = None
     # The base64 of each file in `messages`, by its id, until the call ends. It needs the adapter's `file_limits`.
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # After a refusal, parts of that request are sent to find its cause. The reply to such a trial is thrown away.
+    is_trial: bool = False
 
 
 class Stream(Protocol):

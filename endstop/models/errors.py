@@ -44,7 +44,7 @@ PER_DAY = re.compile(r"per[- ]day|\((rpd|tpd)\)|daily (quota|limit)")
 ASKED_WAIT = re.compile(r"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)")
 BAD_THINKING = re.compile(r"thinking`? block|signature|encrypted.content")
 BAD_FILE = re.compile(
-    r"image|pdf|document|vision|multi-?modal|media[_ ]type|input_file|file_data|\bfiles?\b|content(\[|\.\d| must| type)"
+    r"(?<![a-z])(image|pdf|document|vision|file)s?(?![a-z])|multi-?modal|media[_ ]type|content(\[|\.\d| must| type)"
 )
 NOT_SUPPORTED = re.compile(r"not support|unsupported|missing data required")
 # A daily limit that slides may allow the next call within minutes.
@@ -116,7 +116,7 @@ def is_about_thinking(error: ModelError) -> bool:
 
 
 def is_about_files(error: ModelError) -> bool:
-    """Whether a provider that was sent files refused one. Some local servers say so with a 500."""
+    """Whether a provider that was sent files seems to refuse one. Some local servers say so with a 500."""
     text = str(error).lower()
     is_refusal = error.status in (400, 404, 415, 422) or (error.status == 500 and NOT_SUPPORTED.search(text))
     is_other = error.kind == "overflow" or is_about_thinking(error)

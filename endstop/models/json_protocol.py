@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from endstop.models import omitting
 from endstop.models.envelopes import WRAPPER
 from endstop.models.lenient import dumps, loads
 from endstop.models.protocol import FinalAnswer, ParseError
@@ -59,6 +60,8 @@ class JsonProtocol:
             )
         if terminals and self.allow_text:
             parts.append("Or, to answer in plain text, reply:\n" + self._answer('"output": "YOUR TEXT"'))
+        if self.strict and any(_has_optional_field(each.parameters) for each in (*tools, *terminals)):
+            parts.append(omitting.ADVICE)  # The model is held to the reply's schema, but may never be shown it.
         return "\n\n".join(parts)
 
     def _answer(self, fields: str) -> str:
@@ -85,6 +88,16 @@ class JsonProtocol:
         fault = faults[0] if faults else 'Your reply has no complete JSON object with a known "type".'
         attempted = bool(faults) or '"final_answer"' in text or '"tool_call"' in text
         raise ParseError(f"{fault} Reply with either {CALL_FORM} or {ANSWER_FORM}.", attempted=attempted)
+
+
+def _has_optional_field(schema: Any) -> bool:
+    if isinstance(schema, list):
+        return any(map(_has_optional_field, schema))
+    if not isinstance(schema, dict):
+        return False
+    fields, required = schema.get("properties"), schema.get("required")
+    is_here = isinstance(fields, dict) and len(fields) > (len(required) if isinstance(required, list) else 0)
+    return is_here or _has_optional_field(list(schema.values()))
 
 
 def describe(tool: ToolSchema) -> str:

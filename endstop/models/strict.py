@@ -1,6 +1,7 @@
 """Schemas in the narrow form that a provider's constrained decoding takes.
 
 What a provider can't enforce is reported by its field's name. Our own validation still goes by the whole schema.
+A schema stays plain if its narrow form would keep the model from saying something that the whole one allows.
 """
 
 import json
@@ -11,7 +12,7 @@ from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from endstop.models import normalise
+from endstop.models import normalise, omitting
 from endstop.models.adapter import ModelRequest
 from endstop.records.models import ToolSchema
 
@@ -74,6 +75,11 @@ class Narrowed:
     def part(self, schema: Any, path: str, level: int) -> Json:
         if not isinstance(schema, dict) or not schema.keys() & {"type", "$ref", "anyOf", "oneOf", "enum", "const"}:
             raise UnenforceableError(f"{path} may be any value")
+        if schema.get("nullable") is True:  # As OpenAPI writes it.
+            plain = {key: value for key, value in schema.items() if key != "nullable"}
+            return _either(self.part(plain, path, level), {"type": "null"})
+        if "allOf" in schema or ("properties" in schema and schema.keys() & {"anyOf", "oneOf", "$ref"}):
+            raise UnenforceableError(f"{path} combines several schemas")
         if "$ref" in schema:  # Nothing may stand beside one.
             return {"$ref": schema["$ref"].replace("#/definitions/", "#/$defs/")}
         made = self._constraints(schema, path)
@@ -106,9 +112,11 @@ class Narrowed:
         return key in self.dialect.keywords and not is_odd
 
     def _object(self, schema: Json, path: str, level: int) -> Json:
-        if not schema.get("properties") and schema.get("additionalProperties", "properties" not in schema):
-            raise UnenforceableError(f"{path} is an object with free-form keys")
         given, required = schema.get("properties", {}), schema.get("required", [])
+        # A tool with no fields takes none, but a field that is an object with none is meant to hold anything.
+        others = schema.get("additionalProperties", not given and (level > 1 or "properties" not in schema))
+        if others is not False or schema.get("patternProperties") or set(required) - given.keys():
+            raise UnenforceableError(f"{path} is an object with free-form keys")
         fields = {name: self.part(each, f"{path}.{name}", level) for name, each in given.items()}
         optional = [name for name in fields if name not in required]
         self.counts["levels"] = max(self.counts.get("levels", 0), level)
@@ -116,10 +124,8 @@ class Narrowed:
         self.count("optional fields", len(optional))
         self.count("fields with a union", sum("anyOf" in each for each in fields.values()))
         if self.dialect.requires_all:
-            # The model writes a known default out. For any other, null is read as "not given".
-            fields |= {
-                name: {"anyOf": [fields[name], {"type": "null"}]} for name in optional if "default" not in given[name]
-            }
+            fields |= {name: _either(omitting.SCHEMA, fields[name]) for name in optional}
+            self.count("enum values", len(optional))
         required = [name for name in fields if self.dialect.requires_all or name in required]
         made = {"properties": fields, "required": required, "additionalProperties": False}
         # A reference can hold no words of its own, so they go to the object.
@@ -127,6 +133,17 @@ class Narrowed:
         if notes := [f"{name}: {each['description']}" for name, each in said.items() if each.get("description")]:
             return made | {"description": "\n".join([schema.get("description", ""), *notes]).strip()}
         return made
+
+
+def _either(*branches: Json) -> Json:
+    """One union of them all. A branch that is only a union itself gives this one its branches and its words."""
+    made: Json = {"anyOf": []}
+    for branch in branches:
+        is_union = "anyOf" in branch and branch.keys() <= {"anyOf", "description"}
+        made = (
+            made | (branch if is_union else {}) | {"anyOf": made["anyOf"] + (branch["anyOf"] if is_union else [branch])}
+        )
+    return made
 
 
 def for_provider(request: ModelRequest, dialect: Dialect, warn: Callable[[str], object]) -> ModelRequest:
@@ -138,8 +155,9 @@ def for_provider(request: ModelRequest, dialect: Dialect, warn: Callable[[str], 
             narrowed = _narrowed(name, json.dumps(schema), dialect)
             totals = {what: used.get(what, 0) + count for what, count in narrowed.counts.items()}
             _check(totals, dialect.per_request, "request")
-        except UnenforceableError as error:
-            warn(f"strict is off for {name or 'the reply'} on {request.model}: {error}. It is still validated.")
+        except (UnenforceableError, TypeError, AttributeError, RecursionError) as error:
+            cause = error if isinstance(error, UnenforceableError) else "its schema is malformed or nests too deep"
+            warn(f"strict is off for {name or 'the reply'} on {request.model}: {cause}. It is still validated.")
             return None
         used.update(totals)
         # The built-in tool's schema is none of the user's concern.

@@ -84,8 +84,20 @@ class ModelFailed(_Event):
     retry_in: float | None = None
 
 
+class TrialEnded(_Event):
+    """`model` didn't take a request, and was sent a part of it to find out why. The reply is thrown away.
+
+    `was_taken` is None if its answer, such as a rate limit, said nothing of that.
+    """
+
+    type: Literal["trial_ended"] = "trial_ended"
+    model: str
+    was_taken: bool | None
+    usage: Usage
+
+
 class FellBack(_Event):
-    """The next of the agent's `fallbacks` took over. `model` is the new one."""
+    """`model` took over: the next of the agent's `fallbacks`, or an earlier model whose refusal has been mended."""
 
     type: Literal["fell_back"] = "fell_back"
     model: str
@@ -358,6 +370,7 @@ Event = Annotated[
     | ModelStarted
     | ModelReplied
     | ModelFailed
+    | TrialEnded
     | FellBack
     | ToolStarted
     | SubAgentStarted

@@ -23,7 +23,20 @@ Status = Literal[
 NEVER_RAN = ("unknown_tool", "invalid_arguments", "denied", "not_run")
 
 
+class Withheld(Data):
+    """`model` has refused a message, and is sent a note in its place. With the id of a `file`, this is of that alone.
+
+    A file that goes `for_room` is only one too many for that model's requests.
+    """
+
+    model: str
+    file: str = added("")
+    for_room: bool = added(False)
+
+
 class _Message(Data):
+    withheld: tuple[Withheld, ...] = added(())
+
     @property
     def file_tokens(self) -> int:
         """What the message's files take of a model's window, by our estimate."""
@@ -106,6 +119,21 @@ def without_last_replies(messages: Sequence[Message]) -> list[Message]:
     while kept and isinstance(kept[-1], Turn):
         kept.pop()
     return kept
+
+
+def files_for(message: Message, model: str) -> tuple[FileRef, ...]:
+    """Those of its files that are not withheld from this model."""
+    withheld = {mark.file for mark in message.withheld if mark.model == model}
+    return () if "" in withheld else tuple(file for file in files_of(message) if file.id not in withheld)
+
+
+def withheld_from(message: Message, model: str) -> bool:
+    return Withheld(model=model) in message.withheld
+
+
+def is_said(message: Message) -> bool:
+    """Whether a caller or an operator sent it."""
+    return isinstance(message, UserMessage) and message.origin in ("task", "steering")
 
 
 def without_files(message: Message, gone: Collection[FileRef], note: str) -> Message:

@@ -83,6 +83,7 @@ class Replied(Data):
     """A turn, with the verdict on its one terminal call, if that is what it holds.
 
     With a `revision`, a deploy has changed the run's schemas, and they are so from this turn on.
+    `unsent_files` has the ids of those for which the model's limits left no room in this request.
     """
 
     type: Literal["replied"] = "replied"
@@ -92,6 +93,7 @@ class Replied(Data):
     estimated: bool = added(False)
     warnings: tuple[str, ...] = added(())
     revision: Revision | None = added(None)
+    unsent_files: tuple[str, ...] = added(())
 
 
 class Failed(Data):
@@ -101,6 +103,8 @@ class Failed(Data):
     that was sent back to it, and with `bad_files` a file. With `estimated`, it didn't say how many tokens were used.
     With a `revision`, there was a reply, but it was written for schemas that a deploy has since changed.
     With `limited`, a rate limit refused it while other calls are served, after it had `waited` so many seconds.
+    A transient failure that came before any text `may_be_refusal`, since some servers refuse with a 500 or hang up.
+    `answer` is the JSON of a typed answer, as far as watchers had been shown it.
     """
 
     type: Literal["failed"] = "failed"
@@ -117,6 +121,8 @@ class Failed(Data):
     revision: Revision | None = added(None)
     limited: bool = added(False)
     waited: float = added(0)
+    may_be_refusal: bool = added(False)
+    answer: str = added("")
 
 
 class Postponed(Data):

@@ -27,6 +27,9 @@ class AgentResult(Data, Generic[T]):
         undelivered: Steering messages that no model read.
         warnings: What went wrong without ending the run, such as a cost cap that couldn't be enforced.
         undone: The calls that `on_error="undo"` undid, in words. `RunHandle.effects` has them all in full.
+        set_aside: The ids of a conversation's messages that this turn took out, since no model could be sent them.
+            That is usually its own. The conversation goes on as if they had never come.
+        dropped_files: The names of the user's files that the model was found not to take, or to have no room for.
     """
 
     run_id: str = ""
@@ -41,6 +44,8 @@ class AgentResult(Data, Generic[T]):
     undelivered: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     undone: tuple[str, ...] = added(())
+    set_aside: tuple[str, ...] = added(())
+    dropped_files: tuple[str, ...] = added(())
 
     @property
     def ending(self) -> str:

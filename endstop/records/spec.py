@@ -257,6 +257,12 @@ class Spec(Data):
         schemas = [(tool.name, tool.description, tool.parameters) for tool in (*self.tools, *self.terminals)]
         return size(self.system) + (size(schemas) if self.settings.protocol == "native" else 0)
 
+    @cached_property
+    def schemas_digest(self) -> str:
+        return digest(
+            [self.settings.protocol, *((each.name, each.parameters) for each in (*self.tools, *self.terminals))]
+        )
+
     @property
     def digest(self) -> str:
         """Of all but its span, which differs each time."""

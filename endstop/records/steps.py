@@ -178,6 +178,24 @@ class Patience(Data):
     has_waited: bool = False
 
 
+# What a trial asks of the model, so that its reply is short.
+TRIAL_TASK = "This is only a test of the connection. Call no tool, and reply with the one word OK."
+
+
+class Trial(Data):
+    """A part of a request, which is sent to see whether the provider takes it: see `loop/trials.py`.
+
+    It has the messages before the index `end`, or if it `is_alone` only the first `text_length` characters of the
+    last of those. With `files`, it has only the files with these ids. `padding` adds so many bytes that say nothing.
+    """
+
+    end: int
+    is_alone: bool = added(False)
+    text_length: int | None = added(None)
+    files: tuple[str, ...] | None = added(None)
+    padding: int = added(0)
+
+
 class CallModel(_Work, Gives[Replied | Failed | Postponed]):
     activity = "endstop.CallModel"
 
@@ -190,6 +208,11 @@ class CallModel(_Work, Gives[Replied | Failed | Postponed]):
     # Send it even if its endpoint is known to be down.
     must_send: bool = added(False)
     patience: Patience | None = added(None)
+    # Send the schemas plain. If `strict_was_refused` just now, a reply proves that this model doesn't take them strict.
+    without_strict: bool = added(False)
+    strict_was_refused: bool = added(False)
+    # Nobody sees or reads the reply to a trial.
+    trial: Trial | None = added(None)
 
 
 class Summarise(_Work, Gives[Replied | Failed | Postponed]):

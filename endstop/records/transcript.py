@@ -41,6 +41,10 @@ class Transcript:
     def end(self) -> Position:
         return Position(length=len(self), digest=self.digests[-1])
 
+    @property
+    def task_index(self) -> int:
+        return task_index(self.messages)
+
     def weight(self, bytes_per_token: float) -> int:
         return self.size + int(self.file_tokens * bytes_per_token)
 
@@ -66,6 +70,24 @@ class Transcript:
         added = sum(sizes[len(self) :])
         tokens = self.file_tokens + sum(message.file_tokens for message in messages)
         return Transcript(self.messages + messages, tuple(sizes), tuple(digests), self.size + added, tokens)
+
+
+def task_index(messages: Sequence[Message]) -> int:
+    """Where the newest task stands. What is before it came from earlier turns, or from an earlier run."""
+    backwards = ((at, messages[at]) for at in reversed(range(len(messages))))
+    return next((at for at, each in backwards if isinstance(each, UserMessage) and each.origin == "task"), 0)
+
+
+def after_last_turn(messages: Sequence[Message]) -> int:
+    """Where the messages begin to which the model has not replied."""
+    return next((at + 1 for at in reversed(range(len(messages))) if isinstance(messages[at], Turn)), 0)
+
+
+def without_thinking(message: Message) -> Message:
+    """Messages leaves out stale thinking and keeps its own tools' results. Other APIs would still send theirs."""
+    if isinstance(message, Turn) and message.native and message.native.api != "messages":
+        return message.model_copy(update={"native": None})
+    return mark_stale([message])[0]
 
 
 def mark_stale(messages: Iterable[Message]) -> list[Message]:

@@ -99,6 +99,8 @@ class _Replaying(Runs):
 
     async def perform(self, step: do.Work) -> Outcome:
         job = Job(self.resources, self)
+        if isinstance(step, do.CallModel) and step.trial:  # A recording doesn't say what its provider would take.
+            return Failed(kind="permanent", message="A replay makes no trials.")
         if isinstance(step, do.CallModel):
             return await self._reply(job, step)
         if isinstance(step, do.CallStep):

@@ -16,11 +16,14 @@ from endstop.models.routing import register_adapter
 from endstop.records.data import size
 from endstop.records.messages import Call, Turn
 from endstop.records.models import Reply
+from endstop.records.transcript import after_last_turn, task_index
 from endstop.records.usage import Usage
 from endstop.tools.values import as_data
 
 Said = str | Call | Sequence[str | Call] | ModelError
 ScriptedReply = Said | Callable[[ModelRequest], Said | Awaitable[Said]]
+
+OF_A_MESSAGE = (400, 413, 422)
 
 _numbers = itertools.count(1)
 
@@ -37,6 +40,10 @@ class ScriptedModel:
     one of those. A function in last place answers every request from there on. Tokens are estimated.
     Under a `Worker` the functions run in its thread, so signal to them with `threading.Event`.
     `requests` lists the requests so far.
+
+    After a failure, a conversation makes trials to find its cause. They use up no reply, and aren't in `requests`. The
+    function in last place answers them too, if the failure was its own. A `ModelError` with the status 400, 413 or 422
+    is taken to refuse the message that it answers, and any other to fail whatever is sent.
 
     Args:
         name: Needed only if several processes must agree on the model's name.
@@ -59,16 +66,31 @@ class ScriptedModel:
 class _Script:
     model: ScriptedModel
     replies: deque[ScriptedReply]
+    # The last reply that was used up, until the function in last place has taken over.
+    last_used: Said | None = None
 
     async def answer(self, request: ModelRequest) -> Said:
-        self.model.requests.append(replace(request, files=dict(request.files)))
-        if not self.replies:
-            raise ModelError("permanent", f"The script has no reply for request {len(self.model.requests)}.")
-        reply = self.replies[0]
-        if len(self.replies) > 1 or not callable(reply):
-            self.replies.popleft()
+        if request.is_trial and self.last_used is not None:
+            return self._as_before(request, self.last_used)
+        if not request.is_trial:
+            self.model.requests.append(replace(request, files=dict(request.files)))
+        missing = ModelError("permanent", f"The script has no reply for request {len(self.model.requests)}.")
+        is_lasting = len(self.replies) == 1 and callable(self.replies[0])
+        reply = self.replies[0] if is_lasting else self.replies.popleft() if self.replies else missing
         said = reply(request) if callable(reply) else reply
-        return await said if inspect.isawaitable(said) else said
+        said = await said if inspect.isawaitable(said) else said
+        self.last_used = None if is_lasting else said
+        return said
+
+    def _as_before(self, trial: ModelRequest, said: Said) -> Said:
+        refused = self.model.requests[-1].messages
+        if not (isinstance(said, ModelError) and said.status in OF_A_MESSAGE):
+            return said
+        task = task_index(refused)
+        if task < after_last_turn(refused):  # No message of the user's is new.
+            return said
+        is_alone = len(trial.messages) == 1 and trial.messages[0].text.startswith(f"{refused[task].text}\n")
+        return said if is_alone or len(trial.messages) > task + 1 else "OK"
 
 
 class _Scripts:

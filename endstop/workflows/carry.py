@@ -52,6 +52,9 @@ def is_full(view: RunView, since: tuple[int, int]) -> bool:
     # The trail only grows. If it were copied more often than this, history would grow faster than the run does.
     if view.state.rules.rules_in_order and size - since[1] < view.state.conduct.trail_size and not is_crowded(view):
         return False
+    # Until the model has replied to a shortened transcript, the state holds the whole one too.
+    if view.state.cuts.uncut is not None and not is_crowded(view):
+        return False
     return events - since[0] >= tuning.max_history_events or size - since[1] >= tuning.max_history_bytes
 
 

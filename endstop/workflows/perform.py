@@ -94,10 +94,10 @@ async def perform(step: do.Work, state: State, tracker: StepTracker) -> Outcome:
 
 
 async def _call_model(step: do.CallModel | do.Summarise, state: State, tracker: StepTracker) -> Outcome:
-    summary = label("model" if isinstance(step, do.CallModel) else "summary", step.model)
+    summary = label("summary" if isinstance(step, do.Summarise) else "trial" if step.trial else "model", step.model)
     queue = model_queue(step.model)
     outcome = await Activity(step, state, tracker, summary, state.spec.settings.model_timeout, queue).run()
-    if not (isinstance(step, do.CallModel) and isinstance(outcome, Replied)):
+    if not (isinstance(step, do.CallModel) and isinstance(outcome, Replied)) or step.trial:
         return outcome
     # A worker of another deploy may have the code that this one lacked.
     if not (queue or (state.rules.takes_claims and isinstance(outcome.verdict, Misconfigured))):

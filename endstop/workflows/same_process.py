@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from threading import Lock
 from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 from temporalio import workflow
+
+from endstop import forks
 
 
 @dataclass(eq=False)
@@ -28,7 +29,7 @@ class StepLink:
 
 
 _links: WeakValueDictionary[str, StepLink] = WeakValueDictionary()
-_lock = Lock()
+_lock = forks.Lock()
 
 
 def link_to(step_id: str) -> StepLink:
@@ -52,6 +53,7 @@ class LocalWorker(Protocol):
 
 
 WORKERS: WeakSet[LocalWorker] = WeakSet()
+forks.in_child(WORKERS.clear)
 
 
 def ask_workers_about(step_id: str, started_event_id: int) -> None:

@@ -6,6 +6,7 @@ from weakref import WeakSet
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from endstop import forks
 from endstop.workflows import inputs
 from endstop.workflows.wire import JSON
 
@@ -25,6 +26,7 @@ class LocalWorker(Protocol):
 
 
 WORKERS: WeakSet[LocalWorker] = WeakSet()
+forks.in_child(WORKERS.clear)
 
 
 def leave_to_others(request: RawValue) -> None:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from pydantic_core import to_json
 
+from endstop import forks
 from endstop.loop import asks, closing, control, conversation, core, opening, rulings, trail, waits
 from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
@@ -225,6 +226,7 @@ class RunView:
 
 # The runs whose workflows are in this process, by uid. Their activities here need no query to read them.
 LOCAL_RUNS: WeakValueDictionary[str, RunView] = WeakValueDictionary()
+forks.in_child(LOCAL_RUNS.clear)
 
 
 def _as_draft(event: Event) -> Event:

@@ -30,7 +30,7 @@ class Talk(World):
 
     def check_request(self, state, step):
         check_conversation(state.transcript.messages)
-        assert state.spent.llm_calls < state.budget.max_llm_calls
+        assert step.trial or state.spent.llm_calls < state.budget.max_llm_calls
 
     def wait(self, wait):
         state, random = self.view.state, self.random
@@ -71,6 +71,8 @@ def test_each_message_is_answered_once_and_reaches_the_transcript_in_order(spec,
     withdrawn = {event.ids[0] for event in ended if "withdrawn before" in getattr(event.result.error, "message", "")}
     assert sorted(id for event in ended for id in event.ids) == world.sent
     assert world.heard == [id for id in world.sent if id not in withdrawn]
+    set_aside = [id for event in ended for id in event.result.set_aside]
+    assert len(set_aside) == len(set(set_aside)) and set(set_aside) <= set(world.heard)
     assert all((event.result.parsed is None) != (event.result.error is None) for event in ended)
     assert [event.cursor for event in world.journal] == list(range(1, len(world.journal) + 1))
     check_conversation(world.view.state.transcript.messages)

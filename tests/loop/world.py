@@ -227,6 +227,8 @@ class World:
             return got.Unstarted(reason="no worker")
         if isinstance(step, do.Prepare) and step.may_wait and self.odd(0.5):
             return got.Unavailable(message="away", patience=random.choice([1, 90]))
+        if isinstance(step, do.CallModel) and step.trial:
+            return self.trial_outcome()
         is_model_call = isinstance(step, do.CallModel | do.Summarise)
         if is_model_call and step.patience and (limited := self.rate_limit(step)):
             return limited
@@ -273,6 +275,14 @@ class World:
                 return got.Done(scores={"s": 1}, usage=Usage(llm_calls=int(self.spec.grader == "model")))
             case _:
                 return got.Done()
+
+    def trial_outcome(self):
+        """No cause is behind these verdicts, so they reach every finding, and contradict each other too."""
+        self.requests -= not self.view.state.doubts.verdicts  # The refused call may turn out to be free.
+        if self.odd():
+            return self.random.choice([got.Lost(reason="lost"), got.Failed(kind="transient", message="failed")])
+        is_taken = self.random.random() < 0.6
+        return got.Replied(reply=Reply(turn=Turn())) if is_taken else got.Failed(kind="permanent", message="failed")
 
     def rate_limit(self, step):
         """A spell of it may last for good, so that only the run's own bound ends the wait."""

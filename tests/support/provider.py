@@ -79,6 +79,9 @@ class Provider:
         overflows: The requests that were past `window`. They use up no step either.
         refusals: The requests that a rate limit refused. Nor do they.
         limit: Gives the rate limit that a request is under, if any.
+        trials: The requests by which a run looks for the cause of a failure. They are in no other list, and use up
+            no step. `respond` answers them if the failure was its own. A scripted error is given again, as if
+            anything would get it, and after a scripted refusal they are taken.
         disconnects: The requests whose client left before the answer ended.
         respond: Answers whatever the script doesn't.
         window: The most tokens that a request may have, at four bytes a token.
@@ -92,6 +95,8 @@ class Provider:
         self.refusals: list[Request] = []
         self.limit: Callable[[Request], RateLimit | None] = lambda request: None
         self.disconnects: list[Request] = []
+        self.trials: list[Request] = []
+        self._last_scripted: Step | None = None
         self.steps: deque[Step | Responder] = deque()
         self.url = ""
         self._serials = itertools.count(1)
@@ -146,7 +151,7 @@ class Provider:
         content = await http.read()
         request = Request(PATHS[http.match_info["api"]], from_json(content), http.headers, len(content), port)
         step, headers = self._choose_within_limit(request)
-        self.requests.append(request)
+        (self.trials if request.is_trial else self.requests).append(request)
         self._handlers.add(handler := asyncio.current_task())
         try:
             return await self._answer(http, request, step, headers)
@@ -179,13 +184,18 @@ class Provider:
         if self.window is not None and request.size // 4 > self.window:
             self.overflows.append(request)
             return overflow()
-        step = self.steps.popleft() if self.steps else self.respond
+        if request.is_trial and (last := self._last_scripted):
+            return last if last.fault else say("OK")
+        is_scripted = bool(self.steps) and not request.is_trial
+        step = self.steps.popleft() if is_scripted else self.respond
         if step is None:
             return self._reject(f"Request {len(self.requests) + 1} is not in the script.")
         try:
-            return step if isinstance(step, Step) else step(request)
+            step = step if isinstance(step, Step) else step(request)
         except Exception as error:
             return self._reject(f"The script raised {error!r}.")
+        self._last_scripted = step if is_scripted else None
+        return step
 
     def _reject(self, reason: str) -> Step:
         self.rejections.append(reason)

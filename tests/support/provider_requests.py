@@ -44,6 +44,10 @@ class Request:
         return self.texts("user")
 
     @property
+    def is_trial(self) -> bool:
+        return any("only a test of the connection" in text for text in self.user_texts[-3:])
+
+    @property
     def results(self) -> list[str]:
         return self.texts("result")
 

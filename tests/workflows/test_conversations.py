@@ -151,12 +151,12 @@ async def test_every_turn_ends_when_temporal_ends_the_conversation(way, client, 
     provider.script(echo, hang("So far"))
     await serve(desk)
     turns = [await chat.send(text) for text in "ab"]
-    await provider.until(requests=2)
+    await seen(turns[1], "text_delta")
     turns += [await chat.send("c", when_busy="steer"), await chat.send("d")]
     await getattr(client.temporal.get_workflow_handle(chat.id), way)()
     assert await answers(*turns) == ["Re: a", *[{"cancel": "cancelled", "terminate": "terminated"}[way]] * 3]
     await client.get(chat.id).result()
-    assert ((await chat.status()).state, len(await chat.transcript())) == ("ended", 3)
+    assert ((await chat.status()).state, len(await chat.transcript())) == ("ended", 3 + (way == "cancel"))
     with pytest.raises(ControlError):
         await chat.send("e")
 

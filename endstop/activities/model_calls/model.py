@@ -3,12 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from endstop import telemetry
 from endstop.activities.job import Job
-from endstop.activities.model_calls import admission, replies, request_builder, revisions, worker_faults
+from endstop.activities.model_calls import (
+    admission,
+    replies,
+    request_builder,
+    revisions,
+    strict_refusals,
+    withholding,
+    worker_faults,
+)
 from endstop.activities.model_calls.admission import Admitted
 from endstop.activities.resources.attachments import FileFetchError
 from endstop.activities.resources.limits import FOR_PROVIDER
@@ -23,8 +31,9 @@ from endstop.models.prices import priced
 from endstop.models.rate_limits import BYTES_PER_TOKEN
 from endstop.models.routing import resolve
 from endstop.records.data import clip, size
+from endstop.records.files import TEXT
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
-from endstop.records.messages import Turn, files_of
+from endstop.records.messages import Message, Turn, files_of
 from endstop.records.models import Price, Reply
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
 from endstop.records.spec import Revision
@@ -35,6 +44,7 @@ from endstop.records.usage import Usage
 log = logging.getLogger("endstop")
 
 MOST_WARNINGS = 10
+MOST_UNSENT = 200
 # The seconds that a call waits under a rate limit if its run hasn't said, and a grader's first pause after a refusal.
 LONGEST_STAY = 300.0
 FIRST_PAUSE = 0.5
@@ -50,19 +60,24 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         recorded, messages = await job.host.conversation(step.run, step.position)
     except EndstopError as error:
         return Unstarted(reason=clip(f"The transcript couldn't be fetched. {error}", REASON_LIMIT))
+    is_turn = isinstance(step, CallModel) and not step.trial
     spec = await revisions.current(job, step.run, recorded) if isinstance(step, CallModel) else recorded
     if revision := Revision.between(recorded, spec):
         messages = mark_stale(messages)
+    messages = withholding.for_model(messages, step.model if isinstance(step, CallModel) else None)
+    if isinstance(step, CallModel) and step.trial:
+        messages, job.output.is_discarded = withholding.for_trial(step.trial, messages), True
+    without_strict = isinstance(step, CallModel) and strict_refusals.is_off(job, step, spec)
 
     def request(adapter: Adapter, name: str) -> ModelRequest:
         if isinstance(step, Summarise):
             return request_builder.for_summary(step, spec, name, messages)
-        return request_builder.for_turn(
-            step, spec, name, with_notes(messages, step.notes, in_place=adapter.signs_prefix)
-        )
+        noted = with_notes(messages, step.notes, in_place=adapter.signs_prefix)
+        return request_builder.for_turn(step, spec, name, noted, strict=spec.settings.strict and not without_strict)
 
-    if isinstance(step, CallModel):
-        job.output.expect_answer(spec.terminal_names, in_envelope=spec.settings.protocol == "json")
+    if is_turn:
+        in_envelope = spec.settings.protocol == "json"
+        job.output.expect_answer(spec.terminal_names, in_envelope=in_envelope, is_strict=spec.settings.strict)
         job.output.text_is_draft, job.output.answer_is_draft = spec.writes_drafts, spec.has_accept
     price, timeout = spec.settings.prices.get(step.model), spec.settings.model_timeout
     is_capped = bool(spec.settings.budget.max_cost_usd or spec.settings.budget.max_tokens)
@@ -71,8 +86,14 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         job, step.model, request, timeout, price, patience, must_send=step.must_send, estimates=is_capped
     )
     worker_faults.note_outcome(job, step.model, outcome)
+    if not isinstance(outcome, Replied) or isinstance(step, Summarise):
+        return outcome
+    if step.trial:
+        return Replied(reply=outcome.reply.model_copy(update={"turn": Turn()}), estimated=outcome.estimated)
+    if without_strict:
+        outcome = strict_refusals.answered_without(job, step, spec, outcome)
     # A model worker has none of the agent's code, and leaves the reading to the agent's own queue.
-    if not isinstance(outcome, Replied) or isinstance(step, Summarise) or step.model in job.resources.dispatched:
+    if step.model in job.resources.dispatched:
         return outcome
     reading = asyncio.ensure_future(
         replies.read(job, step.run, spec, outcome.model_copy(update={"revision": revision}))
@@ -152,6 +173,7 @@ async def _attempt(
         try:
             async with job.resources.attachments.attach(sent.messages, limits_of(chosen, sent.model)) as attached:
                 worker_faults.give_way_for_missing(job, attached)
+                unsent = _unsent(sent.messages, attached.messages)
                 sent = replace(sent, messages=attached.messages, files=attached.encoded)
                 job.output.on_sent = attached.release
                 sender = chosen if call.waited < CHOICE_LASTS else adapter
@@ -176,7 +198,8 @@ async def _attempt(
         warnings = tuple(
             clip(each, REASON_LIMIT) for each in (*attached.warnings, *job.output.warnings)[:MOST_WARNINGS]
         )
-        return replies.bounded(Replied(reply=reply, duration_ms=job.elapsed_ms, estimated=estimated, warnings=warnings))
+        replied = Replied(reply=reply, duration_ms=job.elapsed_ms, estimated=estimated, warnings=warnings)
+        return replies.bounded(replied.model_copy(update={"unsent_files": unsent}))
     return outcome.model_copy(
         update={"usage": usage} | ({"estimated": estimated} if isinstance(outcome, Failed) else {})
     )
@@ -219,7 +242,8 @@ def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tup
             outages.answered(endpoint, endpoint.model)
         return _failed(job, failure, Usage(), later=True).model_copy(update={"limited": True}), False
     if any(map(files_of, sent.messages)) and is_about_files(failure):
-        refusal = ModelError("permanent", f"It can't take a file that it was sent. {failure}", status=failure.status)
+        # Today's loop finds the cause by trials, and the words only spare it the retries of a 500.
+        refusal = ModelError("permanent", str(failure), status=failure.status)
         return _failed(job, refusal, output.usage).model_copy(update={"bad_files": True}), False
     # A lost connection means "later" only if the address has answered before. Otherwise it may simply be wrong,
     # and the run should fail soon instead of waiting out an outage.
@@ -229,7 +253,17 @@ def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tup
     elif failure.status:
         outages.answered(endpoint, endpoint.model)
     has_begun = bool(output.length or (output.meter and output.meter.events))
-    return _failed(job, failure, output.usage, later=later), has_begun
+    says_why = says_later(failure, has_answered=False)
+    may_be_refusal = failure.kind == "transient" and not (says_why or output.live_length)
+    failed = _failed(job, failure, output.usage, later=later)
+    return failed.model_copy(update={"may_be_refusal": may_be_refusal}), has_begun
+
+
+def _unsent(before: Sequence[Message], after: Sequence[Message]) -> tuple[str, ...]:
+    """The ids of the pictures and PDFs that were left out of a request. A document is always sent, as text."""
+    sent = {file.id for message in after for file in files_of(message)}
+    files = (file for message in before for file in files_of(message))
+    return tuple(file.id for file in files if file.id not in sent and file.media_type != TEXT)[:MOST_UNSENT]
 
 
 def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
@@ -264,5 +298,8 @@ def _failed(job: Job, error: ModelError, usage: Usage, *, later: bool = False) -
 def _interrupted(job: Job, usage: Usage) -> Failed | Lost:
     text, why = clip(job.output.text, TEXT_LIMIT), job.supervisor.interruption
     if why == "cancel":
-        return Failed(kind="cancelled", message="The call was cancelled.", text=text, usage=usage)
+        answer = (
+            clip(job.output.answer.text, TEXT_LIMIT) if job.output.answer and not job.output.answer_is_draft else ""
+        )
+        return Failed(kind="cancelled", message="The call was cancelled.", text=text, usage=usage, answer=answer)
     return Lost(reason="Its worker shut down.", text=text, usage=usage, drained=why == "drain")

@@ -9,6 +9,7 @@ from endstop.activities.job import Job
 from endstop.activities.offering import protocol_of
 from endstop.activities.usercode.running import describe
 from endstop.models.lenient import dumps
+from endstop.models.omitting import without_omitted
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.records.data import clean, clip, digest, size
 from endstop.records.limits import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
@@ -33,6 +34,9 @@ async def read(job: Job, run: RunRef, spec: Spec, replied: Replied) -> Replied:
         turn, verdict = await _parse(job, protocol_of(agent, spec.settings), spec, turn)
     elif not turn.calls and (spec.settings.allow_text or not spec.terminals):
         verdict = _text_answer(turn.text)
+    if spec.settings.strict:
+        calls = tuple(call.model_copy(update={"arguments": without_omitted(call.arguments)}) for call in turn.calls)
+        turn = turn.model_copy(update={"calls": calls})
     if len(turn.calls) == 1 and turn.calls[0].name in spec.terminal_names:
         recorded = spec.terminals[spec.terminal_names.index(turn.calls[0].name)]
         verdict = await judge(job, run.key, recorded.name, turn.calls[0].arguments, digest(recorded.parameters))

@@ -24,10 +24,10 @@ SUMMARISER = (
 )
 
 
-def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message]) -> ModelRequest:
+def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message], *, strict: bool) -> ModelRequest:
     native = spec.settings.protocol == "native"
     tools, allows_text = () if step.wrap_up else spec.tools, spec.settings.allow_text
-    has_schema = spec.settings.strict and spec.settings.protocol == "json"
+    has_schema = strict and spec.settings.protocol == "json"
     return ModelRequest(
         model=name,
         system=spec.system,
@@ -36,7 +36,8 @@ def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message]
         settings=_settings(spec, step.model),
         answer_with=spec.terminal_names if native and step.wrap_up else None,
         context=step.run.context,
-        strict=spec.settings.strict,
+        strict=strict,
+        is_trial=step.trial is not None,
         reply_schema=envelopes.schema(tools, spec.terminals, allows_text=allows_text) if has_schema else None,
     )
 

@@ -38,7 +38,7 @@ class Dialogue(Narrator):
                 # The answer and the handoff each have their own lines.
                 if result.call_id in self._last_calls or result.tool.startswith("transfer_to_"):
                     return []
-            case on.RunEnded():
+            case on.RunEnded() | on.TrialEnded():
                 return []
             case on.TurnEnded():
                 is_shown = self._answers or self.own.isdisjoint(event.ids)

@@ -98,6 +98,9 @@ class Narrator:
                 again = "" if event.retry_in is None else f" Trying again{when}."
                 failure = text(f"{event.model} · {event.kind}", "yellow")
                 return [numbered(event.step, failure), indented(text(excerpt(event.message) + again, "dim"))]
+            case on.TrialEnded():
+                verdict = {True: "taken", False: "refused", None: "no clear answer"}[event.was_taken]
+                return [_remark("·", f"To find the cause, a part of the request was tried: {verdict}.", "dim")]
             case on.FellBack():
                 return [_remark("↪", f"Falling back to {event.model}.")]
             case on.ToolStarted():

@@ -31,6 +31,11 @@ SECOND = replace(
     decisions_stand=False,
     takes_steer_ids=False,
     marks_users_text=False,
+    sets_aside=False,
+    tries_without_strict=False,
+    keeps_stopped_rounds=False,
+    replies_answer_questions=False,
+    drops_old_deliveries=False,
 )
 
 # Endstop 0.1.0

@@ -72,12 +72,22 @@ class Version:
     # With no known window, this stands in for one: continue-as-new has to carry the transcript.
     largest_transcript: int = 12_000_000
     smallest_part: int = 200
+    # Messages with no reply yet that fill more than this share of the window may not push earlier turns out of it.
+    bulk_share: float = 0.25
+
+    # Trials: how many a run may make, and how often one is made whose outcome says nothing.
+    most_trials: int = 500
+    most_unclear_trials: int = 3
+    # A request is larger on the wire than in the transcript.
+    padding_share: float = 1.25
+    most_unstrict: int = 20
+    most_dropped_files: int = 200
 
     # The shares of its calls and of its time at which the model is told to hurry.
     call_notes: tuple[float, float] = (0.7, 0.9)
     time_notes: tuple[float, float, float] = (0.5, 0.8, 0.9)
 
-    # Files. The limits are the strictest provider's, since any may take over. Past one, old files go down to a share.
+    # Files, only where `sets_aside` is false. Past one of these limits, old files go down to a share.
     most_files: int = 20
     most_file_pages: int = 100
     most_file_bytes: int = 23_000_000
@@ -189,6 +199,16 @@ class Version:
     takes_steer_ids: bool = True
     # Events say which text is the user's, or for the user: `ModelReplied.is_draft` and `Steered.message_id`.
     marks_users_text: bool = True
+    # What a provider refuses is found by trials and set aside (`blame.py`), and files go only for real limits.
+    sets_aside: bool = True
+    # A model that fails with strict schemas is tried without: `strictness.py`.
+    tries_without_strict: bool = True
+    # The transcript of a run that is stopped has the reply so far, and tells of no handoff that never took place.
+    keeps_stopped_rounds: bool = True
+    # A conversation's message answers an open question: `replying.py`.
+    replies_answer_questions: bool = True
+    # Deliveries that came too late, or before this turn, make room for new ones: `waits.py`.
+    drops_old_deliveries: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

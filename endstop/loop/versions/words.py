@@ -45,6 +45,8 @@ class Words:
     not_delivered: str = "Nothing was delivered for {key!r} in time. Whatever was started may still be going on."
     ended_waiting: str = "The run ended while this call was waiting. Whatever it started may still be going on."
     handed_off: str = "The conversation has passed to {agent}. You are now that agent: go on with the user's request."
+    not_handed_off: str = "The run ended before the conversation could pass to {agent}, so it has not."
+    replied_otherwise: str = "They sent a new message instead, which you will get once you have ended this turn."
     already_handed_off: str = "The conversation has already passed to {agent}."
     no_handoffs_left: str = "The conversation can't be passed on again. Answer it yourself, as well as you can."
     late_result: str = (
@@ -62,6 +64,8 @@ class Words:
     last_of_time: str = "You are almost out of time. Finish now, with the best answer you have."
     wrap_up: str = "This is your last turn, and no tool will run. Answer now, with what you have."
     no_room_for_file: str = "{label} is not shown any more, for lack of room."
+    stopped_reply: str = "{text}\n[This reply was stopped here, before its end.]"
+    in_place_of_message: str = "[A message stood here, and has been set aside. The calls that follow it were made.]"
     file_refused: str = "{label} is not shown, since this model can't take it."
 
     # Why a step gave no outcome of its own
@@ -113,6 +117,12 @@ class Words:
         "The instructions, the tools and the task, with any files, alone don't fit the window of {model}. "
         "Shorten them, or use a model with a larger window."
     )
+    overflow_beside_earlier_turns: str = (
+        "This message, with any files, doesn't fit the window of {model} beside the earlier turns. "
+        "Send a shorter one, or use a model with a larger window."
+    )
+    task_file_refused: str = "{cause}\nIt can't take a file of this message: {names}."
+    was_set_aside: str = "{cause}\nThe message was set aside, and the conversation goes on without it."
     permanent: str = "The provider of {model} rejected the request: {cause}"
     max_retries: str = (
         "{model} failed {count} times in a row. Raise max_llm_retries, or add fallbacks. The last failure: {cause}"
@@ -146,6 +156,18 @@ class Words:
     estimated: str = "The provider didn't say what a call used, so its tokens and its cost are estimated."
     thinking_dropped: str = "The provider refused the model's earlier thinking, so it is left out from here on."
     files_refused: str = "The provider refused a file, so the model was told that it isn't shown: {cause}"
+    files_withheld: str = "The provider refused a file, so {model} is not shown {names}. {cause}"
+    too_many_files: str = "The request was too large for {model}, so it is no longer shown the oldest files: {names}."
+    files_let_go: str = "For lack of room in its window, the model is no longer shown these files: {names}."
+    other_set_aside: str = "A message that had no reply yet was set aside. {cause}"
+    too_large_for_window: str = "It doesn't fit the window of {model}."
+    never_checked: str = "Its turn ended before it was checked against the input_schema."
+    withheld_from: str = "{what} is withheld from {model}, which refuses it. {cause}"
+    a_result: str = "The result of a call to {tool}"
+    an_earlier_message: str = "An earlier message"
+    sentence_dropped: str = "A sentence was taken out of the summary of earlier steps, since {model} refuses it."
+    cuts_put_back: str = "No model read the shortened transcript, so all that was cut from it has been put back."
+    delivery_dropped: str = "The delivery for {key!r}, which no wait had taken, was dropped to make room for a new one."
     told_to_stop: str = "The model was told to stop repeating calls to {tools}."
     no_summary: str = "No summary was made: {reason}"
     empty_summary: str = "the model wrote none."
