@@ -36,7 +36,7 @@ Input = Annotated[
     typer.Argument(metavar="INPUT", help="The task, or - to read it from stdin. For an input_schema, a JSON object."),
 ]
 Files = Annotated[
-    list[str] | None, typer.Option("--file", metavar="PATH", help="An image or a PDF to go with the text. Repeatable.")
+    list[str] | None, typer.Option("--file", metavar="PATH", help="A picture or a document for the model. Repeatable.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print nothing but JSON on stdout.")]
 TaskQueue = Annotated[str | None, typer.Option(metavar="NAME", help="By default ENDSTOP_TASK_QUEUE, else endstop.")]

@@ -9,7 +9,7 @@ from endstop import background
 from endstop.exceptions import ConfigError
 from endstop.files.checking import Fitted, check
 from endstop.files.checking import hash_of as hash_of
-from endstop.records.files import LONGEST_NAME, FileRef, InlineFile, label
+from endstop.records.files import LONGEST_NAME, InlineFile, label
 from endstop.records.limits import FILE_LIMIT
 
 WHITESPACE = b" \t\n\r\f\v"
@@ -72,10 +72,6 @@ async def fitted(file: File) -> list[Fitted]:
 def fitted_now(file: File) -> list[Fitted]:
     """`fitted`, which blocks unless the file has been checked."""
     return _checked.get(file) or background.submit(fitted(file), thread="endstop-checking").result()
-
-
-def ref_of(file: File) -> FileRef:
-    return fitted_now(file)[0].ref
 
 
 def to_inline(file: File) -> InlineFile:

@@ -136,8 +136,10 @@ async def test_an_email_has_its_body_nested_messages_and_attachments():
     assert "[attachment: cut.pdf] is not shown. It is corrupt" in text and "all.zip] is not shown. It is a ZIP" in text
     assert not any(piece in text for piece in ("browser", "p{}", "QUJD"))
     assert list(others) == ["m: quote.pdf", "m: photo.png", "m: photo.png (2)"] and others["m: photo.png (2)"] == PNG
-    for again in (bytes(message).replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + bytes(message)):
-        assert (await read(again, "m"))[0] == text
+    for old, new in [(b"\n", b"\r\n"), (b": base64\n", b": BASE64 \n")]:
+        assert (await read(bytes(message).replace(old, new), "m"))[0] == text
+    for again in (b"\xef\xbb\xbf" + bytes(inner), bytes(inner).replace(b"\n", b"\r")):
+        assert await read(again) == await read(bytes(inner))
 
 
 @pytest.mark.parametrize(
@@ -195,6 +197,7 @@ def stating(size, data):
         (lambda: compound_file({"Catalog": b"x"}), "a", "not of Word, Excel"),
         (lambda: compound_file({"WordDocument": b"x"}), "a.doc", "corrupt"),
         (lambda: word(paragraph("a"))[:-40], "a.docx", "corrupt or cut short.*its end is missing"),
+        (lambda: word(paragraph("a") + "<w:p><w:r></w:p>" + paragraph("b")), "a", "corrupt.*mismatched tag"),
         (lambda: archive({"a.pdf": PDF}), "a", "ZIP archive"),
         (lambda: archive({"mimetype": "x"}), "a.odt", "OpenDocument"),
         (lambda: stating(4_000_000_000, word("")), "a", "unpacks to over"),

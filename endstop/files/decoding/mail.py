@@ -62,6 +62,8 @@ class _Reader:
 
     def _pieces(self, part: Message) -> Iterator[str]:
         kind, children = part.get_content_type(), _children(part)
+        if coding := str(part.get("Content-Transfer-Encoding", "")).lower().strip(" \t;"):
+            part.replace_header("Content-Transfer-Encoding", coding)  # With a space after it, it wouldn't be decoded.
         if kind == "multipart/alternative" and children:
             # They say the same, and the last is the one that a person sees. An invitation's details come beside them.
             bodies = [each for each in children if _is_body(each) or each.is_multipart()]
@@ -71,7 +73,7 @@ class _Reader:
                 yield from () if each in bodies else self._pieces(each)
         elif kind in ("message/rfc822", "message/global") and children:
             inner = children[0]
-            if str(part["Content-Transfer-Encoding"]).strip().lower() == "base64":  # It is forbidden, but common.
+            if coding == "base64":  # It is forbidden, but common.
                 inner = _parsed(base64.b64decode(str(inner.get_payload()) + "=="))
             yield f"[attached message]\n{self.message(inner)}\n[end of attached message]"
         elif kind.startswith("message/") and children:  # Such as the report of a delivery that failed.

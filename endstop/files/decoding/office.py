@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from typing import Literal
+from xml.parsers import expat
 
 from endstop.files.decoding import workbooks
 from endstop.files.decoding.allowance import Allowance
@@ -15,6 +16,7 @@ Format = Literal["docx", "pptx", "doc", "xls", "ppt"]
 
 # A package is refused by its table of contents, before anything is unpacked, if it states more than this.
 MOST_UNPACKED, MOST_ENTRIES = 150_000_000, 10_000
+MOST_XML = 50_000_000
 LOCKED = "It is encrypted, and needs a password. Save a copy without one."
 # The stream that each kind of OLE file has.
 STREAMS: dict[str, Format | Literal["msg"]] = {
@@ -53,6 +55,7 @@ def read_package(data: bytes, allowance: Allowance, open_file: Opener) -> list[P
         raise UnusableError(f"It unpacks to over {MOST_UNPACKED:,} bytes, or over {MOST_ENTRIES:,} files.")
     if "xl" in folders:
         return workbooks.read(data, package, allowance, open_file)
+    _check_xml(package)
     if "ppt" in folders:
         return read_document(data, "pptx", allowance, open_file)
     has_changes = "word/document.xml" in names and TRACKED.search(package.read("word/document.xml"))
@@ -88,6 +91,15 @@ def read_document(data: bytes, kind: Format, allowance: Allowance, open_file: Op
     enclosed = Enclosed(open_file, allowance)
     markdown = PICTURE.sub(lambda found: enclosed.picture(base64.b64decode(found[1])), markdown)
     return enclosed.after(preface + ESCAPED.sub(r"\1", markdown))
+
+
+def _check_xml(package: zipfile.ZipFile) -> None:
+    """The library stops at the first fault in a document, and gives the text up to there as if it were all."""
+    entries = [entry for entry in package.infolist() if re.fullmatch(r"(word|ppt/slides)/[^/]+\.xml", entry.filename)]
+    if sum(entry.file_size for entry in entries) > MOST_XML:
+        raise UnusableError(f"Its text unpacks to over {MOST_XML:,} bytes. Split it.")
+    for entry in entries:
+        expat.ParserCreate().Parse(package.read(entry), True)
 
 
 def _with_numbered_notes(package: zipfile.ZipFile) -> bytes:

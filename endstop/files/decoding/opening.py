@@ -36,7 +36,8 @@ def open_file(data: bytes, name: str, allowance: Allowance, said_to_be: str = ""
             return mail.read(data, allowance, open_attachment)
         case None:
             words = _as_text(data, name, said_to_be, allowance)
-            if kind_of(plain := words.lstrip().encode()) == "mail":  # An editor saved it with a byte order mark.
+            # An editor may have saved an e-mail anew, with a byte order mark or other line ends.
+            if kind_of(plain := re.sub(r"\r\n?", "\n", words.lstrip()).encode()) == "mail":
                 return mail.read(plain, allowance, open_attachment)
             return [text_part(text.from_html(words, allowance) if text.is_html(words) else words)]
         case picture:

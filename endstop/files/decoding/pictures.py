@@ -75,7 +75,7 @@ def _opened(data: bytes, kind: str, allowance: Allowance) -> Iterator[Image.Imag
     image = None
     if kind == "WEBP" and math.prod(size := webp.size_of(data)) > MANY_WEBP_PIXELS:
         _check_pixels(size)
-        allowance.need_much()
+        allowance.need_much(seconds=math.prod(size) * SECONDS_PER_PIXEL)
         image = webp.decode(data)
     try:
         image = image or Image.open(io.BytesIO(data), formats=[kind])
