@@ -163,6 +163,15 @@ async def test_files_stay_out_of_history_and_are_served_only_as_their_runs_own(a
     (tmp_path / "artifacts" / key).unlink()
     assert "expired" in (await http.get(path_of(other, f"/artifacts/{key}"))).json()["detail"]
 
+    page = {
+        "file": f"data:text/html;base64,{base64.b64encode('<b>Café</b>'.encode('utf-16')).decode()}",
+        "name": "a.html",
+    }
+    await http.result(read := await http.start(input=["draw", page]))
+    [document] = (await http.ok("GET", path_of(read, "/transcript")))["messages"][0]["files"]
+    served = await http.get(path_of(read, f"/files/{document['id']}"))
+    assert (served.text, 'filename="a.html.txt"' in served.headers["content-disposition"]) == ("<b>Café</b>", True)
+
     (local := tmp_path / "local.png").write_bytes(png())
     for bad, cause in [
         ({"file": str(local)}, "isn't a data URI"),
