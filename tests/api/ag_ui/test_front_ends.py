@@ -115,3 +115,9 @@ async def test_stop_regenerate_edit_reload_and_a_customer_with_the_guides_agent(
     await chat.do("decide", [{"answer": "Nine."}], on_change=stop_at(chat, "Looking"))
     await provider.until(disconnects=2)
     assert (await chat.do("send", "Enough.")).shown == ["Help.", "Looking", "Enough.", "Goodbye."]
+
+    if chat.name == "copilotkit":  # assistant-ui sends no message while a question is open.
+        provider.script(call("ask_user", question="Which colour?"), say("Blue it is."))
+        await chat.do("send", "Paint it.")
+        view = await chat.do("send", "Blue.")
+        assert (view.shown[-1], view.asked, provider.requests[-1].results[-1]) == ("Blue it is.", [], "Blue.")

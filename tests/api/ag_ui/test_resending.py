@@ -88,15 +88,18 @@ class Order(BaseModel):
     number: int
 
 
-async def test_a_message_whose_turn_failed_is_not_sent_again(post, serve, provider):
+async def test_a_rejected_or_filtered_message_is_not_sent_again(post, serve, provider):
     await serve(AgentConfig(name="desk", model=MODELS["messages"], input_schema=Order))
-    provider.script(http_error(400, "Blocked by the filter."), say("Found."), say("Found again."))
+    blocked = http_error(400, "Blocked by the filter.")
+    provider.respond = lambda request: blocked if "666" in str(request.user_texts) else say("Found.")
     thread = []
     for text in ("No JSON.", '{"number": 666}'):
         thread.append(user(text))
-        assert (await post(thread))[-1]["type"] == "RUN_ERROR"
+        error = (await post(thread))[-1]
+        assert (error["type"], error["metadata"]["endstop"]["set_aside"]) == ("RUN_ERROR", [thread[-1]["id"]])
     thread.append(user('{"number": 7}'))
-    assert (await post(thread))[-1]["result"] == "Found." and len(provider.requests) == 2
+    assert (await post(thread))[-1]["result"] == "Found." and len(provider.requests[-1].user_texts) == 1
+    provider.script(say("Found again."))
     for _ in range(2):  # One request regenerates once, however often it comes.
         assert (await post(thread, forwardedProps={"regenerate": True}))[-1]["result"] == "Found again."
 
