@@ -129,7 +129,7 @@ class Translation:
         elif result.ending == "cancelled":
             yield self._finished(ui.RunFinishedCancelledOutcome(), metadata=metadata)
         else:
-            message = result.error.message or f"The turn ended as {result.ending}."
+            message = result.error.message or _for_a_customer(result)
             yield from self.fail(message, result.ending, usage=self._tokens(), metadata=metadata)
 
     def fail(self, message: str, code: str, **fields: Any) -> Iterator[ui.BaseEvent]:
@@ -277,3 +277,13 @@ class Translation:
 
     def _id(self, name: str) -> str:
         return f"{self._prefix}-{name}"
+
+
+def _for_a_customer(result: AgentResult[Any]) -> str:
+    """Why a turn failed, for one who isn't shown the error's own words."""
+    sentences = [f"The turn ended as {result.ending}."]
+    if result.set_aside:
+        sentences.append("A message of yours couldn't be used, and was set aside. You can send another.")
+    if result.dropped_files:
+        sentences.append(f"These files were left out: {', '.join(result.dropped_files)}.")
+    return " ".join(sentences)

@@ -104,6 +104,11 @@ async def test_a_rejected_or_filtered_message_is_not_sent_again(post, serve, pro
         assert (await post(thread, forwardedProps={"regenerate": True}))[-1]["result"] == "Found again."
 
 
+async def test_a_customer_is_told_that_a_message_was_set_aside(page, serve):
+    await serve(AgentConfig(name="desk", model=MODELS["messages"], input_schema=Order))
+    assert "was set aside" in (await page(token="customer").run("No JSON.")).events[-1]["message"]
+
+
 async def test_an_edit_that_was_left_out_approves_nothing_and_a_decision_may_be_json_text(post, serve, provider):
     @tool(approval=True)
     async def write(text: str) -> str:
