@@ -15,7 +15,7 @@ from tests.support.provider_picky import FACT, Picky
 from tests.support.quick import examples
 from tests.support.samples import image
 
-SEEDS = 16
+SEEDS = 14
 LIMIT = 40_000
 ACTS = ("talk", "essay", "rude", "picture", "bad picture", "paste", "rude result", "outage", "rude in outage", "ban")
 

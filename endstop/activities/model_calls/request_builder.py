@@ -16,6 +16,9 @@ from endstop.records.steps import CallModel, Summarise
 ANSWER_OPTIONS = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "text", "output_config", "stop"}
 ANSWER_OPTIONS |= {"stop_sequences", "thinking", "reasoning", "grammar", "json_schema", "plugins", "web_search_options"}
 
+# An empty line between two parts of a summary's record, as JSON.
+GAP_BYTES = 4
+
 SUMMARISER = (
     "You condense the record of an agent's work so far, so that it can go on without that record. Keep what "
     "was found, decided and changed, what failed, what is left to do, and every id, name and number that may "
@@ -47,8 +50,9 @@ def for_summary(step: Summarise, spec: Spec, name: str, messages: Sequence[Messa
     system = SUMMARISER.format(words=max(20, step.output_bytes // 8))
     room = max(step.input_bytes - size(system), 200)
     parts = [_as_record(message) for message in messages[: step.cut]]
-    if size(parts) > room:
-        share = _fair_share([size(part) for part in parts], room)
+    # The gaps count too, or the last cut below would take whole short messages out of the record's middle.
+    if size(parts) > (room_for_parts := room - GAP_BYTES * len(parts)):
+        share = _fair_share([size(part) for part in parts], room_for_parts)
         parts = [clip(part, share) for part in parts]
     record = UserMessage(text=clip("\n\n".join(filter(None, parts)), room) or "(too long to show)")
     extra = {key: value for key, value in _settings(spec, step.model).extra.items() if key not in ANSWER_OPTIONS}
