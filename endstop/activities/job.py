@@ -58,7 +58,8 @@ class Host(Protocol):
 
     def journal(self, run_id: str, after: int) -> AsyncIterator[Event]: ...
 
-    async def identity(self, run_id: str) -> RunRef: ...
+    async def identity(self, run_id: str, after: int) -> RunRef:
+        """Whose the run's steps were at its end, or those of the turn whose events come `after` a cursor."""
 
     async def result(self, run_id: str) -> AgentResult[Any]: ...
 

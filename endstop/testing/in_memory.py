@@ -232,7 +232,7 @@ class Runs:
         for event in self._views[run_id].journal[after:]:
             yield event
 
-    async def identity(self, run_id: str) -> do.RunRef:
+    async def identity(self, run_id: str, after: int) -> do.RunRef:
         return self._views[run_id].state.run
 
     async def result(self, run_id: str) -> AgentResult[Any]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, field_validator
 from endstop import AgentConfig, Allow, Budget, File, ToolContext, tool
 from endstop.api import Principal
 from endstop.api.outside import View
+from endstop.cli.display.dialogue import Dialogue
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, conversation_in_memory, run_in_memory
 from tests.support.provider import MODELS, call, http_error, say
@@ -275,3 +276,22 @@ async def test_trials_add_nothing_of_the_transcript_to_history(client, serve, pi
     before = await history_bytes(client, chat.id)
     await talk(chat, "RUDE")
     assert await history_bytes(client, chat.id) - before < 20_000
+
+
+async def test_the_command_lines_chat_says_so_and_names_the_file(picky):
+    picky.files, dialogue = {image(200)}, Dialogue("id", "desk", answers=True)
+    async with conversation_in_memory(desk()) as chat:
+        turn = await chat.send([PLAN, SOFA])
+        shown = [line.body.plain async for event in turn.events() for line in dialogue.lines(event)]
+    assert "of this message: sofa.png.\nThe message was set aside" in "\n".join(shown)
+
+
+async def test_a_message_that_was_set_aside_can_be_retried_on_another_model(client, serve, picky):
+    picky.only = "local"
+    await serve(agent := desk())
+    chat = client.conversation(client.task_queue, agent)
+    await talk(chat, "One.", "RUDE")
+    again = await chat.turn("RUDE").retry()
+    assert "RUDE" in (await again.result()).set_aside
+    assert (await (await again.retry(model="compat/other")).result()).parsed == "Noted."
+    assert picky.answered[-1].user_texts == ["One.", "RUDE"]

@@ -1,11 +1,13 @@
 """A conversation's transcript is true after a stop, and no open question or old delivery holds it up."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from endstop import AgentConfig, ControlError, File, WaitFor, tool
+from endstop.loop.versions import VERSIONS, latest
 from endstop.models import Reply, Turn, register_adapter, routing
 from endstop.testing import ScriptedModel, call, conversation_in_memory
 from endstop.tools import ask_user
@@ -122,3 +124,17 @@ async def test_a_reply_from_someone_else_is_no_answer(client, serve):
     queued = await other.send("Yes!")
     await owner.send("No.")
     assert [(await each.result()).parsed for each in (turn, queued)] == ["Got No.", "Got Yes!"]
+
+
+async def test_within_one_turn_a_delivery_that_came_too_late_makes_room(monkeypatch):
+    monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), most_deliveries=1))
+    model = ScriptedModel(
+        call("export", key="late"), call("ask_user", question="Again?"), call("export", key="early"), "Done."
+    )
+    async with conversation_in_memory(AgentConfig(name="desk", model=model.name, tools=[export, ask_user])) as chat:
+        item = (await first(turn := await chat.send("Export."), "asked")).pending
+        await turn.deliver("late")
+        await turn.deliver("early", "12 rows")
+        await turn.answer(item.id, "Yes.")
+        await turn.result()
+    assert model.requests[-1].messages[-1].text == "12 rows"

@@ -1,11 +1,13 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from endstop.activities.temporal.weighing import weigh
+from endstop.exceptions import RunNotFoundError
 from endstop.records import inheriting
 from endstop.records.data import Data, digest, size
 from endstop.records.events import Event
@@ -123,7 +125,9 @@ class TemporalHost:
     def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
         return self._reader.journal(run_id, after)
 
-    async def identity(self, run_id: str) -> RunRef:
+    async def identity(self, run_id: str, after: int) -> RunRef:
+        with suppress(RunNotFoundError):  # A turn that is undoing itself may have begun before all that is kept.
+            return (await patiently(partial(self._past.outline, run_id, after), PASSING)).run
         return (await patiently(partial(self._past.outline, run_id), PASSING)).run
 
     async def result(self, run_id: str) -> AgentResult[Any]:

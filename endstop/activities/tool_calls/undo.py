@@ -47,7 +47,7 @@ async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
             await asyncio.sleep(1)
         else:
             return Misconfigured(message=f"Run {target.run_id!r} is still going.")
-        run = await job.host.identity(target.run_id)
+        run = await job.host.identity(target.run_id, target.after)
     except RunNotFoundError as error:
         return Misconfigured(message=str(error))
     attempt, retry_failed = (step.attempt, step.retries_failed) if isinstance(step, ListRestOfUndo) else (1, False)
