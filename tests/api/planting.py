@@ -36,7 +36,7 @@ OUTSIDE = {
     "Decided": "id",
     "ApprovalUnused": "id",
     "Pending": "id expires_at decision",
-    "AgentResult": "run_id parsed terminal error",
+    "AgentResult": "run_id parsed terminal error set_aside dropped_files",
     "RunStatus": "id ending step awaiting cursor",
     "RunSummary": "id agent labels ending started_at ended_at",
     "AnswerDelta": "text offset terminal",

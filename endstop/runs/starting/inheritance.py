@@ -57,7 +57,7 @@ async def of_run(past: Past, run_id: str, resumes: Resumption | None) -> tuple[S
 
 
 def is_in_transcript(turn: Outline) -> bool:
-    return turn.has_task and not (turn.result and turn.run.turn in getattr(turn.result, "set_aside", ()))
+    return turn.has_task and not (turn.result and turn.run.turn in turn.result.set_aside)
 
 
 async def failed_turn(past: Past, outline: Outline) -> FailedTurn:
