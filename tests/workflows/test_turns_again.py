@@ -18,6 +18,7 @@ from endstop import (
     SyncClient,
     ToolContext,
     Worker,
+    ask_user,
     diff,
     tool,
 )
@@ -133,6 +134,41 @@ async def test_a_retry_after_later_turns_sees_them_and_has_its_own_rights_only_f
     assert made.endswith('charge {"cents":1}: done')
     await ask(anyone, "More.")
     assert (LOG, "not allowed" in provider.requests[-1].results[-1]) == ([(1, "staff"), (2, "staff")], True)
+
+
+async def test_a_message_that_was_set_aside_is_retried_and_forked_on_a_model_that_takes_it(chat, serve, provider):
+    provider.respond = lambda request: (
+        http_error(400) if request.api != "responses" and "Rude." in request.user_texts else say("Fine.")
+    )
+    await serve(shop)
+    await ask(chat, "Hello.")
+    refused = await ask(chat, "Rude.", id="rude")
+    assert (await refused.result()).set_aside == ("rude",)
+    assert (await (await refused.fork(model=MODELS["responses"])).result()).parsed == "Fine."
+    assert provider.requests[-1].user_texts == ["Hello.", "Rude."]
+    again = await refused.retry()
+    assert again.message_id in (await again.result()).set_aside
+    assert [each.text for each in await chat.transcript()] == ["Hello.", "Fine."]
+    assert (await (await again.retry(model=MODELS["responses"])).result()).parsed == "Fine."
+    assert [each.text for each in await chat.transcript()] == ["Hello.", "Fine.", "Rude.", "Fine."]
+    assert (await (await ask(chat, "Sorry.")).result()).parsed == "Fine."
+
+
+async def test_a_retry_answers_no_question_and_repeats_no_answer(client, serve, provider):
+    provider.script(FAIL, call("ask_user", question="Which?"), FAIL, say("First."), say("Second."))
+    await serve(curious := shop.with_(tools=[ask_user]))
+    chat = client.conversation(client.task_queue, curious)
+    first, second = await ask(chat, "One."), await chat.send("Two.")
+    await seen(second, "asked")
+    again = await first.retry()
+    assert len(await second.pending()) == 1
+    reply = await ask(chat, "The red one.")
+    await again.result()
+    assert (await (await reply.retry()).result()).parsed == "Second."
+    assert (provider.requests[-1].results, "The red one." in provider.requests[-1].user_texts) == (
+        ["The red one."],
+        False,
+    )
 
 
 async def test_a_turn_that_is_queued_running_withdrawn_or_unknown(client, chat, serve, provider, tmp_path):
