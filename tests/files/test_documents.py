@@ -2,12 +2,14 @@
 
 import base64
 import io
+import re
 import struct
 import sys
 import zipfile
 from datetime import date, datetime
 from pathlib import Path
 
+import office_oxide
 import openpyxl
 import pytest
 from openpyxl.comments import Comment
@@ -61,6 +63,12 @@ async def test_word_keeps_its_tables_headers_notes_changes_and_pictures():
         assert piece in text
     assert "[footnote 2]: Working days." in " ".join(text.split())
     assert ("30" in text, others) == (False, {"x: picture 1": PNG})
+
+
+async def test_powerpoint_has_each_slides_title_and_text(tmp_path):
+    office_oxide.create_from_markdown("# Plan\n\n- Ship in March\n\n# Risks\n\nNone yet.", "pptx", str(tmp_path / "a"))
+    text, _ = await read((tmp_path / "a").read_bytes())
+    assert re.search("Plan.*Ship in March.*Risks.*None yet", text, re.DOTALL)
 
 
 def workbook():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 
-from endstop.files.decoding import text
+from endstop.files.decoding import charsets, text
 from endstop.files.decoding.allowance import Allowance
 from endstop.files.decoding.enclosed import Enclosed, Opener
 from endstop.files.decoding.parts import Part
@@ -17,8 +17,7 @@ from endstop.files.decoding.parts import Part
 SHOWN_HEADERS = ("From", "Reply-To", "To", "Cc", "Bcc", "Date", "Subject")
 # In a mailbox file, a line like this begins each message.
 NEXT_MESSAGE = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n", re.MULTILINE)
-# Mail programs give these names to text that is in fact Windows-1252.
-WESTERN = ("iso-8859-1", "latin1", "latin-1")
+HEADERS = charsets.Headers()
 
 
 def read(data: bytes, allowance: Allowance, open_file: Opener) -> list[Part]:
@@ -96,12 +95,12 @@ class _Reader:
 
 
 def _parsed(data: bytes) -> Message:
-    return email.message_from_bytes(data, policy=email.policy.default)
+    return email.message_from_bytes(data, policy=email.policy.default.clone(header_factory=HEADERS))
 
 
 def _header(raw: str) -> str:
     """Every header is read as a subject is, since the parser of addresses fails on some that people really have."""
-    return str(email.policy.default.header_factory("Subject", " ".join(raw.split())))
+    return str(HEADERS("Subject", " ".join(raw.split())))
 
 
 def _children(part: Message) -> list[Message]:
@@ -121,5 +120,5 @@ def _content(part: Message) -> bytes:
 def _in_stated_encoding(part: Message) -> str | None:
     with suppress(LookupError, ValueError):
         if encoding := part.get_content_charset():
-            return _content(part).decode("cp1252" if encoding in WESTERN else encoding)
+            return _content(part).decode(charsets.meant_by(encoding))
     return None

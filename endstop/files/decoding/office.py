@@ -7,7 +7,7 @@ import zipfile
 from typing import Literal
 from xml.parsers import expat
 
-from endstop.files.decoding import workbooks
+from endstop.files.decoding import notation, workbooks
 from endstop.files.decoding.allowance import Allowance
 from endstop.files.decoding.enclosed import Enclosed, Opener
 from endstop.files.decoding.parts import Part, UnusableError
@@ -27,6 +27,7 @@ STREAMS: dict[str, Format | Literal["msg"]] = {
     "__properties_version1.0": "msg",
 }
 
+WORDS_XML = re.compile(r"word/(document|footnotes|endnotes|comments|header|footer)\d*\.xml")
 PICTURE = re.compile(r"\[image-base64:([A-Za-z0-9+/=]*)\]")
 # Only a table's bars need their backslash. Elsewhere a model would copy it into its answer.
 ESCAPED = re.compile(r"\\([\\*_<>\[\]#~`&!+.()=-])")
@@ -60,8 +61,9 @@ def read_package(data: bytes, allowance: Allowance, open_file: Opener) -> list[P
         return read_document(data, "pptx", allowance, open_file)
     has_changes = "word/document.xml" in names and TRACKED.search(package.read("word/document.xml"))
     preface = "[This document has tracked changes. It is shown as if all were accepted.]\n\n" if has_changes else ""
-    if names & {"word/footnotes.xml", "word/endnotes.xml"}:
-        data = _with_numbered_notes(package)
+    has_notes = names & {"word/footnotes.xml", "word/endnotes.xml"}
+    if has_notes or any(notation.has_any(package.read(name)) for name in names if WORDS_XML.fullmatch(name)):
+        data = _made_plain(package)
     return read_document(data, "docx", allowance, open_file, preface)
 
 
@@ -102,11 +104,13 @@ def _check_xml(package: zipfile.ZipFile) -> None:
         expat.ParserCreate().Parse(package.read(entry), True)
 
 
-def _with_numbered_notes(package: zipfile.ZipFile) -> bytes:
-    """The library puts the notes after the text, with nothing that tells which sentence each of them belongs to."""
+def _made_plain(package: zipfile.ZipFile) -> bytes:
+    """With its notation as text, and its notes numbered. The library doesn't tell which sentence a note belongs to."""
     with zipfile.ZipFile(rewritten := io.BytesIO(), "w") as out:
         for name in dict.fromkeys(package.namelist()):
             content = package.read(name)
+            if WORDS_XML.fullmatch(name):
+                content = notation.in_plain_text(content)
             if re.fullmatch(r"word/(document|footnotes|endnotes)\.xml", name):
                 content = NOTE_REFERENCE.sub(rb"\g<0><w:t>[\1 \2]</w:t>", content)
                 content = NOTE.sub(rb"\g<0><w:p><w:r><w:t>[\1 \2]:</w:t></w:r></w:p>", content)

@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from endstop.files.decoding import mail, office, pdfs, text
+from endstop.files.decoding import mail, office, pdfs, rich_text, text
 from endstop.files.decoding.allowance import Allowance
 from endstop.files.decoding.parts import Part, UnusableError, text_part
 from endstop.files.kinds import HEADERS, START, kind_of
@@ -29,7 +29,7 @@ def open_file(data: bytes, name: str, allowance: Allowance, said_to_be: str = ""
         case "ole":
             return mail.read_outlook(data, allowance, open_attachment)
         case "rtf":
-            return [text_part(text.from_rtf(data, allowance))]
+            return [text_part(rich_text.read(data, allowance))]
         case "mail":
             return mail.read(data, allowance, open_attachment)
         case None if name.lower().endswith(".eml") and HEADERS.match(data[:START]):

@@ -30,9 +30,9 @@ def read(data: bytes, package: zipfile.ZipFile, allowance: Allowance, open_file:
         from openpyxl import load_workbook
 
     # The library gives either the formulas or the values that were saved with them.
-    book = saved = load_workbook(io.BytesIO(data), keep_links=False)
+    book = saved = load_workbook(io.BytesIO(data), keep_links=False, rich_text=True)
     if any(cell.data_type == "f" for sheet in book.worksheets for cell in _cells(sheet).values()):
-        saved = load_workbook(io.BytesIO(data), keep_links=False, data_only=True)
+        saved = load_workbook(io.BytesIO(data), keep_links=False, rich_text=True, data_only=True)
     out, enclosed = io.StringIO(), Enclosed(open_file, allowance)
     for sheet in book.worksheets:
         _write_sheet(out, sheet, _cells(saved[sheet.title]))
@@ -99,4 +99,14 @@ def _value(value: object, number_format: str) -> str:
         case int() | float():
             number = f"{value:.15g}" if isinstance(value, float) else str(value)
             return f"{number} {found[1] or found[2]}" if (found := CURRENCY.search(number_format)) else number
+        case list():  # Text whose pieces are formatted differently.
+            return "".join(map(_piece, value))
     return str(value)
+
+
+def _piece(piece: Any) -> str:
+    if isinstance(piece, str):
+        return piece
+    tag = {"superscript": "sup", "subscript": "sub"}.get(piece.font.vertAlign)
+    text = f"<{tag}>{piece.text}</{tag}>" if tag else str(piece.text)
+    return f"~~{text}~~" if piece.font.strike else text

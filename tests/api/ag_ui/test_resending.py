@@ -84,6 +84,16 @@ async def test_a_thread_may_outgrow_the_limit_on_a_body(post, serve, provider):
     assert len(json.dumps(thread)) > 2_000_000
 
 
+async def test_a_client_that_loses_a_calls_result_changes_nothing_for_the_model(post, serve, provider):
+    await serve(AgentConfig(name="desk", model=MODELS["messages"], tools=[tool(name="weather")(lambda: "Rain.")]))
+    provider.script(call("weather"), say("It rains."), say("165."))
+    thread = [user("The weather?")]
+    [started] = [event for event in await post(thread) if event["type"] == "TOOL_CALL_START"]
+    made = {"id": started["toolCallId"], "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    thread += [{"id": started["parentMessageId"], "role": "assistant", "toolCalls": [made]}, user("5 * 33?")]
+    assert (await post(thread))[-1]["result"] == "165." and provider.requests[-1].results == ["Rain."]
+
+
 class Order(BaseModel):
     number: int
 
