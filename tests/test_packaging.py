@@ -13,7 +13,10 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # Where an extra's packages may be imported. Only pytest loads the fixtures.
 EXTRAS = {
     "api/": "serve",
-    **{f"files/decoding/{name}.py": "documents" for name in ("mail", "office", "text", "workbooks")},
+    **{
+        f"files/decoding/{name}.py": "documents"
+        for name in ("mail", "office", "rich_text", "text", "web_pages", "workbooks")
+    },
     "tools/mcp/": "mcp",
     "telemetry/setup.py": "otel",
     "live/valkey.py": "stream",
