@@ -63,7 +63,7 @@ async def test_a_run_is_followed_steered_approved_and_undone(api, desk, own):
     assert (await http.post(path_of(id, "/steer"), json={"text": "Late."})).json()["code"] == "conflict"
     assert (await http.ok("GET", path_of(id, "/transcript")))["messages"][2]["content"].endswith("Refunded 3.")
 
-    assert await http.control(id, "undo") == {"id": id}
+    assert await http.control(id, "undo") == {"id": id, "undo_id": f"{id}/undo"}
     await http.result(f"{id}/undo")
     assert [each["state"] for each in (await http.ok("GET", path_of(id, "/effects")))["effects"]] == ["undone"]
 

@@ -5,20 +5,24 @@ from uuid import uuid4
 
 import pytest
 
-from endstop import AgentConfig, EndstopError, ToolResult, Worker, ask_user
+from endstop import AgentConfig, EndstopError, ToolResult, Worker, tool
 from endstop.loop.versions import VERSIONS, latest
 from tests.support.provider import call, say
 from tests.support.runs import happened, histories, journal, seen
 
-AGENT = AgentConfig(name="agent", model="claude-sonnet-5-5", tools=[ask_user])
+
+@tool(approval=True)
+def pay() -> str:
+    return "Paid."
+
+
+AGENT = AgentConfig(name="agent", model="claude-sonnet-5-5", tools=[pay])
 OLD_WORDS = latest().words.denied.format(reason="").strip()
 
 
 @pytest.fixture(autouse=True)
 def asks_once_in_each_turn(provider):
-    provider.respond = lambda request: (
-        say("Done.") if len(provider.requests) % 2 else call("ask_user", question="Sure?")
-    )
+    provider.respond = lambda request: say("Done.") if len(provider.requests) % 2 else call("pay")
 
 
 @pytest.fixture

@@ -177,9 +177,7 @@ async def test_a_conversation_undoes_only_the_turn_that_failed(client, serve, pr
     assert brief(await client.get(chat.id).effects()) == [("flight", "done"), ("hotel", "undone")]
     assert "have been undone, so their effects no longer stand: book (call_2 of" in provider.requests[-1].user_texts[-2]
     assert (brief(await turns[1].undo()), len(LOG)) == ([("hotel", "undone")], 1)
-    for act in (turns[0].undo, turns[1].retry, turns[1].fork):
-        with pytest.raises(ControlError, match="Send"):
-            await act()
+    assert (brief(await turns[0].undo()), len(LOG)) == ([("flight", "undone")], 2)
 
 
 async def test_an_undo_that_is_deployed_afterwards_serves_too(client, serve, provider):

@@ -46,6 +46,8 @@ def _parts(block: mcp_types.ContentBlock, redact: Redact) -> Iterator[str | File
     try:
         # A document is opened here, so that this server's secrets are taken out of its text too.
         shown = opened(_file(encoded, _name(uri, redact)))
+        if isinstance(block, mcp_types.ImageContent) and not any(isinstance(part, File) for part in shown):
+            raise ConfigError("The file is no picture.")
     except EndstopError as error:
         yield f"{_describe(block)} {error}"
     else:
