@@ -70,7 +70,7 @@ class TypedAgentTool(AgentTool):
         return {field.name: getattr(value, field.name) for field in fields(value)}
 
     def pin(self, arguments: dict[str, Any]) -> Pinned:
-        return self._input.pin(arguments)
+        return self._input.pin(arguments, keeps_unset=True)
 
     def rewritten(self, changed: Mapping[str, Any], kept: Collection[str], given: dict[str, Any]) -> dict[str, Any]:
         keys = {self._keys.get(name, name) for name in kept}

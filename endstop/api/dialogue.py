@@ -10,6 +10,7 @@ from endstop.api.access import Caller
 from endstop.api.streams import closed
 from endstop.exceptions import RunNotFoundError
 from endstop.records import events as on
+from endstop.records.ids import retried_turn
 from endstop.records.messages import Message, Turn, UserMessage
 from endstop.records.result import AgentResult
 from endstop.runs.handles.handle import RunHandle
@@ -17,17 +18,29 @@ from endstop.runs.handles.handle import RunHandle
 
 async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
     messages: list[Message] = []
-    has_answer = False
+    has_answer, turn = False, ""
+    # Where each of the user's messages stands, by its id or a retry's, and each turn's id by the cursor before it.
+    places: dict[str, int] = {}
+    turns: dict[int | None, str] = {}
     async with aclosing(events_of(caller, run)) as events:
         async for whole in events:
             match event := caller.view.of(whole):
+                case on.TurnStarted():
+                    turn = turns[event.cursor - 1] = event.id
+                    if (at := places.get(turns.get(retried_turn(turn), ""))) is not None:
+                        places[turn] = at
+                        messages[at] = messages[at].model_copy(update={"is_set_aside": False})
                 case on.RunStarted():
+                    places |= {turn: len(messages)} if turn else {}
                     messages.append(UserMessage(text=event.input, files=event.files))
                 case on.Steered():
+                    places[event.message_id] = len(messages)
                     messages.append(UserMessage(origin="steering", text=event.text, files=event.files))
                 case on.ModelReplied() if event.turn.text:
                     messages.append(Turn(text=event.turn.text))
                 case on.TurnEnded():
+                    for at in (places[id] for id in event.result.set_aside if id in places):
+                        messages[at] = messages[at].model_copy(update={"is_set_aside": True})
                     messages, has_answer = _with_answer(messages, event.result), False
                 case on.RunEnded():
                     has_answer = event.error is None

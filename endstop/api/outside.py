@@ -29,8 +29,8 @@ M = TypeVar("M", bound=BaseModel)
 
 EVENT = ("type", "cursor", "step", "time")
 ITEM = ("id", "kind", "expires_at", "decision")
-# What a result says was left out of the user's own messages. As on the inside, these are absent if they are empty.
-IF_ANY = ("set_aside", "dropped_files")
+# What is said to have been left out of the user's own messages. As on the inside, these are absent if they are empty.
+IF_ANY = ("set_aside", "dropped_files", "is_set_aside")
 
 # The records that pass, each with its fields that do. `View._fields` and `View.shows` have the rules that depend on a
 # record's values.
@@ -39,7 +39,7 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     on.RunStarted: (*EVENT, "input", "files"),
     on.MessageReceived: (*EVENT, "id", "text", "when_busy"),
     on.Steered: (*EVENT, "text", "files", "message_id"),
-    UserMessage: ("role", "origin", "text", "files"),
+    UserMessage: ("role", "origin", "text", "files", "is_set_aside"),
     FileRef: ("id", "name", "media_type", "size", "pages"),
     # What is said to the user.
     on.ModelReplied: (*EVENT, "turn"),
@@ -65,7 +65,7 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     # How it ended.
     on.TurnEnded: (*EVENT, "ids", "result"),
     on.RunEnded: (*EVENT, "ending", "error"),
-    AgentResult: ("run_id", "parsed", "terminal", "error", *IF_ANY),
+    AgentResult: ("run_id", "parsed", "terminal", "error", "set_aside", "dropped_files"),
     **dict.fromkeys(get_args(get_args(AgentError)[0]), ("category",)),
 }
 # What one who may decide is shown besides: all that is needed to judge an item, and what a colleague made of it.
@@ -156,7 +156,7 @@ class View:
         match record:
             case on.ModelReplied() if record.is_draft or record.kind not in REPLIES_THAT_STAND:
                 return fields | {"turn": Turn()}
-            case AgentResult():
+            case AgentResult() | UserMessage():
                 return {name: value for name, value in fields.items() if value or name not in IF_ANY}
             case Pending() if "decide" in self._rights:
                 return fields | take(*OF_AN_ITEM)

@@ -25,6 +25,7 @@ def next_step(state: State) -> Send | CheckEdit | None:
                 arguments=item.to_run(item.edit.arguments),
                 terminal=item.pending.kind == "confirmation",
                 run=state.run if state.rules.checks_edits_in_context else None,
+                stored=item.run_with if state.rules.edits_keep_unset and item.pending.kind == "approval" else None,
             )
     return None
 

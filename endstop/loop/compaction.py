@@ -49,8 +49,9 @@ def calibrate(state: State, tokens: int) -> State:
 
 
 def has_past_or_future(state: State) -> bool:
-    """Whether the transcript is more than this run's: it has earlier turns, or is a conversation's."""
-    return state.rules.sets_aside and (state.kind == "conversation" or state.transcript.task_index > 0)
+    """Whether the transcript is more than this run's: it has earlier turns, or is or was a conversation's."""
+    is_a_turn = state.kind == "conversation" or bool(state.request.resumes and state.request.resumes.is_of_conversation)
+    return state.rules.sets_aside and (is_a_turn or state.transcript.task_index > 0)
 
 
 def unanswered(messages: Sequence[Message]) -> list[int]:

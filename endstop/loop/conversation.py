@@ -206,7 +206,7 @@ def _end_turn(state: State) -> State:
     """Only the transcript, the trail, the agent that has them, and what may yet come go on to the next turn."""
     chat, request = state.chat, state.request
     state = setting_aside.leave_turn(state)
-    if names := state.undoing.undone:
+    if names := state.undoing.undone_quoted or state.undoing.undone:
         state = state.tell(state.words.were_undone.format(names=", ".join(names)))
     texts = [each.input for each in chat.steering]  # They get a turn of their own.
     result = closing.result(state)

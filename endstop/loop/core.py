@@ -71,6 +71,7 @@ from endstop.loop import (
     handoffs,
     hooks,
     late,
+    later_messages,
     lock,
     opening,
     pausing,
@@ -275,6 +276,8 @@ def _settle_run(state: State) -> State:
         calls.skip_unfunded_children,
         waits.conclude,
         calls.close_batch,
+        # It follows the results, since it may go with one, and comes before the answer, which it may overtake.
+        later_messages.post,
         answers.conclude,
         # These two tell other runs how the calls stand, which is only known once those above have moved them on.
         waits.tell_parent,

@@ -157,7 +157,7 @@ def _expire(state: State, item: OpenItem) -> State:
     return calls.finish(state, calls.slot_of(state, item.pending.call_id).call, "denied", state.words.expired)
 
 
-def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answer: Any = None) -> State:
+def _carry_out(state: State, item: OpenItem, decision: say.Decision, checked_edit: Any = None) -> State:
     event = decision.event
     state = approvals.note(asks.close(state, item, event), item, event)
     if item.child:
@@ -167,7 +167,7 @@ def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answ
     if item.pending.kind == "confirmation":
         if event.decision == "denied":
             return answers.reject(state, event.text or state.words.not_confirmed)
-        return answers.accept(state) if event.arguments is None else answers.amend(state, edited_answer)
+        return answers.accept(state) if event.arguments is None else answers.amend(state, checked_edit)
     slot = calls.slot_of(state, item.pending.call_id)
     if event.decision == "answered":
         return calls.finish(state, slot.call, "ok", event.text)
@@ -175,7 +175,9 @@ def _carry_out(state: State, item: OpenItem, decision: say.Decision, edited_answ
         return calls.finish(state, slot.call, "denied", state.words.denied.format(reason=event.text).strip())
     # What runs is what the approver saw or wrote, which a policy may have made differ from the model's own.
     assert isinstance(slot, Open)
-    call = slot.call.model_copy(update={"arguments": to_json(item.to_run(event.arguments)).decode()})
+    is_respelt = state.rules.edits_keep_unset and isinstance(checked_edit, dict)
+    arguments = checked_edit if is_respelt else item.to_run(event.arguments)
+    call = slot.call.model_copy(update={"arguments": to_json(arguments).decode()})
     is_edit = event.arguments is not None
     edited = is_edit or (slot.edited and bool(item.seal))  # An edit may be shown once more, as it will run.
     return calls.put(state, replace(slot, call=call, approved=True, edited=edited, seal="" if is_edit else item.seal))

@@ -23,7 +23,7 @@ def needs_newer_version(state: State, fact: object) -> bool:
 
 def note_undone(state: State, news: say.Undone) -> State:
     names = (*state.chat.undone_by_hand, news.effect)[-state.rules.most_undone_named :]
-    return state.with_(replace(state.chat, undone_by_hand=names))
+    return untrusted.note(state, news.untrusted).with_(replace(state.chat, undone_by_hand=names))
 
 
 def before_turn(state: State, message: say.ChatMessage) -> State:

@@ -9,7 +9,7 @@ from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
 from endstop.records.events import Decided, Event
 from endstop.records.files import FileRef
-from endstop.records.messages import Call, Message, UserMessage
+from endstop.records.messages import Call, LaterMessage, Message, UserMessage
 from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.signals import Approval, ChatMessage, FailedTurn, RetryTurn
 from endstop.records.spec import RunInput, Spec
@@ -234,6 +234,8 @@ class People:
     used_approvals: tuple[str, ...] = ()
     # For each of the latest steering messages that had an id, the digests of that id and of its text.
     steer_ids: tuple[tuple[str, str], ...] = ()
+    # What a fork of a turn has yet to be given: see `later_messages.py`.
+    later_messages: tuple[LaterMessage, ...] = ()
 
     @property
     def inbox_messages(self) -> list[UserMessage]:
@@ -322,6 +324,8 @@ class Undoing:
     to_undo: tuple[Undoable | OtherRun, ...] = ()
     undo_before: int | None = None
     undone: tuple[str, ...] = ()
+    # The same calls in words for a conversation's model.
+    undone_quoted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,7 +69,9 @@ def _step(state: State) -> Prepare | ReadInput | Inherit | None:
     if state.stage == "inherit" and (resumes := _inherits_from(state)):
         takes_trail = state.rules.rules_in_order and not state.conduct.trail_is_dropped
         trail_start = len(state.conduct.trail) if takes_trail else None
-        return Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes, trail_start=trail_start)
+        step = Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes, trail_start=trail_start)
+        takes_later = state.rules.forks_get_later_messages and resumes.step and resumes.is_of_conversation
+        return step.model_copy(update={"later_start": len(state.people.later_messages)}) if takes_later else step
     if state.stage == "inherit" and state.request.after:
         return Inherit(run_id=state.request.after, start=len(state.transcript))
     if state.stage in ("idle", "undoing", "ready", "failed"):
@@ -116,6 +118,7 @@ def ended(
             # The earlier run's notes and instructions aren't carried, so its signatures no longer hold.
             state = state.add(*mark_stale(outcome.messages))
             state = trail.drop(state) if outcome.trail_is_dropped else trail.extend(state, outcome.trail)
+            state = state.with_(replace(state.people, later_messages=(*state.people.later_messages, *outcome.later)))
             return state if outcome.more else _ready(state)
         case Misconfigured():
             return _fail(state, AgentInvalidConfigError(message=state.brief(outcome.message)))

@@ -3,10 +3,11 @@
 What one attempt leaves, a later one can take up: see `runs/reading/undos.py`.
 """
 
+from endstop.loop import untrusted
 from endstop.loop.groups import Candidate
 from endstop.loop.state import State
 from endstop.records.data import replace
-from endstop.records.effects import OtherRun, Undoable
+from endstop.records.effects import OtherRun, Undoable, quote
 from endstop.records.errors import AgentInternalError
 from endstop.records.events import UndoEnded, UndoStarted
 from endstop.records.ids import undo_id
@@ -79,14 +80,14 @@ def ended(state: State, step: UndoCall, outcome: Reverted | Lost | Unstarted) ->
     state = state.with_(replace(state.undoing, to_undo=state.undoing.to_undo[1:]))
     name = words.effect.format(tool=call.name, id=call.id, run=step.run.id)
     if outcome.state == "undone":
-        return _note(state, (name,))
+        return _note(state, Undid(undone=(name,), quoted=(quote(call.name, call.arguments),)))
     return state.warn(words.not_undone.format(effect=name, reason=outcome.detail))
 
 
 def other_ended(state: State, outcome: Undid | Lost | Unstarted) -> State:
     """Another run's undo is over: this run's own, if that is its duty, or else a part of the one that it is."""
     if isinstance(outcome, Undid):
-        state = _note(state.warn(*outcome.warnings), outcome.undone)
+        state = _note(state.warn(*outcome.warnings), outcome)
     else:
         state = state.warn(state.words.undo_cut_off.format(reason=outcome.reason))
     if state.kind == "undo" or not state.ending:
@@ -101,9 +102,12 @@ def _of(state: State, target: UndoTarget, agent: str, attempt: int = 1) -> RunUn
     return RunUndo(run_id=undo_id(target.run_id, target.after, attempt), request=request)
 
 
-def _note(state: State, names: tuple[str, ...]) -> State:
+def _note(state: State, undid: Undid) -> State:
+    """A result names a call by its id. A model never sees those, so it is told the arguments."""
+    most, quoted = state.rules.most_undone_named, undid.quoted or undid.undone
     if (target := state.request.undo) and target.tells_conversation and state.rules.retries_turns:
-        news = (Send(run_id=target.run_id, signal=Undone(effect=name)) for name in names)
+        news = (Send(run_id=target.run_id, signal=Undone(effect=each, untrusted=undid.untrusted)) for each in quoted)
         state = state.with_(replace(state.people, outbox=(*state.people.outbox, *news)))
-    undone = (*state.undoing.undone, *names)[: state.rules.most_undone_named]
-    return state.with_(replace(state.undoing, undone=undone))
+    if state.kind == "conversation" and state.rules.quotes_undone_calls:
+        state = untrusted.note(state, undid.untrusted).with_(replace(state.undoing, undone_quoted=quoted[:most]))
+    return state.with_(replace(state.undoing, undone=(*state.undoing.undone, *undid.undone)[:most]))

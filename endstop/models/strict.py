@@ -25,6 +25,11 @@ SILENT |= {"$defs", "definitions", "$ref", "anyOf", "oneOf", "properties", "requ
 FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
 NOT_REGULAR = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
+# The bounds in the ready-made tools, and in that of a sub-agent. A user can't change them, so they get no warning.
+OF_OUR_TOOLS = re.compile(
+    r"\w+ of (read_artifact\.\w+|sleep\.seconds|read_file\.(line|column)|(list|search)_files\.(offset|pattern))"
+    r"|minLength of (ask_user\.question|run_command\.command|[^.]+\.task)"
+)
 
 
 @dataclass(frozen=True)
@@ -160,8 +165,7 @@ def for_provider(request: ModelRequest, dialect: Dialect, warn: Callable[[str], 
             warn(f"strict is off for {name or 'the reply'} on {request.model}: {cause}. It is still validated.")
             return None
         used.update(totals)
-        # The built-in tool's schema is none of the user's concern.
-        if loosened := ", ".join(each for each in narrowed.loosened if " of read_artifact." not in each):
+        if loosened := ", ".join(each for each in narrowed.loosened if not OF_OUR_TOOLS.fullmatch(each)):
             warn(f"{request.model} can't enforce the {loosened}. That is still validated.")
         return narrowed.schema
 

@@ -3,10 +3,17 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from endstop.records.data import Data, added
+from endstop.records.data import Data, added, clip
 from endstop.records.messages import Call, Status
 
 EffectState = Literal["done", "unknown", "undone", "undo_failed"]
+
+LONGEST_QUOTE = 300
+
+
+def quote(tool: str, arguments: str) -> str:
+    """A call as a model can recognise it. Version 3 of the loop decides by this, so it never changes."""
+    return f"{tool} {clip(arguments, LONGEST_QUOTE)}"
 
 
 class Effect(Data):

@@ -44,12 +44,28 @@ class _Message(Data):
 
 
 class UserMessage(_Message):
-    """Text and files for the model: from the caller, an operator, the runner or a summary."""
+    """Text and files for the model: from the caller, an operator, the runner or a summary.
+
+    Only a customer's transcript has one that `is_set_aside`. The model's own no longer holds it.
+    """
 
     role: Literal["user"] = "user"
     origin: Literal["task", "steering", "runner", "summary"] = "task"
     text: str
     files: tuple[FileRef, ...] = added(())
+    is_set_aside: bool = added(False)
+
+
+class LaterMessage(Data):
+    """For a fork: a message that joined the original turn once it had begun so many `calls` from the fork's step on.
+
+    If it came in reply to a question, `answer` is the start of the result that the question's call got.
+    """
+
+    message: UserMessage
+    message_id: str
+    calls: int
+    answer: str = ""
 
 
 class Call(Data):

@@ -7,7 +7,7 @@ from pydantic import Field
 from endstop.records.data import Data, added, digest
 from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.files import FileRef
-from endstop.records.messages import Message, ToolResult
+from endstop.records.messages import LaterMessage, Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.spec import Restrictions, Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
@@ -55,6 +55,7 @@ class Inherited(Data):
     untrusted: tuple[str, ...] = added(())
     trail: tuple[TrailCall, ...] = added(())
     trail_is_dropped: bool = added(False)
+    later: tuple[LaterMessage, ...] = added(())
 
 
 class Valid(Data):
@@ -226,6 +227,9 @@ class Undid(Data):
     type: Literal["undid"] = "undid"
     undone: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The same calls in words for a model, and the untrusted sources that those words may come from.
+    quoted: tuple[str, ...] = added(())
+    untrusted: tuple[str, ...] = added(())
 
 
 class Done(Data):

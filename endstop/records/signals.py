@@ -111,10 +111,14 @@ class RetryTurn(ChatMessage):
 
 
 class Undone(_Signal):
-    """An undo tells a conversation that it has taken back this effect of one of its turns."""
+    """An undo tells a conversation that it has taken back this effect of one of its turns.
+
+    The `effect` is in words for the model, and `untrusted` has the sources that those words may come from.
+    """
 
     name = "undone"
     effect: str
+    untrusted: tuple[str, ...] = ()
 
 
 class Close(_Signal):

@@ -78,6 +78,8 @@ class Changes(Data):
     budget: Budget | None = None
     model: str | None = None
     instructions: str | None = None
+    # The caller's own config for an agent that the run was handed to. It has only changed data.
+    handed_to: Variant | None = added(None)
 
 
 class Resumption(Data):
@@ -93,6 +95,8 @@ class Resumption(Data):
     is_from_start: bool = False
     after: int = added(0)
     message_id: str = added("")
+    # Whether it comes from a conversation's turn, also by way of other retries and forks.
+    is_of_conversation: bool = added(False)
 
 
 class Rehearsal(Data):

@@ -164,6 +164,8 @@ class Inherit(_Work, Gives[Inherited | Misconfigured]):
     resumes: Resumption | None = added(None)
     # How many calls of its trail a retry or a fork has so far. With None, it takes none.
     trail_start: int | None = added(None)
+    # The same for the messages that a fork of a turn is given later.
+    later_start: int | None = added(None)
 
 
 class Patience(Data):
@@ -374,6 +376,8 @@ class CheckEdit(_Work, Gives[Valid | Invalid]):
     terminal: bool
     # A toolset may differ from run to run.
     run: RunRef | None = added(None)
+    # What the call would have run with, unedited. Given this, the outcome's value is any other JSON that is to run.
+    stored: dict[str, Any] | None = added(None)
 
     @property
     def lane(self) -> str:

@@ -19,7 +19,7 @@ from endstop.runs.reading import answer_types
 from endstop.runs.starting import new_run
 from endstop.runs.starting.launcher import prepare
 from endstop.testing.in_memory import Runs, resources_for
-from endstop.tools.values import as_data
+from endstop.tools.values import as_given
 from endstop.workflows.view import MessageView, RunView
 
 T = TypeVar("T", covariant=True)
@@ -132,7 +132,7 @@ class InMemoryTurn(Generic[T]):
 
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
         """Let a call run, with `arguments` in place of its own if they are given. Returns True once it is accepted."""
-        await self._driver.decide(signals.Approval, by, id=id, arguments=as_data(arguments))
+        await self._driver.decide(signals.Approval, by, id=id, arguments=as_given(arguments))
         return True
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:

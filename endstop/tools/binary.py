@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
+from endstop.files import encodings
 from endstop.files.file import File
 from endstop.files.kinds import kind_of
 from endstop.records.limits import FILE_LIMIT
-from endstop.tools.files import encoding_of
 
 BINARY = (bytes, bytearray, memoryview, io.BufferedIOBase, io.RawIOBase)
 # A key or a hash is of use to a model, and is shown in hex.
@@ -78,7 +78,7 @@ def _shown(data: bytes) -> str | File:
     if kind_of(data):
         too_large = f"[a file, not shown: it is over the limit of {FILE_LIMIT:,} bytes]"
         return File(data=data) if len(data) <= FILE_LIMIT else too_large
-    if encoding := encoding_of(data[:65_536]):
+    if encoding := encodings.of_stream(io.BytesIO(data)):
         text = data.decode(encoding, "replace")
         if len(CONTROL.findall(text)) <= len(text) // 50 and (len(data) > LONGEST_ID or not _is_id(data)):
             return text

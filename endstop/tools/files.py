@@ -1,10 +1,9 @@
 """Walking, decoding and searching the files under one root.
 
 A search runs this file as a program, since only a process can be stopped in the middle of a regular
-expression. So it imports nothing of Endstop.
+expression. So of Endstop it imports only `files/encodings.py`.
 """
 
-import codecs
 import contextlib
 import faulthandler
 import fnmatch
@@ -15,12 +14,20 @@ import os
 import re
 import stat
 import sys
+import types
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pathspec import GitIgnoreSpec
+
+if __name__ == "__main__":
+    # The real package would import the whole library, which takes longer than most searches.
+    sys.modules["endstop"] = types.ModuleType("endstop")
+    sys.modules["endstop"].__path__ = [str(Path(__file__).parents[1])]
+
+from endstop.files import encodings
 
 CLUTTER = {".git", ".hg", ".svn", "node_modules", "__pycache__", ".tox"}
 CLUTTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
@@ -40,12 +47,6 @@ TEMPLATES = (".example", ".sample", ".template", ".dist")
 # Each folder's ignore file, the outermost first.
 Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
 
-# UTF-32's marks come first, because one of them starts like UTF-16's.
-MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8-sig": (codecs.BOM_UTF8,),
-}
 SEARCHED_AT_ONCE = 1_000_000
 HIT_WIDTH = 240
 
@@ -150,7 +151,7 @@ def pieces(path: Path, width: int) -> Iterator[Piece]:
     if not stat.S_ISREG(mode):  # Opening a pipe would wait for a writer.
         raise NotTextError("a folder" if stat.S_ISDIR(mode) else "not a regular file")
     with path.open("rb") as file:
-        encoding = encoding_of(file.read(65_536))
+        encoding = encodings.of_stream(file)
         if encoding is None:
             raise NotTextError(f"a binary file of {path.stat().st_size} bytes")
         file.seek(0)
@@ -164,22 +165,6 @@ def pieces_of(reader: io.TextIOBase, width: int) -> Iterator[Piece]:
         if column == 1 or text != "\n":
             yield Piece(line, column, text.removesuffix("\n"))
         line, column = (line + 1, 1) if text.endswith("\n") else (line, column + len(text))
-
-
-def encoding_of(start: bytes) -> str | None:
-    """A guess from the first bytes of a file. None means that it isn't text."""
-    for encoding, marks in MARKS.items():
-        if start.startswith(marks):
-            return encoding
-    if b"\0" in start:
-        for encoding in ("utf-16-le", "utf-16-be"):
-            text = "".join(start.decode(encoding, "ignore").split())
-            if text.isprintable() and sum(map(str.isascii, text)) > len(text) / 2:
-                return encoding
-        return None
-    # UTF-8 may have a few invalid bytes. If every byte outside ASCII is invalid, it is probably cp1252.
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
-    return "cp1252" if "\ufffd" in text and text.replace("\ufffd", "").isascii() else "utf-8"
 
 
 def search(root: Path, start: Path, pattern: re.Pattern[str], glob: str) -> Iterator[str]:

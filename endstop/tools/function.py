@@ -6,18 +6,19 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from pydantic import BaseModel
 
 from endstop.exceptions import ConfigError
 from endstop.records.models import ToolSchema
-from endstop.tools.base import Pinned, Predicate, Tool, ToolOptions
+from endstop.tools.base import InvalidArgumentsError, Pinned, Predicate, Tool, ToolOptions
 from endstop.tools.context import ToolContext
 from endstop.tools.lazy import to_its_end
 from endstop.tools.shape import Shape
 from endstop.tools.signature import Signature
-from endstop.tools.values import as_data
+from endstop.tools.values import as_data, as_given, essence
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,12 +93,21 @@ class FunctionTool(Tool, Generic[P, R]):
         return self._signature.values(self._shape.load(arguments))
 
     def pin(self, arguments: dict[str, Any]) -> Pinned:
-        return self._shape.pin(arguments)
+        return self._shape.pin(arguments, keeps_unset=True)
 
     def rewritten(self, changed: Mapping[str, Any], kept: Collection[str], given: dict[str, Any]) -> dict[str, Any]:
         keys = self._signature.keys
-        as_given = {keys[name]: given[keys[name]] for name in kept if keys[name] in given}
-        return as_given | {keys.get(name, name): as_data(value) for name, value in changed.items()}
+        unchanged = {keys[name]: given[keys[name]] for name in kept if keys[name] in given}
+        whole = unchanged | {keys.get(name, name): as_data(value) for name, value in changed.items()}
+        sparse = unchanged | {keys.get(name, name): as_given(value) for name, value in changed.items()}
+        if sparse == whole:
+            return whole
+        # Without its unset fields, one member of a union may be taken for another.
+        with suppress(InvalidArgumentsError):
+            one, other = self.validate(sparse), self.validate(whole)
+            if all(essence(one[name]) == essence(other[name]) for name in changed):
+                return sparse
+        return whole
 
     def bind(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
         return to_its_end(self._signature.bind(self.function, ctx, arguments))

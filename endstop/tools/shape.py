@@ -11,7 +11,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import faults
 from endstop.tools.base import InvalidArgumentsError, Pinned, UnstableError
 from endstop.tools.descriptions import Describing, fields_of, with_own_text, without_text
-from endstop.tools.values import as_data, essence, first_difference, with_generated
+from endstop.tools.values import as_data, essence, fields_as_given, first_difference, with_generated
 
 T = TypeVar("T")
 
@@ -61,8 +61,10 @@ class Shape(Generic[T]):
         except ValidationError as error:
             raise InvalidArgumentsError(faults(error)) from error
 
-    def pin(self, given: Any) -> Pinned:
+    def pin(self, given: Any, *, keeps_unset: bool = False) -> Pinned:
         """Validate `given` once and for all. Whoever loads `stored` gets the same value, generated defaults included.
+
+        With `keeps_unset`, which is for a call's arguments, the fields of models in it that were unset stay so.
 
         Raises:
             UnstableError: A validator makes up something new even for a field that has a value.
@@ -77,6 +79,9 @@ class Shape(Generic[T]):
             # For a validator that changes a value again each time, such as from euros to cents.
             lambda: with_generated(given, value, self.load(given)),
         ]
+        if keeps_unset and (sparse := fields_as_given(value)) != shown:
+            as_written = candidates[-1]
+            candidates[:0] = [lambda: sparse, lambda: _filled(as_written(), sparse), as_written]
         wanted = essence(value)
         for candidate in candidates:
             with suppress(Exception):  # A serialiser or a validator may raise anything.
@@ -91,6 +96,15 @@ class Shape(Generic[T]):
 class _MarkingDecimals(Describing):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> dict[str, Any]:
         return {"anyOf": [{"type": "number"}, {"type": "string", "format": "decimal"}]}
+
+
+def _filled(given: Any, more: Any) -> Any:
+    """`given`, with the fields that only `more` has, at any depth."""
+    if isinstance(given, dict) and isinstance(more, dict):
+        return more | {key: _filled(item, more.get(key)) for key, item in given.items()}
+    if isinstance(given, list) and isinstance(more, list) and len(given) == len(more):
+        return list(map(_filled, given, more))
+    return given
 
 
 def _as_object(schema: dict[str, Any]) -> tuple[bool, dict[str, Any]]:

@@ -6,7 +6,8 @@ Pydantic's own dump is for showing a value to others. It hides secrets and exclu
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
@@ -24,26 +25,59 @@ def as_data(value: Any) -> Any:
     return _walk(value, typed=False)
 
 
+def as_given(value: Any) -> Any:
+    """As `as_data`, but that a model's unset fields are left out, so that they are still unset once it is validated.
+
+    A default that is computed, such as a time or a uuid, is written all the same. It would otherwise be made anew.
+    """
+    return _walk(value, typed=False, keeps_unset=True)
+
+
+def fields_as_given(arguments: Any) -> dict[str, Any]:
+    """A call's own parameters are all written, since a handler can't tell which of them were given."""
+    return {key: as_given(item) for key, item in (_entries(arguments) or {}).items()}
+
+
 def essence(value: Any) -> Any:
     """Equal for two values only if they have the same types and the same data throughout."""
     return _walk(value, typed=True)
 
 
-def _walk(value: Any, *, typed: bool) -> Any:
+def _walk(value: Any, *, typed: bool, keeps_unset: bool = False) -> Any:
     data: Any
+    walk = partial(_walk, typed=typed, keeps_unset=keeps_unset)
     if isinstance(value, SECRETS):
-        data = _walk(value.get_secret_value(), typed=typed)
+        data = walk(value.get_secret_value())
     elif isinstance(value, RootModel):
-        data = _walk(value.root, typed=typed)
+        data = walk(value.root)
     elif (named := _entries(value)) is not None:
-        data = {key: _walk(item, typed=typed) for key, item in named.items()}
+        left_out = _unset_keys(value) if keeps_unset and isinstance(value, BaseModel) else ()
+        data = {key: walk(item) for key, item in named.items() if key not in left_out}
     elif isinstance(value, SEQUENCES):
-        data = [_walk(item, typed=typed) for item in value]
+        data = [walk(item) for item in value]
     elif isinstance(value, set | frozenset):
-        data = sorted((_walk(item, typed=typed) for item in value), key=repr)
+        data = sorted(map(walk, value), key=repr)
     else:
         data = _leaf(value)
     return (type(value).__qualname__, data) if typed else data
+
+
+def _unset_keys(model: BaseModel) -> set[str]:
+    unset = {name: info for name, info in type(model).model_fields.items() if name not in model.model_fields_set}
+    return {key_of(name, info) for name, info in unset.items() if _is_implied(getattr(model, name), info)}
+
+
+def _is_implied(value: Any, info: FieldInfo) -> bool:
+    """Whether a field that is left out gets this value whenever it is validated."""
+    if get_origin(info.annotation) is Literal and len(get_args(info.annotation)) == 1:
+        return False  # It may be the tag that tells the members of a union apart.
+    if info.default_factory is None:
+        return (value == info.default) is True
+    code = getattr(info.default_factory, "__code__", None)
+    is_constant = code and not (code.co_names or code.co_freevars or code.co_argcount)
+    if info.default_factory_takes_validated_data or not (is_constant or as_given(value) in ({}, [], "")):
+        return False
+    return (value == info.get_default(call_default_factory=True)) is True
 
 
 def _entries(value: Any) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from endstop.api import Principal
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, call, replay
 from tests.api.harness import STAFF, by_table, path_of
+from tests.support.provider import http_error, say
 from tests.workflows.test_turns_again import charge
 
 
@@ -54,3 +55,26 @@ async def test_staff_mend_a_turn_and_its_customer_sees_only_the_answer(api, serv
     assert [each["state"] for each in (await staff.ok("GET", path_of(own, "/effects?message=m2")))["effects"]] == [
         "undone"
     ]
+
+
+async def test_a_customers_transcript_marks_a_message_for_as_long_as_it_is_set_aside(api, serve, provider, own):
+    refused = {"Rude."}
+    provider.respond = lambda request: http_error(400) if refused.intersection(request.user_texts) else say("Fine.")
+    await serve(AgentConfig(name="desk", model="compat/local"))
+    labels = {"tenant": own}
+    principals = {"staff": Principal("sam", may=STAFF, labels=labels), "customer": Principal("cy", labels=labels)}
+    staff, customer = map(api(auth=by_table(principals)).caller, principals)
+
+    async def marks():
+        return [
+            each.get("is_set_aside") for each in (await customer.ok("GET", path_of(own, "/transcript")))["messages"]
+        ]
+
+    for id, text in enumerate(["Hi.", "Rude."]):
+        await customer.ok("POST", f"/v1/conversations/{own}/messages", {"agent": "desk", "input": text, "id": f"m{id}"})
+        await customer.result(own, message=f"m{id}")
+    assert await marks() == [None, None, True]
+    refused.clear()
+    retry = await staff.ok("POST", path_of(own, "/retry?message=m1"))
+    await customer.result(own, message=retry["message"])
+    assert await marks() == [None] * 4

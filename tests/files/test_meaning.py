@@ -9,6 +9,8 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 
 from endstop import ConfigError
+from endstop.tools.binary import without_bytes
+from endstop.tools.files import pieces
 from tests.files.test_documents import read
 from tests.support.samples import image, paragraph, word
 
@@ -37,6 +39,14 @@ NAMES = {
 async def test_a_few_names_in_a_table_that_is_otherwise_ascii_keep_their_script(encoding):
     found = [(await read((ROWS + name).encode(encoding)))[0].removeprefix(ROWS) for name in NAMES[encoding]]
     assert found == NAMES[encoding]
+
+
+@pytest.mark.parametrize("encoding", NAMES)
+@pytest.mark.parametrize("before", [ROWS, ROWS * 10], ids=["early", "late"])
+def test_a_workspaces_file_and_a_tools_bytes_are_read_the_same_way(encoding, before, tmp_path):
+    text = before + NAMES[encoding][0]
+    (path := tmp_path / "rows.csv").write_bytes(text.encode(encoding))
+    assert [*pieces(path, 100)][-1].text == without_bytes(path.read_bytes()).removeprefix(before) == NAMES[encoding][0]
 
 
 @pytest.mark.parametrize(

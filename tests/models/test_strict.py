@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, create_model
 
 from endstop import AgentConfig, Ask, Budget, ConfigError, ModelSettings, tool
 from endstop.testing import run_in_memory
+from endstop.tools import ask_user, command_tool, sleep, workspace_tools
 from tests.support.provider import MODELS, call, http_error, say
 from tests.support.runs import seen
 
@@ -106,6 +107,15 @@ async def test_what_cant_be_enforced_is_named_and_still_validated(
     result = await run_in_memory(agent(api, output_schema=schema, protocol=protocol), "Go.")
     assert (result.parsed, bool(provider.requests[0].strict_schemas)) == (schema(field=good), is_strict)
     assert [warning in each for each in result.warnings] == ([True] if warning else [])
+
+
+@every_api
+async def test_the_ready_made_tools_bring_no_warning(api, provider, tmp_path):
+    provider.script(call("submit_output", **ANSWER))
+    helper = AgentConfig(name="helper", model=MODELS[api]).as_tool()
+    tools = [ask_user, sleep, helper, command_tool(tmp_path), *workspace_tools(tmp_path)]
+    result = await run_in_memory(agent(api, tools=tools), "Go.")
+    assert (result.error, result.warnings) == (None, ())
 
 
 async def test_past_anthropics_limit_the_terminal_stays_strict(provider):

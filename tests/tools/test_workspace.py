@@ -112,6 +112,12 @@ async def test_other_encodings_and_line_ends_read_the_same(use, root, encoding):
 
 
 @pytest.mark.slow
+async def test_a_search_reads_shift_jis(use, root):
+    (root / "names.csv").write_bytes("id,name\n1,山田太郎\n".encode("cp932"))
+    assert await use("search_files", pattern="山田") == "names.csv:2: 1,山田太郎"
+
+
+@pytest.mark.slow
 async def test_what_is_not_text_is_named_and_not_searched(use, root):
     (root / "image.png").write_bytes(b"\x89PNG\0\0\0\x01needle")
     (root / "empty").touch()

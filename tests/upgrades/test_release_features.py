@@ -181,7 +181,7 @@ async def test_turns_that_the_release_left_are_forked_undone_and_retried(in_rele
     assert provider.requests[-1].user_texts == ["Book."]
     assert [each.state for each in await undone.turn("m1").undo()] == ["undone"]
     await (await undone.send("And?")).result()
-    assert "no longer stand: book (call_1" in " ".join(provider.requests[-1].user_texts)
+    assert "no longer stand: book {" in " ".join(provider.requests[-1].user_texts)
     again = await retried.turn("m2").retry()
     assert (await again.result()).unwrap() == "Retried."
     assert (provider.requests[-1].user_texts, len(await again.effects())) == (["Book.", "Book another."], 1)

@@ -151,7 +151,7 @@ async def test_a_sub_agent_that_undid_itself_is_not_undone_again(provider):
     )
     await run_in_memory(boss, "Go.")
     assert [what for what, _, _ in LOG] == ["car", "train"]
-    assert "were then undone: book (call_1 of boss-in-memory/call_1)" in provider.requests[3].results[0]
+    assert 'were then undone: book {"what":"car"}.' in provider.requests[3].results[0]
 
 
 @pytest.mark.parametrize("ending", ["success", "deadline"])
@@ -175,7 +175,7 @@ async def test_a_conversation_undoes_only_the_turn_that_failed(client, serve, pr
     await turns[-1].result()
     assert [brief(await turn.effects()) for turn in turns] == [[("flight", "done")], [("hotel", "undone")], []]
     assert brief(await client.get(chat.id).effects()) == [("flight", "done"), ("hotel", "undone")]
-    assert "have been undone, so their effects no longer stand: book (call_2 of" in provider.requests[-1].user_texts[-2]
+    assert 'so their effects no longer stand: book {"what":"hotel"}.' in provider.requests[-1].user_texts[-2]
     assert (brief(await turns[1].undo()), len(LOG)) == ([("hotel", "undone")], 1)
     assert (brief(await turns[0].undo()), len(LOG)) == ([("flight", "undone")], 2)
 

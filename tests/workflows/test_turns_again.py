@@ -152,6 +152,8 @@ async def test_a_message_that_was_set_aside_is_retried_and_forked_on_a_model_tha
     assert (await (await again.retry(model=MODELS["responses"])).result()).parsed == "Fine."
     assert [each.text for each in await chat.transcript()] == ["Hello.", "Fine.", "Rude.", "Fine."]
     assert (await (await ask(chat, "Sorry.")).result()).parsed == "Fine."
+    with pytest.raises(ControlError, match=f"Undo '{(await again.retry()).message_id}', which undoes all 3 tries"):
+        await refused.undo()
 
 
 async def test_a_retry_answers_no_question_and_repeats_no_answer(client, serve, provider):
@@ -230,6 +232,8 @@ async def test_a_turn_that_never_began_is_retried_on_todays_deploy(client, serve
     worker = await serve(helper)
     chat = client.conversation(client.task_queue, "shop")
     assert (await (await ask(chat, task := "t" * 20_000, id="m1")).result()).ending == "invalid_config"
+    with pytest.raises(ControlError, match=r"ended as invalid_config before any model call.*no agent named"):
+        await export(chat.turn("m1"), "unwritten.json")
     await worker.__aexit__()
     if is_closed:
         await chat.close()
@@ -261,7 +265,7 @@ async def test_an_undo_takes_back_one_turn_and_the_model_is_told(client, serve, 
     ]
     await ask(client.conversation(client.task_queue, shop), "And?")
     *_, news, last = provider.requests[-1].user_texts
-    assert (news.count("charge (call_"), "no longer stand" in news, last) == (2, True, "And?")
+    assert (news.partition("no longer stand: ")[2], last) == ('charge {"cents":3}, charge {"cents": 2}.', "And?")
 
 
 async def test_a_fork_sees_what_the_model_saw_and_nothing_later(client, serve, provider, tmp_path):

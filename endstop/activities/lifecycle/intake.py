@@ -56,7 +56,8 @@ async def inherit(job: Job, step: Inherit) -> Inherited | Misconfigured:
             raise
         return Misconfigured(message=str(error))
     try:
-        await results.share_artifacts(job, job.run_id, inherited.messages)
+        messages = (*inherited.messages, *(each.message for each in inherited.later))
+        await results.share_artifacts(job, job.run_id, messages)
     except StoreError as error:  # The run can go on without the marks.
         log.warning("Run %r couldn't mark the artifacts that it shares with another: %s", job.run_id, error)
     return inherited

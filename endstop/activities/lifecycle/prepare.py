@@ -26,13 +26,14 @@ from endstop.records.budget import Budget
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.outcomes import Misconfigured, Prepared, Unavailable
-from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec
+from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec, Variant
 from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.records.trail import strictest
 from endstop.tools.base import Notes, Tool, Toolset, UnusableError
 from endstop.tools.secrets import without_keys
 
 LISTING_ATTEMPTS = 3
+DEFINE_IT = "Define that config at module level where the worker loads it."
 OLLAMA_WINDOW = (
     "Ollama drops old messages in silence once its window is full, which is 4,096 tokens by default. "
     "Set OLLAMA_CONTEXT_LENGTH on its server, and the same context_window on the agent."
@@ -77,16 +78,10 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     if not agent and name not in registry.names:
         served = ", ".join(registry.names) or "none"
         raise ConfigError(f"The worker has no agent named {name!r}. It serves: {served}.")
-    fix = "Define that config at module level where the worker loads it."
     if not agent:
-        raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {fix}")
+        raise ConfigError(f"The worker has agent {name!r}, but not the code of this variant of it. {DEFINE_IT}")
     if variant:
-        tools = (*(tool.name for tool in agent.derived.tools), *agent.derived.renamed)
-        has = {*variants.describe(agent).code, *agent.derived.former_changes, *(f"tool {name}" for name in tools)}
-        if lacks := [part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has]:
-            raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(lacks)}. {fix}")
-        if unguarded := variants.unguarded(variant, agent):
-            raise ConfigError(f"The worker's agent {name!r} lacks {', '.join(unguarded)}. {fix}")
+        _check_variant(agent, variant)
     names = registry.tool_names(key)
     # The allowlist of a sub-agent's root, or of the run before a follow-up, may name other agents' tools.
     is_own_list = request.kind != "sub_agent" and not request.inherits_tools
@@ -96,6 +91,14 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     return agent
 
 
+def _check_variant(agent: AgentConfig[Any], variant: Variant) -> None:
+    tools = (*(tool.name for tool in agent.derived.tools), *agent.derived.renamed)
+    has = {*variants.describe(agent).code, *agent.derived.former_changes, *(f"tool {name}" for name in tools)}
+    lacks = [part for part in (*variant.code, *(f"tool {t}" for t in variant.tools)) if part not in has]
+    if lacks := lacks or variants.unguarded(variant, agent):
+        raise ConfigError(f"The worker's agent {agent.name!r} lacks {', '.join(lacks)}. {DEFINE_IT}")
+
+
 async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: AgentConfig[Any]) -> Prepared:
     """`home` is the run's first agent. Its input schema and its budgets hold for the run, also after a handoff."""
     request, variant = step.request, step.request.variant
@@ -103,10 +106,14 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     # The agents that it came through by handoffs, and those that it is a sub-agent of, still have their say.
     above = [each for key in step.run.ancestors if (each := job.resources.registry.get(key))]
     if agent is not home:
+        given = request.changes.handed_to if request.changes else None
+        if variant := given if given and given.key == agent.name else None:
+            _check_variant(agent, variant)
+        own = variant.settings if variant else agent.derived.settings
         modes = [each.after_untrusted for each in (agent, *above) if each is not home]
-        strictest_mode = strictest(settings.after_untrusted, *modes)
+        strictest_mode = strictest(settings.after_untrusted, own.after_untrusted, *modes)
         kept = {"budget": settings.budget, "on_error": settings.on_error, "after_untrusted": strictest_mode}
-        settings, variant = agent.derived.settings.model_copy(update=kept), None
+        settings = own.model_copy(update=kept)
     changes = _changes(request, agent)
     settings = settings.model_copy(update=changes)
     wanted = {agent.derived.renamed.get(name, name) for name in variant.tools} if variant else None
@@ -161,6 +168,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
 def _changes(request: RunInput, agent: AgentConfig[Any]) -> dict[str, Any]:
     """A model or instructions that a retry or a fork sets are for the agent that it begins with."""
     changes = {name: value for name, value in dict(request.changes or {}).items() if value is not None}
+    changes.pop("handed_to", None)
     first = request.resumes.path[-1] if request.resumes and request.resumes.path else request.agent
     return {name: value for name, value in changes.items() if name == "budget" or agent.name == first}
 

@@ -11,7 +11,7 @@ from endstop.exceptions import RunNotFoundError
 from endstop.records import inheriting
 from endstop.records.data import Data, digest, size
 from endstop.records.events import Event
-from endstop.records.messages import Message
+from endstop.records.messages import LaterMessage, Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
 from endstop.records.spec import RunInput, Spec
@@ -92,7 +92,10 @@ class TemporalHost:
 
     async def inheritance(self, step: Inherit) -> Inherited:
         read = partial(inheritance.of_run, self._past, step.run_id, step.resumes)
-        return _page(step, *await patiently(read, PASSING))
+        later: Sequence[LaterMessage] = ()
+        if step.resumes and step.later_start is not None:
+            later = await patiently(partial(inheritance.later_messages, self._past, step.resumes), PASSING)
+        return _page(step, *await patiently(read, PASSING), later[step.later_start :])
 
     async def final_request(self, run_id: str) -> RunInput:
         execution = await patiently(partial(self._reader.describe, run_id), PASSING)
@@ -142,13 +145,14 @@ class TemporalHost:
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
 
 
-def _page(step: Inherit, messages: Sequence[Message], inherited: Trail) -> Inherited:
-    """The messages come first, and the trail's calls fill the room that is left after the last of them."""
+def _page(step: Inherit, messages: Sequence[Message], inherited: Trail, later: Sequence[LaterMessage]) -> Inherited:
+    """The messages come first, and the trail's calls and the `later` messages fill the room that is left."""
     calls = () if step.trail_start is None else (inherited.calls or ())[step.trail_start :]
-    rest: list[Message | TrailCall] = [*messages[step.start :], *calls]
+    rest: list[Message | TrailCall | LaterMessage] = [*messages[step.start :], *calls, *later]
     page = first_page((item, size(item)) for item in rest)
     return Inherited(
-        messages=tuple(item for item in page if not isinstance(item, TrailCall)),
+        messages=tuple(item for item in page if not isinstance(item, TrailCall | LaterMessage)),
+        later=tuple(item for item in page if isinstance(item, LaterMessage)),
         trail=tuple(item for item in page if isinstance(item, TrailCall)),
         more=len(page) < len(rest),
         untrusted=tuple(dict.fromkeys(inherited.untrusted)),

@@ -135,7 +135,8 @@ async def _rewrite(job: Job, tool: Tool, ruling: Rewrite, before: Arguments) -> 
     values = dict(ruling.arguments)
     kept = [name for name, value in values.items() if name in before.values and before.values[name] is value]
     changed = {name: value for name, value in values.items() if name not in kept}
-    after = await validate(job, tool, dumps(tool.rewritten(changed, kept, before.json)))
+    rewritten = await job.call(partial(tool.rewritten, changed, kept, before.json), f"The validator of {tool.name}")
+    after = await validate(job, tool, dumps(rewritten))
     if size(after.json) > max(TEXT_LIMIT, size(before.json)):
         raise ValueError(f"rewritten arguments may take {TEXT_LIMIT:,} bytes")
     return after

@@ -11,7 +11,7 @@ from endstop.activities import offering, results
 from endstop.activities.job import Job
 from endstop.activities.model_calls import replies
 from endstop.activities.resources.faults import Fault
-from endstop.activities.tool_calls import rehearsal
+from endstop.activities.tool_calls import rehearsal, undone
 from endstop.activities.tool_calls.authorise import Arguments, DeniedError, OutOfOrderError, authorise, validate
 from endstop.activities.tool_calls.handler import MAY_STILL_RUN, HandlerEnd, execute, uninterrupted
 from endstop.activities.usercode.running import describe
@@ -32,11 +32,13 @@ from endstop.records.outcomes import (
     Valid,
     WaitBegun,
 )
+from endstop.records.spec import UndoTarget
 from endstop.records.steps import CallStep, CallTool, CheckEdit, Collect, Rehearse, Rule, RunRef, Verify
 from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
 from endstop.tools.function import bind_by_name
 from endstop.tools.secrets import without_keys
+from endstop.tools.unset import edit_as_meant
 from endstop.tools.waiting import as_outcome
 
 log = logging.getLogger("endstop")
@@ -164,7 +166,10 @@ async def check_edit(job: Job, step: CheckEdit) -> Valid | Invalid:
     try:
         if not (tool := await look_up(job, step.key, step.tool, step.run)):
             return Invalid(errors="This tool has been removed.")
-        await validate(job, tool, text)
+        edit = (await validate(job, tool, text)).json
+        if step.stored is not None:
+            meant = await job.call(partial(edit_as_meant, tool, edit, step.stored), f"The validator of {tool.name}")
+            return Valid(value=None if meant == edit else meant)
     except Exception as error:
         return Invalid(errors=without_keys(replies.why_invalid(error, {}, None)))
     return Valid()
@@ -185,16 +190,18 @@ async def collect(job: Job, step: Collect) -> Returned:
     """A sub-agent's typed error is its parent's tool result, like any other failure."""
     ended = await job.host.result(step.run_id)
     untrusted = (await job.host.final_trail(step.run_id)).untrusted if step.trail_is_missing else ()
-    make = partial(results.make, job, step, is_untrusted=bool(untrusted))
     if ended.error:
         status: Status = "cancelled" if ended.error.category == "cancelled" else "failed"
         text = f"The agent ended with {ended.error.category}: {ended.error.message}"
         if ended.undone:
-            text += f"\nThese of its calls were then undone: {', '.join(ended.undone)}."
-        result = await make(status, text, partial=ended.output)
+            calls, quoted = await undone.quoted(job, UndoTarget(run_id=step.run_id))
+            text += f"\nThese of its calls were then undone: {', '.join(calls or ended.undone)}."
+            untrusted = tuple(dict.fromkeys((*untrusted, *quoted)))
+        result = await results.make(job, step, status, text, partial=ended.output, is_untrusted=bool(untrusted))
     else:
         several = ended.terminal not in (None, "submit_output")
-        result = await make("ok", {ended.terminal: ended.parsed} if several else ended.parsed)
+        answer = {ended.terminal: ended.parsed} if several else ended.parsed
+        result = await results.make(job, step, "ok", answer, is_untrusted=bool(untrusted))
     return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage, untrusted=untrusted)
 
 

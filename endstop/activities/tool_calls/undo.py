@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_json
 
 from endstop.activities.job import Job
 from endstop.activities.tool_calls import tool as tools
+from endstop.activities.tool_calls import undone
 from endstop.activities.tool_calls.authorise import Arguments, authorise, validate
 from endstop.activities.tool_calls.handler import execute
 from endstop.activities.usercode.running import describe
@@ -154,8 +155,10 @@ async def await_undo(job: Job, step: AwaitUndo) -> Undid:
     results = [await job.host.result(id) for id in undo_ids_through(step.run_id)]
     ended = results[-1]
     failure = (f"The undo {step.run_id} ended with {ended.ending}: {ended.error.message}",) if ended.error else ()
-    undone = dict.fromkeys(name for result in results for name in result.undone)
-    return Undid(undone=tuple(undone), warnings=(*failure, *ended.warnings))
+    names = tuple(dict.fromkeys(name for result in results for name in result.undone))
+    target = (await job.host.final_request(step.run_id)).undo if names else None
+    calls, untrusted = await undone.quoted(job, target) if target else ((), ())
+    return Undid(undone=names, warnings=(*failure, *ended.warnings), quoted=calls, untrusted=untrusted)
 
 
 def _result(undo: Callable[..., Any], effect: Undoable) -> Any:

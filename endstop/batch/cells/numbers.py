@@ -120,7 +120,10 @@ def _decimal_mark(column: Column, amounts: Mapping[int, Amount], is_whole: bool,
     # it is taken only if something rules the other out.
     likely, other = (",", ".") if may_have_commas else (".", ",")
     if is_whole:
-        is_settled = _are_whole(unclear, likely) and not _are_whole(unclear, other)
+        # 1,000 is whole either way. But nobody writes a count with three decimals, least of all beside a bare 12.
+        is_grouped = all(other in each.digits for each in unclear.values())
+        is_count = is_grouped and (not may_have_commas or any(each.digits.isdecimal() for each in amounts.values()))
+        is_settled = _are_whole(unclear, likely) and (is_count or not _are_whole(unclear, other))
     elif may_have_commas:
         is_settled = False
     elif all("," in each.digits for each in unclear.values()):
@@ -134,7 +137,10 @@ def _decimal_mark(column: Column, amounts: Mapping[int, Amount], is_whole: bool,
     cause = (
         f"The {name} in {column.cells[line]} may group thousands or begin the decimals, and no other row says which."
     )
-    fix = f"Write {thousands} or {amount.digits}0, and save the column with no separator between thousands."
+    # With any other number of decimals than three, it can be read only one way.
+    decimal = amount.digits.rstrip("0").rstrip(".,") if amount.digits.endswith("0") else f"{amount.digits}0"
+    choice = thousands if is_whole and not decimal.isdecimal() else f"{thousands} or {decimal}, whichever is meant"
+    fix = f"Write {choice}, and save the column with no separator between thousands."
     raise column.error(line, f"{cause} {fix}")
 
 

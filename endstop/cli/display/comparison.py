@@ -39,6 +39,8 @@ def print_diff(found: "Diff") -> None:
     row("agent", lambda side: f"{side.agent}  {side.model}")
     if "input" in found.setup:
         row("input", lambda side: brief(side.input, 300))
+    if "steering" in found.setup:
+        row("steering", lambda side: "\n".join(brief(each, 300) for each in side.steering))
     if "instructions" in found.setup:
         lines = list(difflib.ndiff(left.instructions.splitlines(), right.instructions.splitlines()))
         row("instructions", lambda side: _changed_lines(lines, "-" if side is left else "+"))

@@ -36,6 +36,9 @@ SECOND = replace(
     keeps_stopped_rounds=False,
     replies_answer_questions=False,
     drops_old_deliveries=False,
+    edits_keep_unset=False,
+    quotes_undone_calls=False,
+    forks_get_later_messages=False,
 )
 
 # Endstop 0.1.0

@@ -209,6 +209,12 @@ class Version:
     replies_answer_questions: bool = True
     # Deliveries that came too late, or before this turn, make room for new ones: `waits.py`.
     drops_old_deliveries: bool = True
+    # A field that a call left unset stays so through a person's edit of another.
+    edits_keep_unset: bool = True
+    # A conversation's model is told the arguments of each call that was undone.
+    quotes_undone_calls: bool = True
+    # A fork of a turn is given the messages that joined that turn later: `later_messages.py`.
+    forks_get_later_messages: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

@@ -12,7 +12,7 @@ from endstop.records.messages import Status, ToolResult
 from endstop.records.usage import Usage
 from endstop.runs.handles.conversation import TurnHandle
 from endstop.runs.handles.handle import RunHandle, past_of
-from endstop.runs.reading.past import Past
+from endstop.runs.reading.past import Past, steering_in
 from endstop.tools.values import as_data
 
 
@@ -43,7 +43,7 @@ class DiffSide(Data):
     """One run or turn of a diff. A fork's or a retry's `rounds` begin with those that it has from the earlier run.
 
     `usage` is the run's own, and `inherited_usage` that of those earlier rounds. `ending` is None until it has ended.
-    `message_id` is empty unless it is a conversation's turn.
+    `message_id` is empty unless it is a conversation's turn. `steering` has the text of each message that steered it.
     """
 
     run_id: str
@@ -52,6 +52,7 @@ class DiffSide(Data):
     model: str = ""
     instructions: str = ""
     input: str = ""
+    steering: tuple[str, ...] = added(())
     rounds: tuple[Round, ...] = ()
     ending: str | None = None
     answer: Any = None
@@ -65,7 +66,7 @@ class Diff(Data):
     """Two runs side by side. They part in the round `parts_at`, counted from 1, or nowhere if that is None.
 
     `parts_in` says what first differs there. Words that come beside calls don't count. `setup` names what differs
-    of the agent, the model, the instructions and the input.
+    of the agent, the model, the instructions, the input and the steering.
     """
 
     parts_at: int | None
@@ -88,9 +89,8 @@ async def diff(left: RunHandle[Any], right: RunHandle[Any]) -> Diff:
             "diff takes two run handles, as from client.get(id) or chat.turn(id). A SyncClient has a diff of its own."
         )
     one, other = await _side(left), await _side(right)
-    setup = tuple(
-        name for name in ("agent", "model", "instructions", "input") if getattr(one, name) != getattr(other, name)
-    )
+    parts = ("agent", "model", "instructions", "input", "steering")
+    setup = tuple(name for name in parts if getattr(one, name) != getattr(other, name))
     at, what = _parting(one.rounds, other.rounds)
     return Diff(parts_at=at, parts_in=what, setup=setup, left=one, right=other)
 
@@ -108,7 +108,8 @@ def _parting(left: Sequence[Round], right: Sequence[Round]) -> tuple[int | None,
 
 async def _side(run: RunHandle[Any]) -> DiffSide:
     status = await run.status()
-    began, kept, own = await _rounds(past_of(run), run.id, [event async for event in run.events(follow=False)])
+    events = [event async for event in run.events(follow=False)]
+    began, kept, own = await _rounds(past_of(run), run.id, events)
     fields: dict[str, Any] = {
         name: getattr(began, name) for name in ("agent", "model", "instructions", "input") if began
     }
@@ -119,6 +120,7 @@ async def _side(run: RunHandle[Any]) -> DiffSide:
         run_id=run.id,
         message_id=run.message_id if isinstance(run, TurnHandle) else "",
         rounds=(*kept, *own),
+        steering=tuple(text for _, text in await _steering(past_of(run), events)),
         ending=status.ending,
         usage=status.usage,
         inherited_usage=sum((each.usage for each in kept), Usage()),
@@ -153,6 +155,17 @@ async def _rounds(
             text = event.turn.text
             own.append(Round(run_id=id, message_id=message_id, step=event.step, text=text, calls=calls, usage=usage))
     return began, kept, own
+
+
+async def _steering(past: Past, events: Sequence[on.Event]) -> list[tuple[int, str]]:
+    """Each message with the model call that it came in or after, which is 0 for one that a fork or a retry kept."""
+    began = next((event for event in events if isinstance(event, on.RunStarted)), None)
+    kept: list[tuple[int, str]] = []
+    if began and (earlier := began.fork_of or began.retry_of):
+        with suppress(RunNotFoundError):
+            theirs = await _steering(past, [event async for event in past.events(earlier, began.of_cursor)])
+            kept = [(0, text) for step, text in theirs if not began.fork_step or step < began.fork_step]
+    return [*kept, *((each.step, each.text) for each in steering_in(events))]
 
 
 def _shown(result: ToolResult | None) -> dict[str, Any]:

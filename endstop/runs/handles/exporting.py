@@ -53,7 +53,7 @@ async def export(run: RunHandle[Any], path: str | os.PathLike[str]) -> None:
     A turn's also has the calls of the turns before it, since a policy may rule by those.
 
     Raises:
-        ControlError: It hasn't ended, is a whole conversation, or has lost events to retention.
+        ControlError: It hasn't ended, never began, is a whole conversation, or has lost events to retention.
         ConfigError: The file can't be written.
     """
     text = (await recording_of(run)).model_dump_json(indent=1)
@@ -69,7 +69,12 @@ async def recording_of(run: RunHandle[Any]) -> Recording:
     past = past_of(run)
     events = [event async for event in past.events(run.id, outline.after)]
     if not (began := next((event for event in events if isinstance(event, on.RunStarted)), None)):
-        raise ControlError(f"{outline.name} never began, or Temporal no longer keeps its first events.")
+        if (error := outline.result.error) and not outline.has_task:
+            raise ControlError(
+                f"{outline.name} ended as {error.category} before any model call, so there is nothing to replay. "
+                f"{error.message}"
+            )
+        raise ControlError(f"{outline.name} can't be exported, since Temporal no longer keeps its first events.")
     rounds = _rounds(events)
     steps = [event.step for event in events if isinstance(event, on.ModelReplied) and event.kind != "summary"]
     start: dict[str, Any] = {}

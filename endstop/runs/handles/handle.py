@@ -26,7 +26,7 @@ from endstop.runs.reading.past import Outline, Past
 from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import retry_fork
 from endstop.runs.starting.launcher import Launcher
-from endstop.tools.values import as_data
+from endstop.tools.values import as_given
 from endstop.workflows.view import PendingPage, TranscriptPage
 
 T = TypeVar("T", covariant=True)
@@ -173,7 +173,7 @@ class RunHandle(Generic[T]):
         Raises:
             ControlError: The run has ended, the item is unknown, settled or a question, or the arguments aren't valid.
         """
-        return await self._decide(signals.Approval, by, id=id, arguments=as_data(arguments))
+        return await self._decide(signals.Approval, by, id=id, arguments=as_given(arguments))
 
     async def deny(self, id: str, reason: str = "", *, by: str = "") -> None:
         """Refuse a call, a question or an answer. The model is told the reason.
@@ -258,7 +258,8 @@ class RunHandle(Generic[T]):
         or else `not_run`. Nobody is asked, no hook is called, and no memory is stored.
 
         Args:
-            agent: Another config to go on with, in place of the run's own.
+            agent: Another config to go on with, in place of the run's own. After a handoff, the first agent's takes the
+                run back only if `with_` has changed what that agent's model is sent.
             live_tools: Make it an ordinary run, whose tools have their effects.
             id: The fork's id. If a fork of this run already has it, that fork's handle is returned.
 
@@ -269,7 +270,7 @@ class RunHandle(Generic[T]):
         retry_fork.check_top_level(outline := await self._outline(), "forked")
         moment = await self._past.moment(outline, step)
         changes = {"model": model, "instructions": instructions, "budget": budget}
-        new = retry_fork.fork(outline, step, moment, agent, live_tools, id, **changes)
+        new = await retry_fork.fork(self._past, outline, step, moment, agent, live_tools, id, **changes)
         await self._launcher.begin(new, outline.place)
         return RunHandle(self._reader, new.id, answer_types.shapes_of(agent) if agent else self._shapes, self._launcher)
 

@@ -4,7 +4,7 @@ It answers in plain data, so its callers never see a history or the loop's state
 A turn is named by its conversation's id and the cursor that its events come `after`. For a whole run that is 0.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any
@@ -133,7 +133,7 @@ class Past:
         view = (await self._latest(run_id))[1]
         return Moment(view.state.transcript.messages, view.state.team.path, view.whole_trail())
 
-    async def events(self, run_id: str, after: int = 0) -> AsyncIterator[on.Event]:
+    async def events(self, run_id: str, after: int = 0) -> AsyncGenerator[on.Event, None]:
         """Yield the events so far of a run, or of one turn."""
         message_id = None
         async for event in self.journal(run_id, after):
@@ -173,17 +173,14 @@ class Past:
             yield latest
 
     async def _outline_of_turn(self, whole: Outline, latest: RunView, after: int) -> Outline:
-        request, standing, ended, steered = None, None, None, list[on.Steered]()
+        request, standing, ended, events = None, None, None, list[on.Event]()
         async with aclosing(self._views(latest, after)) as views:
             async for view in views:
                 assert view.marks
                 request, standing = view.marks.requests.get(after, request), view.marks.turns.get(after, standing)
                 for event in (each for each in view.journal if each.cursor > after and not ended):
-                    if isinstance(event, on.Steered):
-                        steered.append(event)
-                    elif isinstance(event, on.Decided) and steered and _is_answer(steered[-1], event):
-                        steered.pop()
-                    elif isinstance(event, on.TurnEnded) and standing and standing.run.turn in event.ids:
+                    events.append(event)
+                    if isinstance(event, on.TurnEnded) and standing and standing.run.turn in event.ids:
                         ended = event
                 if ended:
                     break
@@ -194,7 +191,7 @@ class Past:
         joined = ("", *(ended.ids if ended else state.chat.in_turn))
         steering = [
             UserMessage(origin="steering", text=each.text, files=each.files)
-            for each in steered
+            for each in steering_in(events)
             if each.message_id in joined
         ]
         if request.resumes:
@@ -218,6 +215,22 @@ class Past:
 def was_withdrawn(message: MessageView) -> bool:
     """Its only event is then the one that ends it."""
     return message.through == message.after + 1
+
+
+def steering_in(events: Sequence[on.Event]) -> list[on.Steered]:
+    """The steering messages among the events of a run or a turn, without those that came too late to join a turn."""
+    steered: list[on.Steered] = []
+    turn, first = "", 0
+    for event in events:
+        if isinstance(event, on.Steered):
+            steered.append(event)
+        elif isinstance(event, on.Decided) and steered and _is_answer(steered[-1], event):
+            steered.pop()
+        elif isinstance(event, on.TurnStarted):
+            turn, first = event.id, len(steered)
+        elif isinstance(event, on.TurnEnded) and turn in event.ids:
+            steered[first:] = [each for each in steered[first:] if each.message_id in ("", *event.ids)]
+    return steered
 
 
 def _is_answer(message: on.Steered, decided: on.Decided) -> bool:

@@ -6,20 +6,24 @@ from contextlib import suppress
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError, RunNotFoundError
+from endstop.records import events as on
 from endstop.records import ids, inheriting
 from endstop.records.data import clip
-from endstop.records.effects import Effect
+from endstop.records.effects import Effect, quote
 from endstop.records.limits import RESULT_LIMIT
-from endstop.records.messages import Message, UserMessage, without_last_replies
+from endstop.records.messages import LaterMessage, Message, UserMessage, without_last_replies
 from endstop.records.signals import FailedTurn
 from endstop.records.spec import Resumption
 from endstop.records.trail import Trail
+from endstop.records.transcript import after_last_turn
 from endstop.runs.reading import effects
-from endstop.runs.reading.past import Outline, Past
+from endstop.runs.reading.past import Outline, Past, steering_in
 
 UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
 STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
 MADE_BEFORE = "An earlier try at answering this message made these calls. Don't make them again:"
+# So many characters tell one answer from another. A long one may be cut anywhere after them.
+START_OF_ANSWER = 100
 
 
 async def of_run(past: Past, run_id: str, resumes: Resumption | None) -> tuple[Sequence[Message], Trail]:
@@ -54,6 +58,34 @@ async def of_run(past: Past, run_id: str, resumes: Resumption | None) -> tuple[S
     news = [UserMessage(origin="runner", text=note) for note in notes if note]
     untrusted = await _untrusted_below(past, end.trail) if news else end.trail.untrusted
     return [*messages, *news], end.trail.model_copy(update={"untrusted": untrusted})
+
+
+async def later_messages(past: Past, fork: Resumption) -> list[LaterMessage]:
+    """Return what joined the turn that a fork is of, but too late for the model call at which the fork begins."""
+    assert fork.step
+    events = [event async for event in past.events(fork.run_id, fork.after)]
+    if not (steered := [each for each in steering_in(events) if each.step >= fork.step]):
+        return []
+    # A call that failed is made again under its number, and its last try has what came meanwhile.
+    seen = (await past.moment(await past.outline(fork.run_id, fork.after), fork.step)).messages
+    answers = {
+        event.cursor - 1: event.text[:START_OF_ANSWER]
+        for event in events
+        # A sub-agent's question gets its answer out of this run's sight.
+        if isinstance(event, on.Decided) and event.decision == "answered" and not _is_of_sub_agent(event.id)
+    }
+    later = []
+    for each in steered:
+        message = UserMessage(origin="steering", text=each.text, files=each.files)
+        if message not in seen[after_last_turn(seen) :] or each.step > fork.step:
+            answer = answers.get(each.cursor, "") if each.message_id else ""
+            calls = each.step - fork.step + 1
+            later.append(LaterMessage(message=message, message_id=each.message_id, calls=calls, answer=answer))
+    return later
+
+
+def _is_of_sub_agent(item_id: str) -> bool:
+    return ids.outer_call_id(item_id) != ids.call_of_item(item_id)
 
 
 def is_in_transcript(turn: Outline) -> bool:
@@ -93,7 +125,7 @@ def _of_sub_agents(made: Sequence[Effect], run_id: str) -> list[Effect]:
 
 
 def _listed(heading: str, made: Sequence[Effect]) -> str:
-    lines = [f"- {each.tool} {clip(to_json(each.arguments).decode(), 300)}: {each.state}" for each in made]
+    lines = [f"- {quote(each.tool, to_json(each.arguments).decode())}: {each.state}" for each in made]
     return clip("\n".join([heading, *lines]), RESULT_LIMIT) if lines else ""
 
 

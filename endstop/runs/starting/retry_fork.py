@@ -5,6 +5,7 @@
 
 import dataclasses
 import uuid
+from contextlib import aclosing, suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,14 +18,18 @@ from endstop.models.routing import check_model
 from endstop.records import ids
 from endstop.records.budget import Budget
 from endstop.records.data import clean, faults
+from endstop.records.events import RunStarted
 from endstop.records.inheriting import as_attempt, undo_request
 from endstop.records.signals import ChatMessage, RetryTurn
-from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput
+from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, Settings
 from endstop.runs.reading import undos
 from endstop.runs.reading.past import Outline, Past
 from endstop.runs.starting import inheritance
 from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.marks import Moment
+
+# These settings of a run's first agent hold also after a handoff.
+OF_THE_WHOLE_RUN = {"budget", "on_error", "after_untrusted"}
 
 
 def check_run_or_turn(outline: Outline, verb: str) -> None:
@@ -66,6 +71,19 @@ async def find_retry(past: Past, outline: Outline) -> str | None:
     return retry_id if request.kind == "retry" and not is_of_another_turn else None
 
 
+async def _retries(past: Past, outline: Outline) -> list[str]:
+    """Return the ids of its retry, of that one's retry, and so on."""
+    found: list[str] = []
+    with suppress(ControlError, RunNotFoundError):  # The last is still queued, or is no longer kept.
+        while (id := await find_retry(past, outline)) and id not in found:
+            found.append(id)
+            if outline.turn and outline.turn.is_retried:
+                outline = await past.outline(outline.run.id, await past.turn_of(outline.run.id, id))
+            else:
+                outline = await past.outline(id)
+    return found
+
+
 def retry(outline: Outline, budget: Budget | None, model: str | None) -> NewRun:
     """Return the retry of a run, or of a turn whose conversation is over."""
     _check_failed(outline)
@@ -101,8 +119,9 @@ async def undo(past: Past, outline: Outline) -> RunInput:
     """Return the request of the first attempt to undo this run or turn."""
     check_ended(outline, "undone")
     _check_not_behind(outline, "undone")
-    if retry := await find_retry(past, outline):
-        raise ControlError(f"{outline.name} was retried. Undo {retry!r}, which undoes both.")
+    if retries := await _retries(past, outline):
+        what = "both" if len(retries) == 1 else f"all {len(retries) + 1} tries"
+        raise ControlError(f"{outline.name} was retried. Undo {retries[-1]!r}, which undoes {what}.")
     target = outline.target.model_copy(update={"tells_conversation": outline.turn is not None})
     request, task = outline.request, latest().words.undo_task
     return undo_request(request, target, agent=request.agent, task=task, context=outline.run.context)
@@ -114,7 +133,8 @@ def undo_attempt(first: RunInput, number: int, *, retry_failed: bool) -> NewRun:
     return NewRun(id, as_attempt(first, number, retry_failed=retry_failed))
 
 
-def fork(
+async def fork(
+    past: Past,
     outline: Outline,
     step: int,
     moment: Moment,
@@ -126,7 +146,7 @@ def fork(
     id = ids.fork_id(outline.run.id, uuid.uuid4()) if id is None else ids.check_id(id)
     if not isinstance(agent, AgentConfig | None):
         raise ConfigError(f"A fork's agent is an AgentConfig, not {agent!r:.80}.")
-    path = moment.path if agent is None or agent.name == outline.request.agent else ()
+    path = await _path_for(past, outline, moment.path, agent) if agent else moment.path
     fields: dict[str, Any] = {
         "resumes": _resumption(outline, path=path, step=step),
         "rehearses": None if live_tools else Rehearsal(run_id=outline.run.id, step=step, after=outline.after),
@@ -135,8 +155,44 @@ def fork(
         fields["recalled"] = moment.recalled
     if agent is None:
         return NewRun(id, _request(outline, _changes(outline, **changed), **fields))
+    if path[-1:] == (agent.name,):
+        if changed.get("budget") is None and agent.budget != agent.derived.origin.budget:
+            changed["budget"] = agent.derived.settings.budget
+        changes = _changes(None, handed_to=variants.describe(agent), **changed)
+        return NewRun(id, _request(outline, changes, **fields))
     fields |= {"agent": agent.name, "variant": variants.describe(agent)}
     return NewRun(id, _request(outline, _changes(None, **changed), **fields))
+
+
+async def _path_for(past: Past, outline: Outline, path: tuple[str, ...], agent: AgentConfig[Any]) -> tuple[str, ...]:
+    """The handoffs that a fork with this config keeps. A worker serves a config with other code as a first agent."""
+    if agent.name in path:
+        return () if agent.derived.changes else path[: path.index(agent.name) + 1]
+    if not path or agent.name != outline.request.agent:
+        return ()
+    return () if await _is_changed_for_itself(past, outline, agent) else path
+
+
+async def _is_changed_for_itself(past: Past, outline: Outline, agent: AgentConfig[Any]) -> bool:
+    """Whether this is a copy of the run's first agent whose changes would do nothing while another has the run."""
+
+    def own(settings: Settings, tools: tuple[str, ...]) -> tuple[dict[str, Any], set[str]]:
+        others = {name for name in tools if not name.startswith("transfer_to_")}
+        return settings.model_dump(exclude=OF_THE_WHOLE_RUN), others
+
+    given, began_with = variants.describe(agent), outline.request.variant
+    known = (variants.describe(agent.derived.origin), *([began_with] if began_with else []))
+    if any(own(given.settings, given.tools) == own(each.settings, each.tools) for each in known):
+        return False
+    if began_with:
+        return True
+    # It was started by name, and its worker may serve this very copy.
+    async with aclosing(past.events(outline.run.id)) as events:
+        async for event in events:
+            if isinstance(event, RunStarted) and event.agent == agent.name:
+                has_same_words = given.has_instructions_function or event.instructions == given.settings.instructions
+                return not (has_same_words and event.model == given.settings.model)
+    return True
 
 
 def with_changes(new: NewRun, **given: Any) -> NewRun:
@@ -161,6 +217,8 @@ def _check_not_behind(outline: Outline, verb: str) -> None:
 
 def _resumption(outline: Outline, **fields: Any) -> Resumption:
     message_id = outline.turn.message_id if outline.turn else ""
+    earlier = outline.request.resumes
+    fields["is_of_conversation"] = bool(outline.turn or (earlier and earlier.is_of_conversation))
     return Resumption(run_id=outline.run.id, after=outline.after, message_id=message_id, **fields)
 
 
