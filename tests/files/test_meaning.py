@@ -168,6 +168,7 @@ async def test_a_form_shows_what_was_filled_in():
         "<select><option>Red<option selected>Blue</select>"
     )
     assert (await read(page.encode()))[0].split() == ["☒", "Yes", "☐", "No", "Zoe", "☐", "Red", "☒", "Blue"]
+    assert (await read(b"<html><input value=1><input value=2>"))[0].split() == ["1", "2"]
     box = "<w:ffData><w:checkBox><w:checked/></w:checkBox></w:ffData>"
     field = f'<w:fldChar w:fldCharType="begin">{box}</w:fldChar></w:r><w:r><w:fldChar w:fldCharType="end"/>'
     assert (await read(word(f"<w:p><w:r>{field}</w:r></w:p>")))[0] == "☒"

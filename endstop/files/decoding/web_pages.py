@@ -51,7 +51,7 @@ def _keep_meaning(page: _Page, tag: Tag) -> None:
         case "strike":
             tag.name = "del"
         case "input":
-            tag.insert_before(_shown_input(tag))
+            tag.insert_before(f" {_shown_input(tag)} ")  # Or two boxes with 1 and 2 would read as 12.
         case "option":
             tag.insert_before(" ☒ " if tag.has_attr("selected") else " ☐ ")
     for name, style in STYLES.items():
