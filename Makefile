@@ -20,7 +20,7 @@ quick:
 quick-tests: .venv/with-dev-tools
 	$(BIN)/pytest -q -n auto --maxprocesses 6 --dist worksteal -m "not slow" --hypothesis-profile quick
 
-# Where it can't be installed, the console's tests skip.
+# Where it can't be installed, the console's tests skip. The tests install Valkey and PostgreSQL themselves.
 browser:
 	-command -v chromium || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --no-install-recommends chromium; } >/dev/null
 

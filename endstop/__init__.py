@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 from endstop.agent.authority import Allow, Ask, Deny, EarlierCall, Rewrite, ToolCall
 from endstop.agent.config import AgentConfig
 from endstop.agent.grading import ModelGrader
-from endstop.exceptions import CodecError, ConfigError, ControlError, EndstopError, RunNotFoundError, ServerError
+from endstop.exceptions import (
+    CodecError,
+    ConfigError,
+    ControlError,
+    DatabaseError,
+    EndstopError,
+    RunNotFoundError,
+    ServerError,
+)
 from endstop.files.file import File
 from endstop.records.budget import Budget
 from endstop.records.effects import Effect
@@ -131,6 +139,7 @@ __all__ = [
     "ConfigError",
     "ControlError",
     "Conversation",
+    "DatabaseError",
     "Deletion",
     "Deny",
     "Diff",

@@ -11,6 +11,7 @@ from typing_extensions import TypeForm
 
 from endstop import server
 from endstop.agent.config import AgentConfig
+from endstop.database import database_of
 from endstop.exceptions import ConfigError
 from endstop.records import ids
 from endstop.records.budget import Duration
@@ -44,9 +45,11 @@ class Client:
     `task_queue` is where runs start: by default `ENDSTOP_TASK_QUEUE`, else "endstop". `artifacts` is where files
     are put for the workers: a folder or `s3://bucket/prefix`, by default `ENDSTOP_ARTIFACTS`, as it is for them.
     `fair_by` is the label whose values take turns in a busy queue: by default `ENDSTOP_FAIR_BY`, else "tenant".
+    `database` is the URL of the workers' database: by default `ENDSTOP_DATABASE_URL`. With neither, there is a SQLite
+    file beside the local server, and none with any other server.
 
     Raises:
-        ConfigError: `task_queue` isn't printable text, or `fair_by` isn't a label's name.
+        ConfigError: `task_queue` isn't printable text, `fair_by` isn't a label's name, or `database` is malformed.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Client:
         task_queue: str | None = None,
         artifacts: str | None = None,
         fair_by: str | None = None,
+        database: str | None = None,
     ) -> None:
         self.temporal = client
         reconnect_in_child(client)
@@ -64,7 +68,8 @@ class Client:
             raise ConfigError(f"A task queue's name is printable text, not {self.task_queue!r}.")
         self.artifacts = artifacts
         self.fair_by = priorities.fair_label(fair_by)
-        self._reader = Reader(client)
+        self.database = database
+        self._reader = Reader(client, database=database_of(client, database))
         self._launcher = Launcher(self, self._reader)
 
     @classmethod
@@ -75,6 +80,7 @@ class Client:
         task_queue: str | None = None,
         artifacts: str | None = None,
         fair_by: str | None = None,
+        database: str | None = None,
         **options: Unpack[ConnectOptions],
     ) -> Self:
         """Return a client of the server that `target_host`, `TEMPORAL_*` or a profile names, else of the local one.
@@ -86,7 +92,7 @@ class Client:
             ServerError: The server can't be started or reached, or it lacks the namespace.
         """
         connected = await server.connect(target_host=target_host, **options)
-        return cls(connected, task_queue=task_queue, artifacts=artifacts, fair_by=fair_by)
+        return cls(connected, task_queue=task_queue, artifacts=artifacts, fair_by=fair_by, database=database)
 
     @overload
     async def start(
@@ -305,3 +311,14 @@ class Client:
 def launcher_of(client: Client) -> Launcher:
     """For Endstop's own ways in, which prepare a run themselves."""
     return client._launcher  # noqa: SLF001
+
+
+def reader_of(client: Client) -> Reader:
+    """For Endstop's own ways in, which read more of a run than a handle gives."""
+    return client._reader  # noqa: SLF001
+
+
+def on_queue(client: Client, task_queue: str) -> Client:
+    """Return a client that is like this one, but starts its runs on another task queue."""
+    settings = {"artifacts": client.artifacts, "fair_by": client.fair_by, "database": client.database}
+    return Client(client.temporal, task_queue=task_queue, **settings)

@@ -17,8 +17,12 @@ class ServerError(EndstopError):
     """The Temporal server could not be started or reached, or it refused a request."""
 
 
+class DatabaseError(EndstopError):
+    """The database could not be reached, or it refused a request."""
+
+
 class RunNotFoundError(EndstopError, LookupError):
-    """No run has this id, or Temporal no longer keeps it."""
+    """No run has this id, or neither Temporal nor the archive keeps it any longer."""
 
 
 class ControlError(EndstopError):

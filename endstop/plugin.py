@@ -18,6 +18,7 @@ from endstop.activities.resources import crashes
 from endstop.activities.resources.attachments import FILE_MEMORY
 from endstop.activities.resources.limits import ModelLimits
 from endstop.activities.temporal import definitions, run_cache
+from endstop.activities.temporal.bookkeeping import Bookkeeping
 from endstop.activities.temporal.codecs import CodecCheck
 from endstop.activities.temporal.host import TemporalHost
 from endstop.activities.temporal.keeper import Keeper
@@ -26,6 +27,7 @@ from endstop.activities.temporal.run_cache import MAX_CACHED_BYTES, RunCache
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
+from endstop.database import database_of
 from endstop.exceptions import ConfigError
 from endstop.folders import data_folder
 from endstop.records.budget import Duration, count, seconds
@@ -62,6 +64,7 @@ class WorkerOptions(TypedDict, total=False):
         retry_span: How long a model call's tries are spread over when its provider says "later".
         wait_for_code: How long a step looks for another worker when this one lacks its agent or its tool.
         artifacts: A folder or `s3://bucket/prefix` for files and large results. Clients must use the same.
+        database: The URL of the database, as for `Client`. A `Worker` has its client's by default.
         file_memory: The bytes that this worker spends on the files that it sends to models.
         max_cached_bytes: The memory for the runs that this worker keeps. Any other is replayed when it wakes.
         max_history_events: A run continues as new once its history has grown by this many events.
@@ -76,6 +79,7 @@ class WorkerOptions(TypedDict, total=False):
     retry_span: Duration
     wait_for_code: Duration
     artifacts: str | None
+    database: str | None
     file_memory: int
     max_cached_bytes: int
     max_history_events: int
@@ -95,6 +99,7 @@ class EndstopPlugin(SimplePlugin):
             raise ConfigError(f"A worker has no option {min(unknown)!r}.")
         self._registry = Registry(agents)
         self._store = open_store(options.get("artifacts"))
+        self._database_url = options.get("database")
         self._file_memory = count(options.get("file_memory", FILE_MEMORY), "file_memory")
         self._cached_bytes = count(options.get("max_cached_bytes", MAX_CACHED_BYTES), "max_cached_bytes")
         self._interval, timeout = _heartbeats(options)
@@ -111,6 +116,7 @@ class EndstopPlugin(SimplePlugin):
         self._dispatched: dict[str, str] = {}
         self._caches: dict[str, RunCache] = {}
         self._workers: dict[str, tuple[Resources, Keeper, CodecCheck]] = {}
+        self._bookkeeping: dict[str, Bookkeeping] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         config = super().configure_worker(config)
@@ -129,7 +135,9 @@ class EndstopPlugin(SimplePlugin):
             dispatched=self._dispatched,
             wait_for_code=self._wait_for_code,
         )
-        reader = Reader(config["client"], config.get("interceptors", ()))
+        database = database_of(config["client"], self._database_url)
+        reader = Reader(config["client"], config.get("interceptors", ()), database)
+        self._bookkeeping[config["task_queue"]] = Bookkeeping(reader, resources, self._caches[config["task_queue"]])
         identity = None
         if not config.get("identity"):  # Two containers may well have the same process id and host name.
             mark = HAS_CODEC if config["client"].data_converter.payload_codec else ""
@@ -163,7 +171,7 @@ class EndstopPlugin(SimplePlugin):
             states, labels = await listing.registered(worker.client)
             resources.tuning = self._tuning.model_copy(update={"searchable": states, "labels_searchable": labels})
         with closing(resources.running_tools):
-            async with resources.deps.entered(resources.user_loop):
+            async with self._bookkeeping[worker.task_queue].running(), resources.deps.entered(resources.user_loop):
                 evicting = asyncio.create_task(self._caches[worker.task_queue].keep_within_limits(worker))
                 try:
                     await next(worker)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar, Unpack
 
 from endstop.agent.config import AgentConfig
-from endstop.client import Client, launcher_of
+from endstop.client import Client, launcher_of, on_queue, reader_of
 from endstop.exceptions import ConfigError, EndstopError
 from endstop.records import ids
 from endstop.records.result import AgentResult
@@ -48,7 +48,7 @@ async def run_agent(
         ServerError: The Temporal server can't be reached, or it refused the request.
     """
     async with private_run(agent, await prepare_private(agent, input, options), client) as (run, private):
-        telling = asyncio.create_task(_tell_of_waits(run, Reader(private.temporal)))
+        telling = asyncio.create_task(_tell_of_waits(run, reader_of(private)))
         try:
             return await run.result()
         finally:
@@ -87,7 +87,7 @@ async def private_run(
 ) -> AsyncIterator[tuple[RunHandle[T], Client]]:
     """Start the run with a worker of its own, on a task queue that comes from its id. Gives it and its client."""
     client = client or await Client.connect()
-    private = Client(client.temporal, task_queue=ids.run_queue(new.id), artifacts=client.artifacts)
+    private = on_queue(client, ids.run_queue(new.id))
     # If the id is another's, its run may be waiting on this very queue, and our worker must not serve it.
     await launcher_of(private).find(new)
     async with Worker(private, [agent], wait_for_code=0):

@@ -197,10 +197,13 @@ class SyncClient:
         task_queue: str | None = None,
         artifacts: str | None = None,
         fair_by: str | None = None,
+        database: str | None = None,
         **options: Unpack[ConnectOptions],
     ) -> Self:
         """Return a client. The arguments and errors are those of `Client.connect`."""
-        connecting = Client.connect(target_host, task_queue=task_queue, artifacts=artifacts, fair_by=fair_by, **options)
+        connecting = Client.connect(
+            target_host, task_queue=task_queue, artifacts=artifacts, fair_by=fair_by, database=database, **options
+        )
         return cls(_wait(connecting))
 
     @overload

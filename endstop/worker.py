@@ -121,7 +121,9 @@ class Worker:
     ) -> None:
         self.task_queue = task_queue or client.task_queue
         self._client = client
-        self._plugin = _WorkerPlugin(agents, **options | {"artifacts": options.get("artifacts") or client.artifacts})
+        options["artifacts"] = options.get("artifacts") or client.artifacts
+        options["database"] = options.get("database") or client.database
+        self._plugin = _WorkerPlugin(agents, **options)
         self._config: dict[str, Any] = {
             "graceful_shutdown_timeout": timedelta(seconds=seconds(drain_timeout, "drain_timeout")),
             "max_cached_workflows": count(max_cached_runs, "max_cached_runs", least=2),

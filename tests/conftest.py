@@ -8,8 +8,9 @@ import pytest
 from endstop import Worker
 from tests.support import release
 from tests.support.caller import CallerProcess
+from tests.support.programs import or_skip
 from tests.support.provider import Provider
-from tests.support.valkey import NoValkeyError, Valkey
+from tests.support.valkey import Valkey
 from tests.support.workers import WorkerProcess
 
 OURS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API", "OPENROUTER_", "OTEL_", "TEMPORAL_", "ENDSTOP_")
@@ -41,10 +42,8 @@ def provider(isolated, monkeypatch):
 
 @pytest.fixture
 async def valkey(client, monkeypatch):
-    try:
+    with or_skip():
         server = await asyncio.to_thread(Valkey)
-    except NoValkeyError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     await server.start()
     monkeypatch.setenv("ENDSTOP_STREAM_URL", server.url)
     yield server

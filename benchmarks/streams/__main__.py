@@ -18,7 +18,8 @@ from benchmarks.support.process import BenchmarkError, Process
 from benchmarks.support.report import figure, machine, progress, table
 from benchmarks.support.rig import Rig, launch, open_rig
 from endstop.server.ports import free_port
-from tests.support.valkey import NoValkeyError, Valkey
+from tests.support.programs import MissingProgramError
+from tests.support.valkey import Valkey
 
 SERVERS = "benchmarks.streams.servers"
 # Runs that all began at one moment would measure the worker's start.
@@ -103,7 +104,7 @@ async def main(streams: int, seconds: float, counts: list[int]) -> int:
         rows = [await trial(rig, streams, runs, seconds, "Temporal") for runs in counts]
         try:
             await (valkey := Valkey()).start()
-        except NoValkeyError as error:
+        except MissingProgramError as error:
             progress(f"Valkey is left out. {error}")
         else:
             stack.push_async_callback(valkey.kill)

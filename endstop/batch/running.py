@@ -19,14 +19,13 @@ from endstop.batch.places import Places
 from endstop.batch.receipt import Receipt
 from endstop.batch.results import Results, open_results
 from endstop.batch.retrying import Retries
-from endstop.client import Client
+from endstop.client import Client, on_queue, reader_of
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
 from endstop.records import ids
 from endstop.records.budget import count
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.patience import PASSING, patiently
-from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import new_run
 from endstop.runs.starting import priority as priorities
 from endstop.runs.starting.options import RunOptions
@@ -88,7 +87,7 @@ async def run_batch(
     with open_results(Path(out), agent_id, await parts.READING.run(partial(checked, placed, agent))) as results:
         await results.check_files()
         if own_worker:
-            client = Client(client.temporal, task_queue=ids.batch_queue(results.batch), artifacts=client.artifacts)
+            client = on_queue(client, ids.batch_queue(results.batch))
         batch = Batch(client, agent, results, concurrency, on_progress, options, retry_failed)
         batch.report()
         async with AsyncExitStack() as stack:
@@ -117,7 +116,7 @@ class Batch:
     ) -> None:
         self._options = options
         self._client, self._agent, self._results, self._on_progress = client, agent, results, on_progress
-        self._places = Places(Reader(client.temporal), concurrency, self.report)
+        self._places = Places(reader_of(client), concurrency, self.report)
         self._retries = Retries(client, results, results.failed if retry_failed else [], self.report)
         self._items = deque(results.unfinished())
         # Those that ended as suspects, each with how many runs had been started by then.

@@ -32,11 +32,11 @@ def address(client: "Client") -> str:
 
 async def reuse(client: "Client", id: str | None) -> str | None:
     """What to tell the user if a start with this id would find a run, and not begin one."""
-    from endstop.runs.reading.reader import Reader
+    from endstop.client import reader_of
 
     if id:
         with suppress(RunNotFoundError):
-            is_open = (await Reader(client.temporal).describe(id)).is_open
+            is_open = (await reader_of(client).describe(id, needs_archive=False)).is_open
             state = "goes on" if is_open else "has ended"
             return f"This id belongs to an earlier run, which {state}. What is given now is not used."
     return None

@@ -14,7 +14,7 @@ import typer
 
 from endstop.cli.display.output import stderr, text
 from endstop.cli.status import Status
-from endstop.exceptions import ConfigError, EndstopError, ServerError
+from endstop.exceptions import ConfigError, DatabaseError, EndstopError, ServerError
 from endstop.records.data import clean
 
 SHOW_CURSOR = b"\x1b[?25h\n"
@@ -61,7 +61,7 @@ def _status(command: Callable[..., Any], arguments: dict[str, Any]) -> int:
             return (asyncio.run(status) if inspect.iscoroutine(status) else status) or Status.OK
     except EndstopError as error:
         stderr().print(text("Error: ", "bold red") + text(str(error)), soft_wrap=True)
-        return Status.NO_SERVER if isinstance(error, ServerError) else Status.MISUSE
+        return Status.NO_SERVER if isinstance(error, ServerError | DatabaseError) else Status.MISUSE
     except KeyboardInterrupt:
         return Status.INTERRUPTED
     except (BrokenPipeError, typer.Exit, typer.Abort, typer.TyperException):

@@ -14,7 +14,7 @@ from endstop.agent.config import AgentConfig
 from endstop.batch import Item, Receipt, run_batch
 from endstop.batch.parts import PastRun
 from endstop.batch.running import CONCURRENCY
-from endstop.client import Client
+from endstop.client import Client, reader_of
 from endstop.evals.cases import Case, mismatch
 from endstop.evals.report import Report, Trial, summarise
 from endstop.exceptions import ConfigError
@@ -24,7 +24,6 @@ from endstop.records.ids import check_existing_id
 from endstop.records.result import AgentResult
 from endstop.runs.reading import answer_types
 from endstop.runs.reading.past import Past
-from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import retry_fork
 from endstop.tools.values import as_data
 
@@ -83,7 +82,7 @@ async def _items(client: Client, cases: list[Case], repeats: int) -> list[tuple[
     """Past runs are looked at now, so that a wrong id costs no model call."""
     if not cases or not all(isinstance(case, Case) for case in cases):
         raise ConfigError("Give a list of one or more `Case`s. For a file, pass read_cases(path).")
-    past, items = Past(Reader(client.temporal)), []
+    past, items = Past(reader_of(client)), []
     for case in cases:
         if case.run:
             retry_fork.check_top_level(outline := await past.outline(check_existing_id(case.run)), "forked")

@@ -75,6 +75,14 @@ def next_undo_id(id: str) -> str | None:
     return undo_id(parts[0], parts[1], parts[2] + 1) if (parts := _undo_parts(id)) else None
 
 
+def undone_or_retried_by(id: str) -> str | None:
+    """If `id` has the form of an undo's or a retry's, return the id of the run that it would undo or retry."""
+    if retry := re.fullmatch(r"(.+)/retry(?:-(\d+))?", id, re.DOTALL):
+        number = int(retry[2] or 1) - 1
+        return retry[1] + ("" if number < 1 else "/retry" if number == 1 else f"/retry-{number}")
+    return parts[0] if (parts := _undo_parts(id)) else None
+
+
 def _undo_parts(id: str) -> tuple[str, int, int] | None:
     found = re.fullmatch(r"(.+)/undo(?:@(\d+))?(?:-(\d+))?", id, re.DOTALL)
     return (found[1], int(found[2] or 0), int(found[3] or 1)) if found else None

@@ -193,6 +193,9 @@ class ToolSpec(ToolSchema):
     aliases: tuple[str, ...] = added(())
 
 
+UNREACHED = "unreached"
+
+
 class Tuning(Data):
     """The worker's settings that the workflow acts on. They are recorded, so that every replay agrees."""
 
@@ -202,6 +205,8 @@ class Tuning(Data):
     searchable: bool = False
     retry_span: float = 90
     labels_searchable: bool = added(False)
+    # The id of the worker's database, if it has one. It is `UNREACHED` until the worker has been able to read it.
+    database: str = added("")
 
 
 class Spec(Data):

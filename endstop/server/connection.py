@@ -5,7 +5,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
+from weakref import WeakKeyDictionary
 
 from temporalio import service
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -23,6 +25,8 @@ from endstop.server.forked import explaining_forks, reconnect_in_child
 from endstop.server.local import NAMESPACE
 
 CONNECT_TIMEOUT = 5.0
+
+_local_folders: WeakKeyDictionary[service.ServiceClient, Path] = WeakKeyDictionary()
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -88,7 +92,14 @@ async def connect(
             "Start it with `endstop dev`, or set TEMPORAL_ADDRESS."
         )
     local = {"target_host": server.address, "grpc_compression": GrpcCompression.NONE}
-    return await _open(local | options, f"the local server, whose log is {server.log}")
+    client = await _open(local | options, f"the local server, whose log is {server.log}")
+    _local_folders[client.service_client] = server.folder
+    return client
+
+
+def local_folder(client: Client) -> Path | None:
+    """The local server's folder, if this client has that server because no other was configured."""
+    return _local_folders.get(client.service_client)
 
 
 def _profile() -> dict[str, Any]:

@@ -2,9 +2,14 @@
 
 The memo has it all, and passes through the payload codec. Search attributes, where they are registered, are plain
 text, and let the server do the filtering.
+
+A run has *news* for the database when an item was asked or settled, a turn ended, or its execution closes. It then
+writes a new mark to its memo. No other workflow task would write the same one, so the mark shows which task the server
+has committed, and also tells any worker whether the database is up to date.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
@@ -13,8 +18,9 @@ from temporalio.common import RawValue, SearchAttributeKey, SearchAttributePair,
 
 from endstop.loop.state import State
 from endstop.records.data import Data, added, size
+from endstop.records.events import Asked, Decided, TurnEnded
 from endstop.records.result import Pending, RunState, RunStatus
-from endstop.records.spec import RunInput
+from endstop.records.spec import UNREACHED, RunInput
 from endstop.records.usage import Usage
 from endstop.workflows.view import RunView
 from endstop.workflows.wire import pack
@@ -24,6 +30,7 @@ STATE = SearchAttributeKey.for_keyword("EndstopState")
 ENDING = SearchAttributeKey.for_keyword("EndstopEnding")
 LABELS: SearchAttributeKey[Sequence[str]] = SearchAttributeKey.for_keyword_list("EndstopLabels")
 MEMO = "endstop"
+NEWSWORTHY = (Asked, Decided, TurnEnded)
 
 # A listing tells only these kinds apart. Every other is a "run" there.
 Kind = Literal["run", "conversation", "undo"]
@@ -46,7 +53,7 @@ class Entry(Data):
     """The memo. A run of the first release has only the first three fields.
 
     `usage` includes the sub-agents that have ended, and `delegated` is their part of it. `awaited` is None if the
-    items are too large to be kept here.
+    items are too large to be kept here. `database` is the id of the one that keeps the run, and `news` its last mark.
     """
 
     agent: str = ""
@@ -58,6 +65,31 @@ class Entry(Data):
     usage: Usage | None = added(None)
     delegated: Usage = added(Usage())
     awaited: tuple[Awaited, ...] | None = added(None)
+    database: str = added("")
+    news: str = added("")
+
+    def is_of_another_database(self, own: str) -> bool:
+        return self.database not in ("", UNREACHED, own)
+
+
+@dataclass(frozen=True, eq=False)
+class News:
+    """The events of `view` through `cursor` are committed if the memo has this `mark`.
+
+    If it `is_last` in its execution, the view changes no more. A run that has then ended has its `result`.
+    """
+
+    execution: str
+    mark: str
+    view: RunView
+    cursor: int
+    is_last: bool
+    result: RawValue | None = None
+
+
+def is_mark_of(mark: str, execution: str) -> bool:
+    """An execution begins with the memo of the one before it."""
+    return mark.startswith(execution[-12:])
 
 
 def memo_at_start(request: RunInput) -> dict[str, RawValue]:
@@ -94,39 +126,59 @@ class Index:
         self._usage = Usage()
         # What an earlier execution awaited may have been settled since it wrote.
         self._awaited: object = None if info.continued_run_id else ()
+        self._mark, self._marked_at, self._events_seen = "no news", 0, 0
 
-    def update(self, view: RunView, status: RunStatus) -> None:
-        state = view.state
-        if not (state.model or status.ending):  # The worker's tuning isn't known yet.
-            return
+    def update(self, view: RunView, status: RunStatus, *, is_last: bool = False) -> News | None:
+        """Return the news for the database, if there is any."""
+        state, news = view.state, self._news(view, is_last)
+        if not (state.model or status.ending or news):  # The worker's tuning isn't known yet.
+            return None
         # Upserting an attribute that isn't registered would fail the workflow task for ever.
         is_searchable = state.spec.tuning.searchable or bool(workflow.info().typed_search_attributes.get(AGENT))
         has_moved, self._state = status.state != self._state, status.state
         if has_moved and is_searchable:
             _set_attributes(state, status)
         if state.rules.lists_details:
-            self._update_memo(view, status, has_moved, is_searchable)
+            self._update_memo(view, status, has_moved, is_searchable, has_news=news is not None)
         elif has_moved and not is_searchable:
             entry = Entry(agent=state.request.agent[:64], state=status.state, ending=status.ending)
             workflow.upsert_memo({MEMO: pack(entry)})
+        return news
 
-    def _update_memo(self, view: RunView, status: RunStatus, has_moved: bool, is_searchable: bool) -> None:
+    def _news(self, view: RunView, is_last: bool) -> News | None:
+        state = view.state
+        if not (state.rules.marks_news and state.spec.tuning.database):
+            return None
+        events, self._events_seen = view.journal[self._events_seen :], len(view.journal)
+        # Whatever wakes an idle conversation is news, so that the archive can tell a reader that it has all there is.
+        has_stirred = state.stage == "idle" and (events or workflow.time_ns() != self._marked_at)
+        if not (is_last or has_stirred or any(isinstance(each, NEWSWORTHY) for each in events)):
+            return None
+        execution, cursor, self._marked_at = workflow.info().run_id, state.journal.cursor, workflow.time_ns()
+        self._mark = f"{execution[-12:]} {cursor} {self._marked_at}{' last' if is_last else ''}"
+        return News(execution, self._mark, view, cursor, is_last)
+
+    def _update_memo(
+        self, view: RunView, status: RunStatus, has_moved: bool, is_searchable: bool, *, has_news: bool
+    ) -> None:
         state = view.state
         asks, usage = state.people.asks, state.chat.total_usage + state.spent.usage
         awaited = asks and ([ask.pending for ask in asks], state.people.inbox, state.chat.queue)
         is_due = has_moved or state.now >= self._written_at + state.rules.list_usage_every
-        must_tell = has_moved and (bool(status.ending) or not is_searchable)
+        must_tell = has_news or (has_moved and (bool(status.ending) or not is_searchable))
         if not (must_tell or awaited != self._awaited or (is_due and usage != self._usage)):
             return
         self._awaited, self._usage, self._written_at = awaited, usage, state.now
-        news = {
+        told: dict[str, object] = {
             "state": status.state,
             "ending": status.ending,
             "usage": usage,
             "delegated": state.chat.total_delegated + state.spent.delegated,
             "awaited": _awaited(view),
         }
-        workflow.upsert_memo({MEMO: pack(first_entry(state.request).model_copy(update=news))})
+        if database := state.spec.tuning.database:
+            told |= {"database": database, "news": self._mark if state.rules.marks_news else ""}
+        workflow.upsert_memo({MEMO: pack(first_entry(state.request).model_copy(update=told))})
 
 
 def _set_attributes(state: State, status: RunStatus) -> None:

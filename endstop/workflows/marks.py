@@ -1,6 +1,7 @@
 """What a replay notes on its way, so that a run or a turn can be picked up as it stood then.
 
-Only a reader's replay keeps marks. A worker has no use for them, and would hold them for every run in its cache.
+A reader's replay keeps marks, and so does a worker that has a database, for the archive. Any other has no use for them.
+The archive stores these tuples by position, so a new field goes last, with a default.
 """
 
 from dataclasses import dataclass, field
@@ -38,7 +39,7 @@ class Standing(NamedTuple):
         return cls(state.run, state.request, state.team.path, has_task, state.spent.llm_calls)
 
 
-class _Mark(NamedTuple):
+class Mark(NamedTuple):
     """A `Moment` as positions, since a copy for each model call would grow with the square of the run."""
 
     transcript: int
@@ -56,7 +57,7 @@ class Marks:
     # Each turn's request as its message gave it, and how the turn last stood.
     requests: dict[int, RunInput] = field(default_factory=dict)
     turns: dict[int, Standing] = field(default_factory=dict)
-    calls: dict[tuple[int, int], _Mark] = field(default_factory=dict)
+    calls: dict[tuple[int, int], Mark] = field(default_factory=dict)
     # Each transcript that a model call was made on, at its longest before it was rewritten.
     transcripts: list[tuple[Message, ...]] = field(default_factory=list)
     _digest: str = ""
@@ -81,7 +82,7 @@ class Marks:
         messages = self.transcripts[mark.transcript][: mark.length]
         return Moment(messages, mark.path, Trail(calls=calls, untrusted=mark.untrusted), mark.recalled)
 
-    def _mark(self, state: State) -> _Mark:
+    def _mark(self, state: State) -> Mark:
         transcript, conduct = state.transcript, state.conduct
         known = len(self.transcripts[-1]) if self.transcripts else None
         if known is not None and transcript.digests[known : known + 1] == (self._digest,):
@@ -89,4 +90,4 @@ class Marks:
         self.transcripts.append(transcript.messages)
         self._digest = transcript.end.digest
         number, recalled = len(self.transcripts) - 1, state.spec.recalled
-        return _Mark(number, len(transcript), state.team.path, len(conduct.trail), conduct.untrusted, recalled)
+        return Mark(number, len(transcript), state.team.path, len(conduct.trail), conduct.untrusted, recalled)

@@ -2,8 +2,9 @@
 
 import asyncio
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
@@ -33,6 +34,7 @@ class AgentRun:
     def __init__(self) -> None:
         self.view: RunView | None = None
         self.marks: Marks | None = None  # A reader that replays the run sets this.
+        self._listener: Callable[[index.News], None] | None = None
         self._rules = VERSIONS[1]
         self._inbox = Inbox()
         self._baseline = (0, 0)
@@ -58,9 +60,10 @@ class AgentRun:
             raise
         if not self.view:
             return final_status.attach(pack(result), None)
-        self._show(self.view)
         handed = trail.for_parent(self.view.state) if self.view.state.kind == "sub_agent" else None
-        return final_status.attach(pack(result), self.view.status(), handed)
+        returned = final_status.attach(pack(result), self.view.status(), handed)
+        self._tell(self._show(self.view, is_last=True), returned)
+        return returned
 
     async def _drive(self, view: RunView) -> AgentResult[Any]:
         await self._take_in(view)
@@ -153,8 +156,11 @@ class AgentRun:
     def has_work_before(self, time: float) -> bool:
         return not self.view or self._inbox.has_work_before(time)
 
+    def tell_news_to(self, listener: Callable[[index.News], None]) -> None:
+        self._listener, self.marks = listener, Marks()
+
     def let_go(self) -> None:
-        self.view, self._inbox = None, Inbox()
+        self.view, self.marks, self._inbox = None, None, Inbox()
 
     async def _open(self, request: RawValue) -> RunView:
         info = workflow.info()
@@ -175,7 +181,7 @@ class AgentRun:
     async def _wait(self, view: RunView, until: float | None) -> None:
         if not workflow.unsafe.is_replaying():
             LOCAL_RUNS[view.state.run.uid] = view
-        self._show(view)
+        self._tell(self._show(view))
         await self._inbox.wait(until)
         # Around a local activity, a replay may see another length of history.
         self._history_is_full = not self._inbox.awaits_local_step and carry.is_full(view, self._baseline)
@@ -192,6 +198,8 @@ class AgentRun:
 
     async def _continue_as_new(self, view: RunView) -> None:
         if self._inbox.task_is_complete:
+            if view.state.rules.marks_news and view.state.spec.tuning.database:
+                self._tell(self._show(view, is_last=True))
             carry.continue_as_new(view)
         # Temporal's cancel may be next in this task, and it would not reach the new execution.
         await self._wait(view, until=0)
@@ -203,10 +211,14 @@ class AgentRun:
             return status
         return status.model_copy(update={"waiting_for": view.state.words.waiting_for_worker.format(cause=cause)})
 
-    def _show(self, view: RunView) -> None:
+    def _show(self, view: RunView, *, is_last: bool = False) -> index.News | None:
         status = self._status(view)
         workflow.set_current_details(display.details(view.state, status))
-        self._index.update(view, status)
+        return self._index.update(view, status, is_last=is_last)
+
+    def _tell(self, news: index.News | None, result: RawValue | None = None) -> None:
+        if news and self._listener and not workflow.unsafe.is_replaying():
+            self._listener(replace(news, result=result))
 
     def _crash(self, cause: Exception) -> AgentResult[Any]:
         rules = self.view.state.rules if self.view else self._rules

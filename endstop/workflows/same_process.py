@@ -15,6 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 from temporalio import workflow
 
 from endstop import forks
+from endstop.workflows.index import News
 
 
 @dataclass(eq=False)
@@ -72,6 +73,9 @@ class RunInMemory(Protocol):
 
     def has_work_before(self, time: float) -> bool:
         """Whether it awaits an activity, or a timer that is due before then."""
+
+    def tell_news_to(self, listener: Callable[[News], None]) -> None:
+        """Its worker has a database. This is called before the run begins."""
 
     def let_go(self) -> None:
         """It has been evicted. The SDK's objects form cycles, which would hold its data until a full collection."""

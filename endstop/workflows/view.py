@@ -102,6 +102,11 @@ class RunView:
     journal: list[Event] = field(default_factory=list)
     marks: Marks | None = None
 
+    @property
+    def earlier_through(self) -> int:
+        """The cursor of the last event of the executions before this one."""
+        return self.generations[-1].through if self.generations else 0
+
     def learn(self, fact: core.Fact, now: float) -> None:
         self._become(core.apply(self.state, fact, now))
 
@@ -200,10 +205,14 @@ class RunView:
         generations = self.generations
         if self.journal:
             generations += (Generation(execution=execution, through=self.state.journal.cursor),)
+        return to_json(self.as_data() | {"generations": generations}).decode()
+
+    def as_data(self) -> dict[str, Any]:
+        """All but the journal and the marks."""
         flat = dict(vars(self.state))
         for name in GROUPS.values():
             flat |= vars(flat.pop(name))
-        return to_json({"state": flat | {"events": ()}, "generations": generations}).decode()
+        return {"state": flat | {"events": ()}, "generations": self.generations}
 
     @classmethod
     def restored(cls, carried: dict[str, Any]) -> Self:

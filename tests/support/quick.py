@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 # The fixtures that start a process. Those that are built on them, such as `client`, needn't be named.
-SLOW_FIXTURES = {"endstop_server", "installed_release", "browser", "launch"}
+SLOW_FIXTURES = {"endstop_server", "installed_release", "browser", "launch", "postgres"}
 # Python's audit events for the ways to start a process. Those of asyncio go through `subprocess`.
 PROCESS_EVENTS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
 # The process that checks files is started once and kept, by whichever test first sends one.

@@ -4,33 +4,13 @@ import asyncio
 import shutil
 import subprocess
 
-from filelock import FileLock
-
-from endstop.folders import cache_folder
-from endstop.server.binary import INSTALLERS
 from endstop.server.ports import free_port
-
-
-class NoValkeyError(Exception):
-    pass
+from tests.support.programs import from_conda_forge
 
 
 def find_binary():
-    if found := shutil.which("valkey-server") or shutil.which("redis-server"):
-        return found
-    prefix = cache_folder() / "valkey"
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(prefix.with_suffix(".lock")):
-        if not (prefix / "ready").exists():
-            if not (installer := next(filter(None, map(shutil.which, INSTALLERS)), None)):
-                raise NoValkeyError("There is no valkey-server or redis-server, and no conda installer to get one.")
-            shutil.rmtree(prefix, ignore_errors=True)
-            source = ["--override-channels", "--channel", "conda-forge", "valkey-server"]
-            made = subprocess.run([installer, "create", "-yq", "--prefix", prefix, *source], capture_output=True)
-            if made.returncode:
-                raise NoValkeyError(f"Valkey couldn't be installed: {made.stderr.decode()[-500:]}")
-            (prefix / "ready").touch()
-    return prefix / "bin" / "valkey-server"
+    found = shutil.which("valkey-server") or shutil.which("redis-server")
+    return found or from_conda_forge("valkey", "valkey-server") / "valkey-server"
 
 
 class Valkey:

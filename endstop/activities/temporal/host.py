@@ -1,13 +1,13 @@
 """How steps read runs on Temporal: from this process if the workflow is here, else by query."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from endstop.activities.temporal.weighing import weigh
-from endstop.exceptions import RunNotFoundError
+from endstop.exceptions import DatabaseError, RunNotFoundError
 from endstop.records import inheriting
 from endstop.records.data import Data, digest, size
 from endstop.records.events import Event
@@ -28,6 +28,7 @@ from endstop.workflows.carry import CarryPage, CarryRequest
 from endstop.workflows.view import LOCAL_RUNS, PAGE_LIMIT, EventPage, TranscriptPage, first_page
 
 D = TypeVar("D", bound=Data)
+T = TypeVar("T")
 
 CACHE_LIMIT = 64_000_000
 # About what a call of a trail takes in memory, besides its arguments.
@@ -86,7 +87,7 @@ class TemporalHost:
         events: list[Event] = []
         page = EventPage(more=True)
         while page.more and after < through:
-            page, after = await patiently(partial(self._reader.events, run.id, after), PASSING)
+            page, after = await _through_outages(partial(self._reader.events, run.id, after))
             events += page.events
         return [event for event in events if event.cursor <= through]
 
@@ -94,14 +95,14 @@ class TemporalHost:
         read = partial(inheritance.of_run, self._past, step.run_id, step.resumes)
         later: Sequence[LaterMessage] = ()
         if step.resumes and step.later_start is not None:
-            later = await patiently(partial(inheritance.later_messages, self._past, step.resumes), PASSING)
-        return _page(step, *await patiently(read, PASSING), later[step.later_start :])
+            later = await _through_outages(partial(inheritance.later_messages, self._past, step.resumes))
+        return _page(step, *await _through_outages(read), later[step.later_start :])
 
     async def final_request(self, run_id: str) -> RunInput:
-        execution = await patiently(partial(self._reader.describe, run_id), PASSING)
+        execution = await _through_outages(partial(self._reader.describe, run_id))
         if execution.is_open:
             raise inheritance.still_open(run_id)
-        state = (await patiently(partial(self._reader.replay, execution), PASSING)).state
+        state = (await _through_outages(partial(self._reader.replay, execution))).state
         request = state.request
         if request.after and not state.spec.settings.model:  # It ended before it learnt of its restrictions.
             kept = inheriting.restrictions(request, await self.final_request(request.after))
@@ -123,22 +124,22 @@ class TemporalHost:
         return page.model_copy(update={"calls": tuple(calls)})
 
     async def final_trail(self, run_id: str) -> Trail:
-        return (await patiently(partial(self._past.end, run_id), PASSING)).trail
+        return (await _through_outages(partial(self._past.end, run_id))).trail
 
     def journal(self, run_id: str, after: int) -> AsyncIterator[Event]:
         return self._reader.journal(run_id, after)
 
     async def identity(self, run_id: str, after: int) -> RunRef:
         with suppress(RunNotFoundError):  # A turn that is undoing itself may have begun before all that is kept.
-            return (await patiently(partial(self._past.outline, run_id, after), PASSING)).run
-        return (await patiently(partial(self._past.outline, run_id), PASSING)).run
+            return (await _through_outages(partial(self._past.outline, run_id, after))).run
+        return (await _through_outages(partial(self._past.outline, run_id))).run
 
     async def result(self, run_id: str) -> AgentResult[Any]:
         return await self._reader.result(run_id)
 
     async def carry(self, run_id: str, request: CarryRequest) -> CarryPage:
-        execution = await patiently(partial(self._reader.describe, run_id, request.execution), PASSING)
-        view = await patiently(partial(self._reader.replay, execution), PASSING)
+        execution = await _through_outages(partial(self._reader.describe, run_id, request.execution))
+        view = await _through_outages(partial(self._reader.replay, execution))
         whole = view.carried(request.execution)
         rest = whole[request.offset :]
         text = head(rest, PAGE_LIMIT)

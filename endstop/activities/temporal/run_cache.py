@@ -23,6 +23,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowInstance, WorkflowIn
 
 from endstop.activities.temporal.weighing import give_back_memory, weigh
 from endstop.workflows import same_process
+from endstop.workflows.index import News
 from endstop.workflows.same_process import RunInMemory
 from endstop.workflows.wire import WORKFLOW
 
@@ -100,6 +101,8 @@ class RunCache(WorkflowRunner):
     def __init__(self, runner: WorkflowRunner, most_bytes: int, most_runs: int | None) -> None:
         # It only grows, and two threads may lose a count between them.
         self.activations = 0
+        # If the worker has a database, its runs tell their news here.
+        self.listener: Callable[[News], None] | None = None
         self._runner, self._most_bytes, self._most_runs = runner, most_bytes, most_runs
         self._loop, self._has_changed = asyncio.get_running_loop(), asyncio.Event()
         self._runs: dict[str, CachedRun] = {}
@@ -236,6 +239,8 @@ class _Instance:
 
     def _meet(self, run: RunInMemory) -> None:
         self._cached.run = run
+        if self._cache.listener:
+            run.tell_news_to(self._cache.listener)
 
 
 def take_over(config: WorkerConfig, most_bytes: int, *, is_ours_alone: bool) -> RunCache:

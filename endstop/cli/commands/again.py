@@ -223,33 +223,32 @@ async def _serving(
 
     A turn is retried `in_place`, on its conversation's queue. If that is a private one, it is served from here.
     """
-    from endstop.client import Client
-    from endstop.runs.reading.reader import Reader
+    from endstop.client import on_queue, reader_of
     from endstop.worker import Worker
 
     with stdout_reserved():
         config = load_agent(reference) if reference else None
     client = await connect()
     if config:
-        reader, queue = Reader(client.temporal), run_queue(ids)
+        reader, queue = reader_of(client), run_queue(ids)
         for id in ids:  # A worker with no codec must not be given an encrypted run.
             with suppress(RunNotFoundError):
                 await reader.check_codec(at := await reader.describe(id))
                 if in_place and is_private_queue(at.description.task_queue):
                     queue = at.description.task_queue
-        client = Client(client.temporal, task_queue=queue)
+        client = on_queue(client, queue)
     async with Worker(client, [config], wait_for_code=0) if config else nullcontext():
         yield client, config
 
 
 async def _failed(client: "Client", ending: str, since: float, agent: str | None, labels: dict[str, str]) -> list[str]:
     """Oldest first. Sub-agents, rehearsals, conversations and runs that were retried or undone by hand are left out."""
+    from endstop.client import reader_of
     from endstop.runs.reading import undos
     from endstop.runs.reading.past import Past
-    from endstop.runs.reading.reader import Reader
     from endstop.runs.starting import retry_fork
 
-    past, earliest, found = Past(Reader(client.temporal)), datetime.now(UTC) - timedelta(seconds=since), []
+    past, earliest, found = Past(reader_of(client)), datetime.now(UTC) - timedelta(seconds=since), []
     async for run in client.list(agent=agent, ending=ending, labels=labels):
         if not run.ended_at or run.ended_at < earliest or run.kind != "run":
             continue

@@ -99,13 +99,13 @@ async def _chat(
     again: str,
 ) -> Status:
     from endstop.cli.chatting import Sitting
-    from endstop.client import Client
+    from endstop.client import on_queue
     from endstop.worker import Worker
 
     name, model = (agent, "") if isinstance(agent, str) else (agent.name, agent.model)
     client, private = await connect(task_queue), ids.chat_queue(id)
     queue = await _task_queue_of(client, id, name, run_options.get("labels", {}))
-    client = Client(client.temporal, task_queue=queue or (client.task_queue if isinstance(agent, str) else private))
+    client = on_queue(client, queue or (client.task_queue if isinstance(agent, str) else private))
     conversation = client.conversation(id, agent, **run_options)
     sitting, is_served_here = Sitting(client, conversation, name, report), False
     async with AsyncExitStack() as stack:

@@ -39,6 +39,7 @@ SECOND = replace(
     edits_keep_unset=False,
     quotes_undone_calls=False,
     forks_get_later_messages=False,
+    marks_news=False,
 )
 
 # Endstop 0.1.0

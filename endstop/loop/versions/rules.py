@@ -215,6 +215,8 @@ class Version:
     quotes_undone_calls: bool = True
     # A fork of a turn is given the messages that joined that turn later: `later_messages.py`.
     forks_get_later_messages: bool = True
+    # If its worker has a database, the run marks its memo whenever it has news for that: `workflows/index.py`.
+    marks_news: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

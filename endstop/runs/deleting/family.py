@@ -26,8 +26,9 @@ from endstop.records.outcomes import Returned
 from endstop.runs.finding import pacing, summaries
 from endstop.runs.finding.scans import PAGE
 from endstop.runs.reading import decoding, effects
+from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader, ReplayError, translated
+from endstop.runs.reading.reader import Reader, ReplayError, translated
 from endstop.workflows.wire import WORKFLOW, unpack, unpack_outcome
 
 STORING = (do.Rule.activity, do.CallTool.activity, do.Verify.activity, do.Collect.activity)

@@ -16,8 +16,9 @@ from endstop.runs.deleting import family as families
 from endstop.runs.deleting.family import Family
 from endstop.runs.finding import summaries
 from endstop.runs.handles.signalling import send_signal
+from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader, ReplayError, translated
+from endstop.runs.reading.reader import Reader, ReplayError, translated
 
 
 async def stopped_family(reader: Reader, id: str, *, force: bool) -> Family:

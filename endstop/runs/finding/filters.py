@@ -23,6 +23,8 @@ ENDINGS = ("success", *(kind.model_fields["category"].default for kind in get_ar
 # An open workflow is running, or Temporal has paused it. An older server would refuse a query that named 'Paused'.
 ENDED = "('Completed', 'Failed', 'Canceled', 'Terminated', 'TimedOut')"
 
+EARLIEST = datetime(1970, 1, 2, tzinfo=UTC)
+
 # A label with any other character can't be quoted safely on every server. It is left out of the query, and is only
 # compared here.
 SAFE_IN_QUERY = re.compile(r"[A-Za-z0-9_.@:/=-]+")
@@ -87,9 +89,9 @@ def query(wanted: Sequence[Filter], searchable: Searchable) -> str:
     if first.state or first.states or first.ending:
         parts.append(f"ExecutionStatus {'IN' if first.ending or first.state == 'ended' else 'NOT IN'} {ENDED}")
     if first.since:
-        parts.append(f"StartTime >= '{_text(min(each.since for each in wanted if each.since))}'")
+        parts.append(f"StartTime >= '{time_text(min(each.since for each in wanted if each.since))}'")
     if first.until:
-        parts.append(f"StartTime <= '{_text(first.until)}'")
+        parts.append(f"StartTime <= '{time_text(first.until)}'")
     if searchable.registered.states:
         agents = {agent for each in wanted for agent in each.agents or ()}
         states = first.states if first.state in (None, "ended") else [str(first.state)]
@@ -105,7 +107,7 @@ def query(wanted: Sequence[Filter], searchable: Searchable) -> str:
 
 def lacking_only_labels(before: datetime) -> str:
     """Return a query for the runs that began before this time with the attribute of the agent and not of the labels."""
-    return f"{AGENT.name} IS NOT NULL AND {LABELS.name} IS NULL AND ExecutionTime < '{_text(before)}'"
+    return f"{AGENT.name} IS NOT NULL AND {LABELS.name} IS NULL AND ExecutionTime < '{time_text(before)}'"
 
 
 def _lacking_labels(labelled_before: datetime | None) -> list[str]:
@@ -116,7 +118,7 @@ def _lacking_labels(labelled_before: datetime | None) -> list[str]:
     """
     if labelled_before is None:
         return [f"{LABELS.name} IS NULL"]
-    return [f"{AGENT.name} IS NULL", f"{LABELS.name} IS NULL AND ExecutionTime >= '{_text(labelled_before)}'"]
+    return [f"{AGENT.name} IS NULL", f"{LABELS.name} IS NULL AND ExecutionTime >= '{time_text(labelled_before)}'"]
 
 
 def only(agent: str | None) -> frozenset[str] | None:
@@ -131,7 +133,7 @@ def check_filters(state: str | None, ending: str | None) -> None:
             raise ConfigError(f"There is no {what} {given!r}. There are: {', '.join(known)}.")
 
 
-def _text(time: datetime) -> str:
+def time_text(time: datetime) -> str:
     """Write a time for a query, moved into the range of years that Temporal can compare."""
-    time = min(max(time, datetime(1970, 1, 2, tzinfo=UTC)), datetime(2200, 1, 1, tzinfo=UTC))
+    time = min(max(time, EARLIEST), datetime(2200, 1, 1, tzinfo=UTC))
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")

@@ -20,9 +20,10 @@ from endstop.runs.handles.handle import RunHandle
 from endstop.runs.handles.signalling import VERDICT_TIMEOUT, checked_signal, send_signal
 from endstop.runs.reading import answer_types, effects, heartbeats
 from endstop.runs.reading import follow as following
+from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.past import Outline, was_withdrawn
 from endstop.runs.reading.patience import PASSING, patiently
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.reader import Reader
 from endstop.runs.starting import new_run, retry_fork
 from endstop.runs.starting.launcher import Launcher, prepare
 from endstop.runs.starting.options import ConversationOptions, checked
@@ -151,7 +152,7 @@ class TurnHandle(RunHandle[T]):
             await asyncio.sleep(min(max((time.monotonic() - began) * POLL_SHARE_OF_WAIT, SHORTEST_POLL), LONGEST_POLL))
 
     async def _view(self, at: Execution) -> MessageView:
-        view = await _view_of(self._reader, at, self.message_id)
+        view = await self._reader.message(at, self.message_id)
         if view.stage in ("unknown", "refused"):
             raise RunNotFoundError(
                 f"Conversation {self.id!r} has no message {self.message_id!r}. {view.reason}".strip()
@@ -243,7 +244,8 @@ def run_or_turn(run: RunHandle[T], message_id: str | None) -> RunHandle[T]:
 async def _await_verdict(reader: Reader, run_id: str, id: str) -> None:
     give_up_at = time.monotonic() + 3 * VERDICT_TIMEOUT
     while time.monotonic() < give_up_at:
-        view = await _view_of(reader, at := await reader.describe(run_id), id)
+        at = await reader.describe(run_id)
+        view = await reader.read(at, MessageView, "message", id, include_pending_signals=True)
         if view.stage == "refused":
             raise ControlError(view.reason)
         if view.stage != "unknown":
@@ -254,7 +256,3 @@ async def _await_verdict(reader: Reader, run_id: str, id: str) -> None:
             raise ControlError(f"{run_id!r} has been closed or has ended. Begin a conversation with another id.")
         await asyncio.sleep(0.05)
     raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")
-
-
-async def _view_of(reader: Reader, at: Execution, id: str) -> MessageView:
-    return await reader.read(at, MessageView, "message", id, include_pending_signals=True)

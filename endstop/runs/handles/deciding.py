@@ -12,8 +12,9 @@ from endstop.records.events import Decided
 from endstop.records.result import GivenDecision, Pending
 from endstop.records.signals import Answer, Approval, Cancel, ChatMessage, Denial
 from endstop.records.steps import CheckEdit
+from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader, ReplayError, translated
+from endstop.runs.reading.reader import Reader, ReplayError, translated
 from endstop.workflows.view import ItemView
 
 # A message may interrupt the turn that asked.

@@ -311,6 +311,10 @@ class RunHandle(Generic[T]):
             raise ServerError(f"This was sent, so don't repeat it, but its verdict can't be read. {error}") from error
 
 
+def reader_of_run(run: RunHandle[Any]) -> Reader:
+    return run._reader  # noqa: SLF001
+
+
 def past_of(run: RunHandle[Any]) -> Past:
     return run._past  # noqa: SLF001
 

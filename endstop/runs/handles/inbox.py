@@ -22,10 +22,9 @@ from endstop.records.result import GivenDecision, Pending
 from endstop.runs.finding import filters, listing, summaries
 from endstop.runs.finding.summaries import ListedRun
 from endstop.runs.handles import deciding
-from endstop.runs.handles.handle import RunHandle
+from endstop.runs.handles.handle import RunHandle, reader_of_run
 from endstop.runs.handles.signalling import signalled_at
 from endstop.runs.reading.cache import SizedCache
-from endstop.runs.reading.reader import Reader
 from endstop.workflows.index import Awaited
 
 # A paused run may await someone too.
@@ -82,7 +81,7 @@ async def _items_of(client: Runs, listed: ListedRun) -> list[InboxItem]:
     is_trusted = signalled_at(id) < began - TRUSTED_FOR < checked_at
     if awaited is not None and (is_trusted or not awaited):
         return _items(listed, awaited, {})
-    reader = Reader(client.temporal)
+    reader = reader_of_run(client.get(id))
     try:
         at = await reader.describe(id)
         now = await summaries.read(at.description)

@@ -4,7 +4,8 @@ from endstop.exceptions import ControlError
 from endstop.loop.versions import latest
 from endstop.records.data import digest
 from endstop.records.events import Steered
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.executions import Execution
+from endstop.runs.reading.reader import Reader
 from endstop.workflows.view import EventPage, SteeringView
 
 

@@ -15,6 +15,9 @@ async def begin(reader: Reader, launcher: Launcher, request: RunInput, origin: P
     `request` is that of the first attempt, and `origin` is the place of the run to be undone.
     """
     assert request.undo
+    if reader.database and request.undo.after:
+        # A conversation can outlive the history of a turn's undo. Then only the archive knows that there was one.
+        await reader.database.check()
     number = await effects.attempt_to_await(reader.journal, request.undo, retry_failed=retry_failed)
     await launcher.begin(new := retry_fork.undo_attempt(request, number, retry_failed=retry_failed), origin)
     if retry_failed and (at := await reader.describe(new.id)).is_open:

@@ -16,8 +16,9 @@ from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
+from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.reader import Reader
 from endstop.workflows.view import RunView
 from endstop.workflows.wire import unpack
 
@@ -47,7 +48,7 @@ def is_counted_above(run_id: str, parents: Mapping[str, str | None], from_result
 async def state_with_variant(reader: Reader, at: Execution, view: RunView) -> State:
     """It dropped the caller's config from its state once it was under way, so that is read from its first input."""
     state = view.state
-    if state.rules.keeps_variant or state.stage != "ready":
+    if state.rules.keeps_variant or state.stage != "ready" or at.is_archived:  # The archive has put it back.
         return state
     first = await reader.describe(at.run_id, view.generations[0].execution) if view.generations else at
     variant = (await reader.first_input(first)).variant

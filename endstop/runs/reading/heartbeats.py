@@ -5,7 +5,8 @@ from temporalio.converter import ActivitySerializationContext
 
 from endstop.records.beat import Beat
 from endstop.records.result import RunStatus
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.executions import Execution
+from endstop.runs.reading.reader import Reader
 from endstop.workflows.wire import WORKFLOW, unpack
 
 

@@ -8,7 +8,8 @@ from contextlib import ExitStack, suppress
 from endstop.exceptions import EndstopError
 from endstop.live import board, valkey
 from endstop.records.beat import Beat, Watched
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.executions import Execution
+from endstop.runs.reading.reader import Reader
 
 # This bounds the memory of a watcher that has stopped reading. Dropping old beats loses little, since the whole tail of
 # the text is sent again every moment.

@@ -19,7 +19,8 @@ from endstop.records.result import AgentResult
 from endstop.records.spec import RunInput, UndoTarget
 from endstop.records.steps import RunRef
 from endstop.runs.reading import first_release
-from endstop.runs.reading.reader import Execution, Reader
+from endstop.runs.reading.executions import Execution
+from endstop.runs.reading.reader import Reader
 from endstop.workflows.marks import Moment, Standing
 from endstop.workflows.view import MessageView, RunView
 
@@ -91,7 +92,7 @@ class Past:
     async def turn_of(self, run_id: str, message_id: str) -> int:
         """Return the cursor that names a message's turn, or raise a `ControlError` if it has had none."""
         at = await self._reader.describe(run_id)
-        view = await self._reader.read(at, MessageView, "message", message_id, include_pending_signals=True)
+        view = await self._reader.message(at, message_id)
         if view.stage in ("unknown", "refused"):
             raise RunNotFoundError(f"Conversation {run_id!r} has no message {message_id!r}. {view.reason}".strip())
         if view.stage == "queued":

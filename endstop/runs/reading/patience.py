@@ -11,6 +11,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 T = TypeVar("T")
+Errors = tuple[type[Exception], ...]
 _Send = Callable[..., Awaitable[Any]]
 _Call = Callable[[_Send, dict[str, Any]], Awaitable[Any]]
 
@@ -40,11 +41,13 @@ def has_status(error: BaseException, statuses: Collection[RPCStatusCode]) -> boo
     return isinstance(cause, RPCError) and cause.status in statuses and "larger than max" not in cause.message
 
 
-async def patiently(request: Callable[[], Awaitable[T]], outlast: Collection[RPCStatusCode] = THROTTLED) -> T:
+async def patiently(
+    request: Callable[[], Awaitable[T]], outlast: Collection[RPCStatusCode] = THROTTLED, *, also: Errors = ()
+) -> T:
     """Repeat a request for as long as it fails with a status in `outlast`, and give up after `PATIENCE` seconds.
 
     A caller that asks to outlast outages too is one that waits for a run, however long that takes. For such a caller,
-    throttling shows that the server is alive, and so starts the time anew.
+    throttling shows that the server is alive, and so starts the time anew. It outlasts the errors in `also` too.
     """
     give_up_at = time.monotonic() + PATIENCE
     while True:
@@ -53,7 +56,7 @@ async def patiently(request: Callable[[], Awaitable[T]], outlast: Collection[RPC
         except Exception as error:
             if outlast != THROTTLED and has_status(error, THROTTLED):
                 give_up_at = time.monotonic() + PATIENCE
-            elif not has_status(error, outlast) or time.monotonic() > give_up_at:
+            elif not (has_status(error, outlast) or isinstance(error, also)) or time.monotonic() > give_up_at:
                 raise
         await asyncio.sleep(random.uniform(0.5, 2))
 

@@ -1,4 +1,4 @@
-"""Reading runs. An open run is asked by query; an ended one, or one with no worker, is replayed here.
+"""Reading runs. An open run is asked by query. What the archive has is read from there, and the rest is replayed here.
 
 All the readers on one Temporal client share their requests and their replays.
 """
@@ -10,13 +10,12 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from pydantic_core import to_json
 from temporalio import client as temporal
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
@@ -24,20 +23,26 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Interceptor
 from temporalio.workflow import NondeterminismError
 
+from endstop.database import Database
 from endstop.exceptions import CodecError, EndstopError, RunNotFoundError, ServerError
 from endstop.loop import closing, core, earlier_turns
 from endstop.loop.versions import latest
+from endstop.records import ids
 from endstop.records.data import Data
-from endstop.records.errors import AgentError, AgentInternalError, AgentTerminatedError
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunStatus
 from endstop.records.spec import RunInput
 from endstop.runs.reading import askers, codec, decoding, replay, sharing
 from endstop.runs.reading.cache import SizedCache
+from endstop.runs.reading.executions import Execution, Replayed, imposed_ending
+from endstop.runs.reading.mismatches import MismatchWatch
 from endstop.runs.reading.patience import PASSING, has_status, patiently
 from endstop.workflows import final_status
-from endstop.workflows.view import EventPage, RunView
+from endstop.workflows.view import EventPage, MessageView, RunView
 from endstop.workflows.wire import WORKFLOW, unpack
+
+if TYPE_CHECKING:
+    from endstop.runs.reading.archive import Archive
 
 D = TypeVar("D", bound=Data)
 T = TypeVar("T")
@@ -47,8 +52,6 @@ QUERY_PATIENCE = 2.0
 QUERY_TIMEOUT = 15.0
 REPLAYS_AT_ONCE = 4
 REPLAY_CACHE_BYTES = 64_000_000
-# What an event takes in memory beyond its JSON, roughly.
-EVENT_OVERHEAD = 2_000
 MOST_RUNS_WITH_NO_WORKER = 10_000
 MOST_READABLE_RUNS = 10_000
 
@@ -59,51 +62,6 @@ class ForeignWorkflowError(RunNotFoundError):
 
 class ReplayError(EndstopError):
     """This process's workflow code doesn't give the history that a run has."""
-
-
-@dataclass(frozen=True)
-class Execution:
-    """One workflow execution of a run. A run that continued as new has several.
-
-    `asked_at` is the moment, by `sharing.now`, at which the server was asked for the description.
-    """
-
-    run_id: str
-    description: temporal.WorkflowExecutionDescription
-    asked_at: int
-
-    @property
-    def id(self) -> str:
-        return self.description.run_id
-
-    @property
-    def is_open(self) -> bool:
-        return self.description.status in (Status.RUNNING, Status.PAUSED, Status.CONTINUED_AS_NEW)
-
-    @property
-    def version(self) -> tuple[str, int]:
-        """A value that changes whenever anything happens in the run, so that a watcher knows when to read again."""
-        return self.id, self.description.history_length
-
-
-@dataclass(frozen=True)
-class Replayed:
-    """A run as its history records it, and as it will be once it has taken in the signals that wait."""
-
-    history_length: int
-    is_cut_short: bool
-    recorded: RunView
-    with_pending_signals: RunView
-
-    def covers(self, at: Execution) -> bool:
-        """Whether this replay includes all that had happened when `at` was described."""
-        return self.history_length >= at.description.history_length and (self.is_cut_short or not _imposed_ending(at))
-
-    @property
-    def size(self) -> int:
-        """Roughly the bytes that it takes in memory. Its history's size won't do, since a codec may compress that."""
-        view = self.with_pending_signals
-        return len(view.carried("")) + len(to_json(view.journal)) + EVENT_OVERHEAD * len(view.journal)
 
 
 # Each key begins with a client's token. Two clients share nothing: their servers, codecs or rights may differ.
@@ -129,14 +87,29 @@ class Reader:
     replays only with that interceptor.
     """
 
-    def __init__(self, client: temporal.Client, interceptors: Sequence[Interceptor] = ()) -> None:
-        self.client = client
+    def __init__(
+        self, client: temporal.Client, interceptors: Sequence[Interceptor] = (), database: Database | None = None
+    ) -> None:
+        self.client, self.database = client, database
+        self.mismatches = MismatchWatch(database)
         shared = [each for each in client.config(active_config=True)["interceptors"] if isinstance(each, Interceptor)]
         self._interceptors = [*shared, *interceptors]
         self._token = _tokens.setdefault(client, object())
 
-    async def describe(self, run_id: str, execution: str | None = None) -> Execution:
-        """The run as it is now, with every signal that was sent before this call."""
+    @cached_property
+    def archive(self) -> "Archive | None":
+        if not self.database:
+            return None
+        from endstop.runs.reading.archive import Archive
+
+        return Archive(self.database, self.client)
+
+    async def describe(self, run_id: str, execution: str | None = None, *, needs_archive: bool = True) -> Execution:
+        """The run as it is now, with every signal that was sent before this call.
+
+        While the database is away, it can't be known that there is no such run. That raises a `DatabaseError`. A
+        caller that has to go on all the same turns `needs_archive` off.
+        """
 
         async def ask() -> Execution:
             asked_at = sharing.now()
@@ -144,16 +117,24 @@ class Reader:
                 run_id, await self.client.get_workflow_handle(run_id, run_id=execution).describe(), asked_at
             )
 
-        with translated(run_id):
-            at = await self._share(("describe", run_id, execution), partial(patiently, ask), since=sharing.now())
+        try:
+            with translated(run_id):
+                at = await self._share(("describe", run_id, execution), partial(patiently, ask), since=sharing.now())
+        except RunNotFoundError:
+            if archived := await self._describe_archived(run_id, execution, needs_archive):
+                return archived
+            raise
         if (kind := at.description.workflow_type) != WORKFLOW:
             raise ForeignWorkflowError(f"{run_id!r} is a workflow of type {kind}, not a run.")
+        await self.mismatches.look_at(at)
         return at
 
     async def check_codec(self, at: Execution) -> None:
         """Raises `CodecError` if the run was started through a codec that this client lacks."""
         if not _readable.get(key := (self._token, at.id)):
-            if not await decoding.memo_opens(at.description):
+            if at.is_archived and self.archive:
+                await self.archive.check_codec(at)
+            elif not await decoding.memo_opens(at.description):
                 decoding.check_input(await self._raw_input(at), self.client.data_converter, _named(at.run_id))
             _readable.put(key, True, size=1)
 
@@ -181,21 +162,29 @@ class Reader:
         try:
             page: D = getattr(await self.replay(at, include_pending_signals=include_pending_signals), name)(*args)
         except ReplayError:
-            with suppress(ServerError):
+            with suppress(ServerError, RunNotFoundError):
                 return await self.query(at.run_id, kind, name, *args, execution=at.id)
             raise
         return page
 
+    async def message(self, at: Execution, id: str) -> MessageView:
+        """Where a conversation's message stands, however long ago it was sent."""
+        view = await self.read(at, MessageView, "message", id, include_pending_signals=True)
+        return (view.stage == "unknown" and self.archive and await self.archive.message(at, id)) or view
+
     async def status(self, at: Execution) -> RunStatus:
         if at.description.status == Status.COMPLETED:
             with translated(at.run_id):
-                if status := final_status.read(await self._raw_result(at)):
+                if status := final_status.read(await self.raw_result(at)):
                     return status
         return await self.read(at, RunStatus, "status", include_pending_signals=True)
 
     async def events(self, run_id: str, after: int, at: Execution | None = None) -> tuple[EventPage, int]:
         """The next events from whichever execution holds them, and the cursor to go on from."""
-        page = await self.read(at or await self.describe(run_id), EventPage, "events", after)
+        at = at or await self.describe(run_id)
+        if self.archive and not self._cached(at) and (kept := await self.archive.events(at, after)):
+            return kept, kept.events[-1].cursor if kept.events else after
+        page = await self.read(at, EventPage, "events", after)
         if earlier := page.earlier:
             try:
                 page = await self.read(await self.describe(run_id, earlier.execution), EventPage, "events", after)
@@ -208,12 +197,14 @@ class Reader:
         """Wait for the run's result. The wait outlasts each outage of the server that is shorter than `PATIENCE`."""
         while True:
             at = await patiently(partial(self.describe, run_id), PASSING)  # It may be another kind of workflow.
+            if at.is_archived and imposed_ending(at):
+                return await self._cut_short(at)
             try:
                 with translated(run_id):
-                    return unpack(AgentResult, await self._raw_result(at))
+                    return unpack(AgentResult, await self.raw_result(at))
             except temporal.WorkflowFailureError:
                 at = await patiently(partial(self.describe, run_id), PASSING)
-                if _imposed_ending(at):  # Otherwise it was reset, and goes on.
+                if imposed_ending(at):  # Otherwise it was reset, and goes on.
                     return await self._cut_short(at)
             except ServerError as error:
                 if not has_status(error, PASSING):
@@ -230,7 +221,7 @@ class Reader:
         )
         # A replay that fails for want of an interceptor must not fail a reader that has it.
         key = (self._token, "replay", at.id, loop, *map(id, self._interceptors))
-        replayed = self._cached(at)
+        replayed = self._cached(at) or await self._from_archive(at)
         while not (replayed and replayed.covers(at)):  # The replay in flight may be of an older history.
             work = partial(self._replay, codec.for_replay(self.client), at)
             async with askers.at_most(REPLAYS_AT_ONCE // 2, "replays"):
@@ -286,8 +277,12 @@ class Reader:
         with decoding.by_codec(self.client.data_converter, _named(at.run_id)):
             return await replay.input_of(self.client, at.run_id, start)
 
-    async def _raw_result(self, at: Execution) -> RawValue:
+    async def raw_result(self, at: Execution) -> RawValue:
         """Waits for the run's end, through any executions that follow `at`."""
+        if at.is_archived and self.archive:
+            if not (archived := await self.archive.result(at)):
+                raise _not_archived(at)
+            return archived
         handle = self.client.get_workflow_handle(at.run_id, run_id=at.id, result_type=RawValue)
         await self.check_codec(at)
         with decoding.by_codec(self.client.data_converter, _named(at.run_id)):
@@ -297,6 +292,31 @@ class Reader:
     def _cached(self, at: Execution) -> Replayed | None:
         replayed = _replays.get((self._token, at.id))
         return replayed if replayed and replayed.covers(at) else None
+
+    async def _describe_archived(self, run_id: str, execution: str | None, is_needed: bool) -> Execution | None:
+        if not (self.archive and self.database):
+            return None
+        found = await self.archive.describe(run_id, execution, is_needed=False)
+        if found or not (is_needed and self.database.is_shunned):
+            return found
+        # Undos and retries are looked for although they mostly don't exist, and that must work in an outage too.
+        # They end after their run, so Temporal keeps them for at least as long.
+        if origin := ids.undone_or_retried_by(run_id):
+            await self.describe(origin)
+            return None
+        return await self.archive.describe(run_id, execution, is_needed=True)
+
+    async def _from_archive(self, at: Execution) -> Replayed | None:
+        if not (self.archive and at.is_closed):
+            return None
+        view = await self._share(("archived", at.id), partial(self.archive.view, at), since=sharing.ANY_TIME)
+        if view is None:
+            if at.is_archived:
+                raise _not_archived(at)
+            return None
+        replayed = Replayed(at.description.history_length, bool(imposed_ending(at)), view, view)
+        _replays.put((self._token, at.id), replayed, replayed.size)
+        return replayed
 
     async def _replay(self, client: temporal.Client, at: Execution) -> Replayed:
         if replayed := self._cached(at):  # Another replay may have ended while this one waited for a slot.
@@ -314,7 +334,8 @@ class Reader:
         if isinstance(recorded, str):
             # The state is still in the earlier execution. That is replayed in the slot that we hold, since waiting for
             # a second slot could deadlock.
-            recorded = (await self._replay(client, await self.describe(at.run_id, recorded))).recorded
+            earlier = await self.describe(at.run_id, recorded)
+            recorded = (await self._from_archive(earlier) or await self._replay(client, earlier)).recorded
         with_pending_signals = replace(
             recorded, journal=list(recorded.journal), marks=recorded.marks and recorded.marks.copy()
         )
@@ -322,7 +343,7 @@ class Reader:
             if earlier_turns.needs_newer_version(with_pending_signals.state, signal):
                 with_pending_signals.learn(core.Upgraded(latest().number), sent_at)
             with_pending_signals.learn(signal, sent_at)
-        if imposed := _imposed_ending(at):
+        if imposed := imposed_ending(at):
             with_pending_signals.cut_short(imposed)
         # The history was fetched after `at`, and may have grown since.
         length = max(at.description.history_length, replay.settled_length(history))
@@ -337,7 +358,7 @@ class Reader:
         A replay gives what the run had done by then. That may fail, since a run is often terminated because it can't be
         replayed.
         """
-        error = _imposed_ending(at)
+        error = imposed_ending(at)
         try:
             result = closing.result((await self.replay(at)).state)
         except CodecError:
@@ -367,18 +388,12 @@ def translated(run_id: str) -> Iterator[None]:
         raise ServerError(f"No worker answered for run {run_id!r}. {error}".strip()) from error
 
 
+def _not_archived(at: Execution) -> ReplayError:
+    return ReplayError(
+        f"Temporal no longer keeps run {at.run_id!r}, and this Endstop can't read all of it from the archive. Either a "
+        "newer Endstop archived it, or no worker could do so before its history went."
+    )
+
+
 def _named(run_id: str) -> str:
     return f"Run {run_id!r}"
-
-
-def _imposed_ending(at: Execution) -> AgentError | None:
-    """The error of a run that Temporal ended from outside, so that it had no chance to record an ending itself."""
-    match at.description.status:
-        case Status.TERMINATED:
-            return AgentTerminatedError(message="The run was terminated from outside.")
-        case Status.TIMED_OUT:
-            return AgentTerminatedError(message="The workflow's time-out passed. Use the budget's deadline.")
-        case Status.FAILED | Status.CANCELED:
-            return AgentInternalError(message="The workflow failed. Its history in the Temporal UI says why.")
-        case _:
-            return None

@@ -20,9 +20,10 @@ from endstop.records import ids
 from endstop.records.labels import check_labels
 from endstop.records.signals import ChatMessage
 from endstop.runs.finding import listing, summaries
+from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.past import Place
 from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import Execution, Reader, translated
+from endstop.runs.reading.reader import Reader, translated
 from endstop.runs.starting import new_run, ownership, priority, schedules
 from endstop.runs.starting.new_run import NewRun
 from endstop.runs.starting.plain_text import PlainTextGuard
@@ -67,9 +68,12 @@ class Launcher:
         """
         new = await self._with_inherited_labels(new)
         await self._plain_text.check(self._client.temporal, self._place_in_line(new, origin)[0])
+        # The id is checked first, or a start that is refused would leave its files in the care of another's run.
+        # And Temporal would let a new run have the id of one that only the archive still keeps.
+        found = await self.find(new) if new.request.files or await self._is_in_archive(new.id) else None
+        if found and found.is_archived:
+            return
         if new.request.files:
-            # The id is checked first, or a start that is refused would leave its files in the care of another's run.
-            await self.find(new)
             await self._keep_files(new, new.id)
         await self._start_or_find(new, origin)
 
@@ -78,6 +82,8 @@ class Launcher:
         # The id is taken in a request of its own. If the message began the conversation, then of two tenants who began
         # the same id at the same moment, one would have its message read in the other's conversation.
         found = await self.find(conversation)
+        if found and found.is_archived:  # It may know this message, and its verdict on any other is that it has ended.
+            return
         task_queue = found.description.task_queue if found else self._client.task_queue
         await self._plain_text.check(self._client.temporal, task_queue)
         if not found:
@@ -121,6 +127,10 @@ class Launcher:
         """
         own = self._client.task_queue
         return own if ids.is_private_queue(task_queue) or ids.is_private_queue(own) else task_queue
+
+    async def _is_in_archive(self, id: str) -> bool:
+        archive = self._reader.archive
+        return bool(archive and await archive.describe(id, None, is_needed=False))
 
     async def _with_inherited_labels(self, new: NewRun) -> NewRun:
         """A follow-up holds the transcript of the run before it, and so must be counted and deleted with that run."""

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.spec import EVERY_TOOL, RunInput
 from endstop.runs.finding import summaries
-from endstop.runs.reading.reader import Execution, ForeignWorkflowError, Reader
+from endstop.runs.reading.executions import Execution
+from endstop.runs.reading.reader import ForeignWorkflowError, Reader
 from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.index import Entry, first_entry
 
@@ -20,7 +21,7 @@ KINDS = {"run": "a plain run", "conversation": "a conversation", "undo": "an und
 async def find_own_run(reader: Reader, new: NewRun) -> Execution | None:
     """Return the run that has this id already, or None if the id is free. Raise a `ConfigError` if it is another's."""
     try:
-        found = await reader.describe(new.id)
+        found = await reader.describe(new.id, needs_archive=False)  # No run waits for the database.
     except ForeignWorkflowError as error:
         raise ConfigError(f"{error} Use another id.") from None
     except RunNotFoundError:

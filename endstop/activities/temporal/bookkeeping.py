@@ -1,0 +1,57 @@
+"""All that a worker does with its database, in the background, for as long as it runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from importlib import import_module
+
+from endstop.activities.job import Resources
+from endstop.activities.temporal.run_cache import RunCache
+from endstop.database import Database
+from endstop.exceptions import DatabaseError, EndstopError, ServerError
+from endstop.records.spec import UNREACHED
+from endstop.runs.reading.reader import Reader
+from endstop.threads import LOADING
+
+# The seconds that a starting worker waits for its database, and those between its later tries.
+START_PATIENCE = 5.0
+TRY_EVERY = 2.0
+
+
+class Bookkeeping:
+    def __init__(self, reader: Reader, resources: Resources, cache: RunCache) -> None:
+        self._reader, self._resources, self._cache = reader, resources, cache
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """A database that is the wrong one raises a `ConfigError`. One that is only away stops nothing."""
+        if not (database := self._reader.database):
+            yield
+            return
+        await LOADING.run(partial(import_module, "endstop.runs.archiving.archiver"))
+        from endstop.runs.archiving.archiver import Archiver
+
+        async with AsyncExitStack() as stack:
+            try:
+                await database.check(patience=START_PATIENCE)
+            except (DatabaseError, ServerError) as error:
+                database.complain(error)
+                stack.callback(asyncio.create_task(self._reach(database)).cancel)
+            self._tell_runs_of(database)
+            archiver = Archiver(self._reader, database)
+            self._cache.listener = archiver.hear
+            await stack.enter_async_context(archiver.running())
+            yield
+
+    async def _reach(self, database: Database) -> None:
+        while not database.id:
+            await asyncio.sleep(TRY_EVERY)
+            try:
+                await database.check()
+            except EndstopError as error:
+                database.complain(error)
+        self._tell_runs_of(database)
+
+    def _tell_runs_of(self, database: Database) -> None:
+        self._resources.tuning = self._resources.tuning.model_copy(update={"database": database.id or UNREACHED})
