@@ -13,13 +13,11 @@ class _EndedRuns:
     """Stands in for a client and Temporal's own, and for the handle of a run that has ended."""
 
     task_queue = "endstop"
+    _reader = None
 
     @property
     def temporal(self):
         return self
-
-    def config(self, **_):
-        return {"interceptors": []}
 
     async def start(self, agent, input, *, id, **options):
         return self.get(id)

@@ -146,6 +146,11 @@ class TemporalHost:
         return CarryPage(text=text, more=len(text) < len(rest), whole=digest(whole))
 
 
+async def _through_outages(read: Callable[[], Awaitable[T]]) -> T:
+    """A run may come from one that only the archive still has. Nothing else makes a step wait for the database."""
+    return await patiently(read, PASSING, also=(DatabaseError,))
+
+
 def _page(step: Inherit, messages: Sequence[Message], inherited: Trail, later: Sequence[LaterMessage]) -> Inherited:
     """The messages come first, and the trail's calls and the `later` messages fill the room that is left."""
     calls = () if step.trail_start is None else (inherited.calls or ())[step.trail_start :]
