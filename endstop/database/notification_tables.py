@@ -6,7 +6,7 @@ from endstop.database.columns import NAME, Time
 from endstop.database.tables import METADATA
 
 # A receiver wants one type of notification about the runs on a task queue, for whatever has happened `since`.
-# `seen_at` is when a worker last said so. A receiver is known only by its name: its URL and secrets stay in its workers.
+# `seen_at` is when a worker last said so. A receiver is known only by its name: its workers keep the rest.
 subscriptions = Table(
     "endstop_subscriptions",
     METADATA,

@@ -12,7 +12,11 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from endstop import forks
-from endstop.database import engines, urls
+from endstop.database import (
+    engines,
+    notification_tables,  # noqa: F401 - It adds to the metadata.
+    urls,
+)
 from endstop.database.tables import VERSION_TABLE, owner
 from endstop.exceptions import ConfigError
 
