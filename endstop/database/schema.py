@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 from endstop import forks
 from endstop.database import (
     engines,
+    ledger,  # noqa: F401
     notification_tables,  # noqa: F401 - It adds to the metadata.
     urls,
 )

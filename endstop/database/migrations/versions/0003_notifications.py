@@ -6,7 +6,7 @@ from sqlalchemy import Column, Index, Integer, Text, text
 from endstop.database.columns import NAME, Time
 
 revision = "0003"
-down_revision = "0001"
+down_revision = "0002"
 
 
 def upgrade() -> None:

@@ -1,0 +1,73 @@
+"""The ledger's tables, and what a deletion leaves of them. `runs/billing/` writes and reads them."""
+
+from collections.abc import Collection
+
+from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Index, Integer, SmallInteger, Table
+
+from endstop.database.columns import JSON, NAME, Time
+from endstop.database.tables import METADATA
+
+# A row for each request that was sent to a provider. `id` is a hash, so it says nothing of a run that has been deleted,
+# and yet a repeat of the row finds it. `top_id` and `top_agent` are of the run that has no parent, as it was started.
+# `tenant` is the value of the label `tenant_label`. `source` says how well the amounts are known: see `records.ledger`.
+calls = Table(
+    "endstop_ledger",
+    METADATA,
+    Column("sent_at", Time, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cache_read_tokens", BigInteger, nullable=False),
+    Column("cache_write_tokens", BigInteger, nullable=False),
+    Column("is_estimated", Boolean, nullable=False),
+    Column("is_unpriced", Boolean, nullable=False),
+    Column("source", SmallInteger, nullable=False),
+    Column("cost_usd", Double),
+    Column("tenant", NAME),
+    Column("tenant_label", NAME, nullable=False),
+    Column("model", NAME),
+    Column("id", NAME, primary_key=True),
+    Column("uid", NAME),
+    Column("run_id", NAME),
+    Column("turn", NAME),
+    Column("agent", NAME),
+    Column("purpose", NAME),
+    Column("top_id", NAME),
+    Column("top_agent", NAME),
+    Column("labels", JSON),
+    Index("endstop_ledger_by_time", "sent_at"),
+    Index("endstop_ledger_by_tenant", "tenant_label", "tenant", "sent_at"),
+    Index("endstop_ledger_by_run", "uid"),
+)
+
+# What `usage()` counts of a run that has ended, besides its model calls. The rows are narrow, since a total reads all
+# those of its period. A run `is_unknown` if its history couldn't be read, so the ledger may lack some of its calls.
+tallies = Table(
+    "endstop_tallies",
+    METADATA,
+    Column("started_at", Time, nullable=False),
+    Column("tool_calls", Integer, nullable=False),
+    Column("delegated_tool_calls", Integer, nullable=False),
+    Column("is_sub_agent", Boolean, nullable=False),
+    Column("is_unknown", Boolean, nullable=False),
+    Column("ending", NAME),
+    Column("tenant", NAME),
+    Column("tenant_label", NAME, nullable=False),
+    Column("run_id", NAME, primary_key=True),
+    Column("uid", NAME, nullable=False),
+    Column("agent", NAME),
+    Column("labels", JSON),
+    Index("endstop_tallies_by_time", "started_at"),
+    Index("endstop_tallies_by_tenant", "tenant_label", "tenant", "started_at"),
+    Index("endstop_tallies_by_run", "uid"),
+)
+
+FORGOTTEN = dict.fromkeys(("uid", "run_id", "turn", "agent", "purpose", "top_id", "top_agent", "labels"))
+
+
+def forget(connection: Connection, uids: Collection[str]) -> None:
+    """Leave these runs' rows only their time, model, amounts and tenant.
+
+    Call it in the transaction that adds the runs to `tables.erased`. A row that comes later is then written so too.
+    """
+    connection.execute(calls.update().where(calls.c.uid.in_(uids)).values(FORGOTTEN))
+    connection.execute(tallies.delete().where(tallies.c.uid.in_(uids)))
