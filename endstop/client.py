@@ -235,15 +235,25 @@ class Client:
         labels: Mapping[str, str] | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        id_prefix: str | None = None,
+        failed: bool = False,
+        turn_ending: str | None = None,
     ) -> AsyncIterator[RunSummary]:
-        """Yield the runs that Temporal still keeps: open ones, then the latest to end. It lags behind by a moment.
+        """Yield runs, with those in the archive: open ones, then the latest to end. It lags behind by a moment.
 
-        A run must have all of `labels`, and have started at or after `since`, and before `until`.
-        Iterating raises `ConfigError` for a malformed filter, and `ServerError` if the server fails.
+        A run must have all of `labels`, and have started at or after `since`, and before `until`. Iterating raises
+        `ConfigError` for a malformed filter, `ServerError` if the server fails, and `DatabaseError` if the database
+        is needed and fails.
+
+        Args:
+            id_prefix: Only the runs whose ids begin with this.
+            failed: Only the runs that ended in an error other than `cancelled`, and the conversations with a turn
+                that did. It needs a database.
+            turn_ending: Only the conversations, open or closed, with a turn that ended so. It needs a database.
         """
-        async for run in listing.runs(
-            self.temporal, filters.Filter(filters.only(agent), state, ending, labels, since, until)
-        ):
+        search: dict[str, Any] = {"id_prefix": id_prefix, "failed": failed, "turn_ending": turn_ending}
+        wanted = filters.Filter(filters.only(agent), state, ending, labels, since, until, **search)
+        async for run in listing.runs(self._reader, wanted):
             yield run
 
     async def pending(

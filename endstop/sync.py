@@ -287,9 +287,22 @@ class SyncClient:
         labels: Mapping[str, str] | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        id_prefix: str | None = None,
+        failed: bool = False,
+        turn_ending: str | None = None,
     ) -> Iterator[RunSummary]:
         """`Client.list` as a blocking iterator: it yields and raises the same."""
-        runs = self._client.list(agent=agent, state=state, ending=ending, labels=labels, since=since, until=until)
+        runs = self._client.list(
+            agent=agent,
+            state=state,
+            ending=ending,
+            labels=labels,
+            since=since,
+            until=until,
+            id_prefix=id_prefix,
+            failed=failed,
+            turn_ending=turn_ending,
+        )
         return _iterate(runs)
 
     def pending(self, *, agent: str | None = None, labels: Mapping[str, str] | None = None) -> Iterator[InboxItem]:

@@ -3,7 +3,7 @@
 A run is known here by its `uid`, since its id can be used again once it has been deleted.
 """
 
-from sqlalchemy import Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import Boolean, Column, ColumnElement, Index, Integer, LargeBinary, MetaData, Table, Text
 
 from endstop.database.columns import JSON, NAME, Sealed, Time
 
@@ -38,6 +38,9 @@ runs = Table(
     Column("ended_at", Time),
     Index("endstop_runs_by_id", "id"),
     Index("endstop_runs_by_end", "ended_at", "uid"),
+    Index("endstop_runs_by_start", "started_at"),
+    Index("endstop_runs_by_agent", "agent", "ended_at", "uid"),
+    Index("endstop_runs_by_ending", "ending", "ended_at", "uid"),
 )
 
 # The labels of the runs that have ended, once more, so that one index finds a page of a tenant's runs.
@@ -91,6 +94,7 @@ turns = Table(
     Column("ending", NAME, nullable=False),
     Column("ended_at", Time, nullable=False),
     Index("endstop_turns_by_ending", "ending", "ended_at"),
+    Index("endstop_turns_by_end", "ended_at"),
 )
 
 # The runs that have been deleted, so that a write which was still on its way can't bring one back.
@@ -110,6 +114,9 @@ sweeps = Table(
     Column("due_at", Time, nullable=False),
 )
 
+# A listing goes by how far these two have come.
+CLOSED_SWEEP, SECOND_CLOSED_SWEEP = "closed", "closed minutes ago"
+
 # The executions that have something which the database lacks. `fault` says why the last of the `tries` failed.
 backlog = Table(
     "endstop_backlog",
@@ -122,3 +129,8 @@ backlog = Table(
     Column("fault", Text, nullable=False),
     Index("endstop_backlog_by_time", "happened_at"),
 )
+
+
+def begins_with(id: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
+    """A range, since an index serves that, and SQLite's `LIKE` ignores case. No id has the last character of all."""
+    return (id >= prefix) & (id < prefix + "\U0010ffff")

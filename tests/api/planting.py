@@ -38,7 +38,7 @@ OUTSIDE = {
     "Pending": "id expires_at decision",
     "AgentResult": "run_id parsed terminal error set_aside dropped_files",
     "RunStatus": "id ending step awaiting cursor",
-    "RunSummary": "id agent labels ending started_at ended_at",
+    "RunSummary": "id agent labels ending started_at ended_at failed_turns",
     "AnswerDelta": "text offset terminal",
     "TextDelta": "offset",
     "Steered": "files",

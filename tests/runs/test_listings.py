@@ -1,7 +1,6 @@
 """Listings are scarce, so callers share them and take turns. Few runs here have a worker, and the model is scripted."""
 
 import asyncio
-import base64
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -13,8 +12,10 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from endstop import Client
 from endstop.api import Principal, create_app
+from endstop.client import reader_of
+from endstop.records.data import digest
 from endstop.records.spec import RunInput
-from endstop.runs.finding import attributes, filters, listing, scans
+from endstop.runs.finding import attributes, filters, in_temporal, listing, paging, scans
 from endstop.runs.reading import replay
 from endstop.server import SEARCH_ATTRIBUTES, LocalServer, local
 from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
@@ -113,12 +114,12 @@ async def test_a_crowd_of_one_tenants_runs_costs_the_others_little_and_changes_n
     expected = [await started(client, labels, count) for labels, count in zip(everyone, (1, 2, 0, 25), strict=True)]
     monkeypatch.setattr(scans, "PAGE", 4)
     pages = await asyncio.gather(
-        *(listing.page(counted.temporal, filters.Filter(labels=labels), 3, None) for labels in everyone)
+        *(paging.page(reader_of(counted), filters.Filter(labels=labels), 3, None) for labels in everyone)
     )
     assert [[run.id for run in rows] for rows, _ in pages] == [ids[:3] for ids in expected]
-    assert len(counting.listings) == 2
-    # A token of the shared scan could name another tenant's run.
-    assert [cursor and base64.urlsafe_b64decode(cursor.split(".")[0]) for _, cursor in pages] == [None] * 3 + [b""]
+    # One page serves all, and a second the three others. The crowd reads on, and looks for runs that have just ended.
+    assert len(counting.listings) == 4
+    assert [cursor and cursor.split(".")[-1] for _, cursor in pages] == [None] * 3 + [digest(expected[3][2])]
 
     assert await asyncio.gather(*(listed(counted, labels=labels) for labels in everyone)) == expected
     whole = [listed(counted, labels=everyone[3], agent=agent) for agent in ("desk", "other")]
@@ -149,13 +150,13 @@ async def test_an_inbox_describes_few_runs_and_yet_shows_its_callers_decision_at
         return [item async for item in client.pending(labels=labels)]
 
     [item] = await eventually(inbox, bool)
-    stale = [found async for found in listing.find(client.temporal, filters.Filter(labels=labels))]
+    stale = [found async for found in in_temporal.find(client.temporal, filters.Filter(labels=labels))]
 
     async def lagging(*_):
         for found in stale:
             yield found
 
-    monkeypatch.setattr(listing, "find", lagging)
+    monkeypatch.setattr(in_temporal, "find", lagging)
     assert await inbox() == [item]
     counting.described.clear()
     assert (await inbox(), counting.described) == ([item], [])

@@ -11,7 +11,8 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
 
 from endstop import AgentConfig, Client, ConfigError, Price, Usage, Worker, tool
-from endstop.runs.finding import filters, listing, scans
+from endstop.client import reader_of
+from endstop.runs.finding import filters, listing, paging, scans
 from endstop.runs.reading import replay
 from endstop.runs.reading.reader import Reader
 from endstop.server import SEARCH_ATTRIBUTES
@@ -245,15 +246,15 @@ async def test_pages_have_each_run_once(client, tenant, monkeypatch):
     await settles(ids(client, labels={"tenant": tenant}), started)
     wanted = filters.Filter(labels={"tenant": tenant})
     for limit in (1, 3, 4, 5, 9):
-        rows, cursor = await listing.page(client.temporal, wanted, limit, None)
+        rows, cursor = await paging.page(reader_of(client), wanted, limit, None)
         while cursor:
-            more, cursor = await listing.page(client.temporal, wanted, limit, cursor)
+            more, cursor = await paging.page(reader_of(client), wanted, limit, cursor)
             assert 0 < len(more) <= limit
             rows += more
         assert sorted(row.id for row in rows) == sorted(started)
     for cursor in ("nonsense", "AAAA.0.0123456789abcdef"):
         with pytest.raises(ConfigError):
-            await listing.page(client.temporal, wanted, 1, cursor)
+            await paging.page(reader_of(client), wanted, 1, cursor)
 
 
 @pytest.mark.parametrize(

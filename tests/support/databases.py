@@ -108,7 +108,7 @@ async def all_that_is_read(run):
     found = {
         "result": await run.result(),
         "status": await run.status(),
-        "summary": await run.summary(),
+        "summary": (await run.summary()).model_copy(update={"failed_turns": None}),  # No history tells of these.
         "events": await journal(run),
         "transcript": await run.transcript(),
         "pending": await run.pending(),

@@ -7,9 +7,10 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from endstop.api.access import Caller, Inspector, Reader
 from endstop.api.streams import closed
+from endstop.client import reader_of
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
-from endstop.runs.finding import filters, listing, totals
+from endstop.runs.finding import filters, paging, totals
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.finding.totals import UsageRow
 from endstop.runs.handles import inbox
@@ -40,6 +41,9 @@ class _Which(_Whose):
 
 
 class RunsQuery(_Which):
+    id_prefix: str | None = Field(default=None, description="Only the runs whose ids begin with this.")
+    failed: bool = Field(default=False, description="Only failed runs, and conversations with a failed turn.")
+    turn_ending: str | None = Field(default=None, description="Only the conversations with a turn that ended so.")
     top_level: bool = Field(default=False, description="Leave out sub-agents' runs and undos.")
     limit: Limit = 50
     cursor: str | None = Field(default=None, description="The `next` of the page before, with the same filters.")
@@ -76,8 +80,11 @@ class Agents(BaseModel):
 
 @router.get("/runs", response_model=Runs)
 async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Response:
-    """A page of runs: open ones, then the latest to end. It lags behind the runs by a moment."""
-    runs, following = await listing.page(caller.client.temporal, _filter(caller, query), query.limit, query.cursor)
+    """A page of runs: open ones, then the latest to end. It lags behind the runs by a moment.
+
+    No run comes on two pages, or is missed, while runs start and end.
+    """
+    runs, following = await paging.page(reader_of(caller.client), _filter(caller, query), query.limit, query.cursor)
     return caller.respond(Runs(runs=runs, next=following))
 
 
@@ -105,7 +112,7 @@ async def list_agents(caller: Reader) -> Agents:
     """The agents of the caller's recent runs, and if it may inspect, those that the server was told of."""
     if caller.principal.agents is not None:
         return Agents(agents=sorted(caller.principal.agents))
-    recent, _ = await listing.page(caller.client.temporal, _filter(caller, RunsQuery(top_level=True)), RECENT, None)
+    recent, _ = await paging.page(reader_of(caller.client), _filter(caller, RunsQuery(top_level=True)), RECENT, None)
     offered = caller.service.agents if caller.view.has_inside else frozenset()
     return Agents(agents=sorted(offered | {run.agent for run in recent if run.agent and caller.view.shows(run)}))
 
@@ -114,7 +121,9 @@ def _filter(caller: Caller, query: _Whose) -> filters.Filter:
     agents = caller.principal.agents
     if query.agent is not None:
         caller.check_agent(query.agent)
-    fields = query.model_dump(include={"state", "ending", "since", "until", "top_level"})
+    fields = query.model_dump(
+        include={"state", "ending", "since", "until", "top_level", "id_prefix", "failed", "turn_ending"}
+    )
     # A sub-agent's row doesn't say whose run is at the top, and it is part of that run's inside.
     if agents is not None or not caller.view.has_inside:
         fields["top_level"] = True

@@ -41,6 +41,13 @@ async def list_(
     ending: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this ending: success, or an error's category.")
     ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Only failed runs, and conversations with a failed turn.")
+    ] = False,
+    turn_ending: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only conversations with a turn that ended so.")
+    ] = None,
+    id_prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only runs whose ids begin with this.")] = None,
     label: options.OnlyLabels = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -48,10 +55,11 @@ async def list_(
     as_json: options.Json = False,
 ) -> None:
     """List runs: the open ones, and then the latest to end."""
-    from endstop.runs.finding.filters import check_filters
+    from endstop.runs.finding.filters import Filter
 
-    check_filters(state, ending)
-    wanted = options.filters(agent, label, since, until)
+    search: dict[str, Any] = {"id_prefix": id_prefix, "failed": failed, "turn_ending": turn_ending}
+    Filter(state=state, ending=ending, **search)  # A mistake is told before any server is started.
+    wanted = options.filters(agent, label, since, until) | search
     client = await connect()
     shown: list[RunSummary] = []
     count, is_cut = 0, False
@@ -119,7 +127,10 @@ def _row(run: "RunSummary") -> tuple[Text, ...]:
     cost = f"${run.usage.cost_usd:.4f}" if run.usage and run.usage.cost_usd is not None else ""
     agent = run.agent or ("" if run.is_readable else "(encrypted)")
     rest = (started, took, cost, options.written(run.labels))
-    return text(run.id), text(agent), _state(run.state, run.ending), *map(text, rest)
+    state = _state(run.state, run.ending)
+    if run.failed_turns:
+        state = Text.assemble(state, text(f", {run.failed_turns} failed turn{'s' * (run.failed_turns > 1)}", "red"))
+    return text(run.id), text(agent), state, *map(text, rest)
 
 
 def _state(state: RunState, ending: str | None) -> Text:

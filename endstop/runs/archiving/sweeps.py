@@ -34,10 +34,10 @@ class Sweep(NamedTuple):
 
 # The server's listing lags behind its runs: usually by a moment, but by much more when it is in trouble. So each closed
 # execution is looked for three times.
-CLOSED = "closed"
+CLOSED = tables.CLOSED_SWEEP
 SWEEPS = {
     CLOSED: Sweep(every=4, delay=2),
-    "closed minutes ago": Sweep(every=60, delay=300),
+    tables.SECOND_CLOSED_SWEEP: Sweep(every=60, delay=300),
     "closed hours ago": Sweep(every=600, delay=6 * 3600),
     "open": Sweep(every=10),
 }

@@ -68,7 +68,7 @@ class Deleter:
     async def by_labels(self, labels: Mapping[str, str]) -> Deletion:
         if not labels:
             raise ConfigError("Give at least one label. No labels doesn't mean all runs.")
-        pages = listing.find(self.reader.client, filters.Filter(labels=labels))
+        pages = listing.find(self.reader, filters.Filter(labels=labels), is_thorough=True)
         ids = dict.fromkeys([each.run.id async for found in pages for each in found])
         skipped: dict[str, str] = {}
 

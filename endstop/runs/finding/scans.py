@@ -88,19 +88,6 @@ async def shared(client: Client, wanted: Filter) -> AsyncGenerator[list[ListedRu
                 return
 
 
-async def alone(client: Client, wanted: Filter, token: bytes) -> AsyncGenerator[tuple[list[ListedRun], bytes]]:
-    """Yield the pages of a query that is this caller's alone, each with the token that asks Temporal for it."""
-    query = filters.query([wanted], await attributes.searchable(client, wanted))
-    callers, number = [_Caller(wanted, ASKER.get())], 1
-    while True:
-        with _translated(client):
-            page = await _page_at(client, query, callers, number, token)
-        yield page.rows, token
-        if not page.next_token:
-            return
-        token, number = page.next_token, number + 1
-
-
 async def _scan(client: Client, caller: _Caller, searchable: Searchable, kind: Hashable) -> AsyncGenerator[_Page]:
     """Yield the pages of the next scan of this kind."""
     key = (asyncio.get_running_loop(), client, kind)
@@ -146,17 +133,13 @@ async def _begin(client: Client, waiting: list[_Caller], searchable: Searchable)
 
 
 async def _go_on(client: Client, page: _Page) -> _Page:
-    page.next = await _page_at(client, page.query, page.callers, page.number + 1, page.next_token)
-    return page.next
-
-
-async def _page_at(client: Client, query: str, callers: list[_Caller], number: int, token: bytes) -> _Page:
-    return await pacing.in_turn(
+    page.next = await pacing.in_turn(
         client,
-        lambda sender: _read(sender, query, callers, number, token),
-        lambda: (each.asker for each in callers),
-        is_bulk=number > QUICK_PAGES,
+        lambda sender: _read(sender, page.query, page.callers, page.number + 1, page.next_token),
+        lambda: (each.asker for each in page.callers),
+        is_bulk=page.number >= QUICK_PAGES,
     )
+    return page.next
 
 
 async def _read(sender: Client, query: str, callers: list[_Caller], number: int, token: bytes) -> _Page:

@@ -31,6 +31,8 @@ class RunSummary(Data):
         is_readable: False if the run is encrypted and this client lacks its codec. Only what is in search
             attributes is known then.
         is_rehearsal: Whether it is a fork whose tools have no effects.
+        failed_turns: How many of a conversation's turns have ended in an error other than `cancelled`. It is None
+            for any other run, and if there is no database to ask.
     """
 
     id: str
@@ -45,6 +47,7 @@ class RunSummary(Data):
     parent_id: str | None = None
     is_readable: bool = True
     is_rehearsal: bool = added(False)
+    failed_turns: int | None = added(None)
 
 
 class ListedRun(NamedTuple):

@@ -9,7 +9,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import Data
 from endstop.records.labels import NAME
 from endstop.records.usage import Usage
-from endstop.runs.finding import filters, listing, summaries
+from endstop.runs.finding import filters, in_temporal, summaries
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.reading import first_release
 
@@ -41,7 +41,7 @@ async def usage(client: Client, wanted: filters.Filter, by: str | None) -> list[
     # Each run with what it spent itself, without its sub-agents.
     spent: dict[str, tuple[RunSummary, Usage | None]] = {}
     from_results: set[str] = set()
-    async for found in listing.find(client, wanted):
+    async for found in in_temporal.find(client, wanted):
         for run, entry, _ in await summaries.with_usage(client, [each for each in found if each.run.kind != "undo"]):
             # Where sub-agents' runs are left out, what they spent stays with the run above them.
             spent[run.id] = run, run.usage and _without(run.usage, Usage() if wanted.top_level else entry.delegated)

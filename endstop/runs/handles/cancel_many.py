@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.records import signals
-from endstop.runs.finding import filters, listing
+from endstop.runs.finding import filters, in_temporal
 from endstop.runs.handles.signalling import send_signal
 from endstop.runs.reading.reader import Reader
 
@@ -22,8 +22,8 @@ async def cancel(reader: Reader, labels: Mapping[str, str]) -> list[str]:
     wanted = filters.Filter(labels=labels, states=BUSY, top_level=True)
     if not labels:
         raise ConfigError("Give at least one label. No labels would mean every run.")
-    # All are listed first, since runs that end would shift the pages.
-    kinds = {each.run.id: each.run.kind async for found in listing.find(reader.client, wanted) for each in found}
+    pages = in_temporal.find(reader.client, wanted)
+    kinds = {each.run.id: each.run.kind async for found in pages for each in found}
     ids = list(kinds)
 
     async def was_open(id: str) -> bool:

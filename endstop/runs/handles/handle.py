@@ -16,7 +16,7 @@ from endstop.records.events import Event
 from endstop.records.messages import Message
 from endstop.records.result import AgentResult, Pending, RunStatus
 from endstop.records.transcript import Position
-from endstop.runs.finding import summaries
+from endstop.runs.finding import listing, summaries
 from endstop.runs.handles import deciding, steering, undoing
 from endstop.runs.handles.partial_answers import partial_answers_in
 from endstop.runs.handles.signalling import checked_signal, find_verdict, send_signal
@@ -75,7 +75,7 @@ class RunHandle(Generic[T]):
     async def summary(self) -> summaries.RunSummary:
         """Return the run's row of `Client.list`, which has its labels. It takes no worker and no replay."""
         found = await summaries.read((await self._reader.describe(self.id)).description)
-        return (await summaries.with_usage(self._reader.client, [found]))[0].run
+        return await listing.summary(self._reader, found)
 
     def events(self, after: int = 0, *, follow: bool = True) -> AsyncIterator[Event]:
         """Return an iterator over the journal after cursor `after`. Errors are raised by the iterator.

@@ -19,7 +19,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 
 from endstop.exceptions import RunNotFoundError
 from endstop.records.result import GivenDecision, Pending
-from endstop.runs.finding import filters, listing, summaries
+from endstop.runs.finding import filters, in_temporal, listing, summaries
 from endstop.runs.finding.summaries import ListedRun
 from endstop.runs.handles import deciding
 from endstop.runs.handles.handle import RunHandle, reader_of_run
@@ -61,7 +61,7 @@ class Runs(Protocol):
 async def items(client: Runs, wanted: filters.Filter, encrypted: list[str] | None = None) -> AsyncIterator[InboxItem]:
     """The ids of runs whose items can't be read go into `encrypted`. With no such list, a warning is logged."""
     unread = [] if encrypted is None else encrypted
-    async with aclosing(listing.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
+    async with aclosing(in_temporal.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
         async for found in pages:
             unread += [each.run.id for each in found if not each.run.is_readable]
             readable = [each for each in found if each.run.is_readable]

@@ -33,6 +33,9 @@ def upgrade() -> None:
         Column("ended_at", Time),
         Index("endstop_runs_by_id", "id"),
         Index("endstop_runs_by_end", "ended_at", "uid"),
+        Index("endstop_runs_by_start", "started_at"),
+        Index("endstop_runs_by_agent", "agent", "ended_at", "uid"),
+        Index("endstop_runs_by_ending", "ending", "ended_at", "uid"),
     )
     op.create_table(
         "endstop_labels",
@@ -72,6 +75,7 @@ def upgrade() -> None:
         Column("ending", NAME, nullable=False),
         Column("ended_at", Time, nullable=False),
         Index("endstop_turns_by_ending", "ending", "ended_at"),
+        Index("endstop_turns_by_end", "ended_at"),
     )
     op.create_table(
         "endstop_erased",
