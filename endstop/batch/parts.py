@@ -1,7 +1,6 @@
 """An item's input, part by part. A `Path` in it is a file that is read only when its run starts."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic_core import to_json
 from endstop.exceptions import ConfigError
 from endstop.files.content import as_parts, joined
 from endstop.files.file import File, hash_of
-from endstop.records.data import clean
+from endstop.records.data import Data, added, clean
 from endstop.threads import Threads
 from endstop.tools.values import as_data
 
@@ -18,12 +17,16 @@ from endstop.tools.values import as_data
 READING = Threads("endstop-batch-files", most=8)
 
 
-@dataclass(frozen=True)
-class PastRun:
-    """In place of an input: the run to rehearse, from one of its steps."""
+class PastRun(Data):
+    """In place of an input: the run or the conversation's turn to rehearse, from one of its steps.
+
+    With a `uid` it is that very run, and no later one of the same id. If that has gone, the item is skipped.
+    """
 
     run: str
     step: int
+    message_id: str | None = added(None)
+    uid: str | None = added(None)
 
 
 def has_paths(input: object) -> bool:
@@ -76,6 +79,8 @@ def _identity(part: object) -> Any:
         return ["file", part.name, hash_of(part.data)]
     if isinstance(part, str):
         return clean(part)
+    if isinstance(part, PastRun):  # Without the fields that it doesn't use, so that earlier results still match.
+        part = part.model_dump()
     return ["object", json.dumps(json.loads(to_json(as_data(part))), sort_keys=True)]
 
 

@@ -65,7 +65,7 @@ class Results:
         return self._tally.receipt(self.batch, len(self._items))
 
     def append(self, item: Item, result: AgentResult[Any]) -> None:
-        row = _line(item, result)
+        row = _line(self.batch, item, result)
         with _writing(self._path, EndstopError), self._path.open("ab") as file:
             file.write(row + b"\n")
             # The first row must be on disk before the id's file is deleted. A later one can be fetched again.
@@ -83,7 +83,7 @@ class Results:
                 shutil.copymode(real, fresh)
                 for line in old:
                     if (row := _row(line)) and row.id in results:
-                        line = _line(self._items[row.id], results[row.id]) + b"\n"
+                        line = _line(self.batch, self._items[row.id], results[row.id]) + b"\n"
                         self._done[row.id] = Row.model_validate_json(line)
                     new.write(line)
                 new.flush()
@@ -209,10 +209,12 @@ def open_results(path: Path, agent_id: str, items: Sequence[Item]) -> Iterator[R
         lock.release()
 
 
-def _line(item: Item, result: AgentResult[Any]) -> bytes:
+def _line(batch: str, item: Item, result: AgentResult[Any]) -> bytes:
     head = {"run_id": result.run_id, "id": item.id, "input": parts.recorded(item.input), "context": item.context}
-    row = to_json(head | {"ending": result.ending} | dict(result), inf_nan_mode="null")
-    return on_one_line(row.decode()).encode()
+    row = head | {"ending": result.ending} | dict(result)
+    if isinstance(item.input, parts.PastRun):  # A row is known by its `run_id`, and a fork's doesn't name its batch.
+        row |= {"run_id": identity.of_run(batch, item), "fork_id": result.run_id}
+    return on_one_line(to_json(row, inf_nan_mode="null").decode()).encode()
 
 
 def _row(line: bytes) -> Row | None:

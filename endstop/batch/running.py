@@ -12,7 +12,7 @@ from typing import Any
 
 from endstop import telemetry
 from endstop.agent.config import AgentConfig
-from endstop.batch import identity, parts
+from endstop.batch import identity, parts, rehearsing
 from endstop.batch.faults import Attempt, is_suspect
 from endstop.batch.items import Item, checked, from_python, loaded
 from endstop.batch.places import Places
@@ -177,6 +177,17 @@ class Batch:
                 self._again.append(Attempt(suspect.item, suspect.results, is_retry=True))
 
     async def _run(self, attempt: Attempt) -> None:
+        if not isinstance(past := attempt.item.input, parts.PastRun):
+            return await self._run_past_suspects(attempt)
+        try:
+            await self._run_past_suspects(attempt)
+            await rehearsing.check_original(self._client, past, attempt.result.run_id)
+        except RunNotFoundError as error:
+            if past.uid is None:
+                raise
+            raise _UnusableError(str(error)) from None
+
+    async def _run_past_suspects(self, attempt: Attempt) -> None:
         """Make a run, or take one up. Suspects that an earlier call left are passed over."""
         while True:
             # One item's files are in memory at a time, and only until they are in the artifact store.
@@ -191,13 +202,10 @@ class Batch:
         """The next run of an item, and whether it had ended before this call."""
         item, after = attempt.item, attempt.after
         if isinstance(past := item.input, parts.PastRun) and isinstance(self._agent, AgentConfig):
-            run = self._client.get(
-                ids.numbered_row_id(identity.of_run(self._results.batch, item), len(attempt.results) + 1)
-            )
+            row_id = ids.numbered_row_id(identity.of_run(self._results.batch, item), len(attempt.results) + 1)
+            run = self._client.get(ids.rehearsal_id(past.run, row_id))
             had_ended = self._results.is_resumed and await _has_ended(run)
-            await patiently(
-                partial(self._client.get(past.run).fork, step=past.step, agent=self._agent, id=run.id), PASSING
-            )
+            await patiently(partial(rehearsing.start, self._client, past, self._agent, run.id), PASSING)
             return run, had_ended
         if after:
             id, input = after, self._follow_up(item)
@@ -240,7 +248,7 @@ class Batch:
 
 
 class _UnusableError(Exception):
-    """An item's file can't be read, or is of a kind that no model takes."""
+    """An item's file can't be read or is of a kind that no model takes, or its past run has gone."""
 
 
 def _usable(item: Item) -> Item:

@@ -4,18 +4,24 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_json
+
 from endstop.batch import formats, reading
 from endstop.batch.text import decode
 from endstop.exceptions import ConfigError
+from endstop.files.content import as_parts
+from endstop.files.file import File
+from endstop.records.lines import on_one_line
+from endstop.tools.values import as_data
 
-COLUMNS = ("id", "input", "expected", "context", "run", "step")
+COLUMNS = ("id", "input", "expected", "context", "run", "step", "message_id", "run_uid")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +30,13 @@ class Case:
 
     An answer must match `expected`, unless that is None. Of an object, only the fields that it names are compared.
 
+    Attributes:
+        message_id: If `run` is a conversation, the message whose turn is meant.
+        run_uid: `cases_from_runs` sets it, to tell this run from a later one with its id. If the run has gone, a case
+            that has it is skipped, and one that lacks it is an error.
+
     Raises:
-        ConfigError: It has both an input and a run, or neither.
+        ConfigError: It has both an input and a run, or neither, or a field that is only for the other of the two.
     """
 
     id: str
@@ -34,12 +45,17 @@ class Case:
     context: Mapping[str, Any] = field(default_factory=dict)
     run: str | None = None
     step: int = 1
+    message_id: str | None = None
+    run_uid: str | None = None
 
     def __post_init__(self) -> None:
         if (self.input is None) == (self.run is None):
             raise ConfigError(f"Case {self.id!r:.80} needs either an input or a past run's id.")
         if self.run is not None and self.context:
             raise ConfigError(f"Case {self.id!r:.80} is a past run, which has its own context.")
+        for name, value in (("message_id", self.message_id), ("run_uid", self.run_uid)):
+            if value is not None and (self.run is None or not isinstance(value, str)):
+                raise ConfigError(f"The {name} of case {self.id!r:.80} is text, and goes with a past run's id.")
 
 
 def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Case]:
@@ -63,6 +79,33 @@ def read_cases(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
         raise ConfigError(f"Can't read {path}: {error.strerror}.") from error
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def write_cases(cases: Iterable[Case], path: str | os.PathLike[str]) -> None:
+    """Save cases as JSON Lines, in place of any file that is there. Of a past run, the file has only the ids.
+
+    Raises:
+        ConfigError: A case's input has a file, `path` is named as another format, or it can't be written.
+    """
+    if reading.SUFFIXES.get(Path(path).suffix.lower(), "jsonl") != "jsonl":
+        raise ConfigError(f"Cases are saved as JSON Lines, so give {path} the ending .jsonl.")
+    lines = "".join(map(_line, cases))
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(lines, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"Can't write {path}: {error.strerror}.") from error
+
+
+def _line(case: Case) -> str:
+    if not isinstance(case, Case):
+        raise ConfigError(f"Give a list of `Case`s, not of {case!r:.80}.")
+    if any(isinstance(part, File | Path) for part in as_parts(case.input)):
+        raise ConfigError(f"Case {case.id!r:.80} has a file, which a file of cases can't hold.")
+    fields = {name: getattr(case, name) for name in COLUMNS}
+    fields |= {"context": dict(case.context) or None, "step": None if case.step == 1 else case.step}
+    given = {name: as_data(value) for name, value in fields.items() if value is not None}
+    return on_one_line(to_json(given).decode()) + "\n"
 
 
 def mismatch(expected: Any, answer: Any, place: str = "the answer") -> str | None:
@@ -127,6 +170,9 @@ def _case(record: formats.Record, position: str, is_json: bool) -> Case:
     context = reading.read_context(place, fields.get("context"))
     try:
         run = str(fields["run"]) if fields.get("run") else None
-        return Case(id=id, input=fields.get("input"), expected=expected, context=context, run=run, step=int(step))
+        # Beside an input, these are only columns of the file's own.
+        past = {name: str(fields[name]) for name in ("message_id", "run_uid") if run and fields.get(name) is not None}
+        input = fields.get("input")
+        return Case(id=id, input=input, expected=expected, context=context, run=run, step=int(step), **past)
     except ConfigError as error:
         raise ConfigError(f"{place}: {error}") from None

@@ -7,15 +7,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from endstop.batch.receipt import percentile
-from endstop.records.data import Data
+from endstop.client import Client
+from endstop.evals.comparing import Comparison, ComparisonTotals, totals
+from endstop.exceptions import ConfigError
+from endstop.records.data import Data, added
 from endstop.records.usage import Usage
+from endstop.runs.handles import diffing
+from endstop.runs.handles.conversation import run_or_turn
 
 # For an interval of 95%.
 Z = 1.96
 
 
 class Trial(Data):
-    """One run of one case. If it hasn't `passed`, `why` says so."""
+    """One run of one case. If it hasn't `passed`, `why` says so.
+
+    The rehearsal of a run or a turn that has ended has a `comparison` with it.
+    """
 
     case: str
     run_id: str
@@ -26,12 +34,25 @@ class Trial(Data):
     scores: dict[str, float] = {}  # noqa: RUF012
     usage: Usage
     duration_ms: int
+    comparison: Comparison | None = added(None)
+
+    async def diff(self, client: Client) -> diffing.Diff:
+        """Return the original and this rehearsal side by side, as `endstop.diff` does, and raise what that does.
+
+        Raises:
+            ConfigError: It has no `comparison`.
+        """
+        if not (compared := self.comparison):
+            raise ConfigError(f"Case {self.case!r:.80} has no original to be compared with.")
+        original = run_or_turn(client.get(compared.run), compared.message_id)
+        return await diffing.diff(original, client.get(self.run_id))
 
 
 class VariantReport(Data):
     """How one variant did. `cases` has the share of each case's repeats that passed, and `pass_rate` is their mean.
 
     `low` and `high` are its 95% Wilson interval. That counts cases and not runs, since a case's repeats go together.
+    `comparisons` counts what its rehearsals changed, and is None if it had none.
     """
 
     name: str
@@ -43,6 +64,7 @@ class VariantReport(Data):
     usage: Usage
     p50_ms: int
     p95_ms: int
+    comparisons: ComparisonTotals | None = added(None)
     trials: tuple[Trial, ...]
 
 
@@ -57,9 +79,13 @@ class Change(Data):
 
 
 class Report(Data):
-    """An eval's variants, in the order that they were given. Its JSON can be kept as a baseline."""
+    """An eval's variants, in the order that they were given. Its JSON can be kept as a baseline.
+
+    `skipped` says, by its id, why a picked case is in no variant's figures: its run has been deleted or has expired.
+    """
 
     variants: tuple[VariantReport, ...]
+    skipped: dict[str, str] = added({})
 
     def changes(self, baseline: "Report | None" = None) -> list[Change]:
         """Return the cases that both have and that changed, the worse ones first.
@@ -96,5 +122,6 @@ def summarise(name: str, trials: Sequence[Trial]) -> VariantReport:
         usage=sum((trial.usage for trial in trials), Usage()),
         p50_ms=percentile(durations, 50),
         p95_ms=percentile(durations, 95),
+        comparisons=totals([(trial.comparison, trial.usage) for trial in trials if trial.comparison]),
         trials=tuple(trials),
     )

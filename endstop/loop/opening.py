@@ -70,7 +70,8 @@ def _step(state: State) -> Prepare | ReadInput | Inherit | None:
         takes_trail = state.rules.rules_in_order and not state.conduct.trail_is_dropped
         trail_start = len(state.conduct.trail) if takes_trail else None
         step = Inherit(run_id=resumes.run_id, start=len(state.transcript), resumes=resumes, trail_start=trail_start)
-        takes_later = state.rules.forks_get_later_messages and resumes.step and resumes.is_of_conversation
+        wants_later = resumes.is_of_conversation or resumes.takes_later_messages
+        takes_later = state.rules.forks_get_later_messages and resumes.step and wants_later
         return step.model_copy(update={"later_start": len(state.people.later_messages)}) if takes_later else step
     if state.stage == "inherit" and state.request.after:
         return Inherit(run_id=state.request.after, start=len(state.transcript))

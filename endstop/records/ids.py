@@ -8,6 +8,7 @@ A run that comes from another adds a part to that run's id:
     order-1/undo-2             a second attempt, which goes on with what that undo left
     order-1/retry              its retry, whose own retry is `order-1/retry-2`
     order-1/fork-9c1b7d4e      a fork whose caller gave no id, also of a conversation's turn
+    order-1/fork-9c1b7d4e2a765d41   an eval's rehearsal of it
     order-1~5d41402abc4b2a76   what a confined caller of the HTTP API calls `order-1`
     batch-AGENT-NONCE-ITEM     a row of a batch; if it has to be run again, `.2` is added
 
@@ -27,7 +28,7 @@ LONGEST_ID = 200
 
 _CALL = r"call_\d+"
 _SUB_AGENT_OR_UNDO = rf"/(?:{_CALL}|undo(?:@\d+)?(?:-\d+)?)"
-_RETRY_OR_FORK = r"/(?:retry(?:-\d+)?|fork-[0-9a-f]{8})"
+_RETRY_OR_FORK = r"/(?:retry(?:-\d+)?|fork-(?:[0-9a-f]{8}){1,2})"
 
 
 def check_id(id: object) -> str:
@@ -107,6 +108,11 @@ def retried_turn(message_id: str) -> int | None:
 
 def fork_id(run_id: str, random: UUID) -> str:
     return f"{run_id}/fork-{random.hex[:8]}"
+
+
+def rehearsal_id(run_id: str, row_id: str) -> str:
+    """The fork that a batch makes for a row. It is under the id of the run, where a deletion looks for copies."""
+    return f"{run_id}/fork-{digest(row_id)}"
 
 
 def prefix_below(run_id: str) -> str:

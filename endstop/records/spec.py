@@ -97,6 +97,8 @@ class Resumption(Data):
     message_id: str = added("")
     # Whether it comes from a conversation's turn, also by way of other retries and forks.
     is_of_conversation: bool = added(False)
+    # Whether a fork of a plain run is given the messages that steered that run later, as a fork of a turn always is.
+    takes_later_messages: bool = added(False)
 
 
 class Rehearsal(Data):
@@ -159,7 +161,7 @@ class RunInput(Data):
     untrusted: tuple[str, ...] = added(())
     # Whether `allowed_tools` came from an earlier run, and so may name the tools of another agent.
     inherits_tools: bool = added(False)
-    # For a fork of a turn: what memory gave that turn. Today's memory would have the later turns in it.
+    # For a fork of a turn, or an eval's: what memory gave the original. Today's memory has its answer in it.
     recalled: str | None = added(None)
 
     @property

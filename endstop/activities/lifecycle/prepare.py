@@ -133,8 +133,14 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     for name, times in Counter(each.name for each in (*tools, *terminals)).items():
         if times > 1:
             raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")
-    recalled, untrusted, warnings = await stores.recall(job, agent, step.run, request.input)
+    if request.recalled is not None and agent.name == _first_agent(request):
+        # The fork's untrusted mark comes with its trail.
+        recall = stores.Recalled([request.recalled] if has_stores and request.recalled else [], (), ())
+    else:
+        recall = await stores.recall(job, agent, step.run, request.input)
+    recalled, untrusted, warnings = recall
     advice = [each.instructions for each in notes if each.instructions]
+    recalled_at = len("\n\n".join([*advice, ""])), len("\n\n".join([*advice, *recalled]))
     warnings += tuple(warning for each in notes for warning in each.warnings)
     protocol = await protocol_text(job, agent, settings, tools, terminals)
     spec = Spec(
@@ -142,6 +148,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         settings=settings,
         appendix="\n\n".join([*advice, *recalled, *protocol]),
         protocol_length=sum(map(len, protocol)),
+        recalled_at=recalled_at if recalled else (0, 0),
         tools=tools,
         withheld=withheld,
         terminals=terminals,
@@ -169,8 +176,12 @@ def _changes(request: RunInput, agent: AgentConfig[Any]) -> dict[str, Any]:
     """A model or instructions that a retry or a fork sets are for the agent that it begins with."""
     changes = {name: value for name, value in dict(request.changes or {}).items() if value is not None}
     changes.pop("handed_to", None)
-    first = request.resumes.path[-1] if request.resumes and request.resumes.path else request.agent
-    return {name: value for name, value in changes.items() if name == "budget" or agent.name == first}
+    return {name: value for name, value in changes.items() if name == "budget" or agent.name == _first_agent(request)}
+
+
+def _first_agent(request: RunInput) -> str:
+    """The agent that a run begins with. For a retry or a fork, that may be one which the original was handed to."""
+    return request.resumes.path[-1] if request.resumes and request.resumes.path else request.agent
 
 
 async def _instructions(job: Job, agent: AgentConfig[Any], run: RunRef) -> str:

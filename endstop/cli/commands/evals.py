@@ -1,4 +1,4 @@
-"""`endstop eval`: how well an agent does on a file of cases."""
+"""`endstop eval`: how well an agent does on a file of cases, or on real traffic."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,20 +9,31 @@ from endstop.agent.config import AgentConfig
 from endstop.cli import options
 from endstop.cli.connection import connect
 from endstop.cli.display import comparison
+from endstop.cli.display.lines import plural
 from endstop.cli.display.output import note, print_json, stdout_reserved
 from endstop.cli.display.waiting import WaitingNotes
 from endstop.cli.loading import load_agent
 from endstop.cli.status import Status
 from endstop.exceptions import ConfigError
+from endstop.records.data import digest
 
 if TYPE_CHECKING:
     from endstop.batch import Receipt
-    from endstop.evals import Report
+    from endstop.client import Client
+    from endstop.evals import Case, Report
+
+TRAFFIC = "Real traffic, in place of CASES"
+
+
+def _picks(metavar: str, help: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=TRAFFIC, **more)
 
 
 async def eval_(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="FILE_OR_MODULE[:NAME]. It is served from here.")],
-    cases: Annotated[Path, typer.Argument(metavar="CASES", help="JSON Lines or CSV: input or run, and expected.")],
+    cases: Annotated[
+        Path | None, typer.Argument(metavar="CASES", help="JSON Lines or CSV: input or run, and expected.")
+    ] = None,
     model: Annotated[
         list[str] | None, typer.Option("--model", "-m", metavar="MODEL", help="In place of its own. Repeatable.")
     ] = None,
@@ -31,7 +42,8 @@ async def eval_(
     ] = None,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each case.")] = 1,
     min_pass: Annotated[
-        float | None, typer.Option(min=0, max=1, metavar="SHARE", help="By default 1, or 0 with --baseline.")
+        float | None,
+        typer.Option(min=0, max=1, metavar="SHARE", help="By default 1. With --baseline or real traffic, 0."),
     ] = None,
     min_score: Annotated[float, typer.Option(metavar="SCORE", help="What each of a grader's scores must reach.")] = 0.5,
     baseline: Annotated[
@@ -42,26 +54,69 @@ async def eval_(
     ] = None,
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at work at once.")] = 20,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of CASES, if it isn't UTF-8.")] = None,
+    since: Annotated[str | None, _picks("TIME", "Runs and turns that ended since: 2h, 30d or 2026-12-01.")] = None,
+    until: Annotated[str | None, _picks("TIME", "Those that ended before this.")] = None,
+    label: Annotated[list[str] | None, _picks("NAME=VALUE", "Those with this label. Repeatable.")] = None,
+    of_agent: Annotated[str | None, _picks("NAME", "Those of this agent. By default, AGENT's name.", "--agent")] = None,
+    limit: Annotated[int | None, _picks("N", "The latest so many. By default 100.", min=1)] = None,
+    save_cases: Annotated[Path | None, _picks("FILE", "Save the picked cases, to give them as CASES later.")] = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Run an agent on cases with known answers, over several models or variants, and print how each did."""
+    """Run an agent on cases or rehearse it on real traffic, over several models or variants, and print how each did."""
     from endstop.evals import evaluate, read_cases
 
+    flags = [of_agent, label, since, until, limit]
+    is_picked = any(each is not None for each in flags)
+    if cases and (is_picked or save_cases):
+        raise ConfigError("Give either CASES or the flags that pick real traffic, not both.")
+    if not (cases or is_picked):
+        raise ConfigError("Missing argument 'CASES'. Give a file, or pick real traffic, as with --since 7d.")
     with stdout_reserved():
-        read, earlier = read_cases(cases, encoding=encoding), _baseline(baseline) if baseline else None
+        read, earlier = read_cases(cases, encoding=encoding) if cases else [], _baseline(baseline) if baseline else None
         variants = _variants([agent, *(variant or ())], model or [])
-        if all(case.expected is None for case in read) and not any(each.grader for each in variants.values()):
+        name = next(iter(variants.values())).name if of_agent is None else of_agent
+        wanted = options.filters(name, label, since, until) | options.given(limit=limit)
+        client = await connect()
+        if is_picked:
+            read = await _picked(client, wanted, out and out / f"cases-{digest([name, flags])}.jsonl", save_cases)
+        is_traffic = all(case.run_uid is not None for case in read)
+        is_judged = any(case.expected is not None for case in read) or any(each.grader for each in variants.values())
+        if not (is_judged or is_traffic):
             note("No case has an expected answer and the agent has no grader, so every run that succeeds passes.")
         chosen: dict[str, Any] = {"repeats": repeats, "min_score": min_score, "out": out, "concurrency": concurrency}
-        report = await evaluate(await connect(), variants, read, on_progress=_Progress().show, **chosen)
+        report = await evaluate(client, variants, read, on_progress=_Progress().show, **chosen)
     changes = report.changes(earlier)
     if as_json:
         print_json(dict(report) | {"changes": changes})
     else:
         comparison.print_report(report, changes)
-    least = (0 if earlier else 1) if min_pass is None else min_pass
-    is_worse = earlier and any(change.after < change.before for change in changes)
+    # Some of any real traffic fails, so there the originals stand in for a baseline.
+    least = (0 if earlier or is_traffic else 1) if min_pass is None else min_pass
+    if earlier:
+        is_worse = any(change.after < change.before for change in changes)
+    else:
+        is_worse = is_traffic and any(each.comparisons and each.comparisons.worse for each in report.variants)
     return Status.FAILED if is_worse or any(each.pass_rate < least for each in report.variants) else Status.OK
+
+
+async def _picked(client: "Client", wanted: dict[str, Any], kept: Path | None, saved: Path | None) -> list["Case"]:
+    """An eval that resumes must have the same cases, though more traffic has come. So they are `kept` with its rows."""
+    from endstop.evals import cases_from_runs, read_cases, write_cases
+
+    if kept and kept.exists():
+        cases = read_cases(kept)
+        note(f"Going on with the {plural(len(cases), 'case')} picked before. To pick anew, give another --out.", "dim")
+    elif cases := await cases_from_runs(client, **wanted):
+        turns = sum(case.message_id is not None for case in cases)
+        note(f"Picked {plural(len(cases) - turns, 'run')} and {plural(turns, 'turn')}.", "dim")
+    else:
+        raise ConfigError(f"No ended run or turn of agent {wanted['agent']!r} matches. See `endstop list`.")
+    if saved and saved.exists() and read_cases(saved) != cases:
+        raise ConfigError(f"{saved} is there already, with other cases. Give it as CASES, or name another file.")
+    for file in (saved, kept):
+        if file and not file.exists():
+            write_cases(cases, file)
+    return cases
 
 
 def _variants(references: list[str], models: list[str]) -> dict[str, AgentConfig[Any]]:

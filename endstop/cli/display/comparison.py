@@ -1,6 +1,7 @@
 """Two runs side by side, and an eval's variants one under another."""
 
 import difflib
+import shlex
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
@@ -13,11 +14,14 @@ from endstop.cli.display.output import brief, exact, stdout, text
 from endstop.cli.display.table import print_table
 
 if TYPE_CHECKING:
-    from endstop.evals import Change, Report
+    from endstop.evals import Change, Comparison, ComparisonTotals, Report, Trial
     from endstop.runs.handles.diffing import Diff, DiffSide, Round
 
 MOST_ROUNDS = 20
 MOST_CASES = 20
+# A rehearsal's place in the list: by its verdict, and then by the weightiest thing that changed.
+VERDICTS = ("worse", "better", "changed")
+PARTS = ("ending", "tools", "arguments", "answer")
 PARTING = {
     "calls": "the model made other calls",
     "results": "the same calls got other results",
@@ -66,6 +70,9 @@ def print_diff(found: "Diff") -> None:
 
 
 def print_report(report: "Report", changes: Sequence["Change"]) -> None:
+    for variant in report.variants:
+        if variant.comparisons:
+            _print_totals(variant.name, variant.comparisons)
     print_table(
         ("VARIANT", "PASSED", "95% INTERVAL", "ENDINGS", "TOKENS", "COST", "P50", "P95"),
         [
@@ -93,7 +100,61 @@ def print_report(report: "Report", changes: Sequence["Change"]) -> None:
         failed = [
             f"{trial.case}: {brief(trial.why, 200)}  {trial.run_id}" for trial in variant.trials if not trial.passed
         ]
+        _list(f"Not as the original with {variant.name}", _rehearsals(variant.trials))
         _list(f"Failed with {variant.name}", failed)
+    _list("Skipped", [f"{case}: {why}" for case, why in report.skipped.items()])
+
+
+def _print_totals(name: str, totals: "ComparisonTotals") -> None:
+    before, after = totals.usage_before, totals.usage_after
+    fields = ", ".join(f"{field} in {count:,}" for field, count in totals.fields.items())
+    endings = ", ".join(f"{count:,} {change}" for change, count in totals.endings.items())
+    rows = {
+        "other ending": f"{sum(totals.endings.values()):,}" + (f" ({endings})" if endings else ""),
+        "other tools": f"{totals.tools:,}",
+        "other arguments": f"{totals.arguments:,}",
+        "other answer": f"{totals.answers:,}" + (f" ({fields})" if fields else ""),
+        "no recorded result": f"{totals.unrecorded:,}",
+        "tokens": f"{before.total_tokens:,} before, {after.total_tokens:,} now",
+        "cost": f"{cost(before).removeprefix('cost ')} before, {cost(after).removeprefix('cost ')} now",
+    }
+    verdicts = f"{totals.worse:,} worse, {totals.better:,} better, {totals.changed:,} changed, {totals.same:,} the same"
+    console = stdout()
+    console.print(text(f"{name}, in {plural(totals.count, 'rehearsal')}: {verdicts}", "bold"), soft_wrap=True)
+    for title, words in rows.items():
+        console.print(text(f"  {title:<20}", "dim") + text(words), soft_wrap=True)
+    console.print()
+
+
+def _rehearsals(trials: Sequence["Trial"]) -> list[str]:
+    """Each that differs from its original, with the command that shows how."""
+    found = [(each, each.comparison) for each in trials if each.comparison and each.comparison.verdict != "same"]
+    found.sort(key=lambda pair: (VERDICTS.index(pair[1].verdict), min(map(PARTS.index, pair[1].changed))))
+    return [
+        f"{compared.verdict:<7}  {trial.case}: {_what_changed(trial, compared)}\n    {_diff_command(trial, compared)}"
+        for trial, compared in found
+    ]
+
+
+def _what_changed(trial: "Trial", compared: "Comparison") -> str:
+    words = [f"{compared.ending} to {trial.ending}"] if "ending" in compared.changed else []
+    dropped, added = ([call.tool for call in calls] for calls in (compared.dropped_calls, compared.added_calls))
+    for title, tools in (
+        ("fewer calls of", [tool for tool in dropped if dropped.count(tool) > added.count(tool)]),
+        ("more calls of", [tool for tool in added if added.count(tool) > dropped.count(tool)]),
+        ("other arguments for", [tool for tool in added if tool in dropped]),
+        ("no recorded result for", [call.tool for call in compared.unrecorded_calls]),
+        ("another", compared.fields or ["answer"] * ("answer" in compared.changed)),
+    ):
+        if tools:
+            words.append(f"{title} {', '.join(dict.fromkeys(tools))}")
+    return brief("; ".join(words), 300)
+
+
+def _diff_command(trial: "Trial", compared: "Comparison") -> str:
+    message = [] if compared.message_id is None else ["--message", compared.message_id]
+    end_of_flags = ["--"] if compared.run.startswith("-") else []
+    return shlex.join(["endstop", "diff", *message, *end_of_flags, compared.run, trial.run_id])
 
 
 def _name(side: "DiffSide") -> str:

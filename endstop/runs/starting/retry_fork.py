@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from endstop.agent import variants
 from endstop.agent.config import AgentConfig
+from endstop.agent.registry import Registry
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
 from endstop.loop.versions import latest
 from endstop.models.routing import check_model
@@ -162,6 +163,30 @@ async def fork(
         return NewRun(id, _request(outline, changes, **fields))
     fields |= {"agent": agent.name, "variant": variants.describe(agent)}
     return NewRun(id, _request(outline, _changes(None, **changed), **fields))
+
+
+async def rehearsal(past: Past, outline: Outline, step: int, agent: AgentConfig[Any], id: str) -> NewRun:
+    """Return an eval's fork, which shows what would have happened had `agent` been deployed.
+
+    So it is given all that the original was, and a turn stays with the agent that had been handed its conversation.
+    Its worker serves only `agent`, which therefore answers by itself if it can't make those handoffs.
+    """
+    moment = await past.moment(outline, step)
+    team = {each.name for each in Registry([agent]).team(agent)}
+    path = moment.path if agent.name == outline.request.agent and team.issuperset(moment.path) else ()
+    if path and not outline.turn and await _is_changed_for_itself(past, outline, agent):
+        path = ()
+    request = _request(
+        outline,
+        Changes(),
+        agent=agent.name,
+        variant=variants.describe(agent),
+        resumes=_resumption(outline, path=path, step=step, takes_later_messages=True),
+        rehearses=Rehearsal(run_id=outline.run.id, step=step, after=outline.after),
+        recalled=moment.recalled,
+        inherits_tools=True,  # The allowlist may name a tool that this agent no longer has.
+    )
+    return NewRun(id, request)
 
 
 async def _path_for(past: Past, outline: Outline, path: tuple[str, ...], agent: AgentConfig[Any]) -> tuple[str, ...]:
