@@ -3,7 +3,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY endstop endstop
 RUN python -m venv /opt/endstop \
-    && /opt/endstop/bin/pip install --no-cache-dir -c constraints.txt ".[documents,mcp,otel,s3,serve,stream]"
+    && /opt/endstop/bin/pip install --no-cache-dir -c constraints.txt ".[documents,mcp,otel,postgres,s3,serve,stream]"
 
 FROM python:3.11.14-slim-bookworm
 # A new volume takes its owner from the folder that it is mounted on.

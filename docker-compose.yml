@@ -1,7 +1,12 @@
-# Temporal on PostgreSQL, its UI, and Endstop's workers and API. docs/server.md says how to use and change it.
+# PostgreSQL, Temporal and its UI, and Endstop's workers and API. docs/server.md says how to use and change it.
 name: endstop
 
 x-password: &password ${POSTGRES_PASSWORD:-temporal}
+
+x-database: &database
+  ENDSTOP_DATABASE_URL: postgresql://temporal@postgres/endstop
+  # Apart from the URL, so that no character of it needs escaping.
+  PGPASSWORD: *password
 
 x-health: &health
   interval: 5s
@@ -82,6 +87,7 @@ services:
     build: .
     command: [endstop, worker, examples/refund_desk.py, --health-port, "8080"]
     environment:
+      <<: *database
       TEMPORAL_ADDRESS: temporal:7233
       ENDSTOP_ARTIFACTS: /var/lib/endstop/artifacts
       ENDSTOP_STREAM_URL: redis://valkey:6379
@@ -133,6 +139,7 @@ services:
       - --agent=desk
       - --temporal-ui=http://127.0.0.1:${ENDSTOP_UI_PORT:-8233}
     environment:
+      <<: *database
       TEMPORAL_ADDRESS: temporal:7233
       ENDSTOP_ARTIFACTS: /var/lib/endstop/artifacts
       ENDSTOP_STREAM_URL: redis://valkey:6379

@@ -56,6 +56,7 @@ _LAZY = {
     "Deletion": "runs.deleting.deleter",
     "Diff": "runs.handles.diffing",
     "EndstopPlugin": "plugin",
+    "Expiry": "runs.deleting.deleter",
     "RunHandle": "runs.handles.handle",
     "RunSummary": "runs.finding.summaries",
     "InboxItem": "runs.handles.inbox",
@@ -80,7 +81,7 @@ if TYPE_CHECKING:
     from endstop.embedding import run_as_child
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
-    from endstop.runs.deleting.deleter import Deletion
+    from endstop.runs.deleting.deleter import Deletion, Expiry
     from endstop.runs.finding.summaries import RunSummary
     from endstop.runs.finding.totals import UsageRow
     from endstop.runs.handles.conversation import Conversation, TurnHandle
@@ -148,6 +149,7 @@ __all__ = [
     "EndstopError",
     "EndstopPlugin",
     "Event",
+    "Expiry",
     "File",
     "FileRef",
     "GivenDecision",

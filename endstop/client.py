@@ -16,7 +16,7 @@ from endstop.exceptions import ConfigError
 from endstop.records import ids
 from endstop.records.budget import Duration
 from endstop.records.result import RunState
-from endstop.runs.deleting.deleter import Deleter, Deletion
+from endstop.runs.deleting.deleter import Deleter, Deletion, Expiry, cutoff_of
 from endstop.runs.finding import filters, listing, totals
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.finding.totals import UsageRow
@@ -299,15 +299,18 @@ class Client:
     ) -> Deletion:
         """Delete a run or a conversation, or all that have these labels, and return what went and what remains.
 
-        Sub-agents, undos, files and memory go too. If it fails halfway, call it again.
+        Sub-agents, undos, files and memory go too, and so does all that the database has but what the runs spent.
+        If it fails halfway, call it again.
 
         Args:
             force: Terminate what is in flight. Without it, such a run is refused, or by label is skipped.
 
         Raises:
             CodecError: The run is encrypted, and this client lacks its codec.
-            ConfigError: Neither or both of `run_id` and `labels` are given, or one is empty or malformed.
+            ConfigError: Neither or both of `run_id` and `labels` are given, or one is empty or malformed. Or the
+                run is kept in a database that this client doesn't have.
             ControlError: The run, its retry or its fork is in flight, or it is a sub-agent's or an undo.
+            DatabaseError: The database can't be reached.
             EndstopError: The artifact store failed.
             RunNotFoundError: No run has this id.
             ServerError: The Temporal server can't be reached, or it refused the request.
@@ -316,6 +319,22 @@ class Client:
             raise ConfigError("Give delete either a run's id or labels.")
         deleter = Deleter(self._reader, self._launcher.artifacts().holds, self._launcher.queue_after, force)
         return await (deleter.by_labels(labels or {}) if run_id is None else deleter.by_id(self.get(run_id).id))
+
+    async def expire(self, *, older_than: Duration) -> Expiry:
+        """Remove the archived runs that ended longer ago than this, with their files, and return how many went.
+
+        A run goes together with its sub-agents and undos, once all of them are that old. Any history that Temporal
+        still has goes too. The ledger and memory stay as they are. If it fails halfway, call it again.
+
+        Raises:
+            ConfigError: `older_than` isn't seconds or a timedelta of zero or more, or there is no database.
+            ControlError: A retry or an undo of one of the runs began meanwhile.
+            DatabaseError: The database can't be reached.
+            EndstopError: The artifact store failed.
+            ServerError: The Temporal server can't be reached, or it refused the request.
+        """
+        deleter = Deleter(self._reader, self._launcher.artifacts().holds, self._launcher.queue_after, force=False)
+        return await deleter.ended_before(cutoff_of(older_than))
 
 
 def launcher_of(client: Client) -> Launcher:

@@ -16,7 +16,7 @@ from endstop.records.budget import Budget, Duration
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
-from endstop.runs.deleting.deleter import Deletion
+from endstop.runs.deleting.deleter import Deletion, Expiry
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.finding.totals import UsageRow
 from endstop.runs.handles import exporting
@@ -330,3 +330,7 @@ class SyncClient:
     ) -> Deletion:
         """Delete runs, and return what went and what remains. The arguments and errors are those of `Client.delete`."""
         return _wait(self._client.delete(run_id, labels=labels, force=force))
+
+    def expire(self, *, older_than: Duration) -> Expiry:
+        """Remove old runs, and return how many went. The argument and errors are those of `Client.expire`."""
+        return _wait(self._client.expire(older_than=older_than))

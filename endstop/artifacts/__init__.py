@@ -11,6 +11,7 @@ from endstop.artifacts.stores import ArtifactStore, open_store
 from endstop.records.data import clean
 
 if TYPE_CHECKING:
+    from temporalio.api.common.v1 import Payload
     from temporalio.converter import PayloadCodec
 
 __all__ = ["KEY", "Artifacts", "FolderStore", "open_store"]
@@ -48,6 +49,23 @@ class Artifacts:
     async def get_file(self, key: str) -> bytes | None:
         return await self._get(key, FILE)
 
+    async def reencode(self, key: str) -> bool:
+        """Store an artifact anew, as the codec encodes now, and return whether that was done.
+
+        One that was stored plain stays so, since its readers may have no codec. One that no run holds is being deleted.
+        """
+        if not await self.holds.is_held(key):
+            return False
+        if (stored := await self._store.get(key)) is None or not stored.startswith(PAYLOADS):
+            return False
+        payload, was_encoded = await self._opened(key, stored)
+        if not was_encoded:
+            return False
+        await self._store.put(key, await self._wrapped(payload.metadata["encoding"], payload.data))
+        if not await self.holds.is_held(key):  # Its last run was deleted meanwhile, and we have brought it back.
+            await self.holds.release((), key, as_maker=False)
+        return True
+
     async def _wrapped(self, encoding: bytes, data: bytes) -> bytes:
         from temporalio.api.common.v1 import Payload, Payloads
 
@@ -62,10 +80,15 @@ class Artifacts:
         return PAYLOADS + Payloads(payloads=payloads).SerializeToString()
 
     async def _get(self, key: str, encoding: bytes) -> bytes | None:
-        from temporalio.api.common.v1 import Payloads
-
         if (stored := await self._store.get(key)) is None or not stored.startswith(PAYLOADS):
             return stored if encoding == TEXT else None
+        payload, _ = await self._opened(key, stored)
+        return payload.data if payload.metadata["encoding"] == encoding else None
+
+    async def _opened(self, key: str, stored: bytes) -> tuple["Payload", bool]:
+        """Return the payload, and whether a codec had changed it."""
+        from temporalio.api.common.v1 import Payloads
+
         unreadable = f"The artifact {key} is damaged, or was stored through another payload codec than this one."
         try:
             payloads = list(Payloads.FromString(stored.removeprefix(PAYLOADS)).payloads)
@@ -77,7 +100,7 @@ class Artifacts:
             raise MissingArtifactError(unreadable) from error
         if payload.metadata.get("encoding") not in (TEXT, FILE):
             raise MissingArtifactError(unreadable)
-        return payload.data if payload.metadata["encoding"] == encoding else None
+        return payload, [payload] != payloads
 
 
 def _codec_is_away(error: OSError) -> StoreUnavailableError:

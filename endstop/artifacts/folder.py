@@ -5,7 +5,7 @@ import errno
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from endstop.artifacts.errors import StoreRefusedError, StoreUnavailableError
-from endstop.artifacts.keys import KEY, MARK, checked, checked_mark, cutoff
+from endstop.artifacts.keys import KEY, MARK, checked, checked_mark, cutoff, is_spared
 from endstop.artifacts.progress import Progress, watched
 from endstop.threads import Threads
 
@@ -61,8 +61,12 @@ class FolderStore:
     async def delete_mark(self, path: str) -> None:
         await self._on(checked_mark(path), lambda mark, _: _remove(mark))
 
-    async def expire(self, older_than: timedelta) -> int:
-        return await self._on("", partial(_sweep, cutoff(older_than).timestamp()), is_endless=True)
+    async def paths(self) -> list[str]:
+        found = await self._on("", lambda folder, progress: list(_paths_in(folder, progress)), is_endless=True)
+        return [path for path in found if not UNFINISHED.fullmatch(path)]
+
+    async def expire(self, older_than: timedelta, keep: Container[str] = ()) -> int:
+        return await self._on("", partial(_sweep, cutoff(older_than).timestamp(), keep), is_endless=True)
 
     async def _on(self, path: str, work: Callable[[Path, Progress], T], *, is_endless: bool = False) -> T:
         try:
@@ -126,7 +130,9 @@ def _remove(mark: Path) -> None:
         mark.parent.rmdir()
 
 
-def _sweep(before: float, folder: Path, progress: Progress) -> int:
+def _paths_in(folder: Path, progress: Progress) -> Iterator[str]:
+    """Those of the artifacts, of the files that were left half written, and of the marks."""
+
     def names_in(parent: Path) -> list[str]:
         names = []
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(parent) as entries:
@@ -135,23 +141,18 @@ def _sweep(before: float, folder: Path, progress: Progress) -> int:
                 names.append(entry.name)
         return names
 
-    def remove_if_old(file: Path, remove: Callable[[Path], None]) -> bool:
-        progress.moved()
-        with contextlib.suppress(FileNotFoundError):  # Another sweep got there first.
-            if file.stat().st_mtime < before:
-                remove(file)
-                return True
-        return False
-
-    count = 0
-    for name in names_in(folder):
-        if KEY.fullmatch(name):
-            count += remove_if_old(folder / name, Path.unlink)
-        elif UNFINISHED.fullmatch(name):
-            remove_if_old(folder / name, Path.unlink)
+    yield from (name for name in names_in(folder) if KEY.fullmatch(name) or UNFINISHED.fullmatch(name))
     for index in ("by-key", "by-holder"):
         for group in names_in(folder / index):
-            for name in names_in(folder / index / group):
-                if MARK.fullmatch(mark := f"{index}/{group}/{name}"):
-                    remove_if_old(folder / mark, _remove)
+            yield from filter(MARK.fullmatch, (f"{index}/{group}/{name}" for name in names_in(folder / index / group)))
+
+
+def _sweep(before: float, keep: Container[str], folder: Path, progress: Progress) -> int:
+    count = 0
+    for path in _paths_in(folder, progress):
+        progress.moved()
+        with contextlib.suppress(FileNotFoundError):  # Another sweep got there first.
+            if not is_spared(path, keep) and (folder / path).stat().st_mtime < before:
+                (_remove if MARK.fullmatch(path) else Path.unlink)(folder / path)
+                count += bool(KEY.fullmatch(path))
     return count

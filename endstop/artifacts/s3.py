@@ -4,13 +4,13 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from endstop.artifacts.errors import StoreError, StoreRefusedError, StoreSetupError, StoreUnavailableError
-from endstop.artifacts.keys import KEY, MARK, checked, checked_mark, cutoff
+from endstop.artifacts.keys import KEY, MARK, checked, checked_mark, cutoff, is_spared
 from endstop.artifacts.progress import LONGEST_TRANSFER, Progress, watched
 
 if TYPE_CHECKING:
@@ -104,14 +104,13 @@ class S3Store:
     async def delete_mark(self, path: str) -> None:
         await self._delete(checked_mark(path))
 
-    async def expire(self, older_than: timedelta) -> int:
+    async def paths(self) -> list[str]:
+        return [path async for page in self._pages() for path in page if KEY.fullmatch(path) or MARK.fullmatch(path)]
+
+    async def expire(self, older_than: timedelta, keep: Container[str] = ()) -> int:
         before, count, in_bulk = cutoff(older_than), 0, self._open(deletes_in_bulk=True)
-        pages = aiter(self._bucket.list(chunk_size=1000))
-        while True:
-            async with self._operation():
-                if not (page := await anext(pages, None)):
-                    return count
-            old = [each["path"] for each in page if each["last_modified"] < before]
+        async for page in self._pages():
+            old = [path for path, written_at in page.items() if written_at < before and not is_spared(path, keep)]
             artifacts = list(filter(KEY.fullmatch, old))
             if paths := [*artifacts, *filter(MARK.fullmatch, old)]:
                 try:
@@ -121,6 +120,16 @@ class S3Store:
                     for start in range(0, len(paths), DELETES_AT_ONCE):
                         await asyncio.gather(*map(self._delete, paths[start : start + DELETES_AT_ONCE]))
             count += len(artifacts)
+        return count
+
+    async def _pages(self) -> AsyncIterator[dict[str, datetime]]:
+        """Yield every path in the store, with when it was written."""
+        pages = aiter(self._bucket.list(chunk_size=1000))
+        while True:
+            async with self._operation():
+                if not (page := await anext(pages, None)):
+                    return
+            yield {each["path"]: each["last_modified"] for each in page}
 
     async def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):  # S3 doesn't mind a key that is gone, but some compatible servers do.

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
@@ -34,8 +35,14 @@ class ArtifactStore(Protocol):
 
     async def delete_mark(self, path: str) -> None: ...
 
-    async def expire(self, older_than: timedelta) -> int:
-        """Delete the artifacts and marks that were written longer ago than this, and count the artifacts."""
+    async def paths(self) -> list[str]:
+        """The keys of all artifacts, and the paths of all marks."""
+
+    async def expire(self, older_than: timedelta, keep: Container[str] = ()) -> int:
+        """Delete the artifacts and marks that were written longer ago than this, and count the artifacts.
+
+        Those whose keys are in `keep` stay, with their marks.
+        """
 
 
 def open_store(location: str | None = None) -> ArtifactStore:

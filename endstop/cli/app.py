@@ -70,6 +70,8 @@ _add("Control", controls.steer, controls.pause, controls.resume, controls.cancel
 _add("Control", controls.approve, controls.deny, controls.answer, controls.deliver)
 _add("Second chances", again.undo, again.retry, again.fork, again.diff, evals.eval_, again.export)
 _add("Operate", serve.worker, serve.model_worker, api.serve, api.dev, doctor.doctor, deletion.delete)
+_add("Operate", deletion.expire, upkeep.reencrypt)
 _add_group("schedule", "Start runs on a timetable.", *schedule.COMMANDS, panel="Run")
 _add_group("server", "Stop the local server.", upkeep.stop)
+_add_group("database", "Move the database to another server or namespace.", upkeep.adopt)
 _add_group("artifacts", "Expire old artifacts.", upkeep.expire)

@@ -30,6 +30,13 @@ def address(client: "Client") -> str:
     return client.temporal.service_client.config.target_host
 
 
+def database_name(client: "Client") -> str:
+    from endstop.client import reader_of
+
+    database = reader_of(client).database
+    return database.name if database else "none: set ENDSTOP_DATABASE_URL to keep runs past Temporal's retention"
+
+
 async def reuse(client: "Client", id: str | None) -> str | None:
     """What to tell the user if a start with this id would find a run, and not begin one."""
     from endstop.client import reader_of

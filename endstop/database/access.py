@@ -82,6 +82,12 @@ class Database:
     async def check(self, *, patience: float = PATIENCE) -> None:
         await self.read(lambda _: None, patience=patience)
 
+    async def scrub(self) -> bool:
+        """After a deletion: see `engines.scrub`. PostgreSQL's files are its own to vacuum, and no dump has them."""
+        from endstop.database import engines
+
+        return not self.url.startswith(urls.SQLITE) or await THREADS.run(partial(engines.scrub, self.url), self.url)
+
     def complain(self, error: Exception) -> None:
         """Log a failure that no caller will hear of. One line in a while is enough for an outage."""
         if time.monotonic() > self._complained_at + COMPLAIN_EVERY:

@@ -53,6 +53,19 @@ def transact(url: str, work: Callable[[Connection], T], *, writes: bool) -> T:
         raise DatabaseError(f"The database {urls.name_of(url)} failed: {cause}") from error
 
 
+def scrub(url: str) -> bool:
+    """Leave nothing that was deleted in SQLite's files, and return whether that could be done.
+
+    Its log keeps old pages, and a page keeps traces of the rows that were moved out of it.
+    """
+    try:
+        with _engine(url).connect() as connection:
+            connection.exec_driver_sql("VACUUM")
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    except (sql.exc.DBAPIError, sqlite3.Error, OSError):
+        return False
+
+
 def lock(connection: Connection, which: Lock, *, is_shared: bool = False) -> None:
     """Hold a lock until the transaction ends. On SQLite, one that writes has the whole file to itself already."""
     if connection.dialect.name == "postgresql":

@@ -21,11 +21,18 @@ def chosen(client: Client, given: str | None) -> str | None:
 
     Only the local server has a default. With any other, each machine would get a file of its own.
     """
+    if url := configured(given):
+        return url
+    return SQLITE + str(folder / "endstop.db") if (folder := local_folder(client)) else None
+
+
+def configured(given: str | None) -> str | None:
+    """Return the URL that was given, or else the variable's. A malformed one raises a `ConfigError`."""
     if given is not None and not isinstance(given, str):
         raise ConfigError(f"A database is given as a URL, {FORMS}, and not as a {type(given).__name__}.")
     if url := (given or os.environ.get(VARIABLE, "")).strip():
         return _checked(url, "The database's URL" if given else VARIABLE)
-    return SQLITE + str(folder / "endstop.db") if (folder := local_folder(client)) else None
+    return None
 
 
 def name_of(url: str) -> str:

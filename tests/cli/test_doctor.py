@@ -19,6 +19,7 @@ async def test_a_sound_set_up_passes_and_no_key_is_shown(cli, client, provider):
     assert outcome.status == 0 and "ANTHROPIC_API_KEY" in outcome.out and KEY not in outcome.out
     assert statuses(outcome) == {
         "server": "ok",
+        "database": "warning",
         "workers": "warning",
         "search_attributes": "ok",
         "keys": "ok",

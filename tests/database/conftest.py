@@ -7,6 +7,7 @@ import pytest
 
 from endstop import Client, background
 from endstop.runs.archiving import archiver, sweeps
+from tests.cli.conftest import cli  # noqa: F401
 from tests.support.databases import new_namespace
 from tests.support.postgres import Postgres
 from tests.support.programs import or_skip

@@ -64,3 +64,10 @@ async def read(id):
     run = (await Client.connect()).get(id)
     extras = {"effects": dump(await run.effects()), "summary": (await run.summary()).model_dump(mode="json")}
     return await release_user.read(id) | extras
+
+
+async def leave_two_turns(id):
+    """With an agent of `release_agents`."""
+    chat = (await Client.connect()).conversation(id, "helper")
+    for message_id in ("m1", "m2"):
+        await (await chat.send("Hi.", id=message_id)).result()

@@ -14,6 +14,7 @@ from endstop import AgentResult, AgentTerminatedError
 from endstop.loop import closing, conversation
 from endstop.loop.versions import VERSIONS
 from endstop.runs.finding.filters import ENDINGS
+from endstop.runs.reading import snapshots
 from endstop.runs.reading.replay import replay
 from tests.support.release import RELEASES
 from tests.upgrades.fields import within
@@ -57,10 +58,25 @@ async def check(version, name):
         del result["duration_ms"]
     for id, then in saved["runs"].items():
         assert within(then, read(views[id])) == then, id
+    for view in (view for each in views.values() for view in each):
+        assert kept_of(through_the_archive(view)) == kept_of(view)
+
+
+def through_the_archive(view):
+    stored = snapshots.view_from(snapshots.snapshot_of(view))
+    stretches = snapshots.stretches_of(view.journal)
+    stored.journal = [event for _, stretch in stretches for event in snapshots.events_from(stretch)]
+    return stored
+
+
+def kept_of(view):
+    """What is read of it, and what a retry or a fork would begin from."""
+    moments = {call: view.marks.moment(*call, view.state) for call in view.marks.calls}
+    return read([view]), view.carried(""), view.marks.requests, view.marks.turns, moments
 
 
 @pytest.mark.parametrize(("version", "name"), [(version, name) for version in RELEASES for name in scenes_of(version)])
-async def test_a_saved_run_replays_to_what_its_release_read(version, name):
+async def test_a_saved_run_replays_to_what_its_release_read_and_is_archived_whole(version, name):
     await check(version, name)
 
 

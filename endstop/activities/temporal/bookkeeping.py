@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
 
 from endstop.activities.job import Resources
 from endstop.activities.temporal.run_cache import RunCache
+from endstop.artifacts.errors import StoreError
 from endstop.database import Database
 from endstop.exceptions import DatabaseError, EndstopError, ServerError
 from endstop.records.spec import UNREACHED
@@ -37,8 +38,8 @@ class Bookkeeping:
                 await database.check(patience=START_PATIENCE)
             except (DatabaseError, ServerError) as error:
                 database.complain(error)
-                stack.callback(asyncio.create_task(self._reach(database)).cancel)
             self._tell_runs_of(database)
+            stack.callback(asyncio.create_task(self._reach(database)).cancel)
             archiver = Archiver(self._reader, database)
             self._cache.listener = archiver.hear
             await stack.enter_async_context(archiver.running())
@@ -52,6 +53,8 @@ class Bookkeeping:
             except EndstopError as error:
                 database.complain(error)
         self._tell_runs_of(database)
+        with suppress(StoreError):  # A run that needs the store will say what is wrong with it.
+            await self._resources.artifacts.holds.note_archive(database.id)
 
     def _tell_runs_of(self, database: Database) -> None:
         self._resources.tuning = self._resources.tuning.model_copy(update={"database": database.id or UNREACHED})

@@ -16,7 +16,7 @@ from endstop import interrupts
 from endstop.agent.registry import Registry
 from endstop.cli import logs
 from endstop.cli.commands.serve import LOOPBACK, SOURCES, LogFormat, LogLevel, run_worker
-from endstop.cli.connection import address, connect
+from endstop.cli.connection import address, connect, database_name
 from endstop.cli.display.output import say
 from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
@@ -109,6 +109,7 @@ def serve(
         ):
             ended.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
             log.info("Starting runs on the task queue %s at %s.", client.task_queue, address(client))
+            log.info("The database is %s.", database_name(client))
             _say_link(listener, new_token)
             await asyncio.gather(checking.warm_up(), stop.wait())
         log.info("Stopped.")
@@ -131,6 +132,7 @@ def dev(sources: Annotated[list[str] | None, SOURCES] = None, task_queue: TaskQu
         say(f"Server       {address(client)}{'' if local else ' (configured, so no local one is started)'}")
         if local:
             say(f"Temporal UI  {local.ui_url or 'off'}")
+        say(f"Database     {database_name(client)}")
         if not agents:
             say("Worker       none: name a file of agents, as in `endstop dev agents.py`")
             say("Console      none: it comes with a worker, or by itself from `endstop serve`")

@@ -1,4 +1,4 @@
-"""`delete`: runs, with their files and memory."""
+"""`delete` and `expire`: removing runs, with what they stored."""
 
 import asyncio
 import sys
@@ -45,6 +45,25 @@ def delete(
         for sentence in deletion.remains:
             note(sentence)
     return Status.FAILED if deletion.skipped else Status.OK
+
+
+async def expire(
+    older_than: Annotated[float, options.duration_option("Such as 400d, since a run's end.")],
+    artifacts: options.Artifacts = None,
+    as_json: options.Json = False,
+) -> Status:
+    """Remove the runs that ended longer ago than this, with their files. The ledger and memory stay."""
+    client = await connect()
+    client.artifacts = artifacts
+    expiry = await client.expire(older_than=older_than)
+    if as_json:
+        print_json(expiry)
+    else:
+        skipped = f" Skipped {plural(expiry.skipped, 'run')}." if expiry.skipped else ""
+        say(f"Removed {plural(expiry.runs, 'run')} and {plural(expiry.files, 'file')}.{skipped}")
+        for sentence in expiry.remains:
+            note(sentence)
+    return Status.FAILED if expiry.skipped else Status.OK
 
 
 def _confirmed(what: str, force: bool) -> bool:

@@ -46,7 +46,7 @@ def doctor(
     task_queue: options.TaskQueue = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Check the server, workers, codec, search attributes, keys, artifact store and stream. No model is called."""
+    """Check the server, database, workers, codec, search attributes, keys, artifacts and stream. No model is called."""
     with stdout_reserved():
         models = Registry(load_agents(sources or ())).models | {os.environ.get("ENDSTOP_MODEL", "")} - {""}
 
@@ -72,9 +72,17 @@ def _line(check: Check) -> Line:
 
 async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     from endstop import server
+    from endstop.cli.commands import database_checks
+    from endstop.client import reader_of
+    from endstop.database import urls
     from endstop.runs.finding import listing
     from endstop.server.local import LABELS_ATTRIBUTE
 
+    try:
+        urls.configured(None)
+    except ConfigError as error:  # No client can be made until it is mended.
+        yield Check(name="database", status="broken", message=str(error))
+        return
     try:
         local = None if server.is_configured() else server.running_local()
         if not local and not server.is_configured():
@@ -91,6 +99,8 @@ async def _server(task_queue: str | None) -> AsyncIterator[Check]:
     yield Check(name="server", status="ok", message=message)
     for check in await _shards(client):
         yield check
+    async for name, status, message in database_checks.findings(client.temporal, reader_of(client).database):
+        yield Check(name=name, status=status, message=message)
     yield await _workers(client)
     async for check in _plain_text(client):
         yield check

@@ -10,7 +10,7 @@ import typer
 
 from endstop.agent.registry import Registry
 from endstop.cli import logs
-from endstop.cli.connection import address, connect
+from endstop.cli.connection import address, connect, database_name
 from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.exceptions import ConfigError
@@ -141,6 +141,7 @@ async def run_worker(build: Callable[["Client"], "Worker"], what: str, host: str
             await asyncio.sleep(0.02)
         health.started(client, worker)
         log.info("Serving %s on the task queue %s at %s.", what, worker.task_queue, address(client))
+        log.info("The database is %s.", database_name(client))
         while worker.is_running:
             await asyncio.sleep(0.2)
         log.info("Draining. A second signal stops the worker at once.")

@@ -42,7 +42,8 @@ class Missed(NamedTuple):
 
 def add(connection: Connection, missed: Sequence[Missed], *, wait: timedelta = timedelta()) -> None:
     more = {"due_at": datetime.now(UTC) + wait, "fault": ""}
-    if rows := [each._asdict() | more for each in sorted(missed)]:
+    erased = writing.erased_among(connection, [each.execution for each in missed]) if missed else ()
+    if rows := [each._asdict() | more for each in sorted(missed) if each.execution not in erased]:
         connection.execute(engines.insert(connection, tables.backlog).on_conflict_do_nothing(), rows)
 
 

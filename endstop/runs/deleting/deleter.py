@@ -1,21 +1,28 @@
-"""Deleting runs. Their histories go last, so that a deletion which fails can be run again."""
+"""Deleting runs, and expiring old ones.
+
+What a run is found by goes last: its histories, and then its rows in the archive. So whatever fails can be run again.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from endstop.artifacts.holding import Holds
+from endstop.database import needed
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
+from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
 from endstop.runs.deleting import family as families
 from endstop.runs.deleting import forgetting, stopping, stored_files
 from endstop.runs.deleting.family import Family
-from endstop.runs.deleting.stored_files import few_at_once, name_some
+from endstop.runs.deleting.members import OtherDatabaseError
+from endstop.runs.deleting.stored_files import KEPT, few_at_once, name_some
 from endstop.runs.finding import filters, listing
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Reader, translated
@@ -23,10 +30,13 @@ from endstop.runs.reading.reader import Reader, translated
 # Temporal removes a history in the background, and only once it has dealt with the run's end.
 GONE_PATIENCE = 8.0
 LOOK_EVERY = 0.1
+# How many families leave the archive in one transaction, for which every other write waits.
+FAMILIES_AT_ONCE = 100
 OUT_OF_REACH = (
-    "Endstop can't reach any copies in batch results, exports, traces, your providers' logs, or Temporal's archives "
-    "and backups. Follow-ups by after= and forks with ids of their own go only by their own ids or their labels."
+    "Endstop can't reach any copies in batch results, exports, traces, your providers' logs, Temporal's archives, "
+    "or backups. Follow-ups by after= and forks with ids of their own go only by their own ids or their labels."
 )
+NOT_SCRUBBED = "The database's file was busy, so its unused space may hold some of the text until the next deletion."
 
 
 class Deletion(Data):
@@ -47,6 +57,28 @@ class Deletion(Data):
     remains: tuple[str, ...] = ()
 
 
+class Expiry(Data):
+    """What `Client.expire` removed.
+
+    Attributes:
+        runs: How many runs, with their sub-agents and undos.
+        files: How many files and large results left the artifact store.
+        skipped: How many runs were old enough, and couldn't be read by this client. `remains` says why.
+        remains: A sentence on each thing that is left, or may be.
+    """
+
+    runs: int = 0
+    files: int = 0
+    skipped: int = 0
+    remains: tuple[str, ...] = ()
+
+
+def cutoff_of(older_than: Duration) -> datetime:
+    now = datetime.now(UTC)
+    is_zero = older_than in (0, timedelta()) and not isinstance(older_than, bool)
+    return now if is_zero else now - timedelta(seconds=min(seconds(older_than, "older_than"), now.timestamp()))
+
+
 @dataclass(frozen=True)
 class Deleter:
     """Deletes runs. Given a run's task queue, `queue_of` returns the one on which its agent can be reached now."""
@@ -60,8 +92,10 @@ class Deleter:
         with suppress(RunNotFoundError):
             if above := await self._existing_run_above(id):
                 raise ControlError(f"{id!r} is a part of run {above!r}, and is deleted with it. Delete that one.")
-        deletion = await self._delete([await self._stopped_family(id)])
-        if not (deletion.runs or deletion.files):
+        family = await self._stopped_family(id, {})
+        expired = await self._forget_expired(id, {})
+        deletion = await self._delete([family], expired)
+        if not (deletion.runs or deletion.files or expired):
             await self.reader.describe(id)
         return deletion
 
@@ -74,16 +108,61 @@ class Deleter:
 
         async def family_of(id: str) -> Family | None:
             try:
-                return None if await self._existing_run_above(id) else await self._stopped_family(id)
-            except (ControlError, CodecError) as error:
+                return None if await self._existing_run_above(id) else await self._stopped_family(id, labels)
+            except (ControlError, CodecError, OtherDatabaseError) as error:
                 skipped[id] = str(error)
             except RunNotFoundError:  # The listing lags behind a deletion.
                 pass
             return None
 
-        deletion = await self._delete([each for each in await few_at_once(family_of, ids) if each])
+        families = [each for each in await few_at_once(family_of, ids) if each]
+        deletion = await self._delete(families, await self._forget_expired(None, labels))
         remains = (*(f"Skipped: {skipped[id]}" for id in sorted(skipped)), *deletion.remains)
         return deletion.model_copy(update={"skipped": tuple(sorted(skipped)), "remains": remains})
+
+    async def ended_before(self, cutoff: datetime) -> Expiry:
+        """Remove the archived families of which every run had ended by then. Memory and the ledger stay as they are."""
+        database = needed(self.reader.database, "Expiring runs")
+        from endstop.runs.deleting import archived
+
+        runs = files = 0
+        last, skipped, remains = None, list[str](), dict[str, str]()
+
+        async def family_of(id: str) -> Family | None:
+            try:
+                return await self._family_ended_before(id, cutoff)
+            except (CodecError, OtherDatabaseError) as error:
+                skipped.append(id)
+                remains.setdefault("skipped", f"The first that was skipped: {error}")
+            except RunNotFoundError:  # Another caller was first.
+                pass
+            return None
+
+        next_page = partial(archived.ended_before, cutoff=cutoff, most=FAMILIES_AT_ONCE)
+        while page := await database.read(partial(next_page, after=last)):
+            last = page[-1]
+            found = [each for each in await few_at_once(family_of, dict.fromkeys(run.id for run in page)) if each]
+            members = {member.at.id: member for family in found for member in family.members}.values()
+            await self._take_in(found)
+            count, sentences = await stored_files.release(self.reader, self.holds, list(members), ())
+            await few_at_once(partial(stopping.check_nothing_began, self.reader), found)
+            await few_at_once(self._delete_histories, found)
+            await self._erase(found, keeps_ledger=True)
+            runs, files = runs + len(members), files + count
+            for sentence in sentences:
+                if not sentence.startswith(KEPT):  # Those go with the last run that uses them, as is meant.
+                    remains.setdefault(sentence.partition(":")[0], sentence)
+        unscrubbed = [NOT_SCRUBBED] if runs and not await database.scrub() else []
+        return Expiry(runs=runs, files=files, skipped=len(skipped), remains=(*remains.values(), *unscrubbed))
+
+    async def _family_ended_before(self, id: str, cutoff: datetime) -> Family | None:
+        if await self._existing_run_above(id):
+            return None
+        family = await families.survey(self.reader, id, may_list=False)
+        for member in family.members:
+            if member.is_open or (member.at.description.close_time or cutoff) >= cutoff:
+                return None
+        return None if await stopping.copy_in_flight(self.reader, family) else family
 
     async def _existing_run_above(self, id: str) -> str | None:
         if above := await families.run_above(self.reader, await self.reader.describe(id)):
@@ -91,14 +170,23 @@ class Deleter:
                 return (await self.reader.describe(above)).run_id
         return None
 
-    async def _stopped_family(self, id: str) -> Family:
-        return await stopping.stopped_family(self.reader, id, force=self.force)
+    async def _stopped_family(self, id: str, labels: Mapping[str, str]) -> Family:
+        return await stopping.stopped_family(self.reader, id, labels, force=self.force)
 
-    async def _delete(self, found: Sequence[Family]) -> Deletion:
-        members = list({member.at.run_id: member for family in found for member in family.members}.values())
+    async def _forget_expired(self, id: str | None, labels: Mapping[str, str]) -> int:
+        if not (database := self.reader.database):
+            return 0
+        from endstop.runs.deleting import archived
+
+        return await database.write(partial(archived.forget_expired, id=id, labels=labels))
+
+    async def _delete(self, found: Sequence[Family], expired: int) -> Deletion:
+        """`expired` counts the runs of which only the ledger's rows were left."""
+        members = list({member.at.id: member for family in found for member in family.members}.values())
         ids = dict.fromkeys(member.at.run_id for member in members)
         gone = [id for family in found for id in family.gone]
-        files, remains = await stored_files.release(self.reader.client, self.holds, members, gone)
+        await self._take_in(found)
+        files, remains = await stored_files.release(self.reader, self.holds, members, gone)
         requests = await forgetting.requests(self.reader, members, self.queue_of)
         answers = await asyncio.gather(*(forgetting.ask(self.reader.client, *each) for each in requests))
         remains += [sentence for answer, _ in answers for sentence in answer.remains]
@@ -108,19 +196,26 @@ class Deleter:
         await few_at_once(self._delete_histories, found)
         forget_workflows = [history for _, history in answers if history]
         await few_at_once(self._delete_history, forget_workflows)
+        await self._erase(found, keeps_ledger=False)
+        if (members or expired) and self.reader.database and not await self.reader.database.scrub():
+            remains.append(NOT_SCRUBBED)
         histories = [*forget_workflows, *((member.at.run_id, each) for member in members for each in member.executions)]
         if not await self._are_gone(histories):
             remains.append("Temporal is still removing the histories. They may be read and listed for another minute.")
-        self.reader.forget(execution for _, execution in histories)
+        self.reader.forget(execution for member in members for execution in member.all_executions)
 
         if busy := [id for family in found for id in family.busy]:
             remains.append(
                 f"A step of {name_some(busy)} was running. To remove any file that it still stores, delete again."
             )
-        expired = [member.at.run_id for member in members if member.has_expired_executions]
-        if (expired or gone) and (ids or files):
+        if expired:
             remains.append(
-                f"Temporal no longer keeps all the history of {name_some([*expired, *gone])}. "
+                f"Runs that had expired earlier: {expired:,}. The ledger no longer names them. Their memory is left."
+            )
+        lost = [*gone, *(member.at.run_id for member in members if member.has_expired_executions)]
+        if lost and (ids or files):
+            remains.append(
+                f"Temporal no longer keeps all the history of {name_some(lost)}, nor does an archive. "
                 "What was stored in that time may be left, in memory or as a sub-agent's files."
             )
         if copies := [copy for family in found for copy in family.copies if copy not in ids]:
@@ -131,6 +226,27 @@ class Deleter:
             memories=sum(answer.count for answer, _ in answers),
             remains=(*dict.fromkeys(remains), OUT_OF_REACH) if ids or files else tuple(remains),
         )
+
+    async def _take_in(self, found: Sequence[Family]) -> None:
+        if not (database := self.reader.database):
+            return
+        from endstop.runs.deleting import archived
+
+        members = [member for family in found for member in family.members if member.executions]
+        await few_at_once(
+            lambda each: archived.take_in(self.reader, database, each.at.run_id, each.executions), members
+        )
+
+    async def _erase(self, found: Sequence[Family], *, keeps_ledger: bool) -> None:
+        if not (database := self.reader.database):
+            return
+        from endstop.runs.deleting import archived
+
+        for start in range(0, len(found), FAMILIES_AT_ONCE):
+            members = [member for family in found[start : start + FAMILIES_AT_ONCE] for member in family.members]
+            executions = {execution for member in members for execution in member.all_executions}
+            await database.write(partial(archived.erase, executions=executions, keeps_ledger=keeps_ledger))
+            self.reader.forget(executions)
 
     async def _delete_histories(self, family: Family) -> None:
         """Delete sub-agents first, and old executions first. If this fails halfway, the rest can still be found."""

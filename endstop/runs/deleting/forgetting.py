@@ -17,7 +17,7 @@ from endstop.records.data import digest, size
 from endstop.records.forgetting import Forget, Forgotten
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.steps import home_key
-from endstop.runs.deleting.family import Member
+from endstop.runs.deleting.members import Member
 from endstop.runs.reading import decoding
 from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Reader, ReplayError, translated
@@ -40,6 +40,8 @@ async def requests(
     runs: dict[tuple[str, str, bool], dict[str, tuple[dict[str, Any], str]]] = defaultdict(dict)
     for member in members:
         queue, refs, with_team = queue_of(member.at.description.task_queue), member.remembered, False
+        if member.turns:
+            refs, with_team = [*refs, *member.turns], True
         if member.has_expired_executions:  # Whoever had a conversation's early turns can no longer be read.
             with suppress(ReplayError, RunNotFoundError):
                 state = (await reader.replay(member.at)).state

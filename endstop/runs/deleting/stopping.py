@@ -5,6 +5,7 @@ termination are two requests, and a message can come between them. So the conver
 its history then puts the two in an order, and the loop refuses whichever came second.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -21,12 +22,16 @@ from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Reader, ReplayError, translated
 
 
-async def stopped_family(reader: Reader, id: str, *, force: bool) -> Family:
-    """Terminate what is open of the run's family, and return the family. A run in flight takes `force`."""
+async def stopped_family(reader: Reader, id: str, labels: Mapping[str, str], *, force: bool) -> Family:
+    """Terminate what is open of the run's family, and return the family. A run in flight takes `force`.
+
+    `labels` are those by which the run was found, if any.
+    """
     busy: list[str] = []
     while True:  # Until it is terminated, a run may start another below it.
         family = await families.survey(reader, id)
-        running = [member.at for member in family.members if member.at.is_open]
+        await _check_labels(family, labels)
+        running = [member.at for member in family.members if member.is_open]
         if not force:
             await _close_or_refuse(reader, family, running)
         if not running:
@@ -56,14 +61,31 @@ async def check_nothing_began(reader: Reader, family: Family) -> None:
                 )
 
 
-async def _close_or_refuse(reader: Reader, family: Family, running: list[Execution]) -> None:
-    """A deletion that is refused must leave the conversation open, so every other check comes before the closing."""
+async def copy_in_flight(reader: Reader, family: Family) -> str | None:
+    """Return the id of a retry or a fork that may still have to read the run."""
     for copy, may_be_open in family.copies.items():
         with suppress(RunNotFoundError):
             if may_be_open and (await reader.describe(copy)).is_open:
-                raise ControlError(
-                    f"Run {copy!r} is in flight, and reads run {family.id!r}. Wait for it, or delete with force."
-                )
+                return copy
+    return None
+
+
+async def _check_labels(family: Family, labels: Mapping[str, str]) -> None:
+    """Runs with one id share their files and the ids of their sub-agents, so they can only go together."""
+    namesakes = [member.at for member in family.members if member.at.run_id == family.id]
+    for at in namesakes if len(namesakes) > 1 else ():
+        if not labels.items() <= (await summaries.summarise(at.description)).labels.items():
+            raise ControlError(
+                f"The id {family.id!r} has also been used by a run with other labels. Deleting by that id takes both."
+            )
+
+
+async def _close_or_refuse(reader: Reader, family: Family, running: list[Execution]) -> None:
+    """A deletion that is refused must leave the conversation open, so every other check comes before the closing."""
+    if copy := await copy_in_flight(reader, family):
+        raise ControlError(
+            f"Run {copy!r} is in flight, and reads run {family.id!r}. Wait for it, or delete with force."
+        )
     for at, status in [(at, await _status_at_rest(reader, at)) for at in running]:
         if status.state == "idle":
             await _close(reader, at, status.cursor)

@@ -1,0 +1,131 @@
+"""The database's part in a deletion: finding runs in it, and erasing them. Import this only if there is a database."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from endstop.database import Database, engines, ledger, tables
+from endstop.exceptions import CodecError, DatabaseError, RunNotFoundError, ServerError
+from endstop.notifications import outbox
+from endstop.records import ids
+from endstop.runs.archiving import backlog, writing
+from endstop.runs.reading.reader import Reader
+
+log = logging.getLogger("endstop.database")
+
+# Both databases limit the number of a statement's values.
+AT_ONCE = 5_000
+
+
+class Stored(NamedTuple):
+    """A run that the database has. `latest` is one of its `executions`."""
+
+    id: str
+    latest: str
+    executions: list[str]
+    has_ended: bool
+
+
+class Ended(NamedTuple):
+    at: datetime
+    uid: str
+    id: str
+
+
+def with_those_below(connection: Connection, id: str) -> list[Stored]:
+    """Return the runs that have this id, or one that adds a part to it."""
+    runs, executions = tables.runs.c, tables.executions.c
+    query = sql.select(runs.uid, runs.id, runs.execution, runs.ended_at, executions.id)
+    query = query.join(tables.executions, executions.uid == runs.uid)
+    query = query.where((runs.id == id) | tables.begins_with(runs.id, ids.prefix_below(id)))
+    found: dict[str, Stored] = {}
+    for uid, run_id, latest, ended_at, execution in connection.execute(query):
+        found.setdefault(uid, Stored(run_id, latest, [], ended_at is not None)).executions.append(execution)
+    return list(found.values())
+
+
+def schedule_of(run_id: str) -> str | None:
+    """Temporal gives a schedule's run the schedule's id, with the time appended."""
+    return found[1] if (found := re.fullmatch(r"(.+)-\d{4}-\d\d-\d\dT[\d:.]+Z", run_id)) else None
+
+
+def has_other_run_of(connection: Connection, schedule_id: str, known: Collection[str]) -> bool:
+    found = connection.scalars(
+        sql.select(tables.runs.c.id).where(tables.begins_with(tables.runs.c.id, f"{schedule_id}-"))
+    ).all()
+    return any(id not in known and schedule_of(id) == schedule_id for id in found)
+
+
+def ended_before(connection: Connection, cutoff: datetime, after: Ended | None, most: int) -> list[Ended]:
+    runs = tables.runs.c
+    query = sql.select(runs.ended_at, runs.uid, runs.id).where(runs.ended_at < cutoff)
+    if after:
+        query = query.where(runs.ended_at >= after.at, (runs.ended_at > after.at) | (runs.uid > after.uid))
+    return [Ended(*row) for row in connection.execute(query.order_by(runs.ended_at, runs.uid).limit(most))]
+
+
+async def take_in(reader: Reader, database: Database, run_id: str, executions: list[str]) -> None:
+    """Write what the database lacks of a run whose history is about to go, so that its spending is counted."""
+    kept = await database.read(partial(writing.kept, executions=executions))
+    for execution in executions:
+        if kept.get(execution, writing.Kept()).is_complete:
+            continue
+        try:
+            await backlog.take_in(reader, database, await reader.describe(run_id, execution))
+        except (ServerError, CodecError):
+            raise
+        except RunNotFoundError:
+            continue
+        except Exception as error:  # A run that can't be replayed or stored must still be deleted.
+            if isinstance(error, DatabaseError):
+                await database.check()
+            log.warning("A run that is being deleted couldn't be taken in first: %s.", type(error).__name__)
+
+
+def erase(connection: Connection, executions: Collection[str], *, keeps_ledger: bool) -> None:
+    """Remove the runs that these executions belong to, and leave tombstones that keep them out.
+
+    A run's `uid` is the id of its first execution. The other executions get tombstones too, since a sweep knows only
+    their own ids.
+    """
+    engines.lock(connection, engines.Lock.ERASING)
+    table, everything = tables.executions.c, set(executions)
+    for part in _parts(executions):
+        everything.update(connection.scalars(sql.select(table.uid).where(table.id.in_(part))))
+    for part in _parts(everything):
+        everything.update(connection.scalars(sql.select(table.id).where(table.uid.in_(part))))
+    for part in _parts(everything):
+        tombstones = [{"uid": uid, "erased_at": datetime.now(UTC)} for uid in part]
+        connection.execute(engines.insert(connection, tables.erased).on_conflict_do_nothing(), tombstones)
+        for each in (tables.events, tables.backlog):
+            connection.execute(each.delete().where(each.c.execution.in_(part)))
+        for each in (tables.turns, tables.labels, tables.executions, tables.runs):
+            connection.execute(each.delete().where(each.c.uid.in_(part)))
+        outbox.forget(connection, part)
+        if not keeps_ledger:
+            ledger.forget(connection, part)
+
+
+def forget_expired(connection: Connection, id: str | None, labels: Mapping[str, str]) -> int:
+    """Do to the ledger what a deletion would have done, for the runs that have expired. Return how many there were."""
+    tallies = ledger.tallies.c
+    query = sql.select(tallies.run_id, tallies.uid).join(tables.erased, tables.erased.c.uid == tallies.uid)
+    query = query.where(*(tallies.labels[name].as_string() == value for name, value in labels.items()))
+    if id is not None:
+        query = query.where((tallies.run_id == id) | tables.begins_with(tallies.run_id, ids.prefix_below(id)))
+    uids = [uid for run_id, uid in connection.execute(query) if id is None or ids.is_part_of(run_id, id)]
+    for part in _parts(uids):
+        engines.lock(connection, engines.Lock.ERASING)
+        ledger.forget(connection, part)
+    return len(uids)
+
+
+def _parts(values: Iterable[str]) -> Iterator[list[str]]:
+    ordered = sorted(values)
+    return (ordered[start : start + AT_ONCE] for start in range(0, len(ordered), AT_ONCE))
