@@ -208,7 +208,8 @@ class RunHandle(Generic[T]):
 
     async def effects(self) -> list[Effect]:
         """Return what the run has done to the world, oldest first, with its sub-agents and the run that it retries."""
-        return await effects.effects(self._reader.journal, self.id)
+        archive = self._reader.archive
+        return await effects.effects(self._reader.journal, self.id, undone=archive.undone_turns if archive else None)
 
     async def undo(self, *, retry_failed: bool = False) -> list[Effect]:
         """Undo an ended run's effects, newest first. Returns `effects()` once that is over, which takes a worker.

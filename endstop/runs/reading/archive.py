@@ -18,6 +18,7 @@ from temporalio.converter import DataConverter
 
 from endstop.database import Database, tables
 from endstop.loop.versions import VERSIONS
+from endstop.records import ids
 from endstop.records.events import Event
 from endstop.runs.reading import sharing, snapshots
 from endstop.runs.reading.cache import SizedCache
@@ -123,6 +124,26 @@ class Archive:
         query = query.where(executions.id == at.id, turns.message_id == id)
         row = await self._read(lambda connection: connection.execute(query).first(), at.is_archived)
         return MessageView(stage="ended", after=row.after, through=row.through) if row else None
+
+    async def undone_turns(self, run_id: str) -> set[int] | None:
+        """Return the cursors of the turns whose undo a client has begun, or None if the archive can't say.
+
+        Such a client notes its undo in the backlog, where it stays until the archive has it. Those from before there
+        was a database are known once the first sweep has been made.
+        """
+        runs, backlog, sweeps = tables.runs.c, tables.backlog.c, tables.sweeps.c
+        prefix = ids.undo_id(run_id) + "@"
+        swept = sql.select(sweeps.through).where(sweeps.name == tables.CLOSED_SWEEP)
+        # It is one statement, so that an undo can't pass unseen from the one table to the other.
+        undos = sql.union(*(sql.select(id).where(tables.begins_with(id, prefix)) for id in (runs.id, backlog.run_id)))
+
+        def fetch(connection: Connection) -> set[int] | None:
+            if not connection.scalar(swept):
+                return None
+            rests = (id.removeprefix(prefix).partition("-")[0] for id in connection.scalars(undos))
+            return {int(rest) for rest in rests if rest.isdecimal()}
+
+        return await self._read(fetch, False)
 
     async def _events_in(self, at: Execution, stretches: list[bytes], after: int) -> list[Event]:
         events: list[Event] = []

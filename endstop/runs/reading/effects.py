@@ -3,6 +3,7 @@
 The journal is used because it has every call, while the transcript loses those that compaction takes out.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -24,6 +25,8 @@ from endstop.runs.reading.undos import Journals, Try
 
 # An effect, with what came of trying to undo it.
 Tried = tuple[Effect, Try | None]
+# A function that gives the cursors of a conversation's turns that may have been undone by hand, or None if any may.
+UndoneTurns = Callable[[str], Awaitable[set[int] | None]]
 
 LONGEST_DETAIL = 500
 
@@ -80,6 +83,8 @@ class RunRecord:
     # For each turn that is a retry, by the cursor before it, the turn that it retries.
     retried_turns: dict[int, int] = field(default_factory=dict)
     retried: UndoTarget | None = None
+    # The cursors before the turns that ended in success.
+    succeeded: set[int] = field(default_factory=set)
 
     @property
     def in_order(self) -> list[CallRecord]:
@@ -125,6 +130,8 @@ def _take_in_event(record: RunRecord, event: on.Event, turn_after: int) -> None:
         # Its id tells, since a retry that can't be set up has no `run_started`.
         case on.TurnStarted() if (earlier := retried_turn(event.id)) and earlier < turn_after:
             record.retried_turns[turn_after] = earlier
+        case on.TurnEnded() if not event.result.error:
+            record.succeeded.add(turn_after)
         case on.RunEnded():
             record.has_ended = True
         case on.ToolStarted(call=call):
@@ -147,12 +154,15 @@ def _take_in_event(record: RunRecord, event: on.Event, turn_after: int) -> None:
                 made.cursor, made.rewritten, made.value = event.cursor, event.rewritten, event.value
 
 
-async def effects(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> list[Effect]:
+async def effects(
+    journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False, undone: UndoneTurns | None = None
+) -> list[Effect]:
     """Return a run's effects, oldest first.
 
     Those of the run that it retries come before its own, and a sub-agent's stand where the call that started it does.
+    Without `undone`, each turn of a conversation costs a request for its undo.
     """
-    return [effect for effect, _ in await _with_tries(journals, run_id, after, one_turn=one_turn)]
+    return [effect for effect, _ in await _with_tries(journals, run_id, after, one_turn=one_turn, undone=undone)]
 
 
 async def attempt_to_await(journals: Journals, target: UndoTarget, *, retry_failed: bool) -> int:
@@ -171,7 +181,9 @@ async def attempt_to_await(journals: Journals, target: UndoTarget, *, retry_fail
     return len(await undos.attempts(journals, target))
 
 
-async def _with_tries(journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False) -> list[Tried]:
+async def _with_tries(
+    journals: Journals, run_id: str, after: int = 0, *, one_turn: bool = False, undone: UndoneTurns | None = None
+) -> list[Tried]:
     record = await read(journals, run_id, after, one_turn=one_turn)
     found = await _effects_of_other_run(journals, record, record.retried) if record.retried else []
     if record.missing:
@@ -179,6 +191,9 @@ async def _with_tries(journals: Journals, run_id: str, after: int = 0, *, one_tu
             _unknown_effects(record, run_id, f"Temporal no longer keeps {record.missing:,} of this run's events.")
         )
     tries: dict[int, dict[str, Try]] = {}
+    # Only a turn that failed is undone by a worker, as its own duty or with its retry. Any other undo is a client's.
+    if undone and record.succeeded and record.calls and (by_hand := await undone(run_id)) is not None:
+        tries = {turn: {} for turn in record.succeeded - by_hand}
     for made in record.in_order:
         if made.child:
             child = UndoTarget(run_id=made.child.run_id)

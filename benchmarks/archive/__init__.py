@@ -1,0 +1,1 @@
+"""How quickly the archive is read, on PostgreSQL."""
