@@ -42,12 +42,11 @@ async def measure(rig: Rig, postgres: Postgres, turns: int) -> str:
     ):
         raise BenchmarkError("The archive doesn't read as the histories do.")
     lines = []
-    for read, what in READS.items():
-        slow, quick = history[read]["seconds"], archive[read]["seconds"]
-        verdict = "met" if slow >= TARGET * quick else "MISSED"
-        lines.append((what, figure(1000 * slow), figure(1000 * quick), figure(slow / quick), verdict))
-    first = (figure(1000 * each["first"]["seconds"]) for each in (history, archive))
-    lines.append(("before those, a process's first read, of one turn", *first, "", ""))  # type: ignore[arg-type]
+    for read, what in (READS | {"first": "before those, a new process's first read, of one turn"}).items():
+        for measure, label in (("seconds", what), ("cpu", "  of that, the reader's CPU")):
+            slow, quick = history[read][measure], archive[read][measure]
+            verdict = "" if measure == "cpu" or read not in READS else "met" if slow >= TARGET * quick else "MISSED"
+            lines.append((label, figure(1000 * slow), figure(1000 * quick), figure(slow / quick), verdict))
     head = (f"ms for {turns:,} turns and {cursor:,} events", "no database", "archive", "ratio", f"at least {TARGET}")
     return table(head, lines)
 

@@ -28,9 +28,10 @@ async def effects(id: str, client: Client) -> list[Any]:
 
 async def timed(read: Read) -> dict[str, Any]:
     client = await Client.connect()
-    began = time.perf_counter()
+    began, cpu_before = time.perf_counter(), time.process_time()
     found = await read(client)
-    return {"seconds": time.perf_counter() - began, "count": len(found), "digest": digest(found)}
+    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu_before
+    return {"seconds": seconds, "cpu": cpu, "count": len(found), "digest": digest(found)}
 
 
 async def main(id: str, after: int, short: str) -> None:
