@@ -10,11 +10,9 @@ from ag_ui import core as ui
 from endstop.api.ag_ui.intake import Plan
 from endstop.api.ag_ui.translation import Translation
 from endstop.api.streams import closed, frame
-from endstop.client import Client
+from endstop.client import Client, reader_of
 from endstop.records.events import Event, SignalRefused, TurnEnded
 from endstop.runs.finding import summaries
-from endstop.runs.reading.patience import patiently
-from endstop.runs.reading.reader import translated
 
 # How long an interrupt waits for the calls that are still at work, since they may ask too.
 GATHER = 1.0
@@ -59,8 +57,7 @@ async def frames(client: Client, plan: Plan, translation: Translation) -> AsyncG
 
 async def _expiries(client: Client, run_id: str) -> dict[str, datetime]:
     """By the items' ids. Only the run's memo has them."""
-    with translated(run_id):
-        found = await summaries.read(await patiently(client.temporal.get_workflow_handle(run_id).describe))
+    found = await summaries.read((await reader_of(client).describe(run_id)).description)
     return {each.pending.id: each.expires_at for each in found.entry.awaited or () if each.expires_at}
 
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -92,7 +93,9 @@ async def retry(
 ) -> Status:
     """Go on from where runs or a turn ended in an error, repeating nothing, and print the new ids."""
     from endstop.cli.pollers import absence
+    from endstop.client import reader_of
     from endstop.models.routing import check_model
+    from endstop.runs.handles import failures
     from endstop.runs.handles.conversation import TurnHandle
 
     if bool(ids) == bool(ending) or (ids and (since or of or label)) or (ending and (not since or ending == "success")):
@@ -106,14 +109,23 @@ async def retry(
         max_llm_calls=max_llm_calls, max_tool_calls=max_tool_calls, max_tokens=max_tokens, max_cost_usd=max_cost_usd
     )
     async with _serving(agent, *(ids or [ending or ""]), in_place=message is not None) as (client, config):
-        chosen = ids or await _failed(client, ending or "", since or 0, of or (config.name if config else None), labels)
+        chosen = [(id, message) for id in ids or ()]
+        if ending and since:
+            earliest = datetime.now(UTC) - timedelta(seconds=since)
+            chosen = await failures.to_retry(
+                reader_of(client), ending, earliest, of or (config.name if config else None), labels
+            )
+            if config and (turns := sum(message is not None for _, message in chosen)):
+                note(f"Failed turns left out: {turns}. Their own workers answer them, so retry those without --agent.")
+                chosen = [(id, message) for id, message in chosen if message is None]
         if dry_run:
-            for id in chosen:
-                print_json({"retry_of": id}) if as_json else say(id)
+            for id, of_message in chosen:
+                named = {"retry_of": id} | ({"of_message": of_message} if of_message else {})
+                print_json(named) if as_json else say(f"{id} {of_message}" if of_message and not ids else id)
             return Status.OK
         turn = asyncio.Semaphore(AT_ONCE)
 
-        async def one(id: str) -> "RunHandle[Any] | None":
+        async def one(id: str, message: str | None) -> "RunHandle[Any] | None":
             async with turn:
                 run = _get(client, id, message)
                 try:
@@ -125,10 +137,12 @@ async def retry(
                     note(str(error))
                     return None
                 named = {"id": again.id} | ({"message": again.message_id} if isinstance(again, TurnHandle) else {})
-                print_json({"retry_of": id} | named) if as_json else say(named.get("message", again.id))
+                # In bulk, a message's id alone wouldn't say whose it is.
+                line = named.get("message", again.id) if ids else " ".join(named.values())
+                print_json({"retry_of": id} | named) if as_json else say(line)
                 return again
 
-        started = [each for each in await asyncio.gather(*map(one, chosen)) if each]
+        started = [each for each in await asyncio.gather(*starmap(one, chosen)) if each]
         statuses = [status_of(await each.result()) for each in started] if config else []
         if not chosen:
             note("There are no such runs that haven't been retried.", "dim")
@@ -239,24 +253,3 @@ async def _serving(
         client = on_queue(client, queue)
     async with Worker(client, [config], wait_for_code=0) if config else nullcontext():
         yield client, config
-
-
-async def _failed(client: "Client", ending: str, since: float, agent: str | None, labels: dict[str, str]) -> list[str]:
-    """Oldest first. Sub-agents, rehearsals, conversations and runs that were retried or undone by hand are left out."""
-    from endstop.client import reader_of
-    from endstop.runs.reading import undos
-    from endstop.runs.reading.past import Past
-    from endstop.runs.starting import retry_fork
-
-    past, earliest, found = Past(reader_of(client)), datetime.now(UTC) - timedelta(seconds=since), []
-    async for run in client.list(agent=agent, ending=ending, labels=labels):
-        if not run.ended_at or run.ended_at < earliest or run.kind != "run":
-            continue
-        with suppress(ControlError, RunNotFoundError):
-            retry_fork.check_top_level(outline := await past.outline(run.id), "retried")
-            # A caller may have given the id of a retry or of an undo to some other run.
-            attempts = [] if outline.undoes_on_error else await undos.attempts(past.journal, outline.target)
-            was_given_up = any(not attempt.is_stranger for attempt in attempts)
-            if not (outline.request.rehearses or was_given_up or await retry_fork.find_retry(past, outline)):
-                found.append(run.id)
-    return found[::-1]
