@@ -15,7 +15,7 @@ from endstop.memory import SQLiteMemory
 from endstop.records import ids
 from endstop.records.errors import AgentCancelledError, AgentRefusedError
 from tests.support.databases import eventually
-from tests.support.provider import call, hang, http_error, say
+from tests.support.provider import call, http_error, say
 from tests.support.runs import journal, seen
 from tests.support.samples import image
 
@@ -140,40 +140,38 @@ async def test_turns_of_an_open_conversation_are_rehearsed_as_they_were_and_it_n
 ):
     desk = desk_for(client, memory=SQLiteMemory(tmp_path / "memory.db", scope=None))
     await serve(desk)
-    allowed = ["whoami", "charge", "transfer_to_billing"]
+    allowed = ["whoami", "refund", "transfer_to_billing"]
     chat = client.conversation(desk.name, desk, context={"who": "Kim"}, allowed_tools=allowed)
-    provider.script(say("Kettles."), call("whoami"), say("Hello Kim."), http_error(401), say("Again."), hang())
+    provider.script(say("Kettles."), call("whoami"), say("Hello Kim."), http_error(401), say("Again."))
+    provider.script(call("refund", cents=1), say("Refunded."))
     await (await chat.send(["My kettle.", File(data=image(), name="kettle.png")], id="first")).result()
     await (await chat.send("Whose kettle?", id="who")).result()
     await (failed := await chat.send("Fail.", id="failed")).result()
     await (await failed.retry()).result()
-    stopped = await chat.send("Wait.", id="stopped")
-    await provider.until(requests=6)
+    item = (await seen(shared := await chat.send("Refund it.", id="shared"), "asked")).pending
     await chat.send("And this.", id="joined", when_busy="steer")
     await (await chat.send("Never mind.", id="withdrawn")).cancel()
-    await stopped.cancel()
-    await stopped.result()
+    await shared.approve(item.id)
+    await shared.result()
     provider.respond = lambda request: say("Billed.") if "Bill." in request.system else call("transfer_to_billing")
     for id in ("handed", "billed"):
         await (await chat.send("The bill.", id=id)).result()
     cases = await picked(client, 6, agent=desk)
-    turns = [event.id for event in await journal(client.get(chat.id), "turn_started")]
-    assert [case.message_id for case in reversed(cases)] == [id for id in turns if not id.startswith("retry@")]
-    assert {"withdrawn"}.isdisjoint(case.message_id for case in cases)
+    assert [case.message_id for case in cases] == ["billed", "handed", "shared", "failed", "who", "first"]
 
     by_id, events, sent = (
         {case.message_id: case for case in cases},
         await journal(client.get(chat.id)),
         provider.requests,
     )
-    changed = desk.with_(model="compat/new", tools=[whoami, refund])
+    changed = desk.with_(model="compat/new", tools=[whoami, charge])
     provider.script(call("whoami"), say("Hello Kim."), say("Fine."), say("Fine."))
     provider.respond, asked = lambda request: say("Billed."), len(sent)
     report = await evaluate(client, changed, [by_id[id] for id in ("who", "failed", "billed")], concurrency=1)
     assert [trial.comparison.verdict for trial in report.variants[0].trials] == ["same", "changed", "changed"]
     assert sent[asked].body["messages"] == sent[1].body["messages"]
     assert ("Output: Kettles." in sent[asked].system, len(sent[asked].files)) == (True, 1)
-    assert (sent[asked].model, "refund" in sent[asked].tools, sent[asked + 1].results) == ("new", False, ["Kim"])
+    assert (sent[asked].model, "charge" in sent[asked].tools, sent[asked + 1].results) == ("new", False, ["Kim"])
     assert (sent[-1].model, sent[-1].system) == ("old", "Bill.")
     assert (await report.variants[0].trials[0].diff(client)).left.message_id == "who"
 
