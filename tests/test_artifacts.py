@@ -75,6 +75,16 @@ async def test_expiry_takes_only_this_stores_old_artifacts(location):
         await store.expire(30)
 
 
+async def test_expiry_spares_the_keys_to_keep_with_their_marks_and_the_marks_of_archives(location):
+    holds = Holds(store := open_store(location), "ours")
+    await asyncio.gather(holds.take("a", KEY), holds.take("b", OTHER), holds.note_archive("00ab" * 3))
+    await asyncio.gather(store.put(KEY, b"one"), store.put(OTHER, b"two"))
+    before = await store.paths()
+    assert (len(before), await store.expire(timedelta(0), keep={KEY})) == (7, 1)
+    assert sorted(await store.paths()) == sorted(path for path in before if OTHER not in path)
+    assert await holds.archives() == {"00ab" * 3}
+
+
 async def test_an_artifact_goes_with_its_last_holder_and_marks_expire(location):
     store = open_store(location)
     holds, elsewhere = Holds(store, "ours"), Holds(store, "theirs")

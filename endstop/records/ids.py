@@ -50,6 +50,11 @@ def new_run_id(agent: str, random: UUID) -> str:
     return f"{agent}-{random.hex[:12]}"
 
 
+def schedule_of(run_id: str) -> str | None:
+    """If the id has the form that Temporal gives a schedule's runs, return that schedule's id."""
+    return found[1] if (found := re.fullmatch(r"(.+)-\d{4}-\d\d-\d\dT[\d:.]+Z", run_id)) else None
+
+
 # Runs that come from another run.
 
 

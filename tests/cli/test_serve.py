@@ -96,7 +96,7 @@ async def test_dev_serves_on_a_local_server_until_that_is_stopped(launch, cli, a
     monkeypatch.setenv("ENDSTOP_UI_PORT", str(ui_port := free_port(avoid=[port])))
     try:
         dev = launch("dev", agents("desk = AgentConfig(name='desk', model=ScriptedModel('Hi.').name)"))
-        await dev.expect("Serving desk")
+        await dev.expect(r"Serving desk[\s\S]*The database is sqlite:///\S*endstop.db")
         id = (await cli("start", "desk", "Go.")).out.strip()
         assert (await cli("result", id)).out == "Hi.\n"
         dev.signal(signal.SIGINT)

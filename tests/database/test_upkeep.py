@@ -19,6 +19,7 @@ from endstop.runs.archiving import backlog
 from endstop.runs.deleting import deleter
 from endstop.server.ports import free_port
 from examples.encryption import AesGcmCodec
+from tests.database.marks import on_sqlite
 from tests.runs.test_deleting import agent, stored
 from tests.support.databases import all_that_is_read, archived, eventually, new_namespace, outlive_retention, rows
 from tests.support.process import ROOT
@@ -185,3 +186,23 @@ async def test_with_nothing_set_a_script_and_its_fork_leave_their_runs_beside_th
             [("first",), ("in-child",), ("last",)],
             [("ok",)],
         )
+
+
+@on_sqlite
+async def test_a_deleted_schedules_file_stays_until_its_last_archived_run_goes(client, serve, cli, no_sweeps):
+    await serve(desk := agent())
+    schedule = await client.schedule(desk, ["Go.", File(data=image(1))], id="nightly", cron="0 0 1 1 *")
+
+    async def last_of(count):
+        return (await schedule.describe()).runs[count - 1 :]
+
+    for count in (1, 2):
+        await schedule.trigger()
+        await client.get((await eventually(partial(last_of, count)))[0]).result()
+        if count == 1:  # A run's id has its time only to the second.
+            await outlive_retention(client, *await last_of(1))
+    earlier, later = sorted((await schedule.describe()).runs)
+    await schedule.delete()
+    await outlive_retention(client, later)
+    assert (await cli("artifacts", "expire", "--older-than", "0s", "--json")).json == {"expired": 0}
+    assert [(await client.delete(id)).files for id in (later, earlier)] == [0, 1]

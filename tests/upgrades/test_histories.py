@@ -72,7 +72,7 @@ def through_the_archive(view):
 def kept_of(view):
     """What is read of it, and what a retry or a fork would begin from."""
     moments = {call: view.marks.moment(*call, view.state) for call in view.marks.calls}
-    return read([view]), view.carried(""), view.marks.requests, view.marks.turns, moments
+    return read([view]), json.loads(view.carried("")), view.marks.requests, view.marks.turns, moments
 
 
 @pytest.mark.parametrize(("version", "name"), [(version, name) for version in RELEASES for name in scenes_of(version)])

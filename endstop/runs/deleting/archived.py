@@ -1,7 +1,6 @@
 """The database's part in a deletion: finding runs in it, and erasing them. Import this only if there is a database."""
 
 import logging
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -50,16 +49,11 @@ def with_those_below(connection: Connection, id: str) -> list[Stored]:
     return list(found.values())
 
 
-def schedule_of(run_id: str) -> str | None:
-    """Temporal gives a schedule's run the schedule's id, with the time appended."""
-    return found[1] if (found := re.fullmatch(r"(.+)-\d{4}-\d\d-\d\dT[\d:.]+Z", run_id)) else None
-
-
 def has_other_run_of(connection: Connection, schedule_id: str, known: Collection[str]) -> bool:
     found = connection.scalars(
         sql.select(tables.runs.c.id).where(tables.begins_with(tables.runs.c.id, f"{schedule_id}-"))
     ).all()
-    return any(id not in known and schedule_of(id) == schedule_id for id in found)
+    return any(id not in known and ids.schedule_of(id) == schedule_id for id in found)
 
 
 def ended_before(connection: Connection, cutoff: datetime, after: Ended | None, most: int) -> list[Ended]:

@@ -8,7 +8,8 @@ from endstop.artifacts import KEY
 from endstop.artifacts.holding import MAKER, Holds, schedule_holder
 from endstop.artifacts.stores import ArtifactStore
 from endstop.database import Database, tables
-from endstop.runs.deleting import archived, members
+from endstop.records import ids
+from endstop.runs.deleting import members
 from endstop.runs.reading.reader import Reader
 
 PAGE = 5_000
@@ -23,7 +24,7 @@ async def keys_of_archive(reader: Reader, database: Database, store: ArtifactSto
         for query in (sql.select(backlog.execution, backlog.run_id), sql.select(runs.uid, runs.id)):
             async for _, id in _rows(database, query):
                 yield id
-                if schedule := archived.schedule_of(id):
+                if schedule := ids.schedule_of(id):
                     yield schedule_holder(schedule)
 
     paths = await store.paths()
