@@ -21,6 +21,7 @@ from endstop.artifacts import Artifacts
 from endstop.models.prices import context_window
 from endstop.models.routing import preload
 from endstop.records.events import Event
+from endstop.records.ledger import Line, Payer
 from endstop.records.messages import Message
 from endstop.records.outcomes import Inherited
 from endstop.records.result import AgentResult
@@ -28,6 +29,7 @@ from endstop.records.spec import RunInput, Spec, Tuning
 from endstop.records.steps import Inherit, RunRef
 from endstop.records.trail import Trail, TrailPage
 from endstop.records.transcript import Position
+from endstop.records.usage import Usage
 from endstop.runs.reading.cache import SizedCache
 from endstop.threads import LOADING
 from endstop.tools.artifact import artifact_reader
@@ -87,6 +89,8 @@ class Resources:
     file_memory: int = FILE_MEMORY
     # When a model last refused a set of strict schemas, by the monotonic clock.
     strict_refused_at: SizedCache[float] = field(default_factory=lambda: SizedCache(1_000))
+    # Takes a line for the ledger, and a function that gives its usage. With no database it does nothing.
+    record: Callable[[Line, Callable[[], Usage | None]], None] = field(default=lambda line, measure: None)
     _loaded: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -142,6 +146,10 @@ class Job:
     # Why the step failed, if another worker may do better: see `handing_back.py`.
     fault: Fault | None = None
     may_give_way: bool = False
+    # Whom the ledger bills, when each request to a provider was sent, and what the last has used: see `metering.py`.
+    payer: Payer | None = None
+    sent: tuple[float, ...] = ()
+    last_usage: Callable[[], Usage] = field(default=Usage)
 
     @property
     def elapsed_ms(self) -> int:

@@ -14,9 +14,8 @@ from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.errors import AgentError
 from endstop.records.events import FellBack, TrialEnded
-from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
+from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted, usage_of
 from endstop.records.steps import CallModel, Trial
-from endstop.records.usage import Usage
 
 # These speak of the caller, whatever it sent.
 OF_THE_ACCOUNT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED)
@@ -62,7 +61,7 @@ def as_trial(state: State, step: CallModel) -> CallModel:
 
 
 def trial_ended(state: State, step: CallModel, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
-    usage = outcome.reply.usage if isinstance(outcome, Replied) else getattr(outcome, "usage", Usage())
+    usage = usage_of(outcome)
     was_taken = _verdict(state, outcome)
     state = guards.charge(state, usage).log(TrialEnded(model=step.model, was_taken=was_taken, usage=usage))
     if state.ending:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.loop import answers, asks, calls, guards, handoffs, opening, setting_aside, undo, untrusted
+from endstop.loop import answers, asks, calls, estimates, guards, handoffs, opening, setting_aside, undo, untrusted
 from endstop.loop.groups import Ending
 from endstop.loop.state import State
 from endstop.records import steps as do
@@ -78,12 +78,17 @@ def next_step(state: State, ending: Ending) -> do.Step | None:
             return None
 
 
-def ended(state: State, duty: do.Duty, outcome: Done | Lost | Unstarted) -> State:
+def ended(state: State, step: do.Grade | do.Remember | do.Measure, outcome: Done | Lost | Unstarted) -> State:
     assert state.ending
+    duty = step.duty
     if not isinstance(outcome, Done):
-        asked_a_model = duty == "grade" and state.spec.grader == "model" and isinstance(outcome, Lost)
+        usage = Usage()
+        if isinstance(step, do.Grade) and state.spec.grader == "model" and isinstance(outcome, Lost):
+            usage = Usage(llm_calls=1)
+            if state.rules.estimates_lost_calls:
+                usage += estimates.of_lost(state, step, outcome)
         warning = state.words.duty_cut_off.format(duty=duty, reason=outcome.reason)
-        outcome = Done(warnings=(warning,), usage=Usage(llm_calls=int(asked_a_model)))
+        outcome = Done(warnings=(warning,), usage=usage)
     ending = replace(state.ending, duties=tuple(other for other in state.ending.duties if other != duty))
     state = state.warn(*outcome.warnings).with_(replace(state.spent, usage=state.spent.usage + outcome.usage))
     return replace(state, ending=ending, scores=state.scores | outcome.scores)
@@ -98,7 +103,7 @@ def settle(state: State, ending: Ending) -> State:
         return state
     # A step that is given up on may still end, so its lane is never used again. That of the hooks is.
     lanes = tuple(lane for lane in state.lanes if lane == "report")
-    state = replace(calls.abandon(state), lanes=lanes)
+    state = replace(estimates.abandon(calls.abandon(state)), lanes=lanes)
     state = state.with_(replace(state.people, outbox=(), paused=False))
     # Part of an inherited transcript may end between a call and its result.
     is_chat = state.kind == "conversation" or state.chat.in_turn or state.chat.answered

@@ -245,7 +245,7 @@ def _ended(state: State, step: do.Work, outcome: Outcome) -> State:
         case do.Review():
             return answers.reviewed(state, step.checked(outcome))
         case do.Grade() | do.Remember() | do.Measure():
-            return closing.ended(state, step.duty, step.checked(outcome))
+            return closing.ended(state, step, step.checked(outcome))
         case do.RunHooks():
             return hooks.ended(state, step, step.checked(outcome))
         case _:

@@ -181,6 +181,15 @@ class Cuts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """What was charged for a lost model call, in the conversation's `turn` if it had one."""
+
+    step_id: str
+    turn: str
+    usage: Usage
+
+
+@dataclass(frozen=True, kw_only=True)
 class Losses:
     """`given_up` has the ids of steps whose outcomes may yet come, and `untold` what the model must hear of them."""
 
@@ -188,6 +197,9 @@ class Losses:
     untold: tuple[str, ...] = ()
     # For each of those steps, whose hooks get its late outcome, as by `hooks.audience`.
     audiences: tuple[tuple[str, RunRef | None], ...] = ()
+    estimates: tuple[Estimate, ...] = ()
+    # The model of the call that is in flight, which is estimated if the run has to end without it.
+    calling: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,6 +225,8 @@ class Window:
     """`measured` is the weight and the tokens of the last request that the provider counted."""
 
     measured: tuple[int, int] | None = None
+    # Whether the provider read any of that request from its cache, or wrote any to it.
+    is_cached: bool = False
     overflowed: bool = False
     summary_failed: bool = False
 

@@ -7,9 +7,11 @@ from endstop.loop import (
     blame,
     calls,
     compaction,
+    estimates,
     failures,
     files,
     guards,
+    late,
     outages,
     rate_limits,
     strictness,
@@ -107,10 +109,19 @@ def started(state: State, step: CallModel | Summarise) -> State:
     """A call is counted before it is made, so that none goes uncounted whatever becomes of it."""
     if isinstance(step, CallModel) and step.trial:
         return state
-    return guards.count_model_calls(untrusted.read(state), 1).log(ModelStarted(model=step.model))
+    state = estimates.started(untrusted.read(state), step.model)
+    return guards.count_model_calls(state, 1).log(ModelStarted(model=step.model))
 
 
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
+    state = estimates.ended(state)
+    if isinstance(outcome, Lost) and state.rules.estimates_lost_calls:
+        outcome = outcome.model_copy(update={"usage": estimates.of_lost(state, step, outcome)})
+        state = estimates.remember(state, outcome)
+        if isinstance(step, CallModel) and step.trial:
+            state = late.expect(state, outcome)
+        if outcome.usage.estimated_calls and (state.budget.max_cost_usd or state.budget.max_tokens):
+            state = state.warn_once(state.words.estimated)
     if isinstance(outcome, Replied | Failed) and outcome.estimated and state.rules.warns_of_estimates:
         state = state.warn_once(state.words.estimated)
     if isinstance(step, CallModel) and step.trial:
@@ -144,6 +155,7 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     state = files.report_unsent(files.confirm_cuts(state), outcome.unsent_files).with_(
         Doubts(trials=state.doubts.trials)
     )
+    state = estimates.note_cache(state, reply.usage)
     request_tokens = reply.request_tokens if state.rules.reads_request_tokens else None
     state = compaction.calibrate(state, request_tokens or reply.usage.input_tokens).with_(
         replace(state.people, unread=state.people.inbox), replace(state.spent, wrapped_up=step.wrap_up)

@@ -96,7 +96,7 @@ class ChatAssembler(Assembler):
         prompt, completion = tokens(usage.get("prompt_tokens")), tokens(usage.get("completion_tokens"))
         if prompt:  # Gemini and xAI count thinking only in the total.
             completion = max(completion, tokens(usage.get("total_tokens")) - prompt)
-        read = cache.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        read = cache.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("num_cached_tokens")
         self.count(prompt, completion, read, cache.get("cache_write_tokens"))
 
     def read_delta(self, delta: Json) -> None:

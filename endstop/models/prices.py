@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from endstop.models.endpoints import Endpoint
 from endstop.models.meter import Meter
 from endstop.models.routing import routes, split
-from endstop.records.models import DISPATCH, Price
+from endstop.records.models import DISPATCH, Price, own_cost
 from endstop.records.usage import Usage
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ CLOUDS = {"Bedrock": "aws", "Vertex": "google", "Azure": "azure", "Foundry": "az
 # The catalogue's reader for each wire format's usage.
 READERS = {"messages": ("anthropic", "default"), "responses": ("openai", "responses"), "chat": ("openai", "chat")}
 COUNTS = {"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"}
+
+_list_prices: dict[tuple[str, str], Price | None] = {}
 
 
 def context_window(model: str) -> int | None:
@@ -41,14 +43,18 @@ def priced(model: str, usage: Usage, price: Price | None, meter: Meter | None = 
     return usage.model_copy(update={"cost_usd": cost, "unpriced_calls": int(cost is None)})
 
 
-def own_cost(usage: Usage, price: Price) -> float:
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    return (
-        max(usage.input_tokens - read - written, 0) * price.input
-        + read * (price.input if price.cache_read is None else price.cache_read)
-        + written * (price.input if price.cache_write is None else price.cache_write)
-        + usage.output_tokens * price.output
-    ) / 1_000_000
+def list_price(model: str) -> Price | None:
+    """The catalogue's price for a short request. A run estimates by it what a lost call cost."""
+    if (entry := listing(model)) is None:
+        return None
+    if (key := (entry.provider.id, entry.model.id)) not in _list_prices:
+        _list_prices[key] = None
+        with suppress(Exception):
+            # A million tokens would reach the higher price that some models have for a long prompt.
+            samples = {"input": ["input"], "output": ["output"], "cache_read": ["input", "cache_read"]}
+            costs = {name: _cost(entry, {f"{unit}_tokens": 1_000 for unit in units}, {}) for name, units in samples.items()}
+            _list_prices[key] = Price(**{name: round(1_000 * cost, 6) for name, cost in costs.items()})
+    return _list_prices[key]
 
 
 def stated_cost(model: str, meter: Meter | None) -> float | None:

@@ -1,6 +1,7 @@
 """Live text on its way to a watcher."""
 
 from endstop.records.data import Data, added
+from endstop.records.usage import SoFar
 
 # The most characters in one beat.
 TAIL = 8_000
@@ -28,6 +29,8 @@ class Beat(Data):
     # As in the events that are made of this beat.
     is_draft: bool = added(False)
     waiting_for: str = added("")
+    # What the run is charged if the step's worker is lost.
+    so_far: SoFar | None = added(None)
 
 
 class Watched(Data):

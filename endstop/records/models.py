@@ -44,6 +44,16 @@ class Price(Data):
     cache_write: NonNegativeFloat | None = None
 
 
+def own_cost(usage: Usage, price: Price) -> float:
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    return (
+        max(usage.input_tokens - read - written, 0) * price.input
+        + read * (price.input if price.cache_read is None else price.cache_read)
+        + written * (price.input if price.cache_write is None else price.cache_write)
+        + usage.output_tokens * price.output
+    ) / 1_000_000
+
+
 class ToolSchema(Data):
     """A tool as the model sees it. `parameters` is the JSON Schema of an object."""
 

@@ -11,7 +11,16 @@ from endstop.records.messages import LaterMessage, Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.spec import Restrictions, Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
-from endstop.records.usage import Usage
+from endstop.records.usage import SoFar, Usage
+
+
+class MayHaveSent(Data):
+    """An outcome that a model call or a grader can have. `sent` has the time of each request that its activity sent.
+
+    It is None unless a worker gave the outcome, and one that is newer than 0.2.0.
+    """
+
+    sent: tuple[float, ...] | None = added(None)
 
 
 class Prepared(Data):
@@ -80,7 +89,7 @@ class Unparsed(Data):
 Verdict = Annotated[Valid | Invalid | Unparsed | Misconfigured, Field(discriminator="type")]
 
 
-class Replied(Data):
+class Replied(MayHaveSent):
     """A turn, with the verdict on its one terminal call, if that is what it holds.
 
     With a `revision`, a deploy has changed the run's schemas, and they are so from this turn on.
@@ -97,11 +106,11 @@ class Replied(Data):
     unsent_files: tuple[str, ...] = added(())
 
 
-class Failed(Data):
+class Failed(MayHaveSent):
     """A model call that gave no turn, with the text and tokens that it had streamed.
 
     With `later`, the provider is busy or away, and is expected back. With `bad_thinking`, it refused the thinking
-    that was sent back to it, and with `bad_files` a file. With `estimated`, it didn't say how many tokens were used.
+    that was sent back to it, and with `bad_files` a file. With `estimated`, a budget counts tokens that were guessed.
     With a `revision`, there was a reply, but it was written for schemas that a deploy has since changed.
     With `limited`, a rate limit refused it while other calls are served, after it had `waited` so many seconds.
     A transient failure that came before any text `may_be_refusal`, since some servers refuse with a 500 or hang up.
@@ -126,7 +135,7 @@ class Failed(Data):
     answer: str = added("")
 
 
-class Postponed(Data):
+class Postponed(MayHaveSent):
     """A model call that wasn't sent: its endpoint is `down`, or else it couldn't stay in its worker's queue.
 
     With `limited`, what it had `waited` for there was its provider's rate limit.
@@ -232,7 +241,7 @@ class Undid(Data):
     untrusted: tuple[str, ...] = added(())
 
 
-class Done(Data):
+class Done(MayHaveSent):
     """A step with nothing to say but what went wrong in it.
 
     A grader adds its scores and cost, and a sub-agent its trail.
@@ -245,7 +254,7 @@ class Done(Data):
     trail: Trail | None = added(None)
 
 
-class Lost(Data):
+class Lost(MayHaveSent):
     """The step's worker died or was `drained`, so nobody knows how far it got.
 
     If that worker is only silent, it may yet send the outcome under `step_id`.
@@ -259,9 +268,11 @@ class Lost(Data):
     step_id: str | None = added(None)
     # The JSON of a tool's last checkpoint.
     checkpoint: str = added("")
+    # What the last heartbeat said of a model call.
+    so_far: SoFar | None = added(None)
 
 
-class HandedBack(Data):
+class HandedBack(MayHaveSent):
     """The step goes back to the queue, and the loop never hears of it.
 
     A worker that lacks its code says for how many seconds to look for one that has it. So does one with a fault of its
@@ -276,7 +287,7 @@ class HandedBack(Data):
     failure: Failed | None = added(None)
 
 
-class Unstarted(Data):
+class Unstarted(MayHaveSent):
     """The step certainly did nothing."""
 
     type: Literal["unstarted"] = "unstarted"
@@ -310,3 +321,10 @@ Outcome = Annotated[
     | Unstarted,
     Field(discriminator="type"),
 ]
+
+
+def usage_of(outcome: Outcome) -> Usage:
+    """What a model call or a grader used."""
+    if isinstance(outcome, Replied):
+        return outcome.reply.usage
+    return outcome.usage if isinstance(outcome, Failed | Lost | Done) else Usage()

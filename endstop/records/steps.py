@@ -99,6 +99,18 @@ class Gives(Generic[Own]):
         return cls, function
 
 
+class Account(Data):
+    """What the ledger must know of a step besides its `RunRef`. `attempt` names this one sending of it within its run.
+
+    The last two are of the run that has no parent, as it was started. Each is empty where it is the step's own.
+    """
+
+    attempt: str
+    labels: dict[str, str] = added({})
+    top_id: str = added("")
+    top_agent: str = added("")
+
+
 class Payload(Data):
     """A step as it is sent to a worker. As a `last_resort`, even a worker that lacks its code must give an outcome."""
 
@@ -109,6 +121,8 @@ class Payload(Data):
     declined_by: dict[str, int] = added({})
     # Whether its live text is wanted in heartbeats. A replay never compares an activity's input.
     watched: bool = added(False)
+    # Only a step that may call a model has one, and only if there is a database.
+    account: Account | None = added(None)
 
 
 class _Work(Payload):

@@ -1,13 +1,14 @@
 """What a run has spent."""
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 
 
 class Usage(Data):
     """Counts that mean the same for every provider.
 
     `input_tokens` includes both cache counts, and `output_tokens` includes thinking. `cost_usd` sums the
-    calls whose price is known, and is None while there is none; `unpriced_calls` counts the others.
+    calls whose price is known, and is None while there is none; `unpriced_calls` counts the others. `estimated_calls`
+    counts the calls whose tokens the provider never told in full: they were cut short or lost, or it doesn't count.
     """
 
     llm_calls: int = 0
@@ -18,6 +19,7 @@ class Usage(Data):
     cache_write_tokens: int = 0
     cost_usd: float | None = None
     unpriced_calls: int = 0
+    estimated_calls: int = added(0)
 
     @property
     def total_tokens(self) -> int:
@@ -36,4 +38,18 @@ class Usage(Data):
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             cost_usd=sum(costs) if costs else None,
             unpriced_calls=self.unpriced_calls + other.unpriced_calls,
+            estimated_calls=self.estimated_calls + other.estimated_calls,
         )
+
+
+class SoFar(Data):
+    """When a step sent each of its requests to a provider, and what the last of them has used so far."""
+
+    sent: tuple[float, ...]
+    usage: Usage
+
+
+def without(whole: Usage, part: Usage) -> Usage:
+    """What is left of a sum when one of its parts is taken out."""
+    counts = {name: value - getattr(part, name) for name, value in whole if name != "cost_usd"}
+    return Usage(**counts, cost_usd=whole.cost_usd and max(0, whole.cost_usd - (part.cost_usd or 0)))

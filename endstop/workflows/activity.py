@@ -20,9 +20,12 @@ from temporalio.worker import (
 from endstop.live import board
 from endstop.loop.state import State
 from endstop.records import steps as do
+from endstop.records.ledger import Billed, Payer
 from endstop.records.outcomes import Failed, HandedBack, Lost, Outcome, Unstarted
+from endstop.records.usage import SoFar
 from endstop.workflows import undecodable
 from endstop.workflows.claims import ID_PREFIX, StepTracker
+from endstop.workflows.requests import Attempt, account_of
 from endstop.workflows.same_process import ask_workers_about
 from endstop.workflows.wire import pack, unpack_outcome
 
@@ -118,9 +121,26 @@ class Activity:
 
     def _not_taken(self, reason: str) -> Unstarted | Failed:
         is_model_call = isinstance(self.step, do.CallModel | do.Summarise)
-        return Failed(kind="transient", message=reason) if is_model_call else Unstarted(reason=reason)
+        return Failed(kind="transient", message=reason, sent=()) if is_model_call else Unstarted(reason=reason)
 
     async def _attempt(self, id: str | None, *, attempts: int = 1) -> Outcome:
+        step, state, requests = self.step, self.state, self.tracker.requests
+        # A replay never compares an activity's input, so that may depend on what this process keeps.
+        is_kept = requests or state.spec.tuning.database
+        if is_kept and isinstance(step, Billed) and (state.spec.grader == "model" or not isinstance(step, do.Grade)):
+            account = account_of(state, step, id)
+            self.step = step.model_copy(update={"account": account})
+            if requests:
+                requests.begin(Attempt(Payer.of(step, account), step, state, workflow.time()))
+        outcome = await self._execute(id, attempts)
+        self._note(outcome)
+        return outcome
+
+    def _note(self, outcome: Outcome) -> None:
+        if self.tracker.requests and self.step.account:
+            self.tracker.requests.end(self.step.account.attempt, outcome)
+
+    async def _execute(self, id: str | None, attempts: int) -> Outcome:
         state, scheduled_at = self.state, workflow.time()
         heartbeat_timeout = state.spec.tuning.heartbeat_timeout
         is_watched = board.is_leased(state.run.uid)
@@ -150,15 +170,18 @@ class Activity:
         if cause.type == TimeoutType.SCHEDULE_TO_START:
             return self._not_taken(state.words.not_taken.format(queue=self.queue, timeout=self.timeout))
         beat = _last_beat(cause)
+        so_far = SoFar.model_validate(beat["so_far"]) if "so_far" in beat else None
         if beat.get("queued"):  # Its worker sends nothing until a heartbeat has said otherwise.
-            return HandedBack() if id else Unstarted(reason=state.words.worker_lost)
+            sent = so_far.sent if so_far else ()
+            return HandedBack(sent=sent) if id else Unstarted(reason=state.words.worker_lost, sent=sent)
+        lost = Lost(reason=state.words.worker_lost, text=beat.get("text", ""), step_id=id, so_far=so_far)
+        self._note(lost)  # The run may end while it waits for a claim.
         if id and not beat:
             ask_workers_about(id, started_event_id)
         overdue = workflow.time() - max(beat.get("at", 0), scheduled_at) - heartbeat_timeout
         if id and (claimed := await self.tracker.claimed_outcome(state.rules, overdue)):
             return claimed
-        checkpoint = self.tracker.checkpoint or beat.get("checkpoint", "")
-        return Lost(reason=state.words.worker_lost, text=beat.get("text", ""), step_id=id, checkpoint=checkpoint)
+        return lost.model_copy(update={"checkpoint": self.tracker.checkpoint or beat.get("checkpoint", "")})
 
 
 class NotEagerAgain(Interceptor):

@@ -20,6 +20,7 @@ from endstop.records.data import Data, added
 from endstop.records.outcomes import Outcome
 from endstop.records.signals import Received
 from endstop.workflows import same_process
+from endstop.workflows.requests import Requests
 
 SIGNAL = "endstop.claim"
 QUERY = "endstop.standing"
@@ -80,8 +81,8 @@ class Searches:
 class StepTracker:
     """The workflow's record of one step in flight. A step that is sent again has a new activity, and this tracker."""
 
-    def __init__(self, searches: Searches) -> None:
-        self.searches = searches
+    def __init__(self, searches: Searches, requests: Requests | None = None) -> None:
+        self.searches, self.requests = searches, requests
         # While the step looks for a worker that can do it, why the last one couldn't.
         self.declined_for = ""
         # The id of the step's latest activity.

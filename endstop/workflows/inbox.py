@@ -14,6 +14,7 @@ from endstop.records.outcomes import Outcome, Unstarted
 from endstop.records.steps import Interrupt, RunChild, RunUndo, Send, Work
 from endstop.workflows.claims import Claim, Expectation, Searches, StepTracker
 from endstop.workflows.perform import interruptible, is_local, perform
+from endstop.workflows.requests import Requests
 
 
 class AheadOfHistoryError(Exception):
@@ -66,9 +67,9 @@ class Inbox:
         """Why a step in flight is looking for another worker, if one is."""
         return next((each.tracker.declined_for for each in self._steps if each.tracker.declined_for), "")
 
-    def start(self, step: Work | Interrupt, state: State) -> None:
+    def start(self, step: Work | Interrupt, state: State, requests: Requests | None) -> None:
         if not isinstance(step, Interrupt):
-            tracker = StepTracker(self.searches)
+            tracker = StepTracker(self.searches, requests)
             self._steps.append(InFlight(step, tracker, asyncio.create_task(self._perform(step, state, tracker))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.

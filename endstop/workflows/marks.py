@@ -13,6 +13,7 @@ from endstop.records.messages import Message
 from endstop.records.spec import RunInput
 from endstop.records.steps import RunRef
 from endstop.records.trail import Trail
+from endstop.workflows.requests import Requests
 
 
 class Moment(NamedTuple):
@@ -61,12 +62,15 @@ class Marks:
     # Each transcript that a model call was made on, at its longest before it was rewritten.
     transcripts: list[tuple[Message, ...]] = field(default_factory=list)
     _digest: str = ""
+    # This goes to the ledger, and isn't archived with the rest.
+    requests_sent: Requests = field(default_factory=Requests)
 
     def copy(self) -> "Marks":
-        return Marks(dict(self.requests), dict(self.turns), dict(self.calls), list(self.transcripts), self._digest)
+        copies = dict(self.requests), dict(self.turns), dict(self.calls), list(self.transcripts)
+        return Marks(*copies, self._digest, self.requests_sent)
 
     def note(self, state: State) -> None:
-        after = state.chat.began_after
+        after, self.requests_sent.cursor = state.chat.began_after, state.journal.cursor
         if state.chat.in_turn:
             self.turns[after] = Standing.of(state)
         for event in state.journal.events:

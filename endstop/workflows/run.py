@@ -76,13 +76,15 @@ class AgentRun:
                 view.learn(upgraded, workflow.time())
             else:
                 view.learn(core.Started(step), workflow.time())
-                self._inbox.start(step, view.state)
+                self._inbox.start(step, view.state, self.marks.requests_sent if self.marks else None)
         return step.result
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
         received = inputs.receive(name, payloads, workflow.payload_converter())
         if claim := claims.read(received):
+            if claim.outcome and self.marks:
+                self.marks.requests_sent.end(claim.step_id, claim.outcome)
             self._inbox.claim(claim)
         else:
             self._inbox.signals.append(received)

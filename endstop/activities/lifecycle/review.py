@@ -19,7 +19,7 @@ from endstop.records.data import clean, clip
 from endstop.records.events import StepRecord
 from endstop.records.limits import REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import UserMessage
-from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Postponed, Replied, Valid
+from endstop.records.outcomes import Done, Failed, Invalid, NeedsPerson, Postponed, Replied, Valid, usage_of
 from endstop.records.steps import Grade, Review, RunHooks
 from endstop.records.usage import Usage
 from endstop.tools.arguments import decode_arguments
@@ -112,7 +112,7 @@ async def _ask_model(job: Job, agent: AgentConfig[Any], grader: ModelGrader, ste
         return Done(warnings=(f"The grader failed. {outcome.message}",), usage=outcome.usage + sent)
     if not isinstance(outcome, Replied):
         sent = Usage(llm_calls=int(not isinstance(outcome, Postponed)))
-        return Done(warnings=(f"The grader failed. {outcome.reason}",), usage=sent)
+        return Done(warnings=(f"The grader failed. {outcome.reason}",), usage=usage_of(outcome) + sent)
     usage, text = outcome.reply.usage + Usage(llm_calls=1), outcome.reply.turn.text
     try:
         given = decode_arguments(text[text.find("{") : text.rfind("}") + 1], {})

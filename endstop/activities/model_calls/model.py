@@ -10,6 +10,7 @@ from endstop import telemetry
 from endstop.activities.job import Job
 from endstop.activities.model_calls import (
     admission,
+    metering,
     replies,
     request_builder,
     revisions,
@@ -18,6 +19,7 @@ from endstop.activities.model_calls import (
     worker_faults,
 )
 from endstop.activities.model_calls.admission import Admitted
+from endstop.activities.model_calls.metering import MeteredRequest
 from endstop.activities.resources.attachments import FileFetchError
 from endstop.activities.resources.limits import FOR_PROVIDER
 from endstop.activities.usercode.running import describe
@@ -26,16 +28,13 @@ from endstop.exceptions import EndstopError
 from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.attachments import limits_of
 from endstop.models.errors import ReplyTooLongError, is_about_files, is_about_thinking, is_rate_limit, says_later
-from endstop.models.meter import Meter
-from endstop.models.prices import priced
-from endstop.models.rate_limits import BYTES_PER_TOKEN
 from endstop.models.routing import resolve
-from endstop.records.data import clip, size
+from endstop.records.data import clip
 from endstop.records.files import TEXT
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Message, Turn, files_of
 from endstop.records.models import Price, Reply
-from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted
+from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted, usage_of
 from endstop.records.spec import Revision
 from endstop.records.steps import CallModel, Patience, Summarise
 from endstop.records.transcript import mark_stale, with_notes
@@ -82,9 +81,9 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     price, timeout = spec.settings.prices.get(step.model), spec.settings.model_timeout
     is_capped = bool(spec.settings.budget.max_cost_usd or spec.settings.budget.max_tokens)
     patience = _patience(job, step.patience)
-    outcome = await _attempt(
-        job, step.model, request, timeout, price, patience, must_send=step.must_send, estimates=is_capped
-    )
+    outcome = await _attempt(job, step.model, request, timeout, price, patience, must_send=step.must_send)
+    if is_capped and isinstance(outcome, Replied | Failed) and (used := usage_of(outcome)).estimated_calls:
+        outcome = outcome.model_copy(update={"estimated": used.total_tokens > 0})
     worker_faults.note_outcome(job, step.model, outcome)
     if not isinstance(outcome, Replied) or isinstance(step, Summarise):
         return outcome
@@ -141,11 +140,9 @@ async def _attempt(
     patience: Patience | None,
     *,
     must_send: bool,
-    estimates: bool = False,
 ) -> ModelOutcome:
     """Call a model once, when its turn has come, and price what it used.
 
-    With `estimates`, tokens that the provider didn't count are guessed, so that a budget still holds.
     An interruption raises `CancelledError` only if no request was sent. After that it is an outcome.
     """
     served_by = job.resources.dispatched.get(model, model)
@@ -177,7 +174,8 @@ async def _attempt(
                 sent = replace(sent, messages=attached.messages, files=attached.encoded)
                 job.output.on_sent = attached.release
                 sender = chosen if call.waited < CHOICE_LASTS else adapter
-                outcome, was_served = await _exchange(call, sender, sent, timeout)
+                async with metering.metered(job, model, sent, price) as metered:
+                    outcome = await _exchange(call, metered, sender, sent, timeout)
         except FileFetchError as error:
             worker_faults.note_unfetched(job, error)
             return _failed(job, error, Usage(), later=isinstance(error.cause, StoreUnavailableError))
@@ -185,36 +183,28 @@ async def _attempt(
             return _failed(job, error, Usage())
     if isinstance(outcome, Failed) and outcome.limited:
         return outcome.model_copy(update={"limited": patience is not None, "waited": call.waited})
-    usage = outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage
-    # Most providers count the output only at its end, so a reply that was cut short has no count. Some never count.
-    has_count = usage.output_tokens > 1 or (
-        isinstance(outcome, Replied) and outcome.reply.stop == "done" and usage.total_tokens
-    )
-    if estimated := estimates and was_served and not has_count:
-        usage = _estimate(usage, sent, job)
-    usage = priced(served_by, usage, price, job.output.meter)
+    usage = metered.usage()
     if isinstance(outcome, Replied):
         reply = outcome.reply.model_copy(update={"usage": usage})
         warnings = tuple(
             clip(each, REASON_LIMIT) for each in (*attached.warnings, *job.output.warnings)[:MOST_WARNINGS]
         )
-        replied = Replied(reply=reply, duration_ms=job.elapsed_ms, estimated=estimated, warnings=warnings)
+        replied = Replied(reply=reply, duration_ms=job.elapsed_ms, warnings=warnings)
         return replies.bounded(replied.model_copy(update={"unsent_files": unsent}))
-    return outcome.model_copy(
-        update={"usage": usage} | ({"estimated": estimated} if isinstance(outcome, Failed) else {})
-    )
+    return outcome.model_copy(update={"usage": usage})
 
 
 async def _exchange(
-    call: Admitted, adapter: Adapter, sent: ModelRequest, timeout: float
-) -> tuple[Replied | Failed | Lost, bool]:
-    """The outcome, unpriced, and whether the provider may have done work that it bills."""
+    call: Admitted, metered: MeteredRequest, adapter: Adapter, sent: ModelRequest, timeout: float
+) -> Replied | Failed | Lost:
+    """The outcome, with only the tokens that the provider counted."""
     job, output = call.job, call.job.output
     outcome: Replied | Failed | Lost
     try:
         telemetry.sending(sent.system, sent.messages)
         async with asyncio.timeout(timeout):
             outcome = Replied(reply=await adapter.generate(sent, output))
+        metered.replied(outcome.reply)
         job.resources.outages.answered(call.endpoint, call.endpoint.model)
         call.served()
     except asyncio.CancelledError:
@@ -226,12 +216,13 @@ async def _exchange(
         failure = ModelError("transient", f"The reply took more than the model_timeout of {timeout:g} s.")
         outcome = _failed(job, failure, output.usage)
     except Exception as error:
-        return _after_error(call, sent, _classified(call.endpoint.model, error))
-    call.ended(outcome.reply.usage if isinstance(outcome, Replied) else outcome.usage)
-    return outcome, True
+        metered.failed(failure := _classified(call.endpoint.model, error))
+        return _after_error(call, sent, failure)
+    call.ended(usage_of(outcome))
+    return outcome
 
 
-def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tuple[Failed, bool]:
+def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> Failed:
     job, endpoint, output, outages = call.job, call.endpoint, call.job.output, call.job.resources.outages
     if not is_rate_limit(failure) or call.ticket.is_served:
         call.ended(output.usage)
@@ -240,11 +231,11 @@ def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tup
     elif call.refused(failure):
         if outages.is_probe(endpoint, job):
             outages.answered(endpoint, endpoint.model)
-        return _failed(job, failure, Usage(), later=True).model_copy(update={"limited": True}), False
+        return _failed(job, failure, Usage(), later=True).model_copy(update={"limited": True})
     if any(map(files_of, sent.messages)) and is_about_files(failure):
         # Today's loop finds the cause by trials, and the words only spare it the retries of a 500.
         refusal = ModelError("permanent", str(failure), status=failure.status)
-        return _failed(job, refusal, output.usage).model_copy(update={"bad_files": True}), False
+        return _failed(job, refusal, output.usage).model_copy(update={"bad_files": True})
     # A lost connection means "later" only if the address has answered before. Otherwise it may simply be wrong,
     # and the run should fail soon instead of waiting out an outage.
     is_known = outages.has_answered(endpoint.model) or any(isinstance(each, Turn) for each in sent.messages)
@@ -252,11 +243,10 @@ def _after_error(call: Admitted, sent: ModelRequest, failure: ModelError) -> tup
         outages.refused(endpoint, job, failure)
     elif failure.status:
         outages.answered(endpoint, endpoint.model)
-    has_begun = bool(output.length or (output.meter and output.meter.events))
     says_why = says_later(failure, has_answered=False)
     may_be_refusal = failure.kind == "transient" and not (says_why or output.live_length)
     failed = _failed(job, failure, output.usage, later=later)
-    return failed.model_copy(update={"may_be_refusal": may_be_refusal}), has_begun
+    return failed.model_copy(update={"may_be_refusal": may_be_refusal})
 
 
 def _unsent(before: Sequence[Message], after: Sequence[Message]) -> tuple[str, ...]:
@@ -264,15 +254,6 @@ def _unsent(before: Sequence[Message], after: Sequence[Message]) -> tuple[str, .
     sent = {file.id for message in after for file in files_of(message)}
     files = (file for message in before for file in files_of(message))
     return tuple(file.id for file in files if file.id not in sent and file.media_type != TEXT)[:MOST_UNSENT]
-
-
-def _estimate(usage: Usage, sent: ModelRequest, job: Job) -> Usage:
-    """`usage`, with a guess for what the provider didn't count. Each streamed event counts as a token at least."""
-    meter = job.output.meter or Meter("")
-    written = max(max(job.output.length, meter.written) // BYTES_PER_TOKEN, meter.events)
-    in_files = sum(message.file_tokens for message in sent.messages)
-    read = usage.input_tokens or size((sent.system, sent.tools, sent.messages)) // BYTES_PER_TOKEN + in_files
-    return usage.model_copy(update={"input_tokens": read, "output_tokens": max(usage.output_tokens, written)})
 
 
 def _classified(model: str, error: Exception) -> ModelError:

@@ -9,9 +9,9 @@ worker makes the requests to the server itself, in order to learn whether each o
 
 The words
 ---------
-A *heartbeat* tells the server that the worker is alive. It also carries the end of the step's text, its checkpoint and
-whether it is queued, which Temporal gives to the run if the activity times out. The reply says whether the run wants
-the step cancelled, or else that the activity no longer exists.
+A *heartbeat* tells the server that the worker is alive. It also carries the end of the step's text, its checkpoint, what
+its model call has used and whether it is queued, which Temporal gives to the run if the activity times out. The reply
+says whether the run wants the step cancelled, or else that the activity no longer exists.
 
 A *claim* is a signal from the worker to the run, which says "I still have this step". A worker sends one only if the
 activity no longer exists. It holds either the step's outcome or a lease.
@@ -78,7 +78,9 @@ from endstop.live.valkey import Channel, Publisher
 from endstop.records import steps as do
 from endstop.records.beat import Beat
 from endstop.records.data import Data
-from endstop.records.outcomes import HandedBack, Lost, Unstarted
+from endstop.records.ledger import Billed, Payer
+from endstop.records.outcomes import HandedBack, Lost, MayHaveSent, Unstarted
+from endstop.records.usage import SoFar
 from endstop.workflows import claims, same_process
 from endstop.workflows.view import LOCAL_RUNS
 
@@ -120,6 +122,7 @@ class RunningStep(Supervisor):
         info, self._loop = activity.info(), asyncio.get_running_loop()
         self.run_id, self._execution, self._id = info.workflow_id or "", info.workflow_run_id or "", info.activity_id
         self._step, self._client, self._publisher, self._output = step, client, publisher, job.output
+        self._job = job
         self._requests = ActivityRequests(client, info)
         self._link = same_process.link_to(self._id) if self.run_takes_claims else same_process.StepLink()
         self._live_text = (
@@ -140,6 +143,7 @@ class RunningStep(Supervisor):
         self.slot_returned: asyncio.Future[None] = self._loop.create_future()
 
         job.supervisor = self
+        job.payer = Payer.of(step, step.account) if isinstance(step, Billed) and step.account else None
         job.output.on_checkpoint = _DelayedCall(self._heartbeat_due.set, CHECKPOINT_DELAY).request
         self.work = asyncio.ensure_future(self._work_if_wanted(work, age=time.time() - info.started_time.timestamp()))
 
@@ -173,7 +177,7 @@ class RunningStep(Supervisor):
             await asyncio.wait([self.work])
             if self._live_text:
                 await self._live_text.finish()
-            await self._deliver(self._outcome())
+            await self._deliver(self._with_requests(self._outcome()))
         finally:
             self._link.interrupt = None
             for task in (*companions, self.work):
@@ -254,7 +258,9 @@ class RunningStep(Supervisor):
         # The end of the text goes along even if nobody watches: it is the partial output if this worker is lost.
         beat = self._live_text.beat() if self._live_text else Beat()
         waiting = {"queued": True, "waiting_for": self._reason_to_wait()} if self.is_queued else {}
-        return beat.model_copy(update={"at": time.time(), "checkpoint": self._output.checkpoint, **waiting})
+        so_far = SoFar(sent=self._job.sent, usage=self._job.last_usage()) if self._job.sent else None
+        told = {"at": time.time(), "checkpoint": self._output.checkpoint, "so_far": so_far}
+        return beat.model_copy(update=told | waiting)
 
     async def _renew_leases(self) -> None:
         """Returns once the run has gone on without this step. A signal has no reply, so a query asks the run."""
@@ -273,6 +279,13 @@ class RunningStep(Supervisor):
                 if expectation == "cancelled":
                     self.interrupt("cancel")
             lease = min(2 * lease, LONGEST_LEASE)
+
+    def _with_requests(self, outcome: Data) -> Data:
+        """Whatever its outcome, a step says which requests it sent, so that the history alone can bill them."""
+        if not (isinstance(self._step, Billed) and isinstance(outcome, MayHaveSent)):
+            return outcome
+        used = {"usage": self._job.last_usage()} if isinstance(outcome, Lost) else {}
+        return outcome.model_copy(update={"sent": self._job.sent} | used)
 
     def _outcome(self) -> Data:
         if self.work.cancelled():

@@ -40,6 +40,7 @@ SECOND = replace(
     quotes_undone_calls=False,
     forks_get_later_messages=False,
     marks_news=False,
+    estimates_lost_calls=False,
 )
 
 # Endstop 0.1.0

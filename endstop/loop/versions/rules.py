@@ -217,6 +217,8 @@ class Version:
     forks_get_later_messages: bool = True
     # If its worker has a database, the run marks its memo whenever it has news for that: `workflows/index.py`.
     marks_news: bool = True
+    # A model call that was lost is charged by an estimate, which its late outcome replaces: `estimates.py`.
+    estimates_lost_calls: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

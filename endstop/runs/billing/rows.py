@@ -1,0 +1,79 @@
+"""Writing the ledger's lines as rows."""
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from hashlib import blake2b
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+from sqlalchemy.dialects import postgresql, sqlite
+
+from endstop.database.ledger import FORGOTTEN, calls
+from endstop.records.ledger import Line, Source
+from endstop.records.usage import Usage
+from endstop.runs.starting import priority
+
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+# An adapter may report any number, and one row that the database refused would hold up all the others.
+MOST_TOKENS = 2**53
+
+
+def write(connection: Connection, lines: Iterable[tuple[Line, str]], erased: Collection[str]) -> None:
+    """Each line comes with its run's fairness key. `erased` is what `writing.erased_among` has said of their runs."""
+    rows, unsent = {}, []
+    for line, fairness_key in lines:
+        id = blake2b(repr(line.key).encode(), digest_size=12).hexdigest()
+        if line.usage is None:
+            unsent.append(id)
+        else:
+            row = {"id": id} | _row(line, line.usage) | tenant_of(line.payer.account.labels, fairness_key)
+            rows[id] = row | FORGOTTEN if line.payer.uid in erased else row
+    if rows:  # Two workers that lock their rows in the same order can't deadlock.
+        connection.execute(_upsert(connection.dialect.name), [rows[id] for id in sorted(rows)])
+    if unsent:
+        connection.execute(calls.delete().where(calls.c.id.in_(unsent), calls.c.source < Source.OUTCOME.value))
+
+
+def tenant_of(labels: Mapping[str, str], fairness_key: str) -> dict[str, str | None]:
+    """The client that started a run chose the label for its tenant, and the run's fairness key shows which it was."""
+    usual = priority.fair_label(None)
+    fitting = (name for name in (usual, *labels) if priority.of(None, labels, name).fairness_key == fairness_key)
+    name = next(fitting, usual)
+    return {"tenant_label": name, "tenant": labels.get(name)}
+
+
+def _row(line: Line, usage: Usage) -> dict[str, Any]:
+    payer, account = line.payer, line.payer.account
+    names = {
+        "model": line.model,
+        "uid": payer.uid,
+        "run_id": payer.run_id,
+        "turn": payer.turn,
+        "agent": payer.agent,
+        "top_id": account.top_id or payer.run_id,
+        "top_agent": account.top_agent or payer.agent,
+    }
+    return {
+        **{column: name.replace("\0", "") or None for column, name in names.items()},
+        **{column: min(max(getattr(usage, column), 0), MOST_TOKENS) for column in TOKENS},
+        "sent_at": datetime.fromtimestamp(line.sent_at, UTC),
+        "cost_usd": usage.cost_usd,
+        "is_estimated": usage.estimated_calls > 0,
+        "is_unpriced": usage.unpriced_calls > 0,
+        "source": line.source.value,
+        "purpose": payer.purpose,
+        "labels": account.labels,
+    }
+
+
+@cache
+def _upsert(dialect: str) -> sql.Executable:
+    """It never changes whose a row is, so a repeat can't bring back what a deletion has taken."""
+    insert = postgresql.insert(calls) if dialect == "postgresql" else sqlite.insert(calls)
+    amounts = (*TOKENS, "cost_usd", "is_estimated", "is_unpriced", "sent_at", "source")
+    changes = {column: insert.excluded[column] for column in amounts}
+    return insert.on_conflict_do_update(
+        index_elements=["id"], set_=changes, where=insert.excluded.source > calls.c.source
+    )

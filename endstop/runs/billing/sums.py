@@ -1,0 +1,115 @@
+"""Adding up the ledger's calls, and the runs that have ended, in the database."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy import ColumnElement, Connection, func
+
+from endstop.database.columns import Time
+from endstop.database.ledger import calls, tallies
+from endstop.records.usage import Usage
+from endstop.runs.billing import groups
+from endstop.runs.billing.groups import PERIODS, UsageRow
+from endstop.runs.billing.rows import TOKENS
+from endstop.runs.finding.filters import Filter, within_range
+
+# Each is a parameter, and a statement may have only so many.
+IDS_AT_ONCE = 5_000
+
+
+def of_calls(connection: Connection, wanted: Filter, by: str | None, run_ids: Sequence[str] | None) -> list[UsageRow]:
+    """With `run_ids`, only those runs' calls count. Where sub-agents are left out, theirs are the topmost run's."""
+    own, run = calls.c, tallies.c
+    run_id, agent = (own.top_id, own.top_agent) if wanted.top_level else (own.run_id, own.agent)
+    table = _Table(connection, calls, own.sent_at, agent)
+    query = sql.select(
+        own.model if by == "model" else table.group(by),
+        func.count().label("llm_calls"),
+        *(func.sum(own[name]).label(name) for name in (*TOKENS, "cost_usd")),
+        func.count().filter(own.is_unpriced).label("unpriced_calls"),
+        func.count().filter(own.is_estimated).label("estimated_calls"),
+    )
+    query = query.where(*table.conditions(wanted)).group_by(sql.text("1"))
+    if wanted.ending or wanted.state == "ended" or by == "ending":
+        has_ended = bool(wanted.ending or wanted.state == "ended")
+        query = query.select_from(calls.join(tallies, run.run_id == run_id, isouter=not has_ended))
+    queries = [query] if run_ids is None else [query.where(run_id.in_(some)) for some in _in_parts(run_ids)]
+    return [
+        groups.part(_name(by, row[0]), usage=Usage(**dict(zip(row._fields[1:], row[1:], strict=True))))
+        for each in queries
+        for row in connection.execute(each)
+    ]
+
+
+def of_ended_runs(connection: Connection, wanted: Filter, by: str | None) -> list[UsageRow]:
+    run = tallies.c
+    table = _Table(connection, tallies, run.started_at, run.agent)
+    tool_calls = run.tool_calls + run.delegated_tool_calls if wanted.top_level else run.tool_calls
+    sums = func.count(), func.count().filter(run.is_unknown), func.sum(tool_calls)
+    query = sql.select(table.group(by), run.ending, run.is_sub_agent, *sums).where(*table.conditions(wanted))
+    if wanted.top_level:
+        query = query.where(~run.is_sub_agent)
+    parts = []
+    for group, ending, is_sub_agent, count, unknown, tools in connection.execute(query.group_by(sql.text("1, 2, 3"))):
+        parts.append(groups.of_runs(name := _name(by, group), count, ending, are_sub_agents=is_sub_agent))
+        parts.append(groups.part(name, unknown=unknown, usage=Usage(tool_calls=tools)))
+    return parts
+
+
+def ended_among(connection: Connection, started: Collection[tuple[str, datetime]]) -> set[str]:
+    """Return the ids of those runs that have ended. Each comes with its start, since an id can be used again."""
+    starts, run = dict(started), tallies.c
+    queries = (sql.select(run.run_id, run.started_at).where(run.run_id.in_(ids)) for ids in _in_parts(list(starts)))
+    return {id for query in queries for id, at in connection.execute(query) if at >= starts[id]}
+
+
+class _Table:
+    """What the calls and the runs have in common."""
+
+    def __init__(
+        self, connection: Connection, table: sql.Table, time: ColumnElement[Any], agent: ColumnElement[Any]
+    ) -> None:
+        self._own, self._time, self._agent = table.c, time, agent
+        self._is_sqlite = connection.dialect.name == "sqlite"
+        ends = (sql.select(end(table.c.tenant_label)).scalar_subquery() for end in (func.min, func.max))
+        self._tenant_labels = set(connection.execute(sql.select(*ends)).one())
+
+    def group(self, by: str | None) -> ColumnElement[Any]:
+        if by in PERIODS and self._is_sqlite:
+            return func.strftime(PERIODS[by], self._time)
+        if by in PERIODS:
+            return func.date_trunc(by, self._time, "UTC", type_=Time)
+        if by in ("agent", "ending"):
+            return self._agent if by == "agent" else tallies.c.ending
+        return self._label(by) if by else sql.cast(sql.null(), sql.Text)
+
+    def conditions(self, wanted: Filter) -> Iterator[ColumnElement[bool]]:
+        if wanted.since:
+            yield self._time >= within_range(wanted.since)
+        if wanted.until:
+            yield self._time < within_range(wanted.until)
+        if wanted.agents is not None:
+            yield self._agent.in_(wanted.agents)
+        if wanted.ending:
+            yield tallies.c.ending == wanted.ending
+        for name, value in (wanted.labels or {}).items():
+            yield self._label(name) == value
+            if self._tenant_labels == {name}:  # This only lets the index serve.
+                yield self._own.tenant_label == name
+
+    def _label(self, name: str) -> ColumnElement[Any]:
+        """A deleted run's rows have no label but their tenant. As a rule, all rows have the same label for that."""
+        own = self._own
+        if self._tenant_labels == {name}:
+            return own.tenant
+        return sql.case((own.tenant_label == name, own.tenant), else_=own.labels[name].as_string())
+
+
+def _name(by: str | None, group: str | datetime | None) -> str | None:
+    return group.strftime(PERIODS[by or ""]) if isinstance(group, datetime) else group
+
+
+def _in_parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + IDS_AT_ONCE] for start in range(0, len(ids), IDS_AT_ONCE))
