@@ -237,6 +237,9 @@ class Spec(Data):
     has_hooks: bool = False
     has_stores: bool = False
     grader: Literal["function", "model"] | None = None
+    grader_model: str = added("")
+    # The catalogue's prices of the models that have none in the settings. They serve only to estimate a lost call.
+    list_prices: dict[str, Price] = added({})
     tuning: Tuning = Tuning()
     # The run's own span, or "" if the worker only keeps metrics; None if it has no telemetry.
     traceparent: str | None = None

@@ -147,10 +147,15 @@ async def test_a_refused_or_counted_call_is_not_estimated(provider, model):
 
 
 @pytest.mark.parametrize("cap", [None, 10_000])
-async def test_a_server_that_counts_nothing_is_estimated_only_under_a_cap(provider, cap):
+async def test_a_server_that_counts_nothing_is_estimated_and_warned_of_under_a_cap(provider, cap):
     provider.script(completion(prompt_tokens=0, completion_tokens=0))
     result = await run("compat/local", budget=Budget(max_tokens=cap))
-    assert bool(result.usage.total_tokens) == bool(result.warnings) == bool(cap)
+    assert (result.usage.total_tokens > 0, result.usage.estimated_calls, bool(result.warnings)) == (True, 1, bool(cap))
+
+
+async def test_mistrals_cached_tokens_are_read(provider):
+    provider.script(completion(prompt_tokens=900, completion_tokens=5, num_cached_tokens=800))
+    assert (await run("compat/mistral-medium")).usage.cache_read_tokens == 800
 
 
 async def test_a_call_that_was_cut_short_in_a_tools_arguments_is_estimated(provider, model):
