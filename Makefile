@@ -47,6 +47,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.conversations
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.tenants
+	$(BIN)/python -m benchmarks.ledger
 	$(BIN)/python -m benchmarks.inboxes
 	$(BIN)/python -m benchmarks.real_conversations
 

@@ -17,7 +17,6 @@ from benchmarks.support.report import figure, machine, progress, spread, table
 from benchmarks.support.rig import Rig, launch, open_rig
 from benchmarks.tenants import agents
 from endstop import Client, UsageRow
-from endstop.client import reader_of
 from tests.support.postgres import Postgres
 
 LISTED, TIMES_QUICKER, REPEATS, AT_ONCE = 10_000, 10, 3, 20
@@ -69,8 +68,7 @@ async def _with_no_database(rig: Rig, runs: int) -> list[float]:
 
 
 async def _on_the_ledger(client: Client, runs: int) -> dict[str, list[float]]:
-    assert (database := reader_of(client).database)
-    await database.check()
+    await client.usage()  # This makes the tables.
     progress(f"Generating {runs:,} runs")
     await asyncio.to_thread(generated.fill, str(client.database), runs, **YEAR)
     questions = {

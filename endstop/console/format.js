@@ -23,7 +23,7 @@ export function dollars(amount) {
 export function cost(usage, isPartial = false) {
   if (!usage) return "unknown";
   if (usage.cost_usd === null) return usage.llm_calls || isPartial ? "unknown" : "–";
-  return `${usage.unpriced_calls || isPartial ? "≥ " : ""}${dollars(usage.cost_usd)}`;
+  return `${usage.unpriced_calls || isPartial ? "≥ " : usage.estimated_calls ? "≈ " : ""}${dollars(usage.cost_usd)}`;
 }
 
 export function duration(seconds) {

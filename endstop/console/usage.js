@@ -22,7 +22,7 @@ const COST = [{ name: "Cost", tone: "accent", of: (row) => Number(row.usage.cost
 
 const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
 const ended = (row) => sum(Object.values(row.endings), Number);
-const costOf = (row) => cost(row.usage, row.unknown > 0);
+const costOf = (row) => cost(row.usage, row.is_partial);
 
 export function usagePanel(filter, signal) {
   const until = Date.parse(filter.until) || Date.now();
@@ -94,8 +94,9 @@ function costFigure(rows, bars, by) {
     cost_usd: isKnown ? total("cost_usd") : null,
     llm_calls: total("llm_calls"),
     unpriced_calls: total("unpriced_calls"),
+    estimated_calls: sum(rows, (row) => row.usage.estimated_calls ?? 0),
   };
-  const isUnsure = (row) => row.unknown > 0 || row.usage.unpriced_calls > 0 || costOf(row) === "unknown";
+  const isUnsure = (row) => row.is_partial || row.usage.unpriced_calls > 0 || costOf(row) === "unknown";
   const notes = [
     h("span", `${compact(sum(rows, (row) => tokensOf(row.usage)))} tokens`),
     rows.some(isUnsure) && h("span", "? not all is known"),
@@ -116,7 +117,7 @@ function costFigure(rows, bars, by) {
       "strong",
       cost(
         usage,
-        rows.some((row) => row.unknown),
+        rows.some((row) => row.is_partial),
       ),
     ),
     h("span", "cost"),

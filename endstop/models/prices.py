@@ -52,7 +52,9 @@ def list_price(model: str) -> Price | None:
         with suppress(Exception):
             # A million tokens would reach the higher price that some models have for a long prompt.
             samples = {"input": ["input"], "output": ["output"], "cache_read": ["input", "cache_read"]}
-            costs = {name: _cost(entry, {f"{unit}_tokens": 1_000 for unit in units}, {}) for name, units in samples.items()}
+            costs = {
+                name: _cost(entry, {f"{unit}_tokens": 1_000 for unit in units}, {}) for name, units in samples.items()
+            }
             _list_prices[key] = Price(**{name: round(1_000 * cost, 6) for name, cost in costs.items()})
     return _list_prices[key]
 

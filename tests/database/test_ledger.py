@@ -43,7 +43,9 @@ async def calls_by(client, by, **filters):
 
 async def has_heard_of_output(client, run):
     described = await client.temporal.get_workflow_handle(run.id).describe()
-    beats = [beat.data for each in described.raw_description.pending_activities for beat in each.heartbeat_details.payloads]
+    beats = [
+        beat.data for each in described.raw_description.pending_activities for beat in each.heartbeat_details.payloads
+    ]
     return any(b'"output_tokens":500' in beat for beat in beats)
 
 

@@ -77,7 +77,10 @@ def test_each_call_is_in_its_own_period_and_under_its_own_labels(transact):
     write(transact, line("d", 100, labels={"tenant": "acme", "org": "o"}), fairness_key="o")
     assert tokens(transact, "org", labels={"tenant": "acme"}) == {"o": 100, None: 11}
     transact(lambda connection: ledger.forget(connection, ["d"]))
-    assert (tokens(transact, labels={"org": "o"}), tokens(transact, labels={"tenant": "acme"})) == ({None: 100}, {None: 11})
+    assert (tokens(transact, labels={"org": "o"}), tokens(transact, labels={"tenant": "acme"})) == (
+        {None: 100},
+        {None: 11},
+    )
 
 
 @pytest.mark.parametrize("version", RELEASES)

@@ -53,7 +53,7 @@ def any_run_keeps_the_promise(spec, seed, chaos):
         if event.type in ("model_replied", "tool_ended") and event.usage:
             tokens += event.usage.total_tokens
     assert late_calls <= (budget.on_max == "wrap_up")
-    assert tokens == result.usage.total_tokens
+    assert tokens < result.usage.total_tokens if result.usage.estimated_calls else tokens == result.usage.total_tokens
 
     asked = [call.id for event in of("model_replied") for call in event.turn.calls]
     assert sorted(event.result.call_id for event in of("tool_ended")) == sorted(asked)

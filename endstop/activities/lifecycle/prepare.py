@@ -19,12 +19,13 @@ from endstop.agent.grading import ModelGrader
 from endstop.agent.registry import Registry
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError, RunNotFoundError
-from endstop.models.prices import context_window
+from endstop.models.prices import context_window, list_price
 from endstop.models.routing import split
 from endstop.records import inheriting
 from endstop.records.budget import Budget
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
+from endstop.records.models import Price
 from endstop.records.outcomes import Misconfigured, Prepared, Unavailable
 from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec, Variant
 from endstop.records.steps import Prepare, RunRef, home_key
@@ -143,6 +144,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     recalled_at = len("\n\n".join([*advice, ""])), len("\n\n".join([*advice, *recalled]))
     warnings += tuple(warning for each in notes for warning in each.warnings)
     protocol = await protocol_text(job, agent, settings, tools, terminals)
+    grader_model = agent.grader.model if isinstance(agent.grader, ModelGrader) else ""
     spec = Spec(
         key=step.run.key,
         settings=settings,
@@ -160,6 +162,8 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         has_hooks=bool(agent.hooks) and not request.rehearses,
         has_stores=has_stores and not request.rehearses,
         grader="model" if isinstance(agent.grader, ModelGrader) else "function" if agent.grader else None,
+        grader_model=grader_model,
+        list_prices=_list_prices(settings, grader_model),
         tuning=job.resources.tuning,
         traceparent=telemetry.open_run(request.traceparent),
     )
@@ -260,6 +264,11 @@ def _spec(tool: Tool) -> ToolSpec:
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),
     )
+
+
+def _list_prices(settings: Settings, grader_model: str) -> dict[str, Price]:
+    models = filter(None, (settings.model, *settings.fallbacks, settings.summary_model, grader_model))
+    return {model: price for model in models if model not in settings.prices and (price := list_price(model))}
 
 
 def _windows(settings: Settings) -> dict[str, int]:

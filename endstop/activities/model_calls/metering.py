@@ -45,7 +45,7 @@ class MeteredRequest:
             self._final = self._estimate(output.usage)
             return
         self.has_left = not (error.kind == "config" or (error.status is None and NEVER_SENT.search(str(error))))
-        # A refusal costs nothing. A request that got no answer at all most likely didn't either, but nobody has said so.
+        # A refusal costs nothing. Most likely a request that got no answer didn't either, but nobody has said so.
         self._final = Usage(estimated_calls=int(self.has_left and isinstance(error, ConnectionLostError)))
 
     def close(self) -> None:

@@ -9,9 +9,9 @@ worker makes the requests to the server itself, in order to learn whether each o
 
 The words
 ---------
-A *heartbeat* tells the server that the worker is alive. It also carries the end of the step's text, its checkpoint, what
-its model call has used and whether it is queued, which Temporal gives to the run if the activity times out. The reply
-says whether the run wants the step cancelled, or else that the activity no longer exists.
+A *heartbeat* tells the server that the worker is alive. It also carries the end of the step's text, its checkpoint,
+what its model call has used and whether it is queued, which Temporal gives to the run if the activity times out. The
+reply says whether the run wants the step cancelled, or else that the activity no longer exists.
 
 A *claim* is a signal from the worker to the run, which says "I still have this step". A worker sends one only if the
 activity no longer exists. It holds either the step's outcome or a lease.

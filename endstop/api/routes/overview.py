@@ -10,9 +10,10 @@ from endstop.api.streams import closed
 from endstop.client import reader_of
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
-from endstop.runs.finding import filters, paging, totals
+from endstop.runs.billing import totals
+from endstop.runs.billing.groups import UsageRow
+from endstop.runs.finding import filters, paging
 from endstop.runs.finding.summaries import RunSummary
-from endstop.runs.finding.totals import UsageRow
 from endstop.runs.handles import inbox
 from endstop.runs.handles.inbox import InboxItem
 
@@ -50,7 +51,7 @@ class RunsQuery(_Which):
 
 
 class UsageQuery(_Which):
-    by: str | None = Field(default=None, description="A label's name, or agent, ending, day or hour.")
+    by: str | None = Field(default=None, description="A label's name, or agent, model, ending, day or hour.")
 
 
 class PendingQuery(_Whose):
@@ -90,8 +91,8 @@ async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Res
 
 @router.get("/usage")
 async def get_usage(caller: Inspector, query: Annotated[UsageQuery, Query()]) -> Totals:
-    """What runs have spent, with a row for each group."""
-    return Totals(rows=await totals.usage(caller.client.temporal, _filter(caller, query), query.by))
+    """What was spent, with a row for each group. Each model call counts at its own time."""
+    return Totals(rows=await totals.usage(reader_of(caller.client), _filter(caller, query), query.by))
 
 
 @router.get("/pending", response_model=Inbox)

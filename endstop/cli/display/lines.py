@@ -239,7 +239,8 @@ def spent(usage: Usage) -> str:
 def cost(usage: Usage) -> str:
     if usage.cost_usd is None:
         return "cost unknown" if usage.unpriced_calls else "$0"
-    return f"{'at least ' if usage.unpriced_calls else ''}${usage.cost_usd:.{4 if usage.cost_usd < 1 else 2}f}"
+    bound = "at least " if usage.unpriced_calls else "about " if usage.estimated_calls else ""
+    return f"{bound}${usage.cost_usd:.{4 if usage.cost_usd < 1 else 2}f}"
 
 
 def plural(number: int, thing: str) -> str:

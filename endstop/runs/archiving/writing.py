@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from endstop.database import engines, tables
 from endstop.records.events import TurnEnded
 from endstop.runs.archiving.updates import Update, news_of
+from endstop.runs.billing import from_archive
 
 Row = dict[str, Any]
 
@@ -35,6 +36,7 @@ def erased_among(connection: Connection, uids: Collection[str]) -> set[str]:
 
 def write(connection: Connection, updates: Sequence[Update]) -> None:
     erased = erased_among(connection, {update.uid for update in updates})
+    from_archive.write(connection, updates, erased)
     # Two workers that lock their rows in the same order can't deadlock.
     updates = sorted((each for each in updates if each.uid not in erased), key=lambda each: (each.uid, _age(each)))
     _write_runs(connection, list({update.uid: update for update in updates}.values()))
