@@ -60,7 +60,7 @@ _LAZY = {
     "RunHandle": "runs.handles.handle",
     "RunSummary": "runs.finding.summaries",
     "InboxItem": "runs.handles.inbox",
-    "UsageRow": "runs.finding.totals",
+    "UsageRow": "runs.billing.groups",
     "ScheduleHandle": "runs.starting.schedules",
     "ScheduleSummary": "runs.starting.schedules",
     "SyncClient": "sync",
@@ -81,9 +81,9 @@ if TYPE_CHECKING:
     from endstop.embedding import run_as_child
     from endstop.plugin import EndstopPlugin
     from endstop.runner import run_agent
+    from endstop.runs.billing.groups import UsageRow
     from endstop.runs.deleting.deleter import Deletion, Expiry
     from endstop.runs.finding.summaries import RunSummary
-    from endstop.runs.finding.totals import UsageRow
     from endstop.runs.handles.conversation import Conversation, TurnHandle
     from endstop.runs.handles.diffing import Diff, diff
     from endstop.runs.handles.handle import RunHandle

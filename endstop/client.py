@@ -16,10 +16,11 @@ from endstop.exceptions import ConfigError
 from endstop.records import ids
 from endstop.records.budget import Duration
 from endstop.records.result import RunState
+from endstop.runs.billing import totals
+from endstop.runs.billing.groups import UsageRow
 from endstop.runs.deleting.deleter import Deleter, Deletion, Expiry, cutoff_of
-from endstop.runs.finding import filters, listing, totals
+from endstop.runs.finding import filters, listing
 from endstop.runs.finding.summaries import RunSummary
-from endstop.runs.finding.totals import UsageRow
 from endstop.runs.handles import cancel_many, inbox
 from endstop.runs.handles.conversation import Conversation
 from endstop.runs.handles.handle import RunHandle
@@ -275,13 +276,21 @@ class Client:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> builtins.list[UsageRow]:
-        """Return what the runs that `list` would give have spent, a row for each group. It raises what `list` does.
+        """Return what was spent, a row for each group. Each model call counts once, at the time when it was sent.
+
+        With no database, a period has the usage of only those runs that lie wholly within it. The rest are `unknown`.
 
         Args:
-            by: A label's name, or "agent", "ending", or the "day" or "hour" of the start in UTC. None gives one row.
+            by: A label's name, or "agent", "model", "ending", or the "day" or "hour" in UTC. None gives one row.
+            agent: Only the calls that this agent made, and the runs that it began.
+
+        Raises:
+            ConfigError: A filter or `by` is malformed, or `by` is "model" and there is no database.
+            ServerError: The Temporal server can't list runs.
+            DatabaseError: The database fails, or can't be reached.
         """
         wanted = filters.Filter(filters.only(agent), labels=labels, since=since, until=until)
-        return await totals.usage(self.temporal, wanted, by)
+        return await totals.usage(self._reader, wanted, by)
 
     async def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
         """Cancel every run that has all these labels, and return their ids.

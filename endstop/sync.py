@@ -16,9 +16,9 @@ from endstop.records.budget import Budget, Duration
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
 from endstop.runner import run_agent
+from endstop.runs.billing.groups import UsageRow
 from endstop.runs.deleting.deleter import Deletion, Expiry
 from endstop.runs.finding.summaries import RunSummary
-from endstop.runs.finding.totals import UsageRow
 from endstop.runs.handles import exporting
 from endstop.runs.handles.conversation import Conversation, TurnHandle, WhenBusy
 from endstop.runs.handles.diffing import Diff, diff

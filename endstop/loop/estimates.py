@@ -29,7 +29,7 @@ def of_lost(state: State, step: Billed, lost: Lost) -> Usage:
 def guess(state: State, step: Billed, counted: Usage, text: str) -> Usage:
     """Fill in what the provider had not `counted` of a call that wrote `text`."""
     read = counted if counted.input_tokens else _input_of(state, step)
-    written = max(counted.output_tokens, len(text) // state.rules.bytes_per_token)
+    written = max(counted.output_tokens, int(len(text) / state.rules.bytes_per_token))
     return _priced(state, model_of(state, step), read.model_copy(update={"output_tokens": written}))
 
 
@@ -72,7 +72,7 @@ def correct(state: State, estimate: Estimate, usage: Usage) -> State:
 
 def _input_of(state: State, step: Billed) -> Usage:
     if isinstance(step, Grade):
-        return Usage(input_tokens=size((step.task, step.value)) // state.rules.bytes_per_token)
+        return Usage(input_tokens=int(size((step.task, step.value)) / state.rules.bytes_per_token))
     weights = state.transcript.weights(state.rules.bytes_per_token)
     if isinstance(step, Summarise):
         return Usage(input_tokens=_tokens(state, min(sum(weights[: step.cut]), step.input_bytes)))

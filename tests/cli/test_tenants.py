@@ -1,12 +1,14 @@
 """`--label` and the commands that look across runs. The model is scripted."""
 
 import asyncio
+import csv
 import shlex
 
 import pytest
 from temporalio.converter import DataConverter
 
 from endstop import Client, Worker
+from endstop.cli.display.spreadsheet import print_csv
 from tests.cli.harness import CONTROLS, HOSTILE
 from tests.runs.test_reads import Zip, variant
 from tests.runs.test_tenants import boss, clerk, respond
@@ -40,6 +42,8 @@ async def test_an_operator_finds_counts_decides_and_cancels_a_tenants_runs(cli, 
         *(client.task_queue, "2", "0", "5"),
         *(f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", f"${usage.cost_usd:.4f}"),
     ]
+    [row] = csv.DictReader((await cli("usage", "--by", "tenant", "--label", label, "--csv")).out[1:].splitlines())
+    assert (row["tenant"], row["llm_calls"], row["cost_usd"]) == (client.task_queue, "5", f"{usage.cost_usd:.6f}")
     assert (await cli("list", "--label", label)).out.count(label) == 3
     assert "no such runs" in (await cli("list", "--label", label, "--until", "2020-01-01")).err
     assert label in (await cli("show", ids[0])).out
@@ -68,6 +72,8 @@ async def test_the_inbox_says_when_it_cannot_read_a_run(cli, client, provider):
         (["start", "desk", "Go.", "--label", "tenant=acme,team=x"], "Repeat the flag"),
         (["usage", "--since", "yesterday"], "2026-12-01"),
         (["usage", "--until", "999999999d"], "2026-12-01"),
+        (["usage", "--json", "--csv"], "either"),
+        (["usage", "--by", "model"], "ENDSTOP_DATABASE_URL"),
         (["cancel"], "either"),
         (["cancel", "one", "--label", "a=1"], "either"),
         (["cancel", "--label", "a="], "printable text"),
@@ -76,3 +82,12 @@ async def test_the_inbox_says_when_it_cannot_read_a_run(cli, client, provider):
 async def test_bad_filters_are_refused_before_a_server_is_started(cli, args, cause):
     outcome = await cli(*args)
     assert (outcome.status, cause in outcome.err, "Starting" in outcome.err) == (2, True, False)
+
+
+def test_a_spreadsheet_takes_each_name_for_text(capsysbinary):
+    formulas, plain = ["=1+1", "+1", "-1", "@SUM(1)", " \t=1", "\uff1d1"], ['a;=1,"b"', "Müller", "a-1"]
+    print_csv([[name, -1] for name in (*formulas, *plain)])
+    written = capsysbinary.readouterr().out
+    assert written.startswith(b'\xef\xbb\xbf"\'=1+1",-1\r\n')
+    read = [name for name, _ in csv.reader(written.decode("utf-8-sig").splitlines())]
+    assert read == [*(f"'{name}" for name in formulas), *plain]

@@ -31,6 +31,7 @@ class Bookkeeping:
             yield
             return
         await LOADING.run(partial(import_module, "endstop.runs.archiving.archiver"))
+        from endstop.activities.temporal.recorder import Recorder
         from endstop.runs.archiving.archiver import Archiver
 
         async with AsyncExitStack() as stack:
@@ -43,6 +44,8 @@ class Bookkeeping:
             archiver = Archiver(self._reader, database)
             self._cache.listener = archiver.hear
             await stack.enter_async_context(archiver.running())
+            self._resources.record = (recorder := Recorder(database)).record
+            await stack.enter_async_context(recorder.running())
             yield
 
     async def _reach(self, database: Database) -> None:

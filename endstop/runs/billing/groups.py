@@ -36,7 +36,14 @@ class UsageRow(Data):
 
 def part(group: str | None, **counts: object) -> UsageRow:
     """A part of a group's row, with nothing in it but `counts`."""
-    nothing = {"group": group, "runs": 0, "sub_runs": 0, "unknown": 0, "endings": {}, "usage": Usage()}
+    nothing: dict[str, object] = {
+        "group": group,
+        "runs": 0,
+        "sub_runs": 0,
+        "unknown": 0,
+        "endings": {},
+        "usage": Usage(),
+    }
     return UsageRow.model_validate(nothing | counts)
 
 

@@ -1,1 +1,1 @@
-"""Finding runs by what each has told the server: listings, filters and totals. Nothing here replays a run."""
+"""Finding runs by what each has told the server: listings and filters. Nothing here replays a run."""
