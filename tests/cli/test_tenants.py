@@ -44,6 +44,7 @@ async def test_an_operator_finds_counts_decides_and_cancels_a_tenants_runs(cli, 
     ]
     [row] = csv.DictReader((await cli("usage", "--by", "tenant", "--label", label, "--csv")).out[1:].splitlines())
     assert (row["tenant"], row["llm_calls"], row["cost_usd"]) == (client.task_queue, "5", f"{usage.cost_usd:.6f}")
+    assert "ENDSTOP_DATABASE_URL" in (await cli("usage", "--by", "model")).err
     assert (await cli("list", "--label", label)).out.count(label) == 3
     assert "no such runs" in (await cli("list", "--label", label, "--until", "2020-01-01")).err
     assert label in (await cli("show", ids[0])).out
@@ -73,7 +74,6 @@ async def test_the_inbox_says_when_it_cannot_read_a_run(cli, client, provider):
         (["usage", "--since", "yesterday"], "2026-12-01"),
         (["usage", "--until", "999999999d"], "2026-12-01"),
         (["usage", "--json", "--csv"], "either"),
-        (["usage", "--by", "model"], "ENDSTOP_DATABASE_URL"),
         (["cancel"], "either"),
         (["cancel", "one", "--label", "a=1"], "either"),
         (["cancel", "--label", "a="], "printable text"),

@@ -62,7 +62,9 @@ def one_way(request, monkeypatch):
 @on_sqlite
 async def test_each_kind_of_request_has_one_row(client, serve, provider, no_sweeps, one_way, monkeypatch):
     grader = ModelGrader(model=MODEL, criteria={"kind": "It is kind."})
-    graded = AgentConfig(name="graded", model=MODEL, prices=priced.PRICES, grader=grader)
+    graded = AgentConfig(
+        name="graded", model=MODEL, prices=priced.PRICES, grader=grader, budget=Budget(max_llm_retries=5)
+    )
     far = AgentConfig(name="far", model="dispatch/far", prices={"dispatch/far": Price(input=1, output=1)})
     # Nothing listens at this address, and the second model has no key. Neither gets a request.
     monkeypatch.setenv("ENDSTOP_OLLAMA_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
@@ -70,7 +72,7 @@ async def test_each_kind_of_request_has_one_row(client, serve, provider, no_swee
     unsent = AgentConfig(
         name="unsent", model="ollama/gone", fallbacks=["openrouter/keyless"], budget=Budget(max_llm_retries=1)
     )
-    await serve(desk, graded, far, unsent)
+    await serve(desk, graded, far, unsent, retry_span=5)
 
     async def play(agent, *steps):
         provider.script(*steps)
@@ -79,23 +81,32 @@ async def test_each_kind_of_request_has_one_row(client, serve, provider, no_swee
 
     limited = http_error(429, retry_after=0)
     scores = counted(say('{"kind": 1}'), 20)
-    results = [await play(graded, http_error(500), broken(LONG), counted(say("Done."), 10), limited, scores)]
-    results.append(await play(desk, http_error(401)))
+    results = [
+        await play(graded, http_error(500, retry_after=0), broken(LONG), counted(say("Done."), 10), limited, scores)
+    ]
     results.append(await play(unsent))
     provider.respond = lambda request: counted(say("OK"), 30) if request.is_trial else http_error(400, "No.")
-    results.append(await play(desk))
+    chat = client.conversation("chat", desk, labels=ACME)  # Only a run with a future looks for a refusal's cause.
+    results.append((client.get("chat"), await (await chat.send("Go.")).result()))
+    await chat.close()
+    await client.get("chat").result()
     async with Worker.for_model(client, "far", MODEL):
         results.append(await play(far, counted(say("Far."), 40)))
     provider.script(counted(say("Forked."), 50))
-    results.append((fork := await results[3][0].fork(step=1), await fork.result()))
-    await archived(client, *(run.id for run, _ in results))
+    results.append((fork := await results[-1][0].fork(step=1, model=MODEL), await fork.result()))
+    # Each of two workers tries its key once. The last to get the step gives the failure that it remembers.
+    async with Worker(await Client.connect(task_queue=client.task_queue), [desk]):
+        results.append(await play(desk, http_error(401), http_error(401)))
+        await archived(client, *(run.id for run, _ in results))
 
-    trials = len(provider.trials)
+    # The first worker asks alone if the server doesn't list the second yet.
+    trials, refused_keys = len(provider.trials), 2 - len(provider.steps)
     found = await billed(client, sent := len(provider.requests) + trials)
     assert len(found) == sent and trials
-    assert Counter(row.purpose for row in found) == {"turn": 7, "grade": 2, "trial": trials}
+    # One trial is the whole request again, which the provider can't tell from a turn.
+    assert Counter(row.purpose for row in found) == {"turn": 6 + refused_keys, "grade": 2, "trial": trials + 1}
     exact = [row.input_tokens for row in found if not row.is_estimated]
-    assert exact == [0, 10, 0, 20, 0, 0, *[30] * trials, 40, 50]
+    assert sorted(exact) == [*[0] * (4 + refused_keys), 10, 20, *[30] * trials, 40, 50]
     [cut] = [row for row in found if row.is_estimated]
     assert (cut.output_tokens, cut.agent, cut.tenant, cut.labels) == (500, "graded", "acme", ACME)
     assert await calls_by(client, "model") == {MODEL: sent - 1, "dispatch/far": 1}
@@ -143,7 +154,7 @@ async def test_each_call_is_where_it_belongs(client, serve, provider, quick_swee
 @on_sqlite
 async def test_a_conversation_is_billed_by_the_time_of_each_call(client, serve, provider, no_sweeps):
     provider.script(counted(say("One."), 100), *[hang(LONG)] * 3, counted(say("Two."), 200))
-    await serve(clerk, max_history_events=12)
+    await serve(clerk, max_history_events=25)
     chat = Client(client.temporal, fair_by="org").conversation("chat", clerk, labels={"org": "acme"})
     await (await chat.send("In December.", id="december")).result()
     new_year = datetime.now(UTC)
@@ -167,12 +178,14 @@ async def test_a_conversation_is_billed_by_the_time_of_each_call(client, serve, 
 
     # With no database neither month gets a figure, although the conversation's latest execution began in the second.
     await chat.close()
-    whole, plain = (await client.get("chat").result()).usage, without_database(client)
+    await client.get("chat").result()
+    whole, plain = (await chat.status()).usage, without_database(client)
 
     async def is_listed():
         return [row.usage for row in await plain.usage() if row.endings] == [whole]
 
     await eventually(is_listed)
+    assert (await client.get("chat").summary()).started_at > new_year
     for period in ({"until": new_year}, {"since": new_year}):
         [row] = await plain.usage(**period)
         assert (row.usage, row.unknown, row.is_partial) == (Usage(), 1, True)

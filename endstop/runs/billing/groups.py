@@ -36,15 +36,8 @@ class UsageRow(Data):
 
 def part(group: str | None, **counts: object) -> UsageRow:
     """A part of a group's row, with nothing in it but `counts`."""
-    nothing: dict[str, object] = {
-        "group": group,
-        "runs": 0,
-        "sub_runs": 0,
-        "unknown": 0,
-        "endings": {},
-        "usage": Usage(),
-    }
-    return UsageRow.model_validate(nothing | counts)
+    nothing: dict[str, object] = {"runs": 0, "sub_runs": 0, "unknown": 0, "endings": {}, "usage": Usage()}
+    return UsageRow.model_validate(nothing | counts | {"group": group})
 
 
 def of_runs(group: str | None, count: int, ending: str | None, *, are_sub_agents: bool) -> UsageRow:
