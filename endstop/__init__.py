@@ -16,6 +16,8 @@ from endstop.exceptions import (
     ServerError,
 )
 from endstop.files.file import File
+from endstop.notifications.receivers import Webhook
+from endstop.notifications.records import FailedNotification, Notification
 from endstop.records.budget import Budget
 from endstop.records.effects import Effect
 from endstop.records.errors import (
@@ -150,6 +152,7 @@ __all__ = [
     "EndstopPlugin",
     "Event",
     "Expiry",
+    "FailedNotification",
     "File",
     "FileRef",
     "GivenDecision",
@@ -157,6 +160,7 @@ __all__ = [
     "Message",
     "ModelGrader",
     "ModelSettings",
+    "Notification",
     "OpenWait",
     "Pending",
     "Price",
@@ -184,6 +188,7 @@ __all__ = [
     "UsageRow",
     "UserMessage",
     "WaitFor",
+    "Webhook",
     "Worker",
     "ask_user",
     "diff",

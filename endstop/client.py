@@ -2,7 +2,7 @@
 
 import builtins
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -11,8 +11,9 @@ from typing_extensions import TypeForm
 
 from endstop import server
 from endstop.agent.config import AgentConfig
-from endstop.database import database_of
+from endstop.database import database_of, needed
 from endstop.exceptions import ConfigError
+from endstop.notifications.records import FailedNotification
 from endstop.records import ids
 from endstop.records.budget import Duration
 from endstop.records.result import RunState
@@ -291,6 +292,31 @@ class Client:
         """
         wanted = filters.Filter(filters.only(agent), labels=labels, since=since, until=until)
         return await totals.usage(self._reader, wanted, by)
+
+    async def failed_notifications(self, *, receiver: str | None = None) -> AsyncIterator[FailedNotification]:
+        """Yield the notifications whose last try failed, the latest first, whether or not they have been given up.
+
+        Iterating raises `ConfigError` if there is no database, and `DatabaseError` if it fails.
+        """
+        database = needed(self._reader.database, "Listing notifications")
+        from endstop.notifications import failed
+
+        async for notification in failed.every(database, receiver):
+            yield notification
+
+    async def resend_notifications(self, ids: Collection[str] | None = None, *, receiver: str | None = None) -> int:
+        """Have the workers send failed notifications again now, with three more days of tries. Return how many.
+
+        With no `ids` it is all of them. One whose receiver no worker has had for three days is left out.
+
+        Raises:
+            ConfigError: There is no database, or an argument is malformed.
+            DatabaseError: The database can't be reached, or it refused the request.
+        """
+        database = needed(self._reader.database, "Sending notifications again")
+        from endstop.notifications import failed
+
+        return await failed.resend(database, ids, receiver)
 
     async def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
         """Cancel every run that has all these labels, and return their ids.

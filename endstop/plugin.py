@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -30,6 +30,9 @@ from endstop.artifacts import Artifacts, open_store
 from endstop.database import database_of
 from endstop.exceptions import ConfigError
 from endstop.folders import data_folder
+from endstop.notifications import receivers
+from endstop.notifications.receivers import Webhook
+from endstop.notifications.records import Notification
 from endstop.records.budget import Duration, count, seconds
 from endstop.records.spec import Tuning
 from endstop.runs.finding import listing
@@ -65,6 +68,8 @@ class WorkerOptions(TypedDict, total=False):
         wait_for_code: How long a step looks for another worker when this one lacks its agent or its tool.
         artifacts: A folder or `s3://bucket/prefix` for files and large results. Clients must use the same.
         database: The URL of the database, as for `Client`. A `Worker` has its client's by default.
+        notify: Webhooks, and sync or async functions, that are told when a run on this task queue asks for a person,
+            when that is settled, and when a run or a turn ends. It needs a database.
         file_memory: The bytes that this worker spends on the files that it sends to models.
         max_cached_bytes: The memory for the runs that this worker keeps. Any other is replayed when it wakes.
         max_history_events: A run continues as new once its history has grown by this many events.
@@ -80,6 +85,7 @@ class WorkerOptions(TypedDict, total=False):
     wait_for_code: Duration
     artifacts: str | None
     database: str | None
+    notify: Sequence[Webhook | Callable[[Notification], object]]
     file_memory: int
     max_cached_bytes: int
     max_history_events: int
@@ -100,6 +106,7 @@ class EndstopPlugin(SimplePlugin):
         self._registry = Registry(agents)
         self._store = open_store(options.get("artifacts"))
         self._database_url = options.get("database")
+        self._receivers = receivers.by_name(options.get("notify", ()))
         self._file_memory = count(options.get("file_memory", FILE_MEMORY), "file_memory")
         self._cached_bytes = count(options.get("max_cached_bytes", MAX_CACHED_BYTES), "max_cached_bytes")
         self._interval, timeout = _heartbeats(options)
@@ -137,7 +144,9 @@ class EndstopPlugin(SimplePlugin):
         )
         database = database_of(config["client"], self._database_url)
         reader = Reader(config["client"], config.get("interceptors", ()), database)
-        self._bookkeeping[config["task_queue"]] = Bookkeeping(reader, resources, self._caches[config["task_queue"]])
+        self._bookkeeping[config["task_queue"]] = Bookkeeping(
+            reader, resources, self._caches[config["task_queue"]], config["task_queue"], self._receivers
+        )
         identity = None
         if not config.get("identity"):  # Two containers may well have the same process id and host name.
             mark = HAS_CODEC if config["client"].data_converter.payload_codec else ""

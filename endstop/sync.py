@@ -3,7 +3,7 @@
 import builtins
 import functools
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -12,6 +12,7 @@ from typing_extensions import TypeForm
 from endstop import background, blocking
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
+from endstop.notifications.records import FailedNotification
 from endstop.records.budget import Budget, Duration
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
@@ -320,6 +321,14 @@ class SyncClient:
     ) -> builtins.list[UsageRow]:
         """Return what runs have spent. The arguments and errors are those of `Client.usage`."""
         return _wait(self._client.usage(by=by, agent=agent, labels=labels, since=since, until=until))
+
+    def failed_notifications(self, *, receiver: str | None = None) -> Iterator[FailedNotification]:
+        """`Client.failed_notifications` as a blocking iterator: it yields and raises the same."""
+        return _iterate(self._client.failed_notifications(receiver=receiver))
+
+    def resend_notifications(self, ids: Collection[str] | None = None, *, receiver: str | None = None) -> int:
+        """Have failed notifications sent again. It returns and raises what `Client.resend_notifications` does."""
+        return _wait(self._client.resend_notifications(ids, receiver=receiver))
 
     def cancel(self, *, labels: Mapping[str, str]) -> builtins.list[str]:
         """Cancel the runs that have these labels, and return their ids. The errors are those of `Client.cancel`."""

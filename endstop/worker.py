@@ -147,6 +147,8 @@ class Worker:
         check_model(model)
         if split(model)[0] == DISPATCH:
             raise ConfigError(f"A model worker needs a model of its own to call, such as 'compat/{name}'.")
+        if options.get("notify"):
+            raise ConfigError("A model worker has no runs to tell of. Give `notify` to the workers of the agents.")
         worker = cls(client, [], task_queue=model_queue(served), **options)
         worker._plugin.serve_model(served, model)
         return worker

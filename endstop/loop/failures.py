@@ -12,7 +12,7 @@ from endstop.records.data import replace
 from endstop.records.events import FellBack, ModelFailed
 from endstop.records.messages import Turn
 from endstop.records.outcomes import Failed, Lost, Postponed, Unstarted
-from endstop.records.steps import CallModel, Patience, Summarise
+from endstop.records.steps import CallModel, Patience, Summarise, WaitCause
 from endstop.records.transcript import Transcript, without_thinking
 
 
@@ -22,6 +22,7 @@ def forget(state: State) -> State:
 
 
 def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed | Lost | Unstarted) -> State:
+    state = state.with_(replace(state.retries, backoff=0, backoff_cause=""))
     if isinstance(outcome, Unstarted):
         return _unstarted(state, step, outcome)
     # Only a version that queues for rate limits gives its steps a patience.
@@ -69,7 +70,7 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
             # A provider that named a time, or that had begun to answer, may well be back soon.
             hopeful = outcome.retry_after is not None or bool(outcome.text or outcome.usage.total_tokens)
             delay = max(delay, round(outages.until_next_try(state, _stretch(state), only_the_last=hopeful), 3))
-        return _retry(state, event, delay)
+        return _retry(state, event, delay, "outage")
     if isinstance(step, CallModel) and blame.may_be_of_request(outcome) and strictness.can_try_without(state):
         is_refusal = outcome.kind == "permanent"
         state = strictness.try_without(forget(state) if is_refusal else state, was_refused=is_refusal)
@@ -107,7 +108,7 @@ def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
         asked = 0 if outcome.retry_after is None else _backoff(state, 1, outcome.retry_after)
         if state.rules.ends_waits_on_time:
             asked = min(asked, outages.time_left(state))
-        state = _retry(state, event, max(asked, round(outages.until_next_look(state, _stretch(state)), 3)))
+        state = _retry(state, event, max(asked, round(outages.until_next_look(state, _stretch(state)), 3)), "outage")
     else:
         message = state.words.max_outage.format(model=event.model, limit=outages.patience(state), cause=event.message)
         failures = state.retries.failures + 1
@@ -138,7 +139,7 @@ def _limited(state: State, step: CallModel | Summarise, patience: Patience, outc
     if state.ending or left > least:
         delay = min(delay, max(left, rules.shortest_retry_after))
         waiting = replace(state.retries, refusals=refusals, queued_for=state.retries.queued_for + delay)
-        return _retry(state.with_(waiting), event, delay)
+        return _retry(state.with_(waiting), event, delay, "rate_limit")
     state = state.log(event)
     if step.model != state.model:
         return compaction.do_without_summary(forget(state), cause)
@@ -154,7 +155,7 @@ def _postponed(state: State, step: CallModel | Summarise, outcome: Postponed) ->
         return _refund(_retry(state, event, round(state.rules.crowded_pause * _stretch(state), 3)))
     if outages.is_waited_out(state, step):
         state = outages.begin(state)
-        return _refund(_retry(state, event, round(outages.until_next_look(state, _stretch(state)), 3)))
+        return _refund(_retry(state, event, round(outages.until_next_look(state, _stretch(state)), 3), "outage"))
     state = _refund(state.log(event))
     if isinstance(step, Summarise):
         return compaction.do_without_summary(state, outcome.reason)
@@ -180,7 +181,7 @@ def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) ->
     return _refund(state.log(event)).end(error)
 
 
-def _retry(state: State, event: ModelFailed, delay: float) -> State:
+def _retry(state: State, event: ModelFailed, delay: float, cause: WaitCause = "") -> State:
     if state.ending:
         return state.log(event)
     if state.rules.ends_waits_on_time and state.budget.max_duration:
@@ -189,7 +190,8 @@ def _retry(state: State, event: ModelFailed, delay: float) -> State:
         delay = min(delay, left + state.rules.shortest_retry_after) if left > 0 else delay
     state = state.log(event.model_copy(update={"retry_in": delay}))
     awaited = state.words.waiting_for.format(model=event.model, cause=event.message)
-    return state.with_(replace(state.retries, retry_at=state.now + delay if delay else None, waiting_for=awaited))
+    retries = replace(state.retries, backoff=delay, backoff_cause=cause)
+    return state.with_(replace(retries, retry_at=state.now + delay if delay else None, waiting_for=awaited))
 
 
 def _refund(state: State) -> State:

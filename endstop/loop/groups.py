@@ -13,7 +13,7 @@ from endstop.records.messages import Call, LaterMessage, Message, UserMessage
 from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.signals import Approval, ChatMessage, FailedTurn, RetryTurn
 from endstop.records.spec import RunInput, Spec
-from endstop.records.steps import Duty, RunHooks, RunRef, Send
+from endstop.records.steps import Duty, RunHooks, RunRef, Send, WaitCause
 from endstop.records.trail import TrailCall
 from endstop.records.usage import Usage
 
@@ -122,6 +122,9 @@ class Retries:
     queued_since: float | None = None
     queued_for: float = 0
     refusals: int = 0
+    # The seconds between the last try and the next, and why, if it is for the provider's sake.
+    backoff: float = 0
+    backoff_cause: WaitCause = ""
     # The call is being tried without `strict`, since it was refused or failed otherwise: see `strictness.py`.
     without_strict: Literal["", "refused", "failed"] = ""
 

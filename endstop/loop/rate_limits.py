@@ -37,6 +37,8 @@ def patience(state: State, model: str) -> Patience | None:
         for_limit=max(stay, 0),
         for_probe=max(outages.time_left(state), 0) if outages.has_no_other(state, model) else 0,
         has_waited=retries.queued_since is not None,
+        backoff=retries.backoff,
+        backoff_cause=retries.backoff_cause,
     )
 
 

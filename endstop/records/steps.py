@@ -182,16 +182,22 @@ class Inherit(_Work, Gives[Inherited | Misconfigured]):
     later_start: int | None = added(None)
 
 
+WaitCause = Literal["", "rate_limit", "outage"]
+
+
 class Patience(Data):
     """For how many seconds a worker may keep a model call unsent: under a rate limit, or to probe in an outage.
 
     `since` is the call's place in the queue. It stays the same when a call that `has_waited` is sent again.
+    Only the metrics read `backoff`, the seconds for which the run has just held the call back, and its cause.
     """
 
     since: float
     for_limit: float
     for_probe: float = 0
     has_waited: bool = False
+    backoff: float = added(0)
+    backoff_cause: WaitCause = added("")
 
 
 # What a trial asks of the model, so that its reply is short.

@@ -21,6 +21,8 @@ ROUTES = {
     "GET /v1/me": ("", None),
     **{f"GET /v1/{name}": ("read", None) for name in ("agents", "runs", "pending")},
     "GET /v1/usage": ("read inspect", None),
+    "GET /v1/notifications/failed": ("read inspect", None),
+    "POST /v1/notifications/resend": ("control", {}),
     "POST /v1/runs": ("start", NEW),
     "POST /v1/conversations/{id}/messages": ("start", NEW),
     "POST /v1/ag-ui/{agent}": (

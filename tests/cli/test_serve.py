@@ -119,3 +119,9 @@ async def test_a_worker_that_has_lost_its_server_is_unhealthy(launch, agents, mo
     finally:
         await server.kill()
     assert await get(url) == (503, '{"state": "server_unreachable"}\n')
+
+
+async def test_a_webhook_needs_its_secret(cli, agents):
+    source = agents('desk = AgentConfig(name="desk", model="compat/local")')
+    refused = await cli("worker", source, "--notify", "http://127.0.0.1:1")
+    assert (refused.status, "ENDSTOP_WEBHOOK_SECRET, which isn't set" in refused.err) == (2, True)

@@ -19,6 +19,7 @@ from endstop.records.limits import REASON_LIMIT
 from endstop.records.outcomes import Postponed
 from endstop.records.steps import Patience
 from endstop.records.usage import Usage
+from endstop.telemetry import meters
 
 
 class Endpoint(NamedTuple):
@@ -110,9 +111,16 @@ async def admitted(
         job.supervisor.join_queue(lambda: f"{model}: {reason()}", frees_slot=frees_slot)
 
     def wait_as_probe(reason: str) -> None:
+        wait.begin("outage")
         join_queue(lambda: _down(reason).reason)
 
-    began = time.monotonic()
+    def wait_for_limits() -> None:
+        wait.begin("rate_limit" if limits.reason(call) == FOR_PROVIDER else "worker_limit")
+        join_queue(lambda: limits.reason(call))
+
+    if patience and patience.backoff_cause:
+        meters.model_waited(model, patience.backoff_cause, patience.backoff)
+    began, wait = time.monotonic(), meters.ModelWait(model)
     try:
         heeds_outage = patience is not None and not must_send
         for_probe = patience.for_probe if patience else 0
@@ -120,7 +128,8 @@ async def admitted(
             yield _down(down)
             return
         stay = patience.for_limit if patience else None
-        async with limits.admitted(call, stay, lambda: join_queue(lambda: limits.reason(call))) as ticket:
+        async with limits.admitted(call, stay, wait_for_limits) as ticket:
+            wait.end()
             if isinstance(ticket, Postponed):
                 yield ticket
             elif heeds_outage and (down := outages.reason_to_wait(endpoint, job)):  # It went down meanwhile.
@@ -129,6 +138,7 @@ async def admitted(
                 await job.supervisor.leave_queue()
                 yield Admitted(job, endpoint, pacer, ticket, call.tenant, waited=time.monotonic() - began)
     finally:
+        wait.end()
         outages.end_call(endpoint, job)
 
 

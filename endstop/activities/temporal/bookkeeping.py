@@ -1,7 +1,7 @@
 """All that a worker does with its database, in the background, for as long as it runs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -9,8 +9,9 @@ from importlib import import_module
 from endstop.activities.job import Resources
 from endstop.activities.temporal.run_cache import RunCache
 from endstop.artifacts.errors import StoreError
-from endstop.database import Database
+from endstop.database import Database, needed
 from endstop.exceptions import DatabaseError, EndstopError, ServerError
+from endstop.notifications.receivers import Receiver
 from endstop.records.spec import UNREACHED
 from endstop.runs.reading.reader import Reader
 from endstop.threads import LOADING
@@ -21,8 +22,13 @@ TRY_EVERY = 2.0
 
 
 class Bookkeeping:
-    def __init__(self, reader: Reader, resources: Resources, cache: RunCache) -> None:
+    def __init__(
+        self, reader: Reader, resources: Resources, cache: RunCache, task_queue: str, receivers: Mapping[str, Receiver]
+    ) -> None:
         self._reader, self._resources, self._cache = reader, resources, cache
+        self._task_queue, self._receivers = task_queue, receivers
+        if receivers:
+            needed(reader.database, "`notify`")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -31,17 +37,24 @@ class Bookkeeping:
             yield
             return
         await LOADING.run(partial(import_module, "endstop.runs.archiving.archiver"))
+        from endstop.activities.temporal.notifying import notifying
         from endstop.activities.temporal.recorder import Recorder
         from endstop.runs.archiving.archiver import Archiver
 
         async with AsyncExitStack() as stack:
+            # It stops after the archiver, and so can still tell of the last runs.
+            notifier = await stack.enter_async_context(
+                notifying(database, self._task_queue, self._receivers, self._resources.user_loop)
+            )
             try:
                 await database.check(patience=START_PATIENCE)
+                await notifier.subscribe(patience=START_PATIENCE)
+                notifier.wake()
             except (DatabaseError, ServerError) as error:
                 database.complain(error)
             self._tell_runs_of(database)
             stack.callback(asyncio.create_task(self._reach(database)).cancel)
-            archiver = Archiver(self._reader, database)
+            archiver = Archiver(self._reader, database, notifier)
             self._cache.listener = archiver.hear
             await stack.enter_async_context(archiver.running())
             self._resources.record = (recorder := Recorder(database)).record

@@ -11,8 +11,10 @@ from endstop.activities.table import STEPS, run_step
 from endstop.activities.temporal.codecs import CodecCheck
 from endstop.activities.temporal.host import TemporalHost
 from endstop.activities.temporal.keeper import Keeper
+from endstop.records import ids
 from endstop.records import steps as do
 from endstop.records.forgetting import Forget
+from endstop.telemetry import meters
 from endstop.workflows import carry, forget
 from endstop.workflows.wire import pack, unpack
 
@@ -27,6 +29,7 @@ def define(resources: Resources, host: TemporalHost, keeper: Keeper, codec: Code
             step, job = unpack(kind, raw), Job(resources, host, run_id=activity.info().workflow_id or "")
             if activity.info().is_local:
                 return pack(await run_step(job, step))
+            _measure_delay(activity.info())
             return await keeper.keep(job, step, lambda: run_step(job, step))
 
         return run
@@ -42,3 +45,10 @@ def define(resources: Resources, host: TemporalHost, keeper: Keeper, codec: Code
         return pack(await stores.forget(Job(resources, host), unpack(Forget, raw), forget.TIMEOUT.total_seconds()))
 
     return [*map(for_step, STEPS), carry_over, forget_runs]
+
+
+def _measure_delay(info: activity.Info) -> None:
+    """Both times are the server's. A private task queue's name is new for each run, and would be a new series."""
+    queue = "private" if ids.is_private_queue(info.task_queue) else info.task_queue
+    delay = info.started_time - info.current_attempt_scheduled_time
+    meters.step_began(info.activity_type, queue, delay.total_seconds())

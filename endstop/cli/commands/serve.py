@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,7 @@ from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
 from endstop.exceptions import ConfigError
 from endstop.models.routing import check_model
+from endstop.notifications.receivers import MAKING_A_SECRET, Webhook
 from endstop.records.models import DISPATCH
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("endstop.worker")
 
 LOOPBACK = "127.0.0.1"
+WEBHOOK_SECRET = "ENDSTOP_WEBHOOK_SECRET"
 SOURCES = typer.Argument(metavar="FILE_OR_MODULE", help="Every module-level AgentConfig is served.")
 
 ModelCalls = Annotated[int | None, typer.Option(min=1, metavar="N", help="Model calls at once.")]
@@ -58,6 +61,10 @@ def worker(
         float | None, duration_option("With no heartbeat for this long, a worker must claim its step. By default 8s.")
     ] = None,
     artifacts: Artifacts = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL", help=f"Post items and endings here, signed with {WEBHOOK_SECRET}. Repeatable."),
+    ] = None,
     health_port: HealthPort = None,
     health_host: HealthHost = LOOPBACK,
     log_format: LogFormat = "text",
@@ -79,12 +86,20 @@ def worker(
         heartbeat_interval=heartbeat_interval,
         heartbeat_timeout=heartbeat_timeout,
         artifacts=artifacts,
+        notify=_webhooks(notify) if notify else None,
     )
 
     def build(client: "Client") -> Worker:
         return Worker(client, agents, task_queue=task_queue, **options)
 
     asyncio.run(run_worker(build, names, health_host, health_port))
+
+
+def _webhooks(urls: list[str]) -> list[Webhook]:
+    """While the secret is rotated, the variable holds several, with spaces between them."""
+    if not (secrets := os.environ.get(WEBHOOK_SECRET, "").split()):
+        raise ConfigError(f"--notify signs what it sends with {WEBHOOK_SECRET}, which isn't set. {MAKING_A_SECRET}")
+    return [Webhook(url, secret=secrets) for url in dict.fromkeys(urls)]
 
 
 def model_worker(

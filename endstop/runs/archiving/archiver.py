@@ -13,10 +13,14 @@ from sqlalchemy import Connection
 
 from endstop.database import Database
 from endstop.exceptions import RunNotFoundError
+from endstop.notifications.delivery import Courier
+from endstop.notifications.notifier import Notifier
 from endstop.runs.archiving import backlog, sweeps, updates, writing
+from endstop.runs.archiving.lag import Lag
 from endstop.runs.archiving.updates import Update
 from endstop.runs.finding import summaries
 from endstop.runs.reading.reader import Reader
+from endstop.telemetry import meters
 from endstop.workflows.index import News
 
 log = logging.getLogger("endstop.database")
@@ -43,8 +47,9 @@ class _Waiting:
 class Archiver:
     """Build it on the worker's event loop."""
 
-    def __init__(self, reader: Reader, database: Database) -> None:
-        self._reader, self._database = reader, database
+    def __init__(self, reader: Reader, database: Database, notifier: Notifier) -> None:
+        self._reader, self._database, self._notifier = reader, database, notifier
+        self._lag = Lag()
         self._loop, self._has_news = asyncio.get_running_loop(), asyncio.Event()
         self._waiting: dict[str, _Waiting] = {}
         self._is_stopping = False
@@ -57,7 +62,8 @@ class Archiver:
     async def running(self) -> AsyncIterator[None]:
         quick, sure = asyncio.create_task(self._write_news()), asyncio.create_task(self._catch_up())
         try:
-            yield
+            with meters.DATABASE_LAG.read_from(self._lag.seconds):
+                yield
         finally:
             sure.cancel()
             self._is_stopping = True
@@ -84,6 +90,7 @@ class Archiver:
 
     async def _write(self, executions: list[str]) -> None:
         try:
+            await self._notifier.subscribe()
             kept = await self._database.read(partial(writing.kept, executions=executions))
         except Exception:
             self._waiting.clear()  # Each holds a whole run in memory, and the outage may be long.
@@ -93,6 +100,7 @@ class Archiver:
         )
         if committed := [update for update in made if update]:
             await self._database.write(partial(writing.write, updates=committed))
+            self._notifier.wake()
 
     async def _if_committed(self, execution: str, kept: writing.Kept) -> Update | None:
         """Return an update from the news whose mark the server shows. Later news goes on waiting."""
@@ -125,17 +133,28 @@ class Archiver:
             result=news.result,
         )
 
-    async def _catch_up(self) -> None:
-        def shared_work(connection: Connection) -> tuple[list[str], list[backlog.Missed]]:
-            return sweeps.due(connection), backlog.due(connection)
+    async def _look(self) -> tuple[list[str], list[backlog.Missed]]:
+        """Return the sweeps and the backlog that are due. All else that a worker polls for shares this transaction."""
 
+        def shared_work(connection: Connection) -> tuple[list[str], list[backlog.Missed], list[Courier]]:
+            self._lag.measure(connection)
+            return sweeps.due(connection), backlog.due(connection), self._notifier.with_work(connection)
+
+        await self._notifier.subscribe()
+        names, missed, couriers = await self._database.read(shared_work)
+        for courier in couriers:
+            courier.wake()
+        await self._guarded(self._notifier.tidy)
+        return names, missed
+
+    async def _catch_up(self) -> None:
         sweeping: dict[str, asyncio.Task[Any]] = {}
         pause = LOOK_EVERY
         try:
             while True:
                 await asyncio.sleep(pause)
                 began = time.monotonic()
-                names, missed = await self._guarded(partial(self._database.read, shared_work)) or ([], [])
+                names, missed = await self._guarded(self._look) or ([], [])
                 for name in names:
                     if name not in sweeping or sweeping[name].done():
                         sweep = partial(sweeps.make, self._reader.client, self._database, name)

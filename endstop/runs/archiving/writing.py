@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from endstop.database import engines, tables
 from endstop.records.events import TurnEnded
+from endstop.runs.archiving import telling
 from endstop.runs.archiving.updates import Update, news_of
 from endstop.runs.billing import from_archive
 
@@ -52,6 +53,7 @@ def write(connection: Connection, updates: Sequence[Update]) -> None:
         insert = engines.insert(connection, tables.turns)
         is_later = insert.excluded.ended_at >= tables.turns.c.ended_at
         connection.execute(_or_update(insert, tables.turns, is_later), turns)
+    telling.write(connection, updates)
 
 
 def _write_runs(connection: Connection, updates: Sequence[Update]) -> None:
