@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from endstop import Client, ConfigError
+from endstop import Client, ConfigError, DatabaseError
 from endstop.client import reader_of
 from endstop.runs.archiving import backlog
 from endstop.runs.finding import endings, in_database, in_temporal, listing, scans
 from endstop.runs.finding.filters import EARLIEST, Filter
 from endstop.sync import SyncClient
 from tests.database.listings import ACME, FAILURE, at, listed, paged, put, swept
-from tests.database.marks import on_sqlite
+from tests.database.marks import on_postgres, on_sqlite
 from tests.database.shop import shop
 from tests.support.databases import archived, eventually, outlive_retention, without_database
 from tests.support.provider import call, http_error, say
@@ -169,6 +169,20 @@ async def test_failed_turns_are_found_in_open_and_archived_conversations(
     for needs_one in ({"failed": True}, {"turn_ending": FAILURE}):
         with pytest.raises(ConfigError, match=r"needs a database\. Set ENDSTOP_DATABASE_URL"):
             await listed(plain, **needs_one)
+
+
+@on_postgres
+async def test_with_the_database_away_open_runs_are_listed_and_no_listing_passes_for_whole(client, postgres):
+    await client.conversation("open", shop).send("Hi.")
+    await eventually(lambda: listed(client))
+    await asyncio.to_thread(postgres.stop)
+    assert [(run.id, run.failed_turns) async for run in client.list(state="running")] == [("open", None)]
+    assert (await paged(client, 1, state="running"), [item async for item in client.pending()]) == (["open"], [])
+    runs = client.list()
+    assert (await anext(runs)).id == "open"
+    for rest in (anext(runs), listed(client, failed=True)):
+        with pytest.raises(DatabaseError):
+            await rest
 
 
 @pytest.mark.parametrize(
