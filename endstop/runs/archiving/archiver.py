@@ -52,7 +52,7 @@ class Archiver:
         self._lag = Lag()
         self._loop, self._has_news = asyncio.get_running_loop(), asyncio.Event()
         self._waiting: dict[str, _Waiting] = {}
-        self._is_stopping = False
+        self._stop = asyncio.Event()
 
     def hear(self, news: News) -> None:
         """A workflow calls this, from its own thread, in a task that may yet fail."""
@@ -66,7 +66,7 @@ class Archiver:
                 yield
         finally:
             sure.cancel()
-            self._is_stopping = True
+            self._stop.set()
             self._has_news.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(quick, LAST_PATIENCE)
@@ -78,14 +78,14 @@ class Archiver:
             self._has_news.set()
 
     async def _write_news(self) -> None:
-        while self._waiting or not self._is_stopping:
+        while self._waiting or not self._stop.is_set():
             await self._has_news.wait()
-            if not self._is_stopping:
-                await asyncio.sleep(GATHER_FOR)
+            with suppress(TimeoutError):  # A script that has its result doesn't wait for more news.
+                await asyncio.wait_for(self._stop.wait(), GATHER_FOR)
             executions = list(self._waiting)
             for start in range(0, len(executions), AT_ONCE):
                 await self._guarded(partial(self._write, executions[start : start + AT_ONCE]))
-            if not (self._waiting or self._is_stopping):
+            if not (self._waiting or self._stop.is_set()):
                 self._has_news.clear()
 
     async def _write(self, executions: list[str]) -> None:
