@@ -34,11 +34,15 @@ def parse() -> argparse.Namespace:
 async def main(options: argparse.Namespace) -> int:
     print(await machine(), flush=True)
     async with open_rig() as rig:
+        await (empty := partial(rig.client("ledger").usage, by="tenant"))()
+        fixed = statistics.median(await _timed(empty, 0, 0))
         listed = await _with_no_database(rig, options.real_runs)
-        with Postgres(is_durable=True, max_wal_size="4GB") as postgres:
+        # Only reads are timed, so the rows needn't be written durably.
+        with Postgres(wal_level="minimal", max_wal_senders=0) as postgres:
             client = Client(rig.temporal, database=postgres.new_database())
             summed = await _on_the_ledger(client, options.runs)
-    scaled = statistics.median(listed) * LISTED / options.real_runs
+    # What a listing of no runs takes doesn't grow with their number.
+    scaled = fixed + (statistics.median(listed) - fixed) * LISTED / options.real_runs
     rows = [(f"no database, {options.real_runs:,} real runs", spread(listed), "")]
     if options.real_runs != LISTED:
         rows.append((f"the same, scaled to {LISTED:,} runs", figure(scaled), ""))

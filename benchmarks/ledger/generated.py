@@ -40,7 +40,9 @@ def fill(url: str, runs: int, since: datetime, until: datetime) -> None:
             definitions = dict(indexes.fetchall())
             connection.execute(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
             connection.execute(f"DROP INDEX IF EXISTS {', '.join(definitions)}")
-            connection.execute(f"INSERT INTO {table} {rows}", given)
+            with connection.transaction():  # A table that was emptied in the same transaction is filled with no log.
+                connection.execute(f"TRUNCATE {table}")
+                connection.execute(f"INSERT INTO {table} {rows}", given)
             for definition in definitions.values():
                 connection.execute(definition)
             connection.execute(f"ALTER TABLE {table} ADD PRIMARY KEY USING INDEX {table}_pkey")
