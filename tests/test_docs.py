@@ -29,6 +29,7 @@ SCRIPTS = {
     "batch.md": [say("Done.")],
     "control.md": [call("refund", order_id="1042", cents=9_000), say("Refunded."), say("A receipt.")],
     "conversations.md": [say("On its way."), call("transfer_to_billing"), say("Refunded.")],
+    "costs.md": [say("Refunded.")],
     "database.md": [say("Refunded.")],
     "deleting.md": [say("Refunded.")],
     "effects.md": [
