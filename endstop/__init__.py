@@ -18,6 +18,7 @@ from endstop.exceptions import (
 from endstop.files.file import File
 from endstop.notifications.receivers import Webhook
 from endstop.notifications.records import FailedNotification, Notification
+from endstop.quotas.records import Quota, QuotaStatus, QuotaUse
 from endstop.records.budget import Budget
 from endstop.records.effects import Effect
 from endstop.records.errors import (
@@ -35,6 +36,7 @@ from endstop.records.errors import (
     AgentMaxLLMRetriesError,
     AgentMaxTokensError,
     AgentOutputTruncatedError,
+    AgentQuotaSpentError,
     AgentRefusedError,
     AgentRejectedError,
     AgentSchemaNotCalledError,
@@ -124,6 +126,7 @@ __all__ = [
     "AgentMaxLLMRetriesError",
     "AgentMaxTokensError",
     "AgentOutputTruncatedError",
+    "AgentQuotaSpentError",
     "AgentRefusedError",
     "AgentRejectedError",
     "AgentResult",
@@ -164,6 +167,9 @@ __all__ = [
     "OpenWait",
     "Pending",
     "Price",
+    "Quota",
+    "QuotaStatus",
+    "QuotaUse",
     "Rewrite",
     "RunHandle",
     "RunNotFoundError",

@@ -14,6 +14,7 @@ from endstop.agent.config import AgentConfig
 from endstop.database import database_of, needed
 from endstop.exceptions import ConfigError
 from endstop.notifications.records import FailedNotification
+from endstop.quotas.records import Quota, QuotaStatus
 from endstop.records import ids
 from endstop.records.budget import Duration
 from endstop.records.result import RunState
@@ -292,6 +293,46 @@ class Client:
         """
         wanted = filters.Filter(filters.only(agent), labels=labels, since=since, until=until)
         return await totals.usage(self._reader, wanted, by)
+
+    async def set_quota(self, quota: Quota) -> None:
+        """Add a quota, or change the one that has its name. Workers hold calls to it within about two seconds.
+
+        A cap on money counts what has been spent in its period so far. Raising one wakes the runs that wait for it.
+
+        Raises:
+            ConfigError: There is no database, or the quota replaces itself or one that doesn't exist.
+            DatabaseError: The database fails, or can't be reached.
+        """
+        database = needed(self._reader.database, "A quota")
+        from endstop.quotas import store
+
+        await store.put(database, quota)
+
+    async def quotas(self, *, labels: Mapping[str, str] | None = None) -> builtins.list[QuotaStatus]:
+        """Return the quotas in the order of their names, each with what is used of it.
+
+        With `labels`, it is only those that hold a run with these labels, each with the one use that it would share.
+
+        Raises:
+            ConfigError: There is no database, or `labels` is malformed.
+            DatabaseError: The database fails, or can't be reached.
+        """
+        database = needed(self._reader.database, "A quota")
+        from endstop.quotas import store
+
+        return await store.every(database, labels)
+
+    async def delete_quota(self, name: str) -> bool:
+        """Delete a quota, and return whether there was one of this name. The runs that wait for it go on.
+
+        Raises:
+            ConfigError: There is no database, or `name` is malformed.
+            DatabaseError: The database fails, or can't be reached.
+        """
+        database = needed(self._reader.database, "A quota")
+        from endstop.quotas import store
+
+        return await store.delete(database, name)
 
     async def failed_notifications(self, *, receiver: str | None = None) -> AsyncIterator[FailedNotification]:
         """Yield the notifications whose last try failed, the latest first, whether or not they have been given up.

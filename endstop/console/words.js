@@ -16,6 +16,7 @@ export const ENDINGS = [
   "max_tokens",
   "max_cost",
   "max_duration",
+  "quota_spent",
   "deadline",
   "cancelled",
   "terminated",

@@ -36,6 +36,7 @@ class Lock(IntEnum):
 
     SCHEMA = 0x656E64_01
     ERASING = 0x656E64_02
+    ALLOWANCES = 0x656E64_03
 
 
 def transact(url: str, work: Callable[[Connection], T], *, writes: bool) -> T:

@@ -16,6 +16,7 @@ from endstop.database import (
     engines,
     ledger,  # noqa: F401
     notification_tables,  # noqa: F401 - It adds to the metadata.
+    quota_tables,  # noqa: F401
     urls,
 )
 from endstop.database.tables import VERSION_TABLE, owner

@@ -32,6 +32,13 @@ def to(connection: Connection, task_queues: Collection[str]) -> list[Subscriptio
     return [Subscription(*row) for row in connection.execute(_OF_QUEUES, {"task_queues": list(task_queues)})]
 
 
+def one_for_each_receiver(connection: Connection, types: Collection[str]) -> list[Subscription]:
+    """For each type. Of a receiver's task queues, it is the one on which a worker was last seen."""
+    query = sql.select(*(subscriptions.c[name] for name in Subscription._fields)).order_by(subscriptions.c.seen_at)
+    found = (Subscription(*row) for row in connection.execute(query.where(subscriptions.c.type.in_(list(types)))))
+    return list({(each.receiver, each.type): each for each in found}.values())
+
+
 def renew(connection: Connection, task_queue: str, types: Mapping[str, Collection[str]], since: datetime) -> None:
     """Note that a worker has had these receivers `since` it started. It may only now have reached the database."""
     common = {"task_queue": task_queue, "since": since, "seen_at": datetime.now(UTC)}

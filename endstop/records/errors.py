@@ -1,5 +1,6 @@
 """Every reason for which a run ends without an answer. These are set on the result, never raised."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -100,6 +101,19 @@ class AgentMaxDurationError(_Error):
     used: float
 
 
+class AgentQuotaSpentError(_Error):
+    """The money of the quota named `quota` is spent until `resets_at`. `limit` and `used` are US dollars.
+
+    They are those of all the runs that share the quota, so `message` leaves them out.
+    """
+
+    category: Literal["quota_spent"] = "quota_spent"
+    quota: str
+    limit: float
+    used: float
+    resets_at: datetime
+
+
 class AgentDeadlineError(_Error):
     """The run's `deadline` passed, `limit` seconds after its start."""
 
@@ -166,6 +180,7 @@ AgentError = Annotated[
     | AgentMaxTokensError
     | AgentMaxCostError
     | AgentMaxDurationError
+    | AgentQuotaSpentError
     | AgentDeadlineError
     | AgentCancelledError
     | AgentTerminatedError

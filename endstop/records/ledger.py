@@ -1,6 +1,7 @@
 """The lines of the ledger, one for each request that was sent to a provider. `runs/billing/` has the theory."""
 
 from enum import IntEnum
+from hashlib import blake2b
 from typing import Literal, NamedTuple, Self
 
 from endstop.records.steps import Account, CallModel, Grade, Summarise
@@ -40,6 +41,10 @@ class Payer(NamedTuple):
     def of(cls, step: Billed, account: Account) -> Self:
         return cls(step.run.uid, step.run.id, step.run.turn, step.run.agent, _purpose(step), account)
 
+    def id_of(self, number: int) -> str:
+        """The id of a request's row."""
+        return blake2b(repr((self.uid, self.account.attempt, number)).encode(), digest_size=12).hexdigest()
+
 
 class Line(NamedTuple):
     """A step's requests are numbered from 0. With no `usage`, the line says that this one was never sent after all."""
@@ -54,6 +59,10 @@ class Line(NamedTuple):
     @property
     def key(self) -> tuple[str, str, int]:
         return self.payer.uid, self.payer.account.attempt, self.number
+
+    @property
+    def id(self) -> str:
+        return self.payer.id_of(self.number)
 
 
 def _purpose(step: Billed) -> Purpose:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
-from hashlib import blake2b
 from typing import Any
 
 import sqlalchemy as sql
@@ -11,6 +10,7 @@ from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 
 from endstop.database.ledger import FORGOTTEN, calls
+from endstop.quotas import counting
 from endstop.records.ledger import Line, Source
 from endstop.records.usage import Usage
 from endstop.runs.starting import priority
@@ -22,14 +22,15 @@ MOST_TOKENS = 2**53
 
 def write(connection: Connection, lines: Iterable[tuple[Line, str]], erased: Collection[str]) -> None:
     """Each line comes with its run's fairness key. `erased` is what `writing.erased_among` has said of their runs."""
-    rows, unsent = {}, []
+    rows, sent, unsent = {}, {}, {}
     for line, fairness_key in lines:
-        id = blake2b(repr(line.key).encode(), digest_size=12).hexdigest()
+        id = line.id
         if line.usage is None:
-            unsent.append(id)
+            unsent[id] = line
         else:
             row = {"id": id} | _row(line, line.usage) | tenant_of(line.payer.account.labels, fairness_key)
-            rows[id] = row | FORGOTTEN if line.payer.uid in erased else row
+            rows[id], sent[id] = row | FORGOTTEN if line.payer.uid in erased else row, line
+    counting.count(connection, [*sent.values(), *unsent.values()])
     if rows:  # Two workers that lock their rows in the same order can't deadlock.
         connection.execute(_upsert(connection.dialect.name), [rows[id] for id in sorted(rows)])
     if unsent:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from endstop.database import Database, engines, ledger, tables
 from endstop.exceptions import CodecError, DatabaseError, RunNotFoundError, ServerError
 from endstop.notifications import outbox
+from endstop.quotas import waking
 from endstop.records import ids
 from endstop.runs.archiving import backlog, writing
 from endstop.runs.reading.reader import Reader
@@ -102,6 +103,7 @@ def erase(connection: Connection, executions: Collection[str], *, keeps_ledger: 
         for each in (tables.turns, tables.labels, tables.executions, tables.runs):
             connection.execute(each.delete().where(each.c.uid.in_(part)))
         outbox.forget(connection, part)
+        waking.forget(connection, part)
         if not keeps_ledger:
             ledger.forget(connection, part)
 

@@ -1,0 +1,100 @@
+"""All the quotas of one database, which runs each holds, and the locks under which their rows change."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+from zlib import crc32
+
+import sqlalchemy as sql
+from sqlalchemy import ColumnElement, Connection
+
+from endstop.database import engines, quota_tables, tables
+from endstop.quotas.records import Quota, nanos
+
+# Allowances share so many locks, since PostgreSQL has room for only some thousands in all.
+LOCKS = 64
+
+
+class Allowance(NamedTuple):
+    """A quota for one value of its label `per`. The value is empty if it has no such label."""
+
+    quota: Quota
+    value: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.quota.name}={self.value}"
+
+    @property
+    def cap(self) -> int | None:
+        return None if self.quota.usd is None else nanos(self.quota.usd)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Those that all of its runs have."""
+        return {**self.quota.labels, **({self.quota.per: self.value} if self.quota.per else {})}
+
+
+class Book:
+    """It never changes, so any thread may read it."""
+
+    def __init__(self, edition: str, quotas: Iterable[Quota]) -> None:
+        self.edition, self.quotas = edition, {quota.name: quota for quota in quotas}
+        # Each of thousands of tenants may have a quota of its own, so each quota is found by one of its labels.
+        self._by_label: dict[tuple[str, str] | None, list[Quota]] = defaultdict(list)
+        for quota in self.quotas.values():
+            self._by_label[max(quota.labels.items(), default=None)].append(quota)
+
+    def counting(self, labels: Mapping[str, str]) -> list[Allowance]:
+        """Those in which a run's spending counts. A quota that is replaced counts on, since it may hold again."""
+        return [
+            Allowance(quota, labels[quota.per] if quota.per else "")
+            for label in (None, *labels.items())
+            for quota in self._by_label.get(label, ())
+            if quota.labels.items() <= labels.items() and (quota.per is None or quota.per in labels)
+        ]
+
+    def holding(self, labels: Mapping[str, str]) -> list[Allowance]:
+        """Those that a run is held to."""
+        counting = self.counting(labels)
+        replaced = {each.quota.replaces for each in counting}
+        return [each for each in counting if each.quota.name not in replaced]
+
+
+# The last that this process has read, by the id of its database.
+KNOWN: dict[str, Book] = {}
+
+_EDITION = sql.select(tables.owner.c.id, sql.select(quota_tables.edition.c.id).scalar_subquery())
+_LOCKING = sql.text(f"SELECT pg_advisory_xact_lock({engines.Lock.ALLOWANCES.value}, n) FROM unnest(:numbers) AS n")
+_LOCKING = _LOCKING.bindparams(sql.bindparam("numbers", type_=sql.ARRAY(sql.Integer)))
+
+
+def read(connection: Connection) -> Book:
+    known = dict(KNOWN)
+    database_id, edition = connection.execute(_EDITION).one()
+    if (book := known.get(database_id)) and book.edition == (edition or ""):
+        return book
+    definitions = connection.scalars(sql.select(quota_tables.quotas.c.definition))
+    book = Book(edition or "", (Quota(**each) for each in definitions))
+    if KNOWN.get(database_id) is known.get(database_id):  # Otherwise another thread has read a newer one meanwhile.
+        KNOWN[database_id] = book
+    return book
+
+
+def hold_still(connection: Connection, *, to_change: bool = False) -> None:
+    """No quota changes until this transaction ends. With `to_change`, nothing is reserved or billed until then either.
+
+    Whatever writes to the ledger has this lock already, since it must also keep deletions out.
+    """
+    engines.lock(connection, engines.Lock.ERASING, is_shared=not to_change)
+
+
+def lock(connection: Connection, keys: Iterable[str]) -> None:
+    """Take these allowances until the transaction ends. Each takes all of its own at once, in the same order."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(_LOCKING, {"numbers": sorted({crc32(key.encode()) % LOCKS for key in keys})})
+
+
+def is_of(allowance: ColumnElement[str], quota_name: str) -> ColumnElement[bool]:
+    """No character lies between "=" and ">"."""
+    return (allowance >= f"{quota_name}=") & (allowance < f"{quota_name}>")
