@@ -49,7 +49,16 @@ from endstop.records.events import Event, StepRecord
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 from endstop.records.models import ModelSettings, Price
-from endstop.records.result import AgentResult, AgentRunError, GivenDecision, OpenWait, Pending, RunStatus
+from endstop.records.result import (
+    AgentResult,
+    AgentRunError,
+    CutShort,
+    GivenDecision,
+    OpenWait,
+    Pending,
+    RunStatus,
+    Spending,
+)
 from endstop.records.usage import Usage
 from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
 
@@ -145,6 +154,7 @@ __all__ = [
     "ConfigError",
     "ControlError",
     "Conversation",
+    "CutShort",
     "DatabaseError",
     "Deletion",
     "Deny",
@@ -178,6 +188,7 @@ __all__ = [
     "ScheduleHandle",
     "ScheduleSummary",
     "ServerError",
+    "Spending",
     "StepRecord",
     "SyncClient",
     "SyncConversation",

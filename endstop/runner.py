@@ -70,7 +70,7 @@ async def _tell_of_waits(run: RunHandle[Any], reader: Reader) -> None:
                     told.add(item.id)
                     verb = "answer" if item.kind == "question" else "approve"
                     command = shlex.join(["endstop", verb, run.id, item.id])
-                    log.warning("The run waits for a person, on %s. Go on with: %s", item.tool, command)
+                    log.warning("The run waits for a person, on %s. Go on with: %s", item.tool or item.kind, command)
             version = at.version
 
 

@@ -20,7 +20,7 @@ from endstop.records.data import Data
 from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
 from endstop.records.messages import Turn, UserMessage
-from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus
+from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus, Spending
 from endstop.records.usage import Usage
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.inbox import InboxItem
@@ -80,7 +80,7 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     **dict.fromkeys(get_args(get_args(AgentError)[0]), ("category",)),
 }
 # What one who may decide is shown besides: all that is needed to judge an item, and what a colleague made of it.
-OF_AN_ITEM = ("agent", "tool", "arguments", "reason", "messages", "untrusted", "refusal")
+OF_AN_ITEM = ("agent", "tool", "arguments", "reason", "messages", "untrusted", "refusal", "spending")
 OF_A_DECISION = ("by", "text", "arguments")
 # Any other reply is a summary, or was sent back to the model.
 REPLIES_THAT_STAND = ("answer", "calls", "paused")
@@ -170,7 +170,9 @@ class View:
             case AgentResult() | UserMessage():
                 return {name: value for name, value in fields.items() if value or name not in IF_ANY}
             case Pending() if "decide" in self._rights:
-                return fields | take(*OF_AN_ITEM)
+                return fields | take(*(name for name in OF_AN_ITEM if name != "spending" or record.spending))
+            case Pending(kind="budget"):  # That a run has a budget, and has spent it, is inside.
+                return fields | {"kind": "approval"}
             case Pending(kind="question"):
                 return fields | {"arguments": {"question": record.arguments.get("question", "")}}
             case on.ApprovalUnused() if "decide" in self._rights:
@@ -184,6 +186,8 @@ class View:
     def _value(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return type(value)(self._value(each) for each in value if not isinstance(each, Data) or self.shows(each))
+        if isinstance(value, Spending):  # Only one who may decide gets this far, and needs all of it.
+            return value
         if isinstance(value, BaseModel):
             return self.of(value) if self.shows(value) else None
         return value

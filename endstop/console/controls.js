@@ -57,7 +57,7 @@ export function controls(id, problem, refresh) {
       undone: summary.kind === "run" && effects.undone.some((effect) => effect.run_id === id),
       pause: isBusy && may("control"),
       cancel: isBusy && (isUsers ? mayStop() : may("control")),
-      retry: canRestart && status.ending !== "success",
+      retry: canRestart && (status.ending !== "success" || Boolean(detail.result?.cut_short)),
       fork: canRestart && may("inspect") && status.step > 0,
       undo: isOver && may("inspect") && !effects.undone.length && effects.list?.length !== 0,
     };

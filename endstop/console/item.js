@@ -10,6 +10,7 @@ import { runLink } from "./router.js";
 import { badge, data, editable, labels, revealed, toneOf } from "./values.js";
 
 const DECISIONS = { approve: "approved", deny: "denied", answer: "answered" };
+const SUBJECTS = { approval: "An action", budget: "The run" };
 const UNCHECKED = "The edit was sent, and takes effect once a worker has checked it.";
 
 /** A `decided` event, or the like, in words. */
@@ -21,7 +22,7 @@ export function verdict({ decision, by, arguments: edited }) {
 export const keyOf = (item) => JSON.stringify([item.run_id, item.id, item.arguments]);
 
 /** What needs an approval or a confirmation. From the outside of a run, a call has no name. */
-export const subjectOf = (item) => item.tool || (item.kind === "approval" ? "An action" : "The answer");
+export const subjectOf = (item) => item.tool || (SUBJECTS[item.kind] ?? "The answer");
 
 export class ItemCard {
   isSettled = false;
@@ -41,7 +42,7 @@ export class ItemCard {
     this.item = item;
     this.#onSettled = onSettled;
     const isQuestion = item.kind === "question";
-    const title = isQuestion ? "A question" : subjectOf(item);
+    const title = isQuestion ? "A question" : item.kind === "budget" ? "More budget" : subjectOf(item);
     const agents = [...new Set([item.agent, item.run_agent].filter(Boolean))];
     const asker = agents.length ? `from ${agents.join(", for ")}` : "";
     const origin = [
@@ -117,12 +118,13 @@ export class ItemCard {
   }
 
   #controls(isQuestion) {
+    const isBudget = this.item.kind === "budget";
     const reason = h("textarea", { rows: 2 });
     const deny = () => this.#decide("deny", () => ({ reason: reason.value }));
     const denying = this.#opener(
       "Deny…",
       deny,
-      field("Reason", reason, "The model is told this."),
+      field("Reason", reason, isBudget ? "The run keeps the budget that it has." : "The model is told this."),
       h("button.danger", "Deny"),
     );
     if (isQuestion) {
@@ -145,7 +147,7 @@ export class ItemCard {
     const editing = this.#opener(
       "Edit…",
       () => this.#decide("approve", edited),
-      field("Arguments", edit),
+      field(isBudget ? "New limits" : "Arguments", edit),
       h("button.primary", "Approve as edited"),
     );
     const unedited = () => {

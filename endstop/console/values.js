@@ -67,6 +67,7 @@ const TONES = {
     "outcome_unknown",
     "approval",
     "confirmation",
+    "budget",
     "question",
   ],
   calm: ["idle", "waiting", "ended", "cancelled", "undone", "not_run", "withdrawn", "expired"],

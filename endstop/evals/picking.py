@@ -16,6 +16,7 @@ from endstop.evals.cases import Case
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
 from endstop.records import ids
 from endstop.records.budget import count
+from endstop.records.labels import EVAL_LABEL
 from endstop.runs.finding import filters
 from endstop.runs.reading.past import Outline, Past
 from endstop.runs.reading.reader import ForeignWorkflowError, ReplayError
@@ -23,7 +24,6 @@ from endstop.runs.reading.reader import ForeignWorkflowError, ReplayError
 log = logging.getLogger("endstop")
 
 # An eval's ordinary runs have this label, which tells them from traffic.
-EVAL_LABEL = "endstop.eval"
 AT_ONCE = 8
 
 

@@ -17,12 +17,12 @@ from endstop.client import Client, reader_of
 from endstop.evals import comparing
 from endstop.evals.cases import Case
 from endstop.evals.judging import Grader, Judge
-from endstop.evals.picking import EVAL_LABEL
 from endstop.evals.report import Report, Trial, summarise
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.budget import count
 from endstop.records.data import digest
 from endstop.records.ids import check_existing_id
+from endstop.records.labels import EVAL_LABEL
 from endstop.records.result import AgentResult
 from endstop.runs.reading.past import Past
 

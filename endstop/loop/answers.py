@@ -19,7 +19,7 @@ def hold(state: State, value: Any, call: Call | None) -> State:
 
 
 def next_step(state: State) -> Review | None:
-    if not state.candidate or state.people.asks or state.people.paused:
+    if not state.candidate or state.people.asks or state.people.paused or state.funds.is_held:
         return None
     return Review(run=state.run, terminal=state.candidate.terminal, value=state.candidate.value)
 
@@ -69,7 +69,7 @@ def reject(state: State, reason: str) -> State:
 
 
 def conclude(state: State) -> State:
-    if not (candidate := state.candidate) or "main" in state.lanes:
+    if not (candidate := state.candidate) or "main" in state.lanes or state.funds.is_held:
         return state
     if state.people.inbox and guards.will_be_read(state):
         return release(asks.withdraw(state), "not_run", state.words.overtaken)

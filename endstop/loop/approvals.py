@@ -21,7 +21,7 @@ def note(state: State, item: OpenItem, event: Decided) -> State:
         return state
     approval = event.model_copy(update={"arguments": None})
     state = state.with_(replace(state.people, approvals=(*state.people.approvals, approval)))
-    is_used_at_once = item.pending.kind == "confirmation" and not item.child
+    is_used_at_once = item.pending.kind in ("confirmation", "budget") and not item.child
     return _used(state, approval) if is_used_at_once else state
 
 

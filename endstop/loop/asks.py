@@ -4,6 +4,7 @@ from typing import Any
 
 from endstop.loop.groups import OpenItem
 from endstop.loop.state import State
+from endstop.records.budget import Duration, seconds
 from endstop.records.data import replace
 from endstop.records.events import Asked, Decided, SignalRefused
 from endstop.records.ids import item_id, nested_id
@@ -50,11 +51,12 @@ def open(state: State, call_id: str, tool: str, need: NeedsPerson, timeout: floa
         reason=need.reason,
         untrusted=need.untrusted,
     )
-    expires_at = state.now + timeout if timeout else None
-    return add(
-        state,
-        OpenItem(pending=pending, key=state.run.key, expires_at=expires_at, run_with=need.run_with, seal=need.seal),
-    )
+    return open_item(state, pending, timeout, run_with=need.run_with, seal=need.seal)
+
+
+def open_item(state: State, pending: Pending, timeout: Duration | None, **fields: Any) -> State:
+    expires_at = state.now + seconds(timeout) if timeout else None
+    return add(state, OpenItem(pending=pending, key=state.run.key, expires_at=expires_at, **fields))
 
 
 def add(state: State, item: OpenItem) -> State:

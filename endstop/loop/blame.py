@@ -8,7 +8,7 @@ Nor is the refused call, if something was removed for it: the transcript holds o
 from http import HTTPStatus
 from typing import assert_never
 
-from endstop.loop import compaction, guards, setting_aside, trials
+from endstop.loop import compaction, guards, limits, setting_aside, trials
 from endstop.loop.groups import Doubts, Retries, TurnedDown
 from endstop.loop.state import State
 from endstop.records.data import replace
@@ -117,7 +117,7 @@ def _act_on(state: State, found: trials.Finding) -> State | None:
         case trials.TooLarge():
             mended = state.with_(replace(state.window, overflowed=True))
         case trials.Passed():
-            mended = state if guards.will_be_read(state) else None
+            mended = state if guards.will_be_read(state) or limits.lacking(state, limits.used(state)) else None
         case _:
             assert_never(found)
     if not mended:

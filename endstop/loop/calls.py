@@ -9,9 +9,11 @@ from endstop.loop import (
     children,
     compaction,
     crashes,
+    cut_short,
     guards,
     handoffs,
     late,
+    limits,
     repeats,
     rulings,
     trail,
@@ -41,6 +43,9 @@ from endstop.records.steps import CallTool, Collect, Rule, RunChild, Verify
 
 def open_batch(state: State, calls: Sequence[Call]) -> State:
     words = state.words
+    if limits.lacking(state, limits.used(state, len(calls))) and not crashes.error_for(state, calls):
+        state = replace(state, slots=tuple(Open(call=call) for call in calls))
+        return state.with_(replace(state.funds, holds_batch=True))
     if not guards.will_be_read(state):
         return decline(state, calls, "not_run", words.budget_spent)
     if error := crashes.error_for(state, calls):
@@ -48,7 +53,7 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
     state = replace(state, slots=tuple(Open(call=call) for call in calls))
     for call in calls:
         if state.spent.tool_calls == state.budget.max_tool_calls:
-            state = _warn_of_limit(finish(state, call, "not_run", words.no_calls_left))
+            state = cut_short.note_own(finish(state, call, "not_run", words.no_calls_left))
             continue
         state = repeats.note(guards.count_tool_call(state), call)
         if call.name in state.spec.withheld:
@@ -63,10 +68,12 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
     return state
 
 
-def _warn_of_limit(state: State) -> State:
-    """The run may well succeed, on less than the model wanted to know."""
-    warning = state.words.calls_ran_out.format(limit=state.budget.max_tool_calls)
-    return state.warn_once(warning) if state.rules.warns_of_call_limit else state
+def reopen_batch(state: State) -> State:
+    """Look again at calls that are held for lack of budget. If that is still so, nothing changes."""
+    if not state.funds.holds_batch or state.funds.need:
+        return state
+    calls = [slot.call for slot in state.slots]
+    return open_batch(replace(state, slots=()).with_(replace(state.funds, holds_batch=False)), calls)
 
 
 def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> State:
@@ -80,6 +87,8 @@ def decline(state: State, calls: Sequence[Call], status: Status, text: str) -> S
 def next_step(state: State, at_once: int) -> Rule | CallTool | Verify | RunChild | Collect | None:
     if collect := collect_step(state):
         return collect
+    if state.funds.holds_batch:
+        return None
     if state.people.paused or sum(slot.call.id in state.lanes for slot in state.slots) >= at_once:
         return None
     for slot in rulings.may_start(state):
@@ -96,9 +105,9 @@ def next_step(state: State, at_once: int) -> Rule | CallTool | Verify | RunChild
                     untrusted=untrusted.sources(state),
                     progress=_progress(state),
                 )
-            case HandedOver():
+            case HandedOver() if not state.funds.is_held:
                 return children.step(state, slot)
-            case Waiting() | ChildRunning() | ChildEnded() | Finished():
+            case HandedOver() | Waiting() | ChildRunning() | ChildEnded() | Finished():
                 pass
             case _:
                 assert_never(slot)
@@ -151,6 +160,7 @@ def started(state: State, step: Rule | CallTool | RunChild) -> State:
         share = step.request.parent
         assert isinstance(slot, HandedOver) and share
         running = ChildRunning(**slot.basics, delegated=slot.delegated, share=share)
+        state = cut_short.started(state, step.request)
         state = put(state, running if share.lacks_lock else replace(running, lock="held"))
         return state.log(SubAgentStarted(call_id=step.call.id, agent=step.request.agent, run_id=step.run_id))
     assert isinstance(slot, Open)
@@ -266,7 +276,7 @@ def _returned(state: State, slot: Slot, outcome: Returned) -> State:
     if outcome.usage:
         state = guards.charge(state, outcome.usage)
         state = state.with_(replace(state.spent, delegated=state.spent.delegated + outcome.usage))
-    state = untrusted.note(state, outcome.untrusted)
+    state = cut_short.note_sub_agents(untrusted.note(state, outcome.untrusted), outcome.cut_short)
     event = ToolEnded(
         result=outcome.result,
         duration_ms=outcome.duration_ms,
@@ -293,7 +303,7 @@ def _unknown(state: State, slot: Slot, outcome: Lost | Unstarted) -> State:
 def skip_unfunded_children(state: State) -> State:
     """A sub-agent's least share would still buy it a model call, so none starts once the budget is spent."""
     for slot in state.slots:
-        if isinstance(slot, HandedOver) and guards.spent(state):
+        if isinstance(slot, HandedOver) and guards.spent(state) and not state.funds.is_held:
             state = finish(state, slot.call, "not_run", state.words.budget_spent)
     return state
 

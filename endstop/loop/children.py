@@ -1,7 +1,7 @@
 """Sub-agents: what each takes from its parent's budget and authority."""
 
-from endstop.loop import rulings, untrusted
-from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver
+from endstop.loop import cut_short, limits, rulings, untrusted
+from endstop.loop.slots import ChildEnded, ChildRunning, Finished, HandedOver, Slot
 from endstop.loop.state import State
 from endstop.records.budget import seconds
 from endstop.records.ids import sub_agent_id
@@ -20,20 +20,25 @@ def step(state: State, slot: HandedOver) -> RunChild:
     request = sub_agent_request(
         state.request,
         agent=delegated.agent,
-        input=delegated.task,
         context=state.run.context,
         traceparent=state.run.traceparent_of(slot.call.id),
         untrusted=untrusted.sources(state),
         parent=_share(state, slot.call, delegated.key),
+        **cut_short.start_of_sub_agent(state, delegated),
     )
     return RunChild(call=slot.call, run_id=run_id(state, slot.call), request=request)
+
+
+def slots(state: State) -> list[Slot]:
+    """The batch's calls to sub-agents, in any phase."""
+    names = {name for tool in state.spec.tools if tool.delegates for name in (tool.name, *tool.aliases)}
+    return [slot for slot in state.slots if slot.call.name in names]
 
 
 def _share(state: State, call: Call, key: str) -> Lineage:
     """What is neither spent nor promised is split among the batch's sub-agents that have yet to start."""
     budget, usage = state.budget, state.spent.usage
-    names = {name for tool in state.spec.tools if tool.delegates for name in (tool.name, *tool.aliases)}
-    open_slots = [slot for slot in state.slots if slot.call.name in names and not isinstance(slot, Finished)]
+    open_slots = [slot for slot in slots(state) if not isinstance(slot, Finished)]
     promised = [slot.share for slot in open_slots if isinstance(slot, ChildRunning | ChildEnded)]
     waiting = max(1, len(open_slots) - len(promised))
     tokens = cost = duration = None
@@ -55,5 +60,6 @@ def _share(state: State, call: Call, key: str) -> Lineage:
         max_duration=duration,
         after_untrusted=state.spec.settings.after_untrusted if state.rules.gates_untrusted else "allow",
         settles_items=state.rules.decisions_stand,
+        gives_more=limits.may_get_more(state),
         lacks_lock=state.rules.rules_in_order and not (rulings.has_lock(state) and rulings.is_alone(state)),
     )

@@ -146,4 +146,5 @@ def result(state: State) -> AgentResult[Any]:
         undone=state.undoing.undone,
         set_aside=state.omissions.set_aside,
         dropped_files=state.omissions.dropped_files,
+        cut_short=state.omissions.cut_short,
     )

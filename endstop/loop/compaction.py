@@ -11,7 +11,7 @@ trimmed for it: the run ends instead, and `setting_aside.py` takes the message o
 
 from collections.abc import Sequence
 
-from endstop.loop import guards, outages, rate_limits
+from endstop.loop import guards, limits, outages, rate_limits
 from endstop.loop.groups import Cuts
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -78,7 +78,8 @@ def has_bulk(state: State) -> bool:
 def summary_step(state: State) -> Summarise | None:
     rules, messages = state.rules, state.transcript.messages
     full = capacity(state, rules.summarise_past)
-    if load(state) <= full or state.window.summary_failed or state.calls_left < 2 or guards.spent(state):
+    is_last_call = state.calls_left < 2 and not limits.may_raise_calls(state)
+    if load(state) <= full or state.window.summary_failed or is_last_call or guards.spent(state):
         return None
     weights, pinned = state.transcript.weights(rules.bytes_per_token), _pinned(messages)
     room = full - state.spec.size - sum(weights[index] for index in pinned)

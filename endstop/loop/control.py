@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from endstop.loop import calls, closing, decisions, lock, pausing, waits
+from endstop.loop import calls, closing, decisions, funding, lock, pausing, waits
 from endstop.loop.slots import ChildRunning
 from endstop.loop.state import State
 from endstop.records import signals as say
@@ -31,6 +31,8 @@ def receive(state: State, signal: say.Signal) -> State:
             return refuse(state, signal, state.words.no_conversation)
         case say.Relay() if signal.lock:
             return lock.receive(state, signal)
+        case say.Relay() if signal.grant:
+            return funding.from_parent(state, signal.grant)
         case say.Relay() if signal.verdict or signal.refusal:
             return decisions.from_parent(state, signal)
         case say.Relay():
@@ -102,6 +104,8 @@ def steered_again(state: State, signal: say.Steer) -> State:
 def _relayed(state: State, relay: say.Relay) -> State:
     call_id = outer_call_id(relay.id)
     slot = next((slot for slot in state.slots if slot.call.id == call_id), None)
+    if isinstance(slot, ChildRunning) and relay.need:
+        return funding.from_child(state, slot, relay.need)
     if isinstance(slot, ChildRunning) and relay.waits is not None:
         return calls.put(state, replace(slot, waits=relay.waits, is_idle=relay.is_idle))
     if not isinstance(slot, ChildRunning) or relay.id == call_id:

@@ -10,7 +10,7 @@ or to steer the one that is running. Only a reply to an open question never wait
 from typing import Any
 
 from endstop.loop import closing, control, earlier_turns, handoffs, opening, pausing, replying, setting_aside
-from endstop.loop.groups import Clock, Journal, OpenItem, People
+from endstop.loop.groups import Clock, Funds, Journal, OpenItem, People
 from endstop.loop.state import State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
@@ -224,6 +224,7 @@ def _end_turn(state: State) -> State:
         transcript=state.transcript.stale() if state.notes else state.transcript,
         calls_named=state.calls_named,
         clock=Clock(started_at=state.now, now=state.now),
+        funds=Funds(calls_before=len(state.conduct.trail)),
         schemas=state.schemas,
         losses=state.losses,
         people=People(steer_ids=state.people.steer_ids, settled=state.people.settled),

@@ -17,8 +17,8 @@ turn begins.
 Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
 that was refused under `max_outage` or by a rate limit, is not, and has a bound of its own. So do the trials by
 which a run finds out what a provider refuses (`blame.py`). A sleep or a wait for a delivery has its own time limit.
-Only waits for a person and for a worker have none, unless the agent sets one. In a conversation all this holds for
-each turn (`conversation.py`).
+Only waits for a person, also for more budget (`funding.py`), and for a worker have none, unless the agent sets
+one. In a conversation all this holds for each turn (`conversation.py`).
 
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 
@@ -67,6 +67,7 @@ from endstop.loop import (
     conversation,
     decisions,
     files,
+    funding,
     guards,
     handoffs,
     hooks,
@@ -192,7 +193,7 @@ def _is_of_this_turn(state: State, step: do.Work) -> bool:
 
 
 def _model_call(state: State) -> do.Work | None:
-    if not state.between_rounds or state.people.paused or state.retries.retry_at:
+    if not state.between_rounds or state.people.paused or state.retries.retry_at or state.funds.is_held:
         return None
     summary = None if state.doubts.giving_up_with else compaction.summary_step(state)
     return summary or turns.model_step(state)
@@ -272,12 +273,17 @@ def _settle_run(state: State) -> State:
     if overdue := guards.overdue(state):
         state = closing.halt(state, overdue)
     for conclude in (
+        # Calls that were held go on if they now can. Then the hold is decided before a sub-agent is skipped for it.
+        calls.reopen_batch,
+        funding.settle,
         # These two give calls their results, and so come before the look at whether all calls have one.
         calls.skip_unfunded_children,
         waits.conclude,
         calls.close_batch,
         # It follows the results, since it may go with one, and comes before the answer, which it may overtake.
         later_messages.post,
+        # The round may just have closed, and the next model call takes budget. So does reading a message that came.
+        funding.settle,
         answers.conclude,
         # These two tell other runs how the calls stand, which is only known once those above have moved them on.
         waits.tell_parent,
@@ -285,7 +291,8 @@ def _settle_run(state: State) -> State:
     ):
         state = state if state.ending else conclude(state)
     # The rest prepare the next model call. Each is skipped once one before it has ended the run or handed it off.
-    # They also wait while trials are made, which must all be of the one transcript that was refused.
+    # They also wait while trials are made, which must all be of the one transcript that was refused, and
+    # while the run is held for more budget.
     for prepare in (
         setting_aside.drop_unchecked,
         # News joins the transcript even if the budget is gone, since a retry or a follow-up reads it there. A late
@@ -302,7 +309,7 @@ def _settle_run(state: State) -> State:
         # A note holds a position in the transcript, which compaction would move.
         guards.add_budget_note,
     ):
-        is_due = state.between_rounds and not (state.ending or state.doubts.giving_up_with)
+        is_due = state.between_rounds and not (state.ending or state.doubts.giving_up_with or state.funds.is_held)
         state = prepare(state) if is_due else state
     # Any of the above may have decided the ending.
     return closing.settle(state, state.ending) if state.ending else state

@@ -18,7 +18,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from endstop.loop import answers, approvals, asks, calls, children
+from endstop.loop import answers, approvals, asks, calls, children, funding, raising
 from endstop.loop.groups import OpenItem
 from endstop.loop.slots import ChildRunning, Open
 from endstop.loop.state import State
@@ -42,7 +42,7 @@ def receive(state: State, decision: say.Decision, *, from_child: bool = False) -
     if asks.defers(state):
         held = replace(item, proposal=decision.event, from_child=from_child)
         return asks.propose(asks.put(state, held), decision.event)
-    if isinstance(decision, say.Approval) and decision.arguments is not None:
+    if isinstance(decision, say.Approval) and _needs_check(item, decision):
         return asks.put(state, replace(item, edit=decision, from_child=from_child))
     return _carry_out(state, item, decision)
 
@@ -87,7 +87,7 @@ def from_parent(state: State, relay: say.Relay) -> State:
     if verdict.decision == "expired":
         return _expire(state, item)
     decision = say.decision_of(verdict)
-    if isinstance(decision, say.Approval) and decision.arguments is not None and not item.child:
+    if isinstance(decision, say.Approval) and _needs_check(item, decision) and not item.child:
         return asks.put(state, replace(item, edit=decision))  # Only here is it known just what will be validated.
     return _carry_out(state, item, decision)
 
@@ -116,6 +116,11 @@ def from_child(state: State, slot: ChildRunning, relay: say.Relay) -> State:
     return asks.add(state, item)
 
 
+def _needs_check(item: OpenItem, approval: say.Approval) -> bool:
+    """Whether a worker must validate an edit. New limits take no user's code, so `_fault` has checked those."""
+    return approval.arguments is not None and item.pending.kind != "budget"
+
+
 def _is_due(item: OpenItem, now: float) -> bool:
     return item.expires_at is not None and item.expires_at <= now and not item.edit
 
@@ -139,6 +144,9 @@ def _fault(state: State, item: OpenItem, decision: say.Decision, is_late: bool) 
         return words.is_question.format(id=id)
     if isinstance(decision, say.Answer) and item.pending.kind != "question":
         return words.is_no_question.format(id=id)
+    if isinstance(decision, say.Approval) and item.pending.kind == "budget" and decision.arguments is not None:
+        fault = raising.fault(words, item.pending, decision.arguments)
+        return fault and words.edit_invalid.format(reason=fault)
     return None
 
 
@@ -154,6 +162,8 @@ def _expire(state: State, item: OpenItem) -> State:
     state = asks.close(state, item, event := Decided(id=item.pending.id, decision="expired"))
     if item.child:
         return asks.send(state, item.child, say.Relay(id=inner_id(event.id), verdict=event))
+    if item.pending.kind == "budget":
+        return funding.decided(state, item, event)
     return calls.finish(state, calls.slot_of(state, item.pending.call_id).call, "denied", state.words.expired)
 
 
@@ -164,6 +174,8 @@ def _carry_out(state: State, item: OpenItem, decision: say.Decision, checked_edi
         id = inner_id(item.relayed_as or event.id)
         passed_on = say.Relay(id=id, verdict=event) if item.child_defers else decision.model_copy(update={"id": id})
         return asks.send(state, item.child, passed_on)
+    if item.pending.kind == "budget":
+        return funding.decided(state, item, event)
     if item.pending.kind == "confirmation":
         if event.decision == "denied":
             return answers.reject(state, event.text or state.words.not_confirmed)

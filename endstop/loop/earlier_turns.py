@@ -38,7 +38,8 @@ def before_turn(state: State, message: say.ChatMessage) -> State:
         failed=failed, has_later_turns=state.chat.began_after != failed.after, request_before=state.request
     )
     resumes = Resumption(run_id=state.run.id, path=state.team.path, after=failed.after, message_id=failed.message_id)
-    request = state.request.model_copy(update={"resumes": resumes, "changes": message.changes})
+    own = {"resumes": resumes, "changes": message.changes, "second_try": message.second_try}
+    request = state.request.model_copy(update=own)
     return replace(state, request=request).with_(replace(state.chat, retrying=retrying))
 
 
@@ -55,14 +56,15 @@ def give_task(state: State, retrying: Retrying, task: UserMessage) -> State:
     """Make the transcript ready for a retry's first model call."""
     failed, messages = retrying.failed, state.transcript.messages
     if failed.is_in_transcript and not retrying.has_later_turns:
-        kept = without_last_replies(messages)
+        kept = list(messages) if failed.was_answered else without_last_replies(messages)
         state = replace(state, transcript=Transcript().add(*kept)) if len(kept) < len(messages) else state
         state = state.add(*(each for each in failed.steering if each not in kept))
         notes = [failed.calls_of_sub_agents]
     else:
         # A turn that ended before it was set up may have left its message at the very end.
         state = state.add(*(() if messages[-1:] == (task,) else (task,)), *failed.steering)
-        notes = [state.words.asked_before if retrying.has_later_turns else "", failed.all_calls]
-    for note in filter(None, notes):
+        again = state.words.answered_before if failed.was_answered else state.words.asked_before
+        notes = [again if retrying.has_later_turns else "", failed.all_calls]
+    for note in filter(None, [*notes, failed.more_calls]):
         state = state.tell(note)
     return untrusted.note(state, failed.untrusted)

@@ -3,7 +3,7 @@
 from typing import assert_never
 from zlib import crc32
 
-from endstop.loop import blame, compaction, files, guards, late, outages, rate_limits, strictness
+from endstop.loop import blame, compaction, files, guards, late, limits, outages, rate_limits, strictness
 from endstop.loop.groups import Retries
 from endstop.loop.state import State
 from endstop.records import errors as why
@@ -200,7 +200,8 @@ def _refund(state: State) -> State:
 
 def _fall_back(state: State, error: why.AgentError) -> State:
     used = state.retries.fallbacks_used
-    if state.ending or used == len(state.spec.settings.fallbacks) or not state.calls_left:
+    may_call = state.calls_left or limits.may_raise_calls(state)
+    if state.ending or used == len(state.spec.settings.fallbacks) or not may_call:
         return blame.give_up(state, error)
     return _next_model(state)
 

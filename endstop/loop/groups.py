@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from endstop.loop.slots import Lock
+from endstop.records.budget import Budget, Limit
 from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
 from endstop.records.events import Decided, Event
 from endstop.records.files import FileRef
 from endstop.records.messages import Call, LaterMessage, Message, UserMessage
-from endstop.records.result import AgentResult, OpenWait, Pending
-from endstop.records.signals import Approval, ChatMessage, FailedTurn, RetryTurn
+from endstop.records.result import AgentResult, CutShort, OpenWait, Pending
+from endstop.records.signals import Approval, ChatMessage, FailedTurn, Need, RetryTurn
 from endstop.records.spec import RunInput, Spec
 from endstop.records.steps import Duty, RunHooks, RunRef, Send, WaitCause
 from endstop.records.trail import TrailCall
@@ -107,6 +108,28 @@ class Spent:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Funds:
+    """How the budget has changed since the run or the turn began, and what is held for lack of it: see `funding.py`."""
+
+    # A sub-agent's own limits at its start, since its spec has only what its share left of them.
+    first_budget: Budget | None = None
+    # The run's own limits as a person has raised them, and those within its share. With None, they are the spec's.
+    own_budget: Budget | None = None
+    budget_now: Budget | None = None
+    is_held: bool = False
+    # The slots have yet to be counted, and none may start.
+    holds_batch: bool = False
+    # The limits that a person would not raise, and those of its share that its parent would not.
+    denied: tuple[Limit, ...] = ()
+    withheld: tuple[Limit, ...] = ()
+    # What a sub-agent has told its parent and awaits an answer to, and how many answers it has had.
+    need: Need | None = None
+    grants: int = 0
+    # How much of the trail is of a conversation's earlier turns.
+    calls_before: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Retries:
     """How the latest model calls went wrong. The counts are of calls in a row."""
 
@@ -162,11 +185,12 @@ class Doubts:
 
 @dataclass(frozen=True, kw_only=True)
 class Omissions:
-    """What this run's result must say was left out: see `setting_aside.py`."""
+    """What this run's result must say was left out: see `setting_aside.py` and `cut_short.py`."""
 
     is_task_at_fault: bool = False
     set_aside: tuple[str, ...] = ()
     dropped_files: tuple[str, ...] = ()
+    cut_short: tuple[CutShort, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -381,6 +405,7 @@ class Journal:
 Group = (
     Clock
     | Spent
+    | Funds
     | Retries
     | Schemas
     | Doubts
@@ -401,6 +426,7 @@ Group = (
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
     Spent: "spent",
+    Funds: "funds",
     Retries: "retries",
     Schemas: "schemas",
     Doubts: "doubts",

@@ -1,6 +1,6 @@
 """Counting what a run spends, the budgets that end it, and the notes that tell the model to hurry."""
 
-from endstop.loop import rulings
+from endstop.loop import limits, rulings
 from endstop.loop.groups import Clock
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
@@ -87,9 +87,9 @@ def check_budget(state: State) -> State:
 
 def add_budget_note(state: State) -> State:
     """Add the most urgent note that is due, unless one as urgent has been sent."""
-    rules, words, budget = state.rules, state.words, state.budget
-    calls = (state.spent.llm_calls + 1) / budget.max_llm_calls
-    time = state.clock.worked / seconds(budget.max_duration) if budget.max_duration else 0
+    rules, words, (max_calls, max_duration) = state.rules, state.words, limits.to_hurry_by(state)
+    calls = (state.spent.llm_calls + 1) / max_calls if max_calls else 0
+    time = state.clock.worked / max_duration if max_duration else 0
     (most_calls, last_calls), (half_time, most_time, last_time) = rules.call_notes, rules.time_notes
     sent = {note.level for note in state.notes}
     for level, text, is_due in (
@@ -110,4 +110,6 @@ def add_budget_note(state: State) -> State:
 def _is_waiting(state: State) -> bool:
     # A sub-agent's item is named after the call that started it.
     asked = {outer_call_id(item.pending.id) for item in state.people.asks}
-    return state.people.paused or is_idle(state.slots, asked | rulings.held_back(state))
+    return (
+        state.people.paused or limits.only_awaits_more(state) or is_idle(state.slots, asked | rulings.held_back(state))
+    )

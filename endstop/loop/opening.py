@@ -1,8 +1,8 @@
 """From a request to a run that is ready for its first model call."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-from endstop.loop import earlier_turns, handoffs, outages, trail, untrusted
+from endstop.loop import cut_short, earlier_turns, handoffs, limits, outages, trail, untrusted
 from endstop.loop.groups import Clock, Conduct, Team
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -18,8 +18,6 @@ from endstop.records.spec import Lineage, Resumption, RunInput, Settings, Spec
 from endstop.records.steps import Inherit, MayWait, Prepare, ReadInput, RunRef
 from endstop.records.trail import strictest
 from endstop.records.transcript import mark_stale
-
-N = TypeVar("N", int, float)
 
 
 def begin(rules: Version, request: RunInput, run_id: str, uid: str, now: float, fault: str | None = None) -> State:
@@ -155,7 +153,10 @@ def _fail(state: State, error: AgentError) -> State:
 
 def _adopt(state: State, spec: Spec) -> State:
     if parent := state.request.parent:
-        spec = spec.model_copy(update={"settings": _within(spec.settings, parent)})
+        own = cut_short.with_more_calls(spec.settings.budget, state.request)
+        state = state.with_(replace(state.funds, first_budget=own, own_budget=own))
+        settings = spec.settings.model_copy(update={"budget": limits.within(own, parent)})
+        spec = spec.model_copy(update={"settings": _as_strict_as(settings, parent)})
     if known := state.chat.last_spec:
         state = _follow_on(state, known, spec)
     return replace(state, spec=spec, run=state.run.model_copy(update={"traceparent": spec.traceparent}))
@@ -172,7 +173,7 @@ def _follow_on(state: State, known: Spec, spec: Spec) -> State:
 
 def _take_over(state: State, spec: Spec) -> State:
     """The agent that the run was handed to keeps its budgets and its span."""
-    settings = spec.settings.model_copy(update={"budget": state.budget})
+    settings = spec.settings.model_copy(update={"budget": state.spec.settings.budget})
     settings = _as_strict_as(settings, state.request.parent)
     spec = spec.model_copy(update={"settings": settings, "traceparent": state.spec.traceparent})
     return untrusted.note_past_results(replace(state, spec=spec, stage="ready", transcript=state.transcript.stale()))
@@ -238,21 +239,6 @@ def _brief(state: State) -> RunInput:
     return state.request.model_copy(update={"input": input, "files": (), "inline_files": ()})
 
 
-def _within(settings: Settings, parent: Lineage) -> Settings:
-    own = settings.budget
-    budget = replace(
-        own,
-        max_tokens=_least(own.max_tokens, parent.max_tokens),
-        max_cost_usd=_least(own.max_cost_usd, parent.max_cost_usd),
-        max_duration=_least(seconds(own.max_duration) if own.max_duration else None, parent.max_duration),
-    )
-    return _as_strict_as(settings.model_copy(update={"budget": budget}), parent)
-
-
 def _as_strict_as(settings: Settings, parent: Lineage | None) -> Settings:
     above = parent.after_untrusted if parent else "allow"
     return settings.model_copy(update={"after_untrusted": strictest(settings.after_untrusted, above)})
-
-
-def _least(*limits: N | None) -> N | None:
-    return min((limit for limit in limits if limit is not None), default=None)

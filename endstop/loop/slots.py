@@ -18,6 +18,7 @@ from pydantic import Discriminator, Tag
 from endstop.records.messages import Call, ToolResult
 from endstop.records.outcomes import Delegated, Ruled
 from endstop.records.result import OpenWait
+from endstop.records.signals import Need
 from endstop.records.spec import Lineage
 from endstop.records.trail import Trail, TrailCall
 
@@ -106,6 +107,13 @@ class ChildRunning(_Slot):
     # Its parent was paused or resumed, and has yet to tell it.
     is_owed_pause_news: bool = False
     lock: Lock = "absent"
+    # It is held until it gets a grant, and has had so many: see `funding.py`.
+    need: Need | None = None
+    grants: int = 0
+
+    @property
+    def only_waits(self) -> bool:
+        return self.is_idle or self.lock == "requested" or self.need is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,9 +156,7 @@ Slot = Annotated[
 def is_idle(slots: Sequence[Slot], waiting: Collection[str] = ()) -> bool:
     """Whether all the calls that are open only wait: for a time or a delivery, or because they are among `waiting`."""
     waits = [
-        isinstance(slot, Waiting)
-        or (isinstance(slot, ChildRunning) and (slot.is_idle or slot.lock == "requested"))
-        or slot.call.id in waiting
+        isinstance(slot, Waiting) or (isinstance(slot, ChildRunning) and slot.only_waits) or slot.call.id in waiting
         for slot in slots
         if not isinstance(slot, Finished)
     ]

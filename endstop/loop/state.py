@@ -17,6 +17,7 @@ from endstop.loop.groups import (
     Cuts,
     Doubts,
     Ending,
+    Funds,
     Group,
     Journal,
     Losses,
@@ -69,6 +70,7 @@ class State:
 
     clock: Clock
     spent: Spent = field(default_factory=Spent)
+    funds: Funds = field(default_factory=Funds)
     retries: Retries = field(default_factory=Retries)
     schemas: Schemas = field(default_factory=Schemas)
     doubts: Doubts = field(default_factory=Doubts)
@@ -104,7 +106,7 @@ class State:
 
     @property
     def budget(self) -> Budget:
-        return self.spec.settings.budget
+        return self.funds.budget_now or self.spec.settings.budget
 
     @property
     def model(self) -> str:

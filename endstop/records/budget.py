@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import ConfigDict, Field, with_config
 
@@ -12,6 +12,12 @@ from endstop.exceptions import ConfigError
 Duration = float | timedelta
 
 LONGEST_DURATION = timedelta(days=36_500).total_seconds()
+
+# The limits for which `on_max="ask"` holds a run, and those of them that it shares with its sub-agents.
+Limit = Literal["max_llm_calls", "max_tool_calls", "max_tokens", "max_cost_usd", "max_duration"]
+LIMITS: tuple[Limit, ...] = get_args(Limit)
+SHARED_LIMITS: tuple[Limit, ...] = ("max_tokens", "max_cost_usd", "max_duration")
+Amounts = dict[Limit, int | float]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -29,10 +35,12 @@ class Budget:
         max_cost_usd: Cost in US dollars, counted like `max_tokens`, for models whose price is known.
         max_duration: Working time, without pauses, sleeps and waits. Checked between steps.
         deadline: All time since the start, including waits. It interrupts whatever is running.
-        on_max: With "wrap_up", the last call that the budget allows asks for the answer.
+        on_max: With "wrap_up", the last call that the budget allows asks for the answer. With "ask", a run that
+            runs out of calls, tool calls, tokens, cost or working time is held, and a person may give it more.
         max_outage: How long to wait for the last model while its provider says "later". The calls that it refuses
             then count in neither `max_llm_retries` nor `max_llm_calls`.
         max_handoffs: How often the run may pass to another agent. After that, the one that has it must finish.
+        approval_timeout: How long `on_max="ask"` waits for a person. After that, it is as if they had said no.
 
     Raises:
         ConfigError: A limit has the wrong type or is out of range, or `on_max` is unknown.
@@ -47,9 +55,10 @@ class Budget:
     max_cost_usd: float | None = None
     max_duration: Duration | None = None
     deadline: Duration | None = None
-    on_max: Literal["stop", "wrap_up"] = "stop"
+    on_max: Literal["stop", "wrap_up", "ask"] = "stop"
     max_outage: Annotated[Duration | None, Field(exclude_if=lambda value: value is None)] = None
     max_handoffs: Annotated[int, Field(exclude_if=lambda value: value == 5)] = 5
+    approval_timeout: Annotated[Duration | None, Field(exclude_if=lambda value: value is None)] = None
 
     def __post_init__(self) -> None:
         for name in ("max_llm_calls", "max_tool_calls", "max_llm_retries"):
@@ -60,11 +69,17 @@ class Budget:
             count(self.max_tokens, "Budget.max_tokens")
         if (cost := self.max_cost_usd) is not None and not (_is_positive(cost) and math.isfinite(cost)):
             raise ConfigError(f"Budget.max_cost_usd must be a positive number or None, not {cost!r}.")
-        for name in ("max_duration", "deadline", "max_outage"):
+        for name in ("max_duration", "deadline", "max_outage", "approval_timeout"):
             if (duration := getattr(self, name)) is not None:
                 object.__setattr__(self, name, seconds(duration, f"Budget.{name}"))
-        if self.on_max not in ("stop", "wrap_up"):
-            raise ConfigError(f'Budget.on_max must be "stop" or "wrap_up", not {self.on_max!r}.')
+        if self.on_max not in ("stop", "wrap_up", "ask"):
+            raise ConfigError(f'Budget.on_max must be "stop", "wrap_up" or "ask", not {self.on_max!r}.')
+
+
+def amount_of(limits: object, limit: Limit) -> float | None:
+    """One limit of a budget or of a sub-agent's share, as a number. None if it has no such limit."""
+    amount: Duration | None = getattr(limits, limit, None)
+    return amount.total_seconds() if isinstance(amount, timedelta) else amount
 
 
 def count(value: object, what: str, least: int = 1) -> int:

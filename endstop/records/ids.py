@@ -160,6 +160,15 @@ def text_answer_id(number: int) -> str:
     return f"answer_{number}"
 
 
+# What stands in for a call's id in an item that asks for more budget. A customer sees it, so it doesn't say why.
+BUDGET_HOLD = "hold"
+
+
+def is_about_budget(item_id: str) -> bool:
+    """Whether the item asks for more of the run's own budget, or of a sub-agent's."""
+    return call_of_item(item_id).rpartition(".")[2] == BUDGET_HOLD
+
+
 def item_id(call_id: str, asking: object) -> str:
     """`call_3-9f2c1a7b` is one asking about `call_3`. Before version 3 of the loop, an item had its call's own id."""
     return f"{call_id}-{digest(asking)[:8]}"

@@ -13,6 +13,8 @@ MOST_LABELS = 16
 LONGEST_VALUE = 200
 # Temporal refuses a search attribute of 2 KB.
 LARGEST = 1_000
+# The runs of an eval have this one.
+EVAL_LABEL = "endstop.eval"
 
 
 def _fault(labels: object) -> str | None:

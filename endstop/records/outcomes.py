@@ -9,6 +9,7 @@ from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.files import FileRef
 from endstop.records.messages import LaterMessage, Message, ToolResult
 from endstop.records.models import FailureKind, Reply
+from endstop.records.result import CutShort
 from endstop.records.spec import Restrictions, Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
 from endstop.records.usage import SoFar, Usage
@@ -157,6 +158,8 @@ class Returned(Data):
     value: str | None = added(None)
     # The untrusted sources that the worker knows to be behind the result.
     untrusted: tuple[str, ...] = added(())
+    # As in a sub-agent's result.
+    cut_short: tuple[CutShort, ...] = added(())
 
 
 class Ruled(Data):

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar, cast
 from pydantic import SerializationInfo, SerializerFunctionWrapHandler, computed_field, model_serializer
 
 from endstop.exceptions import EndstopError
-from endstop.records.budget import Budget
+from endstop.records.budget import Amounts, Budget
 from endstop.records.data import Data, added
 from endstop.records.errors import AgentError, ending_of
 from endstop.records.ids import call_of_item
@@ -15,6 +15,14 @@ from endstop.records.usage import Usage
 T = TypeVar("T", covariant=True)
 
 RunState = Literal["running", "paused", "needs_approval", "needs_input", "waiting", "idle", "ended"]
+
+
+class CutShort(Data):
+    """The run `run_id` wanted more tool calls than `limit`, the `max_tool_calls` of `agent`, and went on without."""
+
+    run_id: str
+    agent: str
+    limit: int
 
 
 class AgentResult(Data, Generic[T]):
@@ -30,6 +38,8 @@ class AgentResult(Data, Generic[T]):
         set_aside: The ids of a conversation's messages that this turn took out, since no model could be sent them.
             That is usually its own. The conversation goes on as if they had never come.
         dropped_files: The names of the user's files that the model was found not to take, or to have no room for.
+        cut_short: This run and its sub-agents at any depth, where `max_tool_calls` turned calls away. The answer may
+            then be incomplete, and the run can be retried with a larger budget.
     """
 
     run_id: str = ""
@@ -46,6 +56,7 @@ class AgentResult(Data, Generic[T]):
     undone: tuple[str, ...] = added(())
     set_aside: tuple[str, ...] = added(())
     dropped_files: tuple[str, ...] = added(())
+    cut_short: tuple[CutShort, ...] = added(())
 
     @property
     def ending(self) -> str:
@@ -84,18 +95,47 @@ class GivenDecision(Data):
     arguments: dict[str, Any] | None = None
 
 
+class WorkSoFar(Data):
+    """What a run that is held has spent and done, with its sub-agents that have ended or are held too."""
+
+    usage: Usage
+    done: dict[str, int]
+    waiting: dict[str, int]
+    held_sub_agents: int
+
+
+class Spending(WorkSoFar):
+    """Where a run stands when it asks for more budget. It includes the sub-agents that have ended or are held.
+
+    Attributes:
+        usage: What has been spent.
+        done: How many calls each tool has had.
+        waiting: How many calls to each tool will be made once the run goes on.
+        held_sub_agents: How many sub-agents are held with it, at any depth.
+        ran_out: Each limit that is gone, with the amount that a new one must be above.
+        budget: The run's own limits as they stand.
+        worked: Its working time, in seconds.
+    """
+
+    ran_out: Amounts
+    budget: Budget
+    worked: float
+
+
 class Pending(Data):
-    """What a run awaits from a person: an approval, an answer to a question, or a confirmation.
+    """What a run awaits from a person: an approval, an answer to a question, a confirmation, or more budget.
 
     `id` names this one asking, so a decision that was meant for any other is refused.
     `messages` are those that came meanwhile, and that the model has yet to read. Read them before you decide.
     `untrusted` names the untrusted tools whose results the model had read when it made this call.
     `decision` is one that has been given and awaits a worker, so the item takes no other. If a worker then finds
     that its arguments aren't valid, the item is open again, and `refusal` says why.
+    An item of the kind "budget" has no `tool`. Its `arguments` are the limits that an approval sets, and `spending`
+    has what was spent and done.
     """
 
     id: str
-    kind: Literal["approval", "question", "confirmation"]
+    kind: Literal["approval", "question", "confirmation", "budget"]
     agent: str
     tool: str
     arguments: dict[str, Any]
@@ -105,6 +145,7 @@ class Pending(Data):
     expires_at: datetime | None = added(None)
     decision: GivenDecision | None = added(None)
     refusal: str = added("")
+    spending: Spending | None = added(None)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

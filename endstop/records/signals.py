@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
+from endstop.records.budget import Limit
 from endstop.records.data import Data, added
 from endstop.records.events import Decided, SignalRefused
 from endstop.records.files import FileRef, InlineFile
 from endstop.records.messages import UserMessage
-from endstop.records.result import OpenWait, Pending
-from endstop.records.spec import Changes, Variant
+from endstop.records.result import OpenWait, Pending, WorkSoFar
+from endstop.records.spec import Changes, SecondTry, Variant
 
 Key = Annotated[str, Field(min_length=1, max_length=200)]
 
@@ -91,6 +92,7 @@ class FailedTurn(Data):
 
     The turn `is_in_transcript` if its message reached the model and wasn't set aside. The two lists of calls are in
     words for the model, and `untrusted` has the sources that those words may come from.
+    If `max_tool_calls` cut it short, `more_calls` tells the model so, and the turn may be one that `was_answered`.
     """
 
     after: int
@@ -100,6 +102,8 @@ class FailedTurn(Data):
     calls_of_sub_agents: str = ""
     all_calls: str = ""
     untrusted: tuple[str, ...] = ()
+    more_calls: str = added("")
+    was_answered: bool = added(False)
 
 
 class RetryTurn(ChatMessage):
@@ -108,6 +112,7 @@ class RetryTurn(ChatMessage):
     name = "retry"
     failed: FailedTurn
     changes: Changes | None = None
+    second_try: SecondTry | None = added(None)
 
 
 class Undone(_Signal):
@@ -181,11 +186,33 @@ class RelayOfVersion2(_Signal):
     is_idle: bool = added(False)
 
 
+class Need(Data):
+    """A sub-agent is held for lack of its share, after it has had so many `grants`.
+
+    It keeps `tokens` and `cost_usd`, which it has spent or has promised to its own sub-agents, and gives the rest back.
+    """
+
+    grants: int
+    tokens: int
+    cost_usd: float
+    work: WorkSoFar
+
+
+class Grant(Data):
+    """A sub-agent's whole share from now on, and the seconds that it may still work. It gets no more of `refused`."""
+
+    max_tokens: PositiveInt | None
+    max_cost_usd: PositiveFloat | None
+    more_time: float | None
+    refused: tuple[Limit, ...]
+
+
 class Relay(RelayOfVersion2):
     """With `lock`, a sub-agent asks for the lock on rulings, or its parent lends it.
 
     A sub-agent that `defers` sends up a `proposal` for the item `id`, and its parent sends down a `verdict` or a
     `refusal`. With `unused`, the sub-agent says why that item's approval took no effect.
+    One whose share is gone sends up a `need`, and its parent sends down a `grant`.
     """
 
     lock: Literal["requested", "held"] | None = added(None)
@@ -194,6 +221,8 @@ class Relay(RelayOfVersion2):
     verdict: Decided | None = added(None)
     refusal: SignalRefused | None = added(None)
     unused: str | None = added(None)
+    need: Need | None = added(None)
+    grant: Grant | None = added(None)
 
 
 class Malformed(_Signal):

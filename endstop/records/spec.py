@@ -70,6 +70,8 @@ class Lineage(Data):
     lacks_lock: bool = added(False)
     # The sub-agent leaves it to the runs above to settle its items: see `loop/decisions.py`.
     settles_items: bool = added(False)
+    # A sub-agent whose share is gone asks for more: see `loop/funding.py`.
+    gives_more: bool = added(False)
 
 
 class Changes(Data):
@@ -99,6 +101,27 @@ class Resumption(Data):
     is_of_conversation: bool = added(False)
     # Whether a fork of a plain run is given the messages that steered that run later, as a fork of a turn always is.
     takes_later_messages: bool = added(False)
+
+
+class Unfinished(Data):
+    """A sub-agent's run that was cut short, or that had one below it that was. `task` is the digest of its input."""
+
+    run_id: str
+    agent: str
+    task: str
+
+
+class SecondTry(Data):
+    """What a retry passes down to its sub-agents, if `max_tool_calls` cut some short: see `loop/cut_short.py`.
+
+    `sub_agents` have yet to be taken up again. `agents` are those that get the calls of `budget`, which is the one that
+    the retry was given. `calls_made` has the earlier sub-agents' effects, in words for a model.
+    """
+
+    sub_agents: tuple[Unfinished, ...]
+    agents: tuple[str, ...]
+    budget: Budget | None = None
+    calls_made: str = ""
 
 
 class Rehearsal(Data):
@@ -163,6 +186,7 @@ class RunInput(Data):
     inherits_tools: bool = added(False)
     # For a fork of a turn, or an eval's: what memory gave the original. Today's memory has its answer in it.
     recalled: str | None = added(None)
+    second_try: SecondTry | None = added(None)
 
     @property
     def kind(self) -> RunKind:

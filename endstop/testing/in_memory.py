@@ -52,7 +52,7 @@ async def run_in_memory(
 
     Args:
         decide: Stands in for a person. True approves and False denies. Text answers a question, and for
-            anything else is the reason for a denial.
+            anything else is the reason for a denial. To approve more budget gives the run as much again.
         deliver: Given the key of a `WaitFor`, returns its payload. With None, the wait times out.
         on_event: Receives each event of the journal.
 

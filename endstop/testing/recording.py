@@ -135,6 +135,8 @@ class _Replaying(Runs):
         return next(each for each in self._round.results if each.call_id == id)
 
     def decision(self, pending: Pending) -> signals.Decision:
+        if pending.kind == "budget":  # The recording has only the rounds that its run was given the budget for.
+            return signals.Approval(id=pending.id)
         if not (decided := self._round and self._round.confirmation):
             return signals.Denial(id=pending.id, reason="Nobody confirmed this in the recording.")
         if decided.decision == "denied":

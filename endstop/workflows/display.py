@@ -65,4 +65,5 @@ def _awaited(pending: Pending) -> str:
         if pending.kind == "question"
         else f'`approve` or `deny` with `"{pending.id}"`'
     )
-    return f"- Awaits {pending.kind}: {literal(pending.tool, 64)} {arguments}. Signal {how}"
+    subject = f"{literal(pending.tool, 64)} " if pending.tool else ""
+    return f"- Awaits {pending.kind}: {subject}{arguments}. Signal {how}"

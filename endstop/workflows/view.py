@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from endstop import forks
-from endstop.loop import asks, closing, control, conversation, core, opening, rulings, trail, waits
+from endstop.loop import asks, closing, control, conversation, core, limits, opening, rulings, trail, waits
 from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
@@ -121,6 +121,9 @@ class RunView:
         elif ending and "announce" not in ending.duties:
             final = ending_of(ending.error)
         retry_at = None if ending else state.retries.retry_at
+        waiting_for = state.retries.waiting_for if retry_at or opening.is_held_up(state) else None
+        if state.funds.need and not ending:
+            waiting_for = state.words.waiting_for_share
         return RunStatus(
             id=state.run.id,
             agent=state.run.agent,
@@ -132,7 +135,7 @@ class RunView:
             budget=state.budget if state.model else None,
             awaiting=tuple(ask.pending.id for ask in state.people.asks),
             cursor=state.journal.cursor,
-            waiting_for=state.retries.waiting_for if retry_at or opening.is_held_up(state) else None,
+            waiting_for=waiting_for,
             retry_at=datetime.fromtimestamp(retry_at, UTC) if retry_at else None,
             waits=waits.open_waits(state),
         )
@@ -252,7 +255,8 @@ def _doing(state: State) -> RunState:
         return "needs_input"
     if state.stage == "idle":
         return "idle"
-    return "waiting" if is_idle(state.slots, rulings.held_back(state)) else "running"
+    only_waits = limits.only_awaits_more(state) or is_idle(state.slots, rulings.held_back(state))
+    return "waiting" if only_waits else "running"
 
 
 def first_page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:

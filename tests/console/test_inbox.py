@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 from temporalio.converter import DataConverter
 
-from endstop import Client, Worker
+from endstop import Budget, Client, Worker
 from endstop.testing import call
 from tests.console.agents import AGENTS, PLANS, REFUNDS
 from tests.console.looking import HOSTILE, button, check_page, tab_to
@@ -139,3 +139,22 @@ def test_the_inbox_tells_of_a_paused_run_and_of_one_that_it_cannot_read(site, pa
         wait(secret.delete(run.id, force=True))
     finally:
         wait(worker.__aexit__(None, None, None))
+
+
+def test_a_person_raises_a_budget(site, page, visit):
+    page.refusals += ["401", "409"]
+    agent = AGENTS[0].with_(budget=Budget(max_llm_calls=1, on_max="ask"))
+    labels = {"tenant": "acme", "test": "budget"}
+    run = site.start("held", [call("refund", order=8, cents=100)], ["Done."], agent=agent, labels=labels)
+    visit("/inbox?label=test%3Dbudget", token="lead-token")
+    for text in ("More budget", "The run has reached max_llm_calls=1.", "Next: refund (1)."):
+        expect(card := card_of(page, run)).to_contain_text(text)
+    check_page(page)
+    button(card, "Edit…").click()
+    card.get_by_label("New limits").fill('{"max_llm_calls": 1}')
+    button(card, "Approve as edited").click()
+    expect(card).to_contain_text("be more than 1")
+    card.get_by_label("New limits").fill('{"max_llm_calls": 5}')
+    button(card, "Approve as edited").click()
+    expect(card).to_contain_text("Approved with changes")
+    assert wait(run.result()).ending == "success"

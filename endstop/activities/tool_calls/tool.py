@@ -202,7 +202,9 @@ async def collect(job: Job, step: Collect) -> Returned:
         several = ended.terminal not in (None, "submit_output")
         answer = {ended.terminal: ended.parsed} if several else ended.parsed
         result = await results.make(job, step, "ok", answer, is_untrusted=bool(untrusted))
-    return Returned(result=result, duration_ms=ended.duration_ms, usage=ended.usage, untrusted=untrusted)
+    return Returned(
+        result=result, duration_ms=ended.duration_ms, usage=ended.usage, untrusted=untrusted, cut_short=ended.cut_short
+    )
 
 
 def idempotency_key(run: RunRef, call: Call) -> str:

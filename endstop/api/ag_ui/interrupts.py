@@ -86,6 +86,8 @@ def interrupt(
         reason, message = "input_required", str(item.arguments.get("question", ""))
     elif item.kind == "confirmation":
         reason, message = "confirmation", f"Accept this answer of {item.agent}? {arguments}"
+    elif item.kind == "budget":
+        reason, message = "confirmation", f"Raise the budget of {item.agent} to {arguments}?"
     elif not call_id:
         reason, message = "confirmation", f"Let {item.agent} call {item.tool} with {arguments}?"
     else:

@@ -11,7 +11,7 @@ from endstop.api.ag_ui.mirror import Mirror
 from endstop.api.outside import View
 from endstop.records import events as on
 from endstop.records.data import digest
-from endstop.records.ids import outer_call_id
+from endstop.records.ids import BUDGET_HOLD, outer_call_id
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
 
@@ -59,6 +59,8 @@ class Translation:
     @property
     def is_busy(self) -> bool:
         """Whether a call is at work, and so may yet end or ask."""
+        if any(asked.pending.call_id == BUDGET_HOLD for asked in self.asked.values()):
+            return False
         return bool(self._running - {asked.pending.call_id for asked in self.asked.values()})
 
     @property

@@ -94,7 +94,7 @@ async def deliver(caller: Controller, id: Segment, body: Delivery) -> Accepted:
 
 @router.post("/approve", status_code=202)
 async def approve(caller: Decider, id: Segment, body: Approval) -> Decided:
-    """Let a call run, with `arguments` in place of its own if they are given."""
+    """Let a call run, with `arguments` in place of its own if they are given. For a budget, they are the new limits."""
     by, run = caller.decider(body.by), await caller.run(id)
     return Decided(id=run.id, is_settled=await run.approve(body.id, body.arguments, by=by))
 

@@ -76,7 +76,9 @@ async def undo(
 
 
 async def retry(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Runs that ended in an error.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Runs that failed or were cut short.")
+    ] = None,
     message: MessageId = None,
     ending: Annotated[str | None, typer.Option(metavar="NAME", help="In place of ids: all with this ending.")] = None,
     since: Annotated[float | None, options.duration_option("Of those, the ones that ended within this.")] = None,

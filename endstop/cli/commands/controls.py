@@ -98,11 +98,11 @@ async def approve(
     item: Item = None,
     arguments: Annotated[
         str | None,
-        typer.Option(metavar="JSON", help="All the arguments to use instead: an object, or @FILE."),
+        typer.Option(metavar="JSON", help="All the arguments to use instead, or the new limits: an object, or @FILE."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Let a call run, or confirm an answer."""
+    """Let a call run, confirm an answer, or raise a budget."""
     edited = read_object(arguments, "--arguments")
 
     async def send(run: "RunHandle[Any]") -> str:
@@ -120,7 +120,7 @@ async def deny(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="The model reads it.")] = "",
     as_json: Json = False,
 ) -> None:
-    """Refuse a call, a question or an answer."""
+    """Refuse a call, a question, an answer or more budget."""
 
     async def send(run: "RunHandle[Any]") -> str:
         chosen = item or await _only_item(run)

@@ -212,6 +212,7 @@ def awaited(item: Pending) -> str:
         "approval": f"approval of {item.tool}",
         "question": f"an answer to “{brief(str(item.arguments.get('question')), 200)}”",
         "confirmation": "confirmation of the answer",
+        "budget": f"more budget for {item.agent}",
     }
     return f"{what[item.kind]} ({item.id})"
 

@@ -1,8 +1,9 @@
 """What a run is doing now and what it has spent, kept up from its events in constant space."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -23,7 +24,7 @@ from endstop.cli.display.lines import (
 from endstop.cli.display.output import text
 from endstop.records import events as on
 from endstop.records.budget import Budget
-from endstop.records.ids import outer_call_id
+from endstop.records.ids import BUDGET_HOLD, outer_call_id
 from endstop.records.result import RunStatus
 from endstop.records.usage import Usage
 
@@ -55,6 +56,8 @@ class Progress:
         self._awaiting = {id: id for id in status.awaiting}
         self._waits = {wait.call_id: waited(wait) for wait in status.waits}
         self._is_idle, self._turn = status.state == "idle", ""
+        # The limits that the run's latest item for more budget proposes.
+        self._proposed: dict[str, Any] = {}
         self._flights: dict[str | None, Flight] = {}
 
     def take(self, event: on.Event) -> None:
@@ -85,8 +88,12 @@ class Progress:
             case on.Asked():
                 self._flights.pop(event.pending.call_id, None)
                 self._awaiting[event.pending.id] = awaited(event.pending)
+                if event.pending.call_id == BUDGET_HOLD:
+                    self._proposed = event.pending.arguments
             case on.Decided():
                 self._awaiting.pop(event.id, None)
+                if self.budget and event.decision == "approved" and outer_call_id(event.id) == BUDGET_HOLD:
+                    self.budget = replace(self.budget, **event.arguments or self._proposed)
             case on.Paused() | on.Resumed():
                 self._paused = isinstance(event, on.Paused)
             case on.RunEnded():

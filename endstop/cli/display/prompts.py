@@ -115,6 +115,8 @@ class Prompter:
         match (await self._read("Approve?", "y: yes, n: no, e: edit")).lower():
             case "y" | "yes":
                 await self._run.approve(item.id, by=user())
+            case "n" | "no" if item.kind == "budget":  # No model would read a reason.
+                await self._run.deny(item.id, by=user())
             case "n" | "no":
                 reason = await self._read("Reason", "the model reads it; Enter for none")
                 await self._run.deny(item.id, reason, by=user())
@@ -147,6 +149,7 @@ def _panel(item: Pending, meter: Text) -> Panel:
         "approval": f"{item.agent} wants to call {item.tool}",
         "question": f"{item.agent} asks",
         "confirmation": f"{item.agent} wants its answer confirmed",
+        "budget": f"{item.agent} needs more budget",
     }[item.kind]
     is_question = item.kind == "question"
     body = [text(str(item.arguments.get("question")))] if is_question else in_full(item)

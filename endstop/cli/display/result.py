@@ -15,6 +15,9 @@ def print_result(result: AgentResult[Any], *, as_json: bool) -> Status:
     else:
         for message in result.undelivered:
             note(f"No model read this steering message: {message}")
+        if result.cut_short and not result.error:
+            agents = ", ".join(dict.fromkeys(each.agent for each in result.cut_short))
+            note(f"Tool calls ran out for {agents}, so this may be incomplete. See `endstop retry --max-tool-calls`.")
         if result.scores:
             note(", ".join(f"{name} {score:g}" for name, score in result.scores.items()), "dim")
         if lines := list(answer(result)):

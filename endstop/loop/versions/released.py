@@ -39,6 +39,8 @@ SECOND = replace(
     edits_keep_unset=False,
     quotes_undone_calls=False,
     forks_get_later_messages=False,
+    asks_for_budget=False,
+    tells_of_cut_short=False,
     marks_news=False,
     estimates_lost_calls=False,
 )

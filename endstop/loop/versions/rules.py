@@ -47,6 +47,9 @@ class Version:
     batch_shares: tuple[float, float] = (0.25, 0.5)
     # A sub-agent's share is a budget, so it has to be positive even when nothing is left.
     least_share: float = 1e-9
+    # How many tools an item that asks for more budget names, and how many runs a result says were cut short.
+    most_tools_shown: int = 20
+    most_cut_short: int = 100
 
     # The trail. If a call's arguments are large, each long text in them is cut. A sub-agent's trail goes in its result.
     largest_trail: int = 8_000_000
@@ -219,6 +222,10 @@ class Version:
     marks_news: bool = True
     # A model call that was lost is charged by an estimate, which its late outcome replaces: `estimates.py`.
     estimates_lost_calls: bool = True
+    # With on_max="ask", a run whose budget is gone is held: `funding.py`.
+    asks_for_budget: bool = True
+    # A result names the runs that `max_tool_calls` cut short, also those of sub-agents: `cut_short.py`.
+    tells_of_cut_short: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

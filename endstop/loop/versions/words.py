@@ -91,10 +91,26 @@ class Words:
         "That message isn't new. It came earlier, and the answer to it failed. "
         "Answer it now, and repeat nothing that has been done for it, then or since."
     )
+    answered_before: str = "That message isn't new. It came earlier, and the answer to it may have been incomplete."
     nobody_confirms: str = "A person would have been asked to confirm this answer. In a rehearsal nobody is."
 
     # To whoever is asked for an approval
     read_untrusted: str = "The model had read untrusted content, from {sources}, when it made this call."
+
+    # To whoever is asked for more budget
+    budget_reached: str = "The run has reached {limits}."
+    spent_so_far: str = "Spent: {calls:,} model calls, {tokens:,} tokens{cost} and {worked:,.0f} s of work."
+    and_cost: str = ", ${cost:,.4f}"
+    done_so_far: str = "Done: {calls}."
+    calls_wait: str = "Next: {calls}."
+    so_many_calls: str = "{tool} ({count:,})"
+    sub_agents_held: str = "Sub-agents that are held with it: {count:,}."
+    no_such_limit: str = "{name!r} can't be raised. These can: {names}."
+    limit_stays_on_or_off: str = (
+        "{name} can't be switched on or off in mid-run. Only a limit that is set can be raised."
+    )
+    limit_too_small: str = "{name} must be given, and be more than {used}, for the run to go on."
+    limit_lowered: str = "{name} is {limit}, and can't be lowered."
 
     # Endings
     refused: str = "The model refused. Change the request, or try another model. {reason}"
@@ -153,6 +169,11 @@ class Words:
     calls_ran_out: str = (
         "The model wanted more than {limit} tool calls, and had to answer without. Raise max_tool_calls."
     )
+    sub_agent_cut_short: str = (
+        "The sub-agent {agent} wanted more than {limit} tool calls, and had to answer without. "
+        "Raise its max_tool_calls, or retry this run with a larger one."
+    )
+    nobody_raises: str = "A person would have been asked for more budget. In a rehearsal or an eval nobody is."
     estimated: str = "The provider didn't say what a call used, so its tokens and its cost are estimated."
     thinking_dropped: str = "The provider refused the model's earlier thinking, so it is left out from here on."
     files_refused: str = "The provider refused a file, so the model was told that it isn't shown: {cause}"
@@ -179,6 +200,7 @@ class Words:
     not_sent: str = "The call wasn't sent. {reason}"
     waiting_for: str = "{model}: {cause}"
     waiting_to_start: str = "its start: {cause}"
+    waiting_for_share: str = "more of the budget of the run above it"
     waiting_for_worker: str = "another worker to do a step that one declined. {cause}"
 
     # To whoever sent a bad input

@@ -102,10 +102,11 @@ class TurnHandle(RunHandle[T]):
 
         In an open conversation, that is a `TurnHandle`: the retry is its next turn, and later ones go on from its
         answer. In a closed one it is a run of its own. Two retries of one turn are one.
+        A turn that gave an answer can be retried if its result has `cut_short`, as a run can.
 
         Raises:
-            ControlError: The turn hasn't ended, succeeded or is being undone. Or its conversation has too many messages
-                waiting, or had later turns and has been closed.
+            ControlError: The turn hasn't ended, succeeded in full or is being undone. Or its conversation has too many
+                messages waiting, or had later turns and has been closed.
             ConfigError: An argument is malformed, or some other run was given the retry's id.
         """
         outline = await self._outline()

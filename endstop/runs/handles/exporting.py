@@ -8,6 +8,7 @@ from endstop.exceptions import ConfigError, ControlError
 from endstop.records import events as on
 from endstop.records.data import Data, added
 from endstop.records.errors import AgentError
+from endstop.records.ids import is_about_budget
 from endstop.records.messages import ToolResult, Turn
 from endstop.records.result import Pending
 from endstop.records.trail import Trail
@@ -124,6 +125,8 @@ def _rounds(events: list[on.Event]) -> list[RecordedRound]:
                 rounds[-1]["arguments"].setdefault(event.pending.call_id, event.pending.arguments)
             case on.WaitStarted() if event.rewritten is not None:
                 rounds[-1]["arguments"].setdefault(event.wait.call_id, event.rewritten)
+            case on.Decided() if is_about_budget(event.id):
+                pass
             case on.Decided(decision="approved" | "denied") if rounds[-1]["kind"] == "answer":
                 rounds[-1]["confirmation"] = event
     return [RecordedRound(**each) for each in rounds]

@@ -166,6 +166,7 @@ class RunHandle(Generic[T]):
     async def approve(self, id: str, arguments: Mapping[str, Any] | None = None, *, by: str = "") -> bool:
         """Let a call run, with `arguments` in place of its own if they are given.
 
+        For an item of the kind "budget", they are the new limits. With none, the run gets as much again.
         Returns True once the run has accepted it, or will when a worker is up. Returns False if those
         arguments have yet to be validated, because no worker is up. If the call then doesn't run on this approval,
         as when a policy denies it after all, an `approval_unused` event says why.
@@ -232,14 +233,16 @@ class RunHandle(Generic[T]):
     async def retry(self, *, budget: Budget | None = None, model: str | None = None) -> "RunHandle[T]":
         """Go on from where the run ended in an error, with fresh budgets, and return the new run's handle.
 
+        A run that gave an answer can be retried if its result has `cut_short`. The sub-agents named there go on from
+        where they stopped, with the counts of calls in `budget` where those are larger than their own.
         Two retries of one run are one run, so the second call's arguments change nothing.
 
         Raises:
-            ControlError: The run hasn't ended, succeeded, or is a sub-agent's or a whole conversation.
+            ControlError: The run hasn't ended, succeeded in full, or is a sub-agent's or a whole conversation.
             ConfigError: An argument is malformed, or some other run was given the retry's id.
         """
         outline = await self._outline()
-        await self._launcher.begin(new := retry_fork.retry(outline, budget, model), outline.place)
+        await self._launcher.begin(new := await retry_fork.retry(self._past, outline, budget, model), outline.place)
         return RunHandle(self._reader, new.id, self._shapes, self._launcher)
 
     async def fork(

@@ -18,10 +18,12 @@ from endstop.records.trail import Trail
 from endstop.records.transcript import after_last_turn
 from endstop.runs.reading import effects
 from endstop.runs.reading.past import Outline, Past, steering_in
+from endstop.runs.starting import second_try
 
 UNDONE = "These earlier calls have since been undone, so their effects no longer stand:"
 STANDING = "Sub-agents made these calls earlier. Don't have them made again:"
 MADE_BEFORE = "An earlier try at answering this message made these calls. Don't make them again:"
+MADE_BY_OTHERS = "Sub-agents made these calls in an earlier try. Don't make them again:"
 # So many characters tell one answer from another. A long one may be cut anywhere after them.
 START_OF_ANSWER = 100
 
@@ -42,19 +44,21 @@ async def of_run(past: Past, run_id: str, resumes: Resumption | None) -> tuple[S
     end = await past.end(run_id)
     # Each turn of a conversation has undos of its own, so only the journal says whether there are any.
     may_be_undone = await past.await_undos(outline.target) or (outline.is_conversation and end.trail.calls != ())
-    made = await effects.effects(past.journal, run_id) if may_be_undone or resumes else []
+    # A retry takes up a sub-agent that was cut short by following it up.
+    is_retried = bool(resumes or (outline.request.parent and outline.result and outline.result.cut_short))
+    made = await effects.effects(past.journal, run_id) if may_be_undone or is_retried else []
     notes, messages = [_listed(UNDONE, [each for each in made if each.state == "undone"])], list(end.messages)
     if outline.turn:
         failed = await failed_turn(past, outline)
-        notes.append(failed.calls_of_sub_agents if failed.is_in_transcript else failed.all_calls)
+        notes += [failed.calls_of_sub_agents if failed.is_in_transcript else failed.all_calls, failed.more_calls]
         if failed.is_in_transcript:
-            messages = without_last_replies(messages)
+            messages = messages if failed.was_answered else without_last_replies(messages)
         elif messages[-1:] == [UserMessage(text=outline.turn.request.input, files=outline.turn.request.files)]:
             messages.pop()  # The retry adds it again, once it has been checked.
         messages += [each for each in failed.steering if each not in messages]
-    elif resumes:
-        messages = [*without_last_replies(messages), *outline.steering]
-        notes.append(_listed(STANDING, _of_sub_agents(made, run_id)))
+    elif is_retried:
+        messages = [*(messages if _was_answered(outline) else without_last_replies(messages)), *outline.steering]
+        notes += [_listed(STANDING, _of_sub_agents(made, run_id)), await second_try.note(past, outline)]
     news = [UserMessage(origin="runner", text=note) for note in notes if note]
     untrusted = await _untrusted_below(past, end.trail) if news else end.trail.untrusted
     return [*messages, *news], end.trail.model_copy(update={"untrusted": untrusted})
@@ -109,7 +113,20 @@ async def failed_turn(past: Past, outline: Outline) -> FailedTurn:
         calls_of_sub_agents=_listed(STANDING, below),
         all_calls=_listed(MADE_BEFORE, _standing(made)),
         untrusted=tuple(dict.fromkeys(untrusted)),
+        more_calls=await second_try.note(past, outline),
+        was_answered=_was_answered(outline),
     )
+
+
+async def calls_of_sub_agents(past: Past, outline: Outline) -> str:
+    """Return the effects that stand of this run's sub-agents, and of those of the runs that it retries, in words."""
+    made = await effects.effects(past.journal, outline.run.id, outline.after, one_turn=outline.turn is not None)
+    return _listed(MADE_BY_OTHERS, [each for each in _standing(made) if ids.id_above(each.run_id)])
+
+
+def _was_answered(outline: Outline) -> bool:
+    """Its answer then stays in a retry's transcript, since someone has read it."""
+    return bool(outline.result and not outline.result.error)
 
 
 def still_open(run_id: str) -> ConfigError:

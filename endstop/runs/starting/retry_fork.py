@@ -22,10 +22,10 @@ from endstop.records.data import clean, faults
 from endstop.records.events import RunStarted
 from endstop.records.inheriting import as_attempt, undo_request
 from endstop.records.signals import ChatMessage, RetryTurn
-from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, Settings
+from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, SecondTry, Settings
 from endstop.runs.reading import undos
 from endstop.runs.reading.past import Outline, Past
-from endstop.runs.starting import inheritance
+from endstop.runs.starting import inheritance, second_try
 from endstop.runs.starting.new_run import NewRun
 from endstop.workflows.marks import Moment
 
@@ -85,7 +85,7 @@ async def _retries(past: Past, outline: Outline) -> list[str]:
     return found
 
 
-def retry(outline: Outline, budget: Budget | None, model: str | None) -> NewRun:
+async def retry(past: Past, outline: Outline, budget: Budget | None, model: str | None) -> NewRun:
     """Return the retry of a run, or of a turn whose conversation is over."""
     _check_failed(outline)
     resumption = _resumption(outline, path=outline.path)
@@ -97,7 +97,8 @@ def retry(outline: Outline, budget: Budget | None, model: str | None) -> NewRun:
         resumption = resumption.model_copy(update={"is_from_start": True})
     elif not outline.has_task:  # It never got as far as its task, and so begins as it did.
         resumption = outline.request.resumes or resumption.model_copy(update={"is_from_start": True})
-    request = _request(outline, _changes(outline, budget=budget, model=model), resumes=resumption)
+    changes = _changes(outline, budget=budget, model=model)
+    request = _request(outline, changes, resumes=resumption, second_try=await _second_try(past, outline, changes))
     return NewRun(ids.retry_id(outline.run.id), request)
 
 
@@ -113,7 +114,14 @@ async def retry_in_conversation(past: Past, outline: Outline, budget: Budget | N
     sent = {name: value for name, value in outline.turn.request if name in ChatMessage.model_fields}
     failed = await inheritance.failed_turn(past, outline)
     sent["traceparent"] = None
-    return RetryTurn(**sent, id=outline.turn.retry_id, failed=failed, changes=changes)
+    second = await _second_try(past, outline, changes)
+    return RetryTurn(**sent, id=outline.turn.retry_id, failed=failed, changes=changes, second_try=second)
+
+
+async def _second_try(past: Past, outline: Outline, changes: Changes) -> SecondTry | None:
+    was_cut_short = outline.result and outline.result.cut_short
+    calls_made = await inheritance.calls_of_sub_agents(past, outline) if was_cut_short else ""
+    return await second_try.of(past, outline, changes.budget, calls_made)
 
 
 async def undo(past: Past, outline: Outline) -> RunInput:
@@ -228,7 +236,7 @@ def with_changes(new: NewRun, **given: Any) -> NewRun:
 def _check_failed(outline: Outline) -> None:
     check_ended(outline, "retried")
     check_top_level(outline, "retried")
-    if outline.result and not outline.result.error:
+    if outline.result and not (outline.result.error or outline.result.cut_short):
         advice = "Send another message" if outline.turn else "Follow it up with after="
         raise ControlError(f"{outline.name} succeeded. {advice}, or fork it.")
 
