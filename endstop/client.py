@@ -280,13 +280,15 @@ class Client:
         """Return what was spent, a row for each group. Each model call counts once, at the time when it was sent.
 
         With no database, a period has the usage of only those runs that lie wholly within it. The rest are `unknown`.
+        With one, so are the runs that it has yet to take in, and those that another database keeps.
 
         Args:
             by: A label's name, or "agent", "model", "ending", or the "day" or "hour" in UTC. None gives one row.
             agent: Only the calls that this agent made, and the runs that it began.
 
         Raises:
-            ConfigError: A filter or `by` is malformed, or `by` is "model" and there is no database.
+            ConfigError: A filter or `by` is malformed, or `by` is "model" and there is no database. Or no worker has
+                ever used this client's database, and the runs are kept in another.
             ServerError: The Temporal server can't list runs.
             DatabaseError: The database fails, or can't be reached.
         """
@@ -352,14 +354,14 @@ class Client:
         """
         if (run_id is None) == (labels is None):
             raise ConfigError("Give delete either a run's id or labels.")
-        deleter = Deleter(self._reader, self._launcher.artifacts().holds, self._launcher.queue_after, force)
+        deleter = deleter_of(self, force=force)
         return await (deleter.by_labels(labels or {}) if run_id is None else deleter.by_id(self.get(run_id).id))
 
     async def expire(self, *, older_than: Duration) -> Expiry:
-        """Remove the archived runs that ended longer ago than this, with their files, and return how many went.
+        """Remove the archived runs that ended longer ago than this, with their files and memory, and return how many.
 
         A run goes together with its sub-agents and undos, once all of them are that old. Any history that Temporal
-        still has goes too. The ledger and memory stay as they are. If it fails halfway, call it again.
+        still has goes too. The ledger stays as it is. If it fails halfway, call it again.
 
         Raises:
             ConfigError: `older_than` isn't seconds or a timedelta of zero or more, or there is no database.
@@ -368,8 +370,7 @@ class Client:
             EndstopError: The artifact store failed.
             ServerError: The Temporal server can't be reached, or it refused the request.
         """
-        deleter = Deleter(self._reader, self._launcher.artifacts().holds, self._launcher.queue_after, force=False)
-        return await deleter.ended_before(cutoff_of(older_than))
+        return await deleter_of(self, force=False).ended_before(cutoff_of(older_than))
 
 
 def launcher_of(client: Client) -> Launcher:
@@ -380,6 +381,11 @@ def launcher_of(client: Client) -> Launcher:
 def reader_of(client: Client) -> Reader:
     """For Endstop's own ways in, which read more of a run than a handle gives."""
     return client._reader  # noqa: SLF001
+
+
+def deleter_of(client: Client, *, force: bool) -> Deleter:
+    launcher = launcher_of(client)
+    return Deleter(reader_of(client), launcher.artifacts().holds, launcher.queue_after, force)
 
 
 def on_queue(client: Client, task_queue: str) -> Client:

@@ -47,6 +47,10 @@ def fill(url: str, runs: int, since: datetime, until: datetime) -> None:
                 connection.execute(definition)
             connection.execute(f"ALTER TABLE {table} ADD PRIMARY KEY USING INDEX {table}_pkey")
             connection.execute(f"VACUUM ANALYZE {table}")
+        # No worker runs beside the benchmark, so this stands for the sweeps with which a fleet keeps up.
+        connection.execute(
+            "INSERT INTO endstop_sweeps VALUES ('closed', now() + '1 day', now()) ON CONFLICT DO NOTHING"
+        )
         connection.execute("CHECKPOINT")
 
 

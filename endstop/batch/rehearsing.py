@@ -1,5 +1,6 @@
 """A row that rehearses a past run or turn. Each function raises `RunNotFoundError` if the original has gone."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -24,9 +25,9 @@ async def outline(client: Client, past: PastRun) -> Outline:
     return found
 
 
-async def start(client: Client, past: PastRun, agent: AgentConfig[Any], id: str) -> None:
+async def start(client: Client, past: PastRun, agent: AgentConfig[Any], id: str, labels: Mapping[str, str]) -> None:
     original = await outline(client, past)
-    new = await retry_fork.rehearsal(Past(reader_of(client)), original, past.step, agent, id)
+    new = await retry_fork.rehearsal(Past(reader_of(client)), original, past.step, agent, id, labels)
     await launcher_of(client).begin(new, original.place.model_copy(update={"priority": priority.BATCH}))
 
 

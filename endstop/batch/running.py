@@ -205,7 +205,8 @@ class Batch:
             row_id = ids.numbered_row_id(identity.of_run(self._results.batch, item), len(attempt.results) + 1)
             run = self._client.get(ids.rehearsal_id(past.run, row_id))
             had_ended = self._results.is_resumed and await _has_ended(run)
-            await patiently(partial(rehearsing.start, self._client, past, self._agent, run.id), PASSING)
+            labels = self._options.get("labels") or {}
+            await patiently(partial(rehearsing.start, self._client, past, self._agent, run.id, labels), PASSING)
             return run, had_ended
         if after:
             id, input = after, self._follow_up(item)

@@ -54,7 +54,7 @@ export const get = (path, query, signal) => request("GET", path, { query, signal
 export const post = (path, body = {}) => request("POST", path, { body });
 export const remove = (path) => request("DELETE", path, {});
 
-/** The events after one cursor, through another. There are fewer if Temporal no longer keeps them. */
+/** The events after one cursor, through another. There are fewer if some are no longer kept. */
 export async function journal(id, after, through, signal) {
   const events = [];
   while (after < through) {

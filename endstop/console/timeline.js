@@ -120,14 +120,14 @@ export class Timeline {
     const through = Math.min(PAGE, this.latest);
     this.#restart(0, await this.#read(0, through));
     this.#through = through;
-    if (!this.#rows.firstChild) throw new Error("Temporal no longer keeps the start of this run.");
+    if (!this.#rows.firstChild) throw new Error("The start of this run is no longer kept.");
     this.element.scrollTop = 0;
   }
 
   async #showEarlier() {
     const before = this.#after;
     const [after, events] = await this.#pageBefore(before);
-    if (!events.length) throw new Error("Temporal no longer keeps the events before these.");
+    if (!events.length) throw new Error("The events before these are no longer kept.");
     if (before !== this.#after) return;
     this.#keepingPlace(this.#rows.firstChild, () => {
       this.#rows.prepend(...rowsOf(events, this.#run.makeDrawer()));

@@ -32,6 +32,10 @@ THREADS = Threads("endstop-database", most=3 * CONNECTIONS, most_for_one=CONNECT
 # All in seconds. A caller that can do without the database waits less, and after a failure doesn't try for a while.
 PATIENCE = 30.0
 SHORT_PATIENCE = 2.0
+# This outlasts the driver's own wait for a connection, so the driver says whether the server is away.
+LONGER_PATIENCE = 6.0
+# The first use also loads the driver, and may have to migrate the schema.
+FIRST_PATIENCE = 20.0
 SHUNNED_FOR = 10.0
 # Another process may upgrade the schema at any time.
 CHECK_EVERY = 60.0
@@ -55,7 +59,7 @@ class Database:
         self._service = service.workflow_service
         self._namespace_id: str | None = None
         self._is_loaded = False
-        self._checked_at = self._failed_at = self._complained_at = -math.inf
+        self._checked_at = self._failed_at = self._away_at = self._complained_at = -math.inf
 
     @property
     def is_shunned(self) -> bool:
@@ -68,14 +72,22 @@ class Database:
     async def write(self, work: Work[T], *, patience: float = PATIENCE) -> T:
         return await self._transact(work, patience, writes=True)
 
-    async def read_if_there(self, work: Work[T]) -> T | None:
-        """For a caller that can do without. It gets None, and soon, while the database is unusable."""
-        if self.is_shunned:
+    async def read_if_there(self, work: Work[T], *, is_patient: bool = False) -> T | None:
+        """For a caller that can do without. It gets None, and soon, while the database is unusable.
+
+        One that `is_patient` loses something by that. So it waits longer, and isn't put off by another's short wait.
+        """
+        if time.monotonic() < (self._away_at if is_patient else self._failed_at) + SHUNNED_FOR:
             return None
+        patience = LONGER_PATIENCE if is_patient else SHORT_PATIENCE
+        if not self.id and self._failed_at == -math.inf:
+            patience = FIRST_PATIENCE
         try:
-            return await self.read(work, patience=SHORT_PATIENCE)
+            return await self.read(work, patience=patience)
         except EndstopError as error:
             self._failed_at = time.monotonic()
+            if patience > SHORT_PATIENCE or not isinstance(error.__context__, TimeoutError):
+                self._away_at = self._failed_at
             self.complain(error)
             return None
 
@@ -120,7 +132,7 @@ class Database:
                 value = await THREADS.run(partial(engines.transact, self.url, work, writes=writes), self.url)
         except TimeoutError:
             raise DatabaseError(f"The database {self.name} gave no answer within {patience:g} seconds.") from None
-        self._failed_at = -math.inf
+        self._failed_at = self._away_at = -math.inf
         return value
 
 

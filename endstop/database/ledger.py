@@ -41,6 +41,7 @@ calls = Table(
 
 # What `usage()` counts of a run that has ended, besides its model calls. The rows are narrow, since a total reads all
 # those of its period. A run `is_unknown` if its history couldn't be read, so the ledger may lack some of its calls.
+# `labels` are those under which it is billed. `run_labels` are its own, if they differ.
 tallies = Table(
     "endstop_tallies",
     METADATA,
@@ -52,13 +53,26 @@ tallies = Table(
     Column("ending", NAME),
     Column("tenant", NAME),
     Column("tenant_label", NAME, nullable=False),
-    Column("run_id", NAME, primary_key=True),
-    Column("uid", NAME, nullable=False),
+    Column("run_id", NAME, nullable=False),
+    Column("uid", NAME, primary_key=True),
     Column("agent", NAME),
     Column("labels", JSON),
+    Column("run_labels", JSON),
     Index("endstop_tallies_by_time", "started_at"),
     Index("endstop_tallies_by_tenant", "tenant_label", "tenant", "started_at"),
-    Index("endstop_tallies_by_run", "uid"),
+    Index("endstop_tallies_by_run", "run_id"),
+)
+
+# The closed executions that were billed in another database. No deletion of theirs comes here, so a row has no more
+# than a deletion would leave.
+elsewhere = Table(
+    "endstop_elsewhere",
+    METADATA,
+    Column("execution", NAME, primary_key=True),
+    Column("started_at", Time, nullable=False),
+    Column("ended_at", Time, nullable=False),
+    Column("tenant", NAME),
+    Column("tenant_label", NAME, nullable=False),
 )
 
 FORGOTTEN = dict.fromkeys(("uid", "run_id", "turn", "agent", "purpose", "top_id", "top_agent", "labels"))

@@ -22,7 +22,7 @@ from endstop.runs.reading.reader import ForeignWorkflowError, ReplayError
 
 log = logging.getLogger("endstop")
 
-# An eval's ordinary runs have this label, which tells them from traffic.
+# An eval's runs have this label, which tells them from traffic.
 EVAL_LABEL = "endstop.eval"
 AT_ONCE = 8
 

@@ -10,7 +10,13 @@ from endstop.records.spec import EVERY_TOOL, Restrictions, Resumption, RunInput,
 
 def sub_agent_request(above: RunInput, **own: Any) -> RunInput:
     """A sub-agent is counted with its parent, and may do no more than its parent may."""
-    return RunInput(labels=above.labels, allowed_tools=above.allowed_tools, rehearses=above.rehearses, **own)
+    return RunInput(
+        labels=above.labels,
+        billed_as=above.billed_as,
+        allowed_tools=above.allowed_tools,
+        rehearses=above.rehearses,
+        **own,
+    )
 
 
 def restrictions(request: RunInput, earlier: RunInput) -> Restrictions | None:

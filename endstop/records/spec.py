@@ -163,6 +163,12 @@ class RunInput(Data):
     inherits_tools: bool = added(False)
     # For a fork of a turn, or an eval's: what memory gave the original. Today's memory has its answer in it.
     recalled: str | None = added(None)
+    # An eval's rehearsal has its original's `labels`, so that an erasure reaches it, but is billed under these.
+    billed_as: Labels | None = added(None)
+
+    @property
+    def billed_labels(self) -> dict[str, str]:
+        return self.labels if self.billed_as is None else self.billed_as
 
     @property
     def kind(self) -> RunKind:

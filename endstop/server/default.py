@@ -4,6 +4,7 @@ import os
 
 from endstop.exceptions import ConfigError
 from endstop.folders import data_folder
+from endstop.server import scrubbing
 from endstop.server.local import LocalServer
 
 
@@ -40,8 +41,8 @@ async def stop_local() -> bool:
         ConfigError: `ENDSTOP_SERVER_PORT` or `ENDSTOP_UI_PORT` is invalid.
         ServerError: The server wouldn't stop, or its folder can't be locked.
     """
-    server = running_local()
-    return server is not None and await server.stop()
+    server = DefaultServer()  # One that has crashed may still have deleted text to clear from its file.
+    return (server.attach() or (server.folder / scrubbing.MARK).exists()) and await server.stop()
 
 
 def _port(variable: str, least: int) -> int | None:

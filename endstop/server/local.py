@@ -18,6 +18,7 @@ from temporalio.service import ConnectConfig, RPCError, ServiceClient
 
 from endstop.exceptions import ServerError
 from endstop.records.data import Data
+from endstop.server import scrubbing
 from endstop.server.binary import find_binary
 from endstop.server.lock import locked
 from endstop.server.ports import HOST, free_port, is_free
@@ -34,7 +35,7 @@ DYNAMIC_CONFIG = {
     "frontend.enableServerVersionCheck": "false",
     "matching.enableFairness": "true",
 }
-PRAGMAS = ("journal_mode=WAL",)
+PRAGMAS = ("journal_mode=WAL", "secure_delete=on")
 
 START_TIMEOUT = 60.0
 STOP_TIMEOUT = 5.0
@@ -114,6 +115,7 @@ class LocalServer:
         async with self._locked():
             was_running = await self._end(psutil.Process.terminate, psutil.Process.kill)
             self._state_file.unlink(missing_ok=True)
+            await asyncio.to_thread(scrubbing.scrub_if_asked, self._database)
             return was_running
 
     async def kill(self) -> bool:

@@ -67,6 +67,7 @@ class Entry(Data):
     awaited: tuple[Awaited, ...] | None = added(None)
     database: str = added("")
     news: str = added("")
+    billed_as: dict[str, str] | None = added(None)
 
     def is_of_another_database(self, own: str) -> bool:
         return self.database not in ("", UNREACHED, own)
@@ -92,13 +93,25 @@ def is_mark_of(mark: str, execution: str) -> bool:
     return mark.startswith(execution[-12:])
 
 
+def read_mark(mark: str) -> tuple[int, float]:
+    """Return the cursor that a mark's news reaches, and its time in seconds."""
+    _, cursor, nanoseconds, *_ = mark.split()
+    return int(cursor), int(nanoseconds) / 1e9
+
+
 def memo_at_start(request: RunInput) -> dict[str, RawValue]:
     return {MEMO: pack(first_entry(request))}
 
 
 def first_entry(request: RunInput) -> Entry:
     kind: Kind = request.kind if request.kind == "conversation" or request.kind == "undo" else "run"
-    return Entry(agent=request.agent[:64], kind=kind, is_rehearsal=request.rehearses is not None, labels=request.labels)
+    return Entry(
+        agent=request.agent[:64],
+        kind=kind,
+        is_rehearsal=request.rehearses is not None,
+        labels=request.labels,
+        billed_as=request.billed_as,
+    )
 
 
 def attributes_at_start(request: RunInput, registered: Registered) -> TypedSearchAttributes | None:

@@ -26,7 +26,7 @@ def account_of(state: State, step: Billed, activity_id: str | None) -> Account:
             top_id = top_id if part.startswith(">") else ids.id_above(top_id) or top_id
     return Account(
         attempt=attempt,
-        labels=state.request.labels,
+        labels=state.request.billed_labels,
         top_id="" if top_id == state.run.id else top_id,
         top_agent="" if top_agent == state.run.agent else top_agent,
     )

@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+import httpx2 as httpx
 import pytest
 import sqlalchemy as sql
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from endstop import Client, ConfigError, DatabaseError, File, RunNotFoundError, SyncClient
+from endstop.api import Principal, create_app
 from endstop.artifacts import open_store
 from endstop.client import reader_of
 from endstop.database import ledger, tables
@@ -20,10 +23,9 @@ from endstop.runs.archiving import archiver, backlog, writing
 from endstop.runs.deleting import archived as erasing
 from endstop.runs.deleting import deleter
 from endstop.server.ports import free_port
-from endstop.workflows.wire import WORKFLOW
 from tests.database.marks import on_sqlite
 from tests.runs.test_deleting import agent, episodes, said, stored
-from tests.support.databases import archived, dump, eventually, outlive_retention, rows
+from tests.support.databases import archived, dump, eventually, outlive_retention, rows, without_database
 from tests.support.runs import histories, seen
 from tests.support.samples import image
 
@@ -136,7 +138,7 @@ async def test_old_families_expire_whole_and_their_files_stay_until_then(
             assert (refused.status, "ENDSTOP_DATABASE_URL" in refused.err) == (2, True)
     assert (await cli("artifacts", "expire", "--older-than", "0s", "--json")).json == {"expired": 1}
     assert (len(stored()), orphan in stored()) == (3, False)
-    assert (await cli("expire", "--older-than", "1h")).out == "Removed 0 runs and 0 files.\n"
+    assert (await cli("expire", "--older-than", "1h")).out == "Removed 0 runs, 0 files and 0 memories.\n"
     for wrong in (-1, "30d", None, float("nan")):
         with pytest.raises(ConfigError):
             await client.expire(older_than=wrong)
@@ -146,7 +148,8 @@ async def test_old_families_expire_whole_and_their_files_stay_until_then(
     expiry = await asyncio.to_thread(SyncClient(client).expire, older_than=timedelta(seconds=1))
     assert (expiry.runs, expiry.files, expiry.skipped, expiry.remains, len(stored())) == (3, 2, 0, (), 1)
     assert await ids_in_archive(client) == ["open", "open/call_1", "undone", "undone/undo"]
-    assert (await rows(client, ledger.calls.select().order_by("id")), len(episodes(memories))) == (spent, 4)
+    assert (await rows(client, ledger.calls.select().order_by("id")), len(episodes(memories))) == (spent, 2)
+    assert expiry.memories == 2
     assert b"secret-old" in dumped()
     assert said(await client.delete(old.id), "had expired earlier: 2")
     assert said(await client.delete(labels=labels), "had expired earlier: 1")
@@ -156,16 +159,57 @@ async def test_old_families_expire_whole_and_their_files_stay_until_then(
     assert outcome.json == {"expired": 1} and any(Path(os.environ["ENDSTOP_ARTIFACTS"], "by-holder").iterdir())
 
 
+async def test_a_deletion_never_takes_another_tenants_run_that_has_the_same_id(client, serve, tmp_path):
+    memory = SQLiteMemory(memories := tmp_path / "memory.db", scope=None)
+    await serve(desk := agent(tools=[agent("leaf").as_tool()], memory=memory))
+    acme, beta = ({"tenant": name, "customer": f"of-{name}"} for name in ("acme", "beta"))
+    shared, own = File(data=image(1)), File(data=image(2))
+    await (await client.start(desk, ["leaf Acme's", shared], id="twice", labels=acme)).result()
+    await outlive_retention(client, "twice", "twice/call_1")
+    blind = without_database(client)
+    await (await blind.start(desk, ["Beta's", shared, own], id="twice", labels=beta)).result()
+    await (await blind.start(desk, "Unrelated.", id="twice/retry", labels=beta)).result()
+    await client.schedule(desk, "Nightly.", id="nightly", cron="0 3 1 6 *", labels=acme)
+    await archived(client, "twice", "twice/retry")
+
+    async def billed():
+        return {row.group: (row.runs, row.usage.llm_calls) for row in await client.usage(by="customer")}
+
+    assert await billed() == {"of-acme": (1, 3), "of-beta": (2, 2)}
+    assert [run.id async for run in client.list(labels=acme) if not run.parent_id] == []
+    app = create_app(client, auth=lambda _: Principal("beta", may=["read", "inspect", "delete"], labels=beta))
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as http:
+        deleted = (await http.delete("/v1/runs/twice")).json()
+    assert (deleted["runs"], deleted["memories"], "twice" in str(deleted["remains"])) == (["twice"], 1, False)
+    assert (len(stored()), len(episodes(memories))) == (1, 2)
+    assert await billed() == {"of-acme": (1, 3), "of-beta": (1, 1), None: (0, 1)}
+
+    deletion = await client.delete(labels={"customer": "of-acme"})
+    assert (sorted(deletion.runs), episodes(memories), stored()) == (["twice", "twice/call_1"], ["Unrelated."], set())
+    assert "'nightly'" in said(deletion, "schedules keep")[0] and not said(deletion, "hold a copy")
+
+
 @on_sqlite
-async def test_a_label_never_takes_another_tenants_run_that_has_the_same_id(client, serve):
+async def test_a_run_whose_end_was_never_heard_expires_and_its_ledger_outlasts_a_namesakes_deletion(client, serve):
     await serve(desk := agent())
-    await (await client.start(desk, "Go.", id="twice", labels={"tenant": "acme"})).result()
-    await outlive_retention(client, "twice")
-    request = {"agent": "desk", "input": "pay", "labels": {"tenant": "other"}}
-    await client.temporal.start_workflow(WORKFLOW, request, id="twice", task_queue=client.task_queue)
-    await seen(client.get("twice"), "asked")
-    assert (await client.delete(labels={"tenant": "acme"}, force=True)).skipped == ("twice",)
-    assert (await client.expire(older_than=0)).runs == 0
-    assert len(await client.get("twice").pending()) == 1
-    await client.delete("twice", force=True)
-    assert await rows(client, tables.executions) == []
+    for id in ("lost", "waits"):
+        await seen(await client.start(desk, "pay", id=id, labels={"tenant": "acme"}), "asked")
+    await (await client.start(desk, "Go.", id="reused", labels={"tenant": "acme"})).result()
+    await archived(client, "reused")
+    await eventually(lambda: rows(client, tables.runs.select().filter_by(id="lost")))
+    which = WorkflowExecution(workflow_id="lost")
+    request = DeleteWorkflowExecutionRequest(namespace=client.temporal.namespace, workflow_execution=which)
+    await client.temporal.workflow_service.delete_workflow_execution(request)
+
+    async def has_gone(id):
+        with suppress(RunNotFoundError):
+            return (await reader_of(client).describe(id)).is_archived
+        return True
+
+    await eventually(partial(has_gone, "lost"))
+    assert ((await client.expire(older_than=0)).runs, await ids_in_archive(client)) == (2, ["waits"])
+
+    await eventually(partial(has_gone, "reused"))
+    await (await client.start(desk, "Go.", id="reused", labels={"tenant": "beta"})).result()
+    assert not said(await client.delete("reused"), "had expired")
+    assert [row.tenant for row in await rows(client, ledger.tallies)] == ["acme"]

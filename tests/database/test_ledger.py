@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from endstop import AgentConfig, Budget, Client, ModelGrader, Price, Usage, Worker
+from endstop import AgentConfig, Budget, Client, ConfigError, ModelGrader, Price, Usage, Worker
 from endstop.activities.temporal import recorder
 from endstop.client import reader_of
 from endstop.database import ledger
 from endstop.records.usage import without
+from endstop.runs.archiving import backlog, sweeps
 from endstop.runs.billing import from_archive, totals
 from endstop.runs.finding.filters import Filter
 from endstop.server.ports import free_port
@@ -237,3 +238,54 @@ async def test_a_worker_holds_its_lines_through_an_outage_and_writes_them_as_it_
     await (await client.start(clerk, "Go.")).result()
     await worker.__aexit__()
     assert len(await rows(client, ledger.calls)) == 2
+
+
+async def test_a_database_that_lacks_runs_never_gives_a_total_as_whole(client, serve, provider, no_sweeps, tmp_path):
+    provider.script(say("One."), say("Two."))
+    await serve(clerk)
+    await (await client.conversation("open", clerk, labels=ACME).send("Go.")).result()
+    await (await client.start(clerk, "Go.", id="ended", labels=ACME)).result()
+    await archived(client, "ended")
+    await billed(client, 2)
+
+    async def totals_of(asked, **filters):
+        return [(row.group, row.unknown, row.is_partial) for row in await asked.usage(by="tenant", **filters)]
+
+    async def is_listed():
+        return sorted([run.state async for run in without_database(client).list()]) == ["ended", "idle"]
+
+    await eventually(is_listed)
+    assert await totals_of(client) == [("acme", 0, False)]
+    other = Client(client.temporal, database=f"sqlite:///{tmp_path / 'typo.db'}")
+    with pytest.raises(ConfigError, match=r"No worker has ever used the database .*typo\.db"):
+        await other.usage(until=datetime(2020, 1, 1, tzinfo=UTC))
+
+    reader = reader_of(other)
+    await sweeps.make(other.temporal, reader.database, "open")
+    assert await totals_of(other) == [("acme", 2, True)]
+    await backlog.take_in(reader, reader.database, await reader.describe("ended"))
+    assert (await totals_of(other), len(await rows(other, ledger.elsewhere))) == ([("acme", 2, True)], 1)
+    assert await totals_of(other, labels={"tenant": "beta"}) == []
+    assert await totals_of(other, labels={"plan": "free"}) == [(None, 1, True)]
+    assert await totals_of(other, since=datetime.now(UTC)) == [("acme", 1, True)]
+
+
+@on_sqlite
+async def test_a_new_database_is_partial_until_it_has_taken_the_runs_in(client, provider, monkeypatch):
+    provider.script(say("One."), say("Two."))
+    monkeypatch.delenv("ENDSTOP_DATABASE_URL")
+    reader, plain = reader_of(client), await Client.connect()
+    async with Worker(plain, [clerk]):
+        await (await plain.conversation("open", clerk).send("Go.")).result()
+        await (await plain.start(clerk, "Go.", id="ended")).result()
+
+    async def total():
+        return [(row.usage.llm_calls, row.unknown, row.is_partial) for row in await client.usage()]
+
+    async def lacks_both():
+        return await total() == [(0, 2, True)]
+
+    await eventually(lacks_both)
+    for id in ("open", "ended"):
+        await backlog.take_in(reader, reader.database, await reader.describe(id))
+    assert await total() == [(2, 0, False)]

@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from endstop import Client, ConfigError, DatabaseError, Worker
 from endstop.client import reader_of
-from endstop.database import engines, schema, tables, urls
+from endstop.database import access, engines, schema, tables, urls
 from endstop.server.ports import free_port
 from tests.database.marks import on_sqlite
 from tests.support.databases import new_namespace
@@ -95,3 +95,14 @@ async def test_a_worker_refuses_another_namespaces_database_and_starts_without_o
     assert "secret" not in str(failure.value)
     async with asyncio.timeout(60), Worker(away, [], task_queue="away") as worker:
         assert worker.is_running
+
+
+@on_sqlite
+async def test_a_start_does_without_the_database_only_when_that_is_away(client, monkeypatch):
+    monkeypatch.setattr(access, "SHORT_PATIENCE", 0)  # As on a machine that is very busy.
+    database = reader_of(client).database
+    assert await database.read_if_there(lambda _: "first use") == "first use"
+    assert await database.read_if_there(lambda _: "a reader") is None
+    assert await database.read_if_there(lambda _: "a start", is_patient=True) == "a start"
+    assert await database.read_if_there(lambda connection: connection.exec_driver_sql("?"), is_patient=True) is None
+    assert await database.read_if_there(lambda _: "a start", is_patient=True) is None

@@ -338,7 +338,7 @@ async def test_a_turn_past_retention_is_never_taken_for_a_later_one(client, chat
 
     await until(is_gone)
     for verb in (first.undo, first.fork):
-        with pytest.raises(RunNotFoundError, match="no longer keeps"):
+        with pytest.raises(RunNotFoundError, match="no longer kept"):
             await verb()
     assert cents() == [1] * 4
 

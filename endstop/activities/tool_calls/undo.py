@@ -63,7 +63,7 @@ async def list_undo(job: Job, step: ListUndo) -> ToUndo | Misconfigured:
     if record.retried and not items and step.before != 0:
         items.append(OtherRun(cursor=0, run_id=record.retried.run_id, after=record.retried.after, agent=step.run.agent))
     items = [await _with_attempt(job, item, retry_failed) if isinstance(item, OtherRun) else item for item in items]
-    expired = f"Temporal no longer keeps {record.missing:,} of the run's events, so nothing in them is undone."
+    expired = f"{record.missing:,} of the run's events are no longer kept, so nothing in them is undone."
     warnings = (expired,) if record.missing and step.before is None else ()
     return ToUndo(items=tuple(items), ancestors=run.ancestors, tuning=job.resources.tuning, warnings=warnings)
 

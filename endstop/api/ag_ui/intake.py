@@ -68,7 +68,7 @@ async def carry_out(caller: Caller, agent: str, request: ui.RunAgentInput) -> Pl
     head = (await run.status()).cursor
     turns = map(chat.turn, dict.fromkeys(ids))
     if not (starts := {turn: at for turn in turns if (at := await _start(run, turn, head)) is not None}):
-        raise RunNotFoundError(f"Message {ids[-1]!r} was answered, but Temporal no longer keeps that turn.")
+        raise RunNotFoundError(f"Message {ids[-1]!r} was answered, but that turn is no longer kept.")
     told = max((place.told for place in entries), default=0)
     plan = Plan(run, list(starts), min(starts.values()), told, refused, decided_at=head)
 

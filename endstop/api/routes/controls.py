@@ -10,7 +10,9 @@ from endstop.api.bodies import Answer, Approval, Body, Delivery, Denial, Steerin
 from endstop.api.errors import RefusedError
 from endstop.api.outside import is_users
 from endstop.api.paths import MessageId, Segment
+from endstop.client import reader_of
 from endstop.exceptions import ConfigError, ControlError
+from endstop.runs.finding import summaries
 from endstop.runs.handles.handle import RunHandle, start_undo
 
 router = APIRouter(prefix="/runs/{id}", tags=["controls"])
@@ -38,6 +40,10 @@ class Decided(Accepted):
 async def steer(caller: Controller, id: Segment, body: Steering) -> Accepted:
     """Add a message before the run's next model call."""
     run = await caller.run(id)
+    if caller.principal.is_confined:
+        listed = await summaries.read((await reader_of(caller.client).describe(run.id)).description)
+        if listed.entry.billed_as is not None:  # It would do the caller's work at the eval's cost.
+            raise RefusedError(403, "A confined caller can't steer an eval's rehearsal.")
     parts = await parts_of(body.text or "" if body.input is None else body.input)
     if not any(str(part).strip() for part in parts):
         raise ConfigError("The message is empty.")

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from endstop.api.access import Caller, may
 from endstop.api.paths import Segment
+from endstop.client import deleter_of
+from endstop.runs.deleting.deleter import SAME_ID
 from endstop.runs.deleting.stored_files import KEPT
 
 router = APIRouter(tags=["controls"])
@@ -35,10 +37,11 @@ async def delete_run(
 ) -> Deleted:
     """Delete a run or a conversation, with its sub-agents, files and memory."""
     run = await caller.find(id)
-    deleted = Deleted(**dict(await caller.client.delete(run.id, force=force)))
+    # By now the id may name another run than the one that the caller was found to see.
+    deleted = Deleted(**dict(await deleter_of(caller.client, force=force).by_id(run.id, run.labels)))
     if not caller.view.has_inside:
         return Deleted(runs=[run.id], files=None, memories=None, skipped=[], remains=[MAYBE_KEPT])
-    if caller.confinement:  # What was kept would tell it that someone else has sent the same file.
+    if caller.confinement:  # What was kept would tell it that someone else has sent the same file, or used the id.
         deleted.files = None
-        deleted.remains = [MAYBE_KEPT, *(each for each in deleted.remains if not each.startswith(KEPT))]
+        deleted.remains = [MAYBE_KEPT, *(each for each in deleted.remains if not each.startswith((KEPT, SAME_ID)))]
     return deleted

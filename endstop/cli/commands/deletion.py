@@ -40,7 +40,7 @@ def delete(
     if as_json:
         print_json(deletion)
     else:
-        memories = f"{deletion.memories:,} {'memory' if deletion.memories == 1 else 'memories'}"
+        memories = _memories(deletion.memories)
         say(f"Deleted {plural(len(deletion.runs), 'run')}, {plural(deletion.files, 'file')} and {memories}.")
         for sentence in deletion.remains:
             note(sentence)
@@ -52,7 +52,7 @@ async def expire(
     artifacts: options.Artifacts = None,
     as_json: options.Json = False,
 ) -> Status:
-    """Remove the runs that ended longer ago than this, with their files. The ledger and memory stay."""
+    """Remove the runs that ended longer ago than this, with their files and memory. The ledger stays."""
     client = await connect()
     client.artifacts = artifacts
     expiry = await client.expire(older_than=older_than)
@@ -60,10 +60,15 @@ async def expire(
         print_json(expiry)
     else:
         skipped = f" Skipped {plural(expiry.skipped, 'run')}." if expiry.skipped else ""
-        say(f"Removed {plural(expiry.runs, 'run')} and {plural(expiry.files, 'file')}.{skipped}")
+        memories = _memories(expiry.memories)
+        say(f"Removed {plural(expiry.runs, 'run')}, {plural(expiry.files, 'file')} and {memories}.{skipped}")
         for sentence in expiry.remains:
             note(sentence)
     return Status.FAILED if expiry.skipped else Status.OK
+
+
+def _memories(count: int) -> str:
+    return f"{count:,} {'memory' if count == 1 else 'memories'}"
 
 
 def _confirmed(what: str, force: bool) -> bool:

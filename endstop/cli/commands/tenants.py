@@ -58,9 +58,9 @@ async def usage(
         note(f"The cost leaves out {plural(total.unpriced_calls, 'model call')} with no known price.", "dim")
     if any(row.is_partial for row in rows):
         note(
-            "More may have been spent, by runs that can't be read. With no database, that includes those which reach "
-            "outside the period or are past Temporal's retention.",
-            "dim",
+            "More may have been spent, by runs that can't be read, that the database has yet to take in, or that "
+            "another database keeps: see `endstop doctor`. With no database, that includes those which reach outside "
+            "the period or are past Temporal's retention."
         )
 
 

@@ -17,6 +17,7 @@ from endstop.exceptions import CodecError, DatabaseError, EndstopError, RunNotFo
 from endstop.records.result import AgentResult
 from endstop.runs.archiving import updates, writing
 from endstop.runs.archiving.updates import Update
+from endstop.runs.billing import gaps
 from endstop.runs.finding import summaries
 from endstop.runs.reading import first_release
 from endstop.runs.reading.executions import Execution
@@ -90,6 +91,8 @@ async def take_in(reader: Reader, database: Database, at: Execution) -> None:
     if kept and (kept.is_complete if at.is_closed else kept.news == updates.news_of(listed)):
         return
     if listed.entry.is_of_another_database(database.id):
+        if at.is_closed and listed.run.kind != "undo":
+            await database.write(partial(gaps.note_elsewhere, listed=listed))
         return
     update = Update(at, listed)
     try:

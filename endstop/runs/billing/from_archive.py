@@ -23,12 +23,12 @@ def write(connection: Connection, updates: Sequence["Update"], erased: Collectio
     lines = [(_priced(line), _fairness_key(update)) for update in updates for line in _lines(update)]
     rows.write(connection, lines, erased)
     ended = {
-        update.at.run_id: _tally(update)
+        update.uid: _tally(update)
         for update in updates
         if update.has_ended and update.uid not in erased and update.listed.run.kind != "undo"
     }
     if ended:
-        connection.execute(_upsert(connection.dialect.name), [ended[id] for id in sorted(ended)])
+        connection.execute(_upsert(connection.dialect.name), [ended[uid] for uid in sorted(ended)])
 
 
 def _lines(update: "Update") -> Iterator[Line]:
@@ -55,7 +55,7 @@ def _fairness_key(update: "Update") -> str:
 
 
 def _tally(update: "Update") -> dict[str, Any]:
-    run = update.listed.run
+    run, own_labels = update.listed.as_billed, update.listed.run.labels
     whole, delegated = run.usage or Usage(), update.listed.entry.delegated
     if update.view:  # The memo of a run that was terminated lags behind.
         chat, spent = update.view.state.chat, update.view.state.spent
@@ -71,6 +71,7 @@ def _tally(update: "Update") -> dict[str, Any]:
         "uid": update.uid,
         "agent": run.agent or None,
         "labels": run.labels,
+        "run_labels": None if own_labels == run.labels else own_labels,
     }
 
 
@@ -80,4 +81,4 @@ def _upsert(dialect: str) -> sql.Executable:
     insert = postgresql.insert(tallies) if dialect == "postgresql" else sqlite.insert(tallies)
     changes = {column.name: insert.excluded[column.name] for column in tallies.columns if not column.primary_key}
     is_later = insert.excluded.started_at >= tallies.c.started_at
-    return insert.on_conflict_do_update(index_elements=["run_id"], set_=changes, where=is_later)
+    return insert.on_conflict_do_update(index_elements=["uid"], set_=changes, where=is_later)

@@ -69,7 +69,9 @@ async def _lives(client: Client, wanted: Filter, alive_since: datetime | None) -
     from_results &= {each.run.id for each in listed if each.run.usage}
     parents = {each.run.id: each.run.parent_id for each in listed}
     lives = []
-    for run, entry, _ in listed:
+    for run, entry in ((each.as_billed, each.entry) for each in listed):
+        if not (wanted.labels or {}).items() <= run.labels.items():
+            continue
         # Where sub-agents' runs are left out, what they spent stays with the run above them.
         own = run.usage if wanted.top_level or not run.usage else without(run.usage, entry.delegated)
         is_counted = first_release.is_counted_above(run.id, parents, from_results)

@@ -18,11 +18,12 @@ class UsageRow(Data):
         group: The value that the calls and the runs share, or None for those that have none.
         runs: How many began, without sub-agents' runs. A conversation is one.
         sub_runs: How many sub-agents' runs began.
-        unknown: How many runs may have spent more in this group than `usage` has. With a database, their histories
-            couldn't be read. With none, they have just begun, are encrypted, or reach outside the group's period.
+        unknown: How many runs may have spent more in this group than `usage` has. With a database, it has yet to
+            take them in, another keeps them, or their histories couldn't be read. With none, they have just begun, are
+            encrypted, or reach outside the group's period.
         endings: How many of `runs` ended in each way.
-        is_partial: Whether `usage` is only a lower bound: some runs are `unknown`, or there is no database and the
-            period reaches back beyond Temporal's retention.
+        is_partial: Whether `usage` is only a lower bound: `unknown` runs may have spent in this group, or there is no
+            database and the period reaches back beyond Temporal's retention.
     """
 
     group: str | None

@@ -34,8 +34,9 @@ def of_calls(connection: Connection, wanted: Filter, by: str | None, run_ids: Se
     query = query.where(*table.conditions(wanted)).group_by(sql.text("1"))
     if wanted.ending or wanted.state == "ended" or by == "ending":
         has_ended = bool(wanted.ending or wanted.state == "ended")
-        query = query.select_from(calls.join(tallies, run.run_id == run_id, isouter=not has_ended))
-    queries = [query] if run_ids is None else [query.where(run_id.in_(some)) for some in _in_parts(run_ids)]
+        is_its_run = _is_of_topmost_run() if wanted.top_level else run.uid == own.uid
+        query = query.select_from(calls.join(tallies, is_its_run, isouter=not has_ended))
+    queries = [query] if run_ids is None else [query.where(run_id.in_(some)) for some in in_parts(run_ids)]
     return [
         groups.part(_name(by, row[0]), usage=Usage(**dict(zip(row._fields[1:], row[1:], strict=True))))
         for each in queries
@@ -61,8 +62,16 @@ def of_ended_runs(connection: Connection, wanted: Filter, by: str | None) -> lis
 def ended_among(connection: Connection, started: Collection[tuple[str, datetime]]) -> set[str]:
     """Return the ids of those runs that have ended. Each comes with its start, since an id can be used again."""
     starts, run = dict(started), tallies.c
-    queries = (sql.select(run.run_id, run.started_at).where(run.run_id.in_(ids)) for ids in _in_parts(list(starts)))
+    queries = (sql.select(run.run_id, run.started_at).where(run.run_id.in_(ids)) for ids in in_parts(list(starts)))
     return {id for query in queries for id, at in connection.execute(query) if at >= starts[id]}
+
+
+def _is_of_topmost_run() -> ColumnElement[bool]:
+    """A call knows its topmost run only by id. If that has been used twice, it counts for its tenant's later run."""
+    own, run, other = calls.c, tallies.c, tallies.alias("namesakes").c
+    is_later = (other.run_id == run.run_id) & other.tenant.is_not_distinct_from(run.tenant)
+    is_latest = ~sql.exists().where(is_later, other.started_at > run.started_at)
+    return (run.run_id == own.top_id) & run.tenant.is_not_distinct_from(own.tenant) & is_latest
 
 
 class _Table:
@@ -111,5 +120,5 @@ def _name(by: str | None, group: str | datetime | None) -> str | None:
     return group.strftime(PERIODS[by or ""]) if isinstance(group, datetime) else group
 
 
-def _in_parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+def in_parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     return (ids[start : start + IDS_AT_ONCE] for start in range(0, len(ids), IDS_AT_ONCE))

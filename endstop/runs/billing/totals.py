@@ -30,30 +30,35 @@ async def usage(reader: Reader, wanted: Filter, by: str | None) -> list[UsageRow
         return await from_memos.usage(reader.client, wanted, by)
     database = needed(reader.database, "Usage by model")
     await database.check()  # This loads SQLAlchemy, which would otherwise hold up the event loop.
-    from endstop.runs.billing import sums
+    from endstop.runs.billing import gaps, sums
 
-    found, run_ids = None, None
-    if wanted.state in OPEN:  # A call in the period may be of a run that began before it, and with another agent.
-        found = await _open_runs(reader.client, replace(wanted, agents=None, since=None, until=None))
+    # A call in the period may be of a run that began before it, and with another agent.
+    whenever = replace(wanted, since=None, until=None)
+    found, run_ids = [], None
+    if wanted.state in OPEN:
+        found = await _open_runs(reader.client, replace(whenever, agents=None))
         run_ids = [each.run.id for each in found]
+    elif not (wanted.ending or wanted.state):
+        found = await _open_runs(reader.client, whenever)
+    # The gaps are found first, since one may be filled at any moment.
+    lacking = await gaps.find(reader.client, database, wanted, by, found)
     asked = [database.read(partial(sums.of_calls, wanted=wanted, by=by, run_ids=run_ids))]
     if by != "model":  # A run isn't of any one model.
-        asked.append(_of_runs(reader.client, database, wanted, by, found))
-    return groups.merged(part for parts in await asyncio.gather(*asked) for part in parts)
+        asked.append(_of_runs(database, wanted, by, found))
+    rows = groups.merged([*lacking, *(part for parts in await asyncio.gather(*asked) for part in parts)])
+    if any(part.group is None or by in ("agent", *groups.PERIODS) for part in lacking):  # Any row may lack calls.
+        return [row.model_copy(update={"is_partial": True}) for row in rows]
+    return rows
 
 
-async def _of_runs(
-    client: Client, database: Database, wanted: Filter, by: str | None, found: list[ListedRun] | None
-) -> list[UsageRow]:
+async def _of_runs(database: Database, wanted: Filter, by: str | None, found: list[ListedRun]) -> list[UsageRow]:
     from endstop.runs.billing import sums
 
-    if found is None:
-        found = [] if wanted.ending or wanted.state else await _open_runs(client, wanted)
     parts = await database.read(partial(sums.of_ended_runs, wanted=wanted, by=by)) if wanted.takes_ended else []
     # Temporal's listing lags, so it may still have a run as open that has been counted as ended.
-    started = [(each.run.id, each.run.started_at) for each in found]
+    started = [(each.run.id, each.run.started_at) for each in found if wanted.takes(each.as_billed)]
     counted = await database.read(partial(sums.ended_among, started=started)) if started else set()
-    for run, entry, _ in found:
+    for run, entry in ((each.as_billed, each.entry) for each in found):
         if run.id not in counted and run.kind != "undo" and wanted.takes(run):
             group, delegated = groups.group_of(run, by), 0 if wanted.top_level else entry.delegated.tool_calls
             parts.append(groups.of_runs(group, 1, None, are_sub_agents=run.parent_id is not None))

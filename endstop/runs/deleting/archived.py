@@ -57,11 +57,29 @@ def has_other_run_of(connection: Connection, schedule_id: str, known: Collection
 
 
 def ended_before(connection: Connection, cutoff: datetime, after: Ended | None, most: int) -> list[Ended]:
+    return _page(connection, tables.runs.c.ended_at, cutoff, after, most)
+
+
+def unended_before(connection: Connection, cutoff: datetime, after: Ended | None, most: int) -> list[Ended]:
+    """Return the runs of which the database has heard no end, and nothing since. Most are simply still open."""
+    runs, turns = tables.runs.c, tables.turns.c
+    has_later_turn = sql.exists().where(turns.uid == runs.uid, turns.ended_at >= cutoff)
+    return _page(connection, runs.started_at, cutoff, after, most, runs.ended_at.is_(None), ~has_later_turn)
+
+
+def _page(
+    connection: Connection,
+    time: sql.ColumnElement[datetime],
+    cutoff: datetime,
+    after: Ended | None,
+    most: int,
+    *conditions: sql.ColumnElement[bool],
+) -> list[Ended]:
     runs = tables.runs.c
-    query = sql.select(runs.ended_at, runs.uid, runs.id).where(runs.ended_at < cutoff)
+    query = sql.select(time, runs.uid, runs.id).where(time < cutoff, *conditions)
     if after:
-        query = query.where(runs.ended_at >= after.at, (runs.ended_at > after.at) | (runs.uid > after.uid))
-    return [Ended(*row) for row in connection.execute(query.order_by(runs.ended_at, runs.uid).limit(most))]
+        query = query.where(time >= after.at, (time > after.at) | (runs.uid > after.uid))
+    return [Ended(*row) for row in connection.execute(query.order_by(time, runs.uid).limit(most))]
 
 
 async def take_in(reader: Reader, database: Database, run_id: str, executions: list[str]) -> None:
@@ -106,14 +124,23 @@ def erase(connection: Connection, executions: Collection[str], *, keeps_ledger: 
             ledger.forget(connection, part)
 
 
-def forget_expired(connection: Connection, id: str | None, labels: Mapping[str, str]) -> int:
-    """Do to the ledger what a deletion would have done, for the runs that have expired. Return how many there were."""
+def forget_expired(connection: Connection, id: str | None, labels: Mapping[str, str] | None) -> int:
+    """Do to the ledger what a deletion would have done, for the runs that have expired. Return how many there were.
+
+    With an `id`, a run must have just these `labels`. If none are given, they are those of the id's latest run.
+    """
     tallies = ledger.tallies.c
-    query = sql.select(tallies.run_id, tallies.uid).join(tables.erased, tables.erased.c.uid == tallies.uid)
-    query = query.where(*(tallies.labels[name].as_string() == value for name, value in labels.items()))
-    if id is not None:
+    own = sql.func.coalesce(tallies.run_labels, tallies.labels, type_=tallies.labels.type)
+    query = sql.select(tallies.run_id, tallies.uid, own).join(tables.erased, tables.erased.c.uid == tallies.uid)
+    if id is None:
+        having = (own[name].as_string() == value for name, value in (labels or {}).items())
+        uids = [uid for _, uid, _ in connection.execute(query.where(*having))]
+    else:
         query = query.where((tallies.run_id == id) | tables.begins_with(tallies.run_id, ids.prefix_below(id)))
-    uids = [uid for run_id, uid in connection.execute(query) if id is None or ids.is_part_of(run_id, id)]
+        found = connection.execute(query.order_by(tallies.started_at.desc())).all()
+        if labels is None:
+            labels = next((its for run_id, _, its in found if run_id == id), None)
+        uids = [uid for run_id, uid, its in found if ids.is_part_of(run_id, id) and its == labels]
     for part in _parts(uids):
         engines.lock(connection, engines.Lock.ERASING)
         ledger.forget(connection, part)

@@ -4,7 +4,8 @@ What a run is found by goes last: its histories, and then its rows in the archiv
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,14 +15,15 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from endstop.artifacts.holding import Holds
-from endstop.database import needed
+from endstop.database import Database, needed
 from endstop.exceptions import CodecError, ConfigError, ControlError, RunNotFoundError
 from endstop.records.budget import Duration, seconds
 from endstop.records.data import Data
+from endstop.records.forgetting import Forgotten
 from endstop.runs.deleting import family as families
-from endstop.runs.deleting import forgetting, stopping, stored_files
-from endstop.runs.deleting.family import Family
-from endstop.runs.deleting.members import OtherDatabaseError
+from endstop.runs.deleting import forgetting, leftovers, stopping, stored_files
+from endstop.runs.deleting.family import Family, IsMeant
+from endstop.runs.deleting.members import Member, OtherDatabaseError
 from endstop.runs.deleting.stored_files import KEPT, few_at_once, name_some
 from endstop.runs.finding import filters, listing
 from endstop.runs.reading.patience import patiently
@@ -36,7 +38,7 @@ OUT_OF_REACH = (
     "Endstop can't reach any copies in batch results, exports, traces, your providers' logs, Temporal's archives, "
     "or backups. Follow-ups by after= and forks with ids of their own go only by their own ids or their labels."
 )
-NOT_SCRUBBED = "The database's file was busy, so its unused space may hold some of the text until the next deletion."
+SAME_ID = "These ids have also been used by runs with other labels, which are left as they were"
 
 
 class Deletion(Data):
@@ -63,12 +65,14 @@ class Expiry(Data):
     Attributes:
         runs: How many runs, with their sub-agents and undos.
         files: How many files and large results left the artifact store.
+        memories: How many episodes left memory and feedback.
         skipped: How many runs were old enough, and couldn't be read by this client. `remains` says why.
         remains: A sentence on each thing that is left, or may be.
     """
 
     runs: int = 0
     files: int = 0
+    memories: int = 0
     skipped: int = 0
     remains: tuple[str, ...] = ()
 
@@ -77,6 +81,17 @@ def cutoff_of(older_than: Duration) -> datetime:
     now = datetime.now(UTC)
     is_zero = older_than in (0, timedelta()) and not isinstance(older_than, bool)
     return now if is_zero else now - timedelta(seconds=min(seconds(older_than, "older_than"), now.timestamp()))
+
+
+async def _old_ids(database: Database, cutoff: datetime) -> AsyncIterator[Iterable[str]]:
+    """Yield pages of the runs that may have ended by then."""
+    from endstop.runs.deleting import archived
+
+    for find in (archived.ended_before, archived.unended_before):
+        last = None
+        while page := await database.read(partial(find, cutoff=cutoff, after=last, most=FAMILIES_AT_ONCE)):
+            last = page[-1]
+            yield dict.fromkeys(run.id for run in page)
 
 
 @dataclass(frozen=True)
@@ -88,13 +103,16 @@ class Deleter:
     queue_of: Callable[[str], str]
     force: bool
 
-    async def by_id(self, id: str) -> Deletion:
+    async def by_id(self, id: str, labels: Mapping[str, str] | None = None) -> Deletion:
+        """Only runs with the `labels` of the one that the id names are meant. A caller that has looked gives those."""
         with suppress(RunNotFoundError):
+            if labels is None:
+                labels = await families.labels_of(await self.reader.describe(id))
             if above := await self._existing_run_above(id):
                 raise ControlError(f"{id!r} is a part of run {above!r}, and is deleted with it. Delete that one.")
-        family = await self._stopped_family(id, {})
-        expired = await self._forget_expired(id, {})
-        deletion = await self._delete([family], expired)
+        family = await self._stopped_family(id, lambda its: labels in (None, its))
+        expired = await self._forget_expired(id, labels)
+        deletion = await self._delete([family], expired, {})
         if not (deletion.runs or deletion.files or expired):
             await self.reader.describe(id)
         return deletion
@@ -108,7 +126,8 @@ class Deleter:
 
         async def family_of(id: str) -> Family | None:
             try:
-                return None if await self._existing_run_above(id) else await self._stopped_family(id, labels)
+                if not await self._existing_run_above(id):
+                    return await self._stopped_family(id, lambda its: labels.items() <= its.items())
             except (ControlError, CodecError, OtherDatabaseError) as error:
                 skipped[id] = str(error)
             except RunNotFoundError:  # The listing lags behind a deletion.
@@ -116,17 +135,18 @@ class Deleter:
             return None
 
         families = [each for each in await few_at_once(family_of, ids) if each]
-        deletion = await self._delete(families, await self._forget_expired(None, labels))
+        deletion = await self._delete(families, await self._forget_expired(None, labels), labels)
         remains = (*(f"Skipped: {skipped[id]}" for id in sorted(skipped)), *deletion.remains)
         return deletion.model_copy(update={"skipped": tuple(sorted(skipped)), "remains": remains})
 
     async def ended_before(self, cutoff: datetime) -> Expiry:
-        """Remove the archived families of which every run had ended by then. Memory and the ledger stay as they are."""
-        database = needed(self.reader.database, "Expiring runs")
-        from endstop.runs.deleting import archived
+        """Remove the archived families of which every run had ended by then. The ledger stays as it is.
 
-        runs = files = 0
-        last, skipped, remains = None, list[str](), dict[str, str]()
+        Their memory goes too, since nothing could find it afterwards, and a later erasure would miss it.
+        """
+        database = needed(self.reader.database, "Expiring runs")
+        runs = files = memories = 0
+        skipped, remains = list[str](), dict[str, str]()
 
         async def family_of(id: str) -> Family | None:
             try:
@@ -138,27 +158,28 @@ class Deleter:
                 pass
             return None
 
-        next_page = partial(archived.ended_before, cutoff=cutoff, most=FAMILIES_AT_ONCE)
-        while page := await database.read(partial(next_page, after=last)):
-            last = page[-1]
-            found = [each for each in await few_at_once(family_of, dict.fromkeys(run.id for run in page)) if each]
-            members = {member.at.id: member for family in found for member in family.members}.values()
+        async for page in _old_ids(database, cutoff):
+            found = [each for each in await few_at_once(family_of, page) if each]
+            members = list({member.at.id: member for family in found for member in family.members}.values())
             await self._take_in(found)
-            count, sentences = await stored_files.release(self.reader, self.holds, list(members), ())
+            count, sentences = await stored_files.release(self.reader, self.holds, members, ())
+            forgotten, forget_workflows = await self._forget(members)
             await few_at_once(partial(stopping.check_nothing_began, self.reader), found)
             await few_at_once(self._delete_histories, found)
+            await few_at_once(self._delete_history, forget_workflows)
             await self._erase(found, keeps_ledger=True)
-            runs, files = runs + len(members), files + count
-            for sentence in sentences:
+            runs, files, memories = runs + len(members), files + count, memories + forgotten.count
+            for sentence in (*sentences, *forgotten.remains):
                 if not sentence.startswith(KEPT):  # Those go with the last run that uses them, as is meant.
-                    remains.setdefault(sentence.partition(":")[0], sentence)
-        unscrubbed = [NOT_SCRUBBED] if runs and not await database.scrub() else []
-        return Expiry(runs=runs, files=files, skipped=len(skipped), remains=(*remains.values(), *unscrubbed))
+                    remains.setdefault(re.split(r"[:.] ", sentence)[0], sentence)
+        left = (*remains.values(), *(await leftovers.in_files(self.reader) if runs else ()))
+        return Expiry(runs=runs, files=files, memories=memories, skipped=len(skipped), remains=left)
 
     async def _family_ended_before(self, id: str, cutoff: datetime) -> Family | None:
-        if await self._existing_run_above(id):
+        at = await self.reader.describe(id)
+        if (at.is_open and not at.is_archived) or await self._existing_run_above(id):
             return None
-        family = await families.survey(self.reader, id, may_list=False)
+        family = await families.survey(self.reader, id, lambda _: True, may_list=False)
         for member in family.members:
             if member.is_open or (member.at.description.close_time or cutoff) >= cutoff:
                 return None
@@ -170,35 +191,41 @@ class Deleter:
                 return (await self.reader.describe(above)).run_id
         return None
 
-    async def _stopped_family(self, id: str, labels: Mapping[str, str]) -> Family:
-        return await stopping.stopped_family(self.reader, id, labels, force=self.force)
+    async def _stopped_family(self, id: str, is_meant: IsMeant) -> Family:
+        return await stopping.stopped_family(self.reader, id, is_meant, force=self.force)
 
-    async def _forget_expired(self, id: str | None, labels: Mapping[str, str]) -> int:
+    async def _forget_expired(self, id: str | None, labels: Mapping[str, str] | None) -> int:
         if not (database := self.reader.database):
             return 0
         from endstop.runs.deleting import archived
 
         return await database.write(partial(archived.forget_expired, id=id, labels=labels))
 
-    async def _delete(self, found: Sequence[Family], expired: int) -> Deletion:
-        """`expired` counts the runs of which only the ledger's rows were left."""
+    async def _forget(self, members: Sequence[Member]) -> tuple[Forgotten, list[tuple[str, str]]]:
+        """Take these runs out of memory. Also return the histories of the workflows that have done so."""
+        requests = await forgetting.requests(self.reader, members, self.queue_of)
+        answers = await asyncio.gather(*(forgetting.ask(self.reader.client, *each) for each in requests))
+        remains = tuple(sentence for answer, _ in answers for sentence in answer.remains)
+        forgotten = Forgotten(count=sum(answer.count for answer, _ in answers), remains=remains)
+        return forgotten, [history for _, history in answers if history]
+
+    async def _delete(self, found: Sequence[Family], expired: int, labels: Mapping[str, str]) -> Deletion:
+        """`expired` counts the runs of which only the ledger's rows were left. `labels` are those asked for, if any."""
         members = list({member.at.id: member for family in found for member in family.members}.values())
         ids = dict.fromkeys(member.at.run_id for member in members)
         gone = [id for family in found for id in family.gone]
+        strangers = [member for family in found for member in family.strangers]
         await self._take_in(found)
-        files, remains = await stored_files.release(self.reader, self.holds, members, gone)
-        requests = await forgetting.requests(self.reader, members, self.queue_of)
-        answers = await asyncio.gather(*(forgetting.ask(self.reader.client, *each) for each in requests))
-        remains += [sentence for answer, _ in answers for sentence in answer.remains]
+        files, remains = await stored_files.release(self.reader, self.holds, members, gone, strangers)
+        forgotten, forget_workflows = await self._forget(members)
+        remains += [*forgotten.remains, *await leftovers.in_schedules(self.reader.client, members, labels)]
 
         if not self.force:
             await few_at_once(partial(stopping.check_nothing_began, self.reader), found)
         await few_at_once(self._delete_histories, found)
-        forget_workflows = [history for _, history in answers if history]
         await few_at_once(self._delete_history, forget_workflows)
         await self._erase(found, keeps_ledger=False)
-        if (members or expired) and self.reader.database and not await self.reader.database.scrub():
-            remains.append(NOT_SCRUBBED)
+        remains += await leftovers.in_files(self.reader) if members or expired else []
         histories = [*forget_workflows, *((member.at.run_id, each) for member in members for each in member.executions)]
         if not await self._are_gone(histories):
             remains.append("Temporal is still removing the histories. They may be read and listed for another minute.")
@@ -208,10 +235,10 @@ class Deleter:
             remains.append(
                 f"A step of {name_some(busy)} was running. To remove any file that it still stores, delete again."
             )
+        if strangers:
+            remains.append(f"{SAME_ID}: {name_some(member.at.run_id for member in strangers)}.")
         if expired:
-            remains.append(
-                f"Runs that had expired earlier: {expired:,}. The ledger no longer names them. Their memory is left."
-            )
+            remains.append(f"Runs that had expired earlier: {expired:,}. The ledger no longer names them.")
         lost = [*gone, *(member.at.run_id for member in members if member.has_expired_executions)]
         if lost and (ids or files):
             remains.append(
@@ -223,7 +250,7 @@ class Deleter:
         return Deletion(
             runs=tuple(ids),
             files=files,
-            memories=sum(answer.count for answer, _ in answers),
+            memories=forgotten.count,
             remains=(*dict.fromkeys(remains), OUT_OF_REACH) if ids or files else tuple(remains),
         )
 

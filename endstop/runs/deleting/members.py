@@ -62,6 +62,8 @@ class Member:
     turns: list[do.RunRef] = field(default_factory=list)
     has_expired_executions: bool = False
     has_tool_calls: bool = False
+    # Whether it goes on from another run, and so may hold files that it doesn't name itself.
+    inherits: bool = False
     # The ids that the first undos of its turns would have.
     turn_undos: set[str] = field(default_factory=set)
 
@@ -128,6 +130,7 @@ def _read_view(member: Member, view: RunView) -> None:
     state, kinds = view.state, set(map(type, view.journal))
     member.keys.update(keys_in(view.journal))
     member.below.update(event.run_id for event in view.journal if isinstance(event, on.SubAgentStarted))
+    member.inherits |= bool(state.request.after or state.request.resumes)
     member.has_tool_calls |= on.ToolStarted in kinds
     has_stores = any(spec and spec.has_stores for spec in (state.spec, state.chat.last_spec))
     if state.kind != "conversation":
@@ -180,6 +183,7 @@ async def _read_history(client: Client, member: Member, history: WorkflowHistory
         elif (sent := start.input if start.input.payloads else signal.input).payloads:
             with suppress(ValueError, TypeError, LookupError):  # Others may send anything.
                 request: Any = from_json((await opened(own, sent)).payload.data)
+                member.inherits |= any(name in request and request[name] for name in ("after", "resumes"))
                 member.keys.update(file["id"] for file in request["files"] if KEY.fullmatch(file["id"]))
 
 

@@ -5,7 +5,6 @@ termination are two requests, and a message can come between them. So the conver
 its history then puts the two in an order, and the loop refuses whichever came second.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +13,7 @@ from endstop.loop.versions import latest
 from endstop.records import ids, signals
 from endstop.records.result import RunStatus
 from endstop.runs.deleting import family as families
-from endstop.runs.deleting.family import Family
+from endstop.runs.deleting.family import Family, IsMeant
 from endstop.runs.finding import summaries
 from endstop.runs.handles.signalling import send_signal
 from endstop.runs.reading.executions import Execution
@@ -22,15 +21,11 @@ from endstop.runs.reading.patience import patiently
 from endstop.runs.reading.reader import Reader, ReplayError, translated
 
 
-async def stopped_family(reader: Reader, id: str, labels: Mapping[str, str], *, force: bool) -> Family:
-    """Terminate what is open of the run's family, and return the family. A run in flight takes `force`.
-
-    `labels` are those by which the run was found, if any.
-    """
+async def stopped_family(reader: Reader, id: str, is_meant: IsMeant, *, force: bool) -> Family:
+    """Terminate what is open of the run's family, and return the family. A run in flight takes `force`."""
     busy: list[str] = []
     while True:  # Until it is terminated, a run may start another below it.
-        family = await families.survey(reader, id)
-        await _check_labels(family, labels)
+        family = await families.survey(reader, id, is_meant)
         running = [member.at for member in family.members if member.is_open]
         if not force:
             await _close_or_refuse(reader, family, running)
@@ -51,7 +46,8 @@ async def check_nothing_began(reader: Reader, family: Family) -> None:
     known = {member.at.run_id for member in family.members}
     of_turns = {id for member in family.members for id in member.turn_undos}
     undos = {*of_turns, *map(ids.undo_id, known), *filter(None, map(ids.next_undo_id, known))} - known
-    for id in sorted(undos | ({ids.retry_id(family.id)} - family.copies.keys())):
+    undos -= {member.at.run_id for member in family.strangers}
+    for id in sorted(undos | ({ids.retry_id(family.id)} - family.copies.keys() - family.unrelated)):
         with suppress(RunNotFoundError):
             at = await reader.describe(id)
             if id not in undos or await families.run_above(reader, at):
@@ -68,16 +64,6 @@ async def copy_in_flight(reader: Reader, family: Family) -> str | None:
             if may_be_open and (await reader.describe(copy)).is_open:
                 return copy
     return None
-
-
-async def _check_labels(family: Family, labels: Mapping[str, str]) -> None:
-    """Runs with one id share their files and the ids of their sub-agents, so they can only go together."""
-    namesakes = [member.at for member in family.members if member.at.run_id == family.id]
-    for at in namesakes if len(namesakes) > 1 else ():
-        if not labels.items() <= (await summaries.summarise(at.description)).labels.items():
-            raise ControlError(
-                f"The id {family.id!r} has also been used by a run with other labels. Deleting by that id takes both."
-            )
 
 
 async def _close_or_refuse(reader: Reader, family: Family, running: list[Execution]) -> None:

@@ -28,21 +28,33 @@ OTHER_ARCHIVE = "Workers that use this artifact store have a database which this
 
 
 async def release(
-    reader: Reader, holds: Holds, members: Sequence[Member], gone: Sequence[str]
+    reader: Reader, holds: Holds, members: Sequence[Member], gone: Sequence[str], strangers: Sequence[Member] = ()
 ) -> tuple[int, list[str]]:
-    """Let go of these runs' files. Return how many were deleted, and sentences on those that weren't."""
+    """Let go of these runs' files. Return how many were deleted, and sentences on those that weren't.
+
+    Files are held by id. So where one of the `strangers` has a member's id, only what it can't be using is let go. The
+    rest goes with the last run of that id.
+    """
+    shared = {each.at.run_id for each in strangers}
+    theirs = {key for each in strangers for key in each.keys}
+    may_use_any = any(each.inherits or each.has_expired_executions for each in strangers)
     ids = [*(member.at.run_id for member in members), *gone, *await _spent_schedules(reader, members)]
+    ids = [id for id in ids if id not in shared]
     holders: dict[str, set[str]] = defaultdict(set)
+    spared = set[str]()
     for member in members:
         for key in member.keys:
-            holders[key].add(member.at.run_id)
+            if member.at.run_id in shared and (may_use_any or key in theirs):
+                spared.add(key)
+            else:
+                holders[key].add(member.at.run_id)
     own = set(holders)
 
     async def let_go(key: str) -> Fate:
         return await holds.release(holders[key], key, as_maker=key in own)
 
     try:
-        archives = await holds.archives() if ids else set()
+        archives = await holds.archives() if ids or members else set()
         lacks_archive = bool(archives) and not (reader.database and reader.database.id in archives)
         for id, keys in zip(ids, await few_at_once(holds.keys, ids), strict=True):
             if keys and lacks_archive and id in gone:
@@ -56,14 +68,14 @@ async def release(
         cause = str(error).partition("\n")[0]
         raise EndstopError(f"The artifact store failed, so no history was deleted. Try again. {cause}") from error
     remains = [OTHER_ARCHIVE] if lacks_archive else []
-    if kept := [key for key in fates if fates[key] == "kept"]:
+    if kept := [*spared, *(key for key in fates if fates[key] == "kept")]:
         remains.append(f"{KEPT}: {name_some(kept)}.")
     if missing := [key for key in fates if fates[key] == "missing"]:
         remains.append(
             f"These files and large results weren't in this client's artifact store: {name_some(missing)}. "
             "They were deleted before, or ENDSTOP_ARTIFACTS differs from the workers'."
         )
-    return len(fates) - len(kept) - len(missing), remains
+    return sum(fate == "deleted" for fate in fates.values()), remains
 
 
 async def few_at_once(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:

@@ -23,6 +23,9 @@ TURN_FAILED = TURNS.ending.not_in(NO_FAILURES)
 # Messages that steered a turn have a row each.
 _COUNT = sql.select(sql.func.count(TURNS.through.distinct())).where(TURNS.uid == RUNS.uid, TURN_FAILED)
 FAILED_TURNS = sql.case((RUNS.kind == "conversation", _COUNT.scalar_subquery())).label("failed_turns")
+_NAMESAKES = tables.runs.alias("namesakes").c
+_LATEST_START = sql.select(sql.func.max(_NAMESAKES.started_at)).where(_NAMESAKES.id == RUNS.id)
+HAS_ITS_ID = RUNS.started_at >= _LATEST_START.scalar_subquery()
 
 
 class Turns(NamedTuple):
@@ -47,9 +50,11 @@ def complete_before(connection: Connection) -> datetime:
     return min(times)
 
 
-def ended(connection: Connection, wanted: Filter, after: Key | None, size: int) -> tuple[list[RunSummary], Key | None]:
+def ended(
+    connection: Connection, wanted: Filter, after: Key | None, size: int, *, is_thorough: bool = False
+) -> tuple[list[RunSummary], Key | None]:
     """Return a page of ended runs, the latest first, and where it ends if there may be more."""
-    query, (ended_at, uid) = of_ended_runs(sql.select(tables.runs, FAILED_TURNS), wanted)
+    query, (ended_at, uid) = of_ended_runs(sql.select(tables.runs, FAILED_TURNS), wanted, is_thorough=is_thorough)
     if wanted.since:  # A run ends after it starts, and the index goes by the end.
         query = query.where(ended_at >= within_range(wanted.since))
     if wanted.closed_through:
@@ -80,8 +85,15 @@ def turns_of(connection: Connection, wanted: Filter, ids: Collection[str]) -> di
     return {id: Turns(failed, bool(fits)) for id, failed, fits in connection.execute(query)}
 
 
-def of_ended_runs(query: sql.Select[Any], wanted: Filter) -> tuple[sql.Select[Any], tuple[Any, Any]]:
-    """Narrow a query on the runs. Also return the end and the uid, as the columns of the index that serves it best."""
+def of_ended_runs(
+    query: sql.Select[Any], wanted: Filter, *, is_thorough: bool = False
+) -> tuple[sql.Select[Any], tuple[Any, Any]]:
+    """Narrow a query on the runs. Also return the end and the uid, as the columns of the index that serves it best.
+
+    A run whose id a later one has taken can't be reached by that id, so only a search that `is_thorough` finds it.
+    """
+    if not is_thorough:
+        query = query.where(HAS_ITS_ID)
     query, order = query.where(RUNS.ended_at.is_not(None), *conditions(wanted)), []
     for name, value in (wanted.labels or {}).items():
         label = tables.labels.alias()

@@ -89,7 +89,7 @@ async def batches(
 
         complete_before = await database.read_if_there(in_database.complete_before)
     stop_at = EARLIEST if is_thorough else complete_before or EARLIEST
-    ended = _Ended(database if wanted.takes_ended else None, wanted, size)
+    ended = _Ended(database if wanted.takes_ended else None, wanted, size, is_thorough=is_thorough)
     if (wanted.closed_through or LATEST) >= stop_at:
         async with aclosing(in_temporal.pages(reader.client, wanted)) as pages:
             async for listed, reached in pages:
@@ -126,9 +126,10 @@ async def with_usage(client: Client, rows: list[Row]) -> list[RunSummary]:
 class _Ended:
     """Puts the closed rows of both stores in order. Temporal's are added to `waiting`, and the database's are read."""
 
-    def __init__(self, database: Database | None, wanted: Filter, size: int) -> None:
+    def __init__(self, database: Database | None, wanted: Filter, size: int, *, is_thorough: bool) -> None:
         self.waiting: list[Row] = []
         self._database, self._wanted, self._size = database, wanted, size
+        self._is_thorough = is_thorough
         self._read_to = LATEST if database else EARLIEST
         self._key: tuple[Any, ...] | None = None
 
@@ -137,7 +138,9 @@ class _Ended:
             from endstop.runs.finding import in_database
 
             yield self.take(self._read_to)
-            page = partial(in_database.ended, wanted=self._wanted, after=self._key, size=self._size)
+            page = partial(
+                in_database.ended, wanted=self._wanted, after=self._key, size=self._size, is_thorough=self._is_thorough
+            )
             found, self._key = await self._database.read(page)
             self.waiting += [Row(run, run.started_at, run.ended_at) for run in found]
             self._read_to = self._key[0] if self._key else EARLIEST

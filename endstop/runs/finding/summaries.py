@@ -57,6 +57,12 @@ class ListedRun(NamedTuple):
     entry: Entry
     execution: WorkflowExecution
 
+    @property
+    def as_billed(self) -> RunSummary:
+        """The row with the labels under which the run is counted, which for an eval's rehearsal aren't its own."""
+        labels = self.entry.billed_as
+        return self.run if labels is None else self.run.model_copy(update={"labels": labels})
+
 
 async def summarise(execution: WorkflowExecution) -> RunSummary:
     return (await read(execution)).run

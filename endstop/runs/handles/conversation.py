@@ -165,7 +165,7 @@ class TurnHandle(RunHandle[T]):
         page, _ = await self._reader.events(self.id, view.through - 1, at)
         if page.events and isinstance(event := page.events[0], TurnEnded) and event.cursor == view.through:
             return event.result
-        raise RunNotFoundError(f"Message {self.message_id!r} was answered, but Temporal no longer keeps that result.")
+        raise RunNotFoundError(f"Message {self.message_id!r} was answered, but that result is no longer kept.")
 
 
 class Conversation(Generic[T]):

@@ -81,7 +81,7 @@ async def diff(left: RunHandle[Any], right: RunHandle[Any]) -> Diff:
 
     Raises:
         ConfigError: An argument isn't a run's handle.
-        RunNotFoundError: No run has one of the ids, or Temporal no longer keeps it.
+        RunNotFoundError: No run has one of the ids, or it has been deleted or has expired.
         ServerError: The Temporal server can't be reached, or it refused the request.
     """
     if not (isinstance(left, RunHandle) and isinstance(right, RunHandle)):

@@ -74,7 +74,7 @@ async def recording_of(run: RunHandle[Any]) -> Recording:
                 f"{outline.name} ended as {error.category} before any model call, so there is nothing to replay. "
                 f"{error.message}"
             )
-        raise ControlError(f"{outline.name} can't be exported, since Temporal no longer keeps its first events.")
+        raise ControlError(f"{outline.name} can't be exported, since its first events are no longer kept.")
     rounds = _rounds(events)
     steps = [event.step for event in events if isinstance(event, on.ModelReplied) and event.kind != "summary"]
     start: dict[str, Any] = {}

@@ -38,7 +38,7 @@ class RunHandle(Generic[T]):
     Any method may raise the errors below. Each names those that are its own.
 
     Raises:
-        RunNotFoundError: No run has this id, or Temporal no longer keeps it.
+        RunNotFoundError: No run has this id, or it has been deleted or has expired.
         ServerError: The Temporal server can't be reached, or it refused the request.
         CodecError: The run is encrypted, and this client lacks its codec or its key. Only `cancel`, `pause` and
             `resume` need none.

@@ -46,13 +46,17 @@ class Archive:
     def __init__(self, database: Database, client: Client) -> None:
         self._database, self._client = database, client
 
-    async def describe(self, run_id: str, execution: str | None, *, is_needed: bool) -> Execution | None:
+    async def describe(
+        self, run_id: str, execution: str | None, *, is_needed: bool, is_patient: bool = False
+    ) -> Execution | None:
         """Return a run that Temporal no longer has, or one of its executions."""
         runs, executions = tables.runs.c, tables.executions.c
         latest = sql.select(runs.execution).where(runs.id == run_id).order_by(runs.started_at.desc()).limit(1)
         which = executions.id == (execution or latest.scalar_subquery())
         query = sql.select(executions.description).where(which, executions.run_id == run_id)
-        if not (stored := await self._read(lambda connection: connection.scalar(query), is_needed)):
+        if not (
+            stored := await self._read(lambda connection: connection.scalar(query), is_needed, is_patient=is_patient)
+        ):
             return None
         raw = DescribeWorkflowExecutionResponse.FromString(stored)
         info = raw.workflow_execution_info
@@ -152,8 +156,10 @@ class Archive:
             events += stretch[max(0, (events[-1].cursor if events else after) + 1 - stretch[0].cursor) :]
         return events
 
-    async def _read(self, work: Callable[[Connection], T], is_needed: bool) -> T | None:
-        return await (self._database.read(work) if is_needed else self._database.read_if_there(work))
+    async def _read(self, work: Callable[[Connection], T], is_needed: bool, *, is_patient: bool = False) -> T | None:
+        return await (
+            self._database.read(work) if is_needed else self._database.read_if_there(work, is_patient=is_patient)
+        )
 
 
 def _stretches(connection: Connection, execution: str, after: int) -> _Stretches | None:

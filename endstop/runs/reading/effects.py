@@ -72,7 +72,7 @@ class CallRecord:
 
 @dataclass
 class RunRecord:
-    """All that the journal says of a run's calls. `missing` counts the events that Temporal no longer keeps."""
+    """All that the journal says of a run's calls. `missing` counts the events that are no longer kept."""
 
     run_id: str
     calls: dict[str, CallRecord] = field(default_factory=dict)
@@ -103,7 +103,7 @@ async def read(journals: Journals, run_id: str, after: int = 0, *, one_turn: boo
         if not record.first_time:
             record.first_time, lacks_start = event.time, one_turn and after > 0 and event.cursor > after + 1
         if lacks_start and isinstance(event, on.TurnStarted | on.TurnEnded):
-            # What Temporal still keeps may be of a later turn, whose effects this one's undo must never touch.
+            # What is still kept may be of a later turn, whose effects this one's undo must never touch.
             return RunRecord(
                 run_id, has_ended=True, missing=record.missing or event.cursor - after - 1, first_time=record.first_time
             )
@@ -187,9 +187,7 @@ async def _with_tries(
     record = await read(journals, run_id, after, one_turn=one_turn)
     found = await _effects_of_other_run(journals, record, record.retried) if record.retried else []
     if record.missing:
-        found.append(
-            _unknown_effects(record, run_id, f"Temporal no longer keeps {record.missing:,} of this run's events.")
-        )
+        found.append(_unknown_effects(record, run_id, f"{record.missing:,} of this run's events are no longer kept."))
     tries: dict[int, dict[str, Try]] = {}
     # Only a turn that failed is undone by a worker, as its own duty or with its retry. Any other undo is a client's.
     if undone and record.succeeded and record.calls and (by_hand := await undone(run_id)) is not None:
@@ -243,7 +241,9 @@ async def _effects_of_other_run(
     try:
         return await _with_tries(journals, other.run_id, other.after, one_turn=other.after > 0)
     except RunNotFoundError:
-        return [_unknown_effects(record, other.run_id, "Temporal no longer keeps this run.")] if is_certain else []
+        return (
+            [_unknown_effects(record, other.run_id, "This run has been deleted, or has expired.")] if is_certain else []
+        )
 
 
 def _unknown_effects(record: RunRecord, run_id: str, why: str) -> Tried:

@@ -127,7 +127,7 @@ class Past:
             async for view in views:
                 if view.marks and (outline.after, step) in view.marks.calls:
                     return view.marks.moment(outline.after, step, view.state)
-        raise RunNotFoundError(f"{outline.name} had a step {step}, but Temporal no longer keeps it.")
+        raise RunNotFoundError(f"{outline.name} had a step {step}, but that is no longer kept.")
 
     async def end(self, run_id: str) -> Moment:
         """Return what a run or a conversation that is over has left."""
@@ -250,4 +250,4 @@ def _place(at: Execution) -> Place:
 
 
 def _expired(run_id: str) -> RunNotFoundError:
-    return RunNotFoundError(f"Temporal no longer keeps that turn of conversation {run_id!r}.")
+    return RunNotFoundError(f"That turn of conversation {run_id!r} is no longer kept.")

@@ -232,7 +232,7 @@ class Reader:
         return unpack(RunInput, await self._raw_input(at))
 
     async def journal(self, run_id: str, after: int = 0) -> AsyncIterator[Event]:
-        """The events so far, of all the executions that Temporal still keeps."""
+        """The events so far, of all the executions that are still kept."""
         at, page = await patiently(partial(self.describe, run_id), PASSING), EventPage(more=True)
         while page.more:
             page, after = await patiently(partial(self.events, run_id, after, at), PASSING)
@@ -296,7 +296,7 @@ class Reader:
     async def _describe_archived(self, run_id: str, execution: str | None, is_needed: bool) -> Execution | None:
         if not (self.archive and self.database):
             return None
-        found = await self.archive.describe(run_id, execution, is_needed=False)
+        found = await self.archive.describe(run_id, execution, is_needed=False, is_patient=not is_needed)
         if found or not (is_needed and self.database.is_shunned):
             return found
         # Undos and retries are looked for although they mostly don't exist, and that must work in an outage too.

@@ -130,7 +130,7 @@ class Launcher:
 
     async def _is_in_archive(self, id: str) -> bool:
         archive = self._reader.archive
-        return bool(archive and await archive.describe(id, None, is_needed=False))
+        return bool(archive and await archive.describe(id, None, is_needed=False, is_patient=True))
 
     async def _with_inherited_labels(self, new: NewRun) -> NewRun:
         """A follow-up holds the transcript of the run before it, and so must be counted and deleted with that run."""

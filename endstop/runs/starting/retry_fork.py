@@ -5,6 +5,7 @@
 
 import dataclasses
 import uuid
+from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ from endstop.records.budget import Budget
 from endstop.records.data import clean, faults
 from endstop.records.events import RunStarted
 from endstop.records.inheriting import as_attempt, undo_request
+from endstop.records.labels import check_labels
 from endstop.records.signals import ChatMessage, RetryTurn
 from endstop.records.spec import Changes, Rehearsal, Resumption, RunInput, Settings
 from endstop.runs.reading import undos
@@ -165,17 +167,23 @@ async def fork(
     return NewRun(id, _request(outline, _changes(None, **changed), **fields))
 
 
-async def rehearsal(past: Past, outline: Outline, step: int, agent: AgentConfig[Any], id: str) -> NewRun:
+async def rehearsal(
+    past: Past, outline: Outline, step: int, agent: AgentConfig[Any], id: str, labels: Mapping[str, str]
+) -> NewRun:
     """Return an eval's fork, which shows what would have happened had `agent` been deployed.
 
     So it is given all that the original was, and a turn stays with the agent that had been handed its conversation.
     Its worker serves only `agent`, which therefore answers by itself if it can't make those handoffs.
+    It is billed under the eval's own `labels`, since the original's tenant didn't ask for it.
     """
     moment = await past.moment(outline, step)
     team = {each.name for each in Registry([agent]).team(agent)}
     path = moment.path if agent.name == outline.request.agent and team.issuperset(moment.path) else ()
     if path and not outline.turn and await _is_changed_for_itself(past, outline, agent):
         path = ()
+    both = outline.request.labels
+    with suppress(ConfigError):  # The original may have no room for more.
+        both = check_labels({**labels, **both})
     request = _request(
         outline,
         Changes(),
@@ -184,6 +192,8 @@ async def rehearsal(past: Past, outline: Outline, step: int, agent: AgentConfig[
         resumes=_resumption(outline, path=path, step=step, takes_later_messages=True),
         rehearses=Rehearsal(run_id=outline.run.id, step=step, after=outline.after),
         recalled=moment.recalled,
+        labels=both,
+        billed_as=dict(labels),
         inherits_tools=True,  # The allowlist may name a tool that this agent no longer has.
     )
     return NewRun(id, request)
@@ -264,4 +274,5 @@ def _request(outline: Outline, changes: Changes, **fields: Any) -> RunInput:
     is_from_start = fields["resumes"].is_from_start
     request = outline.turn.request if outline.turn and is_from_start else outline.request
     own = {"changes": changes, "traceparent": None, "after": request.after if is_from_start else None}
-    return request.model_copy(update=own | {"conversation": False, "close_after": None} | fields)
+    # Whoever forks or retries an eval's rehearsal by hand does so at the tenant's cost, as with any other run.
+    return request.model_copy(update=own | {"conversation": False, "close_after": None, "billed_as": None} | fields)

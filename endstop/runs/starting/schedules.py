@@ -190,12 +190,17 @@ async def _memo(found: temporal.ScheduleDescription) -> RawValue:
 
 
 async def every_schedule(client: temporal.Client) -> AsyncIterator[ScheduleSummary]:
+    async for id in listed_ids(client):
+        with suppress(RunNotFoundError):  # The list lags behind a deletion.
+            yield await ScheduleHandle(client, id).describe()
+
+
+async def listed_ids(client: temporal.Client) -> AsyncIterator[str]:
     with _translated(""):
         listed = await patiently(client.list_schedules)
         while found := await patiently(lambda: anext(listed, None)):
             if getattr(found.schedule and found.schedule.action, "workflow", WORKFLOW) == WORKFLOW:
-                with suppress(RunNotFoundError):  # The list lags behind a deletion.
-                    yield await ScheduleHandle(client, found.id).describe()
+                yield found.id
 
 
 @contextmanager

@@ -47,11 +47,20 @@ def upgrade() -> None:
         Column("ending", NAME),
         Column("tenant", NAME),
         Column("tenant_label", NAME, nullable=False),
-        Column("run_id", NAME, primary_key=True),
-        Column("uid", NAME, nullable=False),
+        Column("run_id", NAME, nullable=False),
+        Column("uid", NAME, primary_key=True),
         Column("agent", NAME),
         Column("labels", JSON),
+        Column("run_labels", JSON),
         Index("endstop_tallies_by_time", "started_at"),
         Index("endstop_tallies_by_tenant", "tenant_label", "tenant", "started_at"),
-        Index("endstop_tallies_by_run", "uid"),
+        Index("endstop_tallies_by_run", "run_id"),
+    )
+    op.create_table(
+        "endstop_elsewhere",
+        Column("execution", NAME, primary_key=True),
+        Column("started_at", Time, nullable=False),
+        Column("ended_at", Time, nullable=False),
+        Column("tenant", NAME),
+        Column("tenant_label", NAME, nullable=False),
     )
