@@ -50,6 +50,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.ledger
 	$(BIN)/python -m benchmarks.inboxes
 	$(BIN)/python -m benchmarks.archive
+	$(BIN)/python -m benchmarks.recording
 	$(BIN)/python -m benchmarks.real_conversations
 
 bench-long: .venv/with-dev-tools

@@ -9,6 +9,8 @@ Among the runs are conversations, here called chats. Several clients race to que
 some ids twice, and race its closing. Half of the chats are handed from agent to agent.
 There are trips too: runs whose tools have undos, and that end in an error or a cancel. Each is undone, by itself or
 by two clients at once. Some are retried, by both clients, and some are forked.
+The workers have PostgreSQL, which is stopped for a while, and a webhook whose receiver often fails. Two runs in three
+are encrypted, and a few are terminated. `books/` checks the ledger, the archive and the notifications.
 
 The seed fixes each run's plan, the provider's reply to its Nth request, and the order of the process faults.
 It can't fix the timing, so the same seed meets other races each time. The checks read the provider's log, the
@@ -20,6 +22,7 @@ import argparse
 import asyncio
 import json
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -41,23 +44,30 @@ from benchmarks.chaos import (
     trip_plan,
     wrong_key,
 )
+from benchmarks.chaos.books import telling
+from benchmarks.chaos.books.audit import Audit
+from benchmarks.chaos.books.bill import BillingProvider
+from benchmarks.chaos.books.families import CONVERTER, number_of
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.chat_model import ChatModel, chat_of
 from benchmarks.chaos.chatters import Chatters
 from benchmarks.chaos.fleet import QUEUE, Fleet
 from benchmarks.chaos.model import Model
-from benchmarks.chaos.timeline import KINDS, Timeline
+from benchmarks.chaos.timeline import KINDS, NO_DATABASE, Timeline
 from benchmarks.chaos.travellers import Travellers
 from benchmarks.chaos.trip_model import TripModel, trip_of
 from benchmarks.support import tool_log
 from benchmarks.support.report import progress
-from benchmarks.support.rig import launch, open_rig
+from benchmarks.support.rig import Rig, launch, open_rig
 from endstop import Client
-from tests.support.provider import Provider, Request, Step
+from tests.support.postgres import Postgres
+from tests.support.provider import Request, Step
+from tests.support.receiver import SECRET, receiving
 
 RUNS_PER_FAULT = 25
 RUNS_PER_CHAT = 10
 RUNS_PER_TRIP = 10
+RUNS_PER_TERMINATED = 25
 READERS = 8
 
 Attendant = Caller | Chatters | Travellers
@@ -69,6 +79,8 @@ def parse() -> argparse.Namespace:
     add("--runs", type=int, default=500)
     add("--chats", type=int, help=f"conversations, by default one for {RUNS_PER_CHAT} runs")
     add("--trips", type=int, help=f"runs to undo, retry and fork, by default one for {RUNS_PER_TRIP} runs")
+    add("--terminated", type=int, help=f"more runs, by default one for {RUNS_PER_TERMINATED} runs")
+    add("--outage", type=float, default=60, help="seconds for which the database is stopped, at the first kill")
     add("--seed", type=int, default=1)
     add("--workers", type=int, default=3)
     add("--at-once", type=int, default=60, help="runs, chats and trips in flight")
@@ -83,7 +95,10 @@ def parse() -> argparse.Namespace:
         options.chats = options.runs // RUNS_PER_CHAT
     if options.trips is None:
         options.trips = options.runs // RUNS_PER_TRIP
-    if min(options.runs, options.workers, options.at_once) < 1 or min(options.seed, options.chats, options.trips) < 0:
+    if options.terminated is None:
+        options.terminated = options.runs // RUNS_PER_TERMINATED
+    others = options.seed, options.chats, options.trips, options.terminated, options.outage
+    if min(options.runs, options.workers, options.at_once) < 1 or min(others) < 0:
         parser.error("--runs, --workers and --at-once must be positive, and no other number may be negative")
     if options.faults is None:
         options.faults = max(len(KINDS), options.runs // RUNS_PER_FAULT)
@@ -125,36 +140,59 @@ async def read_journals(runs: list[evidence.Evidence]) -> None:
     await asyncio.gather(*(read() for _ in range(READERS)))
 
 
+async def connect(rig: Rig) -> Client:
+    connected = await temporal.Client.connect(rig.server.address, data_converter=CONVERTER)
+    where = {"artifacts": rig.env["ENDSTOP_ARTIFACTS"], "database": rig.env["ENDSTOP_DATABASE_URL"]}
+    return Client(connected, task_queue=QUEUE, **where)
+
+
+def audit_of(client: Client, postgres: Postgres, families: list[str], sabotages: list[str]) -> Audit:
+    """No trip is deleted, since its retry and its fork would stay, with its text."""
+    if sabotages:  # Most of the others leave a run that never ends, or that can't be read.
+        families = [id for id in families if sabotage.dealt_to(id, sabotages) in sabotage.OF_BOOKS]
+        doomed = [id for id in families if sabotage.dealt_to(id, sabotages) == "deleted"]
+    else:
+        doomed = [id for id in families if number_of(id) % 7 == 1 and not trip_plan.is_trip(id)]
+    return Audit(client, postgres, set(families), doomed)
+
+
 async def main(options: argparse.Namespace) -> int:
     began = time.monotonic()
     plans = [sabotage.bait(plan.draw(options.seed, number), options.sabotage) for number in range(options.runs)]
-    model = Model(plans, timeline := Timeline())
+    cut_off = [plan.draw_terminated(options.seed, options.runs + number) for number in range(options.terminated)]
+    model = Model(plans + cut_off, timeline := Timeline())
     drawn = (chat_plan.draw(options.seed, number) for number in range(options.chats))
     chat_plans = [sabotage.bait_chat(each, options.sabotage) for each in drawn]
     chat_model = ChatModel(chat_plans, timeline)
     trip_plans = [sabotage.bait_trip(trip_plan.draw(options.seed, at), options.sabotage) for at in range(options.trips)]
     trip_model = TripModel(trip_plans, timeline)
 
+    flaky = telling.flaky() if options.faults else lambda earlier: 204
+
     def respond(request: Request) -> Step:
         if wrong_key.is_refused(request):
             return wrong_key.refusal()
         return (chat_model if chat_of(request) else trip_model if trip_of(request) else model)(request)
 
-    with Provider(respond=respond) as provider:
+    with BillingProvider(respond=respond) as provider, Postgres() as postgres:
         provider.limit = rate_limit.Limits(timeline)
-        async with open_rig(options.keep) as rig:
+        async with open_rig(options.keep) as rig, receiving(flaky) as receiver:
             rig.env |= provider.env | {sabotage.VARIABLE: " ".join(options.sabotage)}
-            client, fleet = rig.client(QUEUE), Fleet(rig, options.workers, options.seed, timeline)
+            rig.env |= {"BENCHMARK_RECEIVER": receiver.url, "ENDSTOP_WEBHOOK_SECRET": SECRET}
+            rig.env |= {"ENDSTOP_DATABASE_URL": postgres.new_database(), "ENDSTOP_ARTIFACTS": str(rig.folder / "files")}
+            client = await connect(rig)
+            fleet = Fleet(rig, options.workers, options.seed, timeline, postgres, options.outage)
+            terminated = [Caller(client, each, model.seen[each.id]) for each in cut_off]
             callers = [Caller(client, each, model.seen[each.id]) for each in plans]
             # Each sender has a connection of its own, as the replicas of a service would.
-            senders = [
-                Client(await temporal.Client.connect(rig.server.address), task_queue=QUEUE) for _ in chat_plan.SENDERS
-            ]
+            senders = [await connect(rig) for _ in chat_plan.SENDERS]
             chatters = [Chatters(senders, each, chat_model.heard[each.id]) for each in chat_plans]
             travellers = [Travellers(senders, each, trip_model.asked[each.id]) for each in trip_plans]
             await fleet.start()
-            await storm(mingle(callers, chatters, travellers), fleet, options)
+            await storm(everyone := mingle(callers, chatters, travellers, terminated), fleet, options)
             await rig.server.start()  # The time limit may have passed in an outage.
+            await asyncio.to_thread(postgres.start)
+            progress(f"The storm is over after {time.monotonic() - began:.0f} s")
             # A request that the rate limit refused never reached the model, and must count in no budget.
             refused = set(map(id, provider.refusals))
             requests = [each for each in provider.requests if id(each) not in refused]
@@ -166,8 +204,16 @@ async def main(options: argparse.Namespace) -> int:
             chats = chat_checks.gather(chatters, requests, log)
             trips = trip_checks.gather(travellers, requests, log, timeline)
             await read_journals(runs)
+            audit = audit_of(client, postgres, [each.plan.id for each in everyone], options.sabotage)
+            await audit.wait_for_database(options.patience)
+            fleet.inspect()
             await rig.end_processes()
-            stored = await histories.examine(rig.temporal)
+            stored = await histories.examine(client.temporal)
+            await audit.check(provider.bill, receiver, timeline)
+    audit.counts["ledger"]["requests while the database was stopped"] = sum(
+        bool(timeline.between(each.at, each.at, NO_DATABASE)) for each in provider.bill
+    )
+    audit.counts["endings of the runs to terminate"] = Counter(each.result.ending for each in terminated if each.result)
 
     broken = f", sabotaged: {', '.join(options.sabotage)}" if options.sabotage else ""
     made = receipt.Receipt(
@@ -175,8 +221,11 @@ async def main(options: argparse.Namespace) -> int:
         f"in {time.monotonic() - began:.0f} s, scripted provider, seed {options.seed}{broken}",
         receipt.counts(runs, fleet, model, stored)
         | receipt.chat_counts(chats, chat_model, stored)
-        | receipt.trip_counts(trips, trip_model, stored),
-        receipt.violations(runs, chats, trips, requests, fleet, stored),
+        | receipt.trip_counts(trips, trip_model, stored)
+        | {heading: dict(tally) for heading, tally in audit.counts.items()},
+        receipt.violations(runs, chats, trips, requests, fleet, stored)
+        + receipt.of_terminated(terminated)
+        + [receipt.Violation(*each) for each in audit.violations],
     )
     print(made)
     if options.json:

@@ -106,11 +106,20 @@ class Caller:
                     self.steering.append(text)
             case "cancel":
                 await self._send("cancel", self._run.cancel())
+            case "terminate":
+                await self._terminate()
             case "pause":
                 await self._send("pause", self._run.pause())
                 await asyncio.sleep(dice.uniform(0.2, 2))
                 with suppress(ControlError):
                     await insist(self._run.resume)
+
+    async def _terminate(self) -> None:
+        while not self._is_over:
+            with suppress(RPCError):
+                await self._client.temporal.get_workflow_handle(self.plan.id).terminate()
+                return
+            await asyncio.sleep(1)
 
     async def _decide_all(self) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""The workers, the server and the provider, and what is done to them."""
+"""The workers, the server, the database and the provider, and what is done to them."""
 
 import asyncio
 import json
@@ -18,6 +18,7 @@ from benchmarks.chaos.timeline import (
     DRAIN_TIMEOUT,
     FREEZE,
     KILL,
+    NO_DATABASE,
     OUTAGE,
     RATE_LIMIT,
     RESTART,
@@ -26,18 +27,22 @@ from benchmarks.chaos.timeline import (
     Timeline,
 )
 from benchmarks.support.process import BenchmarkError, Process
-from benchmarks.support.rig import Rig
+from benchmarks.support.rig import Rig, until
+from tests.support.postgres import Postgres
 
 QUEUE = "chaos"
 HEARTBEAT_TIMEOUT = 3
 RETRY_SPAN = 8
 EXIT_TIMEOUT = 90
+# An outage of the database that lasts this many seconds has a kill just before and after it, besides the one within.
+LONG_OUTAGE = 20
 # A run keeps the limit of the worker that opened it: it continues as new at every step, often, or never.
 HISTORY_EVENTS = (10, 50, 3_000)
 
 
 class Fleet:
-    def __init__(self, rig: Rig, size: int, seed: int, timeline: Timeline) -> None:
+    def __init__(self, rig: Rig, size: int, seed: int, timeline: Timeline, postgres: Postgres, outage: float) -> None:
+        self._postgres, self._outage = postgres, outage
         self.refused_probes = 0
         self._timeline = timeline
         self._other_releases = cycle(name for name in RELEASES if name != CURRENT)
@@ -82,10 +87,33 @@ class Fleet:
             async with self._server_is_up:
                 with self._timeline.during(fault):
                     await (self._restart(seconds) if fault == RESTART else self._throttle(seconds))
+        elif fault == KILL and (outage := self._outage):
+            self._outage = 0
+            await self._stop_database(outage)
         elif fault == WRONG_KEY:
             await self._misconfigure(seconds)
         else:
             await self._harm(fault, seconds)
+
+    async def _stop_database(self, seconds: float) -> None:
+        """The worker that dies meanwhile takes rows with it that it couldn't write. The one after is catching up."""
+        async with asyncio.TaskGroup() as group:
+
+            async def kill() -> None:
+                kills, harming = self.faults[KILL], group.create_task(self._harm(KILL, 0))
+                await until(lambda: self.faults[KILL] > kills or harming.done(), None, every=0.05)
+
+            if seconds >= LONG_OUTAGE:
+                await kill()
+            self.faults[NO_DATABASE] += 1
+            await asyncio.to_thread(self._postgres.stop)
+            with self._timeline.during(NO_DATABASE):
+                await asyncio.sleep(seconds / 2)
+                await asyncio.gather(kill(), asyncio.sleep(seconds / 2))
+            await asyncio.to_thread(self._postgres.start)
+            if seconds >= LONG_OUTAGE:
+                await asyncio.sleep(5)
+                await kill()
 
     async def _misconfigure(self, seconds: float) -> None:
         """One more worker joins. It holds a place out of harm meanwhile, so that there is always one with the key."""

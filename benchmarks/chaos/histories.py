@@ -26,7 +26,10 @@ class Histories:
 
 
 async def examine(client: Client) -> Histories:
-    found, replayer = Histories(), Replayer(workflows=[], plugins=[EndstopPlugin()])
+    found, replayer = (
+        Histories(),
+        Replayer(workflows=[], plugins=[EndstopPlugin()], data_converter=client.data_converter),
+    )
     async with replayer.workflow_replay_iterator(client.list_workflows().map_histories()) as replays:
         async for replay in replays:
             events = replay.history.events

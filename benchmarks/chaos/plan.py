@@ -1,14 +1,14 @@
 """What a seed decides for each run before it starts."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchmarks.chaos.agents import DESK, Report
 from endstop import AgentConfig, Budget
 from tests.support.provider import MODELS
 
-Control = Literal["steer", "pause", "cancel"]
+Control = Literal["steer", "pause", "cancel", "terminate"]
 
 SMALL_WINDOW = 3_000
 
@@ -75,3 +75,10 @@ def draw(seed: int, number: int) -> Plan:
         delegates=chance(0.2),
         controls=tuple((dice.randint(0, turns + 1), control) for control, share in odds if chance(share)),
     )
+
+
+def draw_terminated(seed: int, number: int) -> Plan:
+    """A run that is ended from outside, in the middle of its work."""
+    plan = draw(seed, number)
+    agent = plan.agent.with_(budget=Budget(max_llm_calls=16, max_tool_calls=16))
+    return replace(plan, agent=agent, turns=plan.turns + 3, trouble=0, pace=1.5, controls=((plan.turns, "terminate"),))

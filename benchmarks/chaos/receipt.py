@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchmarks.chaos import chat_checks, losses, trip_checks
+from benchmarks.chaos.books import audit
+from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.chat_checks import Chat
 from benchmarks.chaos.chat_model import ChatModel, chat_of
 from benchmarks.chaos.chat_plan import is_chat
@@ -22,6 +24,7 @@ from benchmarks.support.report import table
 from tests.support.provider import Request
 
 PROMISES = {name: promise for name, (promise, _) in (CHECKS | chat_checks.CHECKS | trip_checks.CHECKS).items()}
+PROMISES |= audit.PROMISES
 PROMISES["replay"] = "every history replays"
 PROMISES["workers"] = "no worker crashed or failed to drain"
 MOST_SHOWN = 10
@@ -82,6 +85,12 @@ def violations(
         id = trip.travellers.plan.id
         found += [Violation(name, id, what) for name, check in of_trips.items() for what in check(trip)]
     return found
+
+
+def of_terminated(callers: Sequence[Caller]) -> list[Violation]:
+    """Such a run is cut off wherever it is, so the other checks of a run don't apply."""
+    found = [Violation("typed", each.plan.id, f"The client raised {each.fault}") for each in callers if each.fault]
+    return found + [Violation("hung", each.plan.id, "It had not ended.") for each in callers if not each.result]
 
 
 def counts(runs: Sequence[Evidence], fleet: Fleet, model: Model, stored: Histories) -> dict[str, dict[str, int]]:

@@ -9,6 +9,7 @@ from typing import Any
 from temporalio import activity, workflow
 
 from benchmarks.chaos.agents import HOST
+from benchmarks.chaos.books import sabotage as of_books
 from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_of
 from benchmarks.chaos.plan import Plan
 from benchmarks.chaos.rate_limit import SCARCE
@@ -181,12 +182,16 @@ OF_TRIPS: dict[str, Sabotage] = {
     "retries": (Inherit, _inherit_only_the_task),
     "forks": (Rehearse, _call_in_earnest),
 }
-SABOTAGES = OF_RUNS | OF_CHATS | OF_TRIPS
+# These are dealt to runs too, and break no step. "sealed" needs a run that is encrypted.
+OF_BOOKS: dict[str, Sabotage] = dict.fromkeys(
+    ("ledger", "tokens", "bill", "told", "signed", "archive", "sealed", "deleted"), (CallModel, run_step)
+)
+SABOTAGES = OF_RUNS | OF_BOOKS | OF_CHATS | OF_TRIPS
 
 
 def dealt_to(run_id: str, names: Sequence[str]) -> str:
     """Several sabotages take the runs in turn, and others the chats or the trips, so that none hides another."""
-    kind = OF_CHATS if is_chat(run_id) else OF_TRIPS if is_trip(run_id) else OF_RUNS
+    kind = OF_CHATS if is_chat(run_id) else OF_TRIPS if is_trip(run_id) else OF_RUNS | OF_BOOKS
     names = [name for name in names if name in kind] or [""]
     return names[int(run_id.partition("/")[0].rpartition("-")[2]) % len(names)]
 
@@ -203,7 +208,7 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
     return Plan(
         id=plan.id,
         agent=agent.with_(model=SCARCE, fallbacks=[], budget=Budget(max_llm_retries=1)) if name == "limit" else agent,
-        turns=2,
+        turns=0 if name in OF_BOOKS else 2,
         trouble=0,
         pace=3 if name in ("time", "steering") else 0,
         window=None,
@@ -268,6 +273,7 @@ def install() -> None:
         return receive(state, decision, **options)
 
     if names:
+        of_books.install(lambda run_id: dealt_to(run_id, names))
         decisions.receive = by_call_alone
         guards.tick, guards.deadline_at = idle_tick, no_deadline
         definitions.run_step, inbox.perform = sabotaged, dawdling

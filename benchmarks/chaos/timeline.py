@@ -9,6 +9,7 @@ from dataclasses import dataclass
 KILL, DRAIN, FREEZE, DEPLOY = "worker killed", "worker drained", "worker frozen", "rolling deploy"
 RESTART, THROTTLE, OUTAGE = "server restarted", "server throttled", "provider down"
 RATE_LIMIT, WRONG_KEY = "provider at its rate limit", "worker with a wrong key"
+NO_DATABASE = "database stopped"
 KINDS = (KILL, DRAIN, FREEZE, DEPLOY, RESTART, THROTTLE, OUTAGE, RATE_LIMIT, WRONG_KEY)
 
 DRAIN_TIMEOUT = 1

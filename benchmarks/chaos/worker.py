@@ -8,8 +8,9 @@ from typing import Any
 
 from benchmarks.chaos import sabotage, wrong_key
 from benchmarks.chaos.agents import RELEASES
+from benchmarks.chaos.books.families import CONVERTER
 from benchmarks.support import child
-from endstop import Client, Worker
+from endstop import Client, Webhook, Worker
 from endstop.models.routing import preload
 from tests.support.provider import KEY, MODELS
 
@@ -21,7 +22,9 @@ async def serve(queue: str, release: str, options: dict[str, Any]) -> None:
     sabotage.install()
     for model in MODELS.values():
         preload(model)
-    worker = Worker(await Client.connect(task_queue=queue), RELEASES[release], **options)
+    client = await Client.connect(task_queue=queue, data_converter=CONVERTER)
+    webhook = Webhook(os.environ["BENCHMARK_RECEIVER"], secret=os.environ["ENDSTOP_WEBHOOK_SECRET"])
+    worker = Worker(client, RELEASES[release], notify=[webhook], **options)
     serving = asyncio.create_task(worker.run())
     while not worker.is_running and not serving.done():
         await asyncio.sleep(0.01)

@@ -62,5 +62,5 @@ def count(runs: int, first: datetime, last: datetime, since: datetime, until: da
 
 
 def _interval(runs: int, since: datetime, until: datetime) -> timedelta:
-    """Whole seconds, so that SQL and Python agree on each run's time."""
-    return timedelta(seconds=(until - since).total_seconds() // runs)
+    """Whole milliseconds, so that SQL and Python agree on each run's time."""
+    return timedelta(milliseconds=1000 * (until - since).total_seconds() // runs)

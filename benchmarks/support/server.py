@@ -16,7 +16,7 @@ TUNED = dict(local.DYNAMIC_CONFIG)
 # Temporal's own settings, with no eager activities.
 DEFAULT = {"frontend.enableServerVersionCheck": "false"}
 # For a batch of markers the server counts the batch, and each marker too.
-ACTION = re.compile(r"^action\{(?![^}]*command_RecordMarker)[^}]*\} (\S+)$", re.MULTILINE)
+ACTION = re.compile(r"^action\{(?![^}]*command_RecordMarker)([^}]*)\} (\S+)$", re.MULTILINE)
 
 
 class MeasuredServer(LocalServer):
@@ -31,9 +31,14 @@ class MeasuredServer(LocalServer):
     @property
     def actions(self) -> float:
         """The sum of the server's `action` metric, by which Temporal Cloud bills and throttles."""
+        return self.actions_in(None)
+
+    def actions_in(self, namespace: str | None) -> float:
+        label = f'namespace="{namespace}"'.replace("-", "_") if namespace else ""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{self._metrics_port}/metrics") as response:
-            return sum(map(float, ACTION.findall(response.read().decode())))
+            counts = ACTION.findall(response.read().decode())
+        return sum(float(count) for labels, count in counts if label in labels.replace("-", "_"))
 
     def _spawn(self, binary: Path, ui_flags: list[str]) -> subprocess.Popen[bytes]:
         with mock.patch.dict(local.DYNAMIC_CONFIG, self.settings, clear=True):

@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import json
+import socket
+import struct
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ import openai
 from aiohttp import web
 
 SECRET = "whsec_" + base64.b64encode(b"the secret of these tests' webhooks").decode()
+RESET = 0
 
 # It is sent nothing.
 _checker = openai.OpenAI(api_key="unused", base_url="http://127.0.0.1:1").webhooks
@@ -25,15 +28,15 @@ class Post(NamedTuple):
     def json(self):
         return json.loads(self.body)
 
-    def is_signed_with(self, secret):
+    def is_signed_with(self, secret, **options):
         with suppress(openai.InvalidWebhookSignatureError):
-            _checker.verify_signature(self.body, self.headers, secret=secret)
+            _checker.verify_signature(self.body, self.headers, secret=secret, **options)
             return True
         return False
 
 
 class Receiver:
-    """`answer` is given the number of earlier posts with this id. It returns a status, or None to hang."""
+    """`answer` is given the number of earlier posts with this id. It returns a status, `RESET`, or None to hang."""
 
     def __init__(self, answer):
         self.answer, self.headers, self.posts, self.url = answer, {}, [], ""
@@ -49,7 +52,11 @@ class Receiver:
         self.posts.append(Post(request.path_qs, headers, body, status))
         if status is None:
             await asyncio.Event().wait()
-        return web.Response(status=status, headers=self.headers)
+        if status == RESET and request.transport:
+            no_linger = struct.pack("ii", 1, 0)
+            request.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+            request.transport.abort()
+        return web.Response(status=status or 500, headers=self.headers)
 
 
 @asynccontextmanager
