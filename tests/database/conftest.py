@@ -6,6 +6,7 @@ One that shows nothing of SQL can keep to one of them, with `on_sqlite` or `on_p
 import pytest
 
 from endstop import Client, background
+from endstop.database import gathering
 from endstop.runs.archiving import archiver, sweeps
 from tests.cli.conftest import cli  # noqa: F401
 from tests.support.databases import new_namespace
@@ -42,6 +43,7 @@ def client(database_url, endstop_client, monkeypatch):
 def quick_sweeps(monkeypatch):
     """The workers in this process catch up at once, so that a test needn't wait for their usual pace."""
     monkeypatch.setattr(archiver, "LOOK_EVERY", 0.1)
+    monkeypatch.setattr(gathering, "BURST", 1_000_000)
     monkeypatch.setitem(sweeps.SWEEPS, sweeps.CLOSED, sweeps.Sweep(every=0.3, delay=1.5))
     monkeypatch.setitem(sweeps.SWEEPS, "closed minutes ago", sweeps.Sweep(every=2, delay=10))
     monkeypatch.setitem(sweeps.SWEEPS, "open", sweeps.Sweep(every=0.5))

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from endstop.activities.resources.limits import place
 from endstop.database import Database
+from endstop.database.gathering import Gathering
 from endstop.records.ledger import Line, Source
 from endstop.records.usage import Usage
 from endstop.runs.archiving.writing import erased_among
@@ -19,8 +20,9 @@ from endstop.runs.billing import rows
 
 log = logging.getLogger("endstop.database")
 
-# The seconds for which lines gather. A transaction costs far more than a row, and a quick request is then written once.
+# The seconds for which lines gather, and those in a busy worker. A request that is quicker is written only once.
 GATHER_FOR = 1.0
+BUSY_GATHER_FOR = 4.0
 AT_ONCE = 500
 # A line takes about a kilobyte. One that finds no room is written from its run's history.
 MOST_WAITING = 50_000
@@ -68,11 +70,11 @@ class Recorder:
                 log.warning("Model calls that the ledger will get from their runs' histories: %d.", len(self._waiting))
 
     async def _keep_writing(self) -> None:
-        is_last = False
+        is_last, gathering = False, Gathering(promptly=GATHER_FOR, every=BUSY_GATHER_FOR)
         while not is_last:
             await self._has_lines.wait()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_stopping.wait(), GATHER_FOR)
+                await asyncio.wait_for(self._is_stopping.wait(), gathering.seconds())
             is_last = self._is_stopping.is_set()
             try:
                 for _ in range(0, len(self._waiting), AT_ONCE):

@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from endstop.database import Database
+from endstop.database.gathering import Gathering
 from endstop.exceptions import RunNotFoundError
 from endstop.notifications.delivery import Courier
 from endstop.notifications.notifier import Notifier
@@ -21,12 +22,13 @@ from endstop.runs.archiving.updates import Update
 from endstop.runs.finding import summaries
 from endstop.runs.reading.reader import Reader
 from endstop.telemetry import meters
-from endstop.workflows.index import News
+from endstop.workflows.index import NEWSWORTHY, News
 
 log = logging.getLogger("endstop.database")
 
-# The seconds for which news gathers before it is written. A transaction costs far more than a row does.
+# The seconds for which news gathers before it is written, and those in a busy worker.
 GATHER_FOR = 0.25
+BUSY_GATHER_FOR = 2.0
 AT_ONCE = 100
 # Whatever is dropped at these limits is found by a sweep.
 MOST_WAITING = 2_000
@@ -42,6 +44,11 @@ class _Waiting:
 
     news: list[News] = field(default_factory=list)
     looks: int = 0
+
+    @property
+    def may_be_partly_kept(self) -> bool:
+        """Most runs have no news but their end, so it isn't worth asking what the database has of them."""
+        return any(isinstance(event, NEWSWORTHY) for event in self.news[-1].view.journal)
 
 
 class Archiver:
@@ -78,10 +85,11 @@ class Archiver:
             self._has_news.set()
 
     async def _write_news(self) -> None:
+        gathering = Gathering(promptly=GATHER_FOR, every=BUSY_GATHER_FOR)
         while self._waiting or not self._stop.is_set():
             await self._has_news.wait()
             with suppress(TimeoutError):  # A script that has its result doesn't wait for more news.
-                await asyncio.wait_for(self._stop.wait(), GATHER_FOR)
+                await asyncio.wait_for(self._stop.wait(), gathering.seconds())
             executions = list(self._waiting)
             for start in range(0, len(executions), AT_ONCE):
                 await self._guarded(partial(self._write, executions[start : start + AT_ONCE]))
@@ -91,9 +99,11 @@ class Archiver:
     async def _write(self, executions: list[str]) -> None:
         try:
             await self._notifier.subscribe()
-            kept = await self._database.read(partial(writing.kept, executions=executions))
+            asked = [each for each in executions if self._waiting[each].may_be_partly_kept]
+            kept = await self._database.read(partial(writing.kept, executions=asked)) if asked else {}
         except Exception:
-            self._waiting.clear()  # Each holds a whole run in memory, and the outage may be long.
+            for each in executions:  # Each holds a whole run in memory, and the outage may be long.
+                del self._waiting[each]
             raise
         made = await asyncio.gather(
             *(self._guarded(partial(self._if_committed, each, kept.get(each, writing.Kept()))) for each in executions)

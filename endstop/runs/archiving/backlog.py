@@ -41,6 +41,15 @@ class Missed(NamedTuple):
     tries: int = 0
 
 
+_rows = tables.backlog.c
+_DUE = (
+    sql.select(*(_rows[name] for name in Missed._fields))
+    .where(_rows.due_at <= sql.bindparam("now"))
+    .order_by(_rows.happened_at.desc())
+    .limit(CHOICES)
+)
+
+
 def add(connection: Connection, missed: Sequence[Missed], *, wait: timedelta = timedelta()) -> None:
     more = {"due_at": datetime.now(UTC) + wait, "fault": ""}
     erased = writing.erased_among(connection, [each.execution for each in missed]) if missed else ()
@@ -50,9 +59,7 @@ def add(connection: Connection, missed: Sequence[Missed], *, wait: timedelta = t
 
 def due(connection: Connection) -> list[Missed]:
     """The latest come first, so that today's news doesn't wait behind the month that a new database finds."""
-    table = tables.backlog.c
-    query = sql.select(*(table[name] for name in Missed._fields)).where(table.due_at <= datetime.now(UTC))
-    found = [Missed(*row) for row in connection.execute(query.order_by(table.happened_at.desc()).limit(CHOICES))]
+    found = [Missed(*row) for row in connection.execute(_DUE, {"now": datetime.now(UTC)})]
     return random.sample(found, len(found))  # Or every worker would reach for the same one.
 
 

@@ -36,7 +36,7 @@ class Sweep(NamedTuple):
 # execution is looked for three times.
 CLOSED = tables.CLOSED_SWEEP
 SWEEPS = {
-    CLOSED: Sweep(every=4, delay=2),
+    CLOSED: Sweep(every=8, delay=4),
     tables.SECOND_CLOSED_SWEEP: Sweep(every=60, delay=300),
     "closed hours ago": Sweep(every=600, delay=6 * 3600),
     "open": Sweep(every=10),
@@ -48,10 +48,13 @@ OPEN_PAGE_EVERY = 1.0
 # News that has only just come is still on the quick way.
 HEAD_START = timedelta(seconds=2)
 
+_NOT_DUE = sql.select(tables.sweeps.c.name).where(tables.sweeps.c.due_at > sql.bindparam("now"))
+# An update sets whichever columns it is given values for.
+_UPDATING = tables.sweeps.update().where(tables.sweeps.c.name == sql.bindparam("which"))
+
 
 def due(connection: Connection) -> list[str]:
-    table, now = tables.sweeps.c, datetime.now(UTC)
-    not_yet = set(connection.scalars(sql.select(table.name).where(table.due_at > now)))
+    not_yet = set(connection.scalars(_NOT_DUE, {"now": datetime.now(UTC)}))
     return [name for name in SWEEPS if name not in not_yet]
 
 
@@ -132,10 +135,9 @@ async def _sweep_open(client: Client, database: Database, note: Note) -> None:
     while True:
         found, token = await pacing.in_turn(client, partial(read_page, token), is_bulk=True)
         ours = [each for each in found if each.run.is_readable and not each.entry.is_of_another_database(database.id)]
-        if found:
-            await note(
-                partial(add_those_missed, {each.execution.run_id: each for each in ours if updates.news_of(each)})
-            )
+        with_news = {each.execution.run_id: each for each in ours if updates.news_of(each)}
+        if with_news or token:
+            await note(partial(add_those_missed, with_news))
         if not token:
             return
         await asyncio.sleep(OPEN_PAGE_EVERY)
@@ -155,4 +157,4 @@ def _take(connection: Connection, name: str) -> tuple[datetime | None] | None:
 
 
 def _set(connection: Connection, name: str, **values: datetime | None) -> None:
-    connection.execute(tables.sweeps.update().where(tables.sweeps.c.name == name).values(values))
+    connection.execute(_UPDATING, {"which": name, **values})

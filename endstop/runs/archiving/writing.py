@@ -1,12 +1,15 @@
 """The one transaction in which the database learns what runs have done."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
+from sqlalchemy.dialects import postgresql, sqlite
 
 from endstop.database import engines, tables
+from endstop.database.columns import NAME
 from endstop.records.events import TurnEnded
 from endstop.runs.archiving import telling
 from endstop.runs.archiving.updates import Update, news_of
@@ -23,16 +26,21 @@ class Kept(NamedTuple):
     is_complete: bool = False
 
 
+_IDS = sql.bindparam("ids", expanding=True, type_=NAME)
+_kept = tables.executions.c
+_KEPT = sql.select(_kept.id, _kept.through, _kept.news, _kept.snapshot.is_not(None)).where(_kept.id.in_(_IDS))
+_ERASED = sql.select(tables.erased.c.uid).where(tables.erased.c.uid.in_(_IDS))
+
+
 def kept(connection: Connection, executions: Collection[str]) -> dict[str, Kept]:
-    table = tables.executions.c
-    query = sql.select(table.id, table.through, table.news, table.snapshot.is_not(None)).where(table.id.in_(executions))
-    return {id: Kept(through, news, is_complete) for id, through, news, is_complete in connection.execute(query)}
+    found = connection.execute(_KEPT, {"ids": list(executions)}) if executions else ()
+    return {id: Kept(through, news, is_complete) for id, through, news, is_complete in found}
 
 
 def erased_among(connection: Connection, uids: Collection[str]) -> set[str]:
     """Return those of these runs that have been deleted. No other is deleted before this transaction ends."""
     engines.lock(connection, engines.Lock.ERASING, is_shared=True)
-    return set(connection.scalars(sql.select(tables.erased.c.uid).where(tables.erased.c.uid.in_(uids))))
+    return set(connection.scalars(_ERASED, {"ids": list(uids)}))
 
 
 def write(connection: Connection, updates: Sequence[Update]) -> None:
@@ -40,58 +48,56 @@ def write(connection: Connection, updates: Sequence[Update]) -> None:
     from_archive.write(connection, updates, erased)
     # Two workers that lock their rows in the same order can't deadlock.
     updates = sorted((each for each in updates if each.uid not in erased), key=lambda each: (each.uid, _age(each)))
-    _write_runs(connection, list({update.uid: update for update in updates}.values()))
-    _write_executions(connection, updates)
-    stretches = [
-        {"execution": update.at.id, "through": through, "events": sealed}
-        for update in updates
-        for through, sealed in update.stretches
-    ]
-    if stretches:
-        connection.execute(engines.insert(connection, tables.events).on_conflict_do_nothing(), stretches)
-    if turns := list({(row["uid"], row["message_id"]): row for each in updates for row in _turns(each)}.values()):
-        insert = engines.insert(connection, tables.turns)
-        is_later = insert.excluded.ended_at >= tables.turns.c.ended_at
-        connection.execute(_or_update(insert, tables.turns, is_later), turns)
+    latest = {update.uid: update for update in updates}.values()
+    turns = {(row["uid"], row["message_id"]): row for update in updates for row in _turns(update)}
+    statements = _statements(connection.dialect.name)
+    for statement, rows in (
+        (statements.runs, [_run(update) for update in latest]),
+        (statements.labels, [row for update in latest for row in _labels(update)]),
+        (statements.executions, [_execution(update) for update in updates if update.view]),
+        (statements.unread_executions, [_execution(update) for update in updates if not update.view]),
+        (statements.events, [row for update in updates for row in _stretches(update)]),
+        (statements.turns, list(turns.values())),
+    ):
+        if rows:
+            connection.execute(statement, rows)
     telling.write(connection, updates)
 
 
-def _write_runs(connection: Connection, updates: Sequence[Update]) -> None:
-    if not updates:
-        return
-    insert, old = engines.insert(connection, tables.runs), tables.runs.c
-    new = insert.excluded
-    is_later = sql.tuple_(new.started_at, new.history_length) >= sql.tuple_(old.started_at, old.history_length)
-    connection.execute(_or_update(insert, tables.runs, is_later), [_run(update) for update in updates])
-    labels = [
-        {"uid": update.uid, "name": name, "value": value, "ended_at": update.listed.run.ended_at}
-        for update in updates
-        for name, value in update.listed.run.labels.items()
-        if update.has_ended
-    ]
-    if labels:
-        insert = engines.insert(connection, tables.labels)
-        is_later = insert.excluded.ended_at > tables.labels.c.ended_at  # A run that was reset ends twice.
-        connection.execute(_or_update(insert, tables.labels, is_later), labels)
+class _Statements(NamedTuple):
+    runs: sql.Executable
+    labels: sql.Executable
+    executions: sql.Executable
+    unread_executions: sql.Executable
+    events: sql.Executable
+    turns: sql.Executable
 
 
-def _write_executions(connection: Connection, updates: Sequence[Update]) -> None:
-    table = tables.executions
-    if read := [_execution(update) for update in updates if update.view]:
-        insert = engines.insert(connection, table)
-        new = insert.excluded
-        is_later = table.c.snapshot.is_(None) & (new.through >= table.c.through)
-        connection.execute(_or_update(insert, table, is_later), read)
-    if unread := [_execution(update) for update in updates if not update.view]:
-        insert = engines.insert(connection, table)
-        described = {"description": insert.excluded.description, "history_length": insert.excluded.history_length}
-        is_longer = insert.excluded.history_length > table.c.history_length
-        connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=described, where=is_longer), unread)
+@cache
+def _statements(dialect: str) -> _Statements:
+    """Each adds a row, or replaces one that knew less. Building one costs more than running it."""
+    insert: Any = postgresql.insert if dialect == "postgresql" else sqlite.insert
 
+    def upsert(table: sql.Table, is_later: Callable[[Any, Any], Any], *only: str) -> Any:
+        adding = insert(table)
+        names = only or [column.name for column in table.columns if not column.primary_key]
+        changes, where = {name: adding.excluded[name] for name in names}, is_later(adding.excluded, table.c)
+        return adding.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes, where=where)
 
-def _or_update(insert: Any, table: sql.Table, where: sql.ColumnElement[bool]) -> Any:
-    changes = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes, where=where)
+    def age(run: Any) -> sql.Tuple:
+        return sql.tuple_(run.started_at, run.history_length)
+
+    return _Statements(
+        runs=upsert(tables.runs, lambda new, old: age(new) >= age(old)),
+        # A run that was reset ends twice.
+        labels=upsert(tables.labels, lambda new, old: new.ended_at > old.ended_at),
+        executions=upsert(tables.executions, lambda new, old: old.snapshot.is_(None) & (new.through >= old.through)),
+        unread_executions=upsert(
+            tables.executions, lambda new, old: new.history_length > old.history_length, "description", "history_length"
+        ),
+        events=insert(tables.events).on_conflict_do_nothing(),
+        turns=upsert(tables.turns, lambda new, old: new.ended_at >= old.ended_at),
+    )
 
 
 def _age(update: Update) -> tuple[Any, ...]:
@@ -115,6 +121,16 @@ def _run(update: Update) -> Row:
         "started_at": run.started_at,
         "ended_at": run.ended_at if update.has_ended else None,
     }
+
+
+def _labels(update: Update) -> list[Row]:
+    run = update.listed.run
+    labels = run.labels.items() if update.has_ended else ()
+    return [{"uid": update.uid, "name": name, "value": value, "ended_at": run.ended_at} for name, value in labels]
+
+
+def _stretches(update: Update) -> list[Row]:
+    return [{"execution": update.at.id, "through": through, "events": sealed} for through, sealed in update.stretches]
 
 
 def _execution(update: Update) -> Row:
