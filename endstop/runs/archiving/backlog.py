@@ -95,7 +95,7 @@ async def take_in(reader: Reader, database: Database, at: Execution) -> None:
     await reader.check_codec(at)
     listed = await summaries.read(at.description)
     kept = (await database.read(partial(writing.kept, executions=[at.id]))).get(at.id)
-    if kept and (kept.is_complete if at.is_closed else kept.news == updates.news_of(listed)):
+    if kept and (kept.is_complete if at.is_closed else kept.news == summaries.news_of(listed)):
         return
     if listed.entry.is_of_another_database(database.id):
         if at.is_closed and listed.run.kind != "undo":

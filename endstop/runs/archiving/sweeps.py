@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 
 from endstop.database import Database, engines, tables
 from endstop.exceptions import ServerError
-from endstop.runs.archiving import backlog, updates, writing
+from endstop.runs.archiving import backlog, writing
 from endstop.runs.archiving.backlog import Missed
 from endstop.runs.finding import filters, pacing, summaries
 from endstop.runs.finding.scans import PAGE
@@ -127,7 +127,7 @@ async def _sweep_open(client: Client, database: Database, note: Note) -> None:
         missed = [
             Missed(execution, listed.run.id, now)
             for execution, listed in with_news.items()
-            if kept.get(execution, writing.Kept()).news != updates.news_of(listed)
+            if kept.get(execution, writing.Kept()).news != summaries.news_of(listed)
         ]
         backlog.add(connection, missed, wait=HEAD_START)
 
@@ -135,7 +135,7 @@ async def _sweep_open(client: Client, database: Database, note: Note) -> None:
     while True:
         found, token = await pacing.in_turn(client, partial(read_page, token), is_bulk=True)
         ours = [each for each in found if each.run.is_readable and not each.entry.is_of_another_database(database.id)]
-        with_news = {each.execution.run_id: each for each in ours if updates.news_of(each)}
+        with_news = {each.execution.run_id: each for each in ours if summaries.news_of(each)}
         if with_news or token:
             await note(partial(add_those_missed, with_news))
         if not token:

@@ -7,9 +7,7 @@ from temporalio.client import Client
 from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
 
-from endstop.records.data import digest
 from endstop.records.events import Event
-from endstop.runs.finding import summaries
 from endstop.runs.finding.summaries import ListedRun
 from endstop.runs.reading import snapshots
 from endstop.runs.reading.executions import Execution
@@ -80,16 +78,3 @@ async def build(
     if result and update.at.description.status == Status.COMPLETED:
         update.result = await snapshots.seal(client, run_id, result.payload.data)
     return update
-
-
-def news_of(listed: ListedRun) -> str:
-    """Return a mark that changes when an open execution has more for the database. It is empty until then.
-
-    A run that a worker with a database set up writes its own marks. For any other, what it lists has to do.
-    """
-    run, entry, execution = listed
-    if entry.database and entry.news:
-        return entry.news if index.is_mark_of(entry.news, execution.run_id) else ""
-    if not summaries.is_open(execution) or run.state == "running":
-        return ""
-    return digest((run.state, [each.pending.id for each in entry.awaited or ()], entry.usage))

@@ -12,8 +12,9 @@ from endstop.database import engines, tables
 from endstop.database.columns import NAME
 from endstop.records.events import TurnEnded
 from endstop.runs.archiving import telling
-from endstop.runs.archiving.updates import Update, news_of
+from endstop.runs.archiving.updates import Update
 from endstop.runs.billing import from_archive
+from endstop.runs.finding.summaries import news_of
 
 Row = dict[str, Any]
 

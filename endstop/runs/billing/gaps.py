@@ -17,12 +17,11 @@ from endstop.database import Database, engines, tables
 from endstop.database.ledger import calls, elsewhere
 from endstop.database.urls import VARIABLE
 from endstop.exceptions import ConfigError
-from endstop.runs.archiving import updates, writing
 from endstop.runs.billing import groups, rows, sums
 from endstop.runs.billing.groups import PERIODS, UsageRow
 from endstop.runs.finding import in_temporal
 from endstop.runs.finding.filters import EARLIEST, LATEST, Filter, within_range
-from endstop.runs.finding.summaries import ListedRun
+from endstop.runs.finding.summaries import ListedRun, news_of
 from endstop.workflows import index
 
 
@@ -90,9 +89,11 @@ async def _closed_since(client: Client, wanted: Filter, start: datetime) -> list
 
 def _lacking(connection: Connection, found: Sequence[ListedRun], database_id: str) -> list[ListedRun]:
     by_execution = {each.execution.run_id: each for each in found}  # One that has just closed may be here twice.
-    kept: dict[str, writing.Kept] = {}
+    kept: dict[str, tuple[int, str]] = {}
+    executions = tables.executions.c
     for some in sums.in_parts(list(by_execution)):
-        kept |= writing.kept(connection, some)
+        query = sql.select(executions.id, executions.through, executions.news).where(executions.id.in_(some))
+        kept |= {id: (through, news) for id, through, news in connection.execute(query)}
         for noted in connection.scalars(sql.select(elsewhere.c.execution).where(elsewhere.c.execution.in_(some))):
             del by_execution[noted]
         for deleted in connection.scalars(sql.select(tables.erased.c.uid).where(tables.erased.c.uid.in_(some))):
@@ -100,24 +101,24 @@ def _lacking(connection: Connection, found: Sequence[ListedRun], database_id: st
     ended = [(each.run.id, each.run.started_at) for each in by_execution.values() if each.run.ended_at]
     counted, lacking = sums.ended_among(connection, ended), []
     for execution, each in by_execution.items():
-        if each.run.id not in counted and _is_behind(each, kept.get(execution, writing.Kept()), database_id):
+        if each.run.id not in counted and _is_behind(each, *kept.get(execution, (0, "")), database_id):
             lacking.append(each)
     return lacking
 
 
-def _is_behind(listed: ListedRun, kept: writing.Kept, database_id: str) -> bool:
+def _is_behind(listed: ListedRun, kept_through: int, kept_news: str, database_id: str) -> bool:
     """What a worker with this database did in the last few seconds is on its way, as is usual, and doesn't count."""
     run, entry, _ = listed
     if entry.is_of_another_database(database_id):
         return True
     if run.ended_at:
         return not entry.database or run.ended_at < in_temporal.horizon()
-    if not (news := updates.news_of(listed)):
+    if not (news := news_of(listed)):
         return not entry.database and bool(run.usage and run.usage.llm_calls)
     if not (entry.database and entry.news):
-        return news != kept.news
+        return news != kept_news
     cursor, marked_at = index.read_mark(news)
-    return cursor > kept.through and datetime.fromtimestamp(marked_at, UTC) < in_temporal.horizon()
+    return cursor > kept_through and datetime.fromtimestamp(marked_at, UTC) < in_temporal.horizon()
 
 
 def _elsewhere(

@@ -10,11 +10,11 @@ from temporalio.client import WorkflowExecutionStatus as Status
 from temporalio.common import RawValue
 
 from endstop.records import ids
-from endstop.records.data import Data, added
+from endstop.records.data import Data, added, digest
 from endstop.records.result import RunState
 from endstop.records.usage import Usage
 from endstop.runs.reading import first_release
-from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind
+from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind, is_mark_of
 from endstop.workflows.wire import unpack
 
 # A run that Temporal ended from outside had no chance to write its ending to its memo.
@@ -114,3 +114,16 @@ def is_open(execution: WorkflowExecution) -> bool:
 
 def label_terms(execution: WorkflowExecution) -> Sequence[str]:
     return execution.typed_search_attributes.get(LABELS, ())
+
+
+def news_of(listed: ListedRun) -> str:
+    """Return a mark that changes when an open execution has more for the database. It is empty until then.
+
+    A run that a worker with a database set up writes its own marks. For any other, what it lists has to do.
+    """
+    run, entry, execution = listed
+    if entry.database and entry.news:
+        return entry.news if is_mark_of(entry.news, execution.run_id) else ""
+    if not is_open(execution) or run.state == "running":
+        return ""
+    return digest((run.state, [each.pending.id for each in entry.awaited or ()], entry.usage))
