@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
 
+from endstop.models.meter import Meter
 from endstop.records.limits import PAYLOAD_LIMIT
 
 # What may be held of one reply while it streams. Its pieces, and events that repeat it, take more than the reply.
@@ -15,6 +17,9 @@ CONNECT_TIMEOUT = 10.0
 # A model may think in silence for minutes.
 SHORTEST_IDLE_TIMEOUT = 300.0
 
+# The meter of the request that this task is making. The SDKs pass nothing of ours on to their HTTP client.
+SENDING: ContextVar[Meter | None] = ContextVar("sending", default=None)
+
 
 def client_options(base_url: str) -> dict[str, Any]:
     """For an SDK's HTTP client. A proxy from the environment can't reach this machine's own servers."""
@@ -22,12 +27,24 @@ def client_options(base_url: str) -> dict[str, Any]:
     mounts: dict[str, None] = {}
     if re.fullmatch(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1", host):
         mounts[f"all://[{host}]" if ":" in host else f"all://{host}"] = None
-    return {"event_hooks": {"response": [cut_error_short]}, "mounts": mounts}
+    return {"event_hooks": {"request": [note_leaving], "response": [cut_error_short]}, "mounts": mounts}
 
 
 def timeouts(model_timeout: float) -> httpx2.Timeout:
     idle = max(SHORTEST_IDLE_TIMEOUT, model_timeout / 2)
     return httpx2.Timeout(connect=CONNECT_TIMEOUT, read=idle, write=idle, pool=None)
+
+
+async def note_leaving(request: httpx2.Request) -> None:
+    """A request hook. A call that is stopped while it still connects has cost nothing, and must not be billed."""
+    if (meter := SENDING.get()) is None:
+        return
+
+    async def trace(event: str, _: object) -> None:
+        if event.endswith("send_request_body.started"):
+            meter.is_unsent = False
+
+    request.extensions["trace"] = trace
 
 
 async def cut_error_short(response: httpx2.Response) -> None:

@@ -15,6 +15,8 @@ class Meter:
     # What is billed by the use and isn't in `usage`, by the catalogue's names.
     uses: dict[str, int] = field(default_factory=dict)
     client: Any = None
+    # Whether the request is known not to have left yet.
+    is_unsent: bool = False
     events: int = 0
     # The characters of output so far, with thinking and tools' arguments.
     written: int = 0

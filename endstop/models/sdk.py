@@ -21,7 +21,7 @@ from endstop.exceptions import ConfigError
 from endstop.models import sse, strict
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
-from endstop.models.connection import HELD_LIMIT, timeouts
+from endstop.models.connection import HELD_LIMIT, SENDING, timeouts
 from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
 from endstop.models.pace import in_gulps
@@ -148,7 +148,9 @@ class SdkAdapter(ABC, Generic[Client]):
 
     async def exchange(self, client: Any, request: ModelRequest, assembler: Assembler) -> None:
         try:
-            assembler.meter.client = client
+            # Only a client of our own, which is one that we encode the body for, tells when a request leaves.
+            assembler.meter.client, assembler.meter.is_unsent = client, self.encodes_body
+            SENDING.set(assembler.meter)
             opened = await client.post(
                 self.path,
                 cast_to=object,

@@ -1,5 +1,7 @@
 """A run's usage and cost are what the provider bills."""
 
+import socket
+
 import anthropic
 import openai
 import pytest
@@ -151,6 +153,18 @@ async def test_a_server_that_counts_nothing_is_estimated_and_warned_of_under_a_c
     provider.script(completion(prompt_tokens=0, completion_tokens=0))
     result = await run("compat/local", budget=Budget(max_tokens=cap))
     assert (result.usage.total_tokens > 0, result.usage.estimated_calls, bool(result.warnings)) == (True, 1, bool(cap))
+
+
+async def test_a_call_that_is_stopped_before_its_request_has_left_costs_nothing(provider, monkeypatch):
+    budget = Budget(max_llm_retries=1)
+    provider.script(hang())
+    sent = await run("compat/local", budget=budget, model_timeout=1)
+    with socket.create_server(("127.0.0.1", 0)) as never_shakes_hands:
+        monkeypatch.setenv("ENDSTOP_COMPAT_BASE_URL", f"https://127.0.0.1:{never_shakes_hands.getsockname()[1]}")
+        unsent = await run("compat/local", budget=budget, model_timeout=0.2)
+    assert "model_timeout" in unsent.error.message
+    assert (unsent.usage.estimated_calls, unsent.usage.total_tokens) == (0, 0)
+    assert sent.usage.estimated_calls == len(provider.requests)
 
 
 async def test_mistrals_cached_tokens_are_read(provider):

@@ -49,6 +49,8 @@ class MeteredRequest:
         self._final = Usage(estimated_calls=int(self.has_left and isinstance(error, ConnectionLostError)))
 
     def close(self) -> None:
+        if self._final is None and self._output.meter and self._output.meter.is_unsent:
+            self._final, self.has_left = Usage(), False
         self._final = self.usage()
 
     @cached_property
