@@ -47,6 +47,10 @@ def fill(url: str, runs: int, since: datetime, until: datetime) -> None:
                 connection.execute(definition)
             connection.execute(f"ALTER TABLE {table} ADD PRIMARY KEY USING INDEX {table}_pkey")
             connection.execute(f"VACUUM ANALYZE {table}")
+        # No worker runs beside the benchmark, so this stands for the sweeps with which a fleet keeps up.
+        connection.execute(
+            "INSERT INTO endstop_sweeps VALUES ('closed', now() + '1 day', now()) ON CONFLICT DO NOTHING"
+        )
         connection.execute("CHECKPOINT")
 
 
@@ -58,5 +62,5 @@ def count(runs: int, first: datetime, last: datetime, since: datetime, until: da
 
 
 def _interval(runs: int, since: datetime, until: datetime) -> timedelta:
-    """Whole seconds, so that SQL and Python agree on each run's time."""
-    return timedelta(seconds=(until - since).total_seconds() // runs)
+    """Whole milliseconds, so that SQL and Python agree on each run's time."""
+    return timedelta(milliseconds=1000 * (until - since).total_seconds() // runs)

@@ -23,7 +23,6 @@ from endstop.runs.reading.reader import ForeignWorkflowError, ReplayError
 
 log = logging.getLogger("endstop")
 
-# An eval's ordinary runs have this label, which tells them from traffic.
 AT_ONCE = 8
 
 

@@ -17,6 +17,7 @@ from endstop.exceptions import CodecError, DatabaseError, EndstopError, RunNotFo
 from endstop.records.result import AgentResult
 from endstop.runs.archiving import updates, writing
 from endstop.runs.archiving.updates import Update
+from endstop.runs.billing import gaps
 from endstop.runs.finding import summaries
 from endstop.runs.reading import first_release
 from endstop.runs.reading.executions import Execution
@@ -40,6 +41,15 @@ class Missed(NamedTuple):
     tries: int = 0
 
 
+_rows = tables.backlog.c
+_DUE = (
+    sql.select(*(_rows[name] for name in Missed._fields))
+    .where(_rows.due_at <= sql.bindparam("now"))
+    .order_by(_rows.happened_at.desc())
+    .limit(CHOICES)
+)
+
+
 def add(connection: Connection, missed: Sequence[Missed], *, wait: timedelta = timedelta()) -> None:
     more = {"due_at": datetime.now(UTC) + wait, "fault": ""}
     erased = writing.erased_among(connection, [each.execution for each in missed]) if missed else ()
@@ -49,9 +59,7 @@ def add(connection: Connection, missed: Sequence[Missed], *, wait: timedelta = t
 
 def due(connection: Connection) -> list[Missed]:
     """The latest come first, so that today's news doesn't wait behind the month that a new database finds."""
-    table = tables.backlog.c
-    query = sql.select(*(table[name] for name in Missed._fields)).where(table.due_at <= datetime.now(UTC))
-    found = [Missed(*row) for row in connection.execute(query.order_by(table.happened_at.desc()).limit(CHOICES))]
+    found = [Missed(*row) for row in connection.execute(_DUE, {"now": datetime.now(UTC)})]
     return random.sample(found, len(found))  # Or every worker would reach for the same one.
 
 
@@ -87,9 +95,11 @@ async def take_in(reader: Reader, database: Database, at: Execution) -> None:
     await reader.check_codec(at)
     listed = await summaries.read(at.description)
     kept = (await database.read(partial(writing.kept, executions=[at.id]))).get(at.id)
-    if kept and (kept.is_complete if at.is_closed else kept.news == updates.news_of(listed)):
+    if kept and (kept.is_complete if at.is_closed else kept.news == summaries.news_of(listed)):
         return
     if listed.entry.is_of_another_database(database.id):
+        if at.is_closed and listed.run.kind != "undo":
+            await database.write(partial(gaps.note_elsewhere, listed=listed))
         return
     update = Update(at, listed)
     try:
