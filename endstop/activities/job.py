@@ -3,10 +3,10 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from endstop.activities.output import Output
 from endstop.activities.resources.attachments import FILE_MEMORY, Attachments
@@ -33,6 +33,9 @@ from endstop.records.usage import Usage
 from endstop.runs.reading.cache import SizedCache
 from endstop.threads import LOADING
 from endstop.tools.artifact import artifact_reader
+
+if TYPE_CHECKING:
+    from endstop.quotas.gatekeeper import Gatekeeper
 
 # Why a step is told to stop: its run asked for that, its worker is stopping, or its run has gone on without it.
 Interruption = Literal["cancel", "drain", "orphan"]
@@ -91,12 +94,17 @@ class Resources:
     strict_refused_at: SizedCache[float] = field(default_factory=lambda: SizedCache(1_000))
     # Takes a line for the ledger, and a function that gives its usage. With no database it does nothing.
     record: Callable[[Line, Callable[[], Usage | None]], None] = field(default=lambda line, measure: None)
+    gatekeeper: "Gatekeeper | None" = None
     _loaded: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.read_artifact = artifact_reader(self.artifacts)
         self.attachments = Attachments(self.artifacts, self.file_memory)
         self.deps = Deps(self.registry)
+
+    def tuning_for(self, labels: Mapping[str, str]) -> Tuning:
+        is_held = self.gatekeeper and self.gatekeeper.holds(labels)
+        return self.tuning.model_copy(update={"is_under_quota": True}) if is_held else self.tuning
 
     async def load(self, model: str) -> None:
         """Import a model's SDK and the price catalogue in a thread, since that takes seconds."""

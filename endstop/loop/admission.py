@@ -12,6 +12,7 @@ from endstop.records.signals import (
     KINDS,
     ChatMessage,
     Malformed,
+    QuotaChanged,
     Received,
     Relay,
     RelayOfVersion2,
@@ -62,6 +63,8 @@ def read_signal(rules: Version, received: Received) -> Signal:
         return malformed(rules.words.several_arguments)
     if received.unreadable is not None:
         return malformed(received.unreadable)
+    if received.name == QuotaChanged.name and rules.knows_quotas:
+        return QuotaChanged()
     if received.name not in (*rules.controls, Relay.name):
         return malformed(rules.words.unknown_signal.format(names=", ".join(rules.controls)))
     kind = KINDS[received.name]

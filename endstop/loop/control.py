@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from endstop.loop import calls, closing, decisions, funding, lock, pausing, waits
+from endstop.loop import calls, closing, decisions, funding, lock, pausing, quota_waits, waits
 from endstop.loop.slots import ChildRunning
 from endstop.loop.state import State
 from endstop.records import signals as say
@@ -37,6 +37,8 @@ def receive(state: State, signal: say.Signal) -> State:
             return decisions.from_parent(state, signal)
         case say.Relay():
             return _relayed(state, signal)
+        case say.QuotaChanged():
+            return quota_waits.wake(state)
         case say.Malformed():
             return state.log(SignalRefused(signal=signal.signal, reason=signal.reason, token=signal.token))
         case _:
@@ -108,6 +110,8 @@ def _relayed(state: State, relay: say.Relay) -> State:
         return funding.from_child(state, slot, relay.need)
     if isinstance(slot, ChildRunning) and relay.waits is not None:
         return calls.put(state, replace(slot, waits=relay.waits, is_idle=relay.is_idle))
+    if isinstance(slot, ChildRunning) and relay.quota_wait is not None:
+        return calls.put(state, replace(slot, quota_wait=relay.quota_wait))
     if not isinstance(slot, ChildRunning) or relay.id == call_id:
         return state
     return decisions.from_child(state, slot, relay)

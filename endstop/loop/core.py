@@ -17,8 +17,8 @@ turn begins.
 Every run ends. Each cycle above passes through a model call, and those are counted. A call that was never sent, or
 that was refused under `max_outage` or by a rate limit, is not, and has a bound of its own. So do the trials by
 which a run finds out what a provider refuses (`blame.py`). A sleep or a wait for a delivery has its own time limit.
-Only waits for a person, also for more budget (`funding.py`), and for a worker have none, unless the agent sets
-one. In a conversation all this holds for each turn (`conversation.py`).
+Only waits for a person, also for more budget (`funding.py`), for a worker and under a quota (`quota_waits.py`) have
+none, unless the agent sets one. In a conversation all this holds for each turn (`conversation.py`).
 
 `State.end` decides the ending, and the first decision stands. These are all the ways there:
 
@@ -37,6 +37,7 @@ one. In a conversation all this holds for each turn (`conversation.py`).
     max_cost                  guards.spent
     max_duration              guards.spent
     max_llm_calls             guards.spent
+    quota_spent               quota_waits.take   The money of a quota is gone, and the run isn't to wait for more.
     deadline                  guards.overdue     At any moment. It interrupts the steps in flight,
     cancelled                 control.receive    and so does this,
     cancelled                 conversation       also for a turn that is interrupted, or a message that is withdrawn.
@@ -48,6 +49,7 @@ one. In a conversation all this holds for each turn (`conversation.py`).
     invalid_config            turns.ended        A deploy removed what reads the answer.
     internal_error            opening.ended      No worker could set the run up,
     internal_error            failures.take      or begin a model call.
+    internal_error            quota_waits.take   The database that keeps its quota stayed away.
     internal_error            undo.listed        An undo can't read the run that it is for.
     internal_error            closing.cut_short  The workflow caught a fault of Endstop's own.
     terminated                closing.cut_short  Temporal ended the workflow, and a reader closes the run.
@@ -76,6 +78,7 @@ from endstop.loop import (
     lock,
     opening,
     pausing,
+    quota_waits,
     setting_aside,
     turns,
     undo,
@@ -285,8 +288,9 @@ def _settle_run(state: State) -> State:
         # The round may just have closed, and the next model call takes budget. So does reading a message that came.
         funding.settle,
         answers.conclude,
-        # These two tell other runs how the calls stand, which is only known once those above have moved them on.
+        # These three tell other runs how the calls stand, which is only known once those above have moved them on.
         waits.tell_parent,
+        quota_waits.tell_parent,
         lock.pass_on,
     ):
         state = state if state.ending else conclude(state)

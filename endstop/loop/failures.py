@@ -22,7 +22,7 @@ def forget(state: State) -> State:
 
 
 def take(state: State, step: CallModel | Summarise, outcome: Failed | Postponed | Lost | Unstarted) -> State:
-    state = state.with_(replace(state.retries, backoff=0, backoff_cause=""))
+    state = state.with_(replace(state.retries, backoff=0, backoff_cause="", database_away_for=0))
     if isinstance(outcome, Unstarted):
         return _unstarted(state, step, outcome)
     # Only a version that queues for rate limits gives its steps a patience.
@@ -49,14 +49,14 @@ def _keep_stopped_reply(state: State, outcome: Failed | Lost) -> State:
 def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State:
     event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
     if outcome.revision:
-        return _retry(state, event, 0)
+        return retry(state, event, 0)
     if outcome.bad_thinking and state.rules.drops_bad_thinking:
         transcript = Transcript().add(*map(without_thinking, state.transcript.messages))
         if transcript != state.transcript:
-            return _retry(replace(state, transcript=transcript).warn_once(state.words.thinking_dropped), event, 0)
+            return retry(replace(state, transcript=transcript).warn_once(state.words.thinking_dropped), event, 0)
     goes_by_wording = outcome.bad_files and not state.rules.sets_aside
     if goes_by_wording and isinstance(step, CallModel) and (dropped := files.drop_refused(state, outcome.message)):
-        return _refund(_retry(dropped, event, 0))
+        return _refund(retry(dropped, event, 0))
     if waits := outcome.later and outages.is_waited_out(state, step):
         state = outages.begin(state)
         if state.budget.max_outage:
@@ -69,12 +69,12 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
         if waits:
             # A provider that named a time, or that had begun to answer, may well be back soon.
             hopeful = outcome.retry_after is not None or bool(outcome.text or outcome.usage.total_tokens)
-            delay = max(delay, round(outages.until_next_try(state, _stretch(state), only_the_last=hopeful), 3))
-        return _retry(state, event, delay, "outage")
+            delay = max(delay, round(outages.until_next_try(state, stretch(state), only_the_last=hopeful), 3))
+        return retry(state, event, delay, "outage")
     if isinstance(step, CallModel) and blame.may_be_of_request(outcome) and strictness.can_try_without(state):
         is_refusal = outcome.kind == "permanent"
         state = strictness.try_without(forget(state) if is_refusal else state, was_refused=is_refusal)
-        return _refund(_retry(state, event, 0))
+        return _refund(retry(state, event, 0))
     state = _refund(state.log(event)) if outcome.kind == "config" else state.log(event)
     if isinstance(step, Summarise):
         return compaction.do_without_summary(forget(state), outcome.message)
@@ -108,7 +108,7 @@ def _refused(state: State, event: ModelFailed, outcome: Failed) -> State:
         asked = 0 if outcome.retry_after is None else _backoff(state, 1, outcome.retry_after)
         if state.rules.ends_waits_on_time:
             asked = min(asked, outages.time_left(state))
-        state = _retry(state, event, max(asked, round(outages.until_next_look(state, _stretch(state)), 3)), "outage")
+        state = retry(state, event, max(asked, round(outages.until_next_look(state, stretch(state)), 3)), "outage")
     else:
         message = state.words.max_outage.format(model=event.model, limit=outages.patience(state), cause=event.message)
         failures = state.retries.failures + 1
@@ -131,7 +131,7 @@ def _limited(state: State, step: CallModel | Summarise, patience: Patience, outc
         cause = state.words.not_sent.format(reason=outcome.reason)
         if outcome.waited < patience.for_limit:  # Its worker had no room for it.
             pause = max(state.retries.queued_for * rules.look_share, rules.crowded_pause)
-            delay = round(min(pause, rules.longest_crowded_pause) * _stretch(state), 3)
+            delay = round(min(pause, rules.longest_crowded_pause) * stretch(state), 3)
     event = ModelFailed(model=step.model, kind="transient", message=cause)
     # A run that has another way takes it at once, if the next try would come too late.
     least = 0 if outages.has_no_other(state, step.model) else delay
@@ -139,7 +139,7 @@ def _limited(state: State, step: CallModel | Summarise, patience: Patience, outc
     if state.ending or left > least:
         delay = min(delay, max(left, rules.shortest_retry_after))
         waiting = replace(state.retries, refusals=refusals, queued_for=state.retries.queued_for + delay)
-        return _retry(state.with_(waiting), event, delay, "rate_limit")
+        return retry(state.with_(waiting), event, delay, "rate_limit")
     state = state.log(event)
     if step.model != state.model:
         return compaction.do_without_summary(forget(state), cause)
@@ -152,10 +152,10 @@ def _limited(state: State, step: CallModel | Summarise, patience: Patience, outc
 def _postponed(state: State, step: CallModel | Summarise, outcome: Postponed) -> State:
     event = ModelFailed(model=step.model, kind="transient", message=state.words.not_sent.format(reason=outcome.reason))
     if not outcome.down or state.ending:
-        return _refund(_retry(state, event, round(state.rules.crowded_pause * _stretch(state), 3)))
+        return _refund(retry(state, event, round(state.rules.crowded_pause * stretch(state), 3)))
     if outages.is_waited_out(state, step):
         state = outages.begin(state)
-        return _refund(_retry(state, event, round(outages.until_next_look(state, _stretch(state)), 3), "outage"))
+        return _refund(retry(state, event, round(outages.until_next_look(state, stretch(state)), 3), "outage"))
     state = _refund(state.log(event))
     if isinstance(step, Summarise):
         return compaction.do_without_summary(state, outcome.reason)
@@ -166,8 +166,8 @@ def _lost(state: State, step: CallModel | Summarise, outcome: Lost) -> State:
     event = ModelFailed(model=step.model, kind="lost", message=outcome.reason, usage=outcome.usage)
     if state.rules.backs_off_when_lost and not outcome.drained:
         state = late.expect(state, outcome).with_(replace(state.retries, lost=state.retries.lost + 1))
-        return _retry(state, event, _backoff(state, state.retries.lost - 1, None))
-    return _retry(state, event, 0)
+        return retry(state, event, _backoff(state, state.retries.lost - 1, None))
+    return retry(state, event, 0)
 
 
 def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) -> State:
@@ -176,12 +176,12 @@ def _unstarted(state: State, step: CallModel | Summarise, outcome: Unstarted) ->
     unstarted = state.retries.unstarted + 1
     state = state.with_(replace(state.retries, unstarted=unstarted))
     if unstarted < state.rules.most_unstarted:
-        return _refund(_retry(state, event, _backoff(state, unstarted, None)))
+        return _refund(retry(state, event, _backoff(state, unstarted, None)))
     error = why.AgentInternalError(message=state.words.never_began.format(reason=outcome.reason))
     return _refund(state.log(event)).end(error)
 
 
-def _retry(state: State, event: ModelFailed, delay: float, cause: WaitCause = "") -> State:
+def retry(state: State, event: ModelFailed, delay: float, cause: WaitCause = "") -> State:
     if state.ending:
         return state.log(event)
     if state.rules.ends_waits_on_time and state.budget.max_duration:
@@ -215,15 +215,15 @@ def _next_model(state: State) -> State:
 def _backoff(state: State, attempt: int, retry_after: float | None) -> float:
     rules = state.rules
     if retry_after is not None:
-        return round(min(max(retry_after, rules.shortest_retry_after) * _stretch(state), rules.longest_retry_after), 3)
+        return round(min(max(retry_after, rules.shortest_retry_after) * stretch(state), rules.longest_retry_after), 3)
     doubled = min(rules.first_backoff * 2.0 ** min(attempt, 16), rules.longest_backoff)
-    return round(doubled * (1 + _jitter(state)) / 2, 3)
+    return round(doubled * (1 + jitter(state)) / 2, 3)
 
 
-def _stretch(state: State) -> float:
-    return 1 + _jitter(state) / state.rules.parts_for_jitter
+def stretch(state: State) -> float:
+    return 1 + jitter(state) / state.rules.parts_for_jitter
 
 
-def _jitter(state: State) -> float:
+def jitter(state: State) -> float:
     """From 0 to 1, by the run's identity: it differs between runs, and every replay agrees on it."""
     return crc32(f"{state.run.uid} {state.journal.cursor}".encode()) / 2**32

@@ -148,6 +148,11 @@ class Retries:
     # The seconds between the last try and the next, and why, if it is for the provider's sake.
     backoff: float = 0
     backoff_cause: WaitCause = ""
+    # Under a quota: the `retry_at` of a wait for more money, whether news of more has come before that wait began, and
+    # the seconds for which the database has been away. See `quota_waits.py`.
+    lacks_money_until: float | None = None
+    is_woken: bool = False
+    database_away_for: float = 0
     # The call is being tried without `strict`, since it was refused or failed otherwise: see `strictness.py`.
     without_strict: Literal["", "refused", "failed"] = ""
 
@@ -302,6 +307,7 @@ class Mail:
 
     arrivals: tuple[Arrival, ...] = ()
     told: tuple[tuple[OpenWait, ...], bool] = ((), False)
+    told_of_quota: str = ""
     # The latest keys whose waits have timed out.
     lapsed: tuple[str, ...] = ()
 

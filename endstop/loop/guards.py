@@ -110,6 +110,5 @@ def add_budget_note(state: State) -> State:
 def _is_waiting(state: State) -> bool:
     # A sub-agent's item is named after the call that started it.
     asked = {outer_call_id(item.pending.id) for item in state.people.asks}
-    return (
-        state.people.paused or limits.only_awaits_more(state) or is_idle(state.slots, asked | rulings.held_back(state))
-    )
+    is_held = state.people.paused or state.lacks_money or limits.only_awaits_more(state)
+    return is_held or is_idle(state.slots, asked | rulings.held_back(state))

@@ -33,6 +33,11 @@ def patience(state: State) -> float:
     return state.spec.tuning.retry_span * min(1, (state.budget.max_llm_retries - 1) / 2)
 
 
+def for_database(state: State) -> float:
+    """For how long a call under a quota waits for the database."""
+    return seconds(state.budget.max_outage) if state.budget.max_outage else state.spec.tuning.retry_span
+
+
 def must_send(state: State) -> bool:
     return state.rules.waits_out_outages and state.retries.outage_since is not None and time_left(state) <= 0
 

@@ -29,9 +29,10 @@ def patience(state: State, model: str) -> Patience | None:
     if not state.rules.queues_for_rate_limits:
         return None
     retries, stay = state.retries, min(time_left(state, model), state.rules.longest_stay)
+    for_quota = state.rules.longest_stay
     # The budget of time is checked between steps, so the call has to come back when that is gone.
     if state.budget.max_duration and (left := seconds(state.budget.max_duration) - state.clock.worked) > 0:
-        stay = min(stay, left)
+        stay, for_quota = min(stay, left), min(for_quota, left)
     return Patience(
         since=state.now if retries.queued_since is None else retries.queued_since,
         for_limit=max(stay, 0),
@@ -39,6 +40,8 @@ def patience(state: State, model: str) -> Patience | None:
         has_waited=retries.queued_since is not None,
         backoff=retries.backoff,
         backoff_cause=retries.backoff_cause,
+        for_quota=for_quota,
+        for_database=max(outages.for_database(state) - retries.database_away_for, 0),
     )
 
 

@@ -104,6 +104,8 @@ class ChildRunning(_Slot):
     share: Lineage
     waits: tuple[OpenWait, ...] = ()
     is_idle: bool = False
+    # Why it waits for more money under a quota, if that is all that it is doing.
+    quota_wait: str = ""
     # Its parent was paused or resumed, and has yet to tell it.
     is_owed_pause_news: bool = False
     lock: Lock = "absent"
@@ -113,7 +115,7 @@ class ChildRunning(_Slot):
 
     @property
     def only_waits(self) -> bool:
-        return self.is_idle or self.lock == "requested" or self.need is not None
+        return self.is_idle or bool(self.quota_wait) or self.lock == "requested" or self.need is not None
 
 
 @dataclass(frozen=True, kw_only=True)

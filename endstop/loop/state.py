@@ -117,6 +117,11 @@ class State:
         return self.budget.max_llm_calls - self.spent.llm_calls
 
     @property
+    def lacks_money(self) -> bool:
+        """Whether it waits for a quota to be raised, or to begin anew."""
+        return self.retries.retry_at is not None and self.retries.retry_at == self.retries.lacks_money_until
+
+    @property
     def progress(self) -> int:
         """A number that grows whenever the trail changes."""
         return self.journal.cursor + self.conduct.rulings

@@ -13,6 +13,7 @@ from endstop.loop import (
     guards,
     late,
     outages,
+    quota_waits,
     rate_limits,
     strictness,
     untrusted,
@@ -115,6 +116,8 @@ def started(state: State, step: CallModel | Summarise) -> State:
 
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
     state = estimates.ended(state)
+    if isinstance(outcome, Postponed) and outcome.quota:
+        return quota_waits.take(state, step, outcome)
     if isinstance(outcome, Lost) and state.rules.estimates_lost_calls:
         outcome = outcome.model_copy(update={"usage": estimates.of_lost(state, step, outcome)})
         state = estimates.remember(state, outcome)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from endstop.records.data import Data, added, digest
 from endstop.records.effects import EffectState, OtherRun, Undoable
+from endstop.records.errors import AgentQuotaSpentError
 from endstop.records.files import FileRef
 from endstop.records.messages import LaterMessage, Message, ToolResult
 from endstop.records.models import FailureKind, Reply
@@ -116,6 +117,7 @@ class Failed(MayHaveSent):
     With `limited`, a rate limit refused it while other calls are served, after it had `waited` so many seconds.
     A transient failure that came before any text `may_be_refusal`, since some servers refuse with a 500 or hang up.
     `answer` is the JSON of a typed answer, as far as watchers had been shown it.
+    If it `is_of_quota`, a quota kept it from being sent, and neither the model nor its key is at fault.
     """
 
     type: Literal["failed"] = "failed"
@@ -134,12 +136,21 @@ class Failed(MayHaveSent):
     waited: float = added(0)
     may_be_refusal: bool = added(False)
     answer: str = added("")
+    is_of_quota: bool = added(False)
+
+
+class QuotaHold(Data):
+    """Why a quota held a call back. If its money is spent, the run ends with `error` unless it `waits`."""
+
+    cause: Literal["no_room", "database", "spent"]
+    error: AgentQuotaSpentError | None = None
+    waits: bool = False
 
 
 class Postponed(MayHaveSent):
     """A model call that wasn't sent: its endpoint is `down`, or else it couldn't stay in its worker's queue.
 
-    With `limited`, what it had `waited` for there was its provider's rate limit.
+    With `limited`, what it had `waited` for there was its provider's rate limit. It may also be a `quota`.
     """
 
     type: Literal["postponed"] = "postponed"
@@ -147,6 +158,7 @@ class Postponed(MayHaveSent):
     down: bool
     limited: bool = added(False)
     waited: float = added(0)
+    quota: QuotaHold | None = added(None)
 
 
 class Returned(Data):

@@ -175,7 +175,8 @@ class RunStatus(Data):
     `step` is the number of model calls that it has begun, without those of sub-agents. `awaiting` holds the ids of
     the items in `pending()`, and `cursor` is that of its latest event. While a model call waits to be tried again,
     `waiting_for` names the model and its last failure, and `retry_at` is the time of the next try. While it waits
-    its turn under a rate limit or a worker's limit, `waiting_for` says so, and there is no `retry_at`.
+    its turn under a rate limit, a worker's limit or a quota, `waiting_for` says so, and there is no `retry_at`.
+    While it or a sub-agent waits for more money under a quota, `waiting_for` says so too, and the state is `waiting`.
     `waits` has the calls that sleep or await a delivery. If nothing else is going on, the state is `waiting`.
     """
 

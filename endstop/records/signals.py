@@ -137,6 +137,12 @@ class CloseIfIdle(_Signal):
     cursor: int
 
 
+class QuotaChanged(_Signal):
+    """A worker tells a run that waits for more money that it may now have some."""
+
+    name = "endstop.quota_changed"
+
+
 class _Decision(_Signal):
     """A workflow can't see when a signal was sent, so `sent_at` tells it one that came after a time-out."""
 
@@ -213,6 +219,7 @@ class Relay(RelayOfVersion2):
     A sub-agent that `defers` sends up a `proposal` for the item `id`, and its parent sends down a `verdict` or a
     `refusal`. With `unused`, the sub-agent says why that item's approval took no effect.
     One whose share is gone sends up a `need`, and its parent sends down a `grant`.
+    With `quota_wait`, it says why it waits for more money, or by an empty text that it no longer does.
     """
 
     lock: Literal["requested", "held"] | None = added(None)
@@ -223,6 +230,7 @@ class Relay(RelayOfVersion2):
     unused: str | None = added(None)
     need: Need | None = added(None)
     grant: Grant | None = added(None)
+    quota_wait: str | None = added(None)
 
 
 class Malformed(_Signal):
@@ -232,7 +240,7 @@ class Malformed(_Signal):
 
 Decision = Approval | Denial | Answer
 Sendable = Steer | Pause | Resume | Cancel | Decision | Relay | Delivery | ChatMessage | Close | CloseIfIdle | Undone
-Signal = Sendable | Malformed
+Signal = Sendable | QuotaChanged | Malformed
 
 KINDS: dict[str, type[Sendable]] = {
     kind.name: kind

@@ -239,6 +239,8 @@ class Tuning(Data):
     labels_searchable: bool = added(False)
     # The id of the worker's database, if it has one. It is `UNREACHED` until the worker has been able to read it.
     database: str = added("")
+    # Whether a quota held this run when it was described.
+    is_under_quota: bool = added(False)
 
 
 class Spec(Data):

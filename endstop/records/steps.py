@@ -103,12 +103,14 @@ class Account(Data):
     """What the ledger must know of a step besides its `RunRef`. `attempt` names this one sending of it within its run.
 
     The last two are of the run that has no parent, as it was started. Each is empty where it is the step's own.
+    Only a worker that doesn't know the quotas reads `is_under_quota`, which is as of the run's or the turn's start.
     """
 
     attempt: str
     labels: dict[str, str] = added({})
     top_id: str = added("")
     top_agent: str = added("")
+    is_under_quota: bool = added(False)
 
 
 class Payload(Data):
@@ -190,6 +192,7 @@ class Patience(Data):
 
     `since` is the call's place in the queue. It stays the same when a call that `has_waited` is sent again.
     Only the metrics read `backoff`, the seconds for which the run has just held the call back, and its cause.
+    A run that knows of quotas says how long the call may wait `for_quota`, and how much of that `for_database`.
     """
 
     since: float
@@ -198,6 +201,8 @@ class Patience(Data):
     has_waited: bool = False
     backoff: float = added(0)
     backoff_cause: WaitCause = added("")
+    for_quota: float | None = added(None)
+    for_database: float = added(0)
 
 
 # What a trial asks of the model, so that its reply is short.

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from pydantic_core import to_json
 
 from endstop import forks
-from endstop.loop import asks, closing, control, conversation, core, limits, opening, rulings, trail, waits
+from endstop.loop import asks, closing, control, conversation, core, limits, opening, quota_waits, rulings, trail, waits
 from endstop.loop.groups import GROUPS
 from endstop.loop.slots import is_idle
 from endstop.loop.state import State
@@ -135,7 +135,7 @@ class RunView:
             budget=state.budget if state.model else None,
             awaiting=tuple(ask.pending.id for ask in state.people.asks),
             cursor=state.journal.cursor,
-            waiting_for=waiting_for,
+            waiting_for=quota_waits.awaited(state) or waiting_for,
             retry_at=datetime.fromtimestamp(retry_at, UTC) if retry_at else None,
             waits=waits.open_waits(state),
         )
@@ -255,8 +255,8 @@ def _doing(state: State) -> RunState:
         return "needs_input"
     if state.stage == "idle":
         return "idle"
-    only_waits = limits.only_awaits_more(state) or is_idle(state.slots, rulings.held_back(state))
-    return "waiting" if only_waits else "running"
+    is_held = limits.only_awaits_more(state) or quota_waits.awaited(state)
+    return "waiting" if is_held or is_idle(state.slots, rulings.held_back(state)) else "running"
 
 
 def first_page(sized: Iterable[tuple[T, int]]) -> tuple[T, ...]:

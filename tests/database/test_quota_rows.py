@@ -1,14 +1,22 @@
 """The quotas' statements, on lines and calls that are made up."""
 
 import itertools
+import json
 import time
-from datetime import UTC, datetime
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from endstop import ConfigError, Quota, QuotaUse, Usage
 from endstop.database import engines, ledger, schema, urls
-from endstop.quotas import store
+from endstop.database.notification_tables import notifications
+from endstop.database.quota_tables import reservations
+from endstop.notifications import subscriptions
+from endstop.quotas import reserving, store, waking
+from endstop.quotas.calls import Amounts, QuotaCall
+from endstop.quotas.records import nanos
+from endstop.quotas.reserving import Exchange
 from endstop.records.ledger import Line, Payer, Source
 from endstop.records.steps import Account
 from endstop.runs.billing import rows
@@ -82,3 +90,85 @@ def test_a_quota_that_is_replaced_counts_on_and_holds_again(transact):
     assert (spent(transact, GLOBEX), spent(transact, {})) == ({("monthly", "globex"): 0}, {})
     assert (transact(store.remove, "acme"), transact(store.remove, "acme")) == (True, False)
     assert spent(transact) == {("monthly", "acme"): 15}
+
+
+def asking(uid, usd=1, *, labels=ACME, priority=3, since=0, tokens=0, if_lost=0, is_priced=True):
+    whose = payer(uid, labels)
+    call = QuotaCall(whose.id_of(0), labels, priority, since, is_priced, whose, None)
+    return call, Amounts(nanos(usd), tokens, 1, nanos(if_lost))
+
+
+def verdicts(transact, *waiting, worker="here", **more):
+    given = Exchange(worker, waiting, is_in_line=True, **more)
+    return [type(each).__name__ for each in transact(reserving.exchange, given)]
+
+
+def everything(transact, table):
+    return transact(lambda connection: connection.execute(table.select()).all())
+
+
+def test_reservations_make_a_call_wait_and_only_spending_refuses_it(transact, monkeypatch):
+    for queue in ("one", "another"):
+        told = {"receiver": ["quota_nearly_spent", "quota_spent"]}
+        transact(subscriptions.renew, queue, told, datetime.now(UTC))
+    transact(store.write, Quota("monthly", per="tenant", usd=10, period="month", when_spent="wait"))
+    calls = asking("a", 9), asking("b", 9), asking("c"), asking("d", labels=GLOBEX), asking("e", is_priced=False)
+    assert verdicts(transact, *calls) == ["Granted", "Granted", "NoRoom", "Granted", "Unpriced"]
+    bill(transact, "a", 2)
+    bill(transact, "d", None, labels=GLOBEX)
+    bill(transact, "b", 7, Source.UNDER_WAY)
+    assert verdicts(transact, asking("c")) == ["NoRoom"]
+
+    # The worker of "b" says what it may cost, and is then lost.
+    with monkeypatch.context() as patch:
+        patch.setattr(reserving, "LEASE", timedelta(seconds=-1))
+        verdicts(transact, renewed=[asking("b", 9, if_lost=8)])
+    assert verdicts(transact, asking("c"), heed_lapses=False) == ["NoRoom"]
+    for _ in ("before its run's history tells of it", "after"):
+        assert verdicts(transact, asking("c")) == ["Spent"]
+        assert transact(store.statuses, ACME)[0].used == (QuotaUse(value="acme", usd=9, lost_usd=1, is_spent=True),)
+        bill(transact, "b", 7, Source.HEARTBEAT)
+    assert everything(transact, reservations) == []
+    bodies = [json.loads(row.body) for row in everything(transact, notifications)]
+    assert sorted((each["type"], each["used"], each["labels"]) for each in bodies) == [
+        ("quota_nearly_spent", 9, {"tenant": "acme"}),
+        ("quota_spent", 10, {"tenant": "acme"}),
+    ]
+
+    transact(store.write, Quota("globex", labels=GLOBEX, usd=20, period="month", replaces="monthly"))
+    assert transact(waking.take) == []
+    transact(store.write, Quota("acme", labels={"tenant": "acme"}, usd=20, period="month", replaces="monthly"))
+    assert [each.run_id for each in transact(waking.take)] == ["run-c"]
+    assert verdicts(transact, asking("c")) == ["Granted"]
+
+
+def test_rates_go_by_priority_and_then_by_age_across_workers(transact):
+    transact(store.write, Quota("pace", per="tenant", tokens_per_minute=1_000, max_concurrent_calls=2))
+    assert verdicts(transact, asking("a"), asking("b"), asking("old", since=1)) == ["Granted", "Granted", "NoRoom"]
+    assert verdicts(transact, asking("urgent", priority=1, since=9), worker="there") == ["NoRoom"]
+    verdicts(transact, released=[asking("a")[0], asking("b")[0]], worker="third")
+    assert verdicts(transact, asking("old", since=1)) == ["NoRoom"]
+    later = asking("urgent", priority=1, since=9), asking("new", since=2)
+    assert verdicts(transact, *later, worker="there") == ["Granted", "NoRoom"]
+    assert verdicts(transact, asking("old", since=1, tokens=10)) == ["Granted"]
+    for uid in ("urgent", "old", "old"):
+        bill(transact, uid, 0, tokens=500, ago=300)
+    assert transact(store.statuses, ACME)[0].used == (QuotaUse(value="acme", tokens=1_000),)
+    assert verdicts(transact, asking("new", since=2), worker="there") == ["NoRoom"]
+
+
+def test_workers_that_reserve_and_bill_at_once_pass_the_cap_by_less_than_a_call(transact):
+    transact(store.write, MONTHLY)
+    transact(store.write, Quota("all", usd=1_000, period="month"))
+
+    def work(name):
+        for number in itertools.count():
+            match verdicts(transact, asking(uid := f"{name} {number}", 3), worker=name):
+                case ["Granted"]:
+                    bill(transact, uid, 3)
+                case ["Spent"]:
+                    return
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, "abcdef"))
+    assert spent(transact) == {("all", None): 12, ("monthly", "acme"): 12}

@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -38,7 +39,7 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     assert [event.ending for event in of("run_ended")] == [result.ending]
     assert [event.cursor for event in events] == list(range(1, len(events) + 1))
     if result.ending == "internal_error":
-        assert "set up" in result.error.message
+        assert "set up" in result.error.message or "under a quota" in result.error.message
 
     assert world.requests <= result.usage.llm_calls <= budget.max_llm_calls
     assert len(world.handled) <= result.usage.tool_calls <= budget.max_tool_calls
@@ -89,6 +90,7 @@ def any_run_keeps_the_promise(spec, seed, chaos):
     assert len(of("asked")) == len(of("decided"))
     check_hooks(world)
     check_rate_limits(world, result)
+    check_quotas(world, result)
     if result.ending == "invalid_config":
         assert "away The run waited" in result.error.message
 
@@ -110,6 +112,20 @@ def check_rate_limits(world, result):
         reached["queued too long"] += 1
 
 
+def check_quotas(world, result):
+    """A call that a quota held back is free, and is no reason for a fallback."""
+    events = world.journal
+    started = sum(event.type == "model_started" for event in events)
+    assert world.view.state.spent.llm_calls <= started - world.held_by_quota or result.ending in (
+        "cancelled",
+        "deadline",
+    )
+    for event, following in pairwise(events):
+        if event.type == "model_failed" and event.message.endswith("quota"):
+            assert following.type not in ("fell_back", "trial_ended") or event.retry_in is not None
+    assert not (result.ending == "quota_spent" and result.set_aside)
+
+
 def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
     any_run_keeps_the_promise()
     if examples(RUNS) < RUNS:  # The few runs of `make quick` don't reach every ending.
@@ -121,6 +137,7 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
         *("approval_unused", "late_result", "files", "handed_off", "sleep ok", "sleep cancelled"),
         *("wait ok", "wait timed_out", "wait cancelled", "queued too long", "invalid_config"),
+        "quota_spent",
     }
 
 

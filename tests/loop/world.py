@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import replace
+from datetime import UTC, datetime
+from random import Random
 
 from hypothesis import strategies as st
 
-from endstop import Budget, Call, ToolResult, Turn, Usage, UserMessage
+from endstop import AgentQuotaSpentError, Budget, Call, ToolResult, Turn, Usage, UserMessage
 from endstop.loop import core, opening, outages
 from endstop.loop.versions import latest
 from endstop.records import outcomes as got
@@ -108,6 +110,7 @@ class World:
         self.told_to_pause = set()
         # How many more calls a rate limit holds back, and each step that it held with the seconds that it did.
         self.limited_for, self.queued = 0, []
+        self.held_by_quota = 0
 
     def run(self):
         for _ in range(20_000):
@@ -227,6 +230,8 @@ class World:
             return got.Unstarted(reason="no worker")
         if isinstance(step, do.Prepare) and step.may_wait and self.odd(0.5):
             return got.Unavailable(message="away", patience=random.choice([1, 90]))
+        if isinstance(step, do.CallModel | do.Summarise) and (held := self.quota(step)):
+            return held
         if isinstance(step, do.CallModel) and step.trial:
             return self.trial_outcome()
         is_model_call = isinstance(step, do.CallModel | do.Summarise)
@@ -275,6 +280,20 @@ class World:
                 return got.Done(scores={"s": 1}, usage=Usage(llm_calls=int(self.spec.grader == "model")))
             case _:
                 return got.Done()
+
+    def quota(self, step):
+        """It has dice of its own, so that the other runs of this world go as they would without quotas."""
+        dice = Random(f"{self.now} {len(self.journal)} {len(self.task)}")
+        if not step.patience or dice.random() >= self.chaos / 6:
+            return None
+        self.held_by_quota += not getattr(step, "trial", None)
+        cause = dice.choice(["no_room", "database", "spent", "spent"])
+        resets_at = datetime.fromtimestamp(self.now + dice.choice([-1, 3, 100_000]), UTC)
+        error = AgentQuotaSpentError(message="spent", quota="q", limit=1, used=1, resets_at=resets_at)
+        hold = got.QuotaHold(cause=cause, error=error if cause == "spent" else None, waits=dice.random() < 0.7)
+        if dice.random() < 0.2:
+            self.learn(signals.Received(signals.QuotaChanged.name))
+        return got.Postponed(reason="quota", down=False, waited=dice.choice([0, 1, 100]), quota=hold)
 
     def trial_outcome(self):
         """No cause is behind these verdicts, so they reach every finding, and contradict each other too."""

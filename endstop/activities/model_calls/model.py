@@ -11,6 +11,7 @@ from endstop.activities.job import Job
 from endstop.activities.model_calls import (
     admission,
     metering,
+    quota_gate,
     replies,
     request_builder,
     revisions,
@@ -150,6 +151,25 @@ async def _attempt(
         await job.resources.load(served_by)
         adapter, name = resolve(served_by)
         sent = request(adapter, name)
+    except Exception as error:
+        return _failed(job, _classified(model, error), Usage())
+    async with quota_gate.reserved(job, model, sent, price, patience) as held_back:
+        return held_back or await _send(job, model, adapter, sent, timeout, price, patience, must_send=must_send)
+
+
+async def _send(
+    job: Job,
+    model: str,
+    adapter: Adapter,
+    sent: ModelRequest,
+    timeout: float,
+    price: Price | None,
+    patience: Patience | None,
+    *,
+    must_send: bool,
+) -> ModelOutcome:
+    served_by = job.resources.dispatched.get(model, model)
+    try:
         chosen, endpoint = await admission.endpoint_of(served_by, adapter, sent, timeout)
     except Exception as error:
         return _failed(job, _classified(model, error), Usage())

@@ -24,6 +24,8 @@ def note_outcome(job: Job, model: str, outcome: Outcome) -> None:
         case Replied():
             resources.faults.mend(subject)
             unreachable.pop(model, None)
+        case Failed() if outcome.is_of_quota:
+            pass
         case Failed() if job.fault or outcome.bad_files or outcome.text or outcome.usage.total_tokens:
             pass
         case Failed() if outcome.kind == "config" or outcome.status in REFUSALS:

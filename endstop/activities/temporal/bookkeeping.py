@@ -39,6 +39,8 @@ class Bookkeeping:
         await LOADING.run(partial(import_module, "endstop.runs.archiving.archiver"))
         from endstop.activities.temporal.notifying import notifying
         from endstop.activities.temporal.recorder import Recorder
+        from endstop.quotas.gatekeeper import Gatekeeper
+        from endstop.quotas.upkeep import Upkeep
         from endstop.runs.archiving.archiver import Archiver
 
         async with AsyncExitStack() as stack:
@@ -46,19 +48,22 @@ class Bookkeeping:
             notifier = await stack.enter_async_context(
                 notifying(database, self._task_queue, self._receivers, self._resources.user_loop)
             )
+            await (quotas := Upkeep(self._reader.client, database)).load()
             try:
-                await database.check(patience=START_PATIENCE)
+                await quotas.refresh(patience=START_PATIENCE)
                 await notifier.subscribe(patience=START_PATIENCE)
                 notifier.wake()
             except (DatabaseError, ServerError) as error:
                 database.complain(error)
             self._tell_runs_of(database)
             stack.callback(asyncio.create_task(self._reach(database)).cancel)
-            archiver = Archiver(self._reader, database, notifier)
+            archiver = Archiver(self._reader, database, notifier, quotas)
             self._cache.listener = archiver.hear
             await stack.enter_async_context(archiver.running())
             self._resources.record = (recorder := Recorder(database)).record
             await stack.enter_async_context(recorder.running())
+            self._resources.gatekeeper = Gatekeeper(database, quotas)
+            await stack.enter_async_context(self._resources.gatekeeper.running())
             yield
 
     async def _reach(self, database: Database) -> None:

@@ -14,6 +14,7 @@ SECOND = replace(
     TODAY,
     number=2,
     queues_for_rate_limits=False,
+    knows_quotas=False,
     ends_waits_on_time=False,
     looks_for_codec=False,
     prefers_shared_failure=False,

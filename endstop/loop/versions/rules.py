@@ -141,6 +141,10 @@ class Version:
     longest_stay: float = 300
     longest_crowded_pause: float = 120
 
+    # Quotas. A run that waits for more money is woken when it has some, and only looks by itself in case that fails.
+    longest_quota_wait: float = 21_600
+    quota_spread: float = 10
+
     # A step that workers can't decode looks this long for one that can.
     longest_search_for_codec: float = 600
     longest_search_pause: float = 5
@@ -172,6 +176,8 @@ class Version:
     # Since version 3
     # A rate limit is a queue, and its refusals are free: `rate_limits.py`.
     queues_for_rate_limits: bool = True
+    # A run that waits for a quota can be woken: `quota_waits.py`.
+    knows_quotas: bool = True
     # A wait before a model call's next try doesn't outlast `max_duration` or `max_outage`.
     ends_waits_on_time: bool = True
     # A worker that can't decode a step has declined it, and hasn't lost it.

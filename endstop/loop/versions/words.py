@@ -159,6 +159,10 @@ class Words:
     interrupted_by_message: str = "A later message interrupted this turn."
     withdrawn: str = "The message was withdrawn before its turn."
     closed_unused: str = "The conversation was closed before any turn."
+    no_database: str = (
+        "The run is under a quota, and the database that keeps that gave no answer for {waited:.0f} s. "
+        "Retry it once the database is back, or raise max_outage."
+    )
     never_began: str = "No worker could begin a model call: {reason}"
     still_away: str = "{cause} The run waited {waited:.0f} s for it."
     not_set_up: str = "The run couldn't be set up: {reason}"

@@ -16,6 +16,7 @@ from endstop.database.gathering import Gathering
 from endstop.exceptions import RunNotFoundError
 from endstop.notifications.delivery import Courier
 from endstop.notifications.notifier import Notifier
+from endstop.quotas.upkeep import Upkeep
 from endstop.runs.archiving import backlog, sweeps, updates, writing
 from endstop.runs.archiving.lag import Lag
 from endstop.runs.archiving.updates import Update
@@ -54,7 +55,8 @@ class _Waiting:
 class Archiver:
     """Build it on the worker's event loop."""
 
-    def __init__(self, reader: Reader, database: Database, notifier: Notifier) -> None:
+    def __init__(self, reader: Reader, database: Database, notifier: Notifier, quotas: Upkeep) -> None:
+        self._quotas = quotas
         self._reader, self._database, self._notifier = reader, database, notifier
         self._lag = Lag()
         self._loop, self._has_news = asyncio.get_running_loop(), asyncio.Event()
@@ -148,12 +150,14 @@ class Archiver:
 
         def shared_work(connection: Connection) -> tuple[list[str], list[backlog.Missed], list[Courier]]:
             self._lag.measure(connection)
+            self._quotas.look(connection)
             return sweeps.due(connection), backlog.due(connection), self._notifier.with_work(connection)
 
         await self._notifier.subscribe()
         names, missed, couriers = await self._database.read(shared_work)
         for courier in couriers:
             courier.wake()
+        await self._guarded(self._quotas.after_look)
         await self._guarded(self._notifier.tidy)
         return names, missed
 
