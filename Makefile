@@ -48,6 +48,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.streams
 	$(BIN)/python -m benchmarks.tenants
 	$(BIN)/python -m benchmarks.ledger
+	$(BIN)/python -m benchmarks.quotas
 	$(BIN)/python -m benchmarks.inboxes
 	$(BIN)/python -m benchmarks.archive
 	$(BIN)/python -m benchmarks.recording

@@ -90,12 +90,12 @@ class Provider:
             message = {"role": "assistant", "content": WORD * chunks} | calls
             return writer.write(_whole(200, _event("chat.completion", {"message": message}, stop) | {"usage": usage}))
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
-        piece = _chunk({"role": "assistant", "content": WORD * (10_000 if seconds == ENDLESS else 1)})
+        piece = chunk_of({"role": "assistant", "content": WORD * (10_000 if seconds == ENDLESS else 1)})
         for due in _times(seconds, chunks):
             writer.write(piece)
             await writer.drain()
             await asyncio.sleep(due - time.monotonic())
-        writer.write(_chunk(calls) + _chunk({}, stop, usage=usage) + _frame(b"[DONE]") + b"0\r\n\r\n")
+        writer.write(chunk_of(calls) + chunk_of({}, stop, usage=usage) + frame_of(b"[DONE]") + b"0\r\n\r\n")
         return None
 
 
@@ -109,11 +109,11 @@ def _event(kind: str, choice: dict[str, Any], stop: str | None) -> dict[str, Any
     return {"id": "reply", "object": kind, "created": 1, "model": "local", "choices": choices}
 
 
-def _chunk(delta: dict[str, Any], stop: str | None = None, **more: Any) -> bytes:
-    return _frame(json.dumps(_event("chat.completion.chunk", {"delta": delta}, stop) | more).encode())
+def chunk_of(delta: dict[str, Any], stop: str | None = None, **more: Any) -> bytes:
+    return frame_of(json.dumps(_event("chat.completion.chunk", {"delta": delta}, stop) | more).encode())
 
 
-def _frame(data: bytes) -> bytes:
+def frame_of(data: bytes) -> bytes:
     return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
 
 

@@ -109,7 +109,7 @@ async def test_runs_wait_with_no_slot_for_money_and_for_their_turn(client, serve
 
     await client.set_quota(Quota("pace", per="tenant", max_concurrent_calls=1))
     provider.requests.clear()
-    provider.script(gated(say("Done."), gate := threading.Event()))
+    provider.script(gated(gate := threading.Event(), say("Done.")))
     runs = [await client.start(clerk, "first", labels=ACME)]
     await provider.until(requests=1)
     runs += [await client.start(clerk, f"priority {each}", labels=ACME, priority=each) for each in (5, 3, 1)]
@@ -122,13 +122,13 @@ async def test_runs_wait_with_no_slot_for_money_and_for_their_turn(client, serve
 
 
 @on_postgres
-async def test_only_calls_under_a_quota_wait_for_the_database(client, serve, provider, postgres, monkeypatch):
+async def test_only_calls_under_a_quota_wait_for_the_database(client, serve, provider, postgres):
     await client.set_quota(MONTHLY)
     async with Worker(client, [clerk]):
         pass
     postgres.stop()
     book.KNOWN.clear()  # The next worker is as one in a new process, and has only the file that the first has left.
-    await serve(clerk)
+    await serve(clerk, retry_span=90)
     provider.respond = lambda request: say("Done.")
     held = await client.start(clerk, "Go.", labels=ACME)
     hasty = await client.start(replace(clerk, budget=Budget(max_outage=0.5)), "Go.", labels=ACME)

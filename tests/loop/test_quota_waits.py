@@ -48,7 +48,7 @@ def test_news_of_more_money_ends_the_wait(is_early):
 
 def test_a_deadline_and_a_cancel_end_the_wait():
     wait_out(run := Script(Budget(deadline=100)), lambda _: WAITS)
-    assert (run.step.result.ending, run.now) == ("deadline", 100)
+    assert (run.state.ending.error.category, run.now) == ("deadline", 100)
     (run := Script(Budget())).answer(WAITS)
     run.learn(signals.Cancel())
     assert run.state.ending.error.category == "cancelled"

@@ -21,7 +21,7 @@ PAGES = {
     "tools": ("Give it tools", ["tools.function", "tools.context", "tools"]),
     "runs": (
         "Start and control runs",
-        ["runner", "client", "runs.handles.handle", "runs.handles.conversation", "runs", "embedding"],
+        ["runner", "client", "runs.handles.handle", "runs.handles.conversation", "runs", "quotas", "embedding"],
     ),
     "sync": ("Call it from blocking code", ["sync"]),
     "results": ("Read results and errors", ["records.result", "records", "records.errors", "exceptions"]),
