@@ -60,7 +60,7 @@ def blocks(page, language):
 async def test_the_code_runs(page, client, provider, monkeypatch, tmp_path, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_TOKEN", "token")
-    if page.name == "database.md":  # Only the local server brings a database of its own.
+    if page.name in ("database.md", "quotas.md"):  # Only the local server brings a database of its own.
         monkeypatch.setenv("ENDSTOP_DATABASE_URL", f"sqlite:///{tmp_path / 'endstop.db'}")
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
     routes = dict(routing.routes)

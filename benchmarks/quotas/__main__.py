@@ -18,7 +18,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--tenants", type=int, default=20)
     parser.add_argument("--kills", type=int, default=3)
     parser.add_argument("--pairs", type=int, default=2, help="of trials with and without a quota; 0 leaves them out")
-    parser.add_argument("--trial-runs", type=int, default=60, help="in each of those trials")
+    parser.add_argument("--trial-runs", type=int, default=100, help="in each of those trials")
     return parser.parse_args()
 
 

@@ -65,8 +65,7 @@ class Book:
 KNOWN: dict[str, Book] = {}
 
 _EDITION = sql.select(tables.owner.c.id, sql.select(quota_tables.edition.c.id).scalar_subquery())
-_LOCKING = sql.text(f"SELECT pg_advisory_xact_lock({engines.Lock.ALLOWANCES.value}, n) FROM unnest(:numbers) AS n")
-_LOCKING = _LOCKING.bindparams(sql.bindparam("numbers", type_=sql.ARRAY(sql.Integer)))
+_LOCKING = f"SELECT pg_advisory_xact_lock({engines.Lock.ALLOWANCES.value}, n) FROM unnest(%s::integer[]) AS n"
 
 
 def read(connection: Connection) -> Book:
@@ -81,18 +80,30 @@ def read(connection: Connection) -> Book:
     return book
 
 
-def hold_still(connection: Connection, *, to_change: bool = False) -> None:
-    """No quota changes until this transaction ends. With `to_change`, nothing is reserved or billed until then either.
+def lock_all(connection: Connection) -> None:
+    """For a change to the quotas. Nothing is billed or reserved until this transaction ends.
 
-    Whatever writes to the ledger has this lock already, since it must also keep deletions out.
+    Whatever writes to the ledger shares the first of these locks anyway, since it must also keep deletions out.
     """
-    engines.lock(connection, engines.Lock.ERASING, is_shared=not to_change)
+    engines.lock(connection, engines.Lock.ERASING)
+    _lock(connection, range(LOCKS))
 
 
 def lock(connection: Connection, keys: Iterable[str]) -> None:
     """Take these allowances until the transaction ends. Each takes all of its own at once, in the same order."""
+    _lock(connection, {crc32(key.encode()) % LOCKS for key in keys})
+
+
+def _lock(connection: Connection, numbers: Iterable[int]) -> None:
     if connection.dialect.name == "postgresql":
-        connection.execute(_LOCKING, {"numbers": sorted({crc32(key.encode()) % LOCKS for key in keys})})
+        connection.exec_driver_sql(_LOCKING, ("{" + ",".join(map(str, sorted(numbers))) + "}",))
+
+
+def is_among(column: ColumnElement[str], parameter: str, dialect: str) -> ColumnElement[bool]:
+    """An `IN` is another statement for each number of values, which PostgreSQL's driver would have to parse anew."""
+    if dialect == "postgresql":
+        return column == sql.any_(sql.bindparam(parameter, type_=sql.ARRAY(sql.Text)))
+    return column.in_(sql.bindparam(parameter, expanding=True))
 
 
 def is_of(allowance: ColumnElement[str], quota_name: str) -> ColumnElement[bool]:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ from endstop.quotas.reserving import Exchange
 from endstop.quotas.upkeep import Upkeep
 
 # All in seconds. A transaction costs far more than a row does, so a busy worker's calls gather between two.
-GATHER_FOR = 0.15
+GATHER_FOR = 0.05
+BUSY_GATHER_FOR = 0.4
+# A worker is busy once it has had so many calls under a quota within one second.
+BUSY_FROM = 3
 # Nothing tells a worker that another's call has ended, so one that has calls waiting looks again this often.
 LOOK_EVERY = 0.25
 RETRY_AFTER = 1.0
@@ -59,6 +62,7 @@ class Gatekeeper:
         self._unsent: dict[str, QuotaCall] = {}
         self._has_news = asyncio.Event()
         self._is_in_line = False
+        self._arrivals = deque([-math.inf] * BUSY_FROM, maxlen=BUSY_FROM)
         self._renew_at = math.inf
         self._heed_lapses_at: float | None = 0
 
@@ -77,7 +81,8 @@ class Gatekeeper:
     ) -> Verdict:
         """Wait for at most `stay` seconds, and for the database at most `for_database`. Then call `end` in any case."""
         verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
-        leaves_at = time.monotonic() + stay
+        self._arrivals.append(now := time.monotonic())
+        leaves_at = now + stay
         self._waiting[call] = _Waiting(call.amounts(), verdict, on_wait, leaves_at, for_database, may_be_crowded_out)
         self._has_news.set()
         return await verdict
@@ -108,28 +113,35 @@ class Gatekeeper:
 
     async def _serve(self) -> None:
         while True:
-            is_busy = self._waiting or self._unsent or self._is_in_line
-            wait = LOOK_EVERY - GATHER_FOR if is_busy else self._renew_at - time.monotonic() if self._reserved else None
+            wait = self._renew_at - time.monotonic() if self._reserved else None
+            if self._waiting or self._unsent or self._is_in_line:
+                wait = LOOK_EVERY - GATHER_FOR
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await self._has_news.wait()
             self._has_news.clear()
             if self._waiting or self._reserved or self._ended or self._unsent or self._is_in_line:
-                await asyncio.sleep(GATHER_FOR if await self._exchange() else RETRY_AFTER)
+                has_answered = await self._exchange()
+                # Calls that wait for room would lose far more than this saves.
+                is_busy = time.monotonic() < self._arrivals[0] + 1 and not self._is_in_line
+                await asyncio.sleep(RETRY_AFTER if not has_answered else BUSY_GATHER_FOR if is_busy else GATHER_FOR)
 
     async def _exchange(self) -> bool:
         """Return whether the database answered."""
         began, ended, self._ended = time.monotonic(), self._ended, {}
         waiting = sorted(self._waiting.items(), key=lambda each: (each[0].priority, each[0].since))
         unsent = list(islice(self._unsent.values(), RELEASED_AT_ONCE))
-        is_renewing = began >= self._renew_at
+        is_renewing = began >= self._renew_at - BUSY_GATHER_FOR  # That spares it a transaction of its own.
         slow = asyncio.get_running_loop().call_later(SLOW, self._say_database_is_away, [call for call, _ in waiting])
         try:
             renewed = [(call, call.amounts()) for call in self._reserved] if is_renewing else []
             heeds = self._heed_lapses_at is not None and began >= self._heed_lapses_at
             asked = [(call, each.amounts) for call, each in waiting]
             given = Exchange(self._name, asked, [*renewed, *ended.items()], unsent, self._is_in_line, heeds)
-            verdicts = await self._database.write(partial(reserving.exchange, given=given), patience=PATIENCE)
+            verdicts = None
+            while verdicts is None:
+                work = partial(reserving.exchange, given=given, quotas=self._upkeep.book)
+                verdicts = await self._database.write(work, patience=PATIENCE)
         except Exception as error:
             self._database.complain(error)
             self._failed([call for call, _ in waiting], began)

@@ -12,7 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from endstop.database.quota_tables import counters, first_in_line, reservations, waiters
 from endstop.quotas import book, counting, standing, telling, waking
-from endstop.quotas.book import Allowance
+from endstop.quotas.book import Allowance, Book
 from endstop.quotas.calls import Amounts, Granted, NoRoom, QuotaCall, Spent, Unpriced, Verdict
 from endstop.quotas.records import NANOS_PER_USD, period_around
 from endstop.quotas.standing import Standing
@@ -60,14 +60,20 @@ class _Rows:
     spent: dict[str, tuple[Allowance, None, int]] = field(default_factory=dict)
 
 
-def exchange(connection: Connection, given: Exchange) -> list[Verdict]:
-    """Return a verdict for each waiting call."""
-    book.hold_still(connection)
-    quotas = book.read(connection)
+def exchange(connection: Connection, given: Exchange, quotas: Book | None) -> list[Verdict] | None:
+    """Return a verdict for each waiting call. If `quotas` are out of date, it only reads them anew, and returns None.
+
+    They say which locks to take, and only once one of those is held are they sure not to change.
+    """
+    if quotas is None:
+        book.read(connection)
+        return None
     holding = [quotas.holding(call.labels) for call, _ in given.waiting]
     keys = {each.key for allowances in holding for each in allowances}
     others = [*(call for call, _ in given.renewed), *given.released]
-    book.lock(connection, keys | {each.key for call in others for each in quotas.counting(call.labels)})
+    book.lock(connection, keys | {each.key for call in others for each in quotas.counting(call.labels)} or [""])
+    if book.read(connection).edition != quotas.edition:
+        return None
     now = datetime.now(UTC)
     if given.released:
         counting.release(connection, [call.id for call in given.released])
@@ -79,8 +85,9 @@ def exchange(connection: Connection, given: Exchange) -> list[Verdict]:
         return [Granted(is_tight=False)] * len(holding)
     standings = standing.read(connection, keys, now, now if given.heed_lapses else now - KEPT_FOR)
     elsewhere: dict[str, list[Any]] = {}
-    for first in connection.execute(_OF_OTHER_WORKERS, {"keys": list(keys), "worker": given.worker, "now": now}):
-        elsewhere.setdefault(first.allowance, []).append(first)
+    if queued := [key for key in keys if standings[key].lines]:
+        for first in connection.execute(_OF_OTHER_WORKERS, {"keys": queued, "worker": given.worker, "now": now}):
+            elsewhere.setdefault(first.allowance, []).append(first)
     rows = _Rows()
     verdicts = [
         _refusal(call, allowances, standings, rows, now)
@@ -93,7 +100,6 @@ def exchange(connection: Connection, given: Exchange) -> list[Verdict]:
 
 def tidy(connection: Connection) -> None:
     """Remove the rows that no longer count."""
-    book.hold_still(connection)
     long_ago = datetime.now(UTC) - 2 * LEASE
     connection.execute(counters.delete().where(counters.c.until < long_ago))
     connection.execute(

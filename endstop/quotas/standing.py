@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sql
@@ -11,14 +12,18 @@ from sqlalchemy import ColumnElement, Connection, func
 
 from endstop.database.columns import Time
 from endstop.database.ledger import calls
-from endstop.database.quota_tables import counters, reservations
+from endstop.database.quota_tables import counters, first_in_line, reservations
+from endstop.quotas import book
 from endstop.quotas.book import Allowance
 from endstop.quotas.records import NANOS_PER_USD
 
 
 @dataclass
 class Standing:
-    """Money is in nanos. `under_way` is the part of `billed` that is only the estimates of calls in flight."""
+    """Money is in nanos. `under_way` is the part of `billed` that is only the estimates of calls in flight.
+
+    `lines` counts the workers on which calls wait for it.
+    """
 
     billed: int = 0
     lost: int = 0
@@ -26,6 +31,7 @@ class Standing:
     reserved: int = 0
     tokens: int = 0
     calls: int = 0
+    lines: int = 0
 
     @property
     def spent(self) -> int:
@@ -41,16 +47,15 @@ class Standing:
         return all(limit is None or amount < limit for limit, amount in zip(limits, taken, strict=True))
 
     def with_call(self, nanos: int, tokens: int) -> "Standing":
-        more = self.reserved + nanos, self.tokens + tokens, self.calls + 1
-        return Standing(self.billed, self.lost, self.under_way, *more)
+        return replace(self, reserved=self.reserved + nanos, tokens=self.tokens + tokens, calls=self.calls + 1)
 
 
 def _query(is_wanted: Callable[[ColumnElement[str]], ColumnElement[bool]]) -> sql.CompoundSelect[Any]:
-    """Up to two rows for each allowance, with its key and then the fields of `Standing`."""
+    """Up to three rows for each allowance, with its key and then the fields of `Standing`."""
     now, zero = sql.bindparam("now", type_=Time), sql.literal_column("0", sql.Integer)
     used, held = counters.c, reservations.c
     of_counters = sql.select(
-        used.allowance, func.sum(used.nanos), func.sum(used.lost_nanos), zero, zero, func.sum(used.tokens), zero
+        used.allowance, func.sum(used.nanos), func.sum(used.lost_nanos), zero, zero, func.sum(used.tokens), zero, zero
     )
     billed = func.coalesce(calls.c.cost_usd, zero) * sql.literal_column(str(NANOS_PER_USD))
     is_live = held.expires_at > sql.bindparam("lapsed_by", type_=Time)
@@ -60,15 +65,20 @@ def _query(is_wanted: Callable[[ColumnElement[str]], ColumnElement[bool]]) -> sq
         func.sum(held.nanos_if_lost - billed).filter(~is_live & (held.until > now) & (held.nanos_if_lost > billed)),
         func.sum(billed).filter(is_live & (held.until > now)),
         *(func.sum(column).filter(is_live) for column in (held.nanos, held.tokens, held.calls)),
+        zero,
     ).join_from(reservations, calls, calls.c.id == held.id, isouter=True)
+    line = first_in_line.c
+    of_lines = sql.select(line.allowance, *[zero] * 6, func.count())
     return sql.union_all(
+        of_lines.where(is_wanted(line.allowance), line.expires_at > now).group_by(line.allowance),
         of_counters.where(is_wanted(used.allowance), used.until > now).group_by(used.allowance),
         of_reservations.where(is_wanted(held.allowance)).group_by(held.allowance),
     )
 
 
-_KEYS: sql.BindParameter[Any] = sql.bindparam("keys", expanding=True)
-_OF_SOME, _OF_ALL = _query(lambda allowance: allowance.in_(_KEYS)), _query(lambda _: sql.true())
+@cache
+def _statement(dialect: str, *, is_of_all: bool) -> sql.CompoundSelect[Any]:
+    return _query(lambda allowance: sql.true() if is_of_all else book.is_among(allowance, "keys", dialect))
 
 
 def read(
@@ -77,7 +87,7 @@ def read(
     """Of these allowances, or else of all. A lease that ended by `lapsed_by` has lapsed."""
     values = {"now": now, "lapsed_by": lapsed_by} | ({} if keys is None else {"keys": list(keys)})
     found: defaultdict[str, Standing] = defaultdict(Standing)
-    for key, *amounts in connection.execute(_OF_ALL if keys is None else _OF_SOME, values):
+    for key, *amounts in connection.execute(_statement(connection.dialect.name, is_of_all=keys is None), values):
         so_far = vars(found[key]).values()
         found[key] = Standing(*(have + round(more or 0) for have, more in zip(so_far, amounts, strict=True)))
     return found

@@ -43,7 +43,7 @@ async def every(database: Database, labels: Mapping[str, str] | None) -> list[Qu
 def write(connection: Connection, quota: Quota) -> None:
     if book.read(connection).quotas.get(quota.name) == quota:  # A service may set all of its quotas at each start.
         return
-    book.hold_still(connection, to_change=True)
+    book.lock_all(connection)
     known, now = book.read(connection), datetime.now(UTC)
     old = known.quotas.get(quota.name)
     _check_replaces(known, quota)
@@ -64,7 +64,7 @@ def write(connection: Connection, quota: Quota) -> None:
 
 
 def remove(connection: Connection, name: str) -> bool:
-    book.hold_still(connection, to_change=True)
+    book.lock_all(connection)
     known = book.read(connection)
     if not (quota := known.quotas.get(name)):
         return False

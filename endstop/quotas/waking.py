@@ -9,7 +9,6 @@ from sqlalchemy import ColumnElement, Connection
 
 from endstop.database import engines
 from endstop.database.quota_tables import waiters
-from endstop.quotas import book
 
 AT_ONCE = 200
 # For how long a row is left to the worker that took it.
@@ -49,7 +48,6 @@ def take(connection: Connection) -> list[Waiter]:
 
 def remove(connection: Connection, woken: Sequence[Waiter]) -> None:
     """A run that has begun to wait again meanwhile keeps its row."""
-    book.hold_still(connection)
     as_lent = sql.select(_rows.uid).where(_rows.uid.in_([each.uid for each in woken]), _rows.due_at == woken[0].due_at)
     uids = connection.scalars(as_lent.with_for_update(skip_locked=True)).all()
     forget(connection, uids)

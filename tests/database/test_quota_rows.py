@@ -13,7 +13,7 @@ from endstop.database import engines, ledger, schema, urls
 from endstop.database.notification_tables import notifications
 from endstop.database.quota_tables import reservations
 from endstop.notifications import subscriptions
-from endstop.quotas import reserving, store, waking
+from endstop.quotas import book, reserving, store, waking
 from endstop.quotas.calls import Amounts, QuotaCall
 from endstop.quotas.records import nanos
 from endstop.quotas.reserving import Exchange
@@ -100,7 +100,7 @@ def asking(uid, usd=1, *, labels=ACME, priority=3, since=0, tokens=0, if_lost=0,
 
 def verdicts(transact, *waiting, worker="here", **more):
     given = Exchange(worker, waiting, is_in_line=True, **more)
-    return [type(each).__name__ for each in transact(reserving.exchange, given)]
+    return [type(each).__name__ for each in transact(reserving.exchange, given, transact(book.read))]
 
 
 def everything(transact, table):

@@ -27,7 +27,7 @@ MONTHLY = Quota("monthly", per="tenant", usd=3, period="month")
 def quick(monkeypatch):
     monkeypatch.setattr(archiver, "LOOK_EVERY", 0.3)
     monkeypatch.setattr(recorder, "GATHER_FOR", 0.05)
-    monkeypatch.setattr(gatekeeper, "GATHER_FOR", 0.01)
+    monkeypatch.setattr(gatekeeper, "BUSY_GATHER_FOR", 0.05)
 
 
 def costly(step):
