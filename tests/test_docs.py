@@ -27,6 +27,7 @@ SCRIPTS = {
     "README.md": [call("order_read", order_id="1042"), answer(refund_cents=4_500, reply="Sorry!")],
     "answers.md": [answer(cents=100), answer(cents=1_000)],
     "batch.md": [say("Done.")],
+    "budgets.md": [say("The second."), say("All are in order.")],
     "control.md": [call("refund", order_id="1042", cents=9_000), say("Refunded."), say("A receipt.")],
     "conversations.md": [say("On its way."), call("transfer_to_billing"), say("Refunded.")],
     "costs.md": [say("Refunded.")],

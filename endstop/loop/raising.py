@@ -16,7 +16,7 @@ from endstop.records.result import Pending, Spending, WorkSoFar
 
 def item(state: State, ran_out: Amounts) -> Pending:
     shown = Spending(
-        ran_out={limit: round(amount, 9) for limit, amount in ran_out.items()},
+        ran_out={limit: round(amount, state.rules.amount_decimals) for limit, amount in ran_out.items()},
         budget=limits.own(state),
         worked=round(state.clock.worked, 3),
         **dict(work_so_far(state)),
@@ -84,7 +84,8 @@ def _as_much_again(state: State, limit: Limit, used: float) -> float:
     now = amount_of(limits.own(state), limit)
     first = amount_of(state.funds.first_budget or state.spec.settings.budget, limit)
     assert now and first
-    return round(now + first * (math.floor((used - now) / first + 1e-6) + 1), 12)
+    raised = now + first * (math.floor(round((used - now) / first, state.rules.amount_decimals)) + 1)
+    return raised if isinstance(raised, int) else float(f"{raised:.12g}")  # Or 0.1 and 0.2 would not make 0.3.
 
 
 def _in_words(words: Words, shown: Spending) -> str:

@@ -57,7 +57,7 @@ def value_for(kind, marker):
     if origin is tuple:
         return (value_for(arguments[0], marker),)
     if origin is dict:
-        return {marker or "plain": value_for(arguments[1], marker)}
+        return {value_for(arguments[0], marker): value_for(arguments[1], marker)}
     if kind is Budget:
         return Budget(max_tokens=NUMBER)
     if isinstance(kind, type) and issubclass(kind, BaseModel):

@@ -9,6 +9,11 @@ from tests.surface.rules import Break, breaks
 #     (Break("endstop.Worker(max_cached_runs)", "default", was=1000, now=2000), "It only changes speed and memory."),
 MADE_BY_A_CLIENT = "Only a client makes these objects. Their constructors take its private parts, and are in no doc."
 NAMED = "Each option that it took is now named, for type checkers. It takes the same ones."
+BUDGET_OF_0_2 = {
+    **dict.fromkeys(("deadline", "max_cost_usd", "max_duration", "max_outage", "max_tokens")),
+    **{"max_handoffs": 5, "max_llm_calls": 50, "max_llm_retries": 3, "max_parse_retries": 2, "max_rejections": 2},
+    **{"max_tool_calls": 10, "on_max": "stop"},
+}
 ACCEPTED: list[tuple[Break, str]] = [
     *(
         (Break(f"endstop.Conversation({name})", "exists", True, False), MADE_BY_A_CLIENT)
@@ -31,6 +36,15 @@ ACCEPTED: list[tuple[Break, str]] = [
     (Break("endstop.Conversation(options)", "required", None, True), MADE_BY_A_CLIENT),
     (Break("endstop.TurnHandle(home)", "exists", True, False), MADE_BY_A_CLIENT),
     (Break("endstop.TurnHandle(launcher)", "required", None, True), MADE_BY_A_CLIENT),
+    (
+        Break(
+            "signal message.variant.settings.budget",
+            "default",
+            was=BUDGET_OF_0_2,
+            now=BUDGET_OF_0_2 | {"approval_timeout": None},
+        ),
+        "The default budget has one more field, which is off and isn't written.",
+    ),
 ]
 
 

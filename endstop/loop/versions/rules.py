@@ -50,6 +50,8 @@ class Version:
     # How many tools an item that asks for more budget names, and how many runs a result says were cut short.
     most_tools_shown: int = 20
     most_cut_short: int = 100
+    # Such an item's amounts are rounded, by more than `least_share`.
+    amount_decimals: int = 8
 
     # The trail. If a call's arguments are large, each long text in them is cut. A sub-agent's trail goes in its result.
     largest_trail: int = 8_000_000
