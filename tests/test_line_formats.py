@@ -22,7 +22,8 @@ def test_an_event():
 
 
 def test_a_row_of_a_batch():
-    [line] = results._line(Item(id="1", input=BREAKS), AgentResult(run_id="r", parsed=BREAKS)).decode().splitlines()
+    written = results._line("batch", Item(id="1", input=BREAKS), AgentResult(run_id="r", parsed=BREAKS))
+    [line] = written.decode().splitlines()
     assert json.loads(line)["parsed"] == BREAKS
 
 

@@ -17,6 +17,7 @@ EXTRAS = {
         f"files/decoding/{name}.py": "documents"
         for name in ("mail", "office", "rich_text", "text", "web_pages", "workbooks")
     },
+    "files/encodings.py": "documents",
     "tools/mcp/": "mcp",
     "telemetry/setup.py": "otel",
     "live/valkey.py": "stream",

@@ -173,7 +173,9 @@ class World:
             check_conversation(with_notes(messages, step.notes, in_place=in_place))
         assert len({note.level for note in step.notes}) == len(step.notes)
         assert [m.text for m in messages if isinstance(m, UserMessage) and m.origin == "task"] == [self.task]
-        assert self.steering(messages) == [event.text for event in self.journal if event.type == "steered"]
+        # A trial repeats a part of the request that was refused, so steering that came since then waits.
+        said = self.steering(messages) + list(state.people.inbox if getattr(step, "trial", None) else ())
+        assert said == [event.text for event in self.journal if event.type == "steered"]
         assert self.tokens() <= self.spec.windows.get(step.model, float("inf")) + 1
 
     def steering(self, messages):
