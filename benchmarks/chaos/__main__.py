@@ -11,6 +11,7 @@ There are trips too: runs whose tools have undos, and that end in an error or a 
 by two clients at once. Some are retried, by both clients, and some are forked.
 The workers have PostgreSQL, which is stopped for a while, and a webhook whose receiver often fails. Two runs in three
 are encrypted, and a few are terminated. `books/` checks the ledger, the archive and the notifications.
+A few more runs belong to tenants whose quotas pay for only half of what they want.
 
 The seed fixes each run's plan, the provider's reply to its Nth request, and the order of the process faults.
 It can't fix the timing, so the same seed meets other races each time. The checks read the provider's log, the
@@ -37,6 +38,7 @@ from benchmarks.chaos import (
     histories,
     losses,
     plan,
+    quotas,
     rate_limit,
     receipt,
     sabotage,
@@ -68,6 +70,7 @@ RUNS_PER_FAULT = 25
 RUNS_PER_CHAT = 10
 RUNS_PER_TRIP = 10
 RUNS_PER_TERMINATED = 25
+RUNS_PER_TENANT = 50
 READERS = 8
 
 Attendant = Caller | Chatters | Travellers
@@ -80,6 +83,7 @@ def parse() -> argparse.Namespace:
     add("--chats", type=int, help=f"conversations, by default one for {RUNS_PER_CHAT} runs")
     add("--trips", type=int, help=f"runs to undo, retry and fork, by default one for {RUNS_PER_TRIP} runs")
     add("--terminated", type=int, help=f"more runs, by default one for {RUNS_PER_TERMINATED} runs")
+    add("--tenants", type=int, help=f"under quotas, with runs of their own, by default one for {RUNS_PER_TENANT} runs")
     add("--outage", type=float, default=60, help="seconds for which the database is stopped, at the first kill")
     add("--seed", type=int, default=1)
     add("--workers", type=int, default=3)
@@ -97,7 +101,9 @@ def parse() -> argparse.Namespace:
         options.trips = options.runs // RUNS_PER_TRIP
     if options.terminated is None:
         options.terminated = options.runs // RUNS_PER_TERMINATED
-    others = options.seed, options.chats, options.trips, options.terminated, options.outage
+    if options.tenants is None:
+        options.tenants = options.runs // RUNS_PER_TENANT
+    others = options.seed, options.tenants, options.chats, options.trips, options.terminated, options.outage
     if min(options.runs, options.workers, options.at_once) < 1 or min(others) < 0:
         parser.error("--runs, --workers and --at-once must be positive, and no other number may be negative")
     if options.faults is None:
@@ -160,7 +166,9 @@ async def main(options: argparse.Namespace) -> int:
     began = time.monotonic()
     plans = [sabotage.bait(plan.draw(options.seed, number), options.sabotage) for number in range(options.runs)]
     cut_off = [plan.draw_terminated(options.seed, options.runs + number) for number in range(options.terminated)]
-    model = Model(plans + cut_off, timeline := Timeline())
+    places = range(options.tenants * quotas.RUNS_PER_TENANT)
+    capped = [quotas.draw(options.seed, options.runs + options.terminated + place, place) for place in places]
+    model = Model(plans + cut_off + capped, timeline := Timeline())
     drawn = (chat_plan.draw(options.seed, number) for number in range(options.chats))
     chat_plans = [sabotage.bait_chat(each, options.sabotage) for each in drawn]
     chat_model = ChatModel(chat_plans, timeline)
@@ -184,12 +192,14 @@ async def main(options: argparse.Namespace) -> int:
             fleet = Fleet(rig, options.workers, options.seed, timeline, postgres, options.outage)
             terminated = [Caller(client, each, model.seen[each.id]) for each in cut_off]
             callers = [Caller(client, each, model.seen[each.id]) for each in plans]
+            spenders = [Caller(client, each, model.seen[each.id]) for each in capped]
             # Each sender has a connection of its own, as the replicas of a service would.
             senders = [await connect(rig) for _ in chat_plan.SENDERS]
             chatters = [Chatters(senders, each, chat_model.heard[each.id]) for each in chat_plans]
             travellers = [Travellers(senders, each, trip_model.asked[each.id]) for each in trip_plans]
+            await quotas.set_caps(client, plans + capped)
             await fleet.start()
-            await storm(everyone := mingle(callers, chatters, travellers, terminated), fleet, options)
+            await storm(everyone := mingle(callers, chatters, travellers, terminated, spenders), fleet, options)
             await rig.server.start()  # The time limit may have passed in an outage.
             await asyncio.to_thread(postgres.start)
             progress(f"The storm is over after {time.monotonic() - began:.0f} s")
@@ -200,7 +210,7 @@ async def main(options: argparse.Namespace) -> int:
             model.faults["refused for a wrong key"] = sum(map(wrong_key.is_refused, requests))
             requests = [each for each in requests if not wrong_key.is_refused(each)]
             model.note_cut(provider.disconnects)
-            runs = evidence.gather(callers, requests, log := tool_log.read(rig.folder), timeline)
+            runs = evidence.gather(callers + spenders, requests, log := tool_log.read(rig.folder), timeline)
             chats = chat_checks.gather(chatters, requests, log)
             trips = trip_checks.gather(travellers, requests, log, timeline)
             await read_journals(runs)
@@ -225,7 +235,7 @@ async def main(options: argparse.Namespace) -> int:
         | {heading: dict(tally) for heading, tally in audit.counts.items()},
         receipt.violations(runs, chats, trips, requests, fleet, stored)
         + receipt.of_terminated(terminated)
-        + [receipt.Violation(*each) for each in audit.violations],
+        + [receipt.Violation(*each) for each in (*audit.violations, *quotas.check(plans + capped, provider.bill))],
     )
     print(made)
     if options.json:

@@ -63,7 +63,8 @@ class Caller:
     async def attend(self, patience: float) -> None:
         """Stay until the run ends, or until the provider has heard nothing of it for `patience` seconds."""
         try:
-            await insist(partial(self._client.start, self.plan.agent, task(self.plan.id), id=self.plan.id))
+            options = {"id": self.plan.id, "labels": self.plan.tenant.labels if self.plan.tenant else {}}
+            await insist(partial(self._client.start, self.plan.agent, task(self.plan.id), **options))
             self.seen.last_request_at = time.monotonic()
             async with asyncio.TaskGroup() as group:
                 for place, (due, control) in enumerate(self.plan.controls):

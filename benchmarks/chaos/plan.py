@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from benchmarks.chaos.agents import DESK, Report
 from endstop import AgentConfig, Budget
@@ -11,6 +11,15 @@ from tests.support.provider import MODELS
 Control = Literal["steer", "pause", "cancel", "terminate"]
 
 SMALL_WINDOW = 3_000
+
+
+class Tenant(NamedTuple):
+    name: str
+    cap_usd: float
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"tenant": self.name}
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Plan:
         controls: Each is sent soon after the provider has had that many of the run's requests.
         only_tool: If it is given, the model calls no other.
         patience: In place of the option of that name.
+        tenant: Whose quota the run is under, if it is under any.
     """
 
     id: str
@@ -36,6 +46,7 @@ class Plan:
     controls: tuple[tuple[int, Control], ...]
     only_tool: str | None = None
     patience: float | None = None
+    tenant: Tenant | None = None
 
 
 def draw(seed: int, number: int) -> Plan:

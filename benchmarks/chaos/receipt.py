@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.chaos import chat_checks, losses, trip_checks
+from benchmarks.chaos import chat_checks, losses, quotas, trip_checks
 from benchmarks.chaos.books import audit
 from benchmarks.chaos.caller import Caller
 from benchmarks.chaos.chat_checks import Chat
@@ -25,6 +25,7 @@ from tests.support.provider import Request
 
 PROMISES = {name: promise for name, (promise, _) in (CHECKS | chat_checks.CHECKS | trip_checks.CHECKS).items()}
 PROMISES |= audit.PROMISES
+PROMISES["quota"] = quotas.PROMISE
 PROMISES["replay"] = "every history replays"
 PROMISES["workers"] = "no worker crashed or failed to drain"
 MOST_SHOWN = 10

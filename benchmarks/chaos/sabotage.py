@@ -11,7 +11,7 @@ from temporalio import activity, workflow
 from benchmarks.chaos.agents import HOST
 from benchmarks.chaos.books import sabotage as of_books
 from benchmarks.chaos.chat_plan import TOO_LATE, ChatPlan, Line, is_chat, text_of
-from benchmarks.chaos.plan import Plan
+from benchmarks.chaos.plan import Plan, Tenant
 from benchmarks.chaos.rate_limit import SCARCE
 from benchmarks.chaos.trip_plan import Stop, TripPlan, is_trip
 from benchmarks.chaos.wrong_key import LOCKED
@@ -123,6 +123,11 @@ async def _as_if_alone(job: Job, step: CallModel) -> Any:
     return await run_step(replace(job, supervisor=Supervisor()), step)
 
 
+async def _as_if_unlabelled(job: Job, step: CallModel) -> Any:
+    job.payer = job.payer._replace(account=job.payer.account.model_copy(update={"labels": {}}))
+    return await run_step(job, step)
+
+
 async def _claim_undone(job: Job, step: UndoCall) -> Any:
     return Reverted(state="undone")
 
@@ -161,6 +166,7 @@ OF_RUNS: dict[str, Sabotage] = {
     "deploys": (CallTool, _miss_tool),
     "limit": (CallModel, _as_if_alone),
     "keys": (CallModel, _as_if_alone),
+    "quota": (CallModel, _as_if_unlabelled),
     # It is the workflow that `install` breaks for these.
     "replay": (CallModel, run_step),
     "time": (CallModel, run_step),
@@ -217,6 +223,7 @@ def bait(plan: Plan, names: Sequence[str]) -> Plan:
         only_tool="refund" if name in ("authority", "decisions") else "charge",
         # Only these, or a busy machine would cut the others short before their checks could fail.
         patience=8 if name == "hung" else None,
+        tenant=Tenant("baited", 0.001) if name == "quota" else None,
     )
 
 

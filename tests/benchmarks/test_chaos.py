@@ -11,7 +11,7 @@ from benchmarks.support.process import ROOT
 pytestmark = pytest.mark.slow
 
 # Each sabotage is dealt two runs, one chat or one trip. One of the books gets a single run.
-RUNS = f"--runs {2 * len(OF_RUNS) + len(OF_BOOKS)} --terminated 0"
+RUNS = f"--runs {2 * len(OF_RUNS) + len(OF_BOOKS)} --terminated 0 --tenants 0"
 SABOTAGED = f"{RUNS} --chats {len(OF_CHATS)} --trips {len(OF_TRIPS)} --workers 1 --faults 0"
 
 
@@ -28,13 +28,15 @@ def chaos(folder, flags):
 
 
 def test_no_promise_is_broken_under_the_quick_faults(tmp_path):
-    status, receipt = chaos(tmp_path, "--runs 12 --terminated 2 --chats 2 --trips 3 --at-once 16 --faults 4 --outage 4")
+    sizes = "--runs 12 --terminated 2 --tenants 1 --chats 2 --trips 3"
+    status, receipt = chaos(tmp_path, f"{sizes} --at-once 16 --faults 4 --outage 4")
 
     assert receipt["violations"] == []
     assert status == 0
     assert receipt["counts"]["process faults"] == dict.fromkeys([KILL, DRAIN, FREEZE, RESTART, NO_DATABASE], 1)
     assert receipt["counts"]["requests"].keys() == {"messages", "responses", "chat"}
     assert receipt["counts"]["endings"]["success"] > 0
+    assert receipt["counts"]["endings"]["quota_spent"] > 0
     assert receipt["counts"]["chats"]["ended"] == 2
     messages = receipt["counts"]["messages"]
     assert messages["read by the model"] == messages["accepted"] > messages["refused"] > 0

@@ -32,7 +32,8 @@ def install(sabotage_of: Callable[[str], str]) -> None:
         tell(connection, [each for each in updates if sabotage_of(each.at.run_id) != "told"])
 
     def sign_another(signer: Any, id: str, time: Any, body: Any) -> str:
-        return sign(signer, id + "?" * (sabotage_of(json.loads(body)["run_id"]) == "signed"), time, body)
+        run_id = json.loads(body)["run_id"]  # A quota's notification has none.
+        return sign(signer, id + "?" * bool(run_id and sabotage_of(run_id) == "signed"), time, body)
 
     async def misstore(client: Any, run_id: str, data: bytes) -> bytes:
         if (name := sabotage_of(run_id)) == "sealed":
