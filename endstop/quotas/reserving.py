@@ -89,7 +89,7 @@ def exchange(connection: Connection, given: Exchange, quotas: Book | None) -> li
         for first in connection.execute(_OF_OTHER_WORKERS, {"keys": queued, "worker": given.worker, "now": now}):
             elsewhere.setdefault(first.allowance, []).append(first)
     rows = _Rows()
-    verdicts = [
+    verdicts: list[Verdict] = [
         _refusal(call, allowances, standings, rows, now)
         or _turn(call, amounts, allowances, standings, elsewhere, rows, now)
         for (call, amounts), allowances in zip(given.waiting, holding, strict=True)

@@ -87,7 +87,7 @@ def read(
     """Of these allowances, or else of all. A lease that ended by `lapsed_by` has lapsed."""
     values = {"now": now, "lapsed_by": lapsed_by} | ({} if keys is None else {"keys": list(keys)})
     found: defaultdict[str, Standing] = defaultdict(Standing)
-    for key, *amounts in connection.execute(_statement(connection.dialect.name, is_of_all=keys is None), values):
-        so_far = vars(found[key]).values()
+    for row in connection.execute(_statement(connection.dialect.name, is_of_all=keys is None), values):
+        key, amounts, so_far = row[0], row[1:], vars(found[row[0]]).values()
         found[key] = Standing(*(have + round(more or 0) for have, more in zip(so_far, amounts, strict=True)))
     return found

@@ -41,6 +41,7 @@ def checked_signal(kind: type[signals.Sendable], **fields: Any) -> signals.Senda
     signal = admission.read_signal(latest(), signals.Received(kind.name, data))
     if isinstance(signal, signals.Malformed):
         raise ControlError(signal.reason)
+    assert isinstance(signal, kind)
     return signal
 
 
