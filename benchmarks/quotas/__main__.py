@@ -17,8 +17,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=500, help="under the caps; 0 leaves that part out")
     parser.add_argument("--tenants", type=int, default=20)
     parser.add_argument("--kills", type=int, default=3)
-    parser.add_argument("--pairs", type=int, default=2, help="of trials with and without a quota; 0 leaves them out")
-    parser.add_argument("--trial-runs", type=int, default=100, help="in each of those trials")
+    parser.add_argument("--busy-runs", type=int, default=50, help="at once on a worker whose CPU is measured, or 0")
     return parser.parse_args()
 
 
@@ -28,8 +27,8 @@ async def main(options: argparse.Namespace) -> int:
     with Postgres(is_durable=True) as postgres:
         async with open_rig() as rig:
             fleet = await Fleet.start(rig, postgres.new_database())
-            if options.pairs:
-                targets |= await overhead.measure(fleet, options.trial_runs, options.pairs)
+            if options.busy_runs:
+                targets |= await overhead.measure(fleet, options.busy_runs)
             if options.runs:
                 targets |= await caps.measure(fleet, options.runs, options.tenants, options.kills)
     print("", *(f"{target}: {'met' if is_met else 'MISSED'}." for target, is_met in targets.items()), sep="\n")

@@ -26,7 +26,7 @@ async def measure(fleet: Fleet, runs: int, tenant_count: int, kills: int) -> dic
     await fleet.let_workers_catch_up()
     killing = asyncio.create_task(_kill(fleet, before, round(runs * CALLS * FUNDED), kills))
     async with asyncio.timeout(1_800):
-        endings = await fleet.play(tenants, runs, CALLS)
+        endings = await fleet.play(tenants, runs, CALLS, at_once=runs)
         await killing
     with suppress(TimeoutError):
         async with asyncio.timeout(PATIENCE):

@@ -10,9 +10,11 @@ from benchmarks.quotas.provider import Charge
 from benchmarks.support.process import Process
 from benchmarks.support.rig import Rig
 from endstop import Client
+from endstop.client import on_queue
 from endstop.runs.archiving.archiver import LOOK_EVERY
 
 QUEUE, WORKERS = "quotas", 3
+Labels = dict[str, str] | None
 
 
 @dataclass
@@ -32,13 +34,17 @@ class Fleet:
     async def charges(self, start: int = 0) -> list[Charge]:
         return [Charge(**each) for each in await self.provider.ask(start)]
 
-    async def play(self, tenants: list[str], runs: int, calls: int) -> Counter[str]:
-        """Start all the runs at once, and count their endings."""
+    async def play(
+        self, tenants: list[str], runs: int, calls: int, *, at_once: int, queue: str = QUEUE, labels: Labels = None
+    ) -> Counter[str]:
+        """Count the runs' endings."""
+        client, places = on_queue(self.client, queue), asyncio.Semaphore(at_once)
 
         async def one(number: int) -> str:
             tenant = tenants[number % len(tenants)]
-            run = await self.client.start("clerk", provider.prompt(tenant, number, calls), labels={"tenant": tenant})
-            return (await run.result()).ending
+            task, own = provider.prompt(tenant, number, calls), {"tenant": tenant} | (labels or {})
+            async with places:
+                return (await (await client.start("clerk", task, labels=own)).result()).ending
 
         return Counter(await asyncio.gather(*map(one, range(runs))))
 
