@@ -2,6 +2,7 @@
 
 A run that waits for a person, a delivery or a time uses no worker and no provider, so it gives up its place. It takes a
 place again when it wakes, even if none is free: nothing can hold it back, but no new run starts until there is room.
+A run that waits for a quota's money keeps its place, since any run that took it would only wait too.
 
 A run doesn't announce any of that, so each is looked at now and then. A look is one description, and no listing, since
 a namespace is allowed far fewer of those.
@@ -10,7 +11,7 @@ a namespace is allowed far fewer of those.
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from temporalio.client import WorkflowExecutionStatus
 
@@ -30,11 +31,19 @@ LONGEST_GAP = 8.0
 LOOKS_PER_SECOND = 20
 
 
+class Wait(NamedTuple):
+    """While the `history_length` of a run stays the same, so does what it waits for."""
+
+    state: RunState
+    history_length: int
+
+
 class Places:
     """Runs jobs, each of which awaits one run at a time with `result`. `waiting` has the states of those that wait."""
 
     def __init__(self, reader: Reader, concurrency: int, on_change: Callable[[], object]) -> None:
         self.waiting: dict[str, RunState] = {}
+        self.lacking_money: dict[str, str] = {}
         self._reader, self._concurrency, self._on_change = reader, concurrency, on_change
         self._jobs: set[asyncio.Task[None]] = set()
         self._news = asyncio.Event()
@@ -46,7 +55,7 @@ class Places:
 
     @property
     def has_room(self) -> bool:
-        return self.working < self._concurrency and len(self.waiting) < MOST_WAITING
+        return self.working + len(self.lacking_money) < self._concurrency and len(self.waiting) < MOST_WAITING
 
     @property
     def is_empty(self) -> bool:
@@ -82,36 +91,46 @@ class Places:
                 await asyncio.gather(ending, resting, return_exceptions=True)
             if not ending.cancelled():
                 return ending.result()
-            await self._while_it_waits(run.id, resting.result())
+            await self._while_it_waits(run, resting.result())
 
-    async def _until_it_waits(self, id: str) -> RunState:
+    async def _until_it_waits(self, id: str) -> Wait:
         gap = FIRST_GAP
         while True:
             await asyncio.sleep(gap)
             gap = min(2 * gap, LONGEST_GAP)
             with suppress(ServerError):  # If that lasts, the wait for the result says so.
-                if state := await self._look(id, self._working_turn):
-                    return state
+                if wait := await self._look(id, self._working_turn):
+                    return wait
 
-    async def _while_it_waits(self, id: str, state: RunState | None) -> None:
-        while state:
-            if self.waiting.get(id) != state:
-                self.waiting[id] = state
-                self._tell()
-            await asyncio.sleep(FIRST_GAP)
-            try:
-                state = await self._look(id, self._waiting_turn)
-            except ServerError:  # The wait for the result outlasts an outage, and knows when to give up.
-                break
-        del self.waiting[id]
-        self._tell()
+    async def _while_it_waits(self, run: RunHandle[Any], wait: Wait | None) -> None:
+        known = None
+        # The wait for the result outlasts an outage, and knows when to give up.
+        with suppress(ServerError, RunNotFoundError):
+            while wait:
+                if wait != known:
+                    await self._note(run, known := wait)
+                await asyncio.sleep(FIRST_GAP)
+                wait = await self._look(run.id, self._waiting_turn)
+        self.lacking_money.pop(run.id, None)
+        if self.waiting.pop(run.id, None):
+            self._tell()
+
+    async def _note(self, run: RunHandle[Any], wait: Wait) -> None:
+        """Only its status tells a wait for money from a sleep."""
+        money = (await run.status()).waiting_for if wait.state == "waiting" else None
+        before = self.waiting.get(run.id), self.lacking_money.pop(run.id, None)
+        self.waiting[run.id] = wait.state
+        if money:
+            self.lacking_money[run.id] = money
+        if (wait.state, money) != before:
+            self._tell()
 
     def _tell(self) -> None:
         self._news.set()
         self._on_change()
 
-    async def _look(self, id: str, turn: asyncio.Lock) -> RunState | None:
-        """Return the state in which a run waits, or None if it or any of its sub-agents is at work, or it has ended."""
+    async def _look(self, id: str, turn: asyncio.Lock) -> Wait | None:
+        """Return how a run waits, or None if it or any of its sub-agents is at work, or it has ended."""
         async with turn:
             await asyncio.sleep(1 / LOOKS_PER_SECOND)
         try:
@@ -119,7 +138,7 @@ class Places:
         except RunNotFoundError:
             return None
         if at.description.status == WorkflowExecutionStatus.PAUSED:
-            return "paused"
+            return Wait("paused", at.description.history_length)
         described = at.description.raw_description
         if not at.is_open or described.pending_activities or described.HasField("pending_workflow_task"):
             return None
@@ -128,5 +147,5 @@ class Places:
         for child in described.pending_children:
             if not (below := await self._look(child.workflow_id, turn)):
                 return None
-            state = below if state == "running" else state
-        return state if state in WAITING_STATES else None
+            state = below.state if state == "running" else state
+        return Wait(state, at.description.history_length) if state in WAITING_STATES else None

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from endstop.records.data import Data
+from endstop.records.data import Data, added
 from endstop.records.result import RunState
 from endstop.records.usage import Usage
 
@@ -30,7 +30,8 @@ class Receipt(Data):
         p50_ms: The median of their durations, or None while none has ended.
         scores: What the grader gave, by each score's name. A run that it scored low has still succeeded.
         skipped: By id, why an item's file couldn't be used. It has no row, so the next call tries it again.
-        waiting: By run id, the state of each run that is paused, sleeps, or waits for a person or a delivery.
+        waiting: By run id, the state of each run that is paused, sleeps, or waits for a person, a delivery or money.
+        lacking_money: By run id, what each of those waits for whose quota is spent.
     """
 
     batch: str
@@ -43,6 +44,7 @@ class Receipt(Data):
     skipped: dict[str, str] = {}  # noqa: RUF012
     scores: dict[str, Score] = {}  # noqa: RUF012
     waiting: dict[str, RunState] = {}  # noqa: RUF012
+    lacking_money: dict[str, str] = added({})
 
 
 class Tally:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from endstop.agent.config import AgentConfig
+from endstop.batch.funds import with_earlier_tries
 from endstop.batch.parts import PastRun
 from endstop.client import Client, launcher_of, reader_of
 from endstop.exceptions import RunNotFoundError
@@ -36,6 +37,7 @@ async def check_original(client: Client, past: PastRun, fork_id: str) -> None:
     try:
         await patiently(partial(reader_of(client).describe, past.run), PASSING)
     except RunNotFoundError:
-        with suppress(RunNotFoundError):
-            await client.delete(fork_id)
+        for id in reversed(with_earlier_tries(fork_id)):
+            with suppress(RunNotFoundError):
+                await client.delete(id)
         raise

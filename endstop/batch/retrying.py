@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from endstop.batch.funds import Funds, has_ended, lack_of, with_earlier_tries
 from endstop.batch.places import Places
 from endstop.batch.results import Results, Row
 from endstop.client import Client
 from endstop.exceptions import ControlError, RunNotFoundError
+from endstop.records import ids
 from endstop.records.result import AgentResult
 from endstop.runs.reading.patience import PASSING, patiently
 
@@ -22,25 +24,36 @@ class Retries:
     Replacing a row rewrites the file, so that is put off while other retries are at work.
     """
 
-    def __init__(self, client: Client, results: Results, rows: list[Row], report: Callable[[], object]) -> None:
+    def __init__(
+        self, client: Client, results: Results, funds: Funds, rows: list[Row], report: Callable[[], object]
+    ) -> None:
         self.rows = deque(rows)
-        self._client, self._results, self._report = client, results, report
+        self.unfinished = len(rows)
+        self._client, self._results, self._funds, self._report = client, results, funds, report
         self._open: set[str] = set()
         self._ended: dict[str, AgentResult[Any]] = {}
 
-    async def retry(self, row: Row, places: Places) -> None:
+    async def retry(self, row: Row) -> None:
+        had_ended = await has_ended(self._client.get(ids.retry_id(row.run_id)))
         try:
             again = await patiently(partial(self._client.get(row.run_id).retry), PASSING)
         except (RunNotFoundError, ControlError) as error:  # A new start would repeat whatever its tools did.
             log.warning("The item %r can't be retried, and keeps its row. %s", row.id, error)
+            self.unfinished -= 1
             return
         self._open.add(again.id)
-        result = await places.result(again)
+        result, _ = await self._funds.result(again, had_ended=had_ended)
         self._open.remove(again.id)
-        self._ended[row.id] = result.model_copy(update={"usage": row.usage + result.usage})
+        if not lack_of(result):
+            self.unfinished -= 1
+            self._ended[row.id] = result.model_copy(update={"usage": row.usage + result.usage})
 
     def write_if_at_rest(self, places: Places) -> None:
-        if not self.rows and self._open <= places.waiting.keys():
+        if (
+            not self.rows
+            and self._ended
+            and self._open <= {id for each in places.waiting for id in with_earlier_tries(each)}
+        ):
             self.write()
 
     def write(self) -> None:

@@ -14,6 +14,7 @@ from endstop import telemetry
 from endstop.agent.config import AgentConfig
 from endstop.batch import identity, parts, rehearsing
 from endstop.batch.faults import Attempt, is_suspect
+from endstop.batch.funds import Funds, StoppedByQuotaError, has_ended, lack_of
 from endstop.batch.items import Item, checked, from_python, loaded
 from endstop.batch.places import Places
 from endstop.batch.receipt import Receipt
@@ -60,7 +61,7 @@ async def run_batch(
         items: `Item`s, or bare inputs, whose ids are their positions, from 1. A `Path` is a file that is read when
             its run starts. If it is unusable, the item is in the receipt's `skipped`.
         concurrency: No run starts while this many are at work. One that is paused, sleeps, or waits for a person or a
-            delivery doesn't count, until 1,000 wait.
+            delivery doesn't count, until 1,000 wait. One that waits for a quota does.
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
         retry_failed: First retry each row that ended in an error, as `RunHandle.retry` does, and replace that row.
         labels: For every run, as for `Client.start`.
@@ -74,6 +75,7 @@ async def run_batch(
     Raises:
         ConfigError: An item is invalid, `out` is in use or isn't this batch's, or runs failed for a cause that is
             no row's own, such as a missing key or spent credit. Once that is mended, the same call goes on.
+        StoppedByQuotaError: A quota's money is spent. Once there is more, the same call retries the runs that it ended.
         ServerError: The Temporal server stayed unreachable, or it refused a request.
         EndstopError: A row couldn't be written.
     """
@@ -90,6 +92,7 @@ async def run_batch(
             client = on_queue(client, ids.batch_queue(results.batch))
         batch = Batch(client, agent, results, concurrency, on_progress, options, retry_failed)
         batch.report()
+        await batch.check_funds()
         async with AsyncExitStack() as stack:
             if own_worker and isinstance(agent, AgentConfig) and (width := min(concurrency, batch.to_do)):
                 telemetry.configure()
@@ -117,7 +120,8 @@ class Batch:
         self._options = options
         self._client, self._agent, self._results, self._on_progress = client, agent, results, on_progress
         self._places = Places(reader_of(client), concurrency, self.report)
-        self._retries = Retries(client, results, results.failed if retry_failed else [], self.report)
+        self._funds = Funds(client, self._places)
+        self._retries = Retries(client, results, self._funds, results.failed if retry_failed else [], self.report)
         self._items = deque(results.unfinished())
         # Those that ended as suspects, each with how many runs had been started by then.
         self._suspects: list[tuple[Attempt, int]] = []
@@ -131,13 +135,19 @@ class Batch:
 
     def report(self) -> None:
         if self._on_progress:
-            self._on_progress(self._results.receipt().model_copy(update={"waiting": dict(self._places.waiting)}))
+            waits = {"waiting": dict(self._places.waiting), "lacking_money": dict(self._places.lacking_money)}
+            self._on_progress(self._results.receipt().model_copy(update=waits))
+
+    async def check_funds(self) -> None:
+        if self.to_do:
+            await self._funds.check(self._options)
+        self._stop_if_spent()
 
     async def run(self) -> None:
         places = self._places
         try:
             while True:
-                is_stopped = len(self._suspects) >= MOST_SUSPECTS
+                is_stopped = len(self._suspects) >= MOST_SUSPECTS or bool(self._funds.lack)
                 while self.to_do and places.has_room and not is_stopped:
                     places.start(self._next_job())
                 # A batch that is stopped says why at once. Its runs that wait are taken up the next time.
@@ -148,11 +158,17 @@ class Batch:
         finally:
             await places.close()
             self._retries.write()
+        self._stop_if_spent()
         self._settle_suspects()
+
+    def _stop_if_spent(self) -> None:
+        if self._funds.lack:
+            left = self._results.receipt().unfinished + self._retries.unfinished
+            raise StoppedByQuotaError(f"The batch was stopped with {left:,} to go. {self._funds.lack}")
 
     def _next_job(self) -> Coroutine[Any, Any, None]:
         if self._retries.rows:
-            return self._retries.retry(self._retries.rows.popleft(), self._places)
+            return self._retries.retry(self._retries.rows.popleft())
         self._started += 1
         return self._do(self._again.popleft() if self._again else Attempt(self._items.popleft(), []), self._started)
 
@@ -162,6 +178,8 @@ class Batch:
         except _UnusableError as error:
             self._results.skip(attempt.item, str(error))
             self.report()
+            return
+        if lack_of(attempt.result):
             return
         if is_suspect(attempt.result):
             self._suspects.append((attempt, self._started))
@@ -194,7 +212,8 @@ class Batch:
             async with self._reading if parts.has_paths(attempt.item.input) else nullcontext():
                 run, had_ended = await self._start(attempt)
             # Untyped, so that the row holds the answer as the run recorded it.
-            attempt.results.append(result := await self._places.result(run))
+            result, had_ended = await self._funds.result(run, had_ended=had_ended)
+            attempt.results.append(result)
             if not (had_ended and is_suspect(result)):
                 return
 
@@ -204,7 +223,7 @@ class Batch:
         if isinstance(past := item.input, parts.PastRun) and isinstance(self._agent, AgentConfig):
             row_id = ids.numbered_row_id(identity.of_run(self._results.batch, item), len(attempt.results) + 1)
             run = self._client.get(ids.rehearsal_id(past.run, row_id))
-            had_ended = self._results.is_resumed and await _has_ended(run)
+            had_ended = self._results.is_resumed and await has_ended(run)
             labels = self._options.get("labels") or {}
             await patiently(partial(rehearsing.start, self._client, past, self._agent, run.id, labels), PASSING)
             return run, had_ended
@@ -214,7 +233,7 @@ class Batch:
             item = await parts.READING.run(partial(_usable, item)) if parts.has_paths(item.input) else item
             id, input = identity.of_run(self._results.batch, item), item.input
         run = self._client.get(ids.numbered_row_id(id, len(attempt.results) + 1))
-        had_ended = self._results.is_resumed and await _has_ended(run)
+        had_ended = self._results.is_resumed and await has_ended(run)
         options: dict[str, Any] = {**self._options, "context": item.context, "after": after}
         await patiently(partial(self._client.start, self._agent, input, id=run.id, **options), PASSING)
         return run, had_ended
@@ -264,10 +283,3 @@ def _is_file(item: Item, out: Path) -> bool:
     """The results may be kept in the folder that the items come from."""
     path = item.input
     return isinstance(path, Path) and path.name == out.name and os.path.realpath(path) == os.path.realpath(out)
-
-
-async def _has_ended(run: RunHandle[Any]) -> bool:
-    try:
-        return (await patiently(run.status, PASSING)).state == "ended"
-    except RunNotFoundError:
-        return False

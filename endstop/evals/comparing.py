@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from endstop.activities.tool_calls.rehearsal import NOT_RECORDED
 from endstop.batch import rehearsing
+from endstop.batch.funds import with_earlier_tries
 from endstop.batch.parts import PastRun
 from endstop.client import Client, reader_of
 from endstop.evals.judging import Verdict
@@ -101,7 +102,8 @@ async def compare(
     original, journal = run_or_turn(client.get(past.run), past.message_id), reader_of(client).journal
     before = await original.result()
     old = await _calls(journal, past.run, outline.after, past.step)
-    new = await _calls(journal, after.run_id)
+    tries = with_earlier_tries(after.run_id)
+    new = [call for id in tries for call in await _calls(journal, id, was_stopped=id != after.run_id)]
     dropped, added = _only_in(old, new), _only_in(new, old)
     dropped_tools, added_tools = Counter(call.tool for call in dropped), Counter(call.tool for call in added)
     is_other_answer = not (before.error or after.error) and _answer(before) != _answer(after)
@@ -111,7 +113,7 @@ async def compare(
         "arguments": bool(dropped_tools & added_tools),
         "answer": is_other_answer,
     }
-    kept = (await diffing.diff(original, client.get(after.run_id))).right.inherited_usage if past.step > 1 else Usage()
+    kept = (await diffing.diff(original, client.get(tries[0]))).right.inherited_usage if past.step > 1 else Usage()
     return Comparison(
         run=past.run,
         message_id=past.message_id,
@@ -153,15 +155,21 @@ def totals(rehearsals: Sequence[tuple[Comparison, Usage]]) -> ComparisonTotals |
     )
 
 
-async def _calls(journal: Journals, run_id: str, after: int = 0, step: int = 1) -> list[effects.CallRecord]:
-    """The calls of a run or a turn from a step on, with those of the sub-agents that they started."""
+async def _calls(
+    journal: Journals, run_id: str, after: int = 0, step: int = 1, *, was_stopped: bool = False
+) -> list[effects.CallRecord]:
+    """The calls of a run or a turn from a step on, with those of the sub-agents that they started.
+
+    If a quota stopped the run, its retry calls each unfinished sub-agent again, so only that second call counts.
+    """
     found = []
     for made in (await effects.read(journal, run_id, after, one_turn=after > 0)).calls.values():
         if made.started.step >= step:
-            found.append(made)
+            if not (was_stopped and made.child and made.result and made.result.status != "ok"):
+                found.append(made)
             if made.child:
                 with suppress(RunNotFoundError):
-                    found += await _calls(journal, made.child.run_id)
+                    found += await _calls(journal, made.child.run_id, was_stopped=was_stopped)
     return found
 
 

@@ -1,6 +1,7 @@
 """Whether a result passes, and whether a rehearsal did worse or better than its original."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
@@ -21,6 +22,13 @@ Verdict = Literal["worse", "better", "changed", "same"]
 NOT_THE_AGENTS_DOING = frozenset(
     {"cancelled", "terminated", "rejected", "deadline", "max_duration", "tool_crashed", "internal_error"}
 )
+UNGRADED = "A quota was spent before its run was graded. Evaluate it anew once there is money."
+GRADER_REFUSED = re.compile(r"The quota '[\w.-]+' is spent")
+
+
+def is_ungraded(result: AgentResult[Any]) -> bool:
+    """Whether a quota kept its model grader from being called. That is no fault of the answer's."""
+    return not (result.error or result.scores) and any(map(GRADER_REFUSED.search, result.warnings))
 
 
 class Judge:

@@ -81,7 +81,8 @@ class Change(Data):
 class Report(Data):
     """An eval's variants, in the order that they were given. Its JSON can be kept as a baseline.
 
-    `skipped` says, by its id, why a picked case is in no variant's figures: its run has been deleted or has expired.
+    `skipped` says, by its id, why a case is in no variant's figures: it was picked and its run has since been deleted
+    or has expired, or a quota kept its grader from being called.
     """
 
     variants: tuple[VariantReport, ...]

@@ -1,10 +1,8 @@
 """`evaluate`: a batch for each variant, and a trial from each of its rows."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
@@ -16,7 +14,8 @@ from endstop.batch.running import CONCURRENCY
 from endstop.client import Client, reader_of
 from endstop.evals import comparing
 from endstop.evals.cases import Case
-from endstop.evals.judging import Grader, Judge
+from endstop.evals.folders import results_folder
+from endstop.evals.judging import UNGRADED, Grader, Judge, is_ungraded
 from endstop.evals.report import Report, Trial, summarise
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records.budget import count
@@ -54,6 +53,7 @@ async def evaluate(
 
     Raises:
         ConfigError: An argument or a case is malformed, or a batch was stopped, as `run_batch` says.
+        StoppedByQuotaError: A quota's money is spent. With no `out`, the message names a folder to resume from.
         RunNotFoundError: A case's past run isn't there. A picked case is only skipped, unless all of them are.
         ControlError: A case's past run can't be forked.
         ServerError: The Temporal server stayed unreachable, or it refused a request.
@@ -65,9 +65,9 @@ async def evaluate(
     trials: dict[str, list[Trial]] = {name: [] for name in named}
     skipped: dict[str, str] = {}
     options: dict[str, Any] = {"concurrency": concurrency, "own_worker": True, "labels": {EVAL_LABEL: "true"}}
-    with tempfile.TemporaryDirectory() as scratch:
+    with results_folder(out, "`out`") as folder:
         for name, agent in named.items():
-            file = Path(out or scratch) / f"{digest(name)}.jsonl"
+            file = folder / f"{digest(name)}.jsonl"
             options["on_progress"] = partial(on_progress, name) if on_progress else None
             receipt = await run_batch(client, agent, [item for item, _ in items], out=file, **options)
             for item, case in items:
@@ -78,13 +78,18 @@ async def evaluate(
             rows = {row["id"]: row for row in map(from_json, filter(bytes.strip, file.read_bytes().splitlines()))}
             judge = Judge(agent, grader, min_score)
             for item, case in (pair for pair in items if pair[1].id not in skipped):
+                if is_ungraded(result := _result(rows[item.id])):
+                    skipped[case.id] = UNGRADED
+                    continue
                 try:
-                    trials[name].append(await _trial(client, case, rows[item.id], judge))
+                    trials[name].append(await _trial(client, case, result, judge))
                 except RunNotFoundError as error:
                     if case.run_uid is None:
                         raise
                     skipped[case.id] = str(error)
     if all(case.id in skipped for _, case in items):
+        if UNGRADED in skipped.values():
+            raise ConfigError(f"No case is left to report on. {UNGRADED}")
         raise RunNotFoundError(f"None of these cases can be rehearsed any more. {next(iter(skipped.values()))}")
     # A run that went halfway through is left out for every variant, so that all are judged on the same cases.
     reports = [summarise(name, [each for each in trials[name] if each.case not in skipped]) for name in named]
@@ -115,8 +120,11 @@ def _past_run(case: Case) -> PastRun | None:
     return PastRun(run=check_existing_id(case.run), step=step, message_id=case.message_id, uid=case.run_uid)
 
 
-async def _trial(client: Client, case: Case, row: dict[str, Any], judge: Judge) -> Trial:
-    result = AgentResult[Any].model_validate(row | {"run_id": row.get("fork_id", row["run_id"])})
+def _result(row: dict[str, Any]) -> AgentResult[Any]:
+    return AgentResult[Any].model_validate(row | {"run_id": row.get("fork_id", row["run_id"])})
+
+
+async def _trial(client: Client, case: Case, result: AgentResult[Any], judge: Judge) -> Trial:
     why, comparison = await judge.fault(case, result), None
     if past := _past_run(case):
         comparison = await comparing.compare(client, past, result, partial(judge.verdict, case))

@@ -30,7 +30,7 @@ def shout(request):
 
 
 def test_the_public_names():
-    assert endstop.batch.__all__ == ["Item", "Receipt", "Score", "read_items", "run_batch"]
+    assert endstop.batch.__all__ == ["Item", "Receipt", "Score", "StoppedByQuotaError", "read_items", "run_batch"]
 
 
 async def test_each_item_gets_a_row_and_the_receipt_counts_them(client, serve, out):

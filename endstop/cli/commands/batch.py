@@ -161,7 +161,7 @@ class Meter:
         summary = f"{failed:,} failed, {cost(receipt.usage)}"
         if receipt.waiting:
             summary = f"{len(receipt.waiting):,} waiting, {summary}"
-        self._waiting.show(receipt.waiting)
+        self._waiting.show(receipt)
         for reason in islice(receipt.skipped.values(), len(before.skipped) if before else 0, None):
             note(f"Skipped: {reason}")
         if before is None:

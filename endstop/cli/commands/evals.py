@@ -64,6 +64,8 @@ async def eval_(
 ) -> Status:
     """Run an agent on cases or rehearse it on real traffic, over several models or variants, and print how each did."""
     from endstop.evals import evaluate, read_cases
+    from endstop.evals.folders import results_folder
+    from endstop.evals.judging import UNGRADED
 
     flags = [of_agent, label, since, until, limit]
     is_picked = any(each is not None for each in flags)
@@ -71,25 +73,27 @@ async def eval_(
         raise ConfigError("Give either CASES or the flags that pick real traffic, not both.")
     if not (cases or is_picked):
         raise ConfigError("Missing argument 'CASES'. Give a file, or pick real traffic, as with --since 7d.")
-    with stdout_reserved():
+    with stdout_reserved(), results_folder(out, "--out") as folder:
         read, earlier = read_cases(cases, encoding=encoding) if cases else [], _baseline(baseline) if baseline else None
         variants = _variants([agent, *(variant or ())], model or [])
         name = next(iter(variants.values())).name if of_agent is None else of_agent
         wanted = options.filters(name, label, since, until) | options.given(limit=limit)
         client = await connect()
         if is_picked:
-            read = await _picked(client, wanted, out and out / f"cases-{digest([name, flags])}.jsonl", save_cases)
+            read = await _picked(client, wanted, folder / f"cases-{digest([name, flags])}.jsonl", save_cases)
         is_traffic = all(case.run_uid is not None for case in read)
         is_judged = any(case.expected is not None for case in read) or any(each.grader for each in variants.values())
         if not (is_judged or is_traffic):
             note("No case has an expected answer and the agent has no grader, so every run that succeeds passes.")
-        chosen: dict[str, Any] = {"repeats": repeats, "min_score": min_score, "out": out, "concurrency": concurrency}
-        report = await evaluate(client, variants, read, on_progress=_Progress().show, **chosen)
+        chosen: dict[str, Any] = {"repeats": repeats, "min_score": min_score, "concurrency": concurrency}
+        report = await evaluate(client, variants, read, out=folder, on_progress=_Progress().show, **chosen)
     changes = report.changes(earlier)
     if as_json:
         print_json(dict(report) | {"changes": changes})
     else:
         comparison.print_report(report, changes)
+    if UNGRADED in report.skipped.values():  # Those cases may be the very ones that would have failed.
+        return Status.FAILED
     # Some of any real traffic fails, so there the originals stand in for a baseline.
     least = (0 if earlier or is_traffic else 1) if min_pass is None else min_pass
     if earlier:
@@ -99,11 +103,11 @@ async def eval_(
     return Status.FAILED if is_worse or any(each.pass_rate < least for each in report.variants) else Status.OK
 
 
-async def _picked(client: "Client", wanted: dict[str, Any], kept: Path | None, saved: Path | None) -> list["Case"]:
+async def _picked(client: "Client", wanted: dict[str, Any], kept: Path, saved: Path | None) -> list["Case"]:
     """An eval that resumes must have the same cases, though more traffic has come. So they are `kept` with its rows."""
     from endstop.evals import cases_from_runs, read_cases, write_cases
 
-    if kept and kept.exists():
+    if kept.exists():
         cases = read_cases(kept)
         note(f"Going on with the {plural(len(cases), 'case')} picked before. To pick anew, give another --out.", "dim")
     elif cases := await cases_from_runs(client, **wanted):
@@ -152,7 +156,7 @@ class _Progress:
         self._waiting = WaitingNotes()
 
     def show(self, name: str, receipt: "Receipt") -> None:
-        self._waiting.show(receipt.waiting)
+        self._waiting.show(receipt)
         done = receipt.total - receipt.unfinished
         if (fifths := done * 5 // receipt.total) > self._fifths.get(name, 0):
             self._fifths[name] = fifths

@@ -1,7 +1,12 @@
 """What a batch or an eval says of its runs that wait."""
 
+from typing import TYPE_CHECKING
+
 from endstop.cli.display.output import note
 from endstop.records.result import RunState
+
+if TYPE_CHECKING:
+    from endstop.batch import Receipt
 
 MOST_NAMED = 20
 REASONS: dict[RunState, str] = {
@@ -17,13 +22,18 @@ class WaitingNotes:
 
     def __init__(self) -> None:
         self._named: set[str] = set()
+        self._quotas: set[str] = set()
         self._has_said_full = False
 
-    def show(self, waiting: dict[str, RunState]) -> None:
+    def show(self, receipt: "Receipt") -> None:
         from endstop.batch.places import MOST_WAITING
 
+        waiting = receipt.waiting
+        for reason in set(receipt.lacking_money.values()) - self._quotas:
+            self._quotas.add(reason)
+            note(f"Runs wait for money, and keep their places. {reason} See `endstop quota --help`.")
         for id, state in waiting.items():
-            if len(self._named) < MOST_NAMED and id not in self._named:
+            if len(self._named) < MOST_NAMED and id not in self._named and id not in receipt.lacking_money:
                 self._named.add(id)
                 note(f"Run {id} {REASONS[state]}")
                 if len(self._named) == MOST_NAMED:

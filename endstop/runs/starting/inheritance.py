@@ -44,8 +44,8 @@ async def of_run(past: Past, run_id: str, resumes: Resumption | None) -> tuple[S
     end = await past.end(run_id)
     # Each turn of a conversation has undos of its own, so only the journal says whether there are any.
     may_be_undone = await past.await_undos(outline.target) or (outline.is_conversation and end.trail.calls != ())
-    # A retry takes up a sub-agent that was cut short by following it up.
-    is_retried = bool(resumes or (outline.request.parent and outline.result and outline.result.cut_short))
+    # A retry takes up a sub-agent that was cut short, or that a quota ended, by following it up.
+    is_retried = bool(resumes or (outline.request.parent and second_try.is_unfinished(outline)))
     made = await effects.effects(past.journal, run_id) if may_be_undone or is_retried else []
     notes, messages = [_listed(UNDONE, [each for each in made if each.state == "undone"])], list(end.messages)
     if outline.turn:
