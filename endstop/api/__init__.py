@@ -7,5 +7,6 @@ if not all(map(find_spec, ("fastapi", "uvicorn", "ag_ui"))):
 
 from endstop.api.app import create_app
 from endstop.api.principal import Principal
+from endstop.api.webhooks import signed_with
 
-__all__ = ["Principal", "create_app"]
+__all__ = ["Principal", "create_app", "signed_with"]

@@ -43,7 +43,7 @@ class Webhook:
             raise ConfigError("A webhook's name is 1 to 64 letters, digits, dots, _ or -.")
         self.name = name or default_name
         self.on = _types(on)
-        self._url, self._keys = url, _keys(secret)
+        self._url, self._keys = url, keys_of(secret)
 
     def __repr__(self) -> str:
         return f"<Webhook {self.name}>"
@@ -105,7 +105,7 @@ def _types(on: Collection[NotificationType]) -> tuple[NotificationType, ...]:
     return tuple(each for each in TYPES if each in on)
 
 
-def _keys(secret: object) -> list[bytes]:
+def keys_of(secret: object) -> list[bytes]:
     return [_key(each) for each in (secret if isinstance(secret, list | tuple) and secret else [secret])]
 
 
