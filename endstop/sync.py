@@ -13,6 +13,7 @@ from endstop import background, blocking
 from endstop.agent.config import AgentConfig
 from endstop.client import Client
 from endstop.notifications.records import FailedNotification
+from endstop.quotas.records import Quota, QuotaStatus
 from endstop.records.budget import Budget, Duration
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunState
@@ -321,6 +322,18 @@ class SyncClient:
     ) -> builtins.list[UsageRow]:
         """Return what runs have spent. The arguments and errors are those of `Client.usage`."""
         return _wait(self._client.usage(by=by, agent=agent, labels=labels, since=since, until=until))
+
+    def set_quota(self, quota: Quota) -> None:
+        """Add a quota, or change the one that has its name. The errors are those of `Client.set_quota`."""
+        _wait(self._client.set_quota(quota))
+
+    def quotas(self, *, labels: Mapping[str, str] | None = None) -> builtins.list[QuotaStatus]:
+        """Return the quotas, each with what is used of it. The argument and errors are those of `Client.quotas`."""
+        return _wait(self._client.quotas(labels=labels))
+
+    def delete_quota(self, name: str) -> bool:
+        """Delete a quota, and return whether there was one. The errors are those of `Client.delete_quota`."""
+        return _wait(self._client.delete_quota(name))
 
     def failed_notifications(self, *, receiver: str | None = None) -> Iterator[FailedNotification]:
         """`Client.failed_notifications` as a blocking iterator: it yields and raises the same."""

@@ -10,7 +10,18 @@ from endstop.api import cors, errors, outside
 from endstop.api.ag_ui import route as ag_ui
 from endstop.api.auth import Auth, Authenticator
 from endstop.api.gate import Gate
-from endstop.api.routes import controls, deleting, files, notifications, overview, pages, reading, session, starting
+from endstop.api.routes import (
+    controls,
+    deleting,
+    files,
+    notifications,
+    overview,
+    pages,
+    quotas,
+    reading,
+    session,
+    starting,
+)
 from endstop.api.service import Service
 from endstop.api.streams import Streams
 from endstop.client import Client
@@ -28,6 +39,7 @@ ROUTERS = (
     ag_ui.router,
     deleting.router,
     notifications.router,
+    quotas.router,
 )
 
 

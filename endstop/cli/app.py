@@ -16,6 +16,7 @@ from endstop.cli.commands import (
     evals,
     inspection,
     notifications,
+    quotas,
     run,
     runs,
     schedule,
@@ -73,6 +74,7 @@ _add("Second chances", again.undo, again.retry, again.fork, again.diff, evals.ev
 _add("Operate", serve.worker, serve.model_worker, api.serve, api.dev, doctor.doctor, deletion.delete)
 _add("Operate", deletion.expire, upkeep.reencrypt)
 _add_group("schedule", "Start runs on a timetable.", *schedule.COMMANDS, panel="Run")
+_add_group("quota", "Limit what tenants may spend, on all workers.", *quotas.COMMANDS)
 _add_group("notifications", "List failed notifications, and send them again.", *notifications.COMMANDS)
 _add_group("server", "Stop the local server.", upkeep.stop)
 _add_group("database", "Move the database to another server or namespace.", upkeep.adopt)

@@ -23,6 +23,9 @@ ROUTES = {
     "GET /v1/usage": ("read inspect", None),
     "GET /v1/notifications/failed": ("read inspect", None),
     "POST /v1/notifications/resend": ("control", {}),
+    "GET /v1/quotas": ("read inspect", None),
+    "POST /v1/quotas": ("control", {"name": "pace", "max_concurrent_calls": 1}),
+    "DELETE /v1/quotas/{name}": ("control", None),
     "POST /v1/runs": ("start", NEW),
     "POST /v1/conversations/{id}/messages": ("start", NEW),
     "POST /v1/ag-ui/{agent}": (
@@ -54,7 +57,7 @@ def routes_of(app):
 
 def ask(http, route, id, key="0" * 32):
     method, path = route.split()
-    path = path.format(id=quote(id, safe=""), file_id=key, key=key, agent="desk")
+    path = path.format(id=quote(id, safe=""), file_id=key, key=key, agent="desk", name="pace")
     return http.request(method, path, json=ROUTES[route][1])
 
 

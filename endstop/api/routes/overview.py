@@ -129,10 +129,10 @@ def _filter(caller: Caller, query: _Whose) -> filters.Filter:
     if agents is not None or not caller.view.has_inside:
         fields["top_level"] = True
     wanted = filters.only(query.agent) or (None if agents is None else frozenset(agents))
-    return filters.Filter(wanted, labels=caller.labels(_labels(query.label)), **fields)
+    return filters.Filter(wanted, labels=caller.labels(read_labels(query.label)), **fields)
 
 
-def _labels(pairs: list[str]) -> dict[str, str]:
+def read_labels(pairs: list[str]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs):
         if not equals:
