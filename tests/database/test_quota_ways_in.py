@@ -25,8 +25,8 @@ from tests.support.databases import eventually
 from tests.support.provider import call, http_error, say
 
 ACME = {"tenant": "acme"}
-MONTHLY = Quota("monthly", per="tenant", usd=3, period="month")
-EVALS = Quota("evals", labels={"endstop.eval": "true"}, usd=3, period="day")
+MONTHLY = Quota("monthly", per="tenant", usd=1.5, period="month")
+EVALS = Quota("evals", labels={"endstop.eval": "true"}, usd=1.5, period="day")
 CLERK = "tests.database.priced:clerk"
 
 
@@ -40,8 +40,8 @@ def quick(monkeypatch):
 
 
 def costly(step):
-    """It costs three dollars."""
-    return step.with_(input_tokens=999_990, output_tokens=2)
+    """It costs $1.50. That is within what it reserves, so the next call waits for it to be counted."""
+    return step.with_(input_tokens=5, output_tokens=100_000)
 
 
 def rows_in(path):
@@ -59,7 +59,7 @@ async def is_spent(client):
 async def test_only_the_operator_changes_a_quota_and_a_tenant_sees_only_its_own(client, cli, api):  # noqa: F811
     made = await cli("quota", "set", "monthly", "--per", "tenant", "--usd", "500", "--period", "month")
     assert made.out == "monthly is $500.00 a month in UTC, for each tenant.\n"
-    changed = await cli("quota", "change", "monthly", "--usd", "3", "--json")
+    changed = await cli("quota", "change", "monthly", "--usd", "1.5", "--json")
     assert Quota(**changed.json) == MONTHLY and "It was $500.00" in changed.err
     blocking = SyncClient(client)
     await asyncio.to_thread(blocking.set_quota, Quota("all", max_concurrent_calls=9))
@@ -126,14 +126,14 @@ async def test_a_batch_whose_money_is_spent_goes_on_where_its_sub_agent_was(clie
     await client.set_quota(MONTHLY)
     provider.script(http_error(400), call("payer", task="Pay."), costly(call("pay")))
     for _ in range(2):
-        with pytest.raises(StoppedByQuotaError, match=r"2 to go. The quota 'monthly' of \$3 is spent until"):
+        with pytest.raises(StoppedByQuotaError, match=r"2 to go. The quota 'monthly' of \$1.5 is spent until"):
             await batch()
         await is_spent(client)
     [failed] = rows_in(out)
     assert (failed["id"], len(provider.requests)) == ("1", 3)
 
     # The retry of a failed row is stopped too, and that row stands.
-    await client.set_quota(replace(MONTHLY, usd=6))
+    await client.set_quota(replace(MONTHLY, usd=3))
     provider.script(costly(call("payer", task="Other.")))
     with pytest.raises(StoppedByQuotaError, match="3 to go"):
         await batch(retry_failed=True)
@@ -146,7 +146,7 @@ async def test_a_batch_whose_money_is_spent_goes_on_where_its_sub_agent_was(clie
     assert (rows, paid) == ([("A.", "retry-2"), ("B.", "retry"), ("C.", "")], ["once"])
     assert "ran out of money" in provider.requests[-4].user_texts[-1]
     assert "Receipt 17." in json.dumps(provider.requests[-3].body)
-    assert receipt.usage.cost_usd == pytest.approx(6, abs=0.1)
+    assert receipt.usage.cost_usd == pytest.approx(3, abs=0.1)
 
 
 @on_sqlite
@@ -179,7 +179,7 @@ async def test_a_stopped_eval_resumes_its_rehearsal_at_its_own_cost(client, run,
     await client.set_quota(EVALS)
     stopped = await cli("eval", CLERK, "cases.jsonl")
     assert (stopped.status, stopped.out) == (2, "") and "endstop quota change evals --usd" in stopped.err
-    await cli("quota", "change", "evals", "--usd", "6")
+    await cli("quota", "change", "evals", "--usd", "3")
     resumed = await cli("eval", CLERK, "cases.jsonl", "--json", "--out", re.search(r"--out: (\S+)", stopped.err)[1])
     [trial] = resumed.json["variants"][0]["trials"]
     assert (resumed.status, trial["comparison"]["verdict"], len(provider.requests)) == (0, "same", 4)
