@@ -4,6 +4,7 @@ import asyncio
 import json
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from endstop import AgentResult
 from endstop.batch import run_batch
@@ -13,7 +14,7 @@ class _EndedRuns:
     """Stands in for a client and Temporal's own, and for the handle of a run that has ended."""
 
     task_queue = "endstop"
-    _reader = None
+    _reader = SimpleNamespace(database=None)
 
     @property
     def temporal(self):
