@@ -88,6 +88,7 @@ def read(
     values = {"now": now, "lapsed_by": lapsed_by} | ({} if keys is None else {"keys": list(keys)})
     found: defaultdict[str, Standing] = defaultdict(Standing)
     for row in connection.execute(_statement(connection.dialect.name, is_of_all=keys is None), values):
-        key, amounts, so_far = row[0], row[1:], vars(found[row[0]]).values()
+        amounts: list[float | None] = list(row)[1:]
+        key, so_far = row[0], vars(found[row[0]]).values()
         found[key] = Standing(*(have + round(more or 0) for have, more in zip(so_far, amounts, strict=True)))
     return found
