@@ -190,7 +190,7 @@ OF_TRIPS: dict[str, Sabotage] = {
 }
 # These are dealt to runs too, and break no step. "sealed" needs a run that is encrypted.
 OF_BOOKS: dict[str, Sabotage] = dict.fromkeys(
-    ("ledger", "tokens", "bill", "told", "signed", "archive", "sealed", "deleted"), (CallModel, run_step)
+    ("ledger", "tokens", "bill", "told", "signed", "sealed", "archive", "deleted"), (CallModel, run_step)
 )
 SABOTAGES = OF_RUNS | OF_BOOKS | OF_CHATS | OF_TRIPS
 
