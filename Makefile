@@ -6,11 +6,11 @@ install = $(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e $(1) |
 # The tests start hundreds of processes, and uv leaves it to the first of them to compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick quick-tests browser lint reference demo test-live bench bench-long bench-pressure bench-rate-limit chaos
+.PHONY: test quick quick-tests browser warm lint reference demo test-live bench bench-long bench-pressure bench-rate-limit chaos
 
 # Much of a test's time is spent waiting on a server or a timer, hence more processes than a small machine has cores.
 test:
-	$(MAKE) -j2 lint browser
+	$(MAKE) -j3 lint browser warm
 	$(BIN)/pytest -q -n 6 --dist worksteal
 
 # Lint, and the tests that start no process. tests/support/quick.py has the rule.
@@ -23,6 +23,11 @@ quick-tests: .venv/with-dev-tools
 # Where it can't be installed, the console's tests skip. The tests install Valkey and PostgreSQL themselves.
 browser:
 	-command -v chromium || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --no-install-recommends chromium; } >/dev/null
+
+# While mypy has one core, the other compiles what the tests import. Else each of pytest's processes would do that.
+warm: .venv/with-dev-tools
+	-$(BIN)/pytest -q --collect-only >/dev/null
+	-$(BIN)/python -c "import asyncio, endstop.server; asyncio.run(endstop.server.find_binary())"
 
 lint: .venv/with-dev-tools
 	$(BIN)/ruff check .

@@ -1,11 +1,14 @@
 import asyncio
-import functools
 import os
+import signal
 from contextlib import AsyncExitStack
+from unittest import mock
 
 import pytest
+from filelock import FileLock
 
 from endstop import Worker
+from endstop.server import local
 from tests.support import release
 from tests.support.caller import CallerProcess
 from tests.support.programs import or_skip
@@ -15,6 +18,26 @@ from tests.support.workers import WorkerProcess
 
 OURS = ("ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API", "OPENROUTER_", "OTEL_", "TEMPORAL_", "ENDSTOP_")
 KEPT = ("ENDSTOP_TEMPORAL_BIN", "ENDSTOP_CACHE")
+ONE_PARTITION = {"matching.numTaskqueueReadPartitions": "1", "matching.numTaskqueueWritePartitions": "1"}
+
+
+def pytest_configure():
+    # A shell ignores SIGINT for its background jobs, and the processes that tests start would inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def endstop_server(request):
+    """Endstop's own fixture, for a quarter less CPU: it doesn't wait for the disk, and a task queue has one partition.
+
+    The chaos test and `tests/server` run the server as users have it.
+    """
+    with (
+        mock.patch.dict(local.DYNAMIC_CONFIG, ONE_PARTITION),
+        mock.patch.object(local, "PRAGMAS", (*local.PRAGMAS, "synchronous=off")),
+    ):
+        return request.getfixturevalue("endstop_server")
 
 
 @pytest.fixture(autouse=True)
@@ -103,12 +126,15 @@ async def spawn(client, tmp_path, request):
 
 @pytest.fixture(scope="session")
 def installed_release(tmp_path_factory):
-    """`installed_release(version)` gives the folder that holds a release."""
+    """`installed_release(version)` gives the folder that holds a release. All of xdist's processes share it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
-    @functools.cache
     def installed_release(version):
+        (folder := shared / f"release-{version}").mkdir(exist_ok=True)
         try:
-            return release.install(version, tmp_path_factory.mktemp("release"))
+            with FileLock(folder / "lock"):
+                return folder / "installed" if (folder / "installed").exists() else release.install(version, folder)
         except release.MissingError as error:
             # A skip in CI would let the promise lapse unseen.
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))

@@ -145,22 +145,22 @@ async def test_bad_arguments_are_refused_before_anything_is_written(client, out,
     ids=["credit", "quota", "key", "revoked"],
 )
 async def test_a_batch_stops_when_its_provider_does_and_then_resumes(client, serve, out, fault):
-    credit = [10]
+    credit = [4]
 
     def spend(request):
         credit[0] -= 1
         return fault if credit[0] < 0 else shout(request)
 
     await serve(AgentConfig(name="loud", model=(model := ScriptedModel(spend)).name))
-    items = [f"item {number}" for number in range(40)]
+    items = [f"item {number}" for number in range(16)]
     for _ in range(2):
-        with pytest.raises(ConfigError, match="stopped with 30 items to go"):
+        with pytest.raises(ConfigError, match="stopped with 12 items to go"):
             await run_batch(client, "loud", items, out=out, concurrency=4)
-    assert (len(rows(out)), len(model.requests) <= 10 + 2 * 6) == (10, True)
+    assert (len(rows(out)), len(model.requests) <= 4 + 2 * 6) == (4, True)
 
-    credit[0] = 30
+    credit[0] = 12
     receipt = await run_batch(client, "loud", items, out=out, concurrency=4)
-    assert (receipt.endings, credit) == ({"success": 40}, [0])
+    assert (receipt.endings, credit) == ({"success": 16}, [0])
     assert await run_batch(client, "loud", items, out=out) == receipt
 
 

@@ -1,7 +1,6 @@
 import asyncio
 import io
 import logging
-import signal
 import sys
 import textwrap
 
@@ -54,9 +53,6 @@ def cli(capfd, monkeypatch):
 def launch():
     """`launch("worker", ...)` starts a command as a process, until the test ends."""
     processes = []
-    # A shell ignores SIGINT for its background jobs, and their children would inherit that.
-    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def launch(*args, **options):
         processes.append(process := Process(args, **options))

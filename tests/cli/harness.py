@@ -9,7 +9,10 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+
+from tests.support.forked import ENDSTOP, Forked
 
 PRELUDE = """\
 import asyncio, logging, os, time
@@ -49,16 +52,19 @@ async def until(condition, explain=str):
 
 
 class Process:
-    """`endstop ARGS`. With `terminal`, its stdin and stderr are a pty."""
+    """`endstop ARGS`. With `terminal`, its stdin and stderr are a pty, and it is a new interpreter and not a fork."""
 
-    def __init__(self, args, *, terminal=False, stdout=subprocess.PIPE):
+    def __init__(self, args, *, terminal=False, stdout=None):
         self._ours, theirs = pty.openpty() if terminal else os.pipe()
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "endstop", *args],
-            stdin=theirs if terminal else subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=theirs,
-        )
+        reading, writing = os.pipe()
+        self._out = os.fdopen(reading, "rb")
+        streams = {"stdout": stdout or writing, "stderr": theirs}
+        if terminal:
+            self._process = subprocess.Popen([sys.executable, "-m", "endstop", *args], stdin=theirs, **streams)
+        else:
+            with Path(os.devnull).open() as nothing:
+                self._process = Forked(ENDSTOP, ["endstop", *args], stdin=nothing.fileno(), **streams)
+        os.close(writing)
         os.close(theirs)
         self._err, self._seen = b"", 0
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -80,7 +86,7 @@ class Process:
 
     async def next_line(self):
         """Of stdout. It is empty once the process has ended."""
-        return (await asyncio.to_thread(self._process.stdout.readline)).decode()
+        return (await asyncio.to_thread(self._out.readline)).decode()
 
     def type(self, keys):
         os.write(self._ours, keys.encode())
@@ -89,14 +95,17 @@ class Process:
         self._process.send_signal(number)
 
     async def outcome(self):
-        out, _ = await asyncio.to_thread(self._process.communicate, timeout=90)
+        async with asyncio.timeout(90):
+            out = await asyncio.to_thread(self._out.read)
+            await asyncio.to_thread(self._process.wait)
         await asyncio.to_thread(self._reader.join)
         assert "Traceback" not in self.err, self.err
-        return Outcome(self._process.returncode, (out or b"").decode(), self.err)
+        return Outcome(self._process.returncode, out.decode(), self.err)
 
     def close(self):
-        with self._process:
-            self._process.kill()
+        self._process.kill()
+        self._process.wait()
+        self._out.close()
         self._reader.join(10)
         os.close(self._ours)
 

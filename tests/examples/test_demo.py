@@ -4,11 +4,16 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import httpx2
 import psutil
+import pytest
 
 from tests.support.provider import http_error
+
+# Each of the demo's processes is a new interpreter, which a busy machine is slow to start.
+pytestmark = pytest.mark.timeout(400)
 
 LINK = re.compile(r"Console: (http://127.0.0.1:\d+/)#/chat/(demo-\w+)\?token=([\w-]+)\s")
 
@@ -17,6 +22,18 @@ def check_nothing_is_left(output):
     processes = re.findall(r"process (\d+)", output)
     assert processes and not any(psutil.pid_exists(int(pid)) for pid in processes)
     assert "Traceback" not in output
+
+
+def interrupt(demo):
+    """Its exit status after Ctrl-C. If it doesn't exit, it is killed with all that it started."""
+    demo.send_signal(signal.SIGINT)
+    try:
+        return demo.wait(150)
+    finally:
+        if demo.returncode is None:
+            for process in [*psutil.Process(demo.pid).children(recursive=True), demo]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 async def test_the_run_outlives_its_worker_and_at_a_terminal_goes_on_in_the_console(client, examples):
@@ -31,16 +48,17 @@ async def test_the_run_outlives_its_worker_and_at_a_terminal_goes_on_in_the_cons
             while not (link := LINK.search(output)):
                 output += terminal.readline()  # It raises once the demo has exited.
             url, id, token = link.groups()
-            with httpx2.Client(base_url=url, headers={"X-Endstop": "1"}, timeout=60, trust_env=False) as browser:
+            with httpx2.Client(base_url=url, headers={"X-Endstop": "1"}, timeout=None, trust_env=False) as browser:
                 assert "<title>Endstop</title>" in browser.get("").text
                 browser.post("v1/session", json={"token": token}).raise_for_status()
                 message = {"agent": "desk", "input": "I'll call my lawyer.", "id": "mine"}
                 browser.post(f"v1/conversations/{id}/messages", json=message).raise_for_status()
-                reply = browser.get(f"v1/runs/{id}/result", params={"message": "mine", "wait": 50})
+                asking = {"message": "mine", "wait": 50}
+                while (reply := browser.get(f"v1/runs/{id}/result", params=asking)).status_code == 202:
+                    pass
                 assert reply.json()["terminal"] == "escalate"
         finally:
-            demo.send_signal(signal.SIGINT)
-            status = demo.wait(60)
+            status = interrupt(demo)
     assert status == 0
     check_nothing_is_left(output)
     assert (await client.get(id).status()).ending == "success"
@@ -59,7 +77,7 @@ async def test_the_run_outlives_its_worker_and_at_a_terminal_goes_on_in_the_cons
 
 def test_a_real_model_that_ends_the_run_at_once_is_reported_and_with_no_terminal_it_exits(client, examples, provider):
     provider.script(http_error(401, "The key is wrong."))
-    done = subprocess.run([sys.executable, examples / "demo.py"], capture_output=True, text=True, timeout=150)
+    done = subprocess.run([sys.executable, examples / "demo.py"], capture_output=True, text=True, timeout=300)
     check_nothing_is_left(done.stdout + done.stderr)
     assert done.returncode == 1 and "The model is claude-" in done.stdout
     assert "ended too soon" in done.stdout and "The key is wrong." in done.stdout

@@ -14,8 +14,8 @@ class CallerProcess(Process):
 
     async def call(self, function, *arguments):
         """Await a module's function there, one at a time. Its arguments and its result are JSON data."""
-        self.process.stdin.write(json.dumps([function.__module__, function.__name__, arguments]).encode() + b"\n")
-        reply = await self.process.stdout.readline()
+        self.writer.write(json.dumps([function.__module__, function.__name__, arguments]).encode() + b"\n")
+        reply = await self.reader.readline()
         assert reply, f"{function.__name__} ended its process. The traceback is in stderr."
         return json.loads(reply)
 

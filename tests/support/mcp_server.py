@@ -16,7 +16,6 @@ import asyncio
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -45,10 +44,11 @@ class HTTPServer:
         self.kill()
 
     def start(self) -> None:
-        # It is handed a socket that already listens, so there is no start to wait for.
+        from tests.support.forked import MCP, ROOT, Forked
+
+        # Its stdin is a socket that already listens, so there is no start to wait for.
         with socket.create_server(("127.0.0.1", self.port)) as listener:
-            command = [*COMMAND, f"--fd={listener.fileno()}", *self._flags]
-            self.process = subprocess.Popen(command, pass_fds=[listener.fileno()])
+            self.process = Forked(MCP, [__name__, "--http", *self._flags], cwd=ROOT, stdin=listener.fileno())
 
     def kill(self) -> None:
         self.process.kill()
@@ -175,9 +175,9 @@ async def serve_http(fd: int, token: str, legacy: bool) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--fd", type=int)
+    parser.add_argument("--http", action="store_true")
     parser.add_argument("--token", default="")
     parser.add_argument("--legacy", action="store_true")
     flags = parser.parse_args()
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(serve_http(flags.fd, flags.token, flags.legacy) if flags.fd else serve_stdio())
+        asyncio.run(serve_http(0, flags.token, flags.legacy) if flags.http else serve_stdio())

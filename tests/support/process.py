@@ -3,13 +3,12 @@
 import asyncio
 import os
 import signal
-import sys
-from asyncio.subprocess import PIPE
+import socket
 from pathlib import Path
 
 import endstop
+from tests.support.forked import DEPENDENCIES, ENDSTOP, ROOT, Forked
 
-ROOT = Path(__file__).parents[2]
 LONGEST_LINE = 2**26
 
 
@@ -23,28 +22,38 @@ class Process:
         self._arguments, self._source = arguments, Path(release or ROOT)
         path = os.pathsep.join(map(str, filter(None, (release, ROOT, os.environ.get("PYTHONPATH")))))
         self._env = os.environ | {"TEST_FOLDER": str(folder), "PYTHONPATH": path}
-        self.process = None
+        self._server = DEPENDENCIES if release else ENDSTOP
+        self.process = self.reader = self.writer = None
 
     @property
     def pid(self):
         return self.process.pid
 
     async def start(self):
-        # Without -P, today's code in the working folder would come before the release.
-        command = [sys.executable, "-P", "-m", *self._arguments]
-        self.process = await asyncio.create_subprocess_exec(
-            *command, cwd=ROOT, env=self._env, stdin=PIPE, stdout=PIPE, limit=LONGEST_LINE
-        )
-        imported = (await self.process.stdout.readline()).decode().strip()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            streams = {"stdin": theirs.fileno(), "stdout": theirs.fileno()}
+            # Without a safe path, today's code in the working folder would come before the release.
+            self.process = Forked(self._server, self._arguments, cwd=ROOT, env=self._env, safe_path=True, **streams)
+        self.reader, self.writer = await asyncio.open_connection(sock=ours, limit=LONGEST_LINE)
+        imported = (await self.reader.readline()).decode().strip()
         assert imported, "The process ended before it was ready."
         assert Path(imported).samefile(self._source / "endstop"), f"The process runs {imported}, not {self._source}."
         return self
 
+    async def wait(self):
+        """Its exit status."""
+        return await asyncio.wrap_future(self.process.ended)
+
     async def kill(self, how=signal.SIGKILL):
         """Its exit status."""
-        if self.process and self.process.returncode is None:
-            self.process.send_signal(how)
-        return self.process and await self.process.wait()
+        if not self.process:
+            return None
+        self.process.send_signal(how)
+        status = await self.wait()
+        if self.writer:
+            self.writer.close()
+        return status
 
 
 class Parent:

@@ -4,7 +4,6 @@ The first release runs this file too, so it may use only that release's public n
 """
 
 import asyncio
-import gc
 import importlib
 import json
 import sys
@@ -21,7 +20,6 @@ class WorkerProcess(Process):
 
 
 async def main(module, options):
-    gc.disable()  # Collections take a fifth of the time that importing an SDK does.
     parent = Parent()
     client = await Client.connect()
     if dispatch := options.pop("dispatch", None):
@@ -32,7 +30,6 @@ async def main(module, options):
     serving = asyncio.create_task(worker.run())
     while not worker.is_running and not serving.done():
         await asyncio.sleep(0.01)
-    gc.enable()
     parent.ready()
     await serving
 

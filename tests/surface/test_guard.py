@@ -21,11 +21,16 @@ pytestmark = pytest.mark.slow  # Each test describes the whole surface afresh.
 def guard():
     """`guard(part)` describes that part now, and gives a function that lists what has broken since."""
 
-    def begin(part):
-        before = pins.surface([part])
+    def begin(part, before=None):
+        before = before or pins.surface([part])
         return lambda: {(each.name, each.fact) for each in breaks(before, pins.surface([part]))}
 
     return begin
+
+
+@pytest.fixture(scope="module")
+def todays_json():
+    return pins.surface([wire])
 
 
 @pytest.fixture
@@ -224,8 +229,8 @@ MODELS = {
         ("query events", {"named": "Page", "total": (int, ...)}, None),
     ],
 )
-def test_a_changed_json_field(guard, swap, model, changes, broken):
-    since = guard(wire)
+def test_a_changed_json_field(guard, swap, todays_json, model, changes, broken):
+    since = guard(wire, todays_json)
     swap(old := MODELS[model](), remade(old, **changes))
     assert (f"{model}.{broken[0]}", broken[1]) in since() if broken else since() == set()
 

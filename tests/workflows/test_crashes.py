@@ -27,7 +27,7 @@ async def test_the_next_worker_names_the_tools_that_ran(
     report(data_folder() / "running")
     assert not deaths(caplog), "it is still alive"
     culprit = await client.start("crashing", "Go.")
-    assert await worker.process.wait() == status
+    assert await worker.wait() == status
     await serve(crashing_agents.agent)
     [message] = deaths(caplog)
     assert message.startswith(f"Worker {worker.pid} on ")
@@ -43,7 +43,7 @@ async def test_a_model_that_goes_on_calling_a_tool_that_crashes_ends_its_run(spa
     ended = asyncio.create_task(run.result())
     while not ended.done():
         worker = await spawn(crashing_agents.__name__, heartbeat_interval=0.2, heartbeat_timeout=2)
-        await asyncio.wait([ended, asyncio.create_task(worker.process.wait())], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([ended, asyncio.create_task(worker.wait())], return_when=asyncio.FIRST_COMPLETED)
         died += worker.process.returncode is not None
     error = ended.result().error
     assert (error.category, error.tool, error.count, died) == ("tool_crashed", "die", 3, 3)

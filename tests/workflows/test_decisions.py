@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import pytest
 
-from endstop import AgentConfig, Ask, ControlError, Deny, GivenDecision, Worker, ask_user, tool
+from endstop import AgentConfig, Ask, Client, ControlError, Deny, GivenDecision, Worker, ask_user, tool
 from endstop.loop.versions import VERSIONS
 from endstop.runs.handles import signalling
 from endstop.runs.reading import reader
@@ -83,8 +84,7 @@ async def test_an_old_approval_is_refused_after_the_runs_id_was_reused(client, s
     assert ([item.id for item in await run.pending()], paid) == ([new.id], [])
 
 
-async def test_a_sub_agents_call_that_was_approved_in_time_runs(client, family, paid):
-    lead = family(1, 2, 3, 4, 5, 6, timeout=15)
+async def decide_five_of_six_with_no_worker_up(client, lead):
     async with Worker(client, [lead], max_history_events=1):
         run = await client.start(lead, "Go.")
         await seen(run, "asked", 6)
@@ -102,6 +102,21 @@ async def test_a_sub_agents_call_that_was_approved_in_time_runs(client, family, 
     listed = await inbox(client, run, 6)
     assert listed[5].decision == GivenDecision(decision="denied", by="ann")
     assert (listed[6].decision, listed[6].expires_at) == (None, above[6].expires_at)
+    return run, payer, above
+
+
+@pytest.mark.timeout(400)
+async def test_a_sub_agents_call_that_was_approved_in_time_runs(client, family, paid):
+    # The items expire by the server's clock. A machine that is too busy to decide in time begins again with longer.
+    for seconds in (10, 40, 160):
+        client = Client(client.temporal, task_queue=f"{client.task_queue}-{seconds}")
+        lead = family(1, 2, 3, 4, 5, 6, timeout=seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds - 1):
+                run, payer, above = await decide_five_of_six_with_no_worker_up(client, lead)
+            break
+    else:
+        pytest.fail("The decisions were never all made in time.")
 
     await asyncio.sleep(max(item.expires_at for item in above.values()).timestamp() + 0.1 - time.time())
     with pytest.raises(ControlError, match="already expired"):

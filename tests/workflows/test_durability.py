@@ -61,7 +61,7 @@ async def test_a_tool_that_crashes_its_worker_gets_three_attempts(spawn, serve, 
     run = await client.start("durable", "Go.")
     for _ in range(3):
         worker = await spawn(AGENTS)
-        assert await worker.process.wait() == 1
+        assert await worker.wait() == 1
     await serve(durable_agents.agent)
     await run.result()
     assert (await statuses(run), len(log("crash"))) == (["outcome_unknown"], 3)

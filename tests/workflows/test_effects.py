@@ -133,7 +133,7 @@ async def test_an_undo_whose_worker_dies_is_not_repeated_and_the_rest_go_on(
     doomed = await spawn(__name__, heartbeat_interval=1, heartbeat_timeout=3)
     monkeypatch.delenv("DIES_IN_UNDO")
     run = await client.start(trip.with_(on_error="undo"), "Go.")
-    await doomed.process.wait()
+    await doomed.wait()
     await serve(trip)
     await run.result()
     assert brief(effects := await run.effects()) == [("flight", "undone"), ("fatal", "undo_failed")]

@@ -41,7 +41,7 @@ async def test_the_applications_exit_ends_the_worker_and_fails_no_tool(spawn, se
     other = await client.start("exiting", "charge")
     await until(lambda: log("charge"))
     await client.start("exiting", "closes_the_loop")
-    assert await worker.process.wait() == 3
+    assert await worker.wait() == 3
     await serve(exiting_agents.agent)
     await other.result()
     assert await statuses(other) == ["outcome_unknown"]
