@@ -62,7 +62,8 @@ def serve(packages):
             if not pid:
                 with line, line.makefile() as orders:
                     return json.loads(orders.readline())
-    os._exit(0)
+    os.killpg(0, signal.SIGKILL)  # The tests' process has gone, and may have left forks running.
+    return None
 
 
 def settle(orders):

@@ -24,7 +24,10 @@ KEPT = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONHA
 
 
 class ForkServer:
-    """It starts when it is first needed, and ends with this process. With a `base`, it is itself a fork of that."""
+    """It starts when it is first needed, and ends with this process, as its forks do.
+
+    With a `base`, it is itself a fork of that.
+    """
 
     def __init__(self, *packages, base=None):
         self._packages, self._base = packages, base
@@ -39,7 +42,9 @@ class ForkServer:
                 self._process = Forked(self._base, self._packages, cwd=ROOT, env=env, is_server=True, **streams)
             else:
                 command = [sys.executable, "-P", "-X", "utf8", PROGRAM, *self._packages]
-                self._process = subprocess.Popen(command, cwd=ROOT, env=env, stdin=theirs, stdout=nowhere)
+                # In a group of its own, Ctrl-C reaches only pytest, whose fixtures then end their processes.
+                streams = {"stdin": theirs, "stdout": nowhere}
+                self._process = subprocess.Popen(command, cwd=ROOT, env=env, process_group=0, **streams)
         return ours
 
 
