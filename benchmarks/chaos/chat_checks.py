@@ -29,8 +29,15 @@ class Chat:
 
     @cached_property
     def readings(self) -> list[list[str]]:
-        """The ids of the messages in each request."""
-        return [messages_in(request) for request in self.requests]
+        """The ids of the messages in each request, but for those that a result says were set aside."""
+        return [[id for id in messages_in(request) if id not in self.set_aside] for request in self.requests]
+
+    @cached_property
+    def set_aside(self) -> set[str]:
+        """Only a turn that the model refused may set a message aside here, and only one that the model was sent."""
+        results = (result for sent in self.chatters.sent.values() for result in sent.results)
+        said = {id for result in results if result.ending == "refused" for id in result.set_aside}
+        return said & {id for request in self.requests for id in messages_in(request)}
 
     @cached_property
     def fullest(self) -> list[str]:
@@ -50,7 +57,7 @@ def gather(everyone: Sequence[Chatters], requests: Sequence[Request], log: Seque
 
 def arrived(chat: Chat) -> Iterator[str]:
     for id, sent in chat.chatters.sent.items() if chat.chatters.has_ended else ():
-        if sent.was_accepted and id not in chat.fullest:
+        if sent.was_accepted and id not in (*chat.fullest, *chat.set_aside):
             yield f"{id} was accepted, and the model was left with {chat.fullest}."
 
 

@@ -75,6 +75,9 @@ elsewhere = Table(
     Column("tenant_label", NAME, nullable=False),
 )
 
+# The requests that their workers know were never sent. A run that had lost such a worker would guess that they were.
+never_sent = Table("endstop_never_sent", METADATA, Column("id", NAME, primary_key=True))
+
 FORGOTTEN = dict.fromkeys(("uid", "run_id", "turn", "agent", "purpose", "top_id", "top_agent", "labels"))
 
 

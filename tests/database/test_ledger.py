@@ -1,12 +1,14 @@
 """The ledger has a row for each request in the provider's log. The provider is scripted, on loopback."""
 
 import asyncio
+import threading
 from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 
 from endstop import AgentConfig, Budget, Client, ConfigError, ModelGrader, Price, Usage, Worker
+from endstop.activities.model_calls import admission
 from endstop.activities.temporal import recorder
 from endstop.client import reader_of
 from endstop.database import ledger
@@ -20,7 +22,7 @@ from tests.database.marks import on_postgres, on_sqlite
 from tests.database.priced import MODEL, clerk, desk
 from tests.support.databases import archived, eventually, rows, without_database
 from tests.support.provider import broken, call, hang, http_error, say
-from tests.support.runs import seen
+from tests.support.runs import has_heartbeat, seen
 
 ACME = {"tenant": "acme", "plan": "pro"}
 LONG = "word " * 400
@@ -150,6 +152,27 @@ async def test_each_call_is_where_it_belongs(client, serve, provider, quick_swee
     [after] = await client.usage(by="tenant", labels={"tenant": "acme"})
     assert (after.group, after.runs, after.usage) == ("acme", 0, without(before.usage, Usage(tool_calls=4)))
     assert await calls_by(client, "plan") == await calls_by(client, "agent") == {None: 4}
+
+
+async def test_a_step_that_was_taken_for_lost_and_never_sent_its_request_has_no_row(
+    client, serve, provider, quick_sweeps, monkeypatch
+):
+    is_taken = threading.Event()
+
+    async def stuck(*_):
+        is_taken.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(admission, "endpoint_of", stuck)
+    worker = await serve(clerk)
+    run = await client.start(clerk, "Go.")
+    await asyncio.to_thread(is_taken.wait)
+    await eventually(lambda: has_heartbeat(client, run))
+    await client.temporal.get_workflow_handle(run.id).terminate()
+    await eventually(lambda: rows(client, ledger.never_sent))
+    await archived(client, run.id)
+    await worker.__aexit__()
+    assert (await rows(client, ledger.calls), provider.requests) == ([], [])
 
 
 @on_sqlite

@@ -12,7 +12,7 @@ import psycopg
 
 from benchmarks.chaos.books.bill import TRIALS, Charge
 from benchmarks.chaos.books.families import family_of
-from benchmarks.chaos.timeline import KILL, Timeline
+from benchmarks.chaos.timeline import DELIVERY, KILL, KINDS, Timeline
 from endstop.records.ledger import Source
 
 TOLERANCE = 0.02
@@ -91,7 +91,8 @@ def check(
             if _was_lost_at_a_kill(row, timeline):
                 counts["lost at a kill, and never sent"] += 1
             else:
-                yield "ledger", family, f"The provider had no request for the row {row}."
+                faults = [each.kind for each in timeline.between(row.at - DELIVERY, row.at + LONGEST_QUEUE, *KINDS)]
+                yield "ledger", family, f"The provider had no request for the row {row}. Faults then: {faults}."
 
     ours, theirs = sum(row.cost_usd for row in rows), sum(charge.cost_usd for charge in bill)
     counts.update({"microdollars in the ledger": round(1e6 * ours), "microdollars billed": round(1e6 * theirs)})
@@ -105,4 +106,6 @@ def _same_tokens(row: Row, charge: Charge) -> bool:
 
 
 def _was_lost_at_a_kill(row: Row, timeline: Timeline) -> bool:
-    return row.is_estimated and row.source in LOST and bool(timeline.between(row.at, row.at + LONGEST_QUEUE, KILL))
+    """The server may give a step to a worker that has just been killed, before it notices."""
+    kills = timeline.between(row.at - DELIVERY, row.at + LONGEST_QUEUE, KILL)
+    return row.is_estimated and row.source in LOST and bool(kills)

@@ -78,7 +78,7 @@ from endstop.live.valkey import Channel, Publisher
 from endstop.records import steps as do
 from endstop.records.beat import Beat
 from endstop.records.data import Data
-from endstop.records.ledger import Billed, Payer
+from endstop.records.ledger import Billed, Line, Payer, Source
 from endstop.records.outcomes import HandedBack, Lost, MayHaveSent, Unstarted
 from endstop.records.usage import SoFar
 from endstop.workflows import claims, same_process
@@ -329,6 +329,9 @@ class RunningStep(Supervisor):
                 await self._requests.complete(outcome)
                 self.activity_state = ActivityState.COMPLETED
                 return
+        if (payer := self._job.payer) and not self._job.sent:
+            # The run may have taken this step for lost, and a claim can come too late to put its bill right.
+            self._job.resources.record(Line(payer, 0, time.time(), "", None, Source.SETTLED), lambda: None)
         if self.run_takes_claims:
             claim = claims.Claim.model_validate({"step_id": self._id, "outcome": outcome})
             with suppress(GoneError):  # The run has ended.

@@ -9,7 +9,8 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 
-from endstop.database.ledger import FORGOTTEN, calls
+from endstop.database import engines
+from endstop.database.ledger import FORGOTTEN, calls, never_sent
 from endstop.quotas import counting
 from endstop.records.ledger import Line, Source
 from endstop.records.usage import Usage
@@ -23,7 +24,7 @@ MOST_TOKENS = 2**53
 def write(connection: Connection, lines: Iterable[tuple[Line, str]], erased: Collection[str]) -> None:
     """Each line comes with its run's fairness key. `erased` is what `writing.erased_among` has said of their runs."""
     rows, sent, unsent = {}, {}, {}
-    for line, fairness_key in lines:
+    for line, fairness_key in _without_false_guesses(connection, list(lines)):
         id = line.id
         if line.usage is None:
             unsent[id] = line
@@ -35,6 +36,14 @@ def write(connection: Connection, lines: Iterable[tuple[Line, str]], erased: Col
         connection.execute(_upsert(connection.dialect.name), [rows[id] for id in sorted(rows)])
     if unsent:
         connection.execute(calls.delete().where(calls.c.id.in_(unsent), calls.c.source < Source.OUTCOME.value))
+    if known := [{"id": id} for id in sorted(unsent) if unsent[id].source is Source.SETTLED]:
+        connection.execute(engines.insert(connection, never_sent).on_conflict_do_nothing(), known)
+
+
+def _without_false_guesses(connection: Connection, lines: list[tuple[Line, str]]) -> list[tuple[Line, str]]:
+    guessed = [line.id for line, _ in lines if line.source is Source.GUESS]
+    false = set(connection.scalars(sql.select(never_sent.c.id).where(never_sent.c.id.in_(guessed)))) if guessed else ()
+    return [(line, key) for line, key in lines if not (line.source is Source.GUESS and line.id in false)]
 
 
 def tenant_of(labels: Mapping[str, str], fairness_key: str) -> dict[str, str | None]:

@@ -64,3 +64,4 @@ def upgrade() -> None:
         Column("tenant", NAME),
         Column("tenant_label", NAME, nullable=False),
     )
+    op.create_table("endstop_never_sent", Column("id", NAME, primary_key=True))
