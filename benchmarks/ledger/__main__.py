@@ -21,12 +21,12 @@ from tests.support.postgres import Postgres
 
 LISTED, TIMES_QUICKER, REPEATS, AT_ONCE = 10_000, 10, 3, 20
 JUNE = {"since": datetime(2026, 6, 1, tzinfo=UTC), "until": datetime(2026, 7, 1, tzinfo=UTC)}
-DAY = {"since": datetime(2026, 6, 10, tzinfo=UTC), "until": datetime(2026, 6, 11, tzinfo=UTC)}
+YEAR = {"since": datetime(2026, 1, 1, tzinfo=UTC), "until": datetime(2027, 1, 1, tzinfo=UTC)}
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.ledger", description=__doc__)
-    parser.add_argument("--runs", type=int, default=1_000_000, help="to generate in the ledger, all in one month")
+    parser.add_argument("--runs", type=int, default=1_000_000, help="to generate in the ledger, over a year")
     parser.add_argument("--real-runs", type=int, default=400, help=f"to list; the time is scaled to {LISTED:,}")
     return parser.parse_args()
 
@@ -74,16 +74,16 @@ async def _with_no_database(rig: Rig, runs: int) -> list[float]:
 async def _on_the_ledger(client: Client, runs: int) -> dict[str, list[float]]:
     await client.usage()  # This makes the tables.
     progress(f"Generating {runs:,} runs")
-    await asyncio.to_thread(generated.fill, str(client.database), runs, **JUNE)
+    await asyncio.to_thread(generated.fill, str(client.database), runs, **YEAR)
     questions = {
-        "ledger, the month": (JUNE, None),
+        "ledger, a month": (JUNE, None),
         "ledger, one tenant's month": (JUNE, 7),
-        "ledger, one day": (DAY, None),
+        "ledger, all the runs": (YEAR, None),
     }
     seconds = {}
     for name, (period, tenant) in questions.items():
         labels = None if tenant is None else {"tenant": f"t{tenant}"}
-        expected = generated.count(runs, JUNE["since"], JUNE["until"], period["since"], period["until"], tenant)
+        expected = generated.count(runs, YEAR["since"], YEAR["until"], period["since"], period["until"], tenant)
         ask = partial(client.usage, by="tenant", labels=labels, **period)
         seconds[name] = await _timed(ask, expected, expected * generated.CALLS)
     return seconds
