@@ -69,7 +69,7 @@ def check(
     accounts: defaultdict[str, Account] = defaultdict(Account)
     gaps: defaultdict[str, float] = defaultdict(float)
     for row in rows:
-        accounts[family := TRIALS if row.purpose == "trial" else family_of(row.run_id)].rows.append(row)
+        accounts[family := _family_at_provider(row, bill)].rows.append(row)
         gaps[family] += row.cost_usd
     for charge in bill:
         accounts[charge.family].charges.append(charge)
@@ -99,6 +99,16 @@ def check(
     if abs(ours - theirs) > TOLERANCE * theirs:
         worst = max(gaps, key=lambda family: abs(gaps[family]))
         yield "bill", worst, f"The ledger has ${ours:.4f} and the bill ${theirs:.4f}, by ${gaps[worst]:.4f} for this."
+
+
+def _family_at_provider(row: Row, bill: Sequence[Charge]) -> str:
+    """A trial sends only a part of a request, and the provider can tell whose it is only if that part says so."""
+    own = family_of(row.run_id)
+    if row.purpose != "trial":
+        return own
+    possible = (charge for charge in bill if charge.family in (own, TRIALS))
+    nearest = min(possible, key=lambda charge: abs(charge.at - row.at), default=None)
+    return nearest.family if nearest else TRIALS
 
 
 def _same_tokens(row: Row, charge: Charge) -> bool:
