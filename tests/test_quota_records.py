@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from endstop import ConfigError, Quota
+from endstop.quotas.book import Book
 from endstop.quotas.records import period_around
 
 
@@ -37,3 +38,31 @@ def test_a_malformed_quota_is_refused(given, why):
 def test_a_period_goes_from_one_local_midnight_to_another(period, timezone, moment, start, end):
     moment, start, end = (datetime.fromisoformat(each).replace(tzinfo=UTC) for each in (moment, start, end))
     assert period_around(Quota("q", usd=1, period=period, timezone=timezone), moment) == (start, end)
+
+
+ACME = {"tenant": "acme"}
+QUOTAS = {
+    "monthly": {"per": "tenant"},
+    "free": {"labels": {"plan": "free"}},
+    "large": {"labels": {"plan": "large"}, "per": "tenant", "replaces": "monthly"},
+    "customers": {"labels": ACME, "per": "customer"},
+    "users": {"per": "user"},
+}
+
+
+@pytest.mark.parametrize(
+    ("fixed", "chosen", "held"),
+    [
+        (ACME | {"plan": "large"}, {"topic": "tax"}, {"large=acme"}),
+        (ACME, {"plan": "large"}, {"monthly=acme", "large=acme"}),
+        (ACME | {"plan": "free"}, {"plan": "large"}, {"monthly=acme", "free="}),
+        (ACME, {"customer": "c7"}, {"monthly=acme", "customers=c7"}),
+        (ACME, {"user": "ann", "plan": "free"}, {"monthly=acme"}),
+        (ACME | {"user": "ann"}, {"customer": "c7"}, {"monthly=acme", "users=ann"}),
+        ({"user": "ann"}, ACME, {"users=ann"}),
+        ({}, ACME, set()),
+    ],
+)
+def test_a_label_that_a_confined_caller_chose_lifts_no_quota_and_spends_none_of_anothers(fixed, chosen, held):
+    book = Book("", [Quota(name, usd=1, period="day", **given) for name, given in QUOTAS.items()])
+    assert sorted(each.key for each in book.holding(fixed | chosen, fixed)) == sorted(held)

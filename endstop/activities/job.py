@@ -102,8 +102,8 @@ class Resources:
         self.attachments = Attachments(self.artifacts, self.file_memory)
         self.deps = Deps(self.registry)
 
-    def tuning_for(self, labels: Mapping[str, str]) -> Tuning:
-        is_held = self.gatekeeper and self.gatekeeper.holds(labels)
+    def tuning_for(self, labels: Mapping[str, str], fixed: Mapping[str, str] | None) -> Tuning:
+        is_held = self.gatekeeper and self.gatekeeper.holds(labels, fixed)
         return self.tuning.model_copy(update={"is_under_quota": True}) if is_held else self.tuning
 
     async def load(self, model: str) -> None:

@@ -18,6 +18,7 @@ from endstop.client import Client
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records import ids
 from endstop.records.data import digest
+from endstop.records.labels import ConfinedLabels
 from endstop.records.result import Pending
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.conversation import run_or_turn
@@ -95,6 +96,7 @@ class Caller:
                 raise RefusedError(403, f"A confined caller's `priority` is {DEFAULT_PRIORITY} or a later one.")
             # With none, a turn would have the context of whoever sent the message before it.
             options["context"] = self.principal.context or {}
+            return options | {"labels": ConfinedLabels(self.labels(options["labels"]), self.principal.labels)}
         return options | {"labels": self.labels(options["labels"])}
 
     def decider(self, by: str | None = None) -> str:

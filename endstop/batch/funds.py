@@ -18,7 +18,7 @@ from endstop.runs.starting.options import RunOptions
 # How a run that is under a quota says that it couldn't reach the database.
 DATABASE_AWAY = "The run is under a quota, and the database"
 SPENT = (
-    "The quota {name!r} of ${usd:,.10g} is spent until {resets_at:%Y-%m-%d %H:%M} UTC. Run the batch again then, or "
+    "The quota {name!r} of ${usd:,.10g} is spent until {resets_at:%Y-%m-%d %H:%M} UTC. Run it again then, or "
     "once the cap is raised, as by `endstop quota change {name} --usd DOLLARS`."
 )
 

@@ -32,6 +32,7 @@ class Receipt(Data):
         skipped: By id, why an item's file couldn't be used. It has no row, so the next call tries it again.
         waiting: By run id, the state of each run that is paused, sleeps, or waits for a person, a delivery or money.
         lacking_money: By run id, what each of those waits for whose quota is spent.
+        cut_short: In how many rows `max_tool_calls` cut the run or a sub-agent short, so an answer may be incomplete.
     """
 
     batch: str
@@ -45,6 +46,7 @@ class Receipt(Data):
     scores: dict[str, Score] = {}  # noqa: RUF012
     waiting: dict[str, RunState] = {}  # noqa: RUF012
     lacking_money: dict[str, str] = added({})
+    cut_short: int = added(0)
 
 
 class Tally:
@@ -54,10 +56,14 @@ class Tally:
         self._endings: Counter[str] = Counter()
         self._durations: list[int] = []
         self._usage = Usage()
+        self._cut_short = 0
         self._scores: dict[str, Score] = {}
         self.skipped: dict[str, str] = {}
 
-    def add(self, ending: str, usage: Usage, duration_ms: int, scores: Mapping[str, float]) -> None:
+    def add(
+        self, ending: str, usage: Usage, duration_ms: int, scores: Mapping[str, float], *, is_cut_short: bool
+    ) -> None:
+        self._cut_short += is_cut_short
         self._endings[ending] += 1
         self._usage += usage
         bisect.insort(self._durations, duration_ms)
@@ -78,6 +84,7 @@ class Tally:
             p95_ms=percentile(self._durations, 95) if self._durations else None,
             skipped=self.skipped,
             scores=self._scores,
+            cut_short=self._cut_short,
         )
 
 

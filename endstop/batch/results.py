@@ -20,7 +20,7 @@ from endstop.exceptions import ConfigError, EndstopError
 from endstop.records import ids
 from endstop.records.data import Data
 from endstop.records.lines import on_one_line
-from endstop.records.result import AgentResult
+from endstop.records.result import AgentResult, CutShort
 from endstop.records.usage import Usage
 
 ROW_START = b'{"run_id":"' + ids.BATCH_PREFIX.encode()
@@ -36,6 +36,7 @@ class Row(Data):
     usage: Usage
     duration_ms: int
     scores: dict[str, float] = {}  # noqa: RUF012
+    cut_short: tuple[CutShort, ...] = ()
 
 
 class Results:
@@ -54,9 +55,9 @@ class Results:
     def is_empty(self) -> bool:
         return not self._done
 
-    @property
-    def failed(self) -> list[Row]:
-        return [row for row in self._done.values() if row.ending != "success"]
+    def to_retry(self, *, failed: bool, cut_short: bool) -> list[Row]:
+        rows = self._done.values()
+        return [row for row in rows if (failed and row.ending != "success") or (cut_short and row.cut_short)]
 
     def unfinished(self) -> list[Item]:
         return [item for item in self._items.values() if item.id not in self._done]
@@ -185,7 +186,7 @@ class Results:
 
     def _count(self, row: Row) -> None:
         self._done[row.id] = row
-        self._tally.add(row.ending, row.usage, row.duration_ms, row.scores)
+        self._tally.add(row.ending, row.usage, row.duration_ms, row.scores, is_cut_short=bool(row.cut_short))
 
 
 @contextmanager
@@ -241,4 +242,4 @@ def _writing(path: Path, kind: type[EndstopError]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise kind(f"Can't write {path}: {error.strerror}. Mend that, and run the batch again.") from error
+        raise kind(f"Can't write {path}: {error.strerror}. Mend that, and run it again.") from error

@@ -25,6 +25,7 @@ from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.files.content import Content
 from endstop.records import ids
 from endstop.records.budget import count
+from endstop.records.labels import EVAL_LABEL
 from endstop.runs.handles.handle import RunHandle
 from endstop.runs.reading.patience import PASSING, patiently
 from endstop.runs.starting import new_run
@@ -47,6 +48,7 @@ async def run_batch(
     concurrency: int = CONCURRENCY,
     own_worker: bool = False,
     retry_failed: bool = False,
+    retry_cut_short: int | None = None,
     labels: Mapping[str, str] | None = None,
     priority: int = priorities.BATCH,
     on_progress: Callable[[Receipt], object] | None = None,
@@ -64,6 +66,8 @@ async def run_batch(
             delivery doesn't count, until 1,000 wait. One that waits for a quota does.
         own_worker: Serve the runs from this process, on a task queue of the batch's own.
         retry_failed: First retry each row that ended in an error, as `RunHandle.retry` does, and replace that row.
+        retry_cut_short: Do the same with each row that `max_tool_calls` cut short, and allow it at least this many tool
+            calls, and ten more model calls than that.
         labels: For every run, as for `Client.start`.
         priority: As for `Client.start`. By default a batch gives way to other runs.
         on_progress: Receives the receipt so far, before any run starts, after each row, and when a run begins or
@@ -80,6 +84,8 @@ async def run_batch(
         EndstopError: A row couldn't be written.
     """
     count(concurrency, "concurrency")
+    if retry_cut_short is not None:
+        count(retry_cut_short, "retry_cut_short")
     if own_worker and not isinstance(agent, AgentConfig):
         raise ConfigError(f"To bring its own worker a batch needs an AgentConfig, not the name {agent!r}.")
     options: RunOptions = {"labels": labels, "priority": priority}
@@ -90,7 +96,7 @@ async def run_batch(
         await results.check_files()
         if own_worker:
             client = on_queue(client, ids.batch_queue(results.batch))
-        batch = Batch(client, agent, results, concurrency, on_progress, options, retry_failed)
+        batch = Batch(client, agent, results, concurrency, on_progress, options, retry_failed, retry_cut_short)
         batch.report()
         await batch.check_funds()
         async with AsyncExitStack() as stack:
@@ -116,12 +122,15 @@ class Batch:
         on_progress: Callable[[Receipt], object] | None,
         options: RunOptions,
         retry_failed: bool,
+        retry_cut_short: int | None,
     ) -> None:
         self._options = options
+        self._name = "The eval" if EVAL_LABEL in (options.get("labels") or {}) else "The batch"
         self._client, self._agent, self._results, self._on_progress = client, agent, results, on_progress
         self._places = Places(reader_of(client), concurrency, self.report)
         self._funds = Funds(client, self._places)
-        self._retries = Retries(client, results, self._funds, results.failed if retry_failed else [], self.report)
+        rows = results.to_retry(failed=retry_failed, cut_short=retry_cut_short is not None)
+        self._retries = Retries(client, results, self._funds, rows, retry_cut_short, self.report)
         self._items = deque(results.unfinished())
         # Those that ended as suspects, each with how many runs had been started by then.
         self._suspects: list[tuple[Attempt, int]] = []
@@ -164,7 +173,7 @@ class Batch:
     def _stop_if_spent(self) -> None:
         if self._funds.lack:
             left = self._results.receipt().unfinished + self._retries.unfinished
-            raise StoppedByQuotaError(f"The batch was stopped with {left:,} to go. {self._funds.lack}")
+            raise StoppedByQuotaError(f"{self._name} was stopped with {left:,} to go. {self._funds.lack}")
 
     def _next_job(self) -> Coroutine[Any, Any, None]:
         if self._retries.rows:
@@ -260,10 +269,11 @@ class Batch:
         has_begun = self._places.waiting or any(each.result.usage.total_tokens or each.after for each in left)
         if self._results.is_empty and not has_begun:
             self._results.abandon()
-            raise ConfigError(f"The batch was stopped, and will start anew when it is run again. {cause.message}")
+            raise ConfigError(f"{self._name} was stopped, and will start anew when it is run again. {cause.message}")
         unfinished = self._results.receipt().unfinished
         raise ConfigError(
-            f"The batch was stopped with {unfinished:,} items to go. Run it again once this is mended: {cause.message}"
+            f"{self._name} was stopped with {unfinished:,} items to go. "
+            f"Run it again once this is mended: {cause.message}"
         )
 
 

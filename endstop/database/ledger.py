@@ -10,6 +10,7 @@ from endstop.database.tables import METADATA
 # A row for each request that was sent to a provider. `id` is a hash, so it says nothing of a run that has been deleted,
 # and yet a repeat of the row finds it. `top_id` and `top_agent` are of the run that has no parent, as it was started.
 # `tenant` is the value of the label `tenant_label`. `source` says how well the amounts are known: see `records.ledger`.
+# `fixed_labels` and `is_tenant_chosen` are null unless a confined caller chose a label, or that one: see `quotas.book`.
 calls = Table(
     "endstop_ledger",
     METADATA,
@@ -34,6 +35,8 @@ calls = Table(
     Column("top_id", NAME),
     Column("top_agent", NAME),
     Column("labels", JSON),
+    Column("fixed_labels", JSON),
+    Column("is_tenant_chosen", Boolean),
     Index("endstop_ledger_by_time", "sent_at"),
     Index("endstop_ledger_by_tenant", "tenant_label", "tenant", "sent_at"),
     Index("endstop_ledger_by_run", "uid"),
@@ -78,7 +81,9 @@ elsewhere = Table(
 # The requests that their workers know were never sent. A run that had lost such a worker would guess that they were.
 never_sent = Table("endstop_never_sent", METADATA, Column("id", NAME, primary_key=True))
 
-FORGOTTEN = dict.fromkeys(("uid", "run_id", "turn", "agent", "purpose", "top_id", "top_agent", "labels"))
+FORGOTTEN = dict.fromkeys(
+    ("uid", "run_id", "turn", "agent", "purpose", "top_id", "top_agent", "labels", "fixed_labels")
+)
 
 
 def forget(connection: Connection, uids: Collection[str]) -> None:

@@ -22,7 +22,7 @@ Verdict = Literal["worse", "better", "changed", "same"]
 NOT_THE_AGENTS_DOING = frozenset(
     {"cancelled", "terminated", "rejected", "deadline", "max_duration", "tool_crashed", "internal_error"}
 )
-UNGRADED = "A quota was spent before its run was graded. Evaluate it anew once there is money."
+UNGRADED = "A quota was spent before its run was graded. Once there is money, evaluate it anew in another folder."
 GRADER_REFUSED = re.compile(r"The quota '[\w.-]+' is spent")
 
 

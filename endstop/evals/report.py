@@ -11,6 +11,7 @@ from endstop.client import Client
 from endstop.evals.comparing import Comparison, ComparisonTotals, totals
 from endstop.exceptions import ConfigError
 from endstop.records.data import Data, added
+from endstop.records.result import CutShort
 from endstop.records.usage import Usage
 from endstop.runs.handles import diffing
 from endstop.runs.handles.conversation import run_or_turn
@@ -22,7 +23,7 @@ Z = 1.96
 class Trial(Data):
     """One run of one case. If it hasn't `passed`, `why` says so.
 
-    The rehearsal of a run or a turn that has ended has a `comparison` with it.
+    The rehearsal of a run or a turn that has ended has a `comparison` with it. `cut_short` is its result's.
     """
 
     case: str
@@ -35,6 +36,7 @@ class Trial(Data):
     usage: Usage
     duration_ms: int
     comparison: Comparison | None = added(None)
+    cut_short: tuple[CutShort, ...] = added(())
 
     async def diff(self, client: Client) -> diffing.Diff:
         """Return the original and this rehearsal side by side, as `endstop.diff` does, and raise what that does.
@@ -52,7 +54,8 @@ class VariantReport(Data):
     """How one variant did. `cases` has the share of each case's repeats that passed, and `pass_rate` is their mean.
 
     `low` and `high` are its 95% Wilson interval. That counts cases and not runs, since a case's repeats go together.
-    `comparisons` counts what its rehearsals changed, and is None if it had none.
+    `comparisons` counts what its rehearsals changed, and is None if it had none. `cut_short` counts the trials
+    that ran out of tool calls, whether they passed or not.
     """
 
     name: str
@@ -65,6 +68,7 @@ class VariantReport(Data):
     p50_ms: int
     p95_ms: int
     comparisons: ComparisonTotals | None = added(None)
+    cut_short: int = added(0)
     trials: tuple[Trial, ...]
 
 
@@ -124,5 +128,6 @@ def summarise(name: str, trials: Sequence[Trial]) -> VariantReport:
         p50_ms=percentile(durations, 50),
         p95_ms=percentile(durations, 95),
         comparisons=totals([(trial.comparison, trial.usage) for trial in trials if trial.comparison]),
+        cut_short=sum(bool(trial.cut_short) for trial in trials),
         trials=tuple(trials),
     )

@@ -128,5 +128,7 @@ async def _trial(client: Client, case: Case, result: AgentResult[Any], judge: Ju
     why, comparison = await judge.fault(case, result), None
     if past := _past_run(case):
         comparison = await comparing.compare(client, past, result, partial(judge.verdict, case))
-    fields = {name: getattr(result, name) for name in ("run_id", "ending", "scores", "usage", "duration_ms")}
+    fields = {
+        name: getattr(result, name) for name in ("run_id", "ending", "scores", "usage", "duration_ms", "cut_short")
+    }
     return Trial(case=case.id, passed=not why, why=why or "", answer=result.parsed, comparison=comparison, **fields)

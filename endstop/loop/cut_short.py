@@ -20,7 +20,7 @@ def note_own(state: State) -> State:
     limit = state.budget.max_tool_calls
     if state.rules.warns_of_call_limit:
         state = state.warn_once(state.words.calls_ran_out.format(limit=limit))
-    return _note(state, CutShort(run_id=state.run.id, agent=state.request.agent, limit=limit))
+    return _note(state, CutShort(run_id=state.run.id, agent=state.run.agent, limit=limit))
 
 
 def note_sub_agents(state: State, runs: Sequence[CutShort]) -> State:

@@ -45,20 +45,31 @@ class Book:
         for quota in self.quotas.values():
             self._by_label[max(quota.labels.items(), default=None)].append(quota)
 
-    def counting(self, labels: Mapping[str, str]) -> list[Allowance]:
-        """Those in which a run's spending counts. A quota that is replaced counts on, since it may hold again."""
+    def counting(self, labels: Mapping[str, str], fixed: Mapping[str, str] | None = None) -> list[Allowance]:
+        """Those in which a run's spending counts. A quota that is replaced counts on, since it may hold again.
+
+        If a confined caller chose some of the labels, the `fixed` ones select as they would alone. Its choice adds only
+        an allowance that is the caller's own, because every run that shares it has all of the fixed labels.
+        """
+        if fixed is None:
+            return self._selected(labels)
+        sure = self._selected(fixed)
+        own = (each for each in self._selected(labels) if fixed and fixed.items() <= each.labels.items())
+        return sure + [each for each in own if each not in sure]
+
+    def holding(self, labels: Mapping[str, str], fixed: Mapping[str, str] | None = None) -> list[Allowance]:
+        """Those that a run is held to. A quota that a confined caller's choice selects replaces none."""
+        counting = self.counting(labels, fixed)
+        replaced = {each.quota.replaces for each in (counting if fixed is None else self._selected(fixed))}
+        return [each for each in counting if each.quota.name not in replaced]
+
+    def _selected(self, labels: Mapping[str, str]) -> list[Allowance]:
         return [
             Allowance(quota, labels[quota.per] if quota.per else "")
             for label in (None, *labels.items())
             for quota in self._by_label.get(label, ())
             if quota.labels.items() <= labels.items() and (quota.per is None or quota.per in labels)
         ]
-
-    def holding(self, labels: Mapping[str, str]) -> list[Allowance]:
-        """Those that a run is held to."""
-        counting = self.counting(labels)
-        replaced = {each.quota.replaces for each in counting}
-        return [each for each in counting if each.quota.name not in replaced]
 
 
 # The last that this process has read, by the id of its database.

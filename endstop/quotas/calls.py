@@ -35,6 +35,7 @@ class QuotaCall:
     is_priced: bool
     waiter: Payer | None
     amounts: Callable[[], Amounts]
+    fixed_labels: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def count(connection: Connection, lines: Sequence[Line]) -> None:
     """Call it just before the ledger takes these lines in this order, and after `writing.erased_among`."""
     if not lines or not (quotas := book.read(connection)).quotas:
         return
-    counted = [(line, found) for line in lines if (found := quotas.counting(line.payer.account.labels))]
+    counted = [(line, found) for line in lines if (found := quotas.counting(*_labels(line)))]
     if not counted:
         return
     allowances = {each.key: each for _, found in counted for each in found}
@@ -62,13 +62,17 @@ def count(connection: Connection, lines: Sequence[Line]) -> None:
         for id, key, if_lost in connection.execute(_ENDING_AND_READING, {"ids": ids}):
             if key in allowances and (row := billed[id]):
                 _settle(moves, allowances[key], ended[id], row, if_lost, now)
-    holding = {each.key: each for line, _ in counted for each in quotas.holding(line.payer.account.labels)}
+    holding = {each.key: each for line, _ in counted for each in quotas.holding(*_labels(line))}
     _move(connection, moves, holding, now)
 
 
 def release(connection: Connection, ids: Sequence[str]) -> None:
     """End the reservations of calls that were never sent."""
     connection.execute(_ENDING, {"ids": ids})
+
+
+def _labels(line: Line) -> tuple[dict[str, str], dict[str, str] | None]:
+    return line.payer.account.labels, line.payer.account.fixed_labels
 
 
 def _billed(connection: Connection, ids: Sequence[str]) -> dict[str, _Billed | None]:

@@ -56,7 +56,7 @@ class Gatekeeper:
     def __init__(self, database: Database, upkeep: Upkeep) -> None:
         self._database, self._upkeep, self._name = database, upkeep, uuid.uuid4().hex
         self._waiting: dict[QuotaCall, _Waiting] = {}
-        self._reserved: dict[QuotaCall, Granted] = {}
+        self._reserved: dict[QuotaCall, tuple[Granted, Amounts]] = {}
         # What the database has yet to hear of: calls that have ended, and by their ids those that were never sent.
         self._ended: dict[QuotaCall, Amounts] = {}
         self._unsent: dict[str, QuotaCall] = {}
@@ -66,9 +66,9 @@ class Gatekeeper:
         self._renew_at = math.inf
         self._heed_lapses_at: float | None = 0
 
-    def holds(self, labels: Mapping[str, str]) -> bool | None:
+    def holds(self, labels: Mapping[str, str], fixed: Mapping[str, str] | None) -> bool | None:
         """Whether a run with these labels is under a quota. It is None if this worker has never learnt of them."""
-        return None if (book := self._upkeep.book) is None else bool(book.holding(labels))
+        return None if (book := self._upkeep.book) is None else bool(book.holding(labels, fixed))
 
     async def reserve(
         self,
@@ -88,13 +88,17 @@ class Gatekeeper:
         return await verdict
 
     def end(self, call: QuotaCall, used: Amounts | None) -> None:
-        """With nothing `used`, it was never sent. Otherwise the ledger's line will end its reservation in a moment."""
+        """With nothing `used`, it was never sent. Otherwise the ledger's line will end its reservation in a moment.
+
+        Until then the reservation stands for it. That is put right if others may wait for it, or if it was too small.
+        """
         self._waiting.pop(call, None)
-        if not (granted := self._reserved.pop(call, None)):
+        if call not in self._reserved:
             return
+        granted, reserved = self._reserved.pop(call)
         if used is None:
             self._unsent[call.id] = call
-        elif granted.is_tight or self._is_in_line:
+        elif granted.is_tight or self._is_in_line or used.nanos > reserved.nanos:
             self._ended[call] = used
         else:
             return
@@ -144,6 +148,7 @@ class Gatekeeper:
                 verdicts = await self._database.write(work, patience=PATIENCE)
         except Exception as error:
             self._database.complain(error)
+            self._ended |= ended
             self._failed([call for call, _ in waiting], began)
             return False
         finally:
@@ -168,7 +173,7 @@ class Gatekeeper:
                 self._unsent[call.id] = call
             return
         if isinstance(verdict, Granted):
-            self._reserved[call] = verdict
+            self._reserved[call] = verdict, waiting.amounts
             self._unsent.pop(call.id, None)
         elif isinstance(verdict, NoRoom) and time.monotonic() < waiting.leaves_at:
             is_crowded = ahead[None] >= MOST_WAITING or ahead[verdict.allowance] >= MOST_FOR_ONE_ALLOWANCE

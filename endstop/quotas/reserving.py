@@ -68,10 +68,11 @@ def exchange(connection: Connection, given: Exchange, quotas: Book | None) -> li
     if quotas is None:
         book.read(connection)
         return None
-    holding = [quotas.holding(call.labels) for call, _ in given.waiting]
+    holding = [quotas.holding(call.labels, call.fixed_labels) for call, _ in given.waiting]
     keys = {each.key for allowances in holding for each in allowances}
     others = [*(call for call, _ in given.renewed), *given.released]
-    book.lock(connection, keys | {each.key for call in others for each in quotas.counting(call.labels)} or [""])
+    of_others = {each.key for call in others for each in quotas.counting(call.labels, call.fixed_labels)}
+    book.lock(connection, keys | of_others or [""])
     if book.read(connection).edition != quotas.edition:
         return None
     now = datetime.now(UTC)

@@ -1,7 +1,7 @@
 """Setting, listing and deleting quotas."""
 
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -131,20 +131,31 @@ def _begin_counters(connection: Connection, quota: Quota, now: datetime) -> None
         return
     start, end = period_around(quota, now)
     value = _label(quota.per) if quota.per else sql.cast(sql.literal(""), sql.Text)
-    query = sql.select(value, sql.func.sum(calls.c.cost_usd)).where(calls.c.sent_at >= start, calls.c.sent_at < end)
+    usd, in_period = sql.func.sum(calls.c.cost_usd), (calls.c.sent_at >= start) & (calls.c.sent_at < end)
+    query = sql.select(value, usd).where(in_period, calls.c.fixed_labels.is_(None))
     query = query.where(*(_label(name) == wanted for name, wanted in quota.labels.items())).group_by(sql.text("1"))
+    spent: Counter[str] = Counter()
+    for found, amount in connection.execute(query):
+        if found is not None:
+            spent[Allowance(quota, found).key] += nanos(amount)
+    # Where a confined caller chose some of the labels, only the book can say whether the calls count.
+    alone, whose = Book("", [quota]), (calls.c.labels, calls.c.fixed_labels)
+    chosen = sql.select(*whose, usd).where(in_period, calls.c.fixed_labels.is_not(None)).group_by(*whose)
+    for labels, fixed, amount in connection.execute(chosen):
+        spent.update({each.key: nanos(amount) for each in alone.counting(labels, fixed)})
     rows = [
-        {"allowance": Allowance(quota, found).key, "until": end, "nanos": nanos(usd), "lost_nanos": 0, "tokens": 0}
-        for found, usd in connection.execute(query)
-        if found is not None and usd
+        {"allowance": key, "until": end, "nanos": amount, "lost_nanos": 0, "tokens": 0}
+        for key, amount in spent.items()
+        if amount
     ]
     if rows:
         connection.execute(counters.insert(), rows)
 
 
 def _label(name: str) -> ColumnElement[Any]:
-    """A deleted run's rows have no label but their tenant."""
-    return sql.case((calls.c.tenant_label == name, calls.c.tenant), else_=calls.c.labels[name].as_string())
+    """A deleted run's rows have no label but their tenant, which counts unless a confined caller chose it."""
+    is_tenant = (calls.c.tenant_label == name) & calls.c.is_tenant_chosen.is_(None)
+    return sql.case((is_tenant, calls.c.tenant), else_=calls.c.labels[name].as_string())
 
 
 def _announce(connection: Connection, known: Book, quota: Quota) -> None:

@@ -12,6 +12,7 @@ def sub_agent_request(above: RunInput, **own: Any) -> RunInput:
     """A sub-agent is counted with its parent, and may do no more than its parent may."""
     return RunInput(
         labels=above.labels,
+        fixed_labels=above.fixed_labels,
         billed_as=above.billed_as,
         allowed_tools=above.allowed_tools,
         rehearses=above.rehearses,
@@ -46,7 +47,9 @@ def source(request: RunInput) -> Resumption | None:
 
 def undo_request(above: RunInput, target: UndoTarget, *, agent: str, task: str, context: dict[str, Any]) -> RunInput:
     """An undo is counted with its run. It has no model, so `task` is only what a listing shows for it."""
-    return RunInput(labels=above.labels, agent=agent, input=task, context=context, undo=target)
+    return RunInput(
+        labels=above.labels, fixed_labels=above.fixed_labels, agent=agent, input=task, context=context, undo=target
+    )
 
 
 def as_attempt(undo: RunInput, number: int, *, retry_failed: bool) -> RunInput:

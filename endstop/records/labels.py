@@ -17,6 +17,19 @@ LARGEST = 1_000
 EVAL_LABEL = "endstop.eval"
 
 
+class ConfinedLabels(dict[str, str]):
+    """The labels of what a confined caller starts. Its principal has `fixed` some, and it chose the others itself."""
+
+    def __init__(self, chosen: Mapping[str, str], fixed: Mapping[str, str]) -> None:
+        super().__init__({**chosen, **fixed})
+        self.fixed = dict(fixed)
+
+
+def fixed_among(labels: object) -> dict[str, str] | None:
+    """Return a run's `fixed_labels`, given the labels that it is started with."""
+    return labels.fixed if isinstance(labels, ConfinedLabels) and labels != labels.fixed else None
+
+
 def _fault(labels: object) -> str | None:
     if not isinstance(labels, Mapping):
         return f'Labels are a dict, such as {{"tenant": "acme"}}, not {labels!r:.80}.'

@@ -18,7 +18,10 @@ RunState = Literal["running", "paused", "needs_approval", "needs_input", "waitin
 
 
 class CutShort(Data):
-    """The run `run_id` wanted more tool calls than `limit`, the `max_tool_calls` of `agent`, and went on without."""
+    """The run `run_id` wanted more tool calls than `limit`, its `max_tool_calls`, and went on without.
+
+    `agent` is the one that had the run then, which after a handoff isn't the one that it began with.
+    """
 
     run_id: str
     agent: str

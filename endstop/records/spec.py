@@ -189,10 +189,16 @@ class RunInput(Data):
     second_try: SecondTry | None = added(None)
     # An eval's rehearsal has its original's `labels`, so that an erasure reaches it, but is billed under these.
     billed_as: Labels | None = added(None)
+    # What `labels` would be had no confined caller chosen any, or None if none did. Quotas go by it: `quotas/book.py`.
+    fixed_labels: dict[str, str] | None = added(None)
 
     @property
     def billed_labels(self) -> dict[str, str]:
         return self.labels if self.billed_as is None else self.billed_as
+
+    @property
+    def billed_fixed_labels(self) -> dict[str, str] | None:
+        return self.fixed_labels if self.billed_as is None else None
 
     @property
     def kind(self) -> RunKind:

@@ -102,7 +102,7 @@ class Gives(Generic[Own]):
 class Account(Data):
     """What the ledger must know of a step besides its `RunRef`. `attempt` names this one sending of it within its run.
 
-    The last two are of the run that has no parent, as it was started. Each is empty where it is the step's own.
+    `top_id` and `top_agent` are of the run that has no parent, as it was started. Each is empty if it is the step's.
     Only a worker that doesn't know the quotas reads `is_under_quota`, which is as of the run's or the turn's start.
     """
 
@@ -111,6 +111,7 @@ class Account(Data):
     top_id: str = added("")
     top_agent: str = added("")
     is_under_quota: bool = added(False)
+    fixed_labels: dict[str, str] | None = added(None)
 
 
 class Payload(Data):

@@ -68,6 +68,7 @@ class Entry(Data):
     database: str = added("")
     news: str = added("")
     billed_as: dict[str, str] | None = added(None)
+    fixed_labels: dict[str, str] | None = added(None)
 
     def is_of_another_database(self, own: str) -> bool:
         return self.database not in ("", UNREACHED, own)
@@ -111,6 +112,7 @@ def first_entry(request: RunInput) -> Entry:
         is_rehearsal=request.rehearses is not None,
         labels=request.labels,
         billed_as=request.billed_as,
+        fixed_labels=request.fixed_labels,
     )
 
 

@@ -27,6 +27,7 @@ def account_of(state: State, step: Billed, activity_id: str | None) -> Account:
     return Account(
         attempt=attempt,
         labels=state.request.billed_labels,
+        fixed_labels=state.request.billed_fixed_labels,
         top_id="" if top_id == state.run.id else top_id,
         top_agent="" if top_agent == state.run.agent else top_agent,
         is_under_quota=state.spec.tuning.is_under_quota,

@@ -66,11 +66,15 @@ app.mount("/agents", create_app(auth=authenticate, token=OPERATOR_TOKEN, max_bod
 @app.post("/webhooks/endstop", status_code=204)
 async def tell_staff(told: Annotated[Notification, Depends(signed_with(SECRET))]) -> None:
     """The log stands in for the tenant's chat or pager. A notification may come twice, with the same `id`."""
-    tenant = told.labels.get("tenant")
+    # What has no tenant, such as a quota that all tenants share, is the operator's business.
+    reader = f"the staff of {told.labels['tenant']}" if "tenant" in told.labels else "the operator"
     if told.type == "asked":
-        log.info("To the staff of %s: item %s of %r awaits you.", tenant, told.item_id, told.run_id)
-    else:
-        log.info("To the staff of %s: $%.4f of this month's $%.4f is spent.", tenant, told.used, told.limit)
+        log.info("To %s: item %s of %r awaits you.", reader, told.item_id, told.run_id)
+        return
+    whose = "".join(f" for {name} {value!r}" for name, value in told.labels.items() if name != "tenant")
+    state = "spent" if told.type == "quota_spent" else "nearly spent"
+    amounts = f"${told.used:.4f} of ${told.limit:.4f}. It begins anew at {told.resets_at:%Y-%m-%d %H:%M} UTC"
+    log.info("To %s: the quota %r%s is %s, with %s.", reader, told.quota, whose, state, amounts)
 
 
 class Invoice(BaseModel):

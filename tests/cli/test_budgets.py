@@ -7,6 +7,8 @@ import pytest
 
 from endstop import AgentConfig, Budget, ConfigError, ControlError, ToolResult, Turn, Worker, tool
 from endstop.api import Principal
+from endstop.cli.display.comparison import print_report
+from endstop.evals import Case, evaluate
 from endstop.runs.handles.exporting import export
 from endstop.testing import ScriptedModel, call, conversation_in_memory, replay, run_in_memory
 from tests.api.harness import api, by_table, eventually, path_of  # noqa: F401
@@ -193,3 +195,26 @@ async def test_in_memory_a_denial_ends_the_run_as_stop_does_and_hooks_hear_of_th
     assert endings[2] == (None, [0, 1, 2]) and heard["asked"] == heard["decided"] == 2
     with pytest.raises(ConfigError, match="approval_timeout"):
         Budget(on_max="ask", approval_timeout=0)
+
+
+async def test_a_batch_and_an_eval_tell_of_rows_that_were_cut_short_after_a_handoff(
+    cli, client, serve, tmp_path, capfd
+):
+    paid, two = [], Budget(max_tool_calls=2)
+    till = payer("till", paid, 3)
+    hands_on = ScriptedModel(lambda request: call("transfer_to_till"))
+    front = AgentConfig(name="front", model=hands_on.name, handoffs=[till], budget=two)
+    await serve(boss("lead", front))
+    (inputs := tmp_path / "in.txt").write_text("Go.\n")
+    command = ("batch", "lead", str(inputs), "--out", str(out := tmp_path / "out.jsonl"))
+    first = await cli(*command)
+    assert "cut short   1 of those" in first.out and "--retry-cut-short N" in first.err
+    assert [each["agent"] for each in json.loads(out.read_text())["cut_short"]] == ["till"]
+    assert (await cli(*command, "--json")).json["cut_short"] == 1
+    again = await cli(*command, "--retry-cut-short", "20")
+    assert "cut short" not in again.out
+    assert (json.loads(out.read_text())["parsed"], paid) == ("Paid 3.", [0, 1, 2])
+
+    report = await evaluate(client, front, [Case(id="a", input="Go.")])
+    print_report(report, [])
+    assert report.variants[0].cut_short == 1 and "a: till at 2" in capfd.readouterr().out

@@ -13,9 +13,9 @@ from endstop.database import engines, ledger, schema, urls
 from endstop.database.notification_tables import notifications
 from endstop.database.quota_tables import reservations
 from endstop.notifications import subscriptions
-from endstop.quotas import book, reserving, store, waking
+from endstop.quotas import book, counting, reserving, store, waking
 from endstop.quotas.calls import Amounts, QuotaCall
-from endstop.quotas.records import nanos
+from endstop.quotas.records import nanos, period_around
 from endstop.quotas.reserving import Exchange
 from endstop.records.ledger import Line, Payer, Source
 from endstop.records.steps import Account
@@ -33,13 +33,13 @@ def transact(database_url):
     return lambda work, *args: engines.transact(url, lambda connection: work(connection, *args), writes=True)
 
 
-def payer(uid, labels=ACME):
-    return Payer(uid, f"run-{uid}", "", "desk", "turn", Account(attempt="step", labels=labels))
+def payer(uid, labels=ACME, fixed=None):
+    return Payer(uid, f"run-{uid}", "", "desk", "turn", Account(attempt="step", labels=labels, fixed_labels=fixed))
 
 
-def bill(transact, uid, usd, source=Source.SETTLED, *, labels=ACME, ago=0, tokens=0):
+def bill(transact, uid, usd, source=Source.SETTLED, *, labels=ACME, fixed=None, ago=0, tokens=0):
     usage = None if usd is None else Usage(input_tokens=tokens, cost_usd=usd)
-    line = Line(payer(uid, labels), 0, time.time() - ago, "m", usage, source)
+    line = Line(payer(uid, labels, fixed), 0, time.time() - ago, "m", usage, source)
     transact(rows.write, [(line, labels.get("tenant", ""))], ())
 
 
@@ -90,6 +90,41 @@ def test_a_quota_that_is_replaced_counts_on_and_holds_again(transact):
     assert (spent(transact, GLOBEX), spent(transact, {})) == ({("monthly", "globex"): 0}, {})
     assert (transact(store.remove, "acme"), transact(store.remove, "acme")) == (True, False)
     assert spent(transact) == {("monthly", "acme"): 15}
+
+
+def test_chosen_labels_count_alike_before_and_after_a_quota_is_set(transact):
+    for uid in ("stranger", "deleted stranger"):
+        bill(transact, uid, 4, fixed={"user": "ann"})
+    for uid in ("staff", "deleted staff"):
+        bill(transact, uid, 1, fixed={"tenant": "acme"})
+    transact(ledger.forget, ["deleted stranger", "deleted staff"])
+    transact(store.write, MONTHLY)
+    transact(store.write, Quota("own", labels={"tenant": "acme"}, per="user", usd=50, period="month"))
+    transact(store.write, Quota("users", per="user", usd=50, period="month"))
+    assert spent(transact) == {("monthly", "acme"): 2, ("own", "ann"): 5, ("users", "ann"): 4}
+    bill(transact, "later stranger", 4, fixed={"user": "ann"})
+    bill(transact, "later staff", 1, fixed={"tenant": "acme"})
+    assert spent(transact) == {("monthly", "acme"): 3, ("own", "ann"): 10, ("users", "ann"): 8}
+
+
+def test_a_cap_begins_anew_when_its_period_turns_over(transact, monkeypatch):
+    transact(store.write, MONTHLY)
+    bill(transact, "a", 10)
+    assert verdicts(transact, asking("b")) == ["Spent"]
+    _, turn = period_around(MONTHLY, datetime.now(UTC))
+
+    class NextMonth(datetime):
+        @classmethod
+        def now(cls, zone):
+            return turn
+
+    for module in (counting, reserving, store):
+        monkeypatch.setattr(module, "datetime", NextMonth)
+    assert verdicts(transact, asking("b")) == ["Granted"]
+    bill(transact, "late", 5)
+    bill(transact, "b", 2, ago=time.time() - turn.timestamp() - 1)
+    [status] = transact(store.statuses, ACME)
+    assert status.used == (QuotaUse(value="acme", usd=2),) and status.resets_at > turn
 
 
 def asking(uid, usd=1, *, labels=ACME, priority=3, since=0, tokens=0, if_lost=0, is_priced=True):

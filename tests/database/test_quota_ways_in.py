@@ -17,10 +17,10 @@ from endstop.evals.judging import UNGRADED
 from endstop.loop.versions import latest
 from endstop.quotas import gatekeeper
 from endstop.runs.archiving import archiver
-from tests.api.harness import api, by_table  # noqa: F401
+from tests.api.harness import api, by_table, path_of  # noqa: F401
 from tests.cli.conftest import plain_environment  # noqa: F401
 from tests.database.marks import on_sqlite
-from tests.database.priced import MODEL, PRICES, clerk
+from tests.database.priced import MODEL, PRICES, billing, clerk
 from tests.support.databases import eventually
 from tests.support.provider import call, http_error, say
 
@@ -107,6 +107,35 @@ async def test_only_the_operator_changes_a_quota_and_a_tenant_sees_only_its_own(
 
 
 @on_sqlite
+async def test_a_label_that_a_customer_chose_lifts_no_quota_from_all_that_comes_of_its_run(
+    client, serve, provider, api
+):
+    await serve(billing, clerk)
+    large = {"plan": "large"}
+    staff = Principal("ann", may=["read", "inspect", "start", "control"], labels=ACME)
+    served = api(auth=by_table({"ann": staff}))
+    ann, operator = served.caller("ann"), served.caller()
+    provider.script(call("clerk", task="Look."))
+    provider.respond = lambda request: say("Done.")
+    first = await ann.start("billing", labels=large)
+    assert (await ann.result(first))["parsed"] == "Done."
+    await client.set_quota(replace(MONTHLY, usd=0))
+    await client.set_quota(Quota("large", labels=large, usd=50, period="month", replaces="monthly"))
+
+    message = {"agent": "clerk", "input": "Go.", "labels": large}
+    sent = await ann.ok("POST", "/v1/conversations/chat/messages", message)
+    assert (await ann.result(sent["run_id"], message=sent["id"]))["error"]["category"] == "quota_spent"
+    fork = (await ann.ok("POST", path_of(first, "/fork"), {}))["id"]
+    await ann.result(fork)
+    later = [fork, (await ann.ok("POST", path_of(fork, "/retry"), {}))["id"], await ann.start("clerk", labels=large)]
+    later += [await ann.start("billing", after=first), await operator.start("clerk", after=f"{first}/call_1")]
+    assert [(await ann.result(id))["error"]["category"] for id in later] == ["quota_spent"] * 5
+    assert len(provider.requests) == 3
+    assert [each.used[0].usd for each in await client.quotas(labels=large)] == [0]
+    assert (await ann.result(await operator.start("billing", after=first, labels=large)))["parsed"] == "Done."
+
+
+@on_sqlite
 async def test_a_batch_whose_money_is_spent_goes_on_where_its_sub_agent_was(client, provider, tmp_path):
     paid, out = [], tmp_path / "results.jsonl"
 
@@ -179,6 +208,7 @@ async def test_a_stopped_eval_resumes_its_rehearsal_at_its_own_cost(client, run,
     await client.set_quota(EVALS)
     stopped = await cli("eval", CLERK, "cases.jsonl")
     assert (stopped.status, stopped.out) == (2, "") and "endstop quota change evals --usd" in stopped.err
+    assert "The eval was stopped" in stopped.err and "batch" not in stopped.err
     await cli("quota", "change", "evals", "--usd", "3")
     resumed = await cli("eval", CLERK, "cases.jsonl", "--json", "--out", re.search(r"--out: (\S+)", stopped.err)[1])
     [trial] = resumed.json["variants"][0]["trials"]

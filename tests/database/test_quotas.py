@@ -15,7 +15,7 @@ from endstop.quotas import book, gatekeeper
 from endstop.runs.archiving import archiver
 from endstop.workflows import versioning
 from tests.database.marks import on_postgres, on_sqlite
-from tests.database.priced import MODEL, billing, clerk
+from tests.database.priced import MODEL, billing, clerk, desk
 from tests.support.databases import eventually, rows, without_database
 from tests.support.provider import call, gated, say
 
@@ -31,7 +31,7 @@ def quick(monkeypatch):
 
 
 def costly(step):
-    """It costs three dollars."""
+    """It costs three dollars, which is more than it reserves."""
     return step.with_(input_tokens=999_990, output_tokens=2)
 
 
@@ -88,6 +88,19 @@ async def test_a_spent_cap_ends_runs_and_turns_which_are_retried_once_it_is_rais
     [row] = await client.usage(labels=ACME)
     await used(client, usd=pytest.approx(row.usage.cost_usd), calls=0)
     assert await rows(client, reservations) == []
+
+
+@on_sqlite
+async def test_a_call_that_costs_more_than_it_reserved_stops_a_handoff_and_a_fork(client, serve, provider, monkeypatch):
+    monkeypatch.setattr(recorder, "GATHER_FOR", 1)  # So the next call asks before the ledger has the first.
+    await serve(desk, billing, clerk)
+    await client.set_quota(MONTHLY)
+    provider.script(costly(call("transfer_to_billing")))
+    provider.respond = lambda request: say("Done.")
+    run = await client.start(desk, "Go.", labels=ACME)
+    assert (await run.result()).ending == "quota_spent"
+    assert (await (await run.fork()).result()).ending == "quota_spent"
+    assert len(provider.requests) == 1
 
 
 @on_sqlite

@@ -106,12 +106,19 @@ async def test_two_tenants_chat_approve_meet_their_caps_are_invoiced_and_erase_a
     # One tenant's quota is spent, and only the operator can give it more.
     lower = {"name": "acme", "labels": {"tenant": "acme"}, "usd": 0.001, "period": "month", "replaces": "monthly"}
     await operator.ok("POST", "/agents/v1/quotas", lower)
-    await service.says(r"staff of acme: \$\S+ of this month's \$0.0010 is spent")
+    for state in ("nearly spent", "spent"):
+        await service.says(rf"staff of acme: the quota 'acme' is {state}, with \$\S+ of \$0.0010. It begins anew at")
     assert await chat(bob, "Hello?") == {"category": "quota_spent"}
     assert await chat(other_ann, "Hello?") == "What is the number of your order?"
     assert (await sam.post("/agents/v1/quotas", json=lower | {"usd": 50})).status_code == 403
     await operator.ok("POST", "/agents/v1/quotas", lower | {"usd": 50})
     assert await chat(bob, "Hello?") == "What is the number of your order?"
+
+    # A quota that has no tenant is the operator's news.
+    shared = {"name": "each", "per": "customer", "usd": 0.0001, "period": "day"}
+    await operator.ok("POST", "/agents/v1/quotas", shared)
+    await service.says("To the operator: the quota 'each' for customer 'bob' is spent")
+    await operator.ok("DELETE", "/agents/v1/quotas/each")
 
     # Each invoice has its tenant's calls, and agrees with its quota.
     bills = []

@@ -164,7 +164,7 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         grader="model" if isinstance(agent.grader, ModelGrader) else "function" if agent.grader else None,
         grader_model=grader_model,
         list_prices=_list_prices(settings, grader_model),
-        tuning=job.resources.tuning_for(request.labels),
+        tuning=job.resources.tuning_for(request.billed_labels, request.billed_fixed_labels),
         traceparent=telemetry.open_run(request.traceparent),
     )
     if size(spec) > PAYLOAD_LIMIT:

@@ -39,7 +39,7 @@ async def reserved(
     It comes before the worker's own queue, so that a tenant that waits for its quota holds no place in that.
     """
     gatekeeper, payer = job.resources.gatekeeper, job.payer
-    is_held = gatekeeper.holds(payer.account.labels) if gatekeeper and payer else None
+    is_held = gatekeeper.holds(payer.account.labels, payer.account.fixed_labels) if gatekeeper and payer else None
     if not payer or not (payer.account.is_under_quota if is_held is None else is_held):
         yield None
         return
@@ -57,6 +57,7 @@ async def reserved(
         is_priced=costs.is_priced,
         waiter=None if for_quota is None else payer,
         amounts=costs.in_flight,
+        fixed_labels=payer.account.fixed_labels,
     )
     reason = ""
 

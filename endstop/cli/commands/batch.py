@@ -14,7 +14,7 @@ from rich import progress
 from endstop import interrupts
 from endstop.agent.config import AgentConfig
 from endstop.cli.connection import connect
-from endstop.cli.display.lines import cost, span
+from endstop.cli.display.lines import cost, plural, span
 from endstop.cli.display.output import brief, note, print_json, say, stderr, stdout_reserved
 from endstop.cli.display.waiting import WaitingNotes
 from endstop.cli.loading import load_agent
@@ -62,6 +62,9 @@ async def batch(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Go on from where each failed row ended, and replace that row.")
     ] = False,
+    retry_cut_short: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Go on with each row that was cut short, with N tool calls.")
+    ] = None,
     label: Labels = None,
     priority: Priority = None,
     task_queue: TaskQueue = None,
@@ -86,6 +89,7 @@ async def batch(
                 concurrency=concurrency,
                 own_worker=own_worker,
                 retry_failed=retry_failed,
+                retry_cut_short=retry_cut_short,
                 on_progress=meter.show,
                 labels=labels,
                 priority=priority,
@@ -100,6 +104,11 @@ async def batch(
         print_json(receipt)
     elif receipt:
         say(_written(receipt, out))
+    if receipt and receipt.cut_short:
+        note(
+            f"max_tool_calls cut {plural(receipt.cut_short, 'row')} short, so answers may be incomplete. "
+            "To go on with N tool calls for each, run the same command with --retry-cut-short N."
+        )
     if not finished or not receipt:
         return Status.INTERRUPTED
     return Status.OK if set(receipt.endings) == {"success"} and not receipt.skipped else Status.FAILED
@@ -159,6 +168,8 @@ class Meter:
         done, total = receipt.total - receipt.unfinished, receipt.total
         failed = sum(receipt.endings.values()) - receipt.endings.get("success", 0)
         summary = f"{failed:,} failed, {cost(receipt.usage)}"
+        if receipt.cut_short:
+            summary = f"{receipt.cut_short:,} cut short, {summary}"
         if receipt.waiting:
             summary = f"{len(receipt.waiting):,} waiting, {summary}"
         self._waiting.show(receipt)
@@ -191,6 +202,8 @@ async def _warn_of_no_worker(meter: Meter, client: "Client") -> None:
 def _written(receipt: "Receipt", out: Path) -> str:
     usage = receipt.usage
     lines = {ending: f"{count:,}" for ending, count in receipt.endings.items()}
+    if receipt.cut_short:
+        lines["cut short"] = f"{receipt.cut_short:,} of those"
     if receipt.skipped:
         lines["skipped"] = f"{len(receipt.skipped):,}: {brief(', '.join(receipt.skipped), 200)}"
     for name, score in receipt.scores.items():

@@ -80,7 +80,10 @@ def print_report(report: "Report", changes: Sequence["Change"]) -> None:
                 text(each.name),
                 text(f"{each.pass_rate:.0%} ({sum(trial.passed for trial in each.trials)}/{len(each.trials)})", "bold"),
                 text(f"{each.low:.0%} to {each.high:.0%}"),
-                text(", ".join(f"{count} {ending}" for ending, count in each.endings.items())),
+                text(
+                    ", ".join(f"{count} {ending}" for ending, count in each.endings.items())
+                    + (f" ({each.cut_short} cut short)" if each.cut_short else "")
+                ),
                 text(f"{each.usage.total_tokens:,}"),
                 text(cost(each.usage).removeprefix("cost ")),
                 *(text(span(milliseconds / 1000)) for milliseconds in (each.p50_ms, each.p95_ms)),
@@ -102,6 +105,12 @@ def print_report(report: "Report", changes: Sequence["Change"]) -> None:
         ]
         _list(f"Not as the original with {variant.name}", _rehearsals(variant.trials))
         _list(f"Failed with {variant.name}", failed)
+        short = [
+            f"{trial.case}: {', '.join(f'{each.agent} at {each.limit}' for each in trial.cut_short)}  {trial.run_id}"
+            for trial in variant.trials
+            if trial.cut_short
+        ]
+        _list(f"Cut short with {variant.name} (raise max_tool_calls, and evaluate anew in another --out)", short)
     _list("Skipped", [f"{case}: {why}" for case, why in report.skipped.items()])
 
 

@@ -30,6 +30,10 @@ def write(connection: Connection, lines: Iterable[tuple[Line, str]], erased: Col
             unsent[id] = line
         else:
             row = {"id": id} | _row(line, line.usage) | tenant_of(line.payer.account.labels, fairness_key)
+            fixed = line.payer.account.fixed_labels
+            row["is_tenant_chosen"] = (
+                fixed is not None and fixed.get(str(row["tenant_label"])) != row["tenant"]
+            ) or None
             rows[id], sent[id] = row | FORGOTTEN if line.payer.uid in erased else row, line
     counting.count(connection, [*sent.values(), *unsent.values()])
     if rows:  # Two workers that lock their rows in the same order can't deadlock.
@@ -75,6 +79,7 @@ def _row(line: Line, usage: Usage) -> dict[str, Any]:
         "source": line.source.value,
         "purpose": payer.purpose,
         "labels": account.labels,
+        "fixed_labels": account.fixed_labels,
     }
 
 

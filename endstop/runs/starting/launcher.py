@@ -139,11 +139,16 @@ class Launcher:
         await self._reader.check_codec(earlier := await self._reader.describe(after))
         if earlier.is_open:
             raise ConfigError(f"Run {after!r} hasn't ended. Steer it, or wait for its result and then follow up.")
-        inherited, tenant = (await summaries.summarise(earlier.description)).labels, self._client.fair_by
+        listed = await summaries.read(earlier.description)
+        inherited, tenant = listed.run.labels, self._client.fair_by
         labels = check_labels(inherited | new.request.labels)
         if tenant in inherited and labels[tenant] != inherited[tenant]:
             raise ConfigError(f"Run {after!r} has another value of the label {tenant!r}, so it can't be followed up.")
-        return replace(new, request=new.request.model_copy(update={"labels": labels}))
+        # What a confined caller chose stays its choice, and can't take the place of a label that was fixed.
+        fixed = inherited if listed.entry.fixed_labels is None else listed.entry.fixed_labels
+        fixed = fixed | (new.request.labels if new.request.fixed_labels is None else new.request.fixed_labels)
+        both = {"labels": labels, "fixed_labels": None if fixed == labels else fixed}
+        return replace(new, request=new.request.model_copy(update=both))
 
     async def _keep_files(self, new: NewRun, holder: str) -> None:
         if new.content.files:

@@ -16,6 +16,7 @@ from endstop.loop import admission
 from endstop.loop.versions import latest
 from endstop.records import ids
 from endstop.records.data import faults, size
+from endstop.records.labels import fixed_among
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.signals import ChatMessage
 from endstop.records.spec import RunInput
@@ -81,6 +82,7 @@ def from_arguments(
             files=() if inline_files else content.refs(),
             inline_files=tuple(map(to_inline, content.files)) if inline_files else (),
             traceparent=traceparent,
+            fixed_labels=fixed_among(options.get("labels")),
             variant=variants.describe(agent) if isinstance(agent, AgentConfig) else None,
             **{name: value for name, value in given.items() if name in RunInput.model_fields},
         )
@@ -99,6 +101,7 @@ def as_conversation(
     fields = dict(new.request)
     of_message = {name: value for name, value in fields.items() if name in ChatMessage.model_fields}
     of_conversation = {name: fields[name] for name in RunOptions.__annotations__ if name in fields.keys() - of_message}
+    of_conversation["fixed_labels"] = new.request.fixed_labels
     if not has_context:  # None keeps the context of the turn before, where an empty one would replace it.
         of_message["context"] = None
     try:

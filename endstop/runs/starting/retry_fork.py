@@ -189,7 +189,7 @@ async def rehearsal(
     path = moment.path if agent.name == outline.request.agent and team.issuperset(moment.path) else ()
     if path and not outline.turn and await _is_changed_for_itself(past, outline, agent):
         path = ()
-    both = outline.request.labels
+    both, fixed = outline.request.labels, outline.request.fixed_labels
     with suppress(ConfigError):  # The original may have no room for more.
         both = check_labels({**labels, **both})
     request = _request(
@@ -201,6 +201,8 @@ async def rehearsal(
         rehearses=Rehearsal(run_id=outline.run.id, step=step, after=outline.after),
         recalled=moment.recalled,
         labels=both,
+        # Whatever is made of it by hand is under the original's quotas, and not under the eval's.
+        fixed_labels=outline.request.labels if fixed is None else fixed,
         billed_as=dict(labels),
         inherits_tools=True,  # The allowlist may name a tool that this agent no longer has.
     )

@@ -26,7 +26,9 @@ async def of(past: Past, outline: Outline, budget: Budget | None, calls_made: st
     if not below:
         return earlier and earlier.model_copy(update={"budget": budget})
     assert outline.result
-    agents = [each.agent for each in outline.result.cut_short if each.run_id != outline.run.id]
+    # A run has the budget of the agent that it began with, whichever had it when its calls ran out.
+    first = {each.run.id: each.request.agent for each in below}
+    agents = [first.get(each.run_id, each.agent) for each in outline.result.cut_short if each.run_id != outline.run.id]
     return SecondTry(
         sub_agents=tuple(
             Unfinished(run_id=each.run.id, agent=each.request.agent, task=digest(each.request.input)) for each in below
