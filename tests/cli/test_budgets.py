@@ -201,7 +201,7 @@ async def test_a_batch_and_an_eval_tell_of_rows_that_were_cut_short_after_a_hand
     cli, client, serve, tmp_path, capfd
 ):
     paid, two = [], Budget(max_tool_calls=2)
-    till = payer("till", paid, 3)
+    till = payer("till", paid, 5)  # It takes each handoff's result for a payment.
     hands_on = ScriptedModel(lambda request: call("transfer_to_till"))
     front = AgentConfig(name="front", model=hands_on.name, handoffs=[till], budget=two)
     await serve(boss("lead", front))
@@ -213,7 +213,7 @@ async def test_a_batch_and_an_eval_tell_of_rows_that_were_cut_short_after_a_hand
     assert (await cli(*command, "--json")).json["cut_short"] == 1
     again = await cli(*command, "--retry-cut-short", "20")
     assert "cut short" not in again.out
-    assert (json.loads(out.read_text())["parsed"], paid) == ("Paid 3.", [0, 1, 2])
+    assert (json.loads(out.read_text())["parsed"], paid) == ("Paid 5.", [1, 3, 4])
 
     report = await evaluate(client, front, [Case(id="a", input="Go.")])
     print_report(report, [])

@@ -108,7 +108,10 @@ async def test_only_the_operator_changes_a_quota_and_a_tenant_sees_only_its_own(
 
 @on_sqlite
 async def test_a_label_that_a_customer_chose_lifts_no_quota_from_all_that_comes_of_its_run(
-    client, serve, provider, api
+    client,
+    serve,
+    provider,
+    api,  # noqa: F811
 ):
     await serve(billing, clerk)
     large = {"plan": "large"}
