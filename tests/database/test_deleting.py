@@ -14,6 +14,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from endstop import Client, ConfigError, DatabaseError, File, RunNotFoundError, SyncClient
+from endstop.activities.temporal import bookkeeping
 from endstop.api import Principal, create_app
 from endstop.artifacts import open_store
 from endstop.client import reader_of
@@ -111,6 +112,21 @@ async def test_a_deleted_run_leaves_nothing_but_its_spending_however_much_tempor
     for gone in (old.result(), client.delete(old.id)):
         with pytest.raises(RunNotFoundError):
             await gone
+
+
+@on_sqlite
+async def test_a_run_that_began_in_an_outage_isnt_deleted_through_a_mistyped_database(
+    client, serve, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(bookkeeping, "START_PATIENCE", 0)
+    monkeypatch.setattr(bookkeeping, "TRY_EVERY", 3600)
+    await serve(desk := agent())
+    await (await (chat := client.conversation("chat", desk)).send("Go.")).result()
+    await eventually(lambda: rows(client, tables.turns))
+    with pytest.raises(ConfigError, match="wasn't deleted"):
+        await Client(client.temporal, database=f"sqlite:///{tmp_path / 'mistyped.db'}").delete(chat.id)
+    assert (await chat.status()).state == "idle"
+    assert (await client.delete(chat.id)).runs == (chat.id,)
 
 
 async def test_old_families_expire_whole_and_their_files_stay_until_then(

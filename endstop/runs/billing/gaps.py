@@ -40,8 +40,8 @@ async def find(
     since, until = within_range(wanted.since or EARLIEST), within_range(wanted.until or LATEST)
     if since >= until:
         return []
-    whole_before, is_unused = await database.read(_progress)
-    if is_unused:
+    whole_before, is_new = await database.read(_progress)
+    if is_new:
         await _refuse_if_runs_are_elsewhere(client, database)
     found = list(open_runs)
     if wanted.takes_ended and (start := max(whole_before, since)) < in_temporal.horizon():
@@ -58,12 +58,17 @@ async def find(
     return parts
 
 
+def is_unused(connection: Connection) -> bool:
+    """Whether no worker has ever written to this database."""
+    keys = (tables.sweeps.c.name, calls.c.id, tables.runs.c.uid)
+    return not any(connection.scalar(sql.select(key).limit(1)) for key in keys)
+
+
 def _progress(connection: Connection) -> tuple[datetime, bool]:
     """Return the time before which all that closed has been taken in, and whether no worker has ever written here."""
     sweeps = tables.sweeps.c
     if not (swept := connection.scalar(sql.select(sweeps.through).where(sweeps.name == tables.CLOSED_SWEEP))):
-        keys = (sweeps.name, calls.c.id, tables.runs.c.uid)
-        return EARLIEST, not any(connection.scalar(sql.select(key).limit(1)) for key in keys)
+        return EARLIEST, is_unused(connection)
     return min(swept, connection.scalar(sql.select(sql.func.min(tables.backlog.c.happened_at))) or swept), False
 
 

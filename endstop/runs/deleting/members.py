@@ -23,6 +23,7 @@ from endstop.records import events as on
 from endstop.records import ids
 from endstop.records import steps as do
 from endstop.records.outcomes import Returned
+from endstop.records.spec import UNREACHED
 from endstop.runs.finding import summaries
 from endstop.runs.reading import decoding, effects
 from endstop.runs.reading.executions import Execution
@@ -80,7 +81,7 @@ class Member:
 async def read(reader: Reader, at: Execution, listed: Iterable[str]) -> Member:
     """Read all of one run. `listed` adds the executions to which none links, such as those that a reset left behind."""
     await reader.check_codec(at)
-    if not at.is_archived and await reader.mismatches.find(at):
+    if not at.is_archived and (await reader.mismatches.find(at) or await _cant_be_kept_here(reader, at)):
         raise OtherDatabaseError(at.run_id)
     member, waiting, taken = Member(at), [*listed, at.id], set[str]()
     while waiting:
@@ -106,6 +107,15 @@ def keys_in(events: Iterable[on.Event]) -> Iterator[str]:
             yield from (file.id for file in event.files)
         elif isinstance(event, on.ToolEnded | on.LateResult):
             yield from filter(None, [event.result.artifact, *(file.id for file in event.result.files)])
+
+
+async def _cant_be_kept_here(reader: Reader, at: Execution) -> bool:
+    """A run that began while its database was away doesn't name that. But it isn't one that no worker has ever used."""
+    if not reader.database or (await summaries.read(at.description)).entry.database != UNREACHED:
+        return False
+    from endstop.runs.billing import gaps
+
+    return await reader.database.read(gaps.is_unused)
 
 
 async def _read_execution(reader: Reader, member: Member, execution: str) -> list[str]:
