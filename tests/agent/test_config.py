@@ -66,7 +66,7 @@ def nested(depth):
         (lambda: Budget(max_parse_retries=-1), "0 or more"),
         (lambda: Budget(max_cost_usd=float("nan")), "max_cost_usd must be a positive"),
         (lambda: Budget(deadline=timedelta(0)), "deadline must be a positive"),
-        (lambda: Budget(on_max="go"), '"stop" or "wrap_up"'),
+        (lambda: Budget(on_max="go"), '"stop", "wrap_up" or "ask"'),
         (lambda: tool(lambda: None), "can't be named '<lambda>'"),
         (lambda: tool(name="f")(lambda x: None), "has no type hint"),
         (lambda: tool(name="f")(lambda *xs: None), "can't fill"),

@@ -145,7 +145,7 @@ def test_a_person_raises_a_budget(site, page, visit):
     page.refusals += ["401", "409"]
     agent = AGENTS[0].with_(budget=Budget(max_llm_calls=1, on_max="ask"))
     labels = {"tenant": "acme", "test": "budget"}
-    run = site.start("held", [call("refund", order=8, cents=100)], ["Done."], agent=agent, labels=labels)
+    run = site.start("unfunded", [call("refund", order=8, cents=100)], ["Done."], agent=agent, labels=labels)
     visit("/inbox?label=test%3Dbudget", token="lead-token")
     for text in ("More budget", "The run has reached max_llm_calls=1.", "Next: refund (1)."):
         expect(card := card_of(page, run)).to_contain_text(text)

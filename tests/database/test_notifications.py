@@ -106,7 +106,7 @@ async def test_each_item_and_ending_reaches_a_flaky_receiver_and_a_function_that
     assert (len(flaky.posts), len({post.body for post in flaky.posts}), len(stored)) == (18, 6, 6 + 7 + 7)
     assert all(post.is_signed_with(SECRET) and post.json["id"] == post.headers["webhook-id"] for post in flaky.posts)
     monkeypatch.setenv("ENDSTOP_WEBHOOK_SECRET", SECRET)
-    exec(blocks(ROOT / "docs/notifications.md", "python")[0], guide := {})
+    exec(blocks(ROOT / "docs/notifications.md", "python")[1], guide := {})
     assert gist(guide["read_post"](flaky.posts[0].body, flaky.posts[0].headers)) == gist(flaky.posts[0].json)
     [asked] = [each for each in heard if each.type == "asked"]
     assert (asked.agent, asked.labels, asked.item_id[:14]) == ("lead", {"tenant": "acme"}, "call_2.call_1-")

@@ -10,7 +10,7 @@ from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
-from endstop import Client
+from endstop import Client, background
 from endstop.api import Principal, create_app
 from endstop.client import reader_of
 from endstop.records.data import digest
@@ -21,6 +21,7 @@ from endstop.server import SEARCH_ATTRIBUTES, LocalServer, local
 from endstop.workflows.index import Registered, attributes_at_start, memo_at_start
 from tests.api import agents
 from tests.api.harness import Http, api, by_table, eventually, path_of, running  # noqa: F401
+from tests.support.databases import new_namespace
 
 
 class Counting(temporal.Interceptor):
@@ -56,6 +57,13 @@ def counting():
 @pytest.fixture
 async def counted(client, counting):
     return await Client.connect(interceptors=[counting])
+
+
+@pytest.fixture
+def client(client, monkeypatch):
+    """Each search also reads the runs that have no search attributes, so other tests' runs would add to its pages."""
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", background.submit(new_namespace(client.temporal)).result())
+    return background.submit(Client.connect()).result()
 
 
 def tenants(count):

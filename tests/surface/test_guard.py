@@ -102,7 +102,8 @@ def test_a_name_that_is_no_longer_exported(guard, monkeypatch):
 def test_an_exception_that_loses_a_base(guard, swap):
     since = guard(python)
     swap(endstop.ConfigError, type("ConfigError", (endstop.EndstopError,), {}))
-    assert since() == {("endstop.ConfigError", "bases"), ("endstop.CodecError", "bases")}
+    changed = ("endstop.ConfigError", "endstop.CodecError", "endstop.batch.StoppedByQuotaError")
+    assert since() == {(name, "bases") for name in changed}
 
 
 def test_an_option_key_that_is_dropped(guard, monkeypatch):
