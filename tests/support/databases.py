@@ -1,7 +1,6 @@
 """Looking at a database from a test or a benchmark."""
 
 import asyncio
-import os
 import re
 import uuid
 from datetime import timedelta
@@ -44,7 +43,7 @@ async def rows(client, query):
 
 async def eventually(look):
     """What `look` gives, once that is true. A database can't be asked to say when it has changed."""
-    async with asyncio.timeout(float(os.environ.get("TEST_PATIENCE", 90))):
+    async with asyncio.timeout(90):
         while not (found := await look()):
             await asyncio.sleep(0.05)
     return found
