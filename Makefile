@@ -47,6 +47,7 @@ test-live: .venv/with-dev-tools
 bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.paced
 	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.chat
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.files
 	$(BIN)/python -m benchmarks.conversations

@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 from benchmarks.compare import contenders
 from benchmarks.compare.contenders import ENDSTOP, PEERS, TITLES, Contender
-from benchmarks.support import paced_provider, server
+from benchmarks.support import paced_provider
 from benchmarks.support.paced_provider import Arrival, Job
 from benchmarks.support.process import BenchmarkError, Process
 from benchmarks.support.report import figure, machine, progress, spread, table
 from benchmarks.support.rig import Rig, launch, open_rig
+from benchmarks.support.server import SERVERS
 
-SERVERS = {"tuned": server.TUNED, "default": server.DEFAULT}
 STREAMING = "+streaming"
 NAMES = [ENDSTOP, *(name + suffix for name in PEERS for suffix in ("", STREAMING))]
 ROUNDS = (10, 10, 10)

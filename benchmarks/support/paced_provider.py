@@ -33,7 +33,8 @@ class Job:
 
     @classmethod
     def of(cls, text: str) -> Self:
-        name, replies, pace, tool = re.search(r"Job (\S+) takes (\S+) at (\d+) with (\w+)\.", text).groups()
+        """The last in `text`, since each message of a conversation has its own."""
+        name, replies, pace, tool = re.findall(r"Job (\S+) takes (\S+) at (\d+) with (\w+)\.", text)[-1]
         return cls(name, tuple(map(float, replies.split(","))), int(pace), tool)
 
 

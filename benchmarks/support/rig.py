@@ -45,15 +45,18 @@ class Rig:
     def client(self, queue: str) -> Client:
         return Client(self.temporal, task_queue=queue)
 
-    async def spawn(self, module: str, *arguments: str, python: Path | str = sys.executable) -> Process:
+    async def spawn(
+        self, module: str, *arguments: str, python: Path | str = sys.executable, env: Mapping[str, str] | None = None
+    ) -> Process:
+        """`env` is added for this process alone."""
         log = self.folder / f"{next(self._serials):03}-{module.rpartition('.')[2]}.log"
-        process = await Process.start([str(python), "-m", module, *arguments], self.env, log)
+        process = await Process.start([str(python), "-m", module, *arguments], {**self.env, **(env or {})}, log)
         self._processes.append(process)
         return process
 
-    async def worker(self, queue: str, agents: str, **options: Any) -> Process:
+    async def worker(self, queue: str, agents: str, *, env: Mapping[str, str] | None = None, **options: Any) -> Process:
         """An Endstop worker for the `AGENTS` of the module that `agents` names."""
-        return await self.spawn("benchmarks.support.worker", queue, agents, json.dumps(options))
+        return await self.spawn("benchmarks.support.worker", queue, agents, json.dumps(options), env=env)
 
     async def end_processes(self) -> None:
         await asyncio.gather(*(process.end() for process in self._processes))
