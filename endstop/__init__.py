@@ -1,98 +1,152 @@
 """LLM agents as durable Temporal workflows. Every run ends: in your type, or in a typed reason."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from endstop.agent.authority import Allow, Ask, Deny, EarlierCall, Rewrite, ToolCall
-from endstop.agent.config import AgentConfig
-from endstop.agent.grading import ModelGrader
-from endstop.exceptions import (
-    CodecError,
-    ConfigError,
-    ControlError,
-    DatabaseError,
-    EndstopError,
-    RunNotFoundError,
-    ServerError,
-)
-from endstop.files.file import File
-from endstop.notifications.receivers import Webhook
-from endstop.notifications.records import FailedNotification, Notification
-from endstop.quotas.records import Quota, QuotaStatus, QuotaUse
-from endstop.records.budget import Budget
-from endstop.records.effects import Effect
-from endstop.records.errors import (
-    AgentAmbiguousTurnError,
-    AgentCancelledError,
-    AgentContextOverflowError,
-    AgentDeadlineError,
-    AgentError,
-    AgentInternalError,
-    AgentInvalidConfigError,
-    AgentLLMPermanentError,
-    AgentMaxCostError,
-    AgentMaxDurationError,
-    AgentMaxLLMCallsError,
-    AgentMaxLLMRetriesError,
-    AgentMaxTokensError,
-    AgentOutputTruncatedError,
-    AgentQuotaSpentError,
-    AgentRefusedError,
-    AgentRejectedError,
-    AgentSchemaNotCalledError,
-    AgentSchemaValidationError,
-    AgentStuckError,
-    AgentTerminatedError,
-    AgentToolCrashError,
-)
-from endstop.records.events import Event, StepRecord
-from endstop.records.files import FileRef
-from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
-from endstop.records.models import ModelSettings, Price
-from endstop.records.result import (
-    AgentResult,
-    AgentRunError,
-    CutShort,
-    GivenDecision,
-    OpenWait,
-    Pending,
-    RunStatus,
-    Spending,
-)
-from endstop.records.usage import Usage
-from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
-
-# These load Temporal's SDK, which takes a while, so they are imported on first use.
-_LAZY = {
-    "Client": "client",
-    "Conversation": "runs.handles.conversation",
-    "Deletion": "runs.deleting.deleter",
-    "Diff": "runs.handles.diffing",
-    "EndstopPlugin": "plugin",
-    "Expiry": "runs.deleting.deleter",
-    "RunHandle": "runs.handles.handle",
-    "RunSummary": "runs.finding.summaries",
-    "InboxItem": "runs.handles.inbox",
-    "UsageRow": "runs.billing.groups",
-    "ScheduleHandle": "runs.starting.schedules",
-    "ScheduleSummary": "runs.starting.schedules",
-    "SyncClient": "sync",
-    "SyncConversation": "sync",
-    "SyncRunHandle": "sync",
-    "SyncScheduleHandle": "sync",
-    "SyncTurnHandle": "sync",
-    "TurnHandle": "runs.handles.conversation",
-    "Worker": "worker",
-    "diff": "runs.handles.diffing",
-    "run_agent": "runner",
-    "run_agent_sync": "sync",
-    "run_as_child": "embedding",
+# Each name is imported on first use, so that `endstop --help` loads none of this, and an agent's module no Temporal.
+_NAMES = {
+    "agent.authority": ("Allow", "Ask", "Deny", "EarlierCall", "Rewrite", "ToolCall"),
+    "agent.config": ("AgentConfig",),
+    "agent.grading": ("ModelGrader",),
+    "client": ("Client",),
+    "embedding": ("run_as_child",),
+    "exceptions": (
+        "CodecError",
+        "ConfigError",
+        "ControlError",
+        "DatabaseError",
+        "EndstopError",
+        "RunNotFoundError",
+        "ServerError",
+    ),
+    "files.file": ("File",),
+    "notifications.receivers": ("Webhook",),
+    "notifications.records": ("FailedNotification", "Notification"),
+    "plugin": ("EndstopPlugin",),
+    "quotas.records": ("Quota", "QuotaStatus", "QuotaUse"),
+    "records.budget": ("Budget",),
+    "records.effects": ("Effect",),
+    "records.errors": (
+        "AgentAmbiguousTurnError",
+        "AgentCancelledError",
+        "AgentContextOverflowError",
+        "AgentDeadlineError",
+        "AgentError",
+        "AgentInternalError",
+        "AgentInvalidConfigError",
+        "AgentLLMPermanentError",
+        "AgentMaxCostError",
+        "AgentMaxDurationError",
+        "AgentMaxLLMCallsError",
+        "AgentMaxLLMRetriesError",
+        "AgentMaxTokensError",
+        "AgentOutputTruncatedError",
+        "AgentQuotaSpentError",
+        "AgentRefusedError",
+        "AgentRejectedError",
+        "AgentSchemaNotCalledError",
+        "AgentSchemaValidationError",
+        "AgentStuckError",
+        "AgentTerminatedError",
+        "AgentToolCrashError",
+    ),
+    "records.events": ("Event", "StepRecord"),
+    "records.files": ("FileRef",),
+    "records.messages": ("Call", "Message", "ToolResult", "Turn", "UserMessage"),
+    "records.models": ("ModelSettings", "Price"),
+    "records.result": (
+        "AgentResult",
+        "AgentRunError",
+        "CutShort",
+        "GivenDecision",
+        "OpenWait",
+        "Pending",
+        "RunStatus",
+        "Spending",
+    ),
+    "records.usage": ("Usage",),
+    "runner": ("run_agent",),
+    "runs.billing.groups": ("UsageRow",),
+    "runs.deleting.deleter": ("Deletion", "Expiry"),
+    "runs.finding.summaries": ("RunSummary",),
+    "runs.handles.conversation": ("Conversation", "TurnHandle"),
+    "runs.handles.diffing": ("Diff", "diff"),
+    "runs.handles.handle": ("RunHandle",),
+    "runs.handles.inbox": ("InboxItem",),
+    "runs.starting.schedules": ("ScheduleHandle", "ScheduleSummary"),
+    "sync": (
+        "SyncClient",
+        "SyncConversation",
+        "SyncRunHandle",
+        "SyncScheduleHandle",
+        "SyncTurnHandle",
+        "run_agent_sync",
+    ),
+    "tools": ("ToolContext", "ToolError", "WaitFor", "ask_user", "tool"),
+    "worker": ("Worker",),
 }
+_MODULES = {name: f"endstop.{module}" for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:
+    from endstop.agent.authority import Allow, Ask, Deny, EarlierCall, Rewrite, ToolCall
+    from endstop.agent.config import AgentConfig
+    from endstop.agent.grading import ModelGrader
     from endstop.client import Client
     from endstop.embedding import run_as_child
+    from endstop.exceptions import (
+        CodecError,
+        ConfigError,
+        ControlError,
+        DatabaseError,
+        EndstopError,
+        RunNotFoundError,
+        ServerError,
+    )
+    from endstop.files.file import File
+    from endstop.notifications.receivers import Webhook
+    from endstop.notifications.records import FailedNotification, Notification
     from endstop.plugin import EndstopPlugin
+    from endstop.quotas.records import Quota, QuotaStatus, QuotaUse
+    from endstop.records.budget import Budget
+    from endstop.records.effects import Effect
+    from endstop.records.errors import (
+        AgentAmbiguousTurnError,
+        AgentCancelledError,
+        AgentContextOverflowError,
+        AgentDeadlineError,
+        AgentError,
+        AgentInternalError,
+        AgentInvalidConfigError,
+        AgentLLMPermanentError,
+        AgentMaxCostError,
+        AgentMaxDurationError,
+        AgentMaxLLMCallsError,
+        AgentMaxLLMRetriesError,
+        AgentMaxTokensError,
+        AgentOutputTruncatedError,
+        AgentQuotaSpentError,
+        AgentRefusedError,
+        AgentRejectedError,
+        AgentSchemaNotCalledError,
+        AgentSchemaValidationError,
+        AgentStuckError,
+        AgentTerminatedError,
+        AgentToolCrashError,
+    )
+    from endstop.records.events import Event, StepRecord
+    from endstop.records.files import FileRef
+    from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
+    from endstop.records.models import ModelSettings, Price
+    from endstop.records.result import (
+        AgentResult,
+        AgentRunError,
+        CutShort,
+        GivenDecision,
+        OpenWait,
+        Pending,
+        RunStatus,
+        Spending,
+    )
+    from endstop.records.usage import Usage
     from endstop.runner import run_agent
     from endstop.runs.billing.groups import UsageRow
     from endstop.runs.deleting.deleter import Deletion, Expiry
@@ -110,13 +164,18 @@ if TYPE_CHECKING:
         SyncTurnHandle,
         run_agent_sync,
     )
+    from endstop.tools import ToolContext, ToolError, WaitFor, ask_user, tool
     from endstop.worker import Worker
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name not in _MODULES:
             raise AttributeError(f"module 'endstop' has no attribute {name!r}")
-        return getattr(import_module(f"endstop.{_LAZY[name]}"), name)
+        # Temporal's sandbox passes Endstop through only for `__import__`. `import_module` would load a second copy.
+        return getattr(__import__(_MODULES[name], fromlist=[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES})
 
 
 __all__ = [

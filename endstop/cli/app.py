@@ -1,33 +1,48 @@
-"""The list of commands."""
+"""The `endstop` command as Typer has it. Only the command that is asked for is imported and built."""
 
+from collections import UserDict
 from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from endstop.cli.commands import (
-    again,
-    api,
-    batch,
-    chat,
-    controls,
-    deletion,
-    doctor,
-    evals,
-    inspection,
-    notifications,
-    quotas,
-    run,
-    runs,
-    schedule,
-    serve,
-    tenants,
-    upkeep,
-)
-from endstop.cli.display.output import say
-from endstop.cli.exits import guarded
+from endstop.cli.contents import ENTRIES, SECTIONS, Entry
+
+
+class _BuiltOnUse(UserDict[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(entry := self.data[name], Entry):
+            self.data[name] = _build(name, entry)
+        return self.data[name]
+
+
+class _Commands(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _BuiltOnUse(ENTRIES)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """The list is plain text, since importing Rich would take as long as all the rest.
+
+        Typer expects this to print, as it does with Rich, and shows nothing else when the command has no arguments.
+        """
+        page = ctx.make_formatter()
+        self.format_usage(ctx, page)
+        self.format_help_text(ctx, page)
+        sections = {"Options": [each.get_help_record(ctx) for each in self.get_params(ctx)]}
+        width = max(map(len, ENTRIES))
+        for title, entries in SECTIONS.items():
+            sections[title] = [(name.ljust(width), entry.summary) for name, entry in entries.items()]
+        for title, rows in sections.items():
+            with page.section(title):
+                page.write_dl(rows)
+        typer.echo(page.getvalue(), nl=False)
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="LLM agents as durable Temporal workflows. Every run that starts, ends.",
     add_completion=False,
     no_args_is_help=True,
@@ -36,24 +51,31 @@ app = typer.Typer(
 )
 
 
-def _add(panel: str, *commands: Callable[..., Any]) -> None:
-    for command in commands:
-        name = command.__name__.strip("_").replace("_", "-")
-        app.command(name, rich_help_panel=panel)(guarded(command))
+def _build(name: str, entry: Entry) -> object:
+    from endstop.cli.exits import guarded
 
+    functions = vars(import_module(f"endstop.cli.commands.{entry.module}"))
 
-def _add_group(name: str, help: str, *commands: Callable[..., Any], panel: str = "Operate") -> None:
-    group = typer.Typer(help=help, no_args_is_help=True)
-    for command in commands:
-        group.command(command.__name__.strip("_"))(guarded(command))
-    app.add_typer(group, name=name, rich_help_panel=panel)
+    def function_of(command: str) -> Callable[..., None]:
+        """One that is named like a built-in, such as `list_`, ends in an underscore."""
+        own_name = command.replace("-", "_")
+        return guarded(functions.get(f"{own_name}_") or functions[own_name])
+
+    parent = typer.Typer()
+    if entry.members:
+        parent.add_typer(group := typer.Typer(help=entry.summary, no_args_is_help=True), name=name)
+        for member in entry.members:
+            group.command(member)(function_of(member))
+    else:
+        parent.command(name)(function_of(name))
+    return typer.main.get_group(parent).commands[name]
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        say(f"endstop {version('endstop')}")
+        typer.echo(f"endstop {version('endstop')}")
         raise typer.Exit
 
 
@@ -64,18 +86,3 @@ def _options(
     ] = False,
 ) -> None:
     """The options that come before a command."""
-
-
-_add("Run", run.run, chat.chat, runs.start, runs.result, batch.batch)
-_add("Look", inspection.list_, inspection.show, runs.watch, tenants.inbox, tenants.usage)
-_add("Control", controls.steer, controls.pause, controls.resume, controls.cancel)
-_add("Control", controls.approve, controls.deny, controls.answer, controls.deliver)
-_add("Second chances", again.undo, again.retry, again.fork, again.diff, evals.eval_, again.export)
-_add("Operate", serve.worker, serve.model_worker, api.serve, api.dev, doctor.doctor, deletion.delete)
-_add("Operate", deletion.expire, upkeep.reencrypt)
-_add_group("schedule", "Start runs on a timetable.", *schedule.COMMANDS, panel="Run")
-_add_group("quota", "Limit what tenants may spend, on all workers.", *quotas.COMMANDS)
-_add_group("notifications", "List failed notifications, and send them again.", *notifications.COMMANDS)
-_add_group("server", "Stop the local server.", upkeep.stop)
-_add_group("database", "Move the database to another server or namespace.", upkeep.adopt)
-_add_group("artifacts", "Expire old artifacts.", upkeep.expire)

@@ -15,13 +15,19 @@ RUN = ("run", "--model", "compat/local")
 
 
 @pytest.mark.slow
-def test_help_loads_neither_temporal_nor_a_provider_sdk():
+def test_help_loads_no_library_but_typer():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "endstop", "--help"], capture_output=True, text=True
     )
     assert done.returncode == 0 and "model-worker" in done.stdout
     loaded = set(re.findall(r"\| +(\w+)", done.stderr))
-    assert "typer" in loaded and not loaded & {"temporalio", "anthropic", "openai", "mcp"}
+    assert "typer" in loaded and not loaded & {"temporalio", "anthropic", "openai", "mcp", "pydantic", "rich"}
+
+
+@pytest.mark.parametrize("args", [(), ("--help",), ("-h",)])
+async def test_help_lists_each_command_once(cli, args):
+    listed = re.findall(r"^  ([a-z][a-z-]+)  +[A-Z]", (await cli(*args)).out, re.MULTILINE)
+    assert listed == list(typer.main.get_command(app).commands)
 
 
 def test_the_manual_names_every_command_and_flag():
@@ -64,6 +70,7 @@ async def test_version(cli):
         (("list", "--state", "lost"), "no state 'lost'"),
         (("result", "caf\udce9"), "aren't UTF-8"),
         (("frobnicate",), "No such command"),
+        (("aprove",), "Did you mean 'approve'?"),
     ],
 )
 async def test_a_mistake_is_named_before_any_server_is_started(cli, monkeypatch, args, message):

@@ -50,7 +50,10 @@ class ForkServer:
 
 # A release shares today's dependencies, and imports its own Endstop after the fork.
 DEPENDENCIES = ForkServer("temporalio.client", "temporalio.worker", "anthropic", "openai", "genai_prices.data")
-ENDSTOP = ForkServer("endstop.client", "endstop.worker", "endstop.testing", "endstop.cli.app", base=DEPENDENCIES)
+COMMANDS = [f"endstop.cli.commands.{path.stem}" for path in (ROOT / "endstop/cli/commands").glob("[!_]*.py")]
+ENDSTOP = ForkServer(
+    "endstop.client", "endstop.worker", "endstop.testing", "endstop.cli.app", *COMMANDS, base=DEPENDENCIES
+)
 MCP = ForkServer("mcp.server", "uvicorn")
 
 

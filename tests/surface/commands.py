@@ -9,7 +9,7 @@ from tests.surface.package import find, is_ours
 
 
 def describe():
-    app = find(lambda value: isinstance(value, typer.Typer) and value.registered_groups)
+    app = find(lambda value: isinstance(value, typer.Typer) and value.info.context_settings)
     yield from _command("$ endstop", typer.main.get_command(app))
     for status in find(_is_exit_status) or ():
         yield f"exit status {status.name.lower()}", {"value": status.value}

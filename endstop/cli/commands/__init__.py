@@ -1,1 +1,1 @@
-"""The commands, a few related ones to a file. `app.py` lists them."""
+"""The commands, a few related ones to a file. `contents.py` lists them."""

@@ -59,6 +59,3 @@ async def resend(
     if missing := len(set(ids)) - count if ids else 0:
         note(f"Left out: {plural(missing, 'id')} of no failed notification whose receiver a worker still has.")
     return Status.FAILED if missing else Status.OK
-
-
-COMMANDS = (failed, resend)

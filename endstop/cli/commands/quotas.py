@@ -109,9 +109,6 @@ async def delete(name: Name, as_json: options.Json = False) -> None:
         say(f"Deleted {name}.")
 
 
-COMMANDS = (set_, change, list_, delete)
-
-
 async def _find(client: "Client", name: str) -> Quota | None:
     return next((each.quota for each in await client.quotas() if each.quota.name == name), None)
 

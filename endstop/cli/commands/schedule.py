@@ -100,9 +100,6 @@ async def delete(id: ScheduleId, as_json: options.Json = False) -> None:
         say(f"Deleted {id}.")
 
 
-COMMANDS = (create, list_, pause, resume, trigger, delete)
-
-
 async def _control(
     id: str,
     send: Callable[["ScheduleHandle"], Awaitable[None]],
