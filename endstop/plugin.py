@@ -14,6 +14,7 @@ from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from endstop.activities.job import TOOL_PROCESSES, Resources
+from endstop.activities.lifecycle import prepare
 from endstop.activities.resources import crashes
 from endstop.activities.resources.attachments import FILE_MEMORY
 from endstop.activities.resources.limits import ModelLimits
@@ -147,6 +148,8 @@ class EndstopPlugin(SimplePlugin):
         self._bookkeeping[config["task_queue"]] = Bookkeeping(
             reader, resources, self._caches[config["task_queue"]], config["task_queue"], self._receivers
         )
+        host = TemporalHost(reader)
+        self._caches[config["task_queue"]].describe = partial(prepare.on_the_spot, resources, host)
         identity = None
         if not config.get("identity"):  # Two containers may well have the same process id and host name.
             mark = HAS_CODEC if config["client"].data_converter.payload_codec else ""
@@ -159,7 +162,7 @@ class EndstopPlugin(SimplePlugin):
         self._workers[queue] = resources, keeper, codec_check
         config["activities"] = [
             *config.get("activities", ()),
-            *definitions.define(resources, TemporalHost(reader), keeper, codec_check),
+            *definitions.define(resources, host, keeper, codec_check),
         ]
         config["interceptors"] = [*config.get("interceptors", ()), NotEagerAgain()]
         deployment = config.get("deployment_config")

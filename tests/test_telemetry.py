@@ -105,6 +105,26 @@ async def test_one_trace_stays_whole_across_a_kill_and_continue_as_new(receiver,
     assert {"gen_ai.client.token.usage", "gen_ai.client.operation.duration"} < receiver.metrics.keys()
 
 
+async def test_each_turn_has_a_trace_of_its_own_although_no_step_describes_it(receiver, spawn, client, provider):
+    provider.respond = lambda request: say("Yes.")
+    worker, chat = await spawn(__name__), client.conversation(client.task_queue, "lead")
+    turns = [await chat.send(text) for text in ("One.", "Two.")]
+    with TracerProvider().get_tracer("service").start_as_current_span("request") as request:
+        turns.append(await chat.send("Three."))
+    await turns[-1].result()
+    assert await worker.kill(signal.SIGTERM) == 0
+
+    traces = [(await turn.result()).trace_id for turn in turns]  # With no worker up, these are a replay's.
+    roots = {span.trace_id.hex(): span for span in receiver.spans if span.name == "invoke_agent lead"}
+    calls = [span.parent_span_id for span in receiver.spans if span.name == "chat local"]
+    assert (list(roots), calls) == (traces, [span.span_id for span in roots.values()])
+    assert roots[traces[-1]].parent_span_id == request.get_span_context().span_id.to_bytes(8)
+    assert [point.as_int for point in receiver.metrics["endstop.runs"].sum.data_points] == [3]
+    [history] = await histories(client, chat.id)
+    steps = [event.activity_task_scheduled_event_attributes.activity_type.name for event in history.events]
+    assert steps.count("endstop.Prepare") == 1
+
+
 async def test_a_script_flushes_on_exit_and_records_content_on_request(receiver, client, provider, monkeypatch):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")

@@ -106,6 +106,9 @@ class Resources:
         is_held = self.gatekeeper and self.gatekeeper.holds(labels, fixed)
         return self.tuning.model_copy(update={"is_under_quota": True}) if is_held else self.tuning
 
+    def has_loaded(self, model: str) -> bool:
+        return model in self._loaded
+
     async def load(self, model: str) -> None:
         """Import a model's SDK and the price catalogue in a thread, since that takes seconds."""
         if model not in self._loaded:

@@ -60,6 +60,8 @@ async def protocol_text(
     if not (protocol := protocol_of(agent, settings)):
         return []
     try:
+        if settings.protocol == "json":  # It is our own code, and a workflow that describes an agent can't wait.
+            return [clean(protocol.render(tools, ends))]
         return [clean(await job.call(partial(protocol.render, tools, ends), "The protocol"))]
     except Exception as error:
         raise ConfigError(f"The protocol of {agent.name!r} failed to render. {describe(error)}") from error

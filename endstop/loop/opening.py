@@ -96,9 +96,8 @@ def ended(
         state = state.with_(replace(state.team, handed_off_by=""))
         state = replace(state, request=restricted(state.request, outcome.restrictions))
     if isinstance(outcome, Prepared) and outcome.is_as_known and (known := state.chat.last_spec):
-        outcome = Prepared(
-            spec=known.model_copy(update={"traceparent": outcome.traceparent}), warnings=outcome.warnings
-        )
+        own = {"traceparent": outcome.traceparent, "is_plain": outcome.is_plain}
+        outcome = Prepared(spec=known.model_copy(update=own), warnings=outcome.warnings)
     match outcome:
         # If the quick way fails, as when its worker shuts down, the thorough one has retries.
         case Prepared(spec=None) | Lost() if state.stage == "prepare" and not state.run.edition:

@@ -26,13 +26,17 @@ class MayHaveSent(Data):
 
 
 class Prepared(Data):
-    """`spec` is None if the step declined, and has to be thorough, or if it `is_as_known` but for its `traceparent`."""
+    """`spec` is None if the step declined, and has to be thorough, or if it `is_as_known`.
+
+    Such a spec has `traceparent` and `is_plain` anew, since its digest leaves those out.
+    """
 
     type: Literal["prepared"] = "prepared"
     spec: Spec | None
     warnings: tuple[str, ...] = ()
     is_as_known: bool = added(False)
     traceparent: str | None = added(None)
+    is_plain: bool = added(False)
     # The untrusted sources behind what was recalled from memory.
     untrusted: tuple[str, ...] = added(())
     restrictions: Restrictions | None = added(None)

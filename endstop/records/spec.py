@@ -281,6 +281,8 @@ class Spec(Data):
     tuning: Tuning = Tuning()
     # The run's own span, or "" if the worker only keeps metrics; None if it has no telemetry.
     traceparent: str | None = None
+    # Whether a conversation's next turn may describe the agent on the spot: see `workflows/describing.py`.
+    is_plain: bool = added(False)
 
     @property
     def system(self) -> str:
@@ -317,8 +319,8 @@ class Spec(Data):
 
     @property
     def digest(self) -> str:
-        """Of all but its span, which differs each time."""
-        return digest(self.model_copy(update={"traceparent": None}))
+        """Of all but its span, which differs each time, and `is_plain`, which a released worker never sets."""
+        return digest(self.model_copy(update={"traceparent": None, "is_plain": False}))
 
     def tool(self, name: str) -> ToolSpec | None:
         named = next((tool for tool in self.tools if tool.name == name), None)

@@ -126,6 +126,8 @@ class Payload(Data):
     watched: bool = added(False)
     # Only a step that may call a model has one, and only if there is a database.
     account: Account | None = added(None)
+    # Its worker tells the run if it takes this many seconds. A timer would be billed also for a quick step.
+    slow_after: float = added(0)
 
 
 class _Work(Payload):

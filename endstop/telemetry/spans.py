@@ -63,6 +63,12 @@ def open_run(caller: str | None) -> str | None:
     return f"00-{trace_id:032x}-{secrets.randbits(64) or 1:016x}-{int(sampled):02x}"
 
 
+def samples_by_default() -> bool:
+    """Whether every trace is kept but one that the caller has dropped. A run can then open a span by itself."""
+    sampler = getattr(trace.get_tracer_provider(), "sampler", None)
+    return not sampler or sampler.get_description().startswith("ParentBased{root:AlwaysOnSampler,")
+
+
 def close_run(step: do.Measure) -> None:
     run, result = step.run, step.result
     meters.run_ended(run.agent, result)

@@ -92,6 +92,9 @@ class Activity:
                     self.tracker.searches.conclude(search.declined, was_done=not self.step.last_resort)
                 self.tracker.declined_for = ""
                 return search.most_telling(outcome) if self.state.rules.prefers_shared_failure else outcome
+            if self.step.slow_after:  # The search may be long, although no one worker has the step for long.
+                self.step = self.step.model_copy(update={"slow_after": 0})
+                self.tracker.wake_run()
             if outcome.reason:
                 if given_up := await self._look_for_another(outcome, search):
                     return given_up

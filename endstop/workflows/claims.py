@@ -8,7 +8,7 @@ comes. An outcome that comes after that reaches the loop as a `Late` fact.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -37,12 +37,14 @@ class Claim(Data):
     """A worker's word that it still has a step.
 
     Until it has the `outcome`, it gives a `lease`: the seconds within which it will claim the step again.
+    One that says that the step `is_slow` has nothing to do with a time-out, and only wakes the run: see `index.py`.
     """
 
     step_id: str
     outcome: Outcome | None = None
     lease: float = 0
     checkpoint: str = added("")
+    is_slow: bool = added(False)
 
 
 def read(received: Received) -> Claim | None:
@@ -81,8 +83,10 @@ class Searches:
 class StepTracker:
     """The workflow's record of one step in flight. A step that is sent again has a new activity, and this tracker."""
 
-    def __init__(self, searches: Searches, requests: Requests | None = None) -> None:
-        self.searches, self.requests = searches, requests
+    def __init__(self, searches: Searches, requests: Requests | None, wake_run: Callable[[], None]) -> None:
+        self.searches, self.requests, self.wake_run = searches, requests, wake_run
+        # Whether it ended in the workflow task in which it began.
+        self.took_no_time = False
         # While the step looks for a worker that can do it, why the last one couldn't.
         self.declined_for = ""
         # The id of the step's latest activity.

@@ -11,8 +11,9 @@ from endstop.loop import core
 from endstop.loop.state import State
 from endstop.records import signals
 from endstop.records.outcomes import Outcome, Unstarted
-from endstop.records.steps import Interrupt, RunChild, RunUndo, Send, Work
+from endstop.records.steps import Interrupt, Prepare, RunChild, RunUndo, Send, Work
 from endstop.workflows.claims import Claim, Expectation, Searches, StepTracker
+from endstop.workflows.describing import Describer
 from endstop.workflows.perform import interruptible, is_local, perform
 from endstop.workflows.requests import Requests
 
@@ -45,11 +46,11 @@ class Inbox:
     """The SDK hands a workflow task over in two parts: first its signals, then all else."""
 
     def __init__(self) -> None:
-        self.signals: list[signals.Received | signals.Cancel | core.Late] = []
+        self.signals: list[signals.Received | signals.Cancel | core.Late | core.Tick] = []
         # Whether the last facts were the end of their workflow task, as every replay sees it.
         self.task_is_complete = False
         self._steps: list[InFlight] = []
-        self.searches = Searches()
+        self.searches, self._describer = Searches(), Describer()
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
         self._seen: tuple[tuple[int, int], int] | None = None
 
@@ -69,7 +70,7 @@ class Inbox:
 
     def start(self, step: Work | Interrupt, state: State, requests: Requests | None) -> None:
         if not isinstance(step, Interrupt):
-            tracker = StepTracker(self.searches, requests)
+            tracker = StepTracker(self.searches, requests, self._wake)
             self._steps.append(InFlight(step, tracker, asyncio.create_task(self._perform(step, state, tracker))))
             return
         self.task_is_complete = False  # A step that hadn't been sent yet ends within this task.
@@ -83,7 +84,13 @@ class Inbox:
         if isinstance(step, Send) and isinstance(step.signal, signals.Pause | signals.Resume):
             # Every other signal to a sub-agent answers one from it. This one would be lost if it overtook the start.
             await workflow.wait_condition(lambda: not self._is_starting(step.run_id))
+        if isinstance(step, Prepare) and (outcome := self._describer.as_known(step, state)):
+            tracker.took_no_time = True
+            return outcome
         return await perform(step, state, tracker)
+
+    def _wake(self) -> None:
+        self.signals.append(core.Tick())
 
     def _is_starting(self, run_id: str) -> bool:
         return any(
@@ -92,7 +99,9 @@ class Inbox:
         )
 
     def claim(self, claim: Claim) -> None:
-        if tracker := self._tracker_of(claim.step_id):
+        if claim.is_slow:
+            self._wake()
+        elif tracker := self._tracker_of(claim.step_id):
             tracker.receive(claim)
         elif claim.outcome:
             self.signals.append(core.Late(claim.step_id, claim.outcome))
@@ -109,7 +118,8 @@ class Inbox:
         tasks = [each.task for each in self._steps] + ([self._alarm[1]] if self._alarm else [])
         was_cancelled = await self.until(lambda: bool(self.signals) or any(task.done() for task in tasks))
         ended_by_signal = any(tracker.after_timeout == "claimed" and task.done() for _, tracker, task in self._steps)
-        self.task_is_complete = len(self.signals) == was_cancelled and not ended_by_signal
+        ended_at_once = any(each.tracker.took_no_time for each in self._steps)
+        self.task_is_complete = len(self.signals) == was_cancelled and not (ended_by_signal or ended_at_once)
 
     async def next_task(self) -> None:
         """End this workflow task, and go on in the next."""

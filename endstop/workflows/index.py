@@ -6,6 +6,9 @@ text, and let the server do the filtering.
 A run has *news* for the database when an item was asked or settled, a turn ended, or its execution closes. It then
 writes a new mark to its memo. No other workflow task would write the same one, so the mark shows which task the server
 has committed, and also tells any worker whether the database is up to date.
+
+Each write is billed, and most of a conversation's turns are one quick model call. So a conversation stays listed as
+idle until something wakes it during that call. The worker does so if the call is slow (`Payload.slow_after`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,6 +22,7 @@ from temporalio.common import RawValue, SearchAttributeKey, SearchAttributePair,
 from endstop.loop.state import State
 from endstop.records.data import Data, added, size
 from endstop.records.events import Asked, Decided, TurnEnded
+from endstop.records.models import DISPATCH
 from endstop.records.result import Pending, RunState, RunStatus
 from endstop.records.spec import UNREACHED, RunInput
 from endstop.records.usage import Usage
@@ -131,6 +135,15 @@ def terms(labels: Mapping[str, str]) -> list[str]:
     return [f"{name}={value}" for name, value in labels.items()] or ["none"]
 
 
+def may_go_unlisted(state: State) -> bool:
+    """Whether all that is under way is the first model call of a turn that may be over when that is."""
+    chat, model = state.chat, state.losses.calling
+    if not (state.rules.lists_turns_late and chat.answered and model and state.spent.llm_calls == 1):
+        return False
+    # A dispatched call may wait long for a worker, and hooks have woken the run already.
+    return not (model.startswith(f"{DISPATCH}/") or state.spec.has_hooks or chat.queue or state.ending)
+
+
 class Index:
     """Each write is an event in the history, so there is one only for news."""
 
@@ -142,11 +155,16 @@ class Index:
         # What an earlier execution awaited may have been settled since it wrote.
         self._awaited: object = None if info.continued_run_id else ()
         self._mark, self._marked_at, self._events_seen = "no news", 0, 0
+        self._is_turn_unlisted = False
 
     def update(self, view: RunView, status: RunStatus, *, is_last: bool = False) -> News | None:
         """Return the news for the database, if there is any."""
         state, news = view.state, self._news(view, is_last)
         if not (state.model or status.ending or news):  # The worker's tuning isn't known yet.
+            return None
+        was_unlisted, begins_turn = self._is_turn_unlisted, self._state == "idle" and status.state == "running"
+        self._is_turn_unlisted = begins_turn and not (was_unlisted or news) and may_go_unlisted(state)
+        if self._is_turn_unlisted:
             return None
         # Upserting an attribute that isn't registered would fail the workflow task for ever.
         is_searchable = state.spec.tuning.searchable or bool(workflow.info().typed_search_attributes.get(AGENT))
@@ -154,7 +172,10 @@ class Index:
         if has_moved and is_searchable:
             _set_attributes(state, status)
         if state.rules.lists_details:
-            self._update_memo(view, status, has_moved, is_searchable, has_news=news is not None)
+            if begins_turn and is_searchable and state.rules.lists_turns_late:
+                # The memo has all that the earlier turns used, so this one's usage can wait as a new run's does.
+                has_moved, was_unlisted, self._written_at = False, False, state.now
+            self._update_memo(view, status, has_moved or was_unlisted, is_searchable, has_news=news is not None)
         elif has_moved and not is_searchable:
             entry = Entry(agent=state.request.agent[:64], state=status.state, ending=status.ending)
             workflow.upsert_memo({MEMO: pack(entry)})

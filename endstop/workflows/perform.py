@@ -18,7 +18,7 @@ from endstop.workflows import final_status
 from endstop.workflows.activity import Activity, run_locally
 from endstop.workflows.claims import StepTracker
 from endstop.workflows.display import label, title
-from endstop.workflows.index import memo_at_start
+from endstop.workflows.index import may_go_unlisted, memo_at_start
 from endstop.workflows.wire import WORKFLOW, pack
 
 VERIFY_TIMEOUT = 60.0
@@ -96,6 +96,8 @@ async def perform(step: do.Work, state: State, tracker: StepTracker) -> Outcome:
 async def _call_model(step: do.CallModel | do.Summarise, state: State, tracker: StepTracker) -> Outcome:
     summary = label("summary" if isinstance(step, do.Summarise) else "trial" if step.trial else "model", step.model)
     queue = model_queue(step.model)
+    if may_go_unlisted(state):
+        step = step.model_copy(update={"slow_after": state.rules.list_turn_after})
     outcome = await Activity(step, state, tracker, summary, state.spec.settings.model_timeout, queue).run()
     if not (isinstance(step, do.CallModel) and isinstance(outcome, Replied)) or step.trial:
         return outcome

@@ -1,5 +1,7 @@
 """How a history records the version of the loop that its run, or a turn of its conversation, began on."""
 
+from collections.abc import Callable
+
 from temporalio import workflow
 
 from endstop.loop import conversation, core, earlier_turns
@@ -8,7 +10,7 @@ from endstop.loop.versions import VERSIONS, Version
 
 
 class NewerRunError(Exception):
-    """The run began on a newer Endstop. Raising this fails the workflow task, which a newer worker then takes."""
+    """This worker can't go by the run's version. Raising this fails the workflow task, which another then takes."""
 
 
 def record(at_most: int | None = None) -> Version:
@@ -37,6 +39,16 @@ def upgrade(state: State) -> core.Upgraded | None:
 def upgrade_for(state: State, fact: core.Fact) -> core.Upgraded | None:
     """The newer version that an idle conversation takes in order to understand this signal, if it needs one."""
     return _newest(state, f"idle-at-{state.journal.cursor}") if earlier_turns.needs_newer_version(state, fact) else None
+
+
+def was_found(state: State, place: str, look: Callable[[], bool]) -> bool:
+    """What `look` says of this worker, or in a replay what it said then. Only a "yes" adds to the history."""
+    marker = f"endstop-loop-{state.version}-{place}"
+    if workflow.unsafe.is_replaying():
+        return workflow.patched(marker)
+    if (is_found := look()) and not workflow.patched(marker):
+        raise NewerRunError(f"This worker's patch_activation_callback must accept {marker!r}.")
+    return is_found
 
 
 def _newest(state: State, place: str) -> core.Upgraded | None:

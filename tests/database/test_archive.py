@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 
 import pytest
 import sqlalchemy as sql
@@ -10,8 +11,10 @@ from temporalio.converter import DataConverter
 from endstop import Client, CodecError, ConfigError, ControlError, DatabaseError, RunNotFoundError, Worker, diff
 from endstop.client import reader_of
 from endstop.database import tables
+from endstop.loop.versions import VERSIONS, latest
 from endstop.runs.archiving import archiver
-from endstop.runs.reading import replay
+from endstop.runs.reading import archive, replay
+from endstop.runs.reading.cache import SizedCache
 from endstop.testing import export
 from examples.encryption import AesGcmCodec
 from tests.database.marks import on_postgres, on_sqlite
@@ -26,7 +29,7 @@ from tests.support.databases import (
     without_database,
 )
 from tests.support.provider import call, http_error, say
-from tests.support.runs import histories, journal, seen
+from tests.support.runs import QUIET_TURN, actions_of, histories, journal, seen
 
 FAIL = http_error(401)
 REPLAY = replay.replay
@@ -103,6 +106,8 @@ async def test_a_conversations_turns_are_kept_as_they_end_and_read_with_no_worke
     await worker.__aexit__()
     reader_of(client).forget(each.run_id for each in await histories(client, "chat"))
     forbid_replays()
+    # The worker's undo read this execution in this process, perhaps before the archive had any of it.
+    monkeypatch.setattr(archive, "_kept_through", SizedCache(10))
     assert (await journal(whole), await whole.effects()) == before
     assert [effect.state for effect in before[1]] == ["undone", "done"]
 
@@ -118,6 +123,20 @@ async def test_a_conversations_turns_are_kept_as_they_end_and_read_with_no_worke
         await chat.send("A new one.")
     with pytest.raises(RunNotFoundError):
         await from_history.get("chat").status()
+
+
+@on_sqlite
+async def test_a_quick_turn_is_kept_at_the_cost_of_one_write(client, serve, provider, no_sweeps, monkeypatch):
+    monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), list_turn_after=3_600))
+    provider.script(say("One."), say("Two."))
+    await serve(shop)
+    await (await (chat := client.conversation("chat", shop)).send("Hi.")).result()
+    assert await actions_of(client, chat, "Again.") == QUIET_TURN
+
+    async def both_are_kept():
+        return len(await rows(client, tables.turns)) == 2
+
+    await eventually(both_are_kept)
 
 
 async def test_what_the_quick_way_missed_is_caught_up_with(client, serve, provider, quick_sweeps, monkeypatch):

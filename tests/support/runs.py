@@ -4,6 +4,15 @@ import asyncio
 
 from endstop import ToolResult
 
+BILLED = {
+    "workflow_execution_signaled": "signal",
+    "workflow_properties_modified": "memo",
+    "upsert_workflow_search_attributes": "search attributes",
+    "marker_recorded": "marker",
+    "timer_started": "timer",
+}
+QUIET_TURN = ["endstop.CallModel", "memo", "signal"]
+
 
 async def seen(run, type, count=1):
     """The `count`th event of this type, once it has happened."""
@@ -58,3 +67,14 @@ async def history_bytes(client, run_id):
 async def has_heartbeat(client, run):
     described = await client.temporal.get_workflow_handle(run.id).describe()
     return any(each.heartbeat_details.payloads for each in described.raw_description.pending_activities)
+
+
+async def actions_of(client, chat, text):
+    """Send a message and await its answer. Return what Temporal bills of the history that this added, sorted."""
+    handle = client.temporal.get_workflow_handle(chat.id)
+    before = len((await handle.fetch_history()).events)
+    (await (await chat.send(text)).result()).unwrap()
+    events = (await handle.fetch_history()).events[before:]
+    kinds = (BILLED.get(event.WhichOneof("attributes").removesuffix("_event_attributes")) for event in events)
+    activities = (event.activity_task_scheduled_event_attributes.activity_type.name for event in events)
+    return sorted(filter(None, (*kinds, *activities)))

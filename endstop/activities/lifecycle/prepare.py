@@ -3,11 +3,12 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities.job import Job
+from endstop.activities.job import Host, Job, Resources
 from endstop.activities.lifecycle import stores
 from endstop.activities.lifecycle.waiting import AwayError, can_wait, unavailable
 from endstop.activities.offering import fault_subject, listing, protocol_text, run_context, terminal_schema
@@ -65,8 +66,24 @@ async def prepare(job: Job, step: Prepare) -> Prepared | Misconfigured | Unavail
         return Misconfigured(message=clean(str(error)))
     warnings += prepared.warnings
     if (spec := prepared.spec) and step.known and spec.digest == step.known:
-        prepared = prepared.model_copy(update={"spec": None, "is_as_known": True, "traceparent": spec.traceparent})
+        own = {"traceparent": spec.traceparent, "is_plain": spec.is_plain}
+        prepared = prepared.model_copy(update={"spec": None, "is_as_known": True} | own)
     return prepared.model_copy(update={"warnings": warnings, "restrictions": kept})
+
+
+def on_the_spot(resources: Resources, host: Host, step: Prepare) -> Prepared | None:
+    """`prepare` for a workflow, which can't wait for it. None unless the agent can be described at once."""
+    if (variant := step.request.variant) and not resources.has_loaded(variant.settings.model):
+        return None  # The price catalogue may have yet to be imported.
+    # Unless it is thorough it awaits nothing, so the coroutine ends in its first stretch.
+    with closing(prepare(Job(resources, host), step.model_copy(update={"thorough": False}))) as work:
+        try:
+            work.send(None)
+        except StopIteration as ended:
+            return ended.value if isinstance(ended.value, Prepared) else None
+        except Exception:  # It must not end the conversation. The activity will meet it too, and fail only the turn.
+            return None
+    return None
 
 
 def _budget(request: RunInput, home: AgentConfig[Any]) -> Budget:
@@ -145,6 +162,11 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
     warnings += tuple(warning for each in notes for warning in each.warnings)
     protocol = await protocol_text(job, agent, settings, tools, terminals)
     grader_model = agent.grader.model if isinstance(agent.grader, ModelGrader) else ""
+    if not settings.context_window and any(
+        split(model)[0] == "ollama" for model in (settings.model, *settings.fallbacks)
+    ):
+        warnings += (OLLAMA_WINDOW,)
+    is_plain = request.conversation and not (is_slow or calls_instructions or warnings)
     spec = Spec(
         key=step.run.key,
         settings=settings,
@@ -166,13 +188,10 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         list_prices=_list_prices(settings, grader_model),
         tuning=job.resources.tuning_for(request.billed_labels, request.billed_fixed_labels),
         traceparent=telemetry.open_run(request.traceparent),
+        is_plain=is_plain and telemetry.samples_by_default(),
     )
     if size(spec) > PAYLOAD_LIMIT:
         raise ConfigError(f"The instructions and schemas of {agent.name!r} pass {PAYLOAD_LIMIT:,} bytes.")
-    if not settings.context_window and any(
-        split(model)[0] == "ollama" for model in (settings.model, *settings.fallbacks)
-    ):
-        warnings += (OLLAMA_WINDOW,)
     return Prepared(spec=spec, warnings=warnings, untrusted=untrusted)
 
 

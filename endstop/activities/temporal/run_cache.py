@@ -22,7 +22,7 @@ from temporalio.bridge.proto.workflow_completion import Success, WorkflowActivat
 from temporalio.worker import Worker, WorkerConfig, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
 from endstop.activities.temporal.weighing import give_back_memory, weigh
-from endstop.workflows import same_process
+from endstop.workflows import describing, same_process
 from endstop.workflows.index import News
 from endstop.workflows.same_process import RunInMemory
 from endstop.workflows.wire import WORKFLOW
@@ -103,6 +103,8 @@ class RunCache(WorkflowRunner):
         self.activations = 0
         # If the worker has a database, its runs tell their news here.
         self.listener: Callable[[News], None] | None = None
+        # How its conversations learn whether their agent has changed.
+        self.describe: describing.Describe | None = None
         self._runner, self._most_bytes, self._most_runs = runner, most_bytes, most_runs
         self._loop, self._has_changed = asyncio.get_running_loop(), asyncio.Event()
         self._runs: dict[str, CachedRun] = {}
@@ -205,7 +207,11 @@ class _Instance:
         return getattr(self._instance, name)
 
     def activate(self, activation: WorkflowActivation) -> WorkflowActivationCompletion:
-        with self._one_at_a_time, same_process.run_is_introduced_to(self._meet):
+        with (
+            self._one_at_a_time,
+            same_process.run_is_introduced_to(self._meet),
+            describing.done_by(self._cache.describe),
+        ):
             if any(job.HasField("remove_from_cache") for job in activation.jobs):
                 return self._evict(activation)
             completion = self._instance.activate(activation)

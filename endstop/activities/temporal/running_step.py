@@ -173,6 +173,8 @@ class RunningStep(Supervisor):
         companions = [asyncio.create_task(self._prove_life())]
         if self._live_text and isinstance(self._step, do.CallModel | do.CallTool):
             companions.append(asyncio.create_task(self._send_live_text(self._live_text, self._step)))
+        if isinstance(self._step, do.Payload) and self._step.slow_after:
+            companions.append(asyncio.create_task(self._say_if_slow(self._step.slow_after)))
         try:
             await asyncio.wait([self.work])
             if self._live_text:
@@ -242,6 +244,11 @@ class RunningStep(Supervisor):
             with suppress(GoneError):
                 await self._renew_leases()
         self.interrupt("orphan")
+
+    async def _say_if_slow(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        with suppress(GoneError):
+            await send_claim(self._client, self.run_id, claims.Claim(step_id=self._id, is_slow=True))
 
     async def _heartbeat(self) -> None:
         async with self._sending_heartbeat:

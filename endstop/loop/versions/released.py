@@ -44,6 +44,8 @@ SECOND = replace(
     tells_of_cut_short=False,
     marks_news=False,
     estimates_lost_calls=False,
+    describes_on_the_spot=False,
+    lists_turns_late=False,
 )
 
 # Endstop 0.1.0

@@ -111,10 +111,14 @@ class Version:
     most_message_ids: int = 10_000
     most_results: int = 20
     most_refused: int = 200
+    # How many turns of one execution may find on the spot that their agent has changed. The later ones don't look.
+    most_marked_changes: int = 20
 
     # Listings: how often new usage alone is written to the memo, and how much room it has for pending items.
     list_usage_every: float = 30
     largest_listed_items: int = 12_000
+    # A turn that is still in its first model call is listed as running only once that has taken this long.
+    list_turn_after: float = 5
 
     # Repeats
     repeat_window: int = 10
@@ -234,6 +238,10 @@ class Version:
     asks_for_budget: bool = True
     # A result names the runs that `max_tool_calls` cut short, also those of sub-agents: `cut_short.py`.
     tells_of_cut_short: bool = True
+    # A turn whose agent hasn't changed needs no activity to learn that: `workflows/describing.py`.
+    describes_on_the_spot: bool = True
+    # A turn that is one quick model call is never listed as running: `workflows/index.py`.
+    lists_turns_late: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

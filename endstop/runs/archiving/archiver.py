@@ -133,7 +133,10 @@ class Archiver:
             del self._waiting[execution]
         if not news or (at.is_closed and not news.is_last):  # It was ended from outside, which takes a replay.
             return None
-        is_at_rest = listed.run.state == "idle" and not at.description.raw_description.pending_activities
+        raw = at.description.raw_description  # A quick turn is listed as idle, also while its last task waits.
+        is_at_rest = listed.run.state == "idle" and not (
+            raw.pending_activities or raw.HasField("pending_workflow_task")
+        )
         is_whole = news.is_last or (is_at_rest and news.view.state.journal.cursor == news.cursor)
         return await updates.build(
             self._reader.client,

@@ -19,7 +19,7 @@ from temporalio.worker import (
 
 from endstop.loop.versions import VERSIONS, latest
 from endstop.records import signals
-from endstop.workflows import carry, inputs
+from endstop.workflows import carry, claims, inputs
 from endstop.workflows.marks import Marks
 from endstop.workflows.run import NO_INPUT, AgentRun
 from endstop.workflows.view import RunView
@@ -60,7 +60,8 @@ async def waiting_signals(client: Client, history: WorkflowHistory) -> list[tupl
             sent = event.workflow_execution_signaled_event_attributes
             payloads = await _decode(client, history.workflow_id, sent.input.payloads)
             signal = inputs.receive(sent.signal_name, payloads, client.data_converter.payload_converter)
-            waiting.append((signal, event.event_time.ToNanoseconds() / 1e9))
+            if not claims.read(signal):  # That is for the workflow, and the loop would refuse it.
+                waiting.append((signal, event.event_time.ToNanoseconds() / 1e9))
     return waiting
 
 
