@@ -3,7 +3,8 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal
 
 from endstop.models.adapter import ModelError, ModelRequest, Stream
@@ -40,6 +41,7 @@ class Assembler(ABC):
             attach(self.meter)
         self.ended = False  # The last event has come.
         self.half_pair = ""
+        self.unshown: list[str] | None = None
         self.first_call: Any = None
 
     @abstractmethod
@@ -79,8 +81,21 @@ class Assembler(ABC):
             raise classify(body, status, headers)
         self.stop, self.detail, self.ended = "discarded", describe(error), True
 
+    @contextmanager
+    def showing_together(self) -> Iterator[None]:
+        """The text of the events that are fed within this block is passed on in one piece, however the block ends."""
+        self.unshown = pieces = list[str]()
+        try:
+            yield
+        finally:
+            self.unshown = None
+            self.show("".join(pieces))
+
     def show(self, text: str) -> None:
         """Pass text on to watchers. The first half of a surrogate pair waits for its second."""
+        if self.unshown is not None:
+            self.unshown.append(text)
+            return
         text, self.half_pair = self.half_pair + text, ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self.half_pair = text[:-1], text[-1]

@@ -4,9 +4,11 @@ import re
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from typing import Any
+from urllib.request import getproxies
 
 import httpx2
 
+from endstop.models.http.transport import DirectTransport
 from endstop.models.meter import Meter
 from endstop.records.limits import PAYLOAD_LIMIT
 
@@ -28,6 +30,14 @@ def client_options(base_url: str) -> dict[str, Any]:
     if re.fullmatch(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1", host):
         mounts[f"all://[{host}]" if ":" in host else f"all://{host}"] = None
     return {"event_hooks": {"request": [note_leaving], "response": [cut_error_short]}, "mounts": mounts}
+
+
+def model_client_options(base_url: str) -> dict[str, Any]:
+    """The same, on our own transport unless the way may lead through a proxy."""
+    options = client_options(base_url)
+    if not getproxies().keys() & {"http", "https", "all"}:
+        return options | {"transport": DirectTransport()}
+    return options | {"mounts": {local: DirectTransport() for local in options["mounts"]}}
 
 
 def timeouts(model_timeout: float) -> httpx2.Timeout:

@@ -9,7 +9,7 @@ from anthropic import AsyncAnthropic, AsyncAnthropicBedrock, AsyncStream, Defaul
 from endstop.models import attachments, normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
-from endstop.models.connection import client_options
+from endstop.models.connection import model_client_options
 from endstop.models.endpoints import Access
 from endstop.models.lenient import loads
 from endstop.models.parts import EMPTY, Part, is_stale, unpack
@@ -154,7 +154,7 @@ class MessagesAdapter(SdkAdapter[Any]):
         if not official:  # The SDK sends a bearer token, but many compatible servers read only `x-api-key`.
             headers = dict.fromkeys(ambient_headers("ANTHROPIC_CUSTOM_HEADERS"), omit)
             headers |= {"Authorization": f"Bearer {access.key}", "X-Api-Key": access.key}
-        http = DefaultAsyncHttpxClient(**client_options(access.base_url))
+        http = DefaultAsyncHttpxClient(**model_client_options(access.base_url))
         return AsyncAnthropic(base_url=access.base_url, api_key=access.key, default_headers=headers, http_client=http)
 
     def adopt(self, client: Any) -> Any:

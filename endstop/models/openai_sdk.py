@@ -6,7 +6,7 @@ from typing import Any
 from openai import AsyncOpenAI, AsyncStream, DefaultAsyncHttpxClient, omit
 
 from endstop.models.attachments import OPENAI
-from endstop.models.connection import client_options
+from endstop.models.connection import model_client_options
 from endstop.models.endpoints import Access
 from endstop.models.sdk import SdkAdapter, ambient_headers
 
@@ -23,5 +23,5 @@ class OpenAIAdapter(SdkAdapter[AsyncOpenAI]):
         if not official:
             withheld = ["OpenAI-Organization", "OpenAI-Project", *ambient_headers("OPENAI_CUSTOM_HEADERS")]
             headers = dict.fromkeys(withheld, omit) | {"Authorization": f"Bearer {access.key}"}
-        http = DefaultAsyncHttpxClient(**client_options(access.base_url))
+        http = DefaultAsyncHttpxClient(**model_client_options(access.base_url))
         return AsyncOpenAI(base_url=access.base_url, api_key=access.key, default_headers=headers, http_client=http)

@@ -1,22 +1,22 @@
 """Reading a stream that nobody watches in gulps, since waking for each chunk costs more than parsing it."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-# A gulp delays the reply's end, so it lasts only this share of the reply so far.
-SHARE = 0.08
+# In seconds. A watcher may be known only once there is text, so the first gulps are short, and they double.
 SHORTEST = 0.03
+# The text and the estimate in a heartbeat are at most this old.
 LONGEST = 0.5
-# A chunk that took longer than this to come wasn't there yet, so the reader has caught up.
-WAITED = 0.001
+
+Rest = Callable[[float, Callable[[], bool]], Awaitable[None]]
 
 
-async def in_gulps(chunks: AsyncIterator[bytes], is_urgent: Callable[[], bool]) -> AsyncIterator[bytes]:
-    began = asked = time.monotonic()
+async def in_gulps(chunks: AsyncIterator[bytes], rest: Rest, is_urgent: Callable[[], bool]) -> AsyncIterator[bytes]:
+    """`rest` waits for so many seconds, but not past the response's end, nor past a chunk that `is_urgent`."""
+    calm_since = time.monotonic()
     async for chunk in chunks:
-        now = time.monotonic()
         yield chunk
-        if now - asked > WAITED and (pause := min((now - began) * SHARE, LONGEST)) > SHORTEST and not is_urgent():
-            await asyncio.sleep(pause)
-        asked = time.monotonic()
+        if is_urgent():
+            calm_since = time.monotonic()
+        else:
+            await rest(min(max(time.monotonic() - calm_since, SHORTEST), LONGEST), is_urgent)

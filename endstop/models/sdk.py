@@ -9,7 +9,7 @@ import inspect
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing, suppress
 from copy import copy
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -24,11 +24,14 @@ from endstop.models.assembler import Assembler, Json
 from endstop.models.connection import HELD_LIMIT, SENDING, timeouts
 from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
+from endstop.models.http.transport import REST
 from endstop.models.pace import in_gulps
 from endstop.records.data import digest
 from endstop.records.models import Reply
 
 Client = TypeVar("Client")
+# A stream's events, in the groups in which they are read.
+Batches = AsyncGenerator[Iterable[Any]]
 
 # How many seconds a server gets to end the response after its last event.
 LINGER = 1.0
@@ -166,15 +169,15 @@ class SdkAdapter(ABC, Generic[Client]):
         chunks, decoder = measured(opened.response, assembler), sse.Decoder()
         try:
             show_headers(opened.response, assembler.stream)
-            async with aclosing(events_of(opened, chunks, decoder, assembler)) as events:
-                await consume(events, assembler)
+            async with aclosing(batches_of(opened, chunks, decoder, assembler)) as batches:
+                await consume(batches, assembler)
                 # llama.cpp hangs up after a stream without notice, which would fail the next request.
                 if opened.response.headers.get("server") != "llama.cpp":
-                    await drain(events)
+                    await drain(batches)
         except asyncio.CancelledError:
             # Between two gulps, text waits unread. After a cancel in mid-read, `chunks` is at its end.
             with suppress(Exception):
-                async with asyncio.timeout(LAST_LOOK), aclosing(sse.events(chunks, decoder)) as unread:
+                async with asyncio.timeout(LAST_LOOK), aclosing(sse.batches(chunks, decoder)) as unread:
                     await consume(unread, assembler)
             raise
         except Exception as error:
@@ -195,34 +198,38 @@ def show_headers(response: Any, stream: Stream) -> None:
         on_headers(headers)
 
 
-async def consume(events: AsyncGenerator[Any], assembler: Assembler) -> None:
-    async for event in events:
-        if isinstance(event, dict):
-            assembler.feed(event)
-        elif event == sse.DONE:
-            assembler.done()
-        if assembler.ended or event == sse.DONE:
-            break
+async def consume(batches: Batches, assembler: Assembler) -> None:
+    async for batch in batches:
+        with assembler.showing_together():
+            for event in batch:
+                if isinstance(event, dict):
+                    assembler.feed(event)
+                elif event == sse.DONE:
+                    return assembler.done()
+                if assembler.ended:
+                    return None
+    return None
 
 
-async def drain(events: AsyncGenerator[Any]) -> None:
+async def drain(batches: Batches) -> None:
     """Read a response to its end, so that its connection can be used again."""
     with suppress(Exception):
         async with asyncio.timeout(LINGER):
-            async for _ in events:
+            async for _ in batches:
                 pass
 
 
-def events_of(
-    opened: Any, chunks: AsyncIterator[bytes], decoder: sse.Decoder, assembler: Assembler
-) -> AsyncGenerator[Any]:
+def batches_of(opened: Any, chunks: AsyncIterator[bytes], decoder: sse.Decoder, assembler: Assembler) -> Batches:
     if "amazon.eventstream" in opened.response.headers.get("content-type", ""):
-        return (event async for event in opened)  # Bedrock's binary framing is left to the SDK.
+        return ([event] async for event in opened)  # Bedrock's binary framing is left to the SDK.
 
     def is_urgent() -> bool:
-        return assembler.stop is not None or getattr(assembler.stream, "watched", True)
+        # The first output tells the worker's other calls that the provider serves.
+        return not assembler.meter.written or getattr(assembler.stream, "watched", True)
 
-    return sse.events(in_gulps(chunks, is_urgent), decoder)
+    # On any other transport than ours, a pause would put off the reply's end.
+    rest = opened.response.extensions.get(REST)
+    return sse.batches(in_gulps(chunks, rest, is_urgent) if rest else chunks, decoder)
 
 
 async def measured(response: Any, assembler: Assembler) -> AsyncIterator[bytes]:

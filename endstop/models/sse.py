@@ -4,8 +4,10 @@ The SDKs' own readers differ in what they skip and what they raise, and none tak
 """
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
+
+from pydantic_core import from_json
 
 from endstop.models.adapter import ModelError
 from endstop.models.connection import HELD_LIMIT
@@ -16,65 +18,74 @@ DONE = "[DONE]"
 PER_LINE = 8
 
 
-async def events(chunks: AsyncIterator[bytes], decoder: "Decoder | None" = None) -> AsyncGenerator[Any]:
-    """The data of each server-sent event, parsed. A body that is no stream is one event."""
-    decoder = decoder or Decoder()
+async def batches(chunks: AsyncIterator[bytes], decoder: "Decoder") -> AsyncGenerator[Iterator[Any]]:
+    """The data of each chunk's server-sent events, parsed. A body that is no stream is one event."""
     async for chunk in chunks:
-        for event in decoder.feed(chunk):
-            yield event
-    for event in decoder.close():
-        yield event
+        yield decoder.feed(chunk)
+    yield decoder.close()
 
 
 class Decoder:
+    """It parses an event only when that is asked for, so a bad one doesn't cost those before it."""
+
     def __init__(self) -> None:
         self.unfinished = bytearray()
         self.data: list[bytes] = []
         self.others: list[bytes] = []  # Lines that are no part of a stream.
         self.is_error = False
-        self.held = 0
+        self.held_in_data = self.held_in_others = 0
 
-    def feed(self, chunk: bytes) -> list[Any]:
+    def feed(self, chunk: bytes) -> Iterator[Any]:
         self.unfinished += chunk
-        if self.held + len(self.unfinished) > HELD_LIMIT:
+        if self.held_in_data + self.held_in_others + len(self.unfinished) > HELD_LIMIT:
             raise ReplyTooLongError
         if b"\n" not in chunk:
-            return []
+            return
         *lines, rest = bytes(self.unfinished).split(b"\n")
         self.unfinished = bytearray(rest)
-        return [event for line in lines if (event := self.read(line.rstrip(b"\r"))) is not None]
+        for line in lines:
+            if (event := self.read(line.rstrip(b"\r"))) is not None:
+                yield event
 
-    def close(self) -> list[Any]:
-        found = self.feed(b"\n\n")
-        return [*found, parse(b"\n".join(self.others), is_error=False)] if self.others else found
+    def close(self) -> Iterator[Any]:
+        yield from self.feed(b"\n\n")
+        if self.others:
+            yield parse(b"\n".join(self.others), is_error=False)
 
     def read(self, line: bytes) -> Any:
         field, _, value = line.partition(b":")
         if field in (b"data", b"error"):  # llama.cpp has sent its errors in a field of their own.
             self.data.append(value)
-            self.held += len(value) + PER_LINE
+            self.held_in_data += len(value) + PER_LINE
             self.is_error |= field == b"error"
         elif field == b"event":
             self.is_error = value.strip() == b"error"
         elif not line:
             data, is_error = b"\n".join(self.data).strip(), self.is_error
-            self.held -= sum(len(each) + PER_LINE for each in self.data)
-            self.data, self.is_error = [], False
+            self.data, self.is_error, self.held_in_data = [], False, 0
             return parse(data, is_error) if data else None
         elif field not in (b"", b"id", b"retry"):
             self.others.append(line)
-            self.held += len(line) + PER_LINE
+            self.held_in_others += len(line) + PER_LINE
         return None
 
 
 def parse(data: bytes, is_error: bool) -> Any:
-    if (text := data.decode(errors="replace")) == DONE:
-        return DONE
     try:
-        event = json.loads(text, strict=False)
+        event = from_json(data, cache_strings="keys")
+    except ValueError:
+        if data == DONE.encode():
+            return DONE
+        event = parse_leniently(data.decode(errors="replace"), is_error)
+    return {"error": event} if is_error and not (isinstance(event, dict) and "error" in event) else event
+
+
+def parse_leniently(text: str, is_error: bool) -> Any:
+    """This parser is slower, but takes raw line breaks in a string, and half of a surrogate pair."""
+    try:
+        return json.loads(text, strict=False)
     except ValueError:
         if is_error:
             raise classify(text) from None
         # It is not quoted: a cut in it could leave half of a secret that redaction would miss.
         raise ModelError("transient", "The reply is cut short, or is not JSON. Check the base URL.") from None
-    return {"error": event} if is_error and not (isinstance(event, dict) and "error" in event) else event

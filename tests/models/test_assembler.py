@@ -41,7 +41,7 @@ def test_a_stream_gives_back_what_was_sent(assembler, text, made, thinking, newl
     frames = [f"data: {json.dumps(e, ensure_ascii=False)}" for e in (*reply.content(), *reply.ending())]
     body = f"{newline * 2}: keep-alive{newline}".join(frames).encode()
     decoder = sse.Decoder()
-    events = [event for chunk in cut(body, random) for event in decoder.feed(chunk)] + decoder.close()
+    events = [event for chunk in cut(body, random) for event in decoder.feed(chunk)] + list(decoder.close())
     got = assemble(assembler, [event for event in events if event != sse.DONE], watcher := Watcher())
     assert (got.turn.text, watcher.text, calls_of(got), got.stop) == (text, text, made, "done")
 
