@@ -2,17 +2,23 @@
 
 Twenty runs at once each get three rounds, of a scripted reply of 10 s and 200 chunks and its tool, and then an
 instant answer. Nobody watches. What as many runs of that answer alone cost is taken off, which leaves the rounds.
-The contenders take turns on one server, each warmed up first. A trial counts only if the provider had one request
-for each reply, streamed or not as its row says. Actions are the server's `action` metric. CPU is a process's user
+Each contender is warmed up first. Endstop and the peers that don't stream leave the cores mostly idle, so they run side
+by side, each on a server of its own. A peer that streams runs alone. A trial counts only if the provider had one
+request for each reply, streamed or not as its row says.
+
+Actions are the server's `action` metric. CPU is a process's user
 and system time, and the server's includes what it spends idle.
 """
 
 import argparse
 import asyncio
 from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from benchmarks.compare import contenders
 from benchmarks.compare.contenders import ENDSTOP, PEERS, TITLES, Contender
@@ -52,23 +58,53 @@ async def trial(rig: Rig, provider: Process, contender: Contender, jobs: list[Jo
     return cost
 
 
-async def race(kind: str, options: argparse.Namespace) -> str:
-    costs: dict[str, list[Cost]] = {name: [] for name in options.only}
-    async with open_rig(settings=SERVERS[kind]) as rig:
+@dataclass
+class Track:
+    """A server and a provider for one contender at a time, since even an idle worker's polls cost a server."""
+
+    rig: Rig
+    provider: Process
+
+    @classmethod
+    async def open(cls, stack: AsyncExitStack, kind: str) -> Self:
+        rig = await stack.enter_async_context(open_rig(settings=SERVERS[kind]))
         provider = await rig.spawn(paced_provider.__name__)
         rig.env |= provider.greeting
-        for repeat in range(options.repeats):
-            for name in options.only:
-                # One worker at a time, since an idle one's polls cost the server too.
-                queue = f"{name}-{repeat}"
-                contender = await contenders.enter(rig, name.removesuffix(STREAMING), queue, streams=STREAMING in name)
-                each_run = partial(trial, rig, provider, contender, streams=name == ENDSTOP or STREAMING in name)
-                await each_run([Job(f"{queue}-warm-{n}", (0, 0)) for n in range(5)])
-                bare = await each_run([Job(f"{queue}-bare-{n}", (0,)) for n in range(options.runs)])
-                whole = await each_run([Job(f"{queue}-{n}", (*ROUNDS, 0)) for n in range(options.runs)])
-                cost = Cost(*((more - less) / len(ROUNDS) for more, less in zip(whole, bare, strict=True)))
+        return cls(rig, provider)
+
+
+async def heat(tracks: list[Track], names: list[str], repeat: int, runs: int) -> list[Cost]:
+    """One trial of each of these. Their replies end at different moments, so that they seldom want a core at once."""
+    together = asyncio.Barrier(len(names))
+
+    async def one(place: int, track: Track, name: str) -> Cost:
+        queue = f"{name}-{repeat}"
+        contender = await contenders.enter(track.rig, name.removesuffix(STREAMING), queue, streams=STREAMING in name)
+        each_run = partial(trial, track.rig, track.provider, contender, streams=name == ENDSTOP or STREAMING in name)
+
+        async def in_turn(jobs: list[Job], span: float) -> Cost:
+            await together.wait()
+            await asyncio.sleep(span * place / len(names))
+            return await each_run(jobs)
+
+        await each_run([Job(f"{queue}-warm-{n}", (0, 0)) for n in range(5)])
+        bare = await in_turn([Job(f"{queue}-bare-{n}", (0,)) for n in range(runs)], len(names))
+        whole = await in_turn([Job(f"{queue}-{n}", (*ROUNDS, 0)) for n in range(runs)], ROUNDS[0])
+        await contender.worker.end()
+        return Cost(*((more - less) / len(ROUNDS) for more, less in zip(whole, bare, strict=True)))
+
+    return await asyncio.gather(*map(one, range(len(names)), tracks, names))
+
+
+async def race(kind: str, options: argparse.Namespace) -> str:
+    costs: dict[str, list[Cost]] = {name: [] for name in options.only}
+    light = [name for name in costs if STREAMING not in name and not options.alone]
+    heats = [*filter(None, [light]), *([name] for name in costs if name not in light)]
+    async with AsyncExitStack() as stack:
+        tracks = [await Track.open(stack, kind) for _ in heats[0]]
+        for repeat, names in product(range(options.repeats), heats):
+            for name, cost in zip(names, await heat(tracks, names, repeat, options.runs), strict=True):
                 costs[name].append(cost)
-                await contender.worker.end()
                 progress(f"{kind}, {name}: {', '.join(map(figure, cost))}")
     return summary(kind, costs)
 
@@ -101,4 +137,5 @@ if __name__ == "__main__":
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--alone", action="store_true", help="run one contender at a time")
     launch(main(parser.parse_args()))

@@ -40,20 +40,26 @@ async def play(name: str, installed: Path | None, delay: float = 0) -> Finding:
     return finding
 
 
+async def play_all(names: list[str], installed: Path | None) -> dict[str, Finding]:
+    waiting = [name for name in reversed(names) if SITUATIONS[name].waits]
+    found = {name: await play(name, installed) for name in names if name not in waiting}
+    together = (play(name, installed, STAGGER * number) for number, name in enumerate(waiting))
+    return found | dict(zip(waiting, await asyncio.gather(*together), strict=True))
+
+
 async def main(options: argparse.Namespace) -> int:
-    waiting = [name for name in options.only if SITUATIONS[name].waits]
     with tempfile.TemporaryDirectory() as folder:
         installed = release.install("0.1.0", Path(folder)) if options.release else None
-        found = {name: await play(name, installed) for name in options.only if name not in waiting}
-        together = (play(name, installed, STAGGER * number) for number, name in enumerate(reversed(waiting)))
-        found |= dict(zip(reversed(waiting), await asyncio.gather(*together), strict=True))
-    rows = [(SITUATIONS[name].title, found[name].text, "" if found[name].is_sound else "LOSS") for name in options.only]
+        trials = [await play_all(options.only, installed) for _ in range(options.repeats)]
+    found = [(SITUATIONS[name].title, trial[name]) for name in options.only for trial in trials]
+    rows = [(title, finding.text, "" if finding.is_sound else "LOSS") for title, finding in found]
     print(f"{table(('situation', 'what happened', ''), rows)}\n\nOn {await machine()}.")
-    return int(not all(finding.is_sound for finding in found.values()))
+    return int(not all(finding.is_sound for _, finding in found))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.pressure", description=__doc__.partition("\n")[0])
     parser.add_argument("--only", nargs="+", choices=SITUATIONS, default=list(SITUATIONS))
     parser.add_argument("--release", action="store_true", help="use the first release's worker")
+    parser.add_argument("--repeats", type=int, default=1)
     launch(main(parser.parse_args()))

@@ -1,6 +1,7 @@
 """The HTTP side of a model call: what a server that is dead, or that never stops sending, may cost."""
 
 import re
+import sys
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from typing import Any
@@ -35,6 +36,8 @@ def client_options(base_url: str) -> dict[str, Any]:
 def model_client_options(base_url: str) -> dict[str, Any]:
     """The same, on our own transport unless the way may lead through a proxy."""
     options = client_options(base_url)
+    if sys.platform == "win32":  # Its event loop can't watch a socket.
+        return options
     if not getproxies().keys() & {"http", "https", "all"}:
         return options | {"transport": DirectTransport()}
     return options | {"mounts": {local: DirectTransport() for local in options["mounts"]}}

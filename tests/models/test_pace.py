@@ -6,6 +6,7 @@ from aiohttp import web
 
 from endstop.models import ModelError, pace, register_endpoint
 from endstop.models.errors import ConnectionLostError
+from endstop.models.http import lookout
 from tests.models.harness import Watcher, ask, close_clients
 
 
@@ -29,11 +30,12 @@ ONE, TWO = (b'data: {"choices": [{"delta": {"content": "%s"}}]}\n\n' % text for 
 END = b'data: {"choices": [{"finish_reason": "stop"}]}\n\n'
 
 
-@pytest.fixture
-def in_a_gulp(monkeypatch, unused_tcp_port):
+@pytest.fixture(params=[lookout.FEW, 0], ids=["alone", "one of many"])
+def in_a_gulp(request, monkeypatch, unused_tcp_port):
     """A call that has read "One", and then pauses for longer than a test may take."""
     for name in ("SHORTEST", "LONGEST"):
         monkeypatch.setattr(pace, name, 600)
+    monkeypatch.setattr(lookout, "FEW", request.param)
 
     @asynccontextmanager
     async def begin():

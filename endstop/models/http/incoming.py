@@ -25,6 +25,11 @@ class Incoming:
             lenient_chunked_length=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
         )
 
+    @property
+    def needs_reader(self) -> bool:
+        """Whether nothing more is to be received for now."""
+        return self.has_ended or self.unread > MOST_UNREAD
+
     def feed(self, data: memoryview) -> None:
         self.unread += len(data)
         try:

@@ -6,13 +6,14 @@ import socket
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import httpx2
 from aiohappyeyeballs import start_connection
 
 from endstop.models.http.link import Link
+from endstop.models.http.lookout import Lookout
 
 # The extension of a response that holds `Body.rest`.
 REST = "endstop.rest"
@@ -35,7 +36,7 @@ class DirectTransport(httpx2.AsyncBaseTransport):
     def __init__(self) -> None:
         self._tls = httpx2.create_ssl_context()
         self._tls.set_alpn_protocols(["http/1.1"])
-        self._buffer = memoryview(bytearray(BUFFER))
+        self._lookout, self._buffer = Lookout(), memoryview(bytearray(BUFFER))
         # Each with the time at which it fell idle, the oldest first.
         self._idle: defaultdict[Origin, deque[tuple[float, Link]]] = defaultdict(deque)
 
@@ -68,8 +69,7 @@ class DirectTransport(httpx2.AsyncBaseTransport):
         while idle and idle[0][0] < time.monotonic() - LONGEST_IDLE:
             idle.popleft()[1].close()
         while idle:
-            if (link := idle.pop()[1]).is_reusable:
-                link.renew()
+            if (link := idle.pop()[1]).renew():
                 return link
             link.close()
         return None
@@ -78,20 +78,23 @@ class DirectTransport(httpx2.AsyncBaseTransport):
         self._idle[origin].append((time.monotonic(), link))
 
     async def _connect(self, origin: Origin, tls_name: str | None, timeout: float | None) -> Link:
-        (scheme, host, port), loop = origin, asyncio.get_running_loop()
-        tls, name = (self._tls, tls_name or host) if scheme == "https" else (None, None)
+        scheme, host, port = origin
         try:
-            async with asyncio.timeout(timeout):
-                # asyncio can race a host's addresses by itself, but uvloop can't.
-                addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-                opened = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
-                _keep_alive(opened)
-                made = partial(Link, self._buffer)
-                return (await loop.create_connection(made, sock=opened, ssl=tls, server_hostname=name))[1]
+            with ExitStack() as unless_made:
+                async with asyncio.timeout(timeout):
+                    addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                    opened = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
+                    link = Link(opened, self._lookout, self._buffer)
+                    unless_made.callback(link.close)
+                    _tune(opened)
+                    if scheme == "https":
+                        await link.secure(self._tls, tls_name or host)
+                unless_made.pop_all()
         except TimeoutError as error:
             raise httpx2.ConnectTimeout("No connection was made in time.") from error
         except (OSError, UnicodeError) as error:
             raise httpx2.ConnectError(str(error)) from error
+        return link
 
 
 class Body(httpx2.AsyncByteStream):
@@ -118,8 +121,9 @@ class Body(httpx2.AsyncByteStream):
             link.close()
 
 
-def _keep_alive(opened: socket.socket) -> None:
+def _tune(opened: socket.socket) -> None:
     with suppress(OSError):
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name in filter(partial(hasattr, socket), PROBES):
             opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), PROBES[name])
