@@ -225,7 +225,8 @@ def batches_of(opened: Any, chunks: AsyncIterator[bytes], decoder: sse.Decoder, 
 
     def is_urgent() -> bool:
         # The first output tells the worker's other calls that the provider serves.
-        return not assembler.meter.written or getattr(assembler.stream, "watched", True)
+        is_in_middle = assembler.meter.written and assembler.stop is None
+        return not is_in_middle or getattr(assembler.stream, "watched", True)
 
     # On any other transport than ours, a pause would put off the reply's end.
     rest = opened.response.extensions.get(REST)
