@@ -90,10 +90,11 @@ def argument_object(call: Call) -> dict[str, Any]:
 
 
 def argument_text(call: Call) -> str:
-    with suppress(ValueError):
-        if isinstance(from_json(call.arguments, allow_inf_nan=False), dict):
-            return call.arguments
-    return to_json(argument_object(call)).decode()
+    try:  # Each request does this for every earlier call, and `suppress` would cost more than the parsing.
+        is_object = isinstance(from_json(call.arguments, allow_inf_nan=False, cache_strings=False), dict)
+    except ValueError:
+        is_object = False
+    return call.arguments if is_object else to_json(argument_object(call)).decode()
 
 
 def parameters(schema: dict[str, Any]) -> dict[str, Any]:
