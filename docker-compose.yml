@@ -163,7 +163,7 @@ services:
       valkey: {condition: service_started}
     restart: unless-stopped
 
-  # Carries live text, and stores nothing.
+  # Carries events and live text, and stores nothing.
   valkey:
     image: valkey/valkey:9.0.0
     command: [valkey-server, --save, ""]

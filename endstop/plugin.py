@@ -25,6 +25,7 @@ from endstop.activities.temporal.host import TemporalHost
 from endstop.activities.temporal.keeper import Keeper
 from endstop.activities.temporal.peers import TemporalPeers
 from endstop.activities.temporal.run_cache import MAX_CACHED_BYTES, RunCache
+from endstop.activities.temporal.task_reports import TaskReporter
 from endstop.agent.config import AgentConfig
 from endstop.agent.registry import Registry
 from endstop.artifacts import Artifacts, open_store
@@ -156,6 +157,7 @@ class EndstopPlugin(SimplePlugin):
             identity = config["identity"] = f"{config['client'].identity}/{secrets.token_hex(4)}{mark}"
         keeper = Keeper(config["client"], self._interval, config["graceful_shutdown_timeout"].total_seconds(), identity)
         queue, client = config["task_queue"], config["client"]
+        self._caches[queue].reporter_for = partial(TaskReporter, client, keeper.publisher, asyncio.get_running_loop())
         resources.peers = peers = TemporalPeers(client, queue, config["identity"] or "", resources.faults)
         undecodable.WORKERS.add(codec_check := CodecCheck(client, queue, peers, resources.faults))
         config["client"] = codec_check.client_for_worker()

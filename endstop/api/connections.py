@@ -20,7 +20,7 @@ LOOK_EVERY = 1.0
 
 
 def most_connections(streams: int) -> int:
-    """A stream may need a second descriptor for Valkey, so connections get half of those that the process may have."""
+    """Connections get half of the descriptors that the process may have, since a request may open files too."""
     most = MOST_CONNECTIONS + streams
     with suppress(ImportError, ValueError, OSError):  # Windows has no such limit.
         import resource

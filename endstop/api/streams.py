@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, suppress
@@ -16,6 +15,7 @@ from endstop.api.errors import Problem, RefusedError, log, problem_of
 from endstop.api.principal import Principal
 from endstop.exceptions import EndstopError
 from endstop.records.lines import on_one_line
+from endstop.runs.reading import sharing
 
 T = TypeVar("T")
 
@@ -76,15 +76,17 @@ class Streams:
 
     async def outlast(self, *tasks: asyncio.Task[object], seconds: float) -> None:
         """Wait until one of the tasks is done, the time is up, or the server is stopping. Then cancel them all."""
-        give_up_at = time.monotonic() + seconds
+        closing = asyncio.create_task(sharing.share(self, self._until_closing, since=sharing.ANY_TIME))
         try:
-            while not self.is_closing and (left := give_up_at - time.monotonic()) > 0:
-                if (await asyncio.wait(tasks, timeout=min(TICK, left), return_when=asyncio.FIRST_COMPLETED))[0]:
-                    return
+            await asyncio.wait([*tasks, closing], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in tasks:
+            for task in (*tasks, closing):
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.wait([*tasks, closing])
+
+    async def _until_closing(self) -> None:
+        while not self.is_closing:
+            await asyncio.sleep(TICK)
 
 
 class EventStream(Response):

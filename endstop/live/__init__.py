@@ -1,1 +1,1 @@
-"""Live text, which moves only while someone watches: within a process, through Valkey, or in heartbeats."""
+"""What workers push to a run's watchers, within a process or through Valkey. It moves only while someone watches."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from endstop import forks
-from endstop.records.beat import Beat
+from endstop.records.beat import Beat, Report
 
 T = TypeVar("T")
 
@@ -45,30 +45,33 @@ class Listing(Generic[T]):
                     self._entries[execution] = rest
 
 
-# Each gives the end of its step's text.
-SOURCES: Listing[Callable[[], Beat]] = Listing()
-# Each is told that there is new text, and is given the last of a step that is about to leave `SOURCES`.
-WATCHERS: Listing[Callable[[Beat | None], object]] = Listing()
-# Each is told that a lease has been taken. These and the leases go by the run's uid, which outlasts an execution.
+# Each is given what the execution's steps and workflow tasks in this process push.
+WATCHERS: Listing[Callable[[Beat | Report], object]] = Listing()
+# Each is a step that may write text, and is told when there is a new watcher.
 SENDERS: Listing[Callable[[], object]] = Listing()
-# The identities of this process's workers. Their steps are in `SOURCES` only while they run, not on the way.
+# The identities of this process's workers. Their steps are in `SENDERS` only while they run, not on the way.
 WORKERS: set[str] = set()
 forks.in_child(WORKERS.clear)
 
+# By the run's uid, which outlasts an execution.
 _leases: dict[str, float] = {}
 
 
-def lease(uid: str) -> None:
+def ask_for_text(execution: str) -> None:
+    for tell in SENDERS.of(execution):
+        tell()
+
+
+def lease(uid: str, execution: str) -> None:
     now = time.monotonic()
     for old in [each for each, until in _leases.copy().items() if until < now]:
         _leases.pop(old, None)
     _leases[uid] = now + LEASE
-    for tell in SENDERS.of(uid):
-        tell()
+    ask_for_text(execution)
 
 
 def between_polls(least: float) -> float:
-    """Seconds between two looks at one of the runs that this process watches."""
+    """Seconds between two looks at the heartbeats of one of the runs that this process watches."""
     return max(least, len(WATCHERS) / MOST_A_SECOND)
 
 

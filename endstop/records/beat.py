@@ -1,4 +1,4 @@
-"""Live text on its way to a watcher."""
+"""Live text and events on their way to a watcher."""
 
 from endstop.records.data import Data, added
 from endstop.records.usage import SoFar
@@ -31,6 +31,20 @@ class Beat(Data):
     waiting_for: str = added("")
     # What the run is charged if the step's worker is lost.
     so_far: SoFar | None = added(None)
+
+
+class Report(Data):
+    """The events that a workflow task made, before it is known whether the server takes that task.
+
+    `task` is the number of the history event that started it, and `began` that event's time in nanoseconds. `events` is
+    a JSON list of those `after` one cursor and `through` another. If it is None, they have to be asked for.
+    """
+
+    task: int
+    began: int
+    after: int = 0
+    through: int = 0
+    events: str | None = None
 
 
 class Watched(Data):

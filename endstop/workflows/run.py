@@ -147,7 +147,7 @@ class AgentRun:
     def watch(self, renew: bool) -> RawValue:
         uid = self.view.state.run.uid if self.view else workflow.info().first_execution_run_id
         if renew:
-            board.lease(uid)
+            board.lease(uid, workflow.info().run_id)
         return pack(Watched(watched=board.is_leased(uid)))
 
     # For the worker's cache: see `same_process.RunInMemory`.

@@ -16,6 +16,7 @@ from temporalio import workflow
 
 from endstop import forks
 from endstop.workflows.index import News
+from endstop.workflows.view import RunView
 
 
 @dataclass(eq=False)
@@ -67,6 +68,8 @@ def ask_workers_about(step_id: str, started_event_id: int) -> None:
 
 class RunInMemory(Protocol):
     """What a worker's cache asks of a run's workflow. It asks from another thread, so none of this may use the SDK."""
+
+    view: RunView | None
 
     def contents(self) -> tuple[object, ...]:
         """The data that the run keeps in memory."""

@@ -82,7 +82,8 @@ class SteeringView(Data):
 class MessageView(Data):
     """Where a conversation's message stands. Its turn's events come `after` one cursor, and go `through` another.
 
-    `turn` is the id of the message that began a running turn. `result` is here only while it is recent.
+    `turn` is the id of the message that began a running turn, which `is_alone` if no other message waits. `result` is
+    here only while it is recent.
     """
 
     stage: Literal["unknown", "refused", "queued", "running", "ended"]
@@ -91,6 +92,7 @@ class MessageView(Data):
     after: int = 0
     through: int = 0
     result: AgentResult[Any] | None = None
+    is_alone: bool = False
 
 
 @dataclass
@@ -143,7 +145,8 @@ class RunView:
     def message(self, id: str) -> MessageView:
         chat = self.state.chat
         if id in chat.in_turn:
-            return MessageView(stage="running", turn=self.state.run.turn, after=chat.began_after)
+            is_alone = not conversation.waiting(self.state)
+            return MessageView(stage="running", turn=self.state.run.turn, after=chat.began_after, is_alone=is_alone)
         if any(each.id == id for each in conversation.waiting(self.state)):
             return MessageView(stage="queued")
         for known, after, through in reversed(chat.answered):

@@ -11,14 +11,13 @@ from temporalio.service import RetryConfig
 
 from endstop import Client
 from endstop.api import create_app, serving, streams
-from endstop.runs.reading import follow, patience
+from endstop.runs.reading import patience
 from endstop.server import LocalServer
 from tests.api.harness import TOKEN, Http, eventually, path_of
 
 
 async def test_streams_are_counted_kept_alive_and_ended_with_their_life_or_their_run(api, desk, client, monkeypatch):
     monkeypatch.setattr(streams, "KEEP_ALIVE", 0.05)
-    monkeypatch.setattr(follow, "IDLE_POLL", 0.1)
     operator, acme = (served := api(max_streams=2)).caller(), served.caller("acme")
     path = path_of(id := await acme.start(input="refund"), "/events")
     async with acme.stream("GET", path) as first:

@@ -16,8 +16,8 @@ from temporalio.converter import DataConverter
 from endstop import AgentConfig, Client, ConfigError, ToolContext, Worker, tool
 from endstop.activities.output import Output
 from endstop.live import board
-from endstop.runs.reading import heartbeats, listening
-from tests.runs.test_reads import Zip
+from endstop.runs.reading import history, listening
+from tests.runs.test_reads import Zip, variant
 from tests.support.calls import until
 from tests.support.provider import call, hang, say
 from tests.support.runs import has_heartbeat, histories, item_id, seen
@@ -63,19 +63,28 @@ async def test_text_comes_once_in_order_and_within_its_call(way, serve, spawn, c
     assert not [event for event in history.events if event.HasField("workflow_execution_signaled_event_attributes")]
 
 
-async def test_a_watcher_that_joins_between_calls_gets_a_calls_start_before_its_text(run, provider, monkeypatch):
+async def test_a_watcher_that_joins_between_calls_gets_a_calls_start_before_its_text(
+    run, client, provider, monkeypatch
+):
     provider.script(call("charge"), hang("So far"))
     handle = await run(AgentConfig(name="gated", model="claude-sonnet-5-5", tools=[gated_charge]))
-    cursor, read_beats = (await seen(handle, "asked")).cursor, heartbeats.beats
+    cursor, read_on = (await seen(handle, "asked")).cursor, history.History.read_on
+    other, handle = variant(client).get(handle.id), variant(client).get(handle.id)
+    described, describe = [], handle._reader.describe
 
-    async def late(*args):
-        """The next call begins to write just after the watcher has read the journal."""
-        monkeypatch.setattr(heartbeats, "beats", read_beats)
-        await handle.approve(await item_id(handle, "call_1"))
-        await seen(handle, "text_delta")
-        return await read_beats(*args)
+    async def late(self):
+        """The next call's text is heard before the history has shown anything of that call."""
+        monkeypatch.setattr(history.History, "read_on", read_on)
+        await other.approve(await item_id(other, "call_1"))
+        await until(lambda: len(described) > 1)  # The watcher has heard text, and wants to know how far the run is.
+        return await read_on(self)
 
-    monkeypatch.setattr(heartbeats, "beats", late)
+    async def noted(*args):
+        described.append(found := await describe(*args))
+        return found
+
+    monkeypatch.setattr(handle._reader, "describe", noted)
+    monkeypatch.setattr(history.History, "read_on", late)
     types = []
     async for event in handle.events(cursor):
         if event.type == "text_delta":
@@ -98,9 +107,10 @@ async def test_a_step_on_its_way_in_this_process_needs_no_lease(run, client, pro
     provider.script(hang("So far"))
     started = await run(AgentConfig(name="a", model="compat/local"))
     await provider.until(requests=1)
-    monkeypatch.setattr(board, "SOURCES", board.Listing())  # As just before the step begins, or just after it ends.
-    with closing(listening.Listener(started._reader)) as listener:
-        listener.attend(await started._reader.describe(started.id))
+    monkeypatch.setattr(board, "SENDERS", board.Listing())  # As just before the step begins, or just after it ends.
+    at = await started._reader.describe(started.id)
+    with closing(listening.Listener(started._reader, at, print, print, bool)) as listener:
+        await listener._look_at(at)
         assert listener._renewal is None
 
 
@@ -164,8 +174,8 @@ def writer(pieces):
 @pytest.fixture
 def far(monkeypatch):
     """Watchers find no step in this process, and no step finds them, as if each had a process of its own."""
-    view = {"SOURCES": board.Listing(), "WATCHERS": board.Listing(), "QUERY": board.QUERY, "LEASE": board.LEASE}
-    view["WORKERS"] = set()
+    view = vars(board) | {"SENDERS": board.Listing(), "WATCHERS": board.Listing(), "WORKERS": set()}
+    view["ask_for_text"] = lambda execution: None
     monkeypatch.setattr(listening, "board", SimpleNamespace(**view))
 
 
@@ -248,6 +258,6 @@ def test_many_watched_runs_share_what_a_process_may_ask_of_the_server(monkeypatc
         assert (board.between_polls(0.2), board.between_beats(0.4)) == (2, 0.4)
 
         for run in map(str, range(200)):
-            board.lease(run)
+            board.lease(run, run)
         assert board.between_beats(0.4) == 2
     assert (board.between_polls(0.2), board.between_beats(0.4)) == (0.2, 0.4)

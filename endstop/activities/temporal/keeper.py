@@ -33,7 +33,7 @@ class Keeper:
         self._undelivered = UndeliveredSteps(client, identity)
         self._client, self._heartbeat_interval, self._drain_timeout = client, heartbeat_interval, drain_timeout
         self._steps: dict[asyncio.Task[None], RunningStep] = {}
-        self._publisher = Publisher(url) if (url := configured_url()) else None
+        self.publisher = Publisher(url) if (url := configured_url()) else None
         self._draining: asyncio.Task[None] | None = None
 
     async def keep(self, job: Job, step: Data, work: Callable[[], Awaitable[Data]]) -> RawValue:
@@ -46,7 +46,7 @@ class Keeper:
         id = activity.info().activity_id
         if id.startswith(claims.ID_PREFIX) and (not self._undelivered.admit(id) or activity.is_worker_shutdown()):
             return pack(HandedBack())
-        running = RunningStep(self._client, job, step, work, self._heartbeat_interval, self._publisher)
+        running = RunningStep(self._client, job, step, work, self._heartbeat_interval, self.publisher)
         self._steps[task := asyncio.create_task(running.run())] = running
         task.add_done_callback(lambda _: self._remove(task, id))
         while not (task.done() or running.slot_returned.done()):
@@ -68,8 +68,8 @@ class Keeper:
             await asyncio.wait(list(self._steps))
         if self._draining:
             self._draining.cancel()
-        if self._publisher:
-            await self._publisher.close()
+        if self.publisher:
+            await self.publisher.close()
 
     def _remove(self, task: asyncio.Task[None], step_id: str) -> None:
         # Any other activity may yet be reported as timed out, and must not then be taken for one that never arrived.

@@ -1,15 +1,14 @@
 """The sending side of a step's live text. While nobody watches, it sends nothing.
 
-Text reaches a watcher in one of three ways. A watcher in this process reads it directly, through `live/board.py`. With
-Valkey, it is published there. Otherwise the watcher tells the run that it is watching, and for as long as that holds
-the step sends extra heartbeats, whose details the watcher polls.
+Text is pushed to the watchers in this process and to those that listen through Valkey. A watcher that is reached by
+neither tells the run that it is watching, and for as long as that holds the step sends extra heartbeats, whose details
+the watcher polls.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 
 from endstop.activities.output import Output
 from endstop.live import board
@@ -18,23 +17,30 @@ from endstop.records import steps as do
 from endstop.records.beat import TAIL, Beat
 
 HEARTBEAT_EVERY = 0.4
-# While Valkey has no listeners, it is asked this often whether one has joined. While it has some, they are sent the
-# whole end of the text this often, for the sake of any that have just joined.
-LOOK_EVERY = 0.4
-# Text that comes faster than this is sent together.
+# Listeners are sent the whole end of the text this often, for the sake of any that have just joined.
+WHOLE_EVERY = 0.4
+# Text that comes faster than this is sent together. The pause grows with the number of watched steps, so that a
+# process pushes only so many times a second.
 SEND_PAUSE = 0.01
+MOST_PUSHES_A_SECOND = 1_500
+LONGEST_PAUSE = 0.25
 # The longest that a tool's outcome waits for Valkey to take its last text.
 LAST_TEXT_TIMEOUT = 0.25
+
+_pushing: set["LiveTextSender"] = set()
 
 
 class LiveTextSender:
     def __init__(self, execution: str, step: do.CallModel | do.CallTool, output: Output) -> None:
         self._execution, self._step, self._output = execution, step, output
         self._loop, self._wakeup = asyncio.get_running_loop(), asyncio.Event()
-        self._has_valkey_listener = False
         self._valkey: tuple[Publisher, Channel] | None = None
-        # How many characters have been sent through Valkey: of the text under "", and of an answer under its terminal.
+        self._has_tried_valkey = False
+        # How many characters have been pushed: in all, and of the text under "" and of an answer under its terminal.
+        self._pushed = 0
         self._sent_to: dict[str, int] = {}
+        self._owes_whole = True
+        self._next_whole: asyncio.TimerHandle | None = None
         # A watcher makes itself known in the workflow's process. A step in any other is told so when it is sent.
         self._is_watched_elsewhere = step.watched
 
@@ -58,38 +64,48 @@ class LiveTextSender:
         ask: Callable[[], Awaitable[bool]] | None,
     ) -> None:
         """Send text until this is cancelled. `ask` finds out from the workflow whether the run is watched."""
-        self._valkey = valkey
-        self._output.on_write, self._output.is_watched = partial(self._written, valkey is not None), self._is_watched
+        self._valkey, self._has_tried_valkey = valkey, not valkey
+        self._output.on_write, self._output.is_watched = self._written, self._is_watched
         if self._output.live_length:
-            self._output.on_write()
-        with board.SOURCES.holding(self._execution, self.beat), board.SENDERS.holding(self._step.run.uid, self._wake):
-            async with asyncio.TaskGroup() as group:
-                if ask and not self._is_watched_elsewhere:
-                    group.create_task(self._ask_once(ask))
-                await self._send(heartbeat, valkey)
+            self._written()
+        with ExitStack() as stack:
+            stack.callback(self._stop_pushing)
+            stack.enter_context(board.SENDERS.holding(self._execution, self._greet))
+            if valkey:
+                stack.enter_context(valkey[0].looking_for_listeners(valkey[1], self._greet))
+            if ask and not self._is_watched_elsewhere:
+                stack.callback(asyncio.create_task(self._ask_once(ask)).cancel)
+            await self._send(heartbeat)
 
     async def finish(self) -> None:
-        """Send a tool's last text ahead of its outcome. A model needs no such thing: its turn has the whole text."""
-        if not isinstance(self._step, do.CallTool) or not self._output.live_length:
-            return
-        for tell in board.WATCHERS.of(self._execution):
-            tell(self.beat())
-        if self._valkey and self._has_valkey_listener:
+        """Push the last text. A tool's must be ahead of its outcome, whereas a model's turn has the whole text."""
+        self._push()
+        self._stop_pushing()
+        if self._valkey and isinstance(self._step, do.CallTool) and self._output.live_length:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LAST_TEXT_TIMEOUT):
-                    await self._valkey[0].send(self._valkey[1], self.beat, is_heard=True)
+                    await self._valkey[0].flush()
 
     def _wants_heartbeats(self) -> bool:
         return self._is_watched_elsewhere or board.is_leased(self._step.run.uid)
 
-    def _is_watched(self) -> bool:
-        return self._has_valkey_listener or self._wants_heartbeats() or bool(board.WATCHERS.of(self._execution))
+    def _has_valkey_listener(self) -> bool:
+        return bool(self._valkey and self._valkey[0].is_heard(self._valkey[1]))
 
-    def _written(self, has_valkey: bool) -> None:
-        for tell in board.WATCHERS.of(self._execution):
-            tell(None)
-        if has_valkey or self._wants_heartbeats():
+    def _has_listener(self) -> bool:
+        return bool(board.WATCHERS.of(self._execution)) or self._has_valkey_listener()
+
+    def _is_watched(self) -> bool:
+        return self._has_listener() or self._wants_heartbeats()
+
+    def _written(self) -> None:
+        if not self._wakeup.is_set() and (not self._has_tried_valkey or self._is_watched()):
             self._wake()
+
+    def _greet(self) -> None:
+        """There may be a new watcher. Any thread may call it."""
+        self._owes_whole = True
+        self._wake()
 
     def _wake(self) -> None:
         if not self._wakeup.is_set():
@@ -98,41 +114,65 @@ class LiveTextSender:
 
     async def _ask_once(self, ask: Callable[[], Awaitable[bool]]) -> None:
         while not self._output.live_length:
-            await asyncio.sleep(LOOK_EVERY)
-        await asyncio.sleep(LOOK_EVERY)
+            await asyncio.sleep(HEARTBEAT_EVERY)
+        await asyncio.sleep(HEARTBEAT_EVERY)
         self._is_watched_elsewhere = await ask()
         self._wake()
 
-    async def _send(self, heartbeat: Callable[[], object], valkey: tuple[Publisher, Channel] | None) -> None:
-        beaten_to, next_beat_at, next_tail_at = 0, 0.0, 0.0
+    async def _send(self, heartbeat: Callable[[], object]) -> None:
+        beaten_to, next_beat_at = 0, 0.0
         while True:
-            # A watcher may join through Valkey at any time, also while a tool says nothing new.
-            if not (valkey and self._output.live_length):
-                await self._wakeup.wait()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_EVERY if self._has_valkey_listener else 0):
-                    await self._wakeup.wait()
+            await self._wakeup.wait()
             self._wakeup.clear()
-            now, length = time.monotonic(), self._output.live_length
-            if valkey and length:
-                if is_whole := now >= next_tail_at or not self._has_valkey_listener:
-                    next_tail_at = now + LOOK_EVERY
-                self._has_valkey_listener = await valkey[0].send(
-                    valkey[1], partial(self._next_for_valkey, is_whole), is_heard=self._has_valkey_listener
-                )
+            if not (length := self._output.live_length):
+                continue
+            self._push()
+            now, pause = time.monotonic(), _pause()
             if self._wants_heartbeats() and length > beaten_to:
                 if now >= next_beat_at:
                     beaten_to, next_beat_at = length, now + board.between_beats(HEARTBEAT_EVERY)
                     heartbeat()
                 else:
                     self._wakeup.set()
-            await asyncio.sleep(SEND_PAUSE if self._has_valkey_listener else LOOK_EVERY)
+                if not self._has_listener():
+                    await asyncio.sleep(HEARTBEAT_EVERY)
+                    continue
+            await asyncio.sleep(pause - now % pause)  # All steps wake together, and so share a request to Valkey.
 
-    def _next_for_valkey(self, is_whole: bool) -> Beat:
-        return self._unsent(self.beat(), is_whole)
+    def _push(self) -> None:
+        length = self._output.live_length
+        if not length or (length == self._pushed and not self._owes_whole):
+            return
+        has_valkey_listener, watchers = self._has_valkey_listener(), board.WATCHERS.of(self._execution)
+        if self._valkey and not (has_valkey_listener or self._has_tried_valkey):
+            self._valkey[0].send(self._valkey[1], self.beat)
+        self._has_tried_valkey = True
+        if not (has_valkey_listener or watchers):
+            self._stop_pushing()
+            return
+        _pushing.add(self)
+        is_whole, self._owes_whole, self._pushed = self._owes_whole, False, length
+        beat = self._unsent(self.beat(), is_whole)
+        for tell in watchers:
+            tell(beat)
+        if self._valkey and has_valkey_listener:
+            self._valkey[0].send(self._valkey[1], lambda: beat)
+            if is_whole:
+                if self._next_whole:
+                    self._next_whole.cancel()
+                self._next_whole = self._loop.call_later(max(WHOLE_EVERY, 4 * _pause()), self._greet)
+
+    def _stop_pushing(self) -> None:
+        _pushing.discard(self)
+        if self._next_whole:
+            self._next_whole.cancel()
 
     def _unsent(self, beat: Beat, is_whole: bool) -> Beat:
         start = 0 if is_whole else max(self._sent_to.get(beat.terminal, 0) - beat.offset, 0)
         self._sent_to[beat.terminal] = beat.offset + len(beat.text)
         answer = beat.answer and self._unsent(beat.answer, is_whole)
         return beat.model_copy(update={"offset": beat.offset + start, "text": beat.text[start:], "answer": answer})
+
+
+def _pause() -> float:
+    return min(SEND_PAUSE * (1 + len(_pushing) // (MOST_PUSHES_A_SECOND * SEND_PAUSE)), LONGEST_PAUSE)

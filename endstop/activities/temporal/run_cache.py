@@ -21,6 +21,7 @@ from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import Success, WorkflowActivationCompletion
 from temporalio.worker import Worker, WorkerConfig, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
+from endstop.activities.temporal.task_reports import TaskReporter
 from endstop.activities.temporal.weighing import give_back_memory, weigh
 from endstop.workflows import describing, same_process
 from endstop.workflows.index import News
@@ -105,6 +106,8 @@ class RunCache(WorkflowRunner):
         self.listener: Callable[[News], None] | None = None
         # How its conversations learn whether their agent has changed.
         self.describe: describing.Describe | None = None
+        # Gives the reporter of an execution, by the run's id and its own.
+        self.reporter_for: Callable[[str, str], TaskReporter] | None = None
         self._runner, self._most_bytes, self._most_runs = runner, most_bytes, most_runs
         self._loop, self._has_changed = asyncio.get_running_loop(), asyncio.Event()
         self._runs: dict[str, CachedRun] = {}
@@ -121,7 +124,8 @@ class RunCache(WorkflowRunner):
         if det.defn.name != WORKFLOW:
             return instance
         self._runs[det.info.run_id] = cached = CachedRun(det.info.run_id)
-        return cast(WorkflowInstance, _Instance(instance, self, cached))
+        reporter = self.reporter_for(det.info.workflow_id, det.info.run_id) if self.reporter_for else None
+        return cast(WorkflowInstance, _Instance(instance, self, cached, reporter))
 
     def note(self, cached: CachedRun, activation: WorkflowActivation) -> None:
         """Any thread may call it."""
@@ -198,8 +202,10 @@ class RunCache(WorkflowRunner):
 class _Instance:
     """Passes everything on to the SDK's instance of a workflow, including any method that a later SDK adds."""
 
-    def __init__(self, instance: WorkflowInstance, cache: RunCache, cached: CachedRun) -> None:
-        self._instance, self._cache, self._cached = instance, cache, cached
+    def __init__(
+        self, instance: WorkflowInstance, cache: RunCache, cached: CachedRun, reporter: TaskReporter | None = None
+    ) -> None:
+        self._instance, self._cache, self._cached, self._reporter = instance, cache, cached, reporter
         # When the SDK has given up on a slow activation, it may begin the run's next one while that still runs.
         self._one_at_a_time = threading.Lock()
 
@@ -216,6 +222,8 @@ class _Instance:
                 return self._evict(activation)
             completion = self._instance.activate(activation)
             self._cache.note(self._cached, activation)
+            if self._reporter and self._cached.run:
+                self._reporter.note(activation, completion, self._cached.run.view)
             return completion
 
     def _evict(self, activation: WorkflowActivation) -> WorkflowActivationCompletion:

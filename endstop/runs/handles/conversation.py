@@ -1,11 +1,10 @@
 """`Conversation`: sending messages to one lasting run. `TurnHandle`: the answer to one of them."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ControlError, RunNotFoundError, ServerError
@@ -21,6 +20,7 @@ from endstop.runs.handles.signalling import VERDICT_TIMEOUT, checked_signal, sen
 from endstop.runs.reading import answer_types, effects, heartbeats
 from endstop.runs.reading import follow as following
 from endstop.runs.reading.executions import Execution
+from endstop.runs.reading.follower import await_change, next_change
 from endstop.runs.reading.past import Outline, was_withdrawn
 from endstop.runs.reading.patience import PASSING, patiently
 from endstop.runs.reading.reader import Reader
@@ -33,10 +33,14 @@ T = TypeVar("T", covariant=True)
 
 WhenBusy = Literal["queue", "steer", "interrupt"]
 
-# A turn's end is looked for often at first, and less often the longer that it takes.
-SHORTEST_POLL = 0.02
-LONGEST_POLL = 1.0
-POLL_SHARE_OF_WAIT = 0.05
+# For so many seconds, a wait for a turn goes on from the verdict on its message, which saves a query.
+VERDICT_IS_FRESH = 60.0
+
+
+class _Verdict(NamedTuple):
+    at: Execution
+    view: MessageView
+    read_at: float
 
 
 class TurnHandle(RunHandle[T]):
@@ -57,13 +61,15 @@ class TurnHandle(RunHandle[T]):
         super().__init__(reader, id, shapes, launcher)
         self.message_id = message_id
         self._scope = {"turn": message_id}
+        self._verdict: _Verdict | None = None
 
     def __repr__(self) -> str:
         return f"<turn {self.message_id} of {self.id}>"
 
     async def result(self) -> AgentResult[T]:
         """Wait for the turn to end, and return its result. How it ended is on the result, and is never raised."""
-        at, view = await self._until(("ended",))
+        verdict, self._verdict = self._verdict, None
+        at, view = await self._until(("ended",), verdict)
         if view.stage != "ended":  # The conversation was ended from outside.
             return await super().result()
         return answer_types.typed(await self._result_of(at, view), self._shapes)
@@ -130,7 +136,8 @@ class TurnHandle(RunHandle[T]):
         return await self._past.outline(self.id, await self._past.turn_of(self.id, self.message_id))
 
     async def _events(self, after: int, live: bool) -> AsyncIterator[Event]:
-        _, view = await self._until(("running", "ended") if live else ("queued", "running", "ended"))
+        stages = ("running", "ended") if live else ("queued", "running", "ended")
+        _, view = await self._until(stages, self._verdict if live and not after else None)
         if view.stage == "queued" or (view.through and after >= view.through):
             return
         events = following.follow(self._reader, self.id, max(after, view.after), live=live, turn=view.turn)
@@ -142,15 +149,17 @@ class TurnHandle(RunHandle[T]):
                 if isinstance(event, TurnEnded) and self.message_id in event.ids:
                     return
 
-    async def _until(self, stages: Sequence[str]) -> tuple[Execution, MessageView]:
-        began, seen = time.monotonic(), None
-        while True:
+    async def _until(self, stages: Sequence[str], verdict: _Verdict | None) -> tuple[Execution, MessageView]:
+        if verdict and time.monotonic() < verdict.read_at + VERDICT_IS_FRESH:
+            at, view = verdict.at, verdict.view
+        else:
             at = await patiently(partial(self._reader.describe, self.id), PASSING)
-            if at.version != seen:
-                seen, view = at.version, await patiently(partial(self._view, at), PASSING)
-                if view.stage in stages or not at.is_open:
-                    return at, view
-            await asyncio.sleep(min(max((time.monotonic() - began) * POLL_SHARE_OF_WAIT, SHORTEST_POLL), LONGEST_POLL))
+            view = await patiently(partial(self._view, at), PASSING)
+        while view.stage not in stages and at.is_open:
+            # While no other message waits, each step that begins is this turn's own, and shows that it goes on.
+            at = await next_change(self._reader, at, ignores_steps=view.is_alone)
+            view = await patiently(partial(self._view, at), PASSING)
+        return at, view
 
     async def _view(self, at: Execution) -> MessageView:
         view = await self._reader.message(at, self.message_id)
@@ -212,8 +221,9 @@ class Conversation(Generic[T]):
             new, id, when_busy, has_context=has_context, close_after=self._close_after
         )
         await self._launcher.send(conversation, message)
-        await _await_verdict(self._reader, self.id, message.id)
-        return self.turn(message.id)
+        turn = self.turn(message.id)
+        turn._verdict = await _await_verdict(self._reader, self.id, message.id)  # noqa: SLF001
+        return turn
 
     def turn(self, message_id: str) -> TurnHandle[T]:
         """Return the turn of a message that was sent before. An unknown id raises only when the handle is used."""
@@ -242,7 +252,7 @@ def run_or_turn(run: RunHandle[T], message_id: str | None) -> RunHandle[T]:
     return TurnHandle(run._reader, run.id, run._shapes, run._launcher, message_id)  # noqa: SLF001
 
 
-async def _await_verdict(reader: Reader, run_id: str, id: str) -> None:
+async def _await_verdict(reader: Reader, run_id: str, id: str) -> _Verdict:
     give_up_at = time.monotonic() + 3 * VERDICT_TIMEOUT
     while time.monotonic() < give_up_at:
         at = await reader.describe(run_id)
@@ -250,10 +260,10 @@ async def _await_verdict(reader: Reader, run_id: str, id: str) -> None:
         if view.stage == "refused":
             raise ControlError(view.reason)
         if view.stage != "unknown":
-            return
+            return _Verdict(at, view, time.monotonic())
         if not at.is_open and (await summaries.summarise(at.description)).kind != "conversation":
             raise ControlError(f"{run_id!r} is a plain run that has ended. Begin a conversation with another id.")
         if not at.is_open:
             raise ControlError(f"{run_id!r} has been closed or has ended. Begin a conversation with another id.")
-        await asyncio.sleep(0.05)
+        await await_change(reader, at, at_most=1)
     raise ServerError(f"Message {id!r} was sent, but its verdict can't be read. Send it again with that id.")

@@ -1,6 +1,5 @@
 """Sending a signal to a run, and finding in its journal what the run made of it."""
 
-import asyncio
 import math
 import time
 import uuid
@@ -15,6 +14,7 @@ from endstop.records import signals
 from endstop.records.events import Decided, Delivered, SignalRefused, Steered
 from endstop.records.result import Pending
 from endstop.runs.reading.cache import SizedCache
+from endstop.runs.reading.follower import await_change
 from endstop.runs.reading.patience import insistent
 from endstop.runs.reading.reader import Reader, translated
 from endstop.workflows.view import EventPage
@@ -89,4 +89,5 @@ async def find_verdict(reader: Reader, id: str, signal: signals.Sendable, cursor
             raise ControlError(f"Run {id!r} ended before it could take this.")
         if not page.more and time.monotonic() > give_up_at:
             return False
-        await asyncio.sleep(0.05)
+        if not page.more:
+            await await_change(reader, at, at_most=give_up_at - time.monotonic())

@@ -112,7 +112,7 @@ class Archive:
         _kept_through.put(at.id, found.through if found else 0, size=1)
         if not found:
             return None
-        is_whole = at.is_archived or found.whole_at == at.description.history_length
+        is_whole = at.is_archived or found.whole_at == at.history_length
         try:
             events = await self._events_in(at, found.sealed, after)
         except ValidationError:  # A newer Endstop wrote them.

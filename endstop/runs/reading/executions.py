@@ -18,17 +18,23 @@ class Execution:
     """One workflow execution of a run. A run that continued as new has several.
 
     `asked_at` is the moment, by `sharing.now`, at which the server was asked for the description. If the execution
-    `is_archived`, the server no longer has it, and the description is the archive's.
+    `is_archived`, the server no longer has it, and the description is the archive's. A watcher that has
+    since seen the history grow gives the length that it has `grown_to`, and the moment at which it saw that.
     """
 
     run_id: str
     description: temporal.WorkflowExecutionDescription
     asked_at: int
     is_archived: bool = False
+    grown_to: int = 0
 
     @property
     def id(self) -> str:
         return self.description.run_id
+
+    @property
+    def history_length(self) -> int:
+        return max(self.description.history_length, self.grown_to)
 
     @property
     def is_open(self) -> bool:
@@ -43,7 +49,7 @@ class Execution:
     @property
     def version(self) -> tuple[str, int]:
         """A value that changes whenever anything happens in the run, so that a watcher knows when to read again."""
-        return self.id, self.description.history_length
+        return self.id, self.history_length
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Replayed:
 
     def covers(self, at: Execution) -> bool:
         """Whether this replay includes all that had happened when `at` was described."""
-        return self.history_length >= at.description.history_length and (self.is_cut_short or not imposed_ending(at))
+        return self.history_length >= at.history_length and (self.is_cut_short or not imposed_ending(at))
 
     @property
     def size(self) -> int:

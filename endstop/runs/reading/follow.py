@@ -1,66 +1,89 @@
-"""Following a run: its journal, which is read by queries, and its live text. Neither adds to the run's history.
+"""Following a run: its journal and its live text. Neither adds to the run's history.
 
 Live text comes in beats. A beat has the latest part of what one call has written so far, and that part's offset. Beats
 and journal events arrive by different routes, so either may be ahead of the other.
 """
 
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
-from endstop.live import board
 from endstop.records import events as on
 from endstop.records.beat import TAIL, Beat
-from endstop.runs.reading import heartbeats
-from endstop.runs.reading.listening import Listener
+from endstop.runs.reading.follower import JournalWatch, what_follows
 from endstop.runs.reading.patience import PASSING, THROTTLED, patiently
 from endstop.runs.reading.reader import Reader
 
-BUSY_POLL = 0.2
-# With nothing in flight the run awaits a person or a timer, perhaps for days.
-IDLE_POLL = 1.0
+# This bounds the memory of a watcher that has stopped reading. Dropping old beats loses little, since the whole tail of
+# the text is sent again every moment.
+MOST_UNREAD = 1_000
+# The seconds for which a beat waits for the journal to show that its call began. It may be of one that is long over.
+LONGEST_HOLD = 10.0
 
 
 async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: str = "") -> AsyncGenerator[on.Event]:
-    text, seen, outlast = LiveText(turn), None, PASSING if live else THROTTLED
-    with closing(Listener(reader)) as listener:
-        while True:
-            at = await patiently(partial(reader.describe, run_id), outlast)
-            if live and at.is_open:
-                listener.attend(at)
-            more = at.version != seen
-            while more:
-                page, after = await patiently(partial(reader.events, run_id, after, at), outlast)
-                for event in page.events:
-                    if isinstance(event, on.ToolEnded):
-                        for delta in text.take(listener.beats_of(event.result.call_id), event.cursor - 1):
-                            yield delta
-                    for each in (*text.before_event(event), event):
-                        yield each
-                more = page.more
-            if not live or not at.is_open:
-                return
-            quiet = seen == at.version and not at.description.raw_description.pending_activities
-            listener.compare(recorded := await heartbeats.beats(reader, at))
-            seen, beats = at.version, [*recorded, *listener.beats()]
-            period = board.between_polls(IDLE_POLL if quiet else BUSY_POLL)
-            poll_at = time.monotonic() + _until_next_poll(run_id, period)
-            while not text.is_ahead(beats):
-                for delta in text.take(beats, after):
-                    yield delta
-                if not await listener.has_news(poll_at):
+    outlast, weave = PASSING if live else THROTTLED, _Weave(LiveText(turn))
+    at = await patiently(partial(reader.describe, run_id), outlast)
+    while live and at.is_open:
+        await patiently(partial(reader.check_codec, at), outlast)
+        with closing(JournalWatch(reader, at, after, weave.heard.append)) as watch:
+            while True:
+                while (events := await watch.read()) is not None:
+                    for event in weave.with_text(events):
+                        yield event
+                if watch.has_ended:
                     break
-                beats = listener.beats()
-            else:  # The journal must first say that this call has started.
-                listener.keep(beats)
+                if (deltas := weave.new_text(watch.cursor)) is None:
+                    await watch.catch_up()
+                    continue
+                for delta in deltas:
+                    yield delta
+                await watch.wait()
+        if watch.has_read_all:
+            return
+        after, at = watch.cursor, await what_follows(reader, at)
+    more = True
+    while more:
+        page, after = await patiently(partial(reader.events, run_id, after, at), outlast)
+        for event in weave.with_text(page.events):
+            yield event
+        more = page.more
 
 
-def _until_next_poll(run_id: str, period: float) -> float:
-    """A run's watchers all wake together, so that they share their reads. Those of other runs wake at other times."""
-    phase = hash(run_id) % 1000 / 1000
-    return period - (time.monotonic() + phase) % period
+class _Weave:
+    """Puts one watcher's beats among its events, so that a call's text comes after its start and before its end."""
+
+    def __init__(self, text: "LiveText") -> None:
+        self._text = text
+        self.heard: deque[Beat] = deque(maxlen=MOST_UNREAD)
+        # Beats of calls whose start the journal hasn't shown, with the times at which they are given up.
+        self._early: deque[tuple[float, Beat]] = deque(maxlen=MOST_UNREAD)
+        self._has_new_events = False
+
+    def with_text(self, events: Iterable[on.Event]) -> Iterator[on.Event]:
+        for event in events:
+            self._has_new_events = True
+            if isinstance(event, on.ToolEnded):
+                beats = (*(beat for _, beat in self._early), *self.heard)
+                own = [beat for beat in beats if beat.call_id == event.result.call_id]
+                yield from self._text.take(own, event.cursor - 1)
+            yield from (*self._text.before_event(event), event)
+
+    def new_text(self, cursor: int) -> list[on.TextDelta | on.AnswerDelta] | None:
+        """None if the journal has to be brought up to date first."""
+        if not self._text.has_seen_a_round and self._text.is_ahead(self.heard):
+            return None
+        now = time.monotonic()
+        beats = [(now + LONGEST_HOLD, beat) for beat in self.heard]
+        self.heard.clear()
+        if self._has_new_events:
+            beats[:0], self._has_new_events = [each for each in self._early if each[0] > now], False
+            self._early.clear()
+        self._early.extend(each for each in beats if not self._text.has_started(each[1]))
+        return self._text.take((beat for _, beat in beats), cursor)
 
 
 class LiveText:
@@ -77,16 +100,16 @@ class LiveText:
         self._closed_calls: set[str] = set()
         self._started_calls: set[str] = set()
         self._ahead: set[tuple[int | str | None, int]] = set()
-        self._has_seen_a_round = False
+        self.has_seen_a_round = False
 
     def is_ahead(self, beats: Iterable[Beat]) -> bool:
         """Whether there is text of a call whose start the journal hasn't shown yet. It is true once for each call."""
-        ahead = {(beat.call_id or beat.step, beat.attempt) for beat in beats if not self._has_started(beat)}
+        ahead = {(beat.call_id or beat.step, beat.attempt) for beat in beats if not self.has_started(beat)}
         is_new, self._ahead = bool(ahead - self._ahead), self._ahead | ahead
         return is_new
 
     def take(self, beats: Iterable[Beat], cursor: int) -> list[on.TextDelta | on.AnswerDelta]:
-        started = [beat for beat in beats if self._has_started(beat)]
+        started = [beat for beat in beats if self.has_started(beat)]
         return [
             delta
             for beat in started
@@ -94,7 +117,7 @@ class LiveText:
             if delta
         ]
 
-    def _has_started(self, beat: Beat) -> bool:
+    def has_started(self, beat: Beat) -> bool:
         """Whether the journal has shown that this beat's call began, so that its text may be shown too.
 
         A watcher that joined midway may never see that event. It goes by a beat that it had already heard before it
@@ -102,7 +125,7 @@ class LiveText:
         """
         if self._turn and beat.turn != self._turn:
             return False
-        if not self._has_seen_a_round:
+        if not self.has_seen_a_round:
             return (beat.call_id or beat.step, beat.attempt) in self._ahead
         return beat.call_id in self._started_calls if beat.call_id else (beat.step or 0) <= self._step
 
@@ -143,7 +166,7 @@ class LiveText:
         self._step = event.step
         if isinstance(event, on.TurnStarted):
             self._turn, self._closed_step = event.id, 0
-        self._has_seen_a_round |= isinstance(event, on.RunStarted | on.ModelStarted)
+        self.has_seen_a_round |= isinstance(event, on.RunStarted | on.ModelStarted)
         if isinstance(event, on.ModelStarted):
             self._closed_step = event.step - 1
             self._closed_calls, self._started_calls, self._ahead = set(), set(), set()

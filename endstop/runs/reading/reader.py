@@ -94,7 +94,7 @@ class Reader:
         self.mismatches = MismatchWatch(database)
         shared = [each for each in client.config(active_config=True)["interceptors"] if isinstance(each, Interceptor)]
         self._interceptors = [*shared, *interceptors]
-        self._token = _tokens.setdefault(client, object())
+        self.token = _tokens.setdefault(client, object())
 
     @cached_property
     def archive(self) -> "Archive | None":
@@ -131,7 +131,7 @@ class Reader:
 
     async def check_codec(self, at: Execution) -> None:
         """Raises `CodecError` if the run was started through a codec that this client lacks."""
-        if not _readable.get(key := (self._token, at.id)):
+        if not _readable.get(key := (self.token, at.id)):
             if at.is_archived and self.archive:
                 await self.archive.check_codec(at)
             elif not await decoding.memo_opens(at.description):
@@ -220,7 +220,7 @@ class Reader:
             _codec_slots.setdefault(loop, asyncio.Semaphore(REPLAYS_AT_ONCE)) if loop else _replay_slots[os.getpid()]
         )
         # A replay that fails for want of an interceptor must not fail a reader that has it.
-        key = (self._token, "replay", at.id, loop, *map(id, self._interceptors))
+        key = (self.token, "replay", at.id, loop, *map(id, self._interceptors))
         replayed = self._cached(at) or await self._from_archive(at)
         while not (replayed and replayed.covers(at)):  # The replay in flight may be of an older history.
             work = partial(self._replay, codec.for_replay(self.client), at)
@@ -245,7 +245,7 @@ class Reader:
         _replays.discard(lambda key: key[1] in unwanted)
 
     async def _share(self, key: Hashable, work: Callable[[], Awaitable[T]], *, since: int) -> T:
-        return await sharing.share((self._token, key), work, since=since)
+        return await sharing.share((self.token, key), work, since=since)
 
     async def _query(
         self, run_id: str, execution: str | None, name: str, args: Sequence[Any], patience: float
@@ -262,12 +262,12 @@ class Reader:
 
     async def _quick_query(self, run_id: str, name: str, args: Sequence[Any]) -> RawValue | None:
         """Return a worker's answer, or None if no worker answers soon, or if none did a moment ago."""
-        if time.monotonic() < (_no_worker_until.get((self._token, run_id)) or 0):
+        if time.monotonic() < (_no_worker_until.get((self.token, run_id)) or 0):
             return None
         try:
             return await self._query(run_id, None, name, args, QUERY_PATIENCE)
         except ServerError:
-            _no_worker_until.put((self._token, run_id), time.monotonic() + 2 * QUERY_PATIENCE, size=1)
+            _no_worker_until.put((self.token, run_id), time.monotonic() + 2 * QUERY_PATIENCE, size=1)
             return None
 
     async def _raw_input(self, at: Execution) -> RawValue:
@@ -290,7 +290,7 @@ class Reader:
         return decoding.checked(raw, _named(at.run_id))
 
     def _cached(self, at: Execution) -> Replayed | None:
-        replayed = _replays.get((self._token, at.id))
+        replayed = _replays.get((self.token, at.id))
         return replayed if replayed and replayed.covers(at) else None
 
     async def _describe_archived(self, run_id: str, execution: str | None, is_needed: bool) -> Execution | None:
@@ -314,8 +314,8 @@ class Reader:
             if at.is_archived:
                 raise _not_archived(at)
             return None
-        replayed = Replayed(at.description.history_length, bool(imposed_ending(at)), view, view)
-        _replays.put((self._token, at.id), replayed, replayed.size)
+        replayed = Replayed(at.history_length, bool(imposed_ending(at)), view, view)
+        _replays.put((self.token, at.id), replayed, replayed.size)
         return replayed
 
     async def _replay(self, client: temporal.Client, at: Execution) -> Replayed:
@@ -346,10 +346,10 @@ class Reader:
         if imposed := imposed_ending(at):
             with_pending_signals.cut_short(imposed)
         # The history was fetched after `at`, and may have grown since.
-        length = max(at.description.history_length, replay.settled_length(history))
+        length = max(at.history_length, replay.settled_length(history))
         replayed = Replayed(length, bool(imposed), recorded, with_pending_signals)
         if not self._cached(at):
-            _replays.put((self._token, at.id), replayed, replayed.size)
+            _replays.put((self.token, at.id), replayed, replayed.size)
         return replayed
 
     async def _cut_short(self, at: Execution) -> AgentResult[Any]:
