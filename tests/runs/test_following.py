@@ -6,6 +6,8 @@ from contextlib import aclosing
 import pytest
 from pydantic_core import to_json
 from redis.asyncio import Redis
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from endstop import AgentConfig
 from endstop.live import board
@@ -15,7 +17,7 @@ from endstop.runs.reading import follower, history, reader
 from tests.runs.test_reads import Requests, desk, variant
 from tests.support.calls import until
 from tests.support.provider import call, hang, say
-from tests.support.runs import item_id, journal, seen
+from tests.support.runs import histories, item_id, journal, seen
 
 talker = AgentConfig(name="talker", model="compat/local")
 AGENTS = [talker]
@@ -140,3 +142,26 @@ async def test_a_follower_with_no_long_poll_to_spare_still_hears_all(run, provid
     provider.script(say("Done.", seconds=0.3))
     handle = await run(talker)
     assert [event async for event in handle.events() if event.type != "text_delta"] == await journal(handle)
+
+
+async def test_a_stream_goes_on_through_a_reset_and_ends_with_a_termination(run, client, provider):
+    provider.script(call("pay", cents=5))
+    handle = await run(desk)
+    async with aclosing(handle.events()) as events:
+        shown = await through(events, "asked")
+        await handle.pause()
+        shown += await through(events, "paused")
+        [recorded] = await histories(client, handle.id)
+        tasks = [each for each in recorded.events if each.HasField("workflow_task_completed_event_attributes")]
+        request = ResetWorkflowExecutionRequest(
+            namespace="default",
+            workflow_execution=WorkflowExecution(workflow_id=handle.id),
+            workflow_task_finish_event_id=tasks[-1].event_id,
+            request_id="reset",
+        )
+        await client.temporal.workflow_service.reset_workflow_execution(request)
+        await handle.resume()
+        shown += await through(events, "resumed")
+        await client.temporal.get_workflow_handle(handle.id).terminate()
+        shown += [event async for event in events]
+    assert (shown, shown[-1].ending) == (await journal(handle), "terminated")

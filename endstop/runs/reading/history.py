@@ -140,9 +140,10 @@ def _end_of(token: bytes, at: Execution) -> Position | None:
     expected gives None, and one that the server refuses is dropped. Either way the history is then read through.
     """
     try:
-        fields = {each.field_number: each.data for each in UnknownFieldSet(Empty.FromString(token))}
+        found = UnknownFieldSet(Empty.FromString(token))
     except DecodeError:
         return None
+    fields = {found[at].field_number: found[at].data for at in range(len(found))}
     following = fields.get(NEXT_EVENT_FIELD)
     if fields.get(EXECUTION_FIELD) != at.id.encode() or not isinstance(following, int) or PLACE_FIELD not in fields:
         return None
