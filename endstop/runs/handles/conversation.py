@@ -156,7 +156,7 @@ class TurnHandle(RunHandle[T]):
             at = await patiently(partial(self._reader.describe, self.id), PASSING)
             view = await patiently(partial(self._view, at), PASSING)
         while view.stage not in stages and at.is_open:
-            # While no other message waits, each step that begins is this turn's own, and shows that it goes on.
+            # While no other message waits, a step that is under way is this turn's own, and shows that it goes on.
             at = await next_change(self._reader, at, ignores_steps=view.is_alone)
             view = await patiently(partial(self._view, at), PASSING)
         return at, view

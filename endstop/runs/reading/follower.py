@@ -246,7 +246,7 @@ class JournalWatch(Watch):
 async def next_change(reader: Reader, at: Execution, *, ignores_steps: bool = False) -> Execution:
     """Wait until an open run may have changed since `at`, and return it as it then is.
 
-    With `ignores_steps`, a workflow task that begins a step is no change.
+    With `ignores_steps`, a workflow task that leaves a step under way is no change.
     """
     with closing(Watch(reader, at)) as watch:
         while not watch.has_ended:

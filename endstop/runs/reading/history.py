@@ -13,6 +13,7 @@ from endstop.runs.reading.cache import SizedCache
 from endstop.runs.reading.executions import Execution
 from endstop.runs.reading.patience import PASSING, patiently
 from endstop.runs.reading.reader import Reader, translated
+from endstop.workflows import claims
 
 # More than this isn't read only to reach the end.
 MOST_EVENTS_TO_PASS = 200
@@ -45,14 +46,14 @@ class Position:
     passed: int = 0
     last_task: int = 0
     last_signal: int = 0
-    # The last task that scheduled no activity.
+    # The last task that left no activity open.
     last_lull: int = 0
     open_steps: frozenset[int] = field(default_factory=frozenset)
     started: tuple[int, int] = (0, 0)
     has_completed: bool = False
 
     def has_news(self, length: int, *, ignores_steps: bool) -> bool:
-        """Whether the run may have changed since its history had this `length`, or done more than begin a step."""
+        """Whether the run may have changed since its history had this `length`, or done more than go on with steps."""
         return max(self.passed, self.last_signal, self.last_lull if ignores_steps else self.last_task) > length
 
     def take(self, events: list[HistoryEvent]) -> list[Task]:
@@ -70,13 +71,16 @@ class Position:
                 started = event.workflow_task_completed_event_attributes.started_event_id
                 tasks.append(Task(started, self.started[1] if self.started[0] == started else 0, id))
                 self.last_task = id
+                if self.open_steps:
+                    busy.add(id)
             elif kind == "activity_task_scheduled_event_attributes":
                 self.open_steps |= {id}
                 busy.add(self.last_task)
             elif details and kind in STEP_ENDINGS:
                 self.open_steps -= {details.scheduled_event_id}
             elif kind == "workflow_execution_signaled_event_attributes":
-                self.last_signal = id
+                is_from_worker = event.workflow_execution_signaled_event_attributes.signal_name == claims.SIGNAL
+                self.last_signal = self.last_signal if is_from_worker else id
             elif kind == "workflow_execution_completed_event_attributes":
                 self.has_completed = True
         self.last_lull = max((task.ended for task in tasks if task.ended not in busy), default=self.last_lull)
