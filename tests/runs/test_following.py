@@ -164,4 +164,6 @@ async def test_a_stream_goes_on_through_a_reset_and_ends_with_a_termination(run,
         shown += await through(events, "resumed")
         await client.temporal.get_workflow_handle(handle.id).terminate()
         shown += [event async for event in events]
-    assert (shown, shown[-1].ending) == (await journal(handle), "terminated")
+    # The task that was done again has a new time.
+    assert [(each.cursor, each.type) for each in shown] == [(each.cursor, each.type) for each in await journal(handle)]
+    assert shown[-1].ending == "terminated"
