@@ -57,13 +57,15 @@ class _Subscriber:
             self._has_changed.set()
 
     async def _stay_connected(self, url: str) -> None:
-        # A cancel can be lost in a failure of the connection, so the loop has a condition of its own.
+        # A cancel is lost if it comes as a request ends or the connection fails, so nothing here relies on one.
         while self.inboxes:
             with suppress(Exception):
                 redis = valkey.connect(url, retries=0)
                 subscription: Any = redis.pubsub()
                 async with redis, subscription, asyncio.TaskGroup() as group:
                     await subscription.connect()
+                    if not self.inboxes:
+                        return
                     group.create_task(self._keep_subscribed(subscription))
                     while True:
                         self._take(await subscription.get_message(timeout=None))
@@ -75,7 +77,9 @@ class _Subscriber:
 
     async def _keep_subscribed(self, subscription: Any) -> None:
         subscribed: set[str] = set()
-        while True:
+        self._has_changed.set()
+        while not _was_cancelled():
+            await self._has_changed.wait()
             self._has_changed.clear()
             before, subscribed = subscribed, set(self.inboxes)
             self._standing &= subscribed
@@ -83,7 +87,6 @@ class _Subscriber:
                 await subscription.subscribe(*new)
             if old := before - subscribed:
                 await subscription.unsubscribe(*old)
-            await self._has_changed.wait()
 
     def _take(self, message: dict[str, Any] | None) -> None:
         if message and message["type"] == "message":
@@ -98,3 +101,8 @@ class _Subscriber:
             if inbox.full():
                 inbox.get_nowait()
             inbox.put_nowait(data)
+
+
+def _was_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

@@ -1,16 +1,18 @@
 """Watchers wait for news, and are shown only what the server has committed. Counted in requests to a real server."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 from pydantic_core import to_json
 from redis.asyncio import Redis
+from redis.asyncio.client import PubSub
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from endstop import AgentConfig
-from endstop.live import board
+from endstop.live import board, subscriptions
+from endstop.live.valkey import Channel
 from endstop.records.beat import Report
 from endstop.records.events import Warned
 from endstop.runs.reading import follower, history, reader
@@ -104,6 +106,32 @@ async def test_the_streams_of_many_runs_share_a_connection_to_valkey(valkey, ser
         await run.cancel()
     await asyncio.gather(*watchers)
     await until(lambda: not any(key[0] is asyncio.get_running_loop() for key in follower._followers))
+
+
+@pytest.mark.parametrize("request_name", ["connect", "subscribe"])
+async def test_the_connection_to_valkey_ends_with_its_last_listener_even_if_the_cancel_is_lost(
+    valkey, client, monkeypatch, request_name
+):
+    real, is_ending = getattr(PubSub, request_name), asyncio.Event()
+
+    async def losing(self, *names):
+        """As `asyncio.wait_for` does on Python 3.11, with a cancel that comes as its work ends."""
+        await real(self, *names)
+        monkeypatch.setattr(PubSub, request_name, real)
+        is_ending.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.Future()
+
+    async def listen():
+        async for _ in subscriptions.listen(valkey.url, Channel(client.temporal, "run", "execution")):
+            pass
+
+    monkeypatch.setattr(PubSub, request_name, losing)
+    listener = asyncio.create_task(listen())
+    await is_ending.wait()
+    subscriber = subscriptions._subscribers[asyncio.get_running_loop(), valkey.url]
+    listener.cancel()
+    await until(subscriber.task.done)
 
 
 @pytest.mark.parametrize("fate", ["lost", "of another try"])

@@ -258,7 +258,8 @@ async def next_change(reader: Reader, at: Execution, *, ignores_steps: bool = Fa
 
 async def await_change(reader: Reader, at: Execution, *, at_most: float) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(next_change(reader, at), at_most)
+        async with asyncio.timeout(at_most):
+            await next_change(reader, at)
 
 
 async def what_follows(reader: Reader, at: Execution) -> Execution:
