@@ -19,6 +19,7 @@ from typing import Literal, NamedTuple
 from temporalio import workflow
 from temporalio.common import RawValue, SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
+from endstop.loop import opening
 from endstop.loop.state import State
 from endstop.records.data import Data, added, size
 from endstop.records.events import Asked, Decided, TurnEnded
@@ -144,6 +145,12 @@ def may_go_unlisted(state: State) -> bool:
     return not (model.startswith(f"{DISPATCH}/") or state.spec.has_hooks or chat.queue or state.ending)
 
 
+def _turn_waits_to_start(state: State) -> bool:
+    """That may take as long as an outage. The tuning is known from the turn before."""
+    known = state.chat.last_spec
+    return bool(state.rules.lists_turns_late and known and known.settings.model and opening.is_held_up(state))
+
+
 class Index:
     """Each write is an event in the history, so there is one only for news."""
 
@@ -160,8 +167,8 @@ class Index:
     def update(self, view: RunView, status: RunStatus, *, is_last: bool = False) -> News | None:
         """Return the news for the database, if there is any."""
         state, news = view.state, self._news(view, is_last)
-        if not (state.model or status.ending or news):  # The worker's tuning isn't known yet.
-            return None
+        if not (state.model or status.ending or news or _turn_waits_to_start(state)):
+            return None  # The worker's tuning isn't known yet.
         was_unlisted, begins_turn = self._is_turn_unlisted, self._state == "idle" and status.state == "running"
         self._is_turn_unlisted = begins_turn and not (was_unlisted or news) and may_go_unlisted(state)
         if self._is_turn_unlisted:

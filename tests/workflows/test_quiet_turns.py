@@ -1,5 +1,7 @@
 """What a turn leaves out of its history, and that a deploy and a listing still get all that they need."""
 
+import asyncio
+import threading
 from dataclasses import replace
 
 import pytest
@@ -143,3 +145,30 @@ async def test_a_turn_that_is_not_listed_yet_has_a_true_summary_and_is_cancelled
     assert (await client.get(chat.id).summary()).state == "running"
     assert await client.cancel(labels={"tenant": chat.id}) == [chat.id]
     assert (await turn.result()).ending == "cancelled"
+
+
+@pytest.mark.parametrize("trouble", ["slow", "away"])
+async def test_a_turn_that_is_still_being_set_up_is_running_and_is_cancelled_by_its_labels(
+    client, chat, serve, trouble
+):
+    is_troubled = threading.Event()
+
+    async def instructions(ctx):
+        if not ctx.context:
+            return "Help."
+        is_troubled.set()
+        if trouble == "slow":
+            await asyncio.Future()
+        raise ConnectionError("The store of prompts is away.")
+
+    await serve(desk.with_(instructions=instructions), retry_span=3_600)
+    await turn_of(chat)
+    await listed(client, "idle")
+    turn = await client.conversation(chat.id, "desk", context={"is_troubled": True}).send("Again.")
+    assert await asyncio.to_thread(is_troubled.wait, 60)
+    if trouble == "away":
+        await listed(client, "running")
+    assert (await client.get(chat.id).summary()).state == "running"
+    assert await client.cancel(labels={"tenant": chat.id}) == [chat.id]
+    assert (await turn.result()).ending == "cancelled"
+    await listed(client, "idle")

@@ -12,7 +12,7 @@ from temporalio.common import RawValue
 from endstop.records import ids
 from endstop.records.data import Data, added, digest
 from endstop.records.result import RunState
-from endstop.records.steps import CallModel, Summarise
+from endstop.records.steps import CallModel, Prepare, Summarise
 from endstop.records.usage import Usage
 from endstop.runs.reading import first_release
 from endstop.workflows.index import AGENT, ENDING, LABELS, MEMO, STATE, Entry, Kind, is_mark_of
@@ -78,7 +78,7 @@ async def read(execution: WorkflowExecution) -> ListedRun:
     indexed, parent = execution.typed_search_attributes, execution.parent_id
     labels = dict(term.split("=", 1) for term in label_terms(execution) if "=" in term)
     state: Any = indexed.get(STATE) or entry.state
-    if state == "idle" and _is_calling_model(execution):
+    if state == "idle" and _has_begun_turn(execution):
         state = "running"
     run = RunSummary(
         id=execution.id,
@@ -98,10 +98,10 @@ async def read(execution: WorkflowExecution) -> ListedRun:
     return ListedRun(run, entry, execution)
 
 
-def _is_calling_model(execution: WorkflowExecution) -> bool:
+def _has_begun_turn(execution: WorkflowExecution) -> bool:
     """A turn that has just begun hasn't listed itself yet. Only a description shows it, and a listing doesn't."""
     steps = execution.raw_description.pending_activities if isinstance(execution, WorkflowExecutionDescription) else ()
-    return any(each.activity_type.name in (CallModel.activity, Summarise.activity) for each in steps)
+    return any(each.activity_type.name in (Prepare.activity, CallModel.activity, Summarise.activity) for each in steps)
 
 
 async def with_usage(client: Client, found: list[ListedRun]) -> list[ListedRun]:
