@@ -1,123 +1,16 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from endstop.models import attachments, normalise
-from endstop.models.adapter import ModelRequest, Stream
-from endstop.models.assembler import Assembler, Json
+from endstop.models.adapter import ModelRequest
+from endstop.models.assembler import Json
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
-from endstop.models.parts import Part, is_stale, unpack
+from endstop.models.parts import is_stale, unpack
+from endstop.models.responses_replies import API, GAP, ResponsesAssembler
 from endstop.models.strict import StrictTool
-from endstop.records.data import clean
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
-
-API = "responses"
-ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-REASONING_FIELDS = ("type", "id", "summary", "encrypted_content", "content", "signature", "format")
-# Between the messages of one turn, such as a remark and then the answer.
-GAP = "\n\n"
-
-
-class ResponsesAssembler(Assembler):
-    api = API
-
-    def __init__(self, request: ModelRequest, stream: Stream) -> None:
-        super().__init__(request, stream)
-        self.started: dict[Any, Json] = {}
-        self.deltas: dict[Any, list[str]] = {}
-        self.finished: dict[Any, Json] = {}
-        self.output: list[Json] = []
-        self.speaking: Any = None  # The item whose text was shown last.
-
-    def read(self, event: Json) -> None:
-        kind, item = event.get("type"), event.get("item") or {}
-        key = event.get("output_index", event.get("item_id") or item.get("id") or 0)
-        if isinstance(delta := event.get("delta"), str):
-            self.meter.written += len(delta)
-        if kind == "response.output_text.delta":
-            self.started.setdefault(key, {"type": "message"})
-            self.deltas.setdefault(key, []).append(event["delta"])
-            self.show(event["delta"] if self.speaking in (None, key) else GAP + event["delta"])
-            self.speaking = key
-        elif kind == "response.function_call_arguments.delta":
-            self.deltas.setdefault(key, []).append(event["delta"])
-            self.show_arguments(key, self.started.get(key, {}).get("name"), event["delta"])
-        elif kind == "response.output_item.added":
-            self.started[key] = item
-        elif kind == "response.output_item.done":
-            self.started.setdefault(key, item)
-            self.finished[key] = item
-        elif kind in ENDINGS:
-            self.end(event["response"], kind.removeprefix("response."))
-        elif event.get("object") == "response":
-            self.end(event, "completed")
-
-    def end(self, response: Json, ending: str) -> None:
-        self.ended = True
-        self.meter.note_tier(response)
-        if usage := response.get("usage"):
-            self.meter.usage = usage
-            cache = usage.get("input_tokens_details") or {}
-            read, written = cache.get("cached_tokens"), cache.get("cache_write_tokens")
-            self.count(usage.get("input_tokens"), usage.get("output_tokens"), read, written)
-        self.output = response.get("output") or [self.item(key) for key in self.started]
-        self.meter.uses = Counter(filter(None, map(billed_use, self.output)))
-        status = response.get("status") or ending
-        if response.get("error") or status not in ("completed", "incomplete", "done"):
-            self.fail(response.get("error") or f"The response's status is {status}.")
-            return
-        self.stop = "done"
-        if "incomplete" in (status, ending, *(item.get("status") for item in self.output)):
-            self.detail = (response.get("incomplete_details") or {}).get("reason") or "incomplete"
-            self.stop = "refused" if self.detail == "content_filter" else "truncated"
-        if refusal := "".join(said(item, "refusal") for item in self.output):
-            self.stop, self.detail = "refused", refusal
-        if self.speaking is None:
-            self.show(GAP.join(filter(None, (said(item, "text") for item in self.output))))
-
-    def item(self, key: Any) -> Json:
-        """An item from its events, for a server that leaves the last event's output empty."""
-        if key in self.finished:
-            return self.finished[key]
-        item, text = self.started[key], "".join(self.deltas.get(key, ()))
-        if item.get("type") == "reasoning":  # The first event holds only the start of it.
-            return {}
-        return item | {"content": text, "arguments": text or item.get("arguments")}
-
-    def parts(self) -> list[Part]:
-        parts: list[Part] = []
-        reasoned = spoke = False
-        for item in self.output:
-            # Reasoning is tied to the items after it by their ids. Without it, they need none.
-            fields = {key: item[key] for key in (("id", "phase") if reasoned else ("phase",)) if item.get(key)}
-            if item.get("type") == "reasoning" and (item.get("encrypted_content") or item.get("content")):
-                kept = {key: item[key] for key in REASONING_FIELDS if item.get(key)}
-                parts.append(Part(None, {"summary": []} | kept))
-                reasoned = True
-            elif item.get("type") == "function_call":
-                parts.append(Part(self.call(item.get("call_id"), item.get("name"), item.get("arguments")), fields))
-            elif text := clean(said(item, "text")):
-                parts.append(Part(GAP + text if spoke else text, fields))
-                spoke = True
-        return parts
-
-
-def billed_use(item: Json) -> str | None:
-    """A tool that the provider runs is billed by the call. Opening a page that a search found is free."""
-    if item.get("type") == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search":
-        return "web_searches"
-    return "storage_searches" if item.get("type") == "file_search_call" else None
-
-
-def said(item: Json, field: str) -> str:
-    """A message's "text" or its "refusal"."""
-    if item.get("type") != "message":
-        return ""
-    content = item.get("content") or ()
-    return "".join(part.get(field) or "" for part in ([{"text": content}] if isinstance(content, str) else content))
 
 
 class ResponsesAdapter(OpenAIAdapter):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from endstop.models import ModelError, sse
 from endstop.models.chat import ChatAssembler
-from endstop.models.messages import MessagesAssembler
-from endstop.models.responses import ResponsesAssembler
+from endstop.models.messages_replies import MessagesAssembler
+from endstop.models.responses_replies import ResponsesAssembler
 from tests.models.harness import Watcher, assemble, calls_of
 from tests.support.provider import Request, calls, say
 from tests.support.provider_replies import FORMATS

@@ -1,6 +1,7 @@
 import pytest
 
-from endstop.models.messages import MessagesAssembler, render
+from endstop.models.messages import render
+from endstop.models.messages_replies import MessagesAssembler
 from endstop.records.messages import Turn, UserMessage
 from endstop.records.models import ModelSettings
 from tests.models.harness import TASK, answered, ask, assemble, failure, mark_stale, request_for

@@ -1,7 +1,8 @@
 import pytest
 
 from endstop.models import ModelError
-from endstop.models.responses import ResponsesAssembler, render
+from endstop.models.responses import render
+from endstop.models.responses_replies import ResponsesAssembler
 from tests.models.harness import TASK, Watcher, answered, assemble, calls_of, mark_stale, request_for
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}

@@ -1,0 +1,115 @@
+"""Putting a reply of Anthropic's Messages API together from its events."""
+
+from typing import Any
+
+from endstop.models.adapter import ModelRequest, Stream
+from endstop.models.assembler import Assembler, Json, Stop, tokens
+from endstop.models.lenient import loads
+from endstop.models.parts import EMPTY, Part
+from endstop.records.data import clean
+from endstop.records.models import Reply
+
+API = "messages"
+THINKING = ("thinking", "redacted_thinking")
+STOPS: dict[str, Stop] = {
+    "max_tokens": "truncated",
+    "model_context_window_exceeded": "truncated",
+    "refusal": "refused",
+    "pause_turn": "paused",
+    "compaction": "paused",
+    "server_timeout": "paused",
+    "schema_enforcement_failed": "discarded",
+}
+# The field of each kind of delta, which adds to the block's field of the same name.
+DELTA_FIELDS = ("text", "thinking", "signature", "partial_json", "content")
+
+
+class MessagesAssembler(Assembler):
+    api = API
+
+    def __init__(self, request: ModelRequest, stream: Stream) -> None:
+        super().__init__(request, stream)
+        self.blocks: list[tuple[Json, dict[str, list[str]]]] = []  # Each as it started, and its deltas.
+        self.deltas_at: dict[Any, dict[str, list[str]]] = {}
+        self.names_at: dict[Any, str | None] = {}
+
+    def read(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self.extend(event.get("index"), event["delta"])
+            case "content_block_start":
+                self.start(event.get("index"), event["content_block"])
+            case "message_start":
+                self.read_message(event["message"])
+            case "message":
+                self.read_message(event)
+            case "message_delta":
+                self.read_state(event.get("delta") or {}, event.get("usage"))
+            case "message_stop":
+                self.ended = True
+
+    def read_message(self, message: Json) -> None:
+        for index, block in enumerate(message.get("content") or ()):
+            self.start(index, block)
+        self.read_state(message, message.get("usage"))
+
+    def start(self, index: Any, block: Json) -> None:
+        self.deltas_at[index], self.names_at[index] = {}, block.get("name")
+        self.blocks.append((block, self.deltas_at[index]))
+        if block["type"] == "text":
+            self.show(block.get("text") or "")
+
+    def extend(self, index: Any, delta: Json) -> None:
+        if index not in self.deltas_at and "text" in delta:
+            self.start(index, {"type": "text"})
+        for field in DELTA_FIELDS:
+            if delta.get(field):
+                self.deltas_at[index].setdefault(field, []).append(delta[field])
+                self.meter.written += 0 if field == "signature" else len(delta[field])
+        self.show(delta.get("text") or "")
+        if delta.get("partial_json"):
+            self.show_arguments(index, self.names_at.get(index), delta["partial_json"])
+
+    def read_state(self, state: Json, usage: Json | None) -> None:
+        if reason := state.get("stop_reason"):
+            self.stop = STOPS.get(reason, "done")
+            details = state.get("stop_details") or {}
+            self.detail = "" if self.stop == "done" else details.get("explanation") or reason
+        if usage:
+            self.meter.usage |= {name: value for name, value in usage.items() if value}
+            self.meter.note_tier(usage)
+            totals = [*map(sum, zip(*map(counts, self.meter.iterations), strict=True))] or [0] * 4
+            self.count(*map(max, counts(self.meter.usage), totals))
+
+    def reply(self) -> Reply:
+        reply = super().reply()
+        sampled = [each for each in self.meter.iterations if each.get("type") in ("message", "fallback_message")]
+        # The total then says what was billed, and no longer how much of the window the request took.
+        return reply.model_copy(update={"request_tokens": counts(sampled[0])[0]}) if sampled else reply
+
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for start, deltas in self.blocks:
+            block = start | {field: (start.get(field) or "") + "".join(more) for field, more in deltas.items()}
+            arguments = block.pop("partial_json", None)
+            if block["type"] == "text":
+                text = clean(block.get("text") or "")
+                parts.append(EMPTY if not text and parts and is_thinking(parts[-1]) else Part(text, {}))
+            elif block["type"] == "tool_use":
+                parts.append(Part(self.call(block.get("id"), block.get("name"), arguments or block.get("input")), {}))
+            elif block["type"] in THINKING:
+                # Thinking that was cut off has no signature, and would be refused.
+                parts += [Part(None, block)] if block.get("signature") or block.get("data") else []
+            elif self.stop in ("done", "paused"):  # Such as the use of a tool that the provider runs.
+                parts.append(Part(None, block | ({"input": loads(arguments)} if arguments else {})))
+        return parts
+
+
+def is_thinking(part: Part) -> bool:
+    return part.fields.get("type") in THINKING
+
+
+def counts(usage: Json) -> tuple[int, int, int, int]:
+    """Here alone, `input_tokens` leaves out what the cache served or took in."""
+    read, written = tokens(usage.get("cache_read_input_tokens")), tokens(usage.get("cache_creation_input_tokens"))
+    return tokens(usage.get("input_tokens")) + read + written, tokens(usage.get("output_tokens")), read, written
