@@ -200,6 +200,23 @@ async def test_runs_go_on_while_the_database_is_away_and_it_catches_up(
     assert 1 <= sum(record.name == "endstop.database" for record in caplog.records) <= 2
 
 
+@on_sqlite
+async def test_a_worker_with_a_codec_takes_in_each_run_as_plain_or_as_encrypted_as_it_was(client, database_url):
+    sealed = await Client.connect(data_converter=DataConverter(payload_codec=AesGcmCodec(b"k" * 32)))
+    for id in ("plain", "mixed"):
+        await Client(client.temporal, task_queue="nobody").start(shop, "open message", id=id)
+    await sealed.temporal.get_workflow_handle("mixed").signal("steer", {"text": "secret steering"})
+    for id in ("plain", "mixed"):
+        await client.temporal.get_workflow_handle(id).terminate()
+    async with Worker(sealed, [shop]):
+        await outlive_retention(sealed, "plain", "mixed")
+    assert (await client.get("plain").result()).ending == "terminated"
+    assert (await sealed.get("mixed").result()).ending == "terminated"
+    assert b"secret" not in dump(database_url, None)
+    with pytest.raises(CodecError):
+        await client.get("mixed").result()
+
+
 async def test_an_encrypted_runs_text_is_nowhere_in_the_database(client, database_url, provider, request):
     async def with_key(key):
         return await Client.connect(data_converter=DataConverter(payload_codec=AesGcmCodec(key * 32)))

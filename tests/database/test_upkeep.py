@@ -196,11 +196,16 @@ async def test_a_deleted_schedules_file_stays_until_its_last_archived_run_goes(c
     async def last_of(count):
         return (await schedule.describe()).runs[count - 1 :]
 
+    async def gives_another_id(first):
+        """A run's id has its time only to the second."""
+        return f"{datetime.now(UTC):%H:%M:%S}" not in first
+
     for count in (1, 2):
         await schedule.trigger()
         await client.get((await eventually(partial(last_of, count)))[0]).result()
-        if count == 1:  # A run's id has its time only to the second.
+        if count == 1:
             await outlive_retention(client, *await last_of(1))
+            await eventually(partial(gives_another_id, *await last_of(1)))
     earlier, later = sorted((await schedule.describe()).runs)
     await schedule.delete()
     await outlive_retention(client, later)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
+from temporalio.client import Client
 from temporalio.client import WorkflowExecutionStatus as Status
 
 from endstop.database import Database, engines, tables
@@ -19,9 +20,9 @@ from endstop.runs.archiving import updates, writing
 from endstop.runs.archiving.updates import Update
 from endstop.runs.billing import gaps
 from endstop.runs.finding import summaries
-from endstop.runs.reading import first_release
+from endstop.runs.reading import decoding, first_release
 from endstop.runs.reading.executions import Execution
-from endstop.runs.reading.reader import Reader
+from endstop.runs.reading.reader import Reader, translated
 from endstop.workflows.view import RunView
 from endstop.workflows.wire import unpack
 
@@ -119,5 +120,14 @@ async def take_in(reader: Reader, database: Database, at: Execution) -> None:
             state = await first_release.state_with_variant(reader, at, view)
             view = RunView(state, view.generations, view.journal, view.marks)
     after, through = kept.through if kept else 0, view.state.journal.cursor
-    await updates.build(reader.client, update, view, after=after, through=through, is_whole=True, result=result)
+    sealer = await _sealer(reader.client, at)
+    await updates.build(sealer, update, view, after=after, through=through, is_whole=True, result=result)
     await database.write(partial(writing.write, updates=[update]))
+
+
+async def _sealer(client: Client, at: Execution) -> Client:
+    """A plain run may be that of another team, which could not read it if it went through our codec."""
+    with translated(at.run_id):
+        if client.data_converter.payload_codec and await decoding.is_all_plain(client, at.description):
+            return Client(client.service_client, namespace=client.namespace)
+    return client

@@ -151,10 +151,14 @@ class TurnHandle(RunHandle[T]):
 
     async def _until(self, stages: Sequence[str], verdict: _Verdict | None) -> tuple[Execution, MessageView]:
         if verdict and time.monotonic() < verdict.read_at + VERDICT_IS_FRESH:
-            at, view = verdict.at, verdict.view
-        else:
-            at = await patiently(partial(self._reader.describe, self.id), PASSING)
-            view = await patiently(partial(self._view, at), PASSING)
+            with suppress(RunNotFoundError):  # Its history may have gone since, and the archive may have the turn.
+                return await self._wait_from(verdict.at, verdict.view, stages)
+        at = await patiently(partial(self._reader.describe, self.id), PASSING)
+        return await self._wait_from(at, await patiently(partial(self._view, at), PASSING), stages)
+
+    async def _wait_from(
+        self, at: Execution, view: MessageView, stages: Sequence[str]
+    ) -> tuple[Execution, MessageView]:
         while view.stage not in stages and at.is_open:
             # While no other message waits, a step that is under way is this turn's own, and shows that it goes on.
             at = await next_change(self._reader, at, ignores_steps=view.is_alone)

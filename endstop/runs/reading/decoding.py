@@ -1,8 +1,9 @@
 """Telling whether this client's codec opens a run. Without that, a replay would take ciphertext for bad input."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
+from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import ActivityTaskScheduledEventAttributes
 from temporalio.client import Client, WorkflowExecution, WorkflowHistory
@@ -87,6 +88,31 @@ async def check_history(client: Client, history: WorkflowHistory, what: str) -> 
         if step.activity_type.name.startswith("endstop.") and step.input.payloads:
             await opened(of_step(client, id, step), step.input.payloads[0], what)
             return
+
+
+async def is_all_plain(client: Client, execution: WorkflowExecution) -> bool:
+    """Whether nobody who wrote to this execution had a codec. As a rule the memo shows one, and saves the history."""
+    if _has_encoded(execution.raw_info.memo):
+        return False
+    async for event in client.get_workflow_handle(execution.id, run_id=execution.run_id).fetch_history_events():
+        if _has_encoded(event):
+            return False
+    return True
+
+
+def _has_encoded(part: object) -> bool:
+    match part:
+        case Payload():
+            return part.metadata.get("encoding") not in STANDARD
+        case Message():
+            return any(_has_encoded(value) for _, value in part.ListFields())
+        case str() | bytes():
+            return False
+        case Mapping():
+            return any(map(_has_encoded, part.values()))
+        case Sequence():
+            return any(map(_has_encoded, part))
+    return False
 
 
 def of_run(client: Client, run_id: str) -> DataConverter:
