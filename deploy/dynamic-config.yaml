@@ -5,6 +5,8 @@ history.transferProcessorMaxPollRPS:
   - value: 2000
 history.transferProcessorUpdateAckInterval:
   - value: "1s"
+history.longPollExpirationInterval:
+  - value: "45s"
 frontend.enableServerVersionCheck:
   - value: false
 matching.enableFairness:

@@ -32,6 +32,8 @@ DYNAMIC_CONFIG = {
     "history.transferProcessorMaxPollRPS": "2000",
     # A history is deleted only after its close is acknowledged, which is every 30 s by default.
     "history.transferProcessorUpdateAckInterval": '"1s"',
+    # A watcher of an idle run asks again whenever its long poll expires, which is every 20 s by default.
+    "history.longPollExpirationInterval": '"45s"',
     "frontend.enableServerVersionCheck": "false",
     "matching.enableFairness": "true",
 }

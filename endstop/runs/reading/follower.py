@@ -27,7 +27,7 @@ from endstop.runs.reading.reader import Reader
 from endstop.workflows.wire import validator
 
 # The seconds between two long polls of an idle run whose worker would tell of any news.
-REST = 10.0
+REST = 12.0
 # By default a server takes 1,200 at once for a namespace. Further followers describe their runs to see if they grew.
 MOST_LONG_POLLS = 500
 SHORT_POLL = 0.25

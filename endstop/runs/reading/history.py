@@ -102,7 +102,7 @@ class History:
         self._is_far_behind = is_large or at.history_length - self.position.length > MOST_EVENTS_TO_PASS
 
     async def read_on(self) -> list[Task] | None:
-        """Wait for more events, and return the tasks that they complete. None if none came in the server's 20 s."""
+        """Wait for more events, and return the tasks that they complete. None if none came before the poll expired."""
         with translated(self._at.run_id):
             try:
                 return await self._read_on()
