@@ -16,6 +16,7 @@ from endstop.records.data import clean, clip
 from endstop.records.limits import REASON_LIMIT
 from endstop.records.messages import Call
 from endstop.records.models import Reply
+from endstop.records.reasoning import BETWEEN_PASSAGES
 from endstop.records.usage import Usage
 
 Json = dict[str, Any]
@@ -43,6 +44,8 @@ class Assembler(ABC):
         self.half_pair = ""
         self.unshown: list[str] | None = None
         self.first_call: Any = None
+        self.unshown_reasoning: list[str] = []
+        self.passage: Any = None  # The passage of reasoning that was shown last.
 
     @abstractmethod
     def read(self, event: Json) -> None:
@@ -89,6 +92,7 @@ class Assembler(ABC):
             yield
         finally:
             self.unshown = None
+            self.pass_reasoning_on()
             self.show("".join(pieces))
 
     def show(self, text: str) -> None:
@@ -101,6 +105,21 @@ class Assembler(ABC):
             text, self.half_pair = text[:-1], text[-1]
         if text:
             self.stream.write(clean(text))
+
+    def show_reasoning(self, passage: Any, text: Any) -> None:
+        """Pass on a piece of reasoning. `passage` is any key but None, which tells one block of it from the next."""
+        if not text or not isinstance(text, str):
+            return
+        self.unshown_reasoning.append(text if self.passage in (None, passage) else BETWEEN_PASSAGES + text)
+        self.passage = passage
+        if self.unshown is None:
+            self.pass_reasoning_on()
+
+    def pass_reasoning_on(self) -> None:
+        if self.unshown_reasoning:
+            text, self.unshown_reasoning = "".join(self.unshown_reasoning), []
+            if write := getattr(self.stream, "write_reasoning", None):
+                write(text)
 
     def show_arguments(self, key: Any, name: str | None, text: str) -> None:
         """Pass on a piece of the turn's first call. An answer is alone in its turn, so no other can be one."""

@@ -58,6 +58,7 @@ class MessagesAssembler(Assembler):
         self.blocks.append((block, self.deltas_at[index]))
         if block["type"] == "text":
             self.show(block.get("text") or "")
+        self.show_reasoning(len(self.blocks), block.get("thinking"))
 
     def extend(self, index: Any, delta: Json) -> None:
         if index not in self.deltas_at and "text" in delta:
@@ -67,6 +68,8 @@ class MessagesAssembler(Assembler):
                 self.deltas_at[index].setdefault(field, []).append(delta[field])
                 self.meter.written += 0 if field == "signature" else len(delta[field])
         self.show(delta.get("text") or "")
+        if "thinking" in delta:
+            self.show_reasoning(len(self.blocks), delta["thinking"])
         if delta.get("partial_json"):
             self.show_arguments(index, self.names_at.get(index), delta["partial_json"])
 

@@ -7,10 +7,17 @@ from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.parts import Part
 from endstop.records.data import clean
+from endstop.records.reasoning import passages
 
 API = "responses"
 ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 REASONING_FIELDS = ("type", "id", "summary", "encrypted_content", "content", "signature", "format")
+# The events that stream reasoning, and the field by which each numbers the passages of its item.
+REASONING_DELTAS = {
+    "response.reasoning_summary_text.delta": "summary_index",
+    "response.reasoning_text.delta": "content_index",
+    "response.reasoning.delta": "content_index",
+}
 # Between the messages of one turn, such as a remark and then the answer.
 GAP = "\n\n"
 
@@ -25,6 +32,8 @@ class ResponsesAssembler(Assembler):
         self.finished: dict[Any, Json] = {}
         self.output: list[Json] = []
         self.speaking: Any = None  # The item whose text was shown last.
+        # Of an item that has both its reasoning and a summary of that, only what comes first is shown.
+        self.reasoning_kinds: dict[Any, str] = {}
 
     def read(self, event: Json) -> None:
         kind, item = event.get("type"), event.get("item") or {}
@@ -39,6 +48,9 @@ class ResponsesAssembler(Assembler):
         elif kind == "response.function_call_arguments.delta":
             self.deltas.setdefault(key, []).append(event["delta"])
             self.show_arguments(key, self.started.get(key, {}).get("name"), event["delta"])
+        elif kind in REASONING_DELTAS:
+            if self.reasoning_kinds.setdefault(key, kind) == kind:
+                self.show_reasoning((key, event.get(REASONING_DELTAS[kind])), delta)
         elif kind == "response.output_item.added":
             self.started[key] = item
         elif kind == "response.output_item.done":
@@ -69,6 +81,9 @@ class ResponsesAssembler(Assembler):
             self.stop = "refused" if self.detail == "content_filter" else "truncated"
         if refusal := "".join(said(item, "refusal") for item in self.output):
             self.stop, self.detail = "refused", refusal
+        if self.passage is None:
+            for number, text in enumerate(passages(self.output)):
+                self.show_reasoning(number, text)
         if self.speaking is None:
             self.show(GAP.join(filter(None, (said(item, "text") for item in self.output))))
 
