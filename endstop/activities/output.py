@@ -27,6 +27,8 @@ class Output:
         # The JSON that a model is writing for the terminal `terminal`.
         self.answer: Output | None = None
         self.terminal = ""
+        # The model's reasoning is kept apart, so that it never becomes a call's text or its partial output.
+        self.reasoning: Output | None = None
         # Whether the text, and that answer, are drafts that the user must not be shown.
         self.text_is_draft = self.answer_is_draft = False
         # A trial's reply is for nobody.
@@ -58,8 +60,9 @@ class Output:
 
     @property
     def live_length(self) -> int:
-        """The length of all that a watcher is shown: the text, and the answer that is being written."""
-        return self.length + (self.answer.length if self.answer else 0)
+        """The length of all that a watcher is shown: the text, the reasoning and the answer that is being written."""
+        answer, reasoning = self.answer, self.reasoning
+        return self.length + (answer.length if answer else 0) + (reasoning.length if reasoning else 0)
 
     def write(self, text: str) -> None:
         if self.is_discarded:
@@ -88,6 +91,12 @@ class Output:
         if name and name in self._terminals:
             self.terminal, self.answer = name, self.answer or Output()
             self.answer.write(self._omitter.feed(text) if self._omitter else text)
+            self.on_write()
+
+    def write_reasoning(self, text: str) -> None:
+        if not self.is_discarded:
+            self.reasoning = self.reasoning or Output()
+            self.reasoning.write(text)
             self.on_write()
 
     def save_checkpoint(self, data: object) -> None:

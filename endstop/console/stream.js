@@ -6,7 +6,7 @@ import { parse } from "./json.js";
 
 // The server sends a comment more often than this, so a longer silence is a dead connection.
 const SILENCE_MS = 45_000;
-const LIVE = ["text_delta", "answer_delta", "text_reset"];
+const LIVE = ["text_delta", "answer_delta", "reasoning_delta", "text_reset"];
 
 export const isLive = (event) => LIVE.includes(event.type);
 

@@ -38,6 +38,8 @@ class ChatAssembler(Assembler):
         # Whether the text is known to be past any leading `<think>` block. Until then watchers see none of it.
         self.is_past_thinking = False
         self.held = ""
+        # Some servers send the same reasoning in several fields, so only the first that has any is shown.
+        self.reasoning_source = ""
 
     def fail(self, body: Any, status: int | None = None, headers: Any = None) -> None:
         if self.stop != "truncated" or not isinstance(body, dict):
@@ -50,6 +52,11 @@ class ChatAssembler(Assembler):
         if self.stop is None and self.usage.output_tokens and all(each.is_whole for each in self.drafts.finished()):
             self.finish("stop", "")
 
+    def show_thought(self, source: str, text: Any, passage: int = 0) -> None:
+        if text and self.reasoning_source in ("", source):
+            self.reasoning_source = source
+            self.show_reasoning(passage, text)
+
     def show_answer(self, text: str) -> None:
         if not self.is_past_thinking:
             start = (held := self.held + text).lstrip()
@@ -57,9 +64,12 @@ class ChatAssembler(Assembler):
                 self.held = held[-100:]  # A server may send white space without end.
                 return
             if start.startswith("<think>"):
-                _, closed, text = start.partition("</think>")
-                # Only enough is held to find the block's end, and then the first word after it.
-                self.held = "<think></think>" if closed else "<think>" + start.removeprefix("<think>")[-8:]
+                thought, closed, text = start.removeprefix("<think>").partition("</think>")
+                # Only what may begin the block's end is held, and after that end only enough to find the first word.
+                last = thought[thought.rfind("<") :]
+                end = closed or (last if "</think>".startswith(last) else "")
+                self.held, thought = "<think>" + end, thought if closed else thought.removesuffix(end)
+                self.show_thought("tag", thought if self.reasoning_source else thought.lstrip())
                 if not (text := text.lstrip()):
                     return
             else:
@@ -100,20 +110,16 @@ class ChatAssembler(Assembler):
         self.count(prompt, completion, read, cache.get("cache_write_tokens"))
 
     def read_delta(self, delta: Json) -> None:
+        self.read_reasoning(delta)
         if isinstance(text := delta.get("content"), list):
-            text = "".join(part["text"] for part in text if part.get("type") == "text")
+            for part in text:  # Mistral's reasoning is a part of the content, with parts of its own.
+                self.show_thought("content", text_of(part.get("thinking")))
+            text = text_of(text)
         if text:
             self.show_answer(text)
             self.text.append(text)
             self.meter.written += len(text)
         self.refusal += delta.get("refusal") or ""
-        thought = ""
-        for field in ("reasoning_content", "reasoning"):  # Some servers send the same in both.
-            if delta.get(field) and isinstance(delta[field], str):
-                self.reasoning.setdefault(field, []).append(thought := delta[field])
-        self.meter.written += len(thought)
-        for detail in delta.get("reasoning_details") or ():
-            self.read_detail(detail)
         if delta.get("function_call"):
             self.meter.written += self.drafts.add({"function": delta["function_call"]})
         calls = delta.get("tool_calls") or ()
@@ -122,6 +128,17 @@ class ChatAssembler(Assembler):
             if length:
                 draft = self.drafts.at[piece.get("index")]
                 self.show_arguments(id(draft), draft.name, draft.pieces[-1])
+
+    def read_reasoning(self, delta: Json) -> None:
+        for detail in delta.get("reasoning_details") or ():
+            self.read_detail(detail)
+            self.show_thought("details", detail.get("text") or detail.get("summary"), len(self.details))
+        thought = ""
+        for field in ("reasoning_content", "reasoning"):
+            if delta.get(field) and isinstance(delta[field], str):
+                self.reasoning.setdefault(field, []).append(thought := delta[field])
+                self.show_thought(field, thought)
+        self.meter.written += len(thought)
 
     def read_detail(self, detail: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
@@ -172,9 +189,15 @@ class ChatAssembler(Assembler):
         return calls
 
 
+def text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if isinstance(part, dict) and part.get("type") == "text")
+    return content if isinstance(content, str) else ""
+
+
 def without_thinking(text: str) -> str:
-    """A server with no parser for the model's reasoning leaves it at the start of the text."""
-    if text.lstrip().startswith("<think>") and "</think>" in text:
+    """A server with no parser for the model's reasoning leaves it at the start of the text, where it may be cut off."""
+    if text.lstrip().startswith("<think>"):
         return text.partition("</think>")[2].lstrip()
     return text
 

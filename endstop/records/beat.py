@@ -11,7 +11,7 @@ class Beat(Data):
     """A heartbeat's details: the end of what a model call or a tool call has streamed, from `offset`.
 
     `at` is when it was sent. A model call that is `queued` hasn't been sent, and `waiting_for` says why.
-    `answer` is a beat of its own, with the JSON that is being written for its `terminal`.
+    `answer` is a beat of its own, with the JSON that is being written for its `terminal`. So is `reasoning`.
     """
 
     step: int | None = None
@@ -23,6 +23,7 @@ class Beat(Data):
     queued: bool = False
     answer: "Beat | None" = added(None)
     terminal: str = added("")
+    reasoning: "Beat | None" = added(None)
     # In a conversation, the id of the message whose turn it is of.
     turn: str = added("")
     checkpoint: str = added("")
@@ -31,6 +32,10 @@ class Beat(Data):
     waiting_for: str = added("")
     # What the run is charged if the step's worker is lost.
     so_far: SoFar | None = added(None)
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.text or self.answer or self.reasoning)
 
 
 class Report(Data):

@@ -359,8 +359,19 @@ class AnswerDelta(_Event):
     is_draft: bool = added(False)
 
 
+class ReasoningDelta(_Event):
+    """The model's reasoning while it is written, from character `offset`. It isn't in the journal.
+
+    It is no part of the reply's text, and a customer is never shown it. `Turn.reasoning` has what is kept of it.
+    """
+
+    type: Literal["reasoning_delta"] = "reasoning_delta"
+    text: str
+    offset: int
+
+
 class TextReset(_Event):
-    """The current model call failed, so discard its live text and answer. This event isn't in the journal."""
+    """The current model call failed, so discard its live text, answer and reasoning. It isn't in the journal."""
 
     type: Literal["text_reset"] = "text_reset"
 
@@ -397,9 +408,15 @@ Event = Annotated[
     | RunEnded
     | TextDelta
     | AnswerDelta
+    | ReasoningDelta
     | TextReset,
     Field(discriminator="type"),
 ]
+
+
+# What only a watcher gets. Such an event has the cursor of the journal's event before it.
+Delta = TextDelta | AnswerDelta | ReasoningDelta
+Live = Delta | TextReset
 
 
 class StepRecord(Data):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from endstop.records.data import Data, added
 from endstop.records.files import FileRef
+from endstop.records.reasoning import BETWEEN_PASSAGES, passages
 
 Status = Literal[
     "unknown_tool",
@@ -97,6 +98,11 @@ class Turn(_Message):
     text: str = ""
     calls: tuple[Call, ...] = ()
     native: Native | None = None
+
+    @property
+    def reasoning(self) -> str:
+        """The reasoning that can be read in `native`, or "". A turn keeps only what its provider wants back."""
+        return BETWEEN_PASSAGES.join(passages(self.native.items)) if self.native else ""
 
 
 class ToolResult(_Message):

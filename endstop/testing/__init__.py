@@ -4,7 +4,7 @@ from endstop.runs.handles.exporting import export
 from endstop.testing.conversation import InMemoryConversation, InMemoryTurn, conversation_in_memory
 from endstop.testing.in_memory import run_in_memory
 from endstop.testing.recording import replay
-from endstop.testing.scripted import ScriptedModel, call
+from endstop.testing.scripted import ScriptedModel, call, reasoning
 
 __all__ = [
     "InMemoryConversation",
@@ -13,6 +13,7 @@ __all__ = [
     "call",
     "conversation_in_memory",
     "export",
+    "reasoning",
     "replay",
     "run_in_memory",
 ]

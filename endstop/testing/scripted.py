@@ -13,14 +13,22 @@ from endstop.exceptions import ConfigError
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.attachments import FileLimits
 from endstop.models.routing import register_adapter
-from endstop.records.data import size
-from endstop.records.messages import Call, Turn
+from endstop.records.data import clean, size
+from endstop.records.messages import Call, Native, Turn
 from endstop.records.models import Reply
+from endstop.records.reasoning import BETWEEN_PASSAGES
 from endstop.records.transcript import after_last_turn, task_index
 from endstop.records.usage import Usage
 from endstop.tools.values import as_data
 
-Said = str | Call | Sequence[str | Call] | ModelError
+
+@dataclass(frozen=True)
+class Reasoning:
+    text: str
+
+
+Part = str | Call | Reasoning
+Said = Part | Sequence[Part] | ModelError
 ScriptedReply = Said | Callable[[ModelRequest], Said | Awaitable[Said]]
 
 OF_A_MESSAGE = (400, 413, 422)
@@ -33,11 +41,19 @@ def call(name: str, /, **arguments: Any) -> Call:
     return Call(name=name, arguments=to_json(as_data(arguments)).decode())
 
 
+def reasoning(text: str) -> Reasoning:
+    """Return reasoning for a reply in a script, as in `[reasoning("It is late."), "Sorry."]`.
+
+    Watchers get it as `reasoning_delta`, and the turn keeps it as its `reasoning`.
+    """
+    return Reasoning(text)
+
+
 class ScriptedModel:
     """Answers each request with its next reply. Give its `name` to an agent as the model.
 
-    A reply is text, a `call`, a list of both, a `ModelError` to fail with, or a function from the request to
-    one of those. A function in last place answers every request from there on. Tokens are estimated.
+    A reply is text, a `call`, a list of those and of `reasoning`, a `ModelError` to fail with, or a function from the
+    request to one of those. A function in last place answers every request from there on. Tokens are estimated.
     Under a `Worker` the functions run in its thread, so signal to them with `threading.Event`.
     `requests` lists the requests so far.
 
@@ -108,16 +124,20 @@ class _Scripts:
         if (parts := _parts(said)) is None:
             raise ModelError("config", _not_a_reply(said))
         text = "".join(part for part in parts if isinstance(part, str))
-        turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)))
+        thought = clean(BETWEEN_PASSAGES.join(part.text for part in parts if isinstance(part, Reasoning)))
+        native = Native(api="scripted", model=request.model, items=({"reasoning": thought},)) if thought else None
+        turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)), native=native)
+        if thought and (write_reasoning := getattr(stream, "write_reasoning", None)):
+            write_reasoning(thought)
         stream.write(text)
         sent = size((request.system, request.tools, request.messages)) // 4
         sent += sum(message.file_tokens for message in request.messages)
         return Reply(turn=turn, usage=Usage(input_tokens=sent, output_tokens=size(turn) // 4))
 
 
-def _parts(said: object) -> Sequence[str | Call] | None:
+def _parts(said: object) -> Sequence[Part] | None:
     parts: Sequence[Any] = said if isinstance(said, list | tuple) else [said]
-    return parts if all(isinstance(part, str | Call) for part in parts) else None
+    return parts if all(isinstance(part, Part) for part in parts) else None
 
 
 def _not_a_reply(said: object) -> str:

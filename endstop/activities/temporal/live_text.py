@@ -36,9 +36,9 @@ class LiveTextSender:
         self._loop, self._wakeup = asyncio.get_running_loop(), asyncio.Event()
         self._valkey: tuple[Publisher, Channel] | None = None
         self._has_tried_valkey = False
-        # How many characters have been pushed: in all, and of the text under "" and of an answer under its terminal.
+        # How many characters have been pushed: in all, and of each kind of text. Each terminal's answer is apart.
         self._pushed = 0
-        self._sent_to: dict[str, int] = {}
+        self._sent_to: dict[tuple[str, str], int] = {}
         self._owes_whole = True
         self._next_whole: asyncio.TimerHandle | None = None
         # A watcher makes itself known in the workflow's process. A step in any other is told so when it is sent.
@@ -52,7 +52,11 @@ class LiveTextSender:
                 begins, json = output.answer.tail(length)
                 is_draft = output.answer_is_draft
                 answer = Beat(step=step, offset=begins, text=json, terminal=output.terminal, is_draft=is_draft)
-            return Beat(step=step, offset=offset, text=text, answer=answer, turn=turn, is_draft=output.text_is_draft)
+            beat = Beat(step=step, offset=offset, text=text, answer=answer, turn=turn, is_draft=output.text_is_draft)
+            if not output.reasoning:
+                return beat
+            begins, thought = output.reasoning.tail(length)
+            return beat.model_copy(update={"reasoning": Beat(step=step, offset=begins, text=thought)})
         return Beat(
             call_id=self._step.call.id, attempt=self._step.attempt, offset=offset, text=text, turn=self._step.run.turn
         )
@@ -167,11 +171,14 @@ class LiveTextSender:
         if self._next_whole:
             self._next_whole.cancel()
 
-    def _unsent(self, beat: Beat, is_whole: bool) -> Beat:
-        start = 0 if is_whole else max(self._sent_to.get(beat.terminal, 0) - beat.offset, 0)
-        self._sent_to[beat.terminal] = beat.offset + len(beat.text)
-        answer = beat.answer and self._unsent(beat.answer, is_whole)
-        return beat.model_copy(update={"offset": beat.offset + start, "text": beat.text[start:], "answer": answer})
+    def _unsent(self, beat: Beat, is_whole: bool, kind: str = "text") -> Beat:
+        start = 0 if is_whole else max(self._sent_to.get((kind, beat.terminal), 0) - beat.offset, 0)
+        self._sent_to[kind, beat.terminal] = beat.offset + len(beat.text)
+        inner = {
+            "answer": beat.answer and self._unsent(beat.answer, is_whole, "answer"),
+            "reasoning": beat.reasoning and self._unsent(beat.reasoning, is_whole, "reasoning"),
+        }
+        return beat.model_copy(update={"offset": beat.offset + start, "text": beat.text[start:], **inner})
 
 
 def _pause() -> float:

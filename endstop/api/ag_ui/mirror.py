@@ -18,6 +18,7 @@ class Mirror:
     def __init__(self, messages: Sequence[ui.Message]) -> None:
         self._messages: dict[str, ui.Message] = {message.id: message for message in messages}
         self._writing: str | None = None
+        self._reasoning: str | None = None
         self._arguments = {
             call.id: call.function.arguments
             for message in messages
@@ -34,6 +35,7 @@ class Mirror:
         held = self._text(id)
         if id in self._past or offset > len(held) or not (new := text[len(held) - offset :]):
             return
+        yield from self._stop_reasoning()
         if self._writing != id:
             self._writing = id
             yield ui.TextMessageStartEvent(message_id=id, role="assistant", name=agent)
@@ -46,19 +48,53 @@ class Mirror:
         yield from self.write(id, agent, 0, text)
         yield from self.stop_writing()
 
+    def reason(self, reply_id: str, offset: int, text: str) -> Iterator[ui.BaseEvent]:
+        """As `write`, for the reasoning behind a reply. That is a message of its own."""
+        held = self._text(id := _reasoning_id(reply_id))
+        if self._past & {id, reply_id} or offset > len(held) or not (new := text[len(held) - offset :]):
+            return
+        if held == LEFT_OUT:  # How much the client has of it isn't known.
+            return
+        if self._reasoning != id:
+            self._reasoning = id
+            yield ui.ReasoningStartEvent(message_id=id)
+            yield ui.ReasoningMessageStartEvent(message_id=id, role="reasoning")
+        self._messages[id] = ui.ReasoningMessage(id=id, content=held + new)
+        yield ui.ReasoningMessageContentEvent(message_id=id, delta=new)
+
+    def complete_reasoning(self, reply_id: str, kept: str) -> Iterator[ui.BaseEvent]:
+        """A client that has the reply and none of its reasoning doesn't keep that, and would put it out of order."""
+        held = self._text(_reasoning_id(reply_id))
+        if kept.startswith(held) and (held or reply_id not in self._messages):
+            yield from self.reason(reply_id, 0, kept)
+        yield from self._stop_reasoning()
+
+    def _stop_reasoning(self) -> Iterator[ui.BaseEvent]:
+        if self._reasoning:
+            yield ui.ReasoningMessageEndEvent(message_id=self._reasoning)
+            yield ui.ReasoningEndEvent(message_id=self._reasoning)
+        self._reasoning = None
+
     def stop_writing(self) -> Iterator[ui.BaseEvent]:
+        yield from self._stop_reasoning()
         if self._writing:
             yield ui.TextMessageEndEvent(message_id=self._writing)
         self._writing = None
 
-    def withdraw(self, id: str) -> Iterator[ui.BaseEvent]:
+    def withdraw(self, id: str, *, with_reasoning: bool = False) -> Iterator[ui.BaseEvent]:
         """The protocol can take a message back only by listing all the others."""
         yield from self.stop_writing()
-        if id in self._messages and id not in self._past:
-            del self._messages[id]
-            yield ui.CustomEvent(name="endstop.withdrawn", value={"messageId": id})
-            if snapshot := self.snapshot():
-                yield snapshot
+        thought = _reasoning_id(id)
+        ids = (thought, id) if with_reasoning and self._text(thought) else (id,)
+        gone = [each for each in ids if each in self._messages and each not in self._past]
+        for each in gone:
+            del self._messages[each]
+            yield ui.CustomEvent(name="endstop.withdrawn", value={"messageId": each})
+        # The official client keeps all its reasoning if a snapshot has none, so the only one is emptied instead.
+        if thought in gone and not any(each.role == "reasoning" for each in self._messages.values()):
+            self._messages[thought] = ui.ReasoningMessage(id=thought, content="")
+        if gone and (snapshot := self.snapshot()):
+            yield snapshot
 
     def drop_own_results(self, prefix: str) -> Iterator[ui.BaseEvent]:
         """Take back the results that the client itself gave to the calls whose ids begin so.
@@ -109,12 +145,16 @@ class Mirror:
 
     def _text(self, id: str) -> str:
         message = self._messages.get(id)
-        return (message.content or "") if isinstance(message, ui.AssistantMessage) else ""
+        return (message.content or "") if isinstance(message, ui.AssistantMessage | ui.ReasoningMessage) else ""
 
     def _reply(self, id: str, agent: str) -> ui.AssistantMessage:
         if not isinstance(message := self._messages.get(id), ui.AssistantMessage):
             message = self._messages[id] = ui.AssistantMessage(id=id, name=agent)
         return message
+
+
+def _reasoning_id(reply_id: str) -> str:
+    return f"{reply_id}-reasoning"
 
 
 def _result_id(call_id: str) -> str:

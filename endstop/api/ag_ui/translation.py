@@ -85,7 +85,7 @@ class Translation:
             yield ui.CustomEvent(name="endstop.ignored", value={"fields": ignored})
 
     def take(self, event: on.Event) -> Iterator[ui.BaseEvent]:
-        is_live = isinstance(event, on.TextDelta | on.AnswerDelta | on.TextReset)
+        is_live = isinstance(event, on.Live)
         if self._view.shows(event):
             shown = self._view.of(event)
             if event.cursor > self._told or (is_live and event.cursor == self._told):
@@ -188,17 +188,20 @@ class Translation:
                 yield from self._end_step()
                 self._step = f"model call {event.step}"
                 yield ui.StepStartedEvent(step_name=self._step)
+            case on.ReasoningDelta() if self._step:
+                yield from self._mirror.reason(self._reply, event.offset, event.text)
             case on.TextDelta(call_id=None) if self._step:
                 yield from self._mirror.write(self._reply, self._agent, event.offset, event.text)
             case on.TextDelta(call_id=str(call_id)):
                 value = {"toolCallId": self._id(call_id), "text": event.text}
                 yield ui.CustomEvent(name="endstop.tool_progress", value=value)
             case on.ModelReplied() if event.kind != "summary":
+                yield from self._mirror.complete_reasoning(self._reply, event.turn.reasoning)
                 yield from self._mirror.complete(self._reply, self._agent, event.turn.text)
                 for call in event.turn.calls:
                     yield from self._mirror.call(self._reply, self._agent, self._id(call.id), call)
             case on.ModelReplied() | on.ModelFailed():
-                yield from self._mirror.withdraw(self._reply)
+                yield from self._mirror.withdraw(self._reply, with_reasoning=True)
             case on.SubAgentStarted():
                 self._sub_agents[event.call_id] = event
                 yield from self._announce()

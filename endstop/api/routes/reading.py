@@ -40,8 +40,14 @@ class Run(BaseModel):
     result: AgentResult[Any] | None
 
 
+class ModelRepliedWithReasoning(on.ModelReplied):
+    """A `model_replied` as one who may inspect gets it, if its turn keeps `reasoning` that can be read."""
+
+    reasoning: str = ""
+
+
 class Journal(BaseModel):
-    events: list[Event]
+    events: list[ModelRepliedWithReasoning | Event]
     more: bool
 
 
@@ -122,7 +128,7 @@ async def get_journal(
         async for event in events:
             if len(page) == limit:
                 return caller.respond(Journal(events=page, more=True))
-            page.append(event)
+            page.append(_with_reasoning(caller.view, event))
     return caller.respond(Journal(events=page, more=False))
 
 
@@ -171,5 +177,12 @@ async def _frames(view: View, run: RunHandle[Any], after: int) -> AsyncGenerator
     async with closed(view.events(run.events(after))) as events:
         async for event in events:
             # Live text isn't in the journal, so it has no id. Its `offset` places it.
-            is_live = isinstance(event, on.TextDelta | on.AnswerDelta | on.TextReset)
-            yield frame(view.json(event), event=event.type, id=None if is_live else event.cursor)
+            id = None if isinstance(event, on.Live) else event.cursor
+            yield frame(view.json(_with_reasoning(view, event)), event=event.type, id=id)
+
+
+def _with_reasoning(view: View, event: Event) -> Event:
+    """The turn has it only in its provider's own format, which no client should have to know."""
+    if view.has_inside and isinstance(event, on.ModelReplied) and (reasoning := event.turn.reasoning):
+        return ModelRepliedWithReasoning(**dict(event), reasoning=reasoning)
+    return event

@@ -17,6 +17,7 @@ from endstop.cli.display.lines import (
     in_full,
     moment,
     print_lines,
+    reasoned,
     span,
     spent,
     standing,
@@ -183,4 +184,6 @@ def _message(message: Message) -> Iterator[Line]:
         case _:
             assert_never(message)
     yield Line(Text(), text(title, "bold cyan"))
+    if isinstance(message, Turn) and message.reasoning.strip():
+        yield reasoned(message.reasoning)
     yield from (Line(Text("  "), text(part)) for part in parts if part)

@@ -21,6 +21,8 @@ class Dialogue(Narrator):
         self._last_calls: set[str] = set()
 
     def lines(self, event: on.Event) -> list[Line]:
+        if isinstance(event, on.ModelReplied):  # Reasoning is shown only while it is written.
+            event = event.model_copy(update={"turn": event.turn.model_copy(update={"native": None})})
         usual = super().lines(event)
         match event:
             case on.RunStarted():

@@ -21,6 +21,7 @@ INDENT = 5
 # The journal has every text whole, and `endstop show --json` prints it.
 MOST_LINES = 12
 MOST_CHARACTERS = 1_500
+MOST_REASONING = 200
 
 PROBLEMS = {
     "invalid_answer": "The answer isn't valid.",
@@ -50,6 +51,11 @@ def marked(mark: str, style: str, *parts: Text, one_row: bool = False) -> Line:
 def numbered(step: int, body: Text) -> Line:
     """The line that opens a round, with the number of its model call."""
     return Line(text(f"{step:>{INDENT - 2}}  ", "bold blue"), body)
+
+
+def reasoned(words: str, *, one_row: bool = False) -> Line:
+    """Reasoning has a mark as well as a style, since a pipe shows no style."""
+    return marked("∴", "dim", text(words.strip(), "dim italic"), one_row=one_row)
 
 
 def indented(body: Text) -> Line:
@@ -165,7 +171,7 @@ class Narrator:
                 return [_remark("!", event.message)]
             case on.RunEnded():
                 return [BLANK, *closing(event.error, event.usage)]
-            case on.TextDelta() | on.AnswerDelta() | on.TextReset():
+            case on.TextDelta() | on.AnswerDelta() | on.ReasoningDelta() | on.TextReset():
                 return []
             case _:
                 assert_never(event)
@@ -301,6 +307,8 @@ def _reply(event: on.ModelReplied) -> Iterator[Line]:
     kind = [event.kind] if event.kind in ("answer", "summary") else []
     facts = [event.model, span(event.duration_ms / 1000), tokens, *kind]
     yield numbered(event.step, text(" · ".join(facts), "dim"))
+    if gist := brief(event.turn.reasoning, MOST_REASONING):
+        yield reasoned(gist, one_row=True)
     # An answer in plain text is printed whole, as the result.
     if event.turn.text.strip() and (event.turn.calls or not kind):
         yield indented(text(excerpt(event.turn.text)))

@@ -17,6 +17,7 @@ from endstop.cli.display.lines import (
     indented,
     marked,
     numbered,
+    reasoned,
     rows,
     span,
     waited,
@@ -32,7 +33,7 @@ SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 BAR = 10
 KEPT_CHARACTERS = 2_000
 MODEL_ROWS = 8
-TOOL_ROWS = 3
+TOOL_ROWS = REASONING_ROWS = 3
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Flight:
     label: Text
     since: datetime
     tail: str = ""
+    reasoning: str = ""
 
 
 class Progress:
@@ -85,6 +87,8 @@ class Progress:
                 self._is_idle = True
             case on.TextDelta() if flight := self._flights.get(event.call_id):
                 flight.tail = (flight.tail + event.text)[-KEPT_CHARACTERS:]
+            case on.ReasoningDelta() if flight := self._flights.get(None):
+                flight.reasoning = (flight.reasoning + event.text)[-KEPT_CHARACTERS:]
             case on.Asked():
                 self._flights.pop(event.pending.call_id, None)
                 self._awaiting[event.pending.id] = awaited(event.pending)
@@ -142,6 +146,7 @@ class Progress:
                 head = numbered(self.step, Text(" ").join([flight.label, text(spinner, "blue"), took]))
                 body = indented(tail)
             above += rows(console, head)
+            above += _last_of_reasoning(console, flight.reasoning)
             above += list(rows(console, body))[-(TOOL_ROWS if call_id else MODEL_ROWS) :] if tail else []
         waits = ["paused"] if self._paused else []
         waits += [f"awaiting {what}" for what in self._awaiting.values()]
@@ -149,3 +154,12 @@ class Progress:
         footer = [self._bar() + self.meter(), *([text(", ".join(waits[:5]), "yellow")] if waits else [])]
         below = [row for body in footer for row in rows(console, Line(Text(), body, one_row=True))]
         return Text("\n").join([*above, Text(), *below][-max(1, console.height - 1) :])
+
+
+def _last_of_reasoning(console: Console, words: str) -> list[Text]:
+    """The mark stays on the first row that is shown, while the rows before it scroll away."""
+    if not words.strip():
+        return []
+    line = reasoned(" ".join(words.split()))
+    first, *rest = list(rows(console, line))[-REASONING_ROWS:]
+    return [line.margin + first[line.margin.cell_len :], *rest]

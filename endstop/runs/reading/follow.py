@@ -22,6 +22,8 @@ from endstop.runs.reading.reader import Reader
 MOST_UNREAD = 1_000
 # The seconds for which a beat waits for the journal to show that its call began. It may be of one that is long over.
 LONGEST_HOLD = 10.0
+# By so many of its last characters, the reasoning that was shown is recognised in the turn that ends its call.
+RECOGNISED_BY = 40
 
 
 async def follow(reader: Reader, run_id: str, after: int, *, live: bool, turn: str = "") -> AsyncGenerator[on.Event]:
@@ -67,12 +69,17 @@ class _Weave:
         for event in events:
             self._has_new_events = True
             if isinstance(event, on.ToolEnded):
-                beats = (*(beat for _, beat in self._early), *self.heard)
-                own = [beat for beat in beats if beat.call_id == event.result.call_id]
+                own = [beat for beat in self._unread() if beat.call_id == event.result.call_id]
+                yield from self._text.take(own, event.cursor - 1)
+            if isinstance(event, on.ModelReplied):  # Its turn has all the text, but may keep none of the reasoning.
+                own = [beat for beat in self._unread() if beat.reasoning and beat.step == event.step]
                 yield from self._text.take(own, event.cursor - 1)
             yield from (*self._text.before_event(event), event)
 
-    def new_text(self, cursor: int) -> list[on.TextDelta | on.AnswerDelta] | None:
+    def _unread(self) -> list[Beat]:
+        return [*(beat for _, beat in self._early), *self.heard]
+
+    def new_text(self, cursor: int) -> list[on.Delta] | None:
         """None if the journal has to be brought up to date first."""
         if not self._text.has_seen_a_round and self._text.is_ahead(self.heard):
             return None
@@ -96,6 +103,8 @@ class LiveText:
         # The answer that has been shown of each model call.
         self._answers: dict[int, str] = {}
         self._answer_is_draft = False
+        # How far each model call's reasoning has been shown, and its last characters.
+        self._reasoned: dict[int, tuple[int, str]] = {}
         self._step = self._closed_step = 0
         self._closed_calls: set[str] = set()
         self._started_calls: set[str] = set()
@@ -108,12 +117,16 @@ class LiveText:
         is_new, self._ahead = bool(ahead - self._ahead), self._ahead | ahead
         return is_new
 
-    def take(self, beats: Iterable[Beat], cursor: int) -> list[on.TextDelta | on.AnswerDelta]:
+    def take(self, beats: Iterable[Beat], cursor: int) -> list[on.Delta]:
         started = [beat for beat in beats if self.has_started(beat)]
         return [
             delta
             for beat in started
-            for delta in (self._advance(beat, cursor), beat.answer and self._advance_answer(beat.answer, cursor))
+            for delta in (
+                beat.reasoning and self._advance_reasoning(beat.reasoning, cursor),
+                self._advance(beat, cursor),
+                beat.answer and self._advance_answer(beat.answer, cursor),
+            )
             if delta
         ]
 
@@ -134,16 +147,24 @@ class LiveText:
         if beat.call_id in self._closed_calls or (beat.step is not None and beat.step <= self._closed_step):
             return None
         key = (beat.call_id or beat.step, beat.attempt)
-        if beat.offset > self._shown.get(key, 0) and len(beat.text) < TAIL:  # A whole tail will fill the gap.
-            return None
-        offset = max(self._shown.get(key, 0), beat.offset)
-        if not (new := beat.text[offset - beat.offset :]):
+        offset, new = _unshown(beat, self._shown.get(key, 0))
+        if not new:
             return None
         self._shown[key] = offset + len(new)
         step, now = beat.step or self._step, datetime.now(UTC)
         return on.TextDelta(
             cursor=cursor, step=step, time=now, text=new, offset=offset, call_id=beat.call_id, is_draft=beat.is_draft
         )
+
+    def _advance_reasoning(self, beat: Beat, cursor: int) -> on.ReasoningDelta | None:
+        if (step := beat.step or 0) <= self._closed_step:
+            return None
+        shown, last = self._reasoned.get(step, (0, ""))
+        offset, new = _unshown(beat, shown)
+        if not new:
+            return None
+        self._reasoned[step] = offset + len(new), (last + new)[-RECOGNISED_BY:]
+        return on.ReasoningDelta(cursor=cursor, step=step, time=datetime.now(UTC), text=new, offset=offset)
 
     def _advance_answer(self, beat: Beat, cursor: int) -> on.AnswerDelta | None:
         """Return the new part of a typed answer.
@@ -179,11 +200,15 @@ class LiveText:
             return
         self._closed_step = event.step
         shown, answer = self._shown.pop((event.step, 1), 0), self._answers.pop(event.step, None)
+        reasoned, last = self._reasoned.pop(event.step, (0, ""))
         cursor, step, time = event.cursor - 1, event.step, event.time
         if isinstance(event, on.ModelFailed):
-            if shown or answer:
+            if shown or answer or reasoned:
                 yield on.TextReset(cursor=cursor, step=step, time=time)
             return
+        # What a turn keeps may differ from what was streamed, as a summary does from the reasoning itself.
+        if reasoned and (kept := event.turn.reasoning)[reasoned:] and kept[:reasoned].endswith(last):
+            yield on.ReasoningDelta(cursor=cursor, step=step, time=time, text=kept[reasoned:], offset=reasoned)
         if shown and (rest := event.turn.text[shown:]):
             yield on.TextDelta(cursor=cursor, step=step, time=time, text=rest, offset=shown, is_draft=event.is_draft)
         if answer is not None and event.turn.calls and (whole := event.turn.calls[0].arguments) != answer:
@@ -193,3 +218,11 @@ class LiveText:
             yield on.AnswerDelta(
                 cursor=cursor, step=step, time=time, text=rest, offset=offset, terminal=terminal, is_draft=is_draft
             )
+
+
+def _unshown(beat: Beat, shown: int) -> tuple[int, str]:
+    """The offset and text of what a beat has beyond the first `shown` characters."""
+    if beat.offset > shown and len(beat.text) < TAIL:  # A whole tail will fill the gap.
+        return shown, ""
+    offset = max(shown, beat.offset)
+    return offset, beat.text[offset - beat.offset :]

@@ -189,7 +189,7 @@ class Listener:
         are_here = are_here or len(begun) <= len(board.SENDERS.of(at.id))
         self._steps_are_here = are_here and 0 < len(begun) == len(pending)
         self._has_earlier_steps &= bool(pending)
-        beats = [beat for beat in await heartbeats.beats(self._reader, at) if beat.text or beat.answer]
+        beats = [beat for beat in await heartbeats.beats(self._reader, at) if beat.has_text]
         if beats and self._has_valkey and time.monotonic() > self._heard_at + LONGEST_SILENCE:
             self._step_lacks_valkey = True
         for beat in beats:
