@@ -17,6 +17,7 @@ from typing import Any, Self
 from aiohttp import web
 from pydantic_core import from_json
 
+from tests.support.provider_caches import Caches
 from tests.support.provider_limits import Charge, RateLimit
 from tests.support.provider_replies import FORMATS
 from tests.support.provider_requests import Api, Request
@@ -83,6 +84,7 @@ class Provider:
             no step. `respond` answers them if the failure was its own. A scripted error is given again, as if
             anything would get it, and after a scripted refusal they are taken.
         disconnects: The requests whose client left before the answer ended.
+        caches: If it is set, the usage of each reply follows the rules of its maker's cache, and it keeps the bill.
         respond: Answers whatever the script doesn't.
         window: The most tokens that a request may have, at four bytes a token.
     """
@@ -96,6 +98,7 @@ class Provider:
         self.limit: Callable[[Request], RateLimit | None] = lambda request: None
         self.disconnects: list[Request] = []
         self.trials: list[Request] = []
+        self.caches: Caches | None = None
         self._last_scripted: Step | None = None
         self.steps: deque[Step | Responder] = deque()
         self.url = ""
@@ -151,6 +154,8 @@ class Provider:
         content = await http.read()
         request = Request(PATHS[http.match_info["api"]], from_json(content), http.headers, len(content), port)
         step, headers = self._choose_within_limit(request)
+        if self.caches and not step.fault:
+            step = self.caches.billed(request, step)
         (self.trials if request.is_trial else self.requests).append(request)
         self._handlers.add(handler := asyncio.current_task())
         try:
