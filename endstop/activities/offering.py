@@ -8,11 +8,12 @@ from endstop.activities.job import Job
 from endstop.activities.usercode.running import describe
 from endstop.agent.config import AgentConfig
 from endstop.exceptions import ConfigError
+from endstop.models import deferring
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.protocol import TextProtocol
 from endstop.records.data import clean
 from endstop.records.models import ToolSchema
-from endstop.records.spec import Settings
+from endstop.records.spec import Settings, Spec, ToolSpec
 from endstop.records.steps import RunRef
 from endstop.tools.base import Tool, Toolset
 from endstop.tools.context import ToolContext
@@ -54,11 +55,12 @@ async def protocol_text(
     job: Job,
     agent: AgentConfig[Any],
     settings: Settings,
-    tools: Sequence[ToolSchema],
+    all_tools: Sequence[ToolSpec],
     ends: Sequence[ToolSchema],
 ) -> list[str]:
     if not (protocol := protocol_of(agent, settings)):
         return []
+    tools = deferring.for_protocol(Spec(key="", settings=settings, tools=tuple(all_tools)))
     try:
         if settings.protocol == "json":  # It is our own code, and a workflow that describes an agent can't wait.
             return [clean(protocol.render(tools, ends))]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from endstop.models.routing import check_model
 from endstop.records.budget import Budget, count, seconds
 from endstop.records.data import clean, faults, size
 from endstop.records.limits import PROMPT_LIMIT
-from endstop.records.spec import Settings
+from endstop.records.spec import FIND_TOOLS, USE_TOOL, Settings
 from endstop.tools.base import Tool, Toolset, check_name
 from endstop.tools.shape import Shape
 
@@ -129,6 +129,7 @@ def tools(config: "AgentConfig[Any]") -> None:
     if READ_ARTIFACT in (*config.derived.shapes, *(tool.name for tool in config.tools)):
         raise ConfigError(f"{READ_ARTIFACT!r} is a built-in tool. Rename the one in agent {config.name!r}.")
     aliases(config.name, config.derived.tools, config.derived.shapes)
+    deferral(config.name, config.derived.tools, config.derived.shapes)
     for target in config.handoffs:
         if not isinstance(target, str):
             handoff.check_answers(config, target)
@@ -151,6 +152,15 @@ def aliases(agent: str, sources: Iterable[Tool | Toolset], terminals: Iterable[s
                 f"In agent {agent!r}, the alias {alias!r} of tool {tool!r} is also {owners[alias]}. Remove the alias."
             )
         owners[alias] = f"an alias of {tool!r}"
+
+
+def deferral(agent: str, sources: Sequence[Tool | Toolset], terminals: Iterable[str]) -> None:
+    """Only an agent that has deferred tools needs these names, so any other may have its own tools under them."""
+    names = {*terminals, *(name for source in sources if isinstance(source, Tool) for name in source.names)}
+    if any(source.deferred for source in sources) and (taken := names & {FIND_TOOLS, USE_TOOL}):
+        raise ConfigError(
+            f"Agent {agent!r} has deferred tools, so {min(taken)!r} is a built-in tool. Rename your own with name=."
+        )
 
 
 def code(config: "AgentConfig[Any]") -> None:

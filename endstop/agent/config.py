@@ -245,7 +245,7 @@ class AgentConfig(Generic[T, In]):
 
         Raises:
             ConfigError: `name` is invalid, or an option isn't `approval`, `approval_timeout`, `polling`, `parallel`,
-                `untrusted` or `aliases`.
+                `untrusted`, `aliases` or `deferred`.
         """
         return (TypedAgentTool if self.input_schema else AgentTool)(self, name, description, **options)
 

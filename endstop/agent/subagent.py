@@ -18,6 +18,8 @@ from endstop.tools.values import as_data, key_of
 if TYPE_CHECKING:
     from endstop.agent.config import AgentConfig
 
+OPTIONS = {"approval", "approval_timeout", "polling", "parallel", "untrusted", "aliases", "deferred"}
+
 
 class AgentTool(FunctionTool[[str], Delegated]):
     def __init__(
@@ -27,7 +29,7 @@ class AgentTool(FunctionTool[[str], Delegated]):
         description: str | None,
         **options: Unpack[ToolOptions],
     ) -> None:
-        if unusable := options.keys() - {"approval", "approval_timeout", "polling", "parallel", "untrusted", "aliases"}:
+        if unusable := options.keys() - OPTIONS:
             raise ConfigError(f"as_tool() takes no {min(unusable)!r}: a sub-agent's own budget bounds it.")
 
         def delegate(task: Annotated[str, Field(min_length=1)]) -> Delegated:

@@ -10,6 +10,7 @@ from endstop.loop import (
     compaction,
     crashes,
     cut_short,
+    found_tools,
     guards,
     handoffs,
     late,
@@ -42,8 +43,8 @@ from endstop.records.steps import CallTool, Collect, Rule, RunChild, Verify
 
 
 def open_batch(state: State, calls: Sequence[Call]) -> State:
-    words = state.words
-    if limits.lacking(state, limits.used(state, len(calls))) and not crashes.error_for(state, calls):
+    words, free = state.words, found_tools.free_searches(state, calls)
+    if limits.lacking(state, limits.used(state, len(calls) - len(free))) and not crashes.error_for(state, calls):
         state = replace(state, slots=tuple(Open(call=call) for call in calls))
         return state.with_(replace(state.funds, holds_batch=True))
     if not guards.will_be_read(state):
@@ -52,16 +53,14 @@ def open_batch(state: State, calls: Sequence[Call]) -> State:
         return decline(state, calls, "not_run", words.ended_first).end(error)
     state = replace(state, slots=tuple(Open(call=call) for call in calls))
     for call in calls:
-        if state.spent.tool_calls == state.budget.max_tool_calls:
+        if call.id not in free and state.spent.tool_calls == state.budget.max_tool_calls:
             state = cut_short.note_own(finish(state, call, "not_run", words.no_calls_left))
             continue
-        state = repeats.note(guards.count_tool_call(state), call)
+        state = repeats.note(state if call.id in free else guards.count_tool_call(state), call)
         if call.name in state.spec.withheld:
             state = finish(state, call, "denied", words.withheld)
         elif not state.spec.tool(call.name):
-            names = ", ".join([*(tool.name for tool in state.spec.tools), *state.spec.terminal_names])
-            text = clip(words.no_such_tool.format(names=names or words.no_tools), state.rules.largest_tool_list)
-            state = finish(state, call, "unknown_tool", text)
+            state = finish(state, call, *found_tools.no_such_tool(state, call))
         elif untrusted.on_call(state, call.name) == "deny":
             text = words.denied_as_untrusted.format(sources=", ".join(untrusted.sources(state)))
             state = finish(state, call, "denied", text)
@@ -278,7 +277,7 @@ def _returned(state: State, slot: Slot, outcome: Returned) -> State:
         state = state.with_(replace(state.spent, delegated=state.spent.delegated + outcome.usage))
     state = cut_short.note_sub_agents(untrusted.note(state, outcome.untrusted), outcome.cut_short)
     event = ToolEnded(
-        result=outcome.result,
+        result=found_tools.with_advice(state, outcome.result),
         duration_ms=outcome.duration_ms,
         rewritten=outcome.rewritten,
         usage=outcome.usage,

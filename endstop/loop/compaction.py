@@ -11,7 +11,7 @@ trimmed for it: the run ends instead, and `setting_aside.py` takes the message o
 
 from collections.abc import Sequence
 
-from endstop.loop import guards, limits, outages, rate_limits
+from endstop.loop import found_tools, guards, limits, outages, rate_limits
 from endstop.loop.groups import Cuts
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -19,7 +19,7 @@ from endstop.records.data import clip, replace
 from endstop.records.errors import AgentContextOverflowError
 from endstop.records.events import Compacted
 from endstop.records.files import FileRef
-from endstop.records.messages import Message, ToolResult, Turn, UserMessage, files_of, is_said
+from endstop.records.messages import Message, ToolResult, Turn, UserMessage, files_of, found_in, is_said
 from endstop.records.models import Reply
 from endstop.records.steps import Summarise
 from endstop.records.transcript import Note, Transcript, after_last_turn, mark_stale
@@ -27,7 +27,7 @@ from endstop.records.transcript import Note, Transcript, after_last_turn, mark_s
 
 def load(state: State) -> int:
     """The weight of the next request."""
-    return state.spec.size + state.transcript.weight(state.rules.bytes_per_token)
+    return state.fixed_size + state.transcript.weight(state.rules.bytes_per_token)
 
 
 def capacity(state: State, share: float) -> int:
@@ -70,7 +70,7 @@ def has_bulk(state: State) -> bool:
         return False
     rules, weights = state.rules, state.transcript.weights(state.rules.bytes_per_token)
     # After the provider's own overflow, the window isn't known, and the instructions alone may be too large for it.
-    room = capacity(state, 1) - (0 if state.window.overflowed else state.spec.size)
+    room = capacity(state, 1) - (0 if state.window.overflowed else state.fixed_size)
     weight = sum(weights[at] for at in bulk(state.transcript.messages))
     return room > rules.smallest_part and weight > room * rules.bulk_share
 
@@ -82,9 +82,9 @@ def summary_step(state: State) -> Summarise | None:
     if load(state) <= full or state.window.summary_failed or is_last_call or guards.spent(state):
         return None
     weights, pinned = state.transcript.weights(rules.bytes_per_token), _pinned(messages)
-    room = full - state.spec.size - sum(weights[index] for index in pinned)
+    room = full - state.fixed_size - sum(weights[index] for index in pinned)
     if has_bulk(state):  # The earlier turns may have all the room that it leaves, if that is worth a summary.
-        room = capacity(state, 1) - state.spec.size - sum(weights[index] for index in bulk(messages))
+        room = capacity(state, 1) - state.fixed_size - sum(weights[index] for index in bulk(messages))
         if load(state) <= capacity(state, rules.trim_past) or room < rules.useful_summary * capacity(state, 1):
             return None
     cut = _cut(messages, weights, room // rules.parts_for_recent)
@@ -125,7 +125,8 @@ def do_without_summary(state: State, reason: str) -> State:
 
 def fit(state: State) -> State:
     """Trim if the request is too large and no summary is on its way, or end if even that is not enough."""
-    rules, fixed = state.rules, state.spec.size
+    state = _with_fewer_tools(state)
+    rules, fixed = state.rules, state.fixed_size
     if load(state) <= capacity(state, rules.trim_past) or summary_step(state):
         return state
     whole = capacity(state, 1) - (1 if state.window.overflowed else 0)
@@ -144,6 +145,16 @@ def fit(state: State) -> State:
         return state
     message = (state.words.overflow_beside_earlier_turns if spared else state.words.overflow).format(model=state.model)
     return state.end(AgentContextOverflowError(message=message, model=state.model))
+
+
+def _with_fewer_tools(state: State) -> State:
+    """Found tools outlast every summary, so in a long conversation they could come to fill the window."""
+    if not state.spec.deferred or load(state) <= capacity(state, state.rules.summarise_past):
+        return state
+    if (messages := found_tools.within(state, capacity(state, state.rules.found_share))) is None:
+        return state
+    after = rewrite(state, messages)
+    return after.log(Compacted(method="trim", bytes_before=load(state), bytes_after=load(after)))
 
 
 def _trim(rules: Version, transcript: Transcript, target: int, most: int) -> list[Message]:
@@ -192,7 +203,7 @@ def _pinned(messages: Sequence[Message]) -> set[int]:
 def _without_start(messages: Sequence[Message], cut: int, stand_in: UserMessage) -> list[Message]:
     kept = [messages[index] for index in sorted(_pinned(messages)) if index < cut]
     if len(kept) < cut:
-        kept.append(stand_in)
+        kept.append(stand_in.model_copy(update={"found": found_in(messages[:cut])}))
     return [*kept, *messages[cut:]]
 
 

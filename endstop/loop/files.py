@@ -28,7 +28,7 @@ def fit(state: State) -> State:
     if load <= limit:
         return state
     held, seen, unseen = _placed(state)
-    room = target - state.spec.size
+    room = target - state.fixed_size
     if compaction.has_bulk(state):  # One large message takes no more room from the earlier ones than it needs.
         limit = target = compaction.capacity(state, 1) - (1 if state.window.overflowed else 0)
     # No older file need go for one that wouldn't fit even then.

@@ -80,7 +80,8 @@ def _step(state: State) -> Prepare | ReadInput | Inherit | None:
         request = request.model_copy(update={"input": clip(request.input, state.rules.largest_name)})
     # The quick way is a local activity, which may replay in another order than the signals that come beside it.
     is_thorough = state.stage != "prepare" or state.run.edition > 0
-    return Prepare(run=state.run, request=request, thorough=is_thorough, known=known.digest if known else "")
+    digest, may_defer = known.digest if known else "", state.rules.defers_tools
+    return Prepare(run=state.run, request=request, thorough=is_thorough, known=digest, may_defer=may_defer)
 
 
 def ended(

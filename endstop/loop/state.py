@@ -39,8 +39,8 @@ from endstop.records.budget import Budget
 from endstop.records.data import clip, replace
 from endstop.records.errors import AgentError
 from endstop.records.events import Event, Warned
-from endstop.records.messages import Message, UserMessage
-from endstop.records.spec import RunInput, RunKind, Spec
+from endstop.records.messages import Message, UserMessage, found_in
+from endstop.records.spec import RunInput, RunKind, Spec, ToolSpec
 from endstop.records.steps import Duty, RunRef
 from endstop.records.transcript import Note, Transcript
 
@@ -111,6 +111,15 @@ class State:
     @property
     def model(self) -> str:
         return (self.spec.settings.model, *self.spec.settings.fallbacks)[self.retries.fallbacks_used]
+
+    @property
+    def found_tools(self) -> tuple[ToolSpec, ...]:
+        return self.spec.found(found_in(self.transcript.messages)) if self.spec.deferred else ()
+
+    @property
+    def fixed_size(self) -> int:
+        """The bytes of a request that no summary makes smaller: the instructions, and the tools that are sent."""
+        return self.spec.size + sum(tool.size for tool in self.found_tools)
 
     @property
     def calls_left(self) -> int:

@@ -1,6 +1,6 @@
 """What an adapter is given, and what it must do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -29,6 +29,9 @@ class ModelRequest:
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
     # After a refusal, parts of that request are sent to find its cause. The reply to such a trial is thrown away.
     is_trial: bool = False
+    # Only for an adapter that can add a tool in mid-conversation: the names of the tools that aren't shown at first.
+    # Those that have been found come last in `tools`, and each belongs at the result whose `found` names it.
+    deferred: Collection[str] = ()
 
 
 class Stream(Protocol):

@@ -51,6 +51,9 @@ class SdkAdapter(ABC, Generic[Client]):
     assembler: ClassVar[type[Assembler]]
     stream_class: ClassVar[Any]
     signs_prefix = False
+    # The models to which their maker's own API can add a tool in mid-conversation.
+    _takes_added_tools: ClassVar[re.Pattern[str] | None] = None
+    _is_makers_own = False
 
     def __init__(self, client: Client | Callable[[Mapping[str, Any]], Client | Awaitable[Client]]) -> None:
         self.choose = client if callable(client) else None
@@ -74,8 +77,12 @@ class SdkAdapter(ABC, Generic[Client]):
             adapter = cls(cls.open_client(access, official=official))
         except Exception as error:  # Such as a proxy or a certificate in the environment that can't be used.
             raise redacted(ModelError("config", f"No client could be made: {told(error)}"), [access.key]) from None
-        adapter.encodes_body = True
+        adapter.encodes_body, adapter._is_makers_own = True, official
         return adapter
+
+    def adds_tools(self, model: str) -> bool:
+        """Return whether this model can be given a tool that it has found without losing the prompt cache."""
+        return bool(self._is_makers_own and self._takes_added_tools and self._takes_added_tools.match(model))
 
     def adjusted(self, body: Json, client: Any) -> Json:
         """The whole request, as this client's server needs it."""

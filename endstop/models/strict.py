@@ -172,8 +172,10 @@ def for_provider(request: ModelRequest, dialect: Dialect, warn: Callable[[str], 
     if request.reply_schema:
         return replace(request, reply_schema=enforced("", request.reply_schema))
     tools = list(request.tools)
-    # The terminals come last, and matter most.
-    for at, tool in reversed(list(enumerate(tools))):
+    fixed = sum(tool.name not in request.deferred for tool in tools)
+    # The terminals end the fixed tools, and matter most. A found tool gets what is left, so it changes no earlier one.
+    for at in (*reversed(range(fixed)), *range(fixed, len(tools))):
+        tool = tools[at]
         if schema := enforced(tool.name, normalise.parameters(tool.parameters)):
             tools[at] = StrictTool(name=tool.name, description=tool.description, parameters=schema)
     return replace(request, tools=tools)

@@ -37,6 +37,8 @@ class Withheld(Data):
 
 class _Message(Data):
     withheld: tuple[Withheld, ...] = added(())
+    # The deferred tools that a search found, or that were found in the messages which a summary stands for.
+    found: tuple[str, ...] = added(())
 
     @property
     def file_tokens(self) -> int:
@@ -133,6 +135,10 @@ Message = Annotated[UserMessage | Turn | ToolResult, Field(discriminator="role")
 
 def files_of(message: _Message) -> tuple[FileRef, ...]:
     return message.files if isinstance(message, UserMessage | ToolResult) else ()
+
+
+def found_in(messages: Sequence[Message]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for message in messages for name in message.found))
 
 
 def without_last_replies(messages: Sequence[Message]) -> list[Message]:

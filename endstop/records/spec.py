@@ -1,5 +1,6 @@
 """What a run is started with, and the description of its agent that it records once."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -14,6 +15,8 @@ from endstop.records.trail import AfterUntrusted
 
 # In `allowed_tools`, this stands for every tool. No tool can have it as its name.
 EVERY_TOOL = "*"
+# The tools by which a model finds deferred tools, and on some providers calls them: see `models/deferring.py`.
+FIND_TOOLS, USE_TOOL = "find_tools", "use_tool"
 
 # When a tool needs an approval.
 Gate = Literal["always", "sometimes"] | None
@@ -229,6 +232,12 @@ class ToolSpec(ToolSchema):
     untrusted: bool = added(False)
     # The names that it had before. A model may still call it by one, since its transcript has them.
     aliases: tuple[str, ...] = added(())
+    deferred: bool = added(False)
+
+    @property
+    def size(self) -> int:
+        """The bytes that its definition takes in a request."""
+        return size((self.name, self.description, self.parameters))
 
 
 UNREACHED = "unreached"
@@ -306,9 +315,26 @@ class Spec(Data):
         return frozenset(name for tool in self.tools if not tool.parallel for name in (tool.name, *tool.aliases))
 
     @cached_property
+    def offered(self) -> tuple[ToolSpec, ...]:
+        """The tools that a model is shown from the start."""
+        return tuple(tool for tool in self.tools if not tool.deferred)
+
+    @cached_property
+    def deferred(self) -> tuple[ToolSpec, ...]:
+        return tuple(tool for tool in self.tools if tool.deferred)
+
+    @cached_property
+    def deferred_size(self) -> int:
+        return sum(tool.size for tool in self.deferred)
+
+    def found(self, names: Iterable[str]) -> tuple[ToolSpec, ...]:
+        """The deferred tools that have these names, or had them. Any other name is of an earlier agent or deploy."""
+        return tuple({tool.name: tool for tool in map(self.tool, names) if tool and tool.deferred}.values())
+
+    @cached_property
     def size(self) -> int:
-        """The bytes that every request carries besides the transcript."""
-        schemas = [(tool.name, tool.description, tool.parameters) for tool in (*self.tools, *self.terminals)]
+        """The bytes that every request carries besides the transcript and the tools that were found."""
+        schemas = [(tool.name, tool.description, tool.parameters) for tool in (*self.offered, *self.terminals)]
         return size(self.system) + (size(schemas) if self.settings.protocol == "native" else 0)
 
     @cached_property

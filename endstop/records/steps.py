@@ -161,6 +161,8 @@ class Prepare(MayWait, Gives[Prepared | Misconfigured | Unavailable]):
     thorough: bool
     # The digest of the description that the run already has.
     known: str = added("")
+    # Unless the run knows of deferred tools, it is given them as ordinary ones.
+    may_defer: bool = added(False)
 
 
 class ReadInput(MayWait, Gives[InputRead | Misconfigured | Unavailable]):

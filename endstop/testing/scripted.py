@@ -116,6 +116,10 @@ class _Scripts:
     def __init__(self) -> None:
         self.scripts: dict[str, _Script] = {}
 
+    def adds_tools(self, model: str) -> bool:
+        """So that a script sees a found tool among the request's own, and its calls under that tool's name."""
+        return True
+
     async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
         if not (script := self.scripts.get(request.model)):
             raise ModelError("config", f"This process has no scripted model {request.model!r}.")

@@ -59,6 +59,7 @@ class ToolOptions(TypedDict, total=False):
     parallel: bool
     untrusted: bool
     aliases: Sequence[str]
+    deferred: bool
 
 
 class Tool(ABC):
@@ -77,6 +78,7 @@ class Tool(ABC):
         parallel: With False, this tool's calls in a run go one at a time, in the order in which the model made them.
         untrusted: Its results may hold a stranger's text. Once the model has read one, each effect needs a person.
         aliases: The names that it had before. Whatever still uses one reaches this tool, and no model is offered one.
+        deferred: The model isn't sent its definition until it has found it with `find_tools`.
     """
 
     # False where `validate` is quick and runs none of the user's code, and so needs no thread.
@@ -102,6 +104,7 @@ class Tool(ABC):
         parallel: bool = True,
         untrusted: bool = False,
         aliases: Sequence[str] = (),
+        deferred: bool = False,
     ) -> None:
         self.name = check_name(schema.name, "A tool")
         self.schema = schema
@@ -122,6 +125,7 @@ class Tool(ABC):
         self.task_queue = task_queue
         self.parallel = check_flag(parallel, f"parallel= of tool {self.name!r}")
         self.untrusted = check_flag(untrusted, f"untrusted= of tool {self.name!r}")
+        self.deferred = check_flag(deferred, f"deferred= of tool {self.name!r}")
         self.aliases = check_aliases(aliases, self.name)
         for alias in self.aliases:
             check_name(alias, f"An alias of tool {self.name!r}")
@@ -179,6 +183,11 @@ class Toolset(ABC):
     def renamed(self) -> Mapping[str, str]:
         """Today's name for each alias of its tools, as far as that is known without listing them."""
         return {}
+
+    @property
+    def deferred(self) -> bool:
+        """Whether any of its tools is deferred, as far as that is known without listing them."""
+        return False
 
     def notes(self) -> Notes:
         """What came with the latest list."""

@@ -134,8 +134,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a sync or async function a tool. Its docstring and type hints become the description and schema.
 
     The options are `timeout`, `idempotent`, `approval`, `approval_timeout`, `verify`, `polling`, `task_queue`,
-    `read_only`, `undo`, `parallel`, `untrusted` and `aliases`. The functions among them take any of the tool's
-    arguments by name, and `ctx`.
+    `read_only`, `undo`, `parallel`, `untrusted`, `aliases` and `deferred`. The functions among them take any of the
+    tool's arguments by name, and `ctx`.
     With `process=True` each call of a sync function runs in a child process, which can be killed.
 
     Returns:

@@ -40,6 +40,15 @@ class Request:
         return [tool.get("function", tool)["name"] for tool in self.body.get("tools") or ()]
 
     @property
+    def added_tools(self) -> list[str]:
+        """The tools that were added in mid-conversation, in the API's own way."""
+        if self.api == "responses":
+            items = [item for item in items_of(self.body) if item.get("type") == "additional_tools"]
+            return [tool["name"] for item in items for tool in item["tools"]]
+        content = [block for message in self.body["messages"] for block in blocks(message.get("content"))]
+        return [name for block in content if block["type"] == "tool_result" for name in references(block)]
+
+    @property
     def user_texts(self) -> list[str]:
         return self.texts("user")
 
@@ -83,6 +92,11 @@ def joined(content: Any) -> str:
     return "".join(block["text"] for block in blocks(content) if "text" in block)
 
 
+def references(result: dict[str, Any]) -> list[str]:
+    """The tools that a result of Messages reveals."""
+    return [block["tool_name"] for block in blocks(result.get("content")) if block["type"] == "tool_reference"]
+
+
 def spoken(role: str, content: Any) -> list[Entry]:
     kind = {"developer": "system", "system": "system", "user": "user", "assistant": "assistant"}[role]
     return [Entry(kind, block["text"]) for block in blocks(content) if "text" in block]
@@ -97,7 +111,8 @@ def of_messages(body: dict[str, Any]) -> Iterator[Entry]:
             elif block["type"] == "tool_use":
                 yield Entry("call", block["name"], block["id"])
             elif block["type"] == "tool_result":
-                yield Entry("result", joined(block.get("content")), block["tool_use_id"])
+                text = joined(block.get("content")) + ", ".join(references(block))
+                yield Entry("result", text, block["tool_use_id"])
 
 
 def items_of(body: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tests.support.provider_deferral import deferral_faults
 from tests.support.provider_files import file_faults
 from tests.support.provider_requests import Request, blocks, items_of
 from tests.support.provider_strict import strict_faults
@@ -22,7 +23,7 @@ def objection(request: Request) -> str | None:
     try:
         faults = (
             fault
-            for rule in (conversation_faults, tool_faults, file_faults, strict_faults, own)
+            for rule in (conversation_faults, tool_faults, file_faults, strict_faults, deferral_faults, own)
             for fault in rule(request)
         )
         return next(faults, None)
@@ -79,7 +80,7 @@ class Prefix:
     def __init__(self, body: dict[str, Any]) -> None:
         self.digest = hashlib.sha256()
         self.add("system", body.get("system"))
-        self.add("tools", body.get("tools"))
+        self.add("tools", [tool for tool in body.get("tools") or () if not tool.get("defer_loading")])
 
     def add(self, role: str, content: Any) -> None:
         for block in blocks(content):

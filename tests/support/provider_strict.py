@@ -10,6 +10,8 @@ NOT_ON_ANTHROPIC = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
 def strict_schemas(api: str, body: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """By the tool's name. That of the reply's text has the name ""."""
     tools = [tool.get("function", tool) for tool in body.get("tools") or ()]
+    items = body["input"] if isinstance(body.get("input"), list) else ()
+    tools += [tool for item in items if item.get("type") == "additional_tools" for tool in item["tools"]]
     found = {tool["name"]: tool.get("input_schema", tool.get("parameters")) for tool in tools if tool.get("strict")}
     match api, body:
         case (

@@ -26,11 +26,12 @@ from endstop.records import inheriting
 from endstop.records.budget import Budget
 from endstop.records.data import clean, size
 from endstop.records.limits import PAYLOAD_LIMIT
-from endstop.records.models import Price
+from endstop.records.models import Price, ToolSchema
 from endstop.records.outcomes import Misconfigured, Prepared, Unavailable
-from endstop.records.spec import EVERY_TOOL, RunInput, Settings, Spec, ToolSpec, Variant
+from endstop.records.spec import EVERY_TOOL, FIND_TOOLS, RunInput, Settings, Spec, ToolSpec, Variant
 from endstop.records.steps import Prepare, RunRef, home_key
 from endstop.records.trail import strictest
+from endstop.tools import finder
 from endstop.tools.base import Notes, Tool, Toolset, UnusableError
 from endstop.tools.secrets import without_keys
 
@@ -103,7 +104,8 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     names = registry.tool_names(key)
     # The allowlist of a sub-agent's root, or of the run before a follow-up, may name other agents' tools.
     is_own_list = request.kind != "sub_agent" and not request.inherits_tools
-    if is_own_list and names is not None and (unknown := set(request.allowed_tools or ()) - {*names, EVERY_TOOL}):
+    listed = set(request.allowed_tools or ()) - {EVERY_TOOL, FIND_TOOLS}
+    if is_own_list and names is not None and (unknown := listed - names.keys()):
         known = ", ".join(sorted(set(names.values())))
         raise ConfigError(f"allowed_tools names {min(unknown)!r}, but the tools are: {known}.")
     return agent
@@ -191,7 +193,10 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         is_plain=is_plain and telemetry.samples_by_default(),
     )
     if size(spec) > PAYLOAD_LIMIT:
-        raise ConfigError(f"The instructions and schemas of {agent.name!r} pass {PAYLOAD_LIMIT:,} bytes.")
+        fix = (
+            " Deferred tools count too. Keep fewer with only=, or share them among sub-agents." if spec.deferred else ""
+        )
+        raise ConfigError(f"The instructions and schemas of {agent.name!r} pass {PAYLOAD_LIMIT:,} bytes.{fix}")
     return Prepared(spec=spec, warnings=warnings, untrusted=untrusted)
 
 
@@ -232,12 +237,15 @@ async def _tools(
     offered: list[Tool] = []
     withheld: list[Tool] = []
     notes: list[Notes] = []
+    deferred: dict[str, list[ToolSchema]] = {}
     for source in sources:
         before = len(offered)
         seen, tools = (None, [source]) if isinstance(source, Tool) else await _list(job, step, source)
         for tool in tools:
             if allowed is None or any(name in allowed for name in (*tool.names, source.name, EVERY_TOOL)):
                 offered.append(tool)
+                if tool.deferred and step.may_defer:
+                    deferred.setdefault(source.name if seen else "", []).append(tool.schema)
             else:
                 withheld.append(tool)
         if seen is not None:
@@ -246,7 +254,10 @@ async def _tools(
     # `read_artifact` is offered from the start. Adding it later would void the prompt cache and signed thinking.
     if offered:
         offered.append(job.resources.read_artifact)
-    return tuple(map(_spec, offered)), tuple(name for tool in withheld for name in tool.names), notes
+    specs = [_spec(tool, may_defer=step.may_defer) for tool in offered]
+    if deferred:
+        specs.append(_spec(finder.find_tools).model_copy(update={"description": finder.described(deferred)}))
+    return tuple(specs), tuple(name for tool in withheld for name in tool.names), notes
 
 
 async def _list(job: Job, step: Prepare, toolset: Toolset, attempt: int = 1) -> tuple[Toolset, Sequence[Tool]]:
@@ -266,7 +277,7 @@ async def _list(job: Job, step: Prepare, toolset: Toolset, attempt: int = 1) -> 
         raise AwayError(message, has_answered=has_answered) from error
 
 
-def _spec(tool: Tool) -> ToolSpec:
+def _spec(tool: Tool, *, may_defer: bool = False) -> ToolSpec:
     return ToolSpec(
         **dict(tool.schema),
         timeout=tool.timeout,
@@ -279,6 +290,7 @@ def _spec(tool: Tool) -> ToolSpec:
         parallel=tool.parallel,
         untrusted=tool.untrusted,
         aliases=tool.aliases,
+        deferred=tool.deferred and may_defer,
         undoable=tool.undo is not None,
         verifies=tool.verify is not None,
         delegates=isinstance(tool, AgentTool),

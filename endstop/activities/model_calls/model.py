@@ -73,7 +73,9 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         if isinstance(step, Summarise):
             return request_builder.for_summary(step, spec, name, messages)
         noted = with_notes(messages, step.notes, in_place=adapter.signs_prefix)
-        return request_builder.for_turn(step, spec, name, noted, strict=spec.settings.strict and not without_strict)
+        strict = spec.settings.strict and not without_strict
+        adds_tools = hasattr(adapter, "adds_tools") and adapter.adds_tools(name)
+        return request_builder.for_turn(step, spec, name, noted, strict=strict, adds_tools=adds_tools)
 
     if is_turn:
         in_envelope = spec.settings.protocol == "json"

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from endstop.activities.job import Job
 from endstop.activities.offering import protocol_of
 from endstop.activities.usercode.running import describe
+from endstop.models.deferring import without_relay
 from endstop.models.lenient import dumps
 from endstop.models.omitting import without_omitted
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
@@ -27,13 +28,14 @@ LONGEST_NAME = 200
 
 async def read(job: Job, run: RunRef, spec: Spec, replied: Replied) -> Replied:
     if replied.reply.stop != "done":
-        return bounded(replied)
+        return bounded(_with_turn(replied, without_relay(spec, replied.reply.turn)))
     agent, turn = job.resources.registry.get(run.key), replied.reply.turn
     verdict: Verdict | None = None
     if spec.settings.protocol != "native":
         turn, verdict = await _parse(job, protocol_of(agent, spec.settings), spec, turn)
     elif not turn.calls and (spec.settings.allow_text or not spec.terminals):
         verdict = _text_answer(turn.text)
+    turn = without_relay(spec, turn)
     if spec.settings.strict:
         calls = tuple(call.model_copy(update={"arguments": without_omitted(call.arguments)}) for call in turn.calls)
         turn = turn.model_copy(update={"calls": calls})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from endstop.models import envelopes
+from endstop.models import deferring, envelopes
 from endstop.models.adapter import ModelRequest
 from endstop.models.protocol import as_text
 from endstop.models.routing import split
@@ -27,15 +27,19 @@ SUMMARISER = (
 )
 
 
-def for_turn(step: CallModel, spec: Spec, name: str, messages: Sequence[Message], *, strict: bool) -> ModelRequest:
+def for_turn(
+    step: CallModel, spec: Spec, name: str, messages: Sequence[Message], *, strict: bool, adds_tools: bool = False
+) -> ModelRequest:
+    shown = deferring.shown(spec, messages, adds_tools=adds_tools)
     native = spec.settings.protocol == "native"
-    tools, allows_text = () if step.wrap_up else spec.tools, spec.settings.allow_text
+    tools, allows_text = () if step.wrap_up else deferring.for_protocol(spec), spec.settings.allow_text
     has_schema = strict and spec.settings.protocol == "json"
     return ModelRequest(
         model=name,
         system=spec.system,
-        messages=messages if native else as_text(messages),
-        tools=(*spec.tools, *spec.terminals) if native else (),
+        messages=shown.messages if native else as_text(shown.messages),
+        tools=shown.tools if native else (),
+        deferred=shown.deferred,
         settings=_settings(spec, step.model),
         answer_with=spec.terminal_names if native and step.wrap_up else None,
         context=step.run.context,

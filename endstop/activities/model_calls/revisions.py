@@ -21,7 +21,7 @@ from endstop.exceptions import ConfigError
 from endstop.records.data import digest
 from endstop.records.models import ToolSchema
 from endstop.records.outcomes import Failed, Replied, Valid
-from endstop.records.spec import Revision, Spec, ToolSpec
+from endstop.records.spec import FIND_TOOLS, Revision, Spec, ToolSpec
 from endstop.records.steps import ReadReply, RunRef
 from endstop.records.transcript import Position, mark_stale
 from endstop.tools.base import Tool
@@ -72,7 +72,7 @@ async def read_reply(job: Job, step: ReadReply) -> Replied | Failed:
 async def _deployed_tools(job: Job, run: RunRef, agent: AgentConfig[Any], spec: Spec) -> Sequence[Tool]:
     tools = [each for each in agent.derived.tools if isinstance(each, Tool)]
     toolsets = [each for each in agent.derived.tools if not isinstance(each, Tool)]
-    known = {job.resources.read_artifact.name, *(name for tool in tools for name in tool.names)}
+    known = {job.resources.read_artifact.name, FIND_TOOLS, *(name for tool in tools for name in tool.names)}
     if any(tool.name not in known for tool in spec.tools):
         for toolset in toolsets:
             with suppress(Exception):  # A toolset that can't be reached is for a call to it to report.

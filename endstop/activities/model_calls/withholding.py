@@ -33,7 +33,7 @@ def for_trial(trial: Trial, messages: Sequence[Message]) -> list[Message]:
     for message in messages[trial.end :]:  # Every call must have a result.
         if not isinstance(message, ToolResult):
             break
-        part.append(message.model_copy(update={"content": "", "files": ()}))
+        part.append(message.model_copy(update={"content": "", "files": (), "found": ()}))
     # Lone digits take more tokens than any real text of their size.
     text = f"{'0 1 ' * (trial.padding // 4)}{TRIAL_TASK}"
     return [*part, UserMessage(origin="task" if trial.end <= task else "runner", text=text)]
@@ -55,11 +55,12 @@ def _stand_in(message: Message) -> Message:
     """The model still sees which calls it made and how they ended, so that it doesn't make them again."""
     match message:
         case UserMessage():
-            return UserMessage(origin=message.origin, text=MESSAGE)
+            return UserMessage(origin=message.origin, text=MESSAGE, found=message.found)
         case Turn():
             return Turn(text=REPLY, calls=tuple(call.model_copy(update={"arguments": "{}"}) for call in message.calls))
         case ToolResult():
-            return message.model_copy(update={"content": RESULT.format(status=message.status), "files": ()})
+            content = RESULT.format(status=message.status)
+            return message.model_copy(update={"content": content, "files": (), "found": ()})
 
 
 def _with_only(message: Message, ids: Sequence[str]) -> Message:

@@ -74,7 +74,7 @@ class TemporalHost:
             transcript, more = (transcript if page.start else Transcript()).add(*page.messages), page.more
             message_bytes = (message_bytes if page.start else 0) + await weigh(page.messages)
         copy = replace(copy, transcript=transcript, message_bytes=message_bytes)
-        self._cached.put(run.uid, copy, message_bytes + SPEC_GROWTH * copy.spec.size)
+        self._cached.put(run.uid, copy, message_bytes + SPEC_GROWTH * (copy.spec.size + copy.spec.deferred_size))
         return copy.spec, transcript.messages[: position.length]
 
     async def _ask(self, run: RunRef, kind: type[D], name: str, *args: object) -> D:

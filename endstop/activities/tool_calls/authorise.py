@@ -17,6 +17,7 @@ from endstop.records.steps import CallStep, Verify
 from endstop.tools.arguments import decode_arguments
 from endstop.tools.base import InvalidArgumentsError, Pinned, Tool
 from endstop.tools.context import ToolContext
+from endstop.tools.finder import find_tools
 from endstop.tools.function import bind_by_name
 
 # Arguments of fewer characters are validated on the worker's own loop, which saves a thread for most calls.
@@ -55,6 +56,8 @@ async def authorise(
 ) -> Arguments | NeedsPerson:
     """The arguments to run with, or what to ask a person. A policy or a check that raises denies the call."""
     if tool is job.resources.read_artifact:  # It only shows more of what a permitted call returned.
+        return arguments
+    if tool is find_tools:  # It only shows what the model would have been sent anyway, were no tool deferred.
         return arguments
     try:
         if step.ruling:

@@ -11,7 +11,7 @@ from endstop.activities import offering, results
 from endstop.activities.job import Job
 from endstop.activities.model_calls import replies
 from endstop.activities.resources.faults import Fault
-from endstop.activities.tool_calls import rehearsal, undone
+from endstop.activities.tool_calls import rehearsal, searching, undone
 from endstop.activities.tool_calls.authorise import Arguments, DeniedError, OutOfOrderError, authorise, validate
 from endstop.activities.tool_calls.handler import MAY_STILL_RUN, HandlerEnd, execute, uninterrupted
 from endstop.activities.usercode.running import describe
@@ -36,6 +36,7 @@ from endstop.records.spec import UndoTarget
 from endstop.records.steps import CallStep, CallTool, CheckEdit, Collect, Rehearse, Rule, RunRef, Verify
 from endstop.tools.base import Tool
 from endstop.tools.context import ToolContext
+from endstop.tools.finder import Search, find_tools
 from endstop.tools.function import bind_by_name
 from endstop.tools.secrets import without_keys
 from endstop.tools.unset import edit_as_meant
@@ -104,6 +105,8 @@ async def call_tool(
         return ran
     if tool is job.resources.read_artifact and ran.status == "failed":
         job.fault = await results.fault_of_store(job, [arguments.values["artifact"]])
+    if isinstance(ran.value, Search):
+        return await searching.search(job, step, ran.value.query)
     if isinstance(ran.value, Delegated):
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
     rewritten, wait = None if arguments is given else arguments.json, as_outcome(ran.value)
@@ -140,6 +143,8 @@ async def look_up(job: Job, key: str, name: str, run: RunRef | None) -> Tool | N
         return None
     if tool := agent.derived.tool(name):
         return tool
+    if name == find_tools.name:
+        return find_tools
     unreachable = None
     for toolset in (each for each in agent.derived.tools if not isinstance(each, Tool)):
         try:

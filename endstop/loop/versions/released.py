@@ -46,6 +46,7 @@ SECOND = replace(
     estimates_lost_calls=False,
     describes_on_the_spot=False,
     lists_turns_late=False,
+    defers_tools=False,
 )
 
 # Endstop 0.1.0

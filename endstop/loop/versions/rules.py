@@ -43,6 +43,8 @@ class Version:
     largest_batch: int = 2_000_000
     largest_result: int = 32_000
     smallest_result: int = 600
+    # So many of a round's calls to `find_tools` don't count toward `max_tool_calls`.
+    free_searches: int = 10
     # A batch's results may fill the window from the first of these shares to the second.
     batch_shares: tuple[float, float] = (0.25, 0.5)
     # A sub-agent's share is a budget, so it has to be positive even when nothing is left.
@@ -242,6 +244,10 @@ class Version:
     describes_on_the_spot: bool = True
     # A turn that is one quick model call is never listed as running: `workflows/index.py`.
     lists_turns_late: bool = True
+    # A model is sent a deferred tool only once it has found it: `found_tools.py`. When the window is full, found tools
+    # keep at most this share of it.
+    defers_tools: bool = True
+    found_share: float = 0.3
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

@@ -32,6 +32,9 @@ class Words:
     )
     no_such_tool: str = "No such tool. There are: {names}."
     no_tools: str = "none"
+    no_such_tool_found: str = "No such tool. Search for one with find_tools. So far you have: {names}."
+    find_it: str = "{result}\nTo see this tool's parameters, call find_tools with the query {name}."
+    bad_relay: str = 'Give just "name", which is the tool\'s, and "arguments", which holds all of its arguments.'
     ended_first: str = "The run ended first."
     ended_meanwhile: str = "The run ended meanwhile."
     may_still_run: str = "It may have taken effect, and it may still be running. Check before you try it again."

@@ -56,7 +56,8 @@ class MCPServer(Toolset):
         only: The tools to keep, by the server's own names. The default is all.
         per_tool: Options for some of the tools, by the server's own names. They win over `options`. A tool's
             `aliases` go here, and are the names that the server had for it before.
-        options: Options for every tool, as on `@tool`.
+        options: Options for every tool, as on `@tool`. With `deferred=True`, the model is sent only those that it
+            has found with `find_tools`.
 
     Raises:
         ConfigError: The name or an option is invalid, the `mcp` extra is missing, or the arguments don't describe
@@ -131,6 +132,10 @@ class MCPServer(Toolset):
     def renamed(self) -> Mapping[str, str]:
         legal = functools.partial(_legal_name, self.name)
         return {legal(alias): legal(tool) for tool, aliases in self._aliases.items() for alias in aliases}
+
+    @property
+    def deferred(self) -> bool:
+        return any(options.get("deferred") for options in (self._options, *self._per_tool.values()))
 
     def notes(self) -> Notes:
         return self._view.notes()
@@ -250,7 +255,7 @@ def _check_options(name: str, options: ToolOptions) -> None:
     for option in ("timeout", "approval_timeout"):
         if (duration := options.get(option)) is not None:
             seconds(duration, f"The {option} of MCP server {name!r}")
-    for option in ("parallel", "untrusted"):
+    for option in ("parallel", "untrusted", "deferred"):
         check_flag(options.get(option, False), f"{option}= of MCP server {name!r}")
 
 
