@@ -65,20 +65,27 @@ def _hint(server: str, names: Sequence[str], room: int) -> str:
 
 
 def hits(tools: Sequence[ToolSpec], query: str) -> list[ToolSpec]:
-    """The tools that the query names, and then those that best fit it. A list of names gets only those."""
-    terms = re.findall(r"[\w-]+", query.casefold())
+    """The tools that the query names, and then those that best fit it. A list of names gets only those.
+
+    A name such as "search" is an ordinary word too. In a sentence it is only ranked, and in a list it brings its tool
+    and is then ranked as well.
+    """
+    terms = re.findall(r"[\w-]+", query)
     named = {term: [each for each in tools if _is_named(each, term)] for term in terms}
-    first = list({each.name: each for found in named.values() for each in found}.values())[:MOST_BY_NAME]
-    if first and all(named.values()):
+    is_list = bool(terms) and all(named.values())
+    plain = {term for term in terms if len(ranking.words(term)) < 2}
+    meant = {each.name: each for term in named if is_list or term not in plain for each in named[term]}
+    first = list(meant.values())[:MOST_BY_NAME]
+    if is_list and not plain:
         return first
-    others = [tools[index] for index in ranking.ranked(tools, query) if tools[index] not in first]
+    others = [tools[index] for index in ranking.ranked(tools, query, MOST_HITS) if tools[index] not in first]
     return [*first, *others][: max(len(first), MOST_HITS)]
 
 
 def _is_named(candidate: ToolSpec, term: str) -> bool:
-    """With its server's name or without. A name such as "search" is an ordinary word too, and is only ranked."""
+    """With its server's name or without."""
     names = (each for name in (candidate.name, *candidate.aliases) for each in (name, name.partition("__")[2]))
-    return any(name.casefold() == term and len(ranking.words(name)) > 1 for name in names)
+    return term.casefold() in map(str.casefold, names)
 
 
 def answer(tools: Sequence[ToolSpec], query: str, room: int) -> tuple[str, tuple[str, ...]]:
