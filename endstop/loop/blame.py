@@ -16,6 +16,7 @@ from endstop.records.errors import AgentError
 from endstop.records.events import FellBack, TrialEnded
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted, usage_of
 from endstop.records.steps import CallModel, Trial
+from endstop.records.transcript import RECALLED
 
 # These speak of the caller, whatever it sent.
 OF_THE_ACCOUNT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED)
@@ -54,8 +55,9 @@ def as_trial(state: State, step: CallModel) -> CallModel:
     """The search's next request, in place of the model call `step`."""
     trial = trials.progress(_case(state), state.doubts.verdicts)
     assert isinstance(trial, Trial)
-    # Thinking is signed over the notes that came before it.
-    notes = () if trial.is_alone or not trial.end else tuple(each for each in step.notes if each.position <= trial.end)
+    # Thinking is signed over the notes that came before it. Without its note, a memory would change the instructions.
+    notes = tuple(each for each in step.notes if each.position <= trial.end or each.level == RECALLED)
+    notes = () if trial.is_alone or not trial.end else notes
     changes = {"model": _model(state), "trial": trial, "notes": notes, "must_send": True, "without_strict": True}
     return step.model_copy(update=changes)
 

@@ -10,7 +10,7 @@ or to steer the one that is running. Only a reply to an open question never wait
 from typing import Any
 
 from endstop.loop import closing, control, earlier_turns, handoffs, opening, pausing, replying, setting_aside
-from endstop.loop.groups import Clock, Funds, Journal, OpenItem, People
+from endstop.loop.groups import Clock, Funds, Journal, OpenItem, People, Window
 from endstop.loop.state import State
 from endstop.records import signals as say
 from endstop.records.data import replace, size
@@ -213,15 +213,16 @@ def _end_turn(state: State) -> State:
     result = result.model_copy(update={"undelivered": tuple(text for text in result.undelivered if text not in texts)})
     state = _record(state, chat.in_turn, chat.began_after, result)
     chat = replace(state.chat, in_turn=(), steering=(), queue=waiting(state), last_spec=None)
-    journal = state.journal
+    journal, keeps_prefix = state.journal, state.rules.keeps_prefixes
     return State(
         version=state.version,
         run=state.run.model_copy(update={"turn": ""}),
         request=request.model_copy(update={"input": "", "files": (), "inline_files": (), "variant": None}),
         spec=state.chat.last_spec or state.spec,
         stage="idle",
-        # The turn's notes go, and thinking was signed over them.
-        transcript=state.transcript.stale() if state.notes else state.transcript,
+        # The turn's notes go, and thinking was signed over them. The next turn finds which: see `prefixes.py`.
+        transcript=state.transcript if keeps_prefix or not state.notes else state.transcript.stale(),
+        window=Window(first_dropped_note=state.notes[0].position if keeps_prefix and state.notes else 0),
         calls_named=state.calls_named,
         clock=Clock(started_at=state.now, now=state.now),
         funds=Funds(calls_before=len(state.conduct.trail)),

@@ -259,6 +259,8 @@ class Window:
     measured: tuple[int, int] | None = None
     # Whether the provider read any of that request from its cache, or wrote any to it.
     is_cached: bool = False
+    # Where the previous turn's first note stood, and so how far the provider's cache of that turn still holds.
+    first_dropped_note: int = 0
     overflowed: bool = False
     summary_failed: bool = False
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.loop import cut_short, earlier_turns, handoffs, limits, outages, trail, untrusted
+from endstop.loop import cut_short, earlier_turns, handoffs, limits, outages, prefixes, trail, untrusted
 from endstop.loop.groups import Clock, Conduct, Team
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -114,8 +114,8 @@ def ended(
             changes = {"input": outcome.text, "files": (*state.request.files, *outcome.files), "inline_files": ()}
             return _inherit_or_ready(_announce(replace(state, request=state.request.model_copy(update=changes))))
         case Inherited():
-            # The earlier run's notes and instructions aren't carried, so its signatures no longer hold.
-            state = state.add(*mark_stale(outcome.messages))
+            # The earlier run's notes and instructions aren't carried, so its signatures may no longer hold.
+            state = state.add(*(outcome.messages if state.rules.keeps_prefixes else mark_stale(outcome.messages)))
             state = trail.drop(state) if outcome.trail_is_dropped else trail.extend(state, outcome.trail)
             state = state.with_(replace(state.people, later_messages=(*state.people.later_messages, *outcome.later)))
             return state if outcome.more else _ready(state)
@@ -167,7 +167,8 @@ def _follow_on(state: State, known: Spec, spec: Spec) -> State:
     if spec.key != state.run.key:
         state = state.with_(replace(state.team, path=()))
         state = replace(state, run=handoffs.current_run(state))
-    transcript = state.transcript if known.digest == spec.digest else state.transcript.stale()
+    is_kept = state.rules.keeps_prefixes or known.digest == spec.digest
+    transcript = state.transcript if is_kept else state.transcript.stale()
     return replace(state, transcript=transcript).with_(replace(state.chat, last_spec=None))
 
 
@@ -226,7 +227,7 @@ def _ready(state: State) -> State:
     elif not _inherits_task(state):
         state = state.add(task)
     return replace(
-        state,
+        prefixes.begin_turn(state),
         stage="ready",
         request=_brief(state).model_copy(update={"variant": variant}),
         has_task=True,

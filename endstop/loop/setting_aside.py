@@ -16,7 +16,7 @@ from endstop.loop.state import State
 from endstop.records.data import digest, replace
 from endstop.records.errors import AgentError
 from endstop.records.messages import Message, ToolResult, Turn, UserMessage, Withheld, files_for, is_said, withheld_from
-from endstop.records.transcript import Transcript, after_last_turn, mark_stale, without_thinking
+from endstop.records.transcript import RECALLED, Transcript, after_last_turn, mark_stale, without_thinking
 
 
 def blame_task(state: State, error: AgentError) -> State:
@@ -162,7 +162,11 @@ def _remove(state: State, at: int, cause: str) -> State:
     state = compaction.put_back(state)
     messages = state.transcript.messages
     at = [index for index, each in enumerate(messages) if is_said(each)][-from_end]
-    notes = tuple(note for note in state.notes if note.position <= at)
+    moved = (note.model_copy(update={"position": note.position - 1}) for note in state.notes if note.position > at)
+    notes = (
+        *(note for note in state.notes if note.position <= at),
+        *(each for each in moved if each.level == RECALLED),
+    )
     state = replace(state, transcript=Transcript().add(*messages[:at], *messages[at + 1 :]), notes=notes)
     state = state.with_(replace(state.window, overflowed=False, summary_failed=False))
     return _report(state, message).warn(state.words.other_set_aside.format(cause=cause))

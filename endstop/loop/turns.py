@@ -13,6 +13,7 @@ from endstop.loop import (
     guards,
     late,
     outages,
+    prefixes,
     quota_waits,
     rate_limits,
     strictness,
@@ -97,6 +98,7 @@ def model_step(state: State) -> CallModel:
         model=state.model,
         position=state.transcript.end,
         notes=state.notes,
+        first_dropped_note=state.window.first_dropped_note,
         wrap_up=guards.must_wrap_up(state),
         must_send=outages.must_send(state),
         patience=rate_limits.patience(state, state.model),
@@ -166,7 +168,7 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     if turn.text.strip():
         state = replace(state, output=clip(turn.text, state.rules.largest_text))
     if turn.text.strip() or turn.calls or (kind == "paused" and turn.native):
-        state = state.add(turn)
+        state = state.add(prefixes.with_prefix(state, turn))
     if isinstance(outcome.verdict, Misconfigured):
         state = state.end(why.AgentInvalidConfigError(message=outcome.verdict.message))
     if state.ending:

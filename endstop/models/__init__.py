@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from endstop.models.adapter import Adapter, ModelError, ModelRequest, Stream
+from endstop.models.adapter import Adapter, CachePlan, ModelError, ModelRequest, Stream
 from endstop.models.attachments import FileLimits
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adapter",
+    "CachePlan",
     "Call",
     "ChatAdapter",
     "FileLimits",

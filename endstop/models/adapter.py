@@ -10,6 +10,17 @@ from endstop.records.usage import Usage
 
 
 @dataclass(frozen=True, kw_only=True)
+class CachePlan:
+    """The beginnings of a request that other requests share, for an adapter whose provider caches where it is told."""
+
+    # Whether other runs have the same tools and `system`, or with `shared_length` only so many of its characters.
+    shares_instructions: bool = True
+    shared_length: int | None = None
+    # 0 stands for the whole request, 1 for all that comes before the model's last reply, and so on.
+    replies_back: tuple[int, ...] = (0,)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelRequest:
     """One model call. In `messages`, each turn's calls are followed at once by their results, in order."""
 
@@ -32,6 +43,7 @@ class ModelRequest:
     # Only for an adapter that can add a tool in mid-conversation: the names of the tools that aren't shown at first.
     # Those that have been found come last in `tools`, and each belongs at the result whose `found` names it.
     deferred: Collection[str] = ()
+    cache: CachePlan = field(default_factory=CachePlan)
 
 
 class Stream(Protocol):
@@ -58,10 +70,6 @@ class ModelError(Exception):
 
 class Adapter(Protocol):
     """Calls models in one wire format. Register your own with `register_adapter`."""
-
-    @property
-    def signs_prefix(self) -> bool:
-        """Whether the provider signs the conversation, so that even a temporary note must be sent again in place."""
 
     async def generate(self, request: ModelRequest, stream: Stream) -> Reply:
         """Make exactly one request, and return the reply. Put its tokens in `usage`; Endstop adds calls and cost.

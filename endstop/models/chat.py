@@ -7,7 +7,7 @@ from endstop.models import normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.chat_calls import Drafts
-from endstop.models.chat_messages import API, for_server, render, text_parts
+from endstop.models.chat_messages import API, for_server, render
 from endstop.models.lenient import loads
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part
@@ -16,7 +16,6 @@ from endstop.records.data import clean
 from endstop.records.messages import Call
 from endstop.records.models import Reply
 
-EPHEMERAL = {"type": "ephemeral"}
 STOPS: dict[str, Stop] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "truncated"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "prohibited_content"), "refused"),
@@ -223,8 +222,6 @@ class ChatAdapter(OpenAIAdapter):
             limit: request.settings.max_output_tokens,
             "reasoning_effort": request.settings.reasoning_effort,
             "messages": render(request),
-            # Claude behind a gateway caches only where it is told to.
-            "cache_control": EPHEMERAL if "anthropic/claude" in request.model else None,
         }
         if request.reply_schema:
             described = {"name": "reply", "strict": True, "schema": request.reply_schema}
@@ -246,12 +243,6 @@ class ChatAdapter(OpenAIAdapter):
     def adjusted(self, body: Json, client: Any) -> Json:
         if client.base_url.host.endswith("mistral.ai"):  # It may refuse this, and sends the usage anyway.
             body.pop("stream_options", None)
-        if "anthropic/claude" in body["model"] and (cache := body.pop("cache_control", None)):
-            messages = body["messages"]
-            for message in (messages[0], messages[-1]) if messages[0]["role"] == "system" else messages[-1:]:
-                if message["content"]:
-                    message["content"] = text_parts(message["content"])
-                    message["content"][-1]["cache_control"] = EPHEMERAL | cache
         if "gemini-" in body["model"]:
             for_gemini(body)
         return for_server(body, client)

@@ -23,7 +23,7 @@ MAX_TOKENS = 32_000
 # Later models think by default, and a forced tool is then refused or silences the thinking.
 FORCEABLE = re.compile(r"claude-(3|(opus|sonnet|haiku)-4)")
 THINKS_ON_REQUEST = re.compile(r"claude-(opus|sonnet)-4-[6-9]")
-# Bedrock serves the earlier ones by an older version of the API, which has no top-level `cache_control`.
+# Bedrock serves the earlier ones by an older version of the API.
 NEW_ON_BEDROCK = re.compile(r"claude-[a-z]+-(4-[7-9]\b|[5-9]\b)")
 
 
@@ -58,24 +58,18 @@ class MessagesAdapter(SdkAdapter[Any]):
     def adjusted(self, body: Json, client: Any) -> Json:
         if isinstance(client, AsyncAnthropicBedrock) and not NEW_ON_BEDROCK.search(body["model"]):
             body.setdefault("anthropic_version", "bedrock-2023-05-31")
-            if cache := body.pop("cache_control", None):
-                blocks = body["messages"][-1]["content"]
-                blocks[-1] = blocks[-1] | {"cache_control": cache}
         return body
 
     def body(self, request: ModelRequest) -> Json:
         settings = request.settings
-        cache = settings.extra.get("cache_control", {"type": "ephemeral"})
-        cache = cache and {"type": "ephemeral", **cache}
         body: Json = {
             "model": request.model,
             "max_tokens": settings.max_output_tokens or MAX_TOKENS,
             "stream": True,
-            "cache_control": cache,  # This breakpoint follows the conversation's end.
             "messages": render(request),
         }
-        if request.system.strip():  # A second one lets an agent's runs share its tools and instructions.
-            body["system"] = [{"type": "text", "text": request.system} | ({"cache_control": cache} if cache else {})]
+        if request.system.strip():
+            body["system"] = [{"type": "text", "text": request.system}]
         if settings.reasoning_effort:
             body["output_config"] = {"effort": settings.reasoning_effort}
             if THINKS_ON_REQUEST.search(request.model):

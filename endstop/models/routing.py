@@ -24,7 +24,7 @@ FAMILIES = {
 routes: dict[str, Endpoint | Adapter] = dict(PRESETS)
 
 # A connection belongs to the event loop that opened it.
-connected: dict[asyncio.AbstractEventLoop, dict[tuple[Endpoint, Access, bool], "SdkAdapter[Any]"]] = {}
+connected: dict[asyncio.AbstractEventLoop, dict[tuple[Endpoint, Access], "SdkAdapter[Any]"]] = {}
 
 
 def register_endpoint(prefix: str, *, base_url: str, api: Api = "chat", api_key_env: str | None = None) -> None:
@@ -51,11 +51,11 @@ def register_adapter(prefix: str, adapter: Adapter) -> None:
     """Serve the models named `prefix/NAME` with `adapter`, in this whole process.
 
     Raises:
-        ConfigError: `adapter` lacks `generate` or `signs_prefix`, or `prefix` is malformed or is "dispatch".
+        ConfigError: `adapter` lacks `generate`, or `prefix` is malformed or is "dispatch".
     """
-    if isinstance(adapter, type) or not (hasattr(adapter, "generate") and hasattr(adapter, "signs_prefix")):
+    if isinstance(adapter, type) or not hasattr(adapter, "generate"):
         raise ConfigError(
-            f"The adapter for {prefix!r} must be an object with `generate` and `signs_prefix`. "
+            f"The adapter for {prefix!r} must be an object with `generate`. "
             "Wrap an SDK client in MessagesAdapter, ResponsesAdapter or ChatAdapter."
         )
     routes[checked_prefix(prefix)] = adapter
@@ -101,16 +101,13 @@ def resolve(name: str) -> tuple[Adapter, str]:
         raise ModelError("config", f"This worker has no route to the model {name!r}. {fix}")
     if not isinstance(route, Endpoint):
         return route, wire_name
-    # Claude signs its prefix behind a gateway too.
-    signs_prefix = route.api == "messages" or "claude" in wire_name
     access, adapters = route.access(name), adapters_of_this_loop()
-    if (key := (route, access, signs_prefix)) not in adapters:
+    if (key := (route, access)) not in adapters:
         adapters[key] = adapter_class(route.api).connect(access, official=route.official)
-        adapters[key].signs_prefix = signs_prefix
     return adapters[key], wire_name
 
 
-def adapters_of_this_loop() -> dict[tuple[Endpoint, Access, bool], "SdkAdapter[Any]"]:
+def adapters_of_this_loop() -> dict[tuple[Endpoint, Access], "SdkAdapter[Any]"]:
     for loop in list(connected):
         if loop.is_closed():
             connected.pop(loop, None)

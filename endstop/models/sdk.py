@@ -18,7 +18,7 @@ from httpx2 import TransportError
 from pydantic_core import to_json
 
 from endstop.exceptions import ConfigError
-from endstop.models import sse, strict
+from endstop.models import caching, sse, strict
 from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.connection import HELD_LIMIT, SENDING, timeouts
@@ -50,6 +50,7 @@ class SdkAdapter(ABC, Generic[Client]):
     path: ClassVar[str]
     assembler: ClassVar[type[Assembler]]
     stream_class: ClassVar[Any]
+    # Endstop has no use for this, but an adapter that wraps one of these may read it.
     signs_prefix = False
     # The models to which their maker's own API can add a tool in mid-conversation.
     _takes_added_tools: ClassVar[re.Pattern[str] | None] = None
@@ -147,6 +148,7 @@ class SdkAdapter(ABC, Generic[Client]):
             dialect = strict.ANTHROPIC if self.path.endswith("messages") or "claude" in request.model else strict.OPENAI
             request = strict.for_provider(request, dialect, getattr(stream, "warn", lambda _: None))
         body = self.adjusted(merged(self.body(request), request.settings.extra), client)
+        caching.add_markers(body, request, client, is_messages=self.path.endswith("messages"))
         options = {"max_retries": 0, "timeout": timeouts(getattr(stream, "timeout", 0))}
         if not self.encodes_body:
             return {"body": body, "options": options}

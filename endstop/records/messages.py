@@ -91,6 +91,8 @@ class Native(Data):
     items: tuple[dict[str, Any], ...] = ()
     # Set once anything before this turn has changed, which voids a signature over the prefix.
     stale: bool = False
+    # A digest of the instructions and tools that it followed, by which a later turn or run knows whether they changed.
+    follows: str = added("")
 
 
 class Turn(_Message):

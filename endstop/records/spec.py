@@ -302,6 +302,17 @@ class Spec(Data):
         return self.appendix[slice(*self.recalled_at)]
 
     @property
+    def before_recalled(self) -> str:
+        """The start of `system`, which doesn't depend on the task."""
+        advice = self.appendix[: self.recalled_at[0]].removesuffix("\n\n")
+        return "\n\n".join(part for part in (self.settings.instructions, advice) if part)
+
+    @property
+    def without_recalled(self) -> str:
+        rest = self.appendix[self.recalled_at[1] :].removeprefix("\n\n")
+        return "\n\n".join(part for part in (self.before_recalled, rest) if part)
+
+    @property
     def writes_drafts(self) -> bool:
         """Whether the model's text is a text protocol's envelope, or may be an answer that `accept` has yet to pass."""
         return self.settings.protocol != "native" or self.has_accept

@@ -39,7 +39,7 @@ from endstop.records.result import AgentResult
 from endstop.records.signals import Decision, Delivery, Pause, Relay, Resume, Undone
 from endstop.records.spec import Gate, Rehearsal, Resumption, RunInput, UndoTarget
 from endstop.records.trail import AfterUntrusted
-from endstop.records.transcript import Note, Position
+from endstop.records.transcript import RECALLED, Note, Position
 
 Own = TypeVar("Own")
 
@@ -245,6 +245,12 @@ class CallModel(_Work, Gives[Replied | Failed | Postponed]):
     strict_was_refused: bool = added(False)
     # Nobody sees or reads the reply to a trial.
     trial: Trial | None = added(None)
+    # Where the first note of a conversation's previous turn stood. Up to there, its requests were as this one is.
+    first_dropped_note: int = added(0)
+
+    @property
+    def recalls_in_note(self) -> bool:
+        return any(note.level == RECALLED for note in self.notes)
 
 
 class Summarise(_Work, Gives[Replied | Failed | Postponed]):

@@ -8,6 +8,9 @@ from endstop.records.data import Data
 from endstop.records.encoding import encode
 from endstop.records.messages import Message, Turn, UserMessage
 
+# The level of the note that stands for what memory and feedback gave.
+RECALLED = "recalled"
+
 
 class Position(Data):
     """The end of a transcript's first `length` messages."""
@@ -100,13 +103,10 @@ def mark_stale(messages: Iterable[Message]) -> list[Message]:
     ]
 
 
-def with_notes(messages: Sequence[Message], notes: Sequence[Note], *, in_place: bool) -> list[Message]:
-    """What a model is sent: every note where it first stood, or else only the current ones, at the end."""
+def with_notes(messages: Sequence[Message], notes: Sequence[Note], recalled: str = "") -> list[Message]:
+    """What a model is sent. Each note stays where it first stood, so that a request extends the one before it."""
     sent = list(messages)
-    if in_place:
-        for note in reversed(notes):
-            sent.insert(note.position, UserMessage(origin="runner", text=note.text))
-        return sent
-    passing = [note for note in notes if note.level == "compacted" and note.position == len(messages)]
-    lasting = [note for note in notes if note.level != "compacted"]
-    return sent + [UserMessage(origin="runner", text=note.text) for note in passing + lasting[-1:]]
+    for note in reversed(notes):
+        if text := recalled if note.level == RECALLED else note.text:
+            sent.insert(note.position, UserMessage(origin="runner", text=text))
+    return sent

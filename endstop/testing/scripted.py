@@ -110,7 +110,6 @@ class _Script:
 
 
 class _Scripts:
-    signs_prefix = False
     file_limits = FileLimits()
 
     def __init__(self) -> None:

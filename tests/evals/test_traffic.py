@@ -112,7 +112,7 @@ async def test_runs_are_picked_and_rehearsed_with_no_effect_and_the_report_says_
     before, asked = (list(LOG), len(heard), desk.memory.recall({}, "rewords")), len(provider.requests)
     report = await evaluate(client, desk.with_(model="compat/new"), cases)
     assert (LOG, len(heard), desk.memory.recall({}, "rewords")) == before
-    assert not any("Output: Hello." in request.system for request in provider.requests[asked:])
+    assert not any("Output: Hello." in str(request.entries) for request in provider.requests[asked:])
     [variant] = report.variants
     trials = {trial.case.removeprefix(f"{desk.name}-"): trial for trial in variant.trials}
     assert {task: (each.comparison.verdict, *each.comparison.changed) for task, each in trials.items()} == {
@@ -170,7 +170,7 @@ async def test_turns_of_an_open_conversation_are_rehearsed_as_they_were_and_it_n
     report = await evaluate(client, changed, [by_id[id] for id in ("who", "failed", "billed")], concurrency=1)
     assert [trial.comparison.verdict for trial in report.variants[0].trials] == ["same", "changed", "changed"]
     assert sent[asked].body["messages"] == sent[1].body["messages"]
-    assert ("Output: Kettles." in sent[asked].system, len(sent[asked].files)) == (True, 1)
+    assert ("Output: Kettles." in str(sent[asked].user_texts), len(sent[asked].files)) == (True, 1)
     assert (sent[asked].model, "charge" in sent[asked].tools, sent[asked + 1].results) == ("new", False, ["Kim"])
     assert (sent[-1].model, sent[-1].system) == ("old", "Bill.")
     assert (await report.variants[0].trials[0].diff(client)).left.message_id == "who"
@@ -180,7 +180,7 @@ async def test_turns_of_an_open_conversation_are_rehearsed_as_they_were_and_it_n
     assert (sent[-1].model, await journal(client.get(chat.id))) == ("new", events)
 
     await (await chat.turn("who").fork()).result()
-    assert sent[-1].system == sent[1].system
+    assert sent[-1].body["messages"] == sent[1].body["messages"]
 
 
 async def test_a_run_that_is_deleted_at_any_point_is_skipped_and_its_erasure_reaches_the_rehearsal(

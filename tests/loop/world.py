@@ -169,8 +169,7 @@ class World:
 
     def check_request(self, state, step):
         messages = state.transcript.messages
-        for in_place in (True, False):
-            check_conversation(with_notes(messages, step.notes, in_place=in_place))
+        check_conversation(with_notes(messages, step.notes))
         assert len({note.level for note in step.notes}) == len(step.notes)
         assert [m.text for m in messages if isinstance(m, UserMessage) and m.origin == "task"] == [self.task]
         # A trial repeats a part of the request that was refused, so steering that came since then waits.

@@ -78,7 +78,8 @@ async def test_caching_is_on_and_both_breakpoints_agree(provider, extra, cache):
     provider.script(say("Fine."))
     await ask(MODEL, settings=ModelSettings(extra=extra))
     body = provider.requests[0].body
-    assert body.get("cache_control") == body["system"][0].get("cache_control") == cache
+    assert "cache_control" not in body
+    assert body["messages"][-1]["content"][-1].get("cache_control") == body["system"][0].get("cache_control") == cache
 
 
 async def test_no_tool_is_forced_with_budgeted_thinking(provider):

@@ -163,7 +163,7 @@ async def test_bedrock_gets_the_older_api_for_older_models(provider, name, is_ol
     await failure(f"aws/us.anthropic.{name}")
     assert (sent[0]["anthropic_version"] == "bedrock-2023-05-31") == is_old
     marks = sent[0]["messages"][-1]["content"][-1].get("cache_control"), sent[0].get("cache_control")
-    assert marks == ((EPHEMERAL, None) if is_old else (None, EPHEMERAL))
+    assert marks == (EPHEMERAL, None)
 
 
 @pytest.mark.parametrize(

@@ -85,11 +85,6 @@ async def test_an_adapter_is_reused_until_its_variables_or_loop_change(provider,
     assert resolve("o3")[0] is not first
 
 
-async def test_only_claude_signs_its_prefix(provider):
-    names = ["claude-opus-5-6", "openrouter/anthropic/claude-opus-5.6", "openrouter/openai/gpt-5", "o3"]
-    assert [resolve(name)[0].signs_prefix for name in names] == [True, True, False, False]
-
-
 @pytest.mark.parametrize("key_env", [None, "ACME_KEY"])
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 async def test_a_registered_endpoint_gets_no_credentials_but_its_own(provider, monkeypatch, api, key_env):

@@ -137,8 +137,6 @@ def cache_faults(request: Request) -> Iterator[str]:
     if request.api != "messages":
         return
     tools = body.get("tools") or ()
-    if any(tool.get("defer_loading") and "cache_control" in tool for tool in tools):
-        yield "A tool with defer_loading can't have cache_control."
     in_messages = [block for message in body["messages"] for block in blocks(message["content"])]
     marked = [each for each in (body, *tools, *blocks(body.get("system")), *in_messages) if each.get("cache_control")]
     if len(marked) > MOST_WRITES:

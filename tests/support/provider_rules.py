@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tests.support.provider_caches import cache_faults
 from tests.support.provider_deferral import deferral_faults
 from tests.support.provider_files import file_faults
 from tests.support.provider_requests import Request, blocks, items_of
@@ -14,18 +15,16 @@ from tests.support.provider_strict import strict_faults
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 IDS = {"messages": r"[a-zA-Z0-9_-]+", "responses": r"[a-zA-Z0-9_-]{1,64}", "chat": r"\S{1,64}"}
 NEVER_FORCED = re.compile(r"claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9])")
+NO_TEMPERATURE = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])\b")
 THINKING = ("thinking", "redacted_thinking")
 
 
 def objection(request: Request) -> str | None:
     """Why a real provider would refuse `request`, if it would."""
     own = {"messages": messages_faults, "responses": responses_faults, "chat": chat_faults}[request.api]
+    shared = (conversation_faults, tool_faults, file_faults, strict_faults, deferral_faults, cache_faults)
     try:
-        faults = (
-            fault
-            for rule in (conversation_faults, tool_faults, file_faults, strict_faults, deferral_faults, own)
-            for fault in rule(request)
-        )
+        faults = (fault for rule in (*shared, own) for fault in rule(request))
         return next(faults, None)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         return f"The request is malformed: {error!r}"
@@ -104,6 +103,8 @@ def messages_faults(request: Request) -> Iterator[str]:
         yield "max_tokens must be positive, and the first message must be the user's."
     if any(not text.strip() for text in request.texts("system")):
         yield "A system block must not be empty."
+    if "temperature" in body and NO_TEMPERATURE.search(request.model):
+        yield "`temperature` is not supported for this model."
     budgeted = body.get("thinking", {}).get("type") == "enabled"
     forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
     if forced and (budgeted or NEVER_FORCED.search(request.model)):

@@ -15,6 +15,10 @@ BUDGET_OF_0_2 = {
     **{"max_tool_calls": 10, "on_max": "stop"},
 }
 ACCEPTED: list[tuple[Break, str]] = [
+    (
+        Break("endstop.models.Adapter.signs_prefix", "exists", True, False),
+        "An adapter may still have it, and the built-in ones do. Every adapter now gets its notes in place.",
+    ),
     *(
         (Break(f"endstop.Conversation({name})", "exists", True, False), MADE_BY_A_CLIENT)
         for name in ("allowed_tools", "context", "home", "labels", "post")

@@ -7,6 +7,7 @@ import pytest
 
 from endstop.runs.deleting import deleter
 from tests.support.provider import call, say
+from tests.support.provider_caches import MARKERS
 from tests.support.release import RELEASES
 from tests.support.runs import histories, journal
 from tests.upgrades import release_agents
@@ -121,7 +122,12 @@ def parts(request):
     """A request's body, as all but its messages, and its messages. The cache's mark moves on with each request."""
 
     def unmarked(fields):
-        return {key: value for key, value in fields.items() if key != "cache_control"}
+        fields = {key: value for key, value in fields.items() if key not in MARKERS}
+        for key in ("content", "output"):  # OpenAI's mark needs a text to be written as a block.
+            match fields.get(key):
+                case [{"type": "input_text", "text": text}]:
+                    fields[key] = text
+        return fields
 
     body = json.loads(json.dumps(request.body), object_hook=unmarked)
     return body, body.pop("input" if request.api == "responses" else "messages")

@@ -54,9 +54,10 @@ def notes(request):
     return [level for level, text in PRESSURE.items() for said in request.user_texts if text in said]
 
 
-async def test_claude_keeps_each_pressure_note_in_place(run, provider):
+@pytest.mark.parametrize("model", MODELS.values())
+async def test_each_pressure_note_stays_in_place(run, provider, model):
     pages(provider, 9, size=10)
-    handle = await run(reader(steps=10))
+    handle = await run(reader(model, steps=10))
     assert (await handle.result()).parsed == "Done."
     assert [notes(r) for r in provider.requests[5:]] == [
         [],
@@ -64,13 +65,6 @@ async def test_claude_keeps_each_pressure_note_in_place(run, provider):
         *[["calls_70", "calls_90"]] * 2,
     ]
     assert not [message for message in await handle.transcript() if message.text in PRESSURE.values()]
-
-
-async def test_other_models_get_only_the_current_note_at_the_end(run, provider):
-    pages(provider, 9, size=10)
-    await (await run(reader(MODELS["responses"], steps=10))).result()
-    assert [notes(r) for r in provider.requests[5:]] == [[], *[["calls_70"]] * 2, *[["calls_90"]] * 2]
-    assert provider.requests[-1].entries[-1].text == PRESSURE["calls_90"]
 
 
 @pytest.mark.parametrize("model", MODELS.values())

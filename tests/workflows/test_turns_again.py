@@ -280,7 +280,8 @@ async def test_a_fork_sees_what_the_model_saw_and_nothing_later(client, serve, p
     turn = await ask(chat, "Pay for my kettle.")
     await ask(chat, "More on my kettle.")
     events, transcript = await journal(client.get(chat.id)), await chat.transcript()
-    assert "compacted" in [event.type for event in events] and "Kettles." in provider.requests[1].system
+    assert "compacted" in [event.type for event in events]
+    assert "Output: Kettles." in str(provider.requests[1].user_texts)
 
     script += [calls(("charge", {"cents": 4}), ("charge", {"cents": 6}), ("charge", {"cents": 7})), say("Other.")]
     trial = await turn.fork(id=f"{chat.id}-trial")

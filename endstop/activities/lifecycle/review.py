@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from endstop.activities.job import Job
 from endstop.activities.model_calls import model
+from endstop.activities.model_calls.cache_plans import ONLY_INSTRUCTIONS
 from endstop.activities.usercode.running import describe
 from endstop.agent.authority import Allow, Ask, Deny
 from endstop.agent.config import AgentConfig
@@ -103,7 +104,9 @@ async def _ask_model(job: Job, agent: AgentConfig[Any], grader: ModelGrader, ste
     outcome = await model.generate(
         job,
         grader.model,
-        lambda _, name: ModelRequest(model=name, system=system, messages=[material], context=step.run.context),
+        lambda _, name: ModelRequest(
+            model=name, system=system, messages=[material], context=step.run.context, cache=ONLY_INSTRUCTIONS
+        ),
         TIMEOUT,
         agent.prices.get(grader.model),
     )

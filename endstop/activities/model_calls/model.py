@@ -38,7 +38,7 @@ from endstop.records.models import Price, Reply
 from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted, usage_of
 from endstop.records.spec import Revision
 from endstop.records.steps import CallModel, Patience, Summarise
-from endstop.records.transcript import mark_stale, with_notes
+from endstop.records.transcript import mark_stale
 from endstop.records.usage import Usage
 
 log = logging.getLogger("endstop")
@@ -72,10 +72,9 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     def request(adapter: Adapter, name: str) -> ModelRequest:
         if isinstance(step, Summarise):
             return request_builder.for_summary(step, spec, name, messages)
-        noted = with_notes(messages, step.notes, in_place=adapter.signs_prefix)
         strict = spec.settings.strict and not without_strict
         adds_tools = hasattr(adapter, "adds_tools") and adapter.adds_tools(name)
-        return request_builder.for_turn(step, spec, name, noted, strict=strict, adds_tools=adds_tools)
+        return request_builder.for_turn(step, spec, name, messages, strict=strict, adds_tools=adds_tools)
 
     if is_turn:
         in_envelope = spec.settings.protocol == "json"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from endstop.activities.model_calls import cache_plans
 from endstop.models import deferring, envelopes
 from endstop.models.adapter import ModelRequest
 from endstop.models.protocol import as_text
@@ -11,6 +12,7 @@ from endstop.records.messages import Message, ToolResult, Turn, UserMessage
 from endstop.records.models import DISPATCH, ModelSettings
 from endstop.records.spec import Spec
 from endstop.records.steps import CallModel, Summarise
+from endstop.records.transcript import with_notes
 
 # Fields of `extra` that shape an answer, and so would spoil a summary.
 ANSWER_OPTIONS = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "text", "output_config", "stop"}
@@ -30,13 +32,14 @@ SUMMARISER = (
 def for_turn(
     step: CallModel, spec: Spec, name: str, messages: Sequence[Message], *, strict: bool, adds_tools: bool = False
 ) -> ModelRequest:
-    shown = deferring.shown(spec, messages, adds_tools=adds_tools)
+    shown = deferring.shown(spec, with_notes(messages, step.notes, spec.recalled), adds_tools=adds_tools)
     native = spec.settings.protocol == "native"
     tools, allows_text = () if step.wrap_up else deferring.for_protocol(spec), spec.settings.allow_text
     has_schema = strict and spec.settings.protocol == "json"
+    cache = cache_plans.for_turn(step, spec, messages, changes_schema=has_schema and step.wrap_up and bool(spec.tools))
     return ModelRequest(
         model=name,
-        system=spec.system,
+        system=spec.without_recalled if step.recalls_in_note else spec.system,
         messages=shown.messages if native else as_text(shown.messages),
         tools=shown.tools if native else (),
         deferred=shown.deferred,
@@ -44,6 +47,7 @@ def for_turn(
         answer_with=spec.terminal_names if native and step.wrap_up else None,
         context=step.run.context,
         strict=strict,
+        cache=cache,
         is_trial=step.trial is not None,
         reply_schema=envelopes.schema(tools, spec.terminals, allows_text=allows_text) if has_schema else None,
     )
@@ -61,7 +65,12 @@ def for_summary(step: Summarise, spec: Spec, name: str, messages: Sequence[Messa
     record = UserMessage(text=clip("\n\n".join(filter(None, parts)), room) or "(too long to show)")
     extra = {key: value for key, value in _settings(spec, step.model).extra.items() if key not in ANSWER_OPTIONS}
     return ModelRequest(
-        model=name, system=system, messages=[record], settings=ModelSettings(extra=extra), context=step.run.context
+        model=name,
+        system=system,
+        messages=[record],
+        settings=ModelSettings(extra=extra),
+        context=step.run.context,
+        cache=cache_plans.NOTHING,
     )
 
 

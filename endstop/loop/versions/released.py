@@ -47,6 +47,7 @@ SECOND = replace(
     describes_on_the_spot=False,
     lists_turns_late=False,
     defers_tools=False,
+    keeps_prefixes=False,
 )
 
 # Endstop 0.1.0

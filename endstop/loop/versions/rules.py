@@ -248,6 +248,8 @@ class Version:
     # keep at most this share of it.
     defers_tools: bool = True
     found_share: float = 0.3
+    # A turn or a follow-up begins as the requests before it did, as far as it can: `prefixes.py`.
+    keeps_prefixes: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.
