@@ -53,6 +53,7 @@ _NAMES = {
     "records.files": ("FileRef",),
     "records.messages": ("Call", "Message", "ToolResult", "Turn", "UserMessage"),
     "records.models": ("ModelSettings", "Price"),
+    "records.findings": ("Citation",),
     "records.result": (
         "AgentResult",
         "AgentRunError",
@@ -134,6 +135,7 @@ if TYPE_CHECKING:
     )
     from endstop.records.events import Event, StepRecord
     from endstop.records.files import FileRef
+    from endstop.records.findings import Citation
     from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
     from endstop.records.models import ModelSettings, Price
     from endstop.records.result import (
@@ -208,6 +210,7 @@ __all__ = [
     "Ask",
     "Budget",
     "Call",
+    "Citation",
     "Client",
     "CodecError",
     "ConfigError",

@@ -11,7 +11,7 @@ import pytest
 
 from endstop import AgentResult
 from endstop.models import routing
-from tests.support.provider import call, say
+from tests.support.provider import Search, call, say
 from tests.support.samples import image, pdf
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +22,7 @@ def answer(**output):
     return call("submit_output", **output)
 
 
+TOMLLIB = ("https://docs.python.org/3/library/tomllib.html", "tomllib")
 # What the model says on each page. A page must use all of it.
 SCRIPTS = {
     "README.md": [call("order_read", order_id="1042"), answer(refund_cents=4_500, reply="Sorry!")],
@@ -49,6 +50,7 @@ SCRIPTS = {
     "quotas.md": [say("Refunded.")],
     "tenants.md": [say("Refunded.")],
     "waiting.md": [call("export", table="orders"), say("Exported.")],
+    "web-search.md": [say("It came in 3.11.", searches=(Search("tomllib", (TOMLLIB,)),), cites=(("3.11", TOMLLIB),))],
     "services.md": [answer(reply="On its way.")] * 2,
 }
 

@@ -13,12 +13,15 @@ from endstop.agent.grading import ModelGrader
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
 from endstop.models.routing import check_model
+from endstop.models.searching import why_no_search
 from endstop.records.budget import Budget, count, seconds
 from endstop.records.data import clean, faults, size
+from endstop.records.findings import SearchSettings
 from endstop.records.limits import PROMPT_LIMIT
 from endstop.records.spec import FIND_TOOLS, USE_TOOL, Settings
 from endstop.tools.base import Tool, Toolset, check_name
 from endstop.tools.shape import Shape
+from endstop.tools.web_search import WebSearch
 
 if TYPE_CHECKING:
     from endstop.agent.config import AgentConfig
@@ -68,6 +71,7 @@ def settings(config: "AgentConfig[Any]") -> Settings:
             on_error=config.on_error,
             after_untrusted=config.after_untrusted,
             allow_text=config.allow_text,
+            web_search=_search_settings(config),
         )
         size(made)
     except ValueError as error:
@@ -79,7 +83,24 @@ def settings(config: "AgentConfig[Any]") -> Settings:
             raise ConfigError(f"The settings for {model!r} in agent {config.name!r} have a by_model of their own.")
     if made.strict and made.protocol == "custom":
         raise ConfigError(f'Agent {config.name!r} has strict=True, which needs the protocol "native" or "json".')
+    web_search(config.name, made)
     return made
+
+
+def web_search(agent: str, made: Settings) -> None:
+    if not made.web_search:
+        return
+    if made.protocol != "native":
+        raise ConfigError(f'Agent {agent!r} has WebSearch, which needs the protocol "native".')
+    for model in (made.model, *made.fallbacks):
+        if reason := why_no_search(model):
+            raise ConfigError(f"Agent {agent!r} has WebSearch, but {model!r} can't search the web: {reason}.")
+
+
+def _search_settings(config: "AgentConfig[Any]") -> SearchSettings | None:
+    if not (search := next((tool for tool in config.tools if isinstance(tool, WebSearch)), None)):
+        return None
+    return SearchSettings(max_uses=search.max_uses, allowed_domains=tuple(search.allowed_domains or ()))
 
 
 def terminals(config: "AgentConfig[Any]") -> dict[str, Shape[Any]]:
@@ -110,18 +131,23 @@ def all_tools(config: "AgentConfig[Any]") -> tuple[Tool | Toolset, ...]:
             raise _wrong(config, "handoffs", "a list of agents, or of their names")
         if handoff.name_of(target) == config.name:
             raise ConfigError(f"Agent {config.name!r} can't hand off to an agent of its own name.")
-    return (*config.tools, *map(handoff.handoff_tool, config.handoffs))
+    own = (tool for tool in config.tools if not isinstance(tool, WebSearch))
+    return (*own, *map(handoff.handoff_tool, config.handoffs))
 
 
 def tools(config: "AgentConfig[Any]") -> None:
     for tool in config.tools:
-        if not isinstance(tool, Tool | Toolset):
+        if tool is WebSearch:  # type: ignore[comparison-overlap]
+            raise ConfigError(f"The tools of agent {config.name!r} have the class WebSearch. Write WebSearch().")
+        if not isinstance(tool, Tool | Toolset | WebSearch):
             fix = "Call .as_tool() on it." if isinstance(tool, type(config)) else "Decorate it with @tool."
             name = getattr(tool, "name", None) or getattr(tool, "__name__", tool)
             raise ConfigError(f"{name!r} in the tools of agent {config.name!r} isn't a tool. {fix}")
         if isinstance(tool, Tool) and tool.lacks_instance:
             raise ConfigError(f"Tool {tool.name!r} is a method. Give agent {config.name!r} that of an instance.")
-    for name, times in Counter(tool.name for tool in config.derived.tools).items():
+    names = [tool.name for tool in config.derived.tools]
+    names += [tool.name for tool in config.tools if isinstance(tool, WebSearch)]
+    for name, times in Counter(names).items():
         if times > 1:
             raise ConfigError(f"Agent {config.name!r} has {times} tools named {name!r}. Rename with name=.")
         if name in config.derived.shapes:

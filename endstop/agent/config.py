@@ -22,6 +22,7 @@ from endstop.records.spec import Settings
 from endstop.tools.base import Tool, ToolOptions, Toolset
 from endstop.tools.context import ToolContext
 from endstop.tools.shape import Shape
+from endstop.tools.web_search import WebSearch
 
 T = TypeVar("T", default=str, covariant=True)
 In = TypeVar("In", default=Any)
@@ -38,7 +39,7 @@ class AgentOptions(TypedDict, total=False):
     """For type checkers: the optional fields of `AgentConfig` that say nothing of its input's or its answer's type."""
 
     instructions: str | Callable[[ToolContext], str | Awaitable[str]]
-    tools: Sequence[Tool | Toolset]
+    tools: Sequence[Tool | Toolset | WebSearch]
     handoffs: Sequence["AgentConfig[Any] | str"]
     strict: bool
     budget: Budget
@@ -107,7 +108,7 @@ class AgentConfig(Generic[T, In]):
     name: str
     model: str
     instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""
-    tools: Sequence[Tool | Toolset] = ()
+    tools: Sequence[Tool | Toolset | WebSearch] = ()
     handoffs: Sequence["AgentConfig[Any] | str"] = ()
     input_schema: TypeForm[In] | None = None
     output_schema: TypeForm[T] | None = None
@@ -257,7 +258,7 @@ class Derived:
     settings: Settings
     shapes: Mapping[str, Shape[Any]]
     input_shape: Shape[Any] | None
-    # With one for each handoff.
+    # With one for each handoff, and without `WebSearch`, which is a setting.
     tools: tuple[Tool | Toolset, ...]
     # The config that `with_` began from, and how this one's code differs from it.
     origin: AgentConfig[Any]

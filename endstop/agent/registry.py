@@ -8,6 +8,7 @@ from endstop.agent.checks import MOST_DEPTH
 from endstop.agent.config import AgentConfig
 from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError
+from endstop.records.findings import WEB_SEARCH
 from endstop.records.steps import handoff_key
 from endstop.tools.base import Tool, Toolset
 
@@ -51,9 +52,13 @@ class Registry:
 
         It is None if some tools are only known at run time.
         """
-        sources = [tool for _, agent in self._family(key, self._agents[key]) for tool in agent.derived.tools]
+        family = [agent.derived for _, agent in self._family(key, self._agents[key])]
+        sources = [tool for derived in family for tool in derived.tools]
         tools = [each for each in sources if isinstance(each, Tool)]
-        return {name: tool.name for tool in tools for name in tool.names} if len(tools) == len(sources) else None
+        names = {name: tool.name for tool in tools for name in tool.names}
+        if any(derived.settings.web_search for derived in family):
+            names[WEB_SEARCH] = WEB_SEARCH
+        return names if len(tools) == len(sources) else None
 
     def current_names(self, key: str, tools: Sequence[str]) -> tuple[str, ...]:
         """Today's names for tools that may belong to any agent under the same root as `key`."""

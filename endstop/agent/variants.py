@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from endstop.agent.subagent import AgentTool
 from endstop.records.data import digest
 from endstop.records.spec import Variant
-from endstop.tools.base import Tool
+from endstop.tools.base import Tool, Toolset
 from endstop.tools.function import FunctionTool
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def unguarded(variant: Variant, served: "AgentConfig[Any]") -> list[str]:
 
 def _guards(config: "AgentConfig[Any]", path: str = "", *, with_aliases: bool = False) -> Iterator[tuple[str, str]]:
     """Each place for a guard, here and in the sub-agents, with the name of the one that is there."""
-    for tool in config.tools:
+    for tool in _own_tools(config):
         if not isinstance(tool, Tool):
             yield from (
                 (f"the approval of {path}{tool.name}.{name}", _how(how)) for name, how in tool.approvals().items()
@@ -71,6 +71,11 @@ def _guards(config: "AgentConfig[Any]", path: str = "", *, with_aliases: bool = 
             yield from _guards(target, f"{path}{target.name}/", with_aliases=with_aliases)
 
 
+def _own_tools(config: "AgentConfig[Any]") -> list[Tool | Toolset]:
+    """`WebSearch` has no code, and travels with the settings."""
+    return [tool for tool in config.tools if isinstance(tool, Tool | Toolset)]
+
+
 def _how(guard: Any) -> str:
     return _name(guard) if callable(guard) else ALWAYS if guard else ""
 
@@ -82,8 +87,8 @@ def key(config: "AgentConfig[Any]") -> str:
 
 def agree(one: "AgentConfig[Any]", other: "AgentConfig[Any]") -> bool:
     """Whether the two differ only in data, and in which tools they keep."""
-    tools = {tool.name: tool for tool in one.tools}
-    same_tools = all(tools.get(tool.name, tool) is tool for tool in other.tools)
+    tools = {tool.name: tool for tool in _own_tools(one)}
+    same_tools = all(tools.get(tool.name, tool) is tool for tool in _own_tools(other))
     return one.derived.origin is other.derived.origin and _code(one) == _code(other) and same_tools
 
 
@@ -92,7 +97,7 @@ def changes(config: "AgentConfig[Any]", origin: "AgentConfig[Any]") -> tuple[str
     # Text in place of an instructions function is data.
     ours, theirs = _code(config), [part for part in _code(origin) if part[0] != "instructions" or part in _code(config)]
     added = [part for part in ours if part not in theirs]
-    added += [("tool", tool) for tool in config.tools if tool not in origin.tools]
+    added += [("tool", tool) for tool in _own_tools(config) if tool not in origin.tools]
     added += [("handoff", target) for target in config.handoffs if target not in origin.handoffs]
     return (
         *(_change(role, _name(part), _fingerprint(part)) for role, part in added),

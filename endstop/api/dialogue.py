@@ -18,7 +18,7 @@ from endstop.runs.handles.handle import RunHandle
 
 async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
     messages: list[Message] = []
-    has_answer, turn = False, ""
+    has_answer, is_paused, turn = False, False, ""
     # Where each of the user's messages stands, by its id or a retry's, and each turn's id by the cursor before it.
     places: dict[str, int] = {}
     turns: dict[int | None, str] = {}
@@ -36,8 +36,15 @@ async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
                 case on.Steered():
                     places[event.message_id] = len(messages)
                     messages.append(UserMessage(origin="steering", text=event.text, files=event.files))
-                case on.ModelReplied() if event.turn.text:
-                    messages.append(Turn(text=event.turn.text))
+                case on.ModelReplied():
+                    if event.turn.text:
+                        # A reply that its provider paused is one message, as it is one answer.
+                        begun = messages.pop() if is_paused and isinstance(messages[-1], Turn) else Turn()
+                        assert isinstance(begun, Turn)
+                        moved = (each.moved(len(begun.text)) for each in event.turn.citations)
+                        messages.append(Turn(text=begun.text + event.turn.text, citations=(*begun.citations, *moved)))
+                    goes_on = isinstance(whole, on.ModelReplied) and whole.kind == "paused"
+                    is_paused = goes_on and (is_paused or bool(event.turn.text))
                 case on.TurnEnded():
                     for at in (places[id] for id in event.result.set_aside if id in places):
                         messages[at] = messages[at].model_copy(update={"is_set_aside": True})
@@ -84,4 +91,4 @@ def _with_answer(messages: list[Message], result: AgentResult[Any]) -> list[Mess
         return messages
     text = result.parsed if isinstance(result.parsed, str) else to_json(result.parsed).decode()
     is_said = isinstance(last := messages[-1], Turn) and last.text.strip() == text.strip()
-    return messages if is_said else [*messages, Turn(text=text)]
+    return messages if is_said else [*messages, Turn(text=text, citations=result.citations)]

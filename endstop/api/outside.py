@@ -19,6 +19,7 @@ from endstop.records import events as on
 from endstop.records.data import Data
 from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
+from endstop.records.findings import Citation
 from endstop.records.messages import Turn, UserMessage
 from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus, Spending
 from endstop.records.usage import Usage
@@ -29,8 +30,8 @@ M = TypeVar("M", bound=BaseModel)
 
 EVENT = ("type", "cursor", "step", "time")
 ITEM = ("id", "kind", "expires_at", "decision")
-# What is said to have been left out of the user's own messages. As on the inside, these are absent if they are empty.
-IF_ANY = ("set_aside", "dropped_files", "is_set_aside")
+# As on the inside, these are absent if they are empty.
+IF_ANY = ("set_aside", "dropped_files", "is_set_aside", "citations")
 
 # The records that pass, each with its fields that do. `View._fields` and `View.shows` have the rules that depend on a
 # record's values.
@@ -43,7 +44,8 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     FileRef: ("id", "name", "media_type", "size", "pages"),
     # What is said to the user.
     on.ModelReplied: (*EVENT, "turn"),
-    Turn: ("role", "text"),
+    Turn: ("role", "text", "citations"),
+    Citation: ("url", "title", "start", "end", "quote"),
     on.TextDelta: (*EVENT, "text", "offset"),
     on.AnswerDelta: (*EVENT, "text", "offset", "terminal"),
     on.TextReset: EVENT,
@@ -76,7 +78,7 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     # How it ended.
     on.TurnEnded: (*EVENT, "ids", "result"),
     on.RunEnded: (*EVENT, "ending", "error"),
-    AgentResult: ("run_id", "parsed", "terminal", "error", "set_aside", "dropped_files"),
+    AgentResult: ("run_id", "parsed", "terminal", "error", "set_aside", "dropped_files", "citations"),
     **dict.fromkeys(get_args(get_args(AgentError)[0]), ("category",)),
 }
 # What one who may decide is shown besides: all that is needed to judge an item, and what a colleague made of it.
@@ -113,6 +115,8 @@ class View:
                 return True
             case RunSummary():
                 return is_users(record)
+            case Citation():  # A source that isn't on the web is one of the agent's own files.
+                return bool(record.url)
             case on.Steered():  # Otherwise it is what the staff told the model.
                 return bool(record.message_id)
             case on.TextDelta():  # With a call's id, it is a tool's output.
@@ -167,7 +171,7 @@ class View:
         match record:
             case on.ModelReplied() if record.is_draft or record.kind not in REPLIES_THAT_STAND:
                 return fields | {"turn": Turn()}
-            case AgentResult() | UserMessage():
+            case AgentResult() | UserMessage() | Turn():
                 return {name: value for name, value in fields.items() if value or name not in IF_ANY}
             case Pending() if "decide" in self._rights:
                 return fields | take(*(name for name in OF_AN_ITEM if name != "spending" or record.spending))

@@ -8,14 +8,16 @@ from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.errors import AgentRejectedError
 from endstop.records.events import AnswerRejected
+from endstop.records.findings import Citation, unplaced
 from endstop.records.ids import text_answer_id
 from endstop.records.messages import Call, Status
 from endstop.records.outcomes import Invalid, Lost, NeedsPerson, Unstarted, Valid
 from endstop.records.steps import Review
 
 
-def hold(state: State, value: Any, call: Call | None) -> State:
-    return replace(state, candidate=Candidate(value=value, call=call, accepted=not state.spec.has_accept))
+def hold(state: State, value: Any, call: Call | None, citations: tuple[Citation, ...] = ()) -> State:
+    accepted = not state.spec.has_accept
+    return replace(state, candidate=Candidate(value=value, call=call, accepted=accepted, citations=citations))
 
 
 def next_step(state: State) -> Review | None:
@@ -53,7 +55,9 @@ def accept(state: State) -> State:
 def amend(state: State, value: Any) -> State:
     """Accept what a person put in the answer's place."""
     assert state.candidate
-    return replace(state, candidate=replace(state.candidate, value=value, accepted=True))
+    was = state.candidate
+    citations = was.citations if value == was.value else unplaced(was.citations)
+    return replace(state, candidate=replace(was, value=value, accepted=True, citations=citations))
 
 
 def reject(state: State, reason: str) -> State:

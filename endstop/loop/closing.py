@@ -72,7 +72,9 @@ def next_step(state: State, ending: Ending) -> do.Step | None:
                 caller=state.request.traceparent,
                 model=state.model,
                 started_at=state.clock.started_at,
-                result=result(state).model_copy(update={"parsed": None, "output": "", "undelivered": ()}),
+                result=result(state).model_copy(
+                    update={"parsed": None, "output": "", "undelivered": (), "citations": ()}
+                ),
             )
         case _:
             return None
@@ -147,4 +149,5 @@ def result(state: State) -> AgentResult[Any]:
         set_aside=state.omissions.set_aside,
         dropped_files=state.omissions.dropped_files,
         cut_short=state.omissions.cut_short,
+        citations=answer.citations if answer else (),
     )

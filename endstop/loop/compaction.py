@@ -11,7 +11,7 @@ trimmed for it: the run ends instead, and `setting_aside.py` takes the message o
 
 from collections.abc import Sequence
 
-from endstop.loop import found_tools, guards, limits, outages, rate_limits
+from endstop.loop import findings, found_tools, guards, limits, outages, rate_limits
 from endstop.loop.groups import Cuts
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -22,7 +22,7 @@ from endstop.records.files import FileRef
 from endstop.records.messages import Message, ToolResult, Turn, UserMessage, files_of, found_in, is_said
 from endstop.records.models import Reply
 from endstop.records.steps import Summarise
-from endstop.records.transcript import Note, Transcript, after_last_turn, mark_stale
+from endstop.records.transcript import Note, Transcript, after_last_turn, mark_stale, without_raw_results
 
 
 def load(state: State) -> int:
@@ -175,6 +175,9 @@ def _trim(rules: Version, transcript: Transcript, target: int, most: int) -> lis
         kept = [_shorten(message, limit) if isinstance(message, ToolResult) else message for message in kept]
     if Transcript().add(*kept).weight(rules.bytes_per_token) <= most:
         return kept
+    kept = [without_raw_results(message) for message in kept]
+    if Transcript().add(*kept).weight(rules.bytes_per_token) <= most:
+        return kept
     return _without_start(messages, len(messages), UserMessage(origin="runner", text=dropped))
 
 
@@ -212,7 +215,8 @@ def rewrite(state: State, messages: Sequence[Message]) -> State:
     transcript = Transcript().add(*mark_stale(messages))
     note = Note(level="compacted", text=state.words.carry_on, position=len(transcript))
     cuts = _with_cut(state, transcript) if state.rules.sets_aside else state.cuts
-    state = replace(state, transcript=transcript, notes=(note,))
+    state = replace(state, transcript=transcript, notes=())
+    state = state if findings.is_mid_reply(state) else replace(state, notes=(note,))
     return state.with_(cuts, replace(state.window, overflowed=False, summary_failed=False))
 
 

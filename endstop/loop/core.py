@@ -69,6 +69,7 @@ from endstop.loop import (
     conversation,
     decisions,
     files,
+    findings,
     funding,
     guards,
     handoffs,
@@ -314,6 +315,8 @@ def _settle_run(state: State) -> State:
         guards.add_budget_note,
     ):
         is_due = state.between_rounds and not (state.ending or state.doubts.giving_up_with or state.funds.is_held)
+        if is_due and prepare in (late.tell, control.deliver, guards.add_budget_note):
+            is_due = not findings.is_mid_reply(state)  # These add messages, which would break that reply off.
         state = prepare(state) if is_due else state
     # Any of the above may have decided the ending.
     return closing.settle(state, state.ending) if state.ending else state

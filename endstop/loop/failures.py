@@ -47,7 +47,13 @@ def _keep_stopped_reply(state: State, outcome: Failed | Lost) -> State:
 
 
 def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State:
-    event = ModelFailed(model=step.model, kind=outcome.kind, message=outcome.message, usage=outcome.usage)
+    event = ModelFailed(
+        model=step.model,
+        kind=outcome.kind,
+        message=outcome.message,
+        usage=outcome.usage,
+        provider_calls=outcome.provider_calls,
+    )
     if outcome.revision:
         return retry(state, event, 0)
     if outcome.bad_thinking and state.rules.drops_bad_thinking:

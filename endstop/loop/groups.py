@@ -10,7 +10,8 @@ from endstop.records.effects import OtherRun, Undoable
 from endstop.records.errors import AgentError
 from endstop.records.events import Decided, Event
 from endstop.records.files import FileRef
-from endstop.records.messages import Call, LaterMessage, Message, UserMessage
+from endstop.records.findings import Citation
+from endstop.records.messages import Call, LaterMessage, Message, Turn, UserMessage
 from endstop.records.result import AgentResult, CutShort, OpenWait, Pending
 from endstop.records.signals import Approval, ChatMessage, FailedTurn, Need, RetryTurn
 from endstop.records.spec import RunInput, Spec
@@ -67,6 +68,7 @@ class Candidate:
     value: Any
     call: Call | None
     accepted: bool
+    citations: tuple[Citation, ...] = ()
 
     @property
     def terminal(self) -> str | None:
@@ -410,6 +412,16 @@ class Journal:
     warnings: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """See `findings.py`."""
+
+    # The text and the citations so far, of a reply that its provider has paused.
+    paused_reply: Turn | None = None
+    # The sources that the run's replies have cited. The transcript may have lost them to a summary.
+    cited: tuple[Citation, ...] = ()
+
+
 Group = (
     Clock
     | Spent
@@ -429,10 +441,12 @@ Group = (
     | Chat
     | Undoing
     | Conduct
+    | Findings
     | Journal
 )
 GROUPS: dict[type[Group], str] = {
     Clock: "clock",
+    Findings: "findings",
     Spent: "spent",
     Funds: "funds",
     Retries: "retries",

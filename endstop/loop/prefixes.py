@@ -45,4 +45,5 @@ def _digest(state: State, system: str) -> str:
     """Of all that a request has before its messages."""
     spec, settings = state.spec, state.spec.settings
     is_strict = settings.strict and not strictness.is_off(state)
-    return digest((system, spec.tools, spec.terminals, settings.protocol, settings.model_settings, is_strict))
+    tools = (spec.tools, spec.terminals, settings.web_search)
+    return digest((system, tools, settings.protocol, settings.model_settings, is_strict))

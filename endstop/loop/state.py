@@ -17,6 +17,7 @@ from endstop.loop.groups import (
     Cuts,
     Doubts,
     Ending,
+    Findings,
     Funds,
     Group,
     Journal,
@@ -86,6 +87,7 @@ class State:
     chat: Chat = field(default_factory=Chat)
     undoing: Undoing = field(default_factory=Undoing)
     conduct: Conduct = field(default_factory=Conduct)
+    findings: Findings = field(default_factory=Findings)
     journal: Journal = field(default_factory=Journal)
 
     @property

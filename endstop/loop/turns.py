@@ -10,6 +10,7 @@ from endstop.loop import (
     estimates,
     failures,
     files,
+    findings,
     guards,
     late,
     outages,
@@ -64,7 +65,11 @@ def take(state: State, kind: TurnKind, turn: Turn, replied: Replied) -> State:
     match kind:
         case "answer":
             assert isinstance(replied.verdict, Valid)
-            return answers.hold(state, replied.verdict.value, turn.calls[0] if turn.calls else None)
+            # The text may have begun in earlier replies, which the provider paused.
+            is_text = not turn.calls and replied.verdict.value == replied.reply.turn.text
+            value = turn.text if is_text else replied.verdict.value
+            citations = findings.of_answer(state, value, turn)
+            return answers.hold(state, value, turn.calls[0] if turn.calls else None, citations)
         case "calls":
             return calls.open_batch(state, turn.calls)
         case "paused" | "summary":
@@ -117,7 +122,7 @@ def started(state: State, step: CallModel | Summarise) -> State:
 
 
 def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed | Postponed | Lost | Unstarted) -> State:
-    state = estimates.ended(state)
+    state = findings.mark_untrusted(estimates.ended(state), outcome)
     if isinstance(outcome, Postponed) and outcome.quota:
         return quota_waits.take(state, step, outcome)
     if isinstance(outcome, Lost) and state.rules.estimates_lost_calls:
@@ -162,18 +167,21 @@ def ended(state: State, step: CallModel | Summarise, outcome: Replied | Failed |
     )
     state = estimates.note_cache(state, reply.usage)
     request_tokens = reply.request_tokens if state.rules.reads_request_tokens else None
-    state = compaction.calibrate(state, request_tokens or reply.usage.input_tokens).with_(
+    # The count of a reply for which the provider ran tools includes their results, and so says nothing of the request.
+    tokens = request_tokens or (0 if turn.provider_calls else reply.usage.input_tokens)
+    state = compaction.calibrate(state, tokens).with_(
         replace(state.people, unread=state.people.inbox), replace(state.spent, wrapped_up=step.wrap_up)
     )
-    if turn.text.strip():
-        state = replace(state, output=clip(turn.text, state.rules.largest_text))
-    if turn.text.strip() or turn.calls or (kind == "paused" and turn.native):
+    state, whole = findings.replied(state, kind, turn)
+    if whole.text.strip():
+        state = replace(state, output=clip(whole.text, state.rules.largest_text))
+    if turn.text.strip() or turn.calls or turn.provider_calls or (kind == "paused" and turn.native):
         state = state.add(prefixes.with_prefix(state, turn))
     if isinstance(outcome.verdict, Misconfigured):
         state = state.end(why.AgentInvalidConfigError(message=outcome.verdict.message))
     if state.ending:
         return calls.decline(state, turn.calls, "not_run", state.words.ended_first)
-    return take(state, kind, turn, outcome)
+    return take(state, kind, whole, outcome)
 
 
 def _refusal(state: State, turn: Turn, replied: Replied) -> why.AgentRefusedError:

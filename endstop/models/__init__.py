@@ -8,6 +8,7 @@ from endstop.models.attachments import FileLimits
 from endstop.models.json_protocol import JsonProtocol
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.models.routing import register_adapter, register_endpoint
+from endstop.records.findings import ProviderCall, SearchSettings, Source
 from endstop.records.messages import Call, Message, Native, ToolResult, Turn, UserMessage
 from endstop.records.models import Reply, ToolSchema
 
@@ -30,8 +31,11 @@ __all__ = [
     "ModelRequest",
     "Native",
     "ParseError",
+    "ProviderCall",
     "Reply",
     "ResponsesAdapter",
+    "SearchSettings",
+    "Source",
     "Stream",
     "TextProtocol",
     "ToolResult",

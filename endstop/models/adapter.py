@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from endstop.records.findings import SearchSettings
 from endstop.records.messages import Message
 from endstop.records.models import FailureKind, ModelSettings, Reply, ToolSchema
 from endstop.records.usage import Usage
@@ -44,6 +45,8 @@ class ModelRequest:
     # Those that have been found come last in `tools`, and each belongs at the result whose `found` names it.
     deferred: Collection[str] = ()
     cache: CachePlan = field(default_factory=CachePlan)
+    # The provider may search the web. Only an adapter that has `can_search = True` is asked to.
+    web_search: SearchSettings | None = None
 
 
 class Stream(Protocol):

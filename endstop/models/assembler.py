@@ -13,6 +13,7 @@ from endstop.models.errors import ReplyTooLongError, classify, describe, innermo
 from endstop.models.meter import Meter
 from endstop.models.parts import Part, pack
 from endstop.records.data import clean, clip
+from endstop.records.findings import Citation, bounded_citations
 from endstop.records.limits import REASON_LIMIT
 from endstop.records.messages import Call
 from endstop.records.models import Reply
@@ -44,6 +45,7 @@ class Assembler(ABC):
         self.half_pair = ""
         self.unshown: list[str] | None = None
         self.first_call: Any = None
+        self.citations: list[Citation] = []  # They are known once `parts` has been called.
         self.unshown_reasoning: list[str] = []
         self.passage: Any = None  # The passage of reasoning that was shown last.
 
@@ -136,8 +138,15 @@ class Assembler(ABC):
             output_tokens=tokens(output) or known.output_tokens,
             cache_read_tokens=tokens(cache_read) or known.cache_read_tokens,
             cache_write_tokens=tokens(cache_write) or known.cache_write_tokens,
+            web_searches=known.web_searches,
         )
         self.stream.count(self.usage)
+
+    def count_searches(self, searches: int) -> None:
+        """They are counted as they begin, since a stream that is cut short has paid for them too."""
+        if searches != self.usage.web_searches:
+            self.usage = self.usage.model_copy(update={"web_searches": searches})
+            self.stream.count(self.usage)
 
     def call(self, provider_id: Any, name: str | None, arguments: Any) -> Call:
         name = clean(name or "").strip()
@@ -155,6 +164,9 @@ class Assembler(ABC):
         if self.stop == "done" and self.usage.output_tokens == self.request.settings.max_output_tokens:
             self.stop = "truncated"
         turn = pack(self.parts(), self.api, self.request.model)
+        if self.citations or self.meter.provider_calls:
+            found = {"citations": bounded_citations(self.citations), "provider_calls": self.meter.provider_calls}
+            turn = turn.model_copy(update=found)
         return Reply(turn=turn, stop=self.stop, detail=clip(self.detail, REASON_LIMIT), usage=self.usage)
 
 

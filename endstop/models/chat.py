@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from endstop.models import normalise
+from endstop.models import findings, normalise
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json, Stop, tokens
 from endstop.models.chat_calls import Drafts
@@ -13,6 +13,7 @@ from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import Part
 from endstop.models.strict import StrictTool
 from endstop.records.data import clean
+from endstop.records.findings import bounded_calls
 from endstop.records.messages import Call
 from endstop.records.models import Reply
 
@@ -34,6 +35,8 @@ class ChatAssembler(Assembler):
         self.reasoning: dict[str, list[str]] = {}
         self.details: list[Json] = []
         self.drafts = Drafts(self.tools)
+        self.annotations: list[Any] = []
+        self.executed: list[Any] = []  # The tools that the server ran by itself.
         # Whether the text is known to be past any leading `<think>` block. Until then watchers see none of it.
         self.is_past_thinking = False
         self.held = ""
@@ -110,6 +113,8 @@ class ChatAssembler(Assembler):
 
     def read_delta(self, delta: Json) -> None:
         self.read_reasoning(delta)
+        if delta.get("annotations") or delta.get("executed_tools"):
+            self.read_findings(delta)
         if isinstance(text := delta.get("content"), list):
             for part in text:  # Mistral's reasoning is a part of the content, with parts of its own.
                 self.show_thought("content", text_of(part.get("thinking")))
@@ -127,6 +132,13 @@ class ChatAssembler(Assembler):
             if length:
                 draft = self.drafts.at[piece.get("index")]
                 self.show_arguments(id(draft), draft.name, draft.pieces[-1])
+
+    def read_findings(self, delta: Json) -> None:
+        for field, kept in (("annotations", self.annotations), ("executed_tools", self.executed)):
+            if isinstance(delta.get(field), list):
+                kept += delta[field]
+        cited = list(findings.annotation_citations(self.annotations, 0))
+        self.meter.provider_calls = bounded_calls(findings.of_chat(self.executed, cited))
 
     def read_reasoning(self, delta: Json) -> None:
         for detail in delta.get("reasoning_details") or ():
@@ -166,6 +178,7 @@ class ChatAssembler(Assembler):
         calls = [Part(self.call(d.id, d.name, d.arguments), d.fields) for d in self.drafts.finished()]
         if not calls and (tagged := self.tagged_calls(text)):
             text, calls = "", [Part(call, {}) for call in tagged]
+        self.citations += findings.annotation_citations(self.annotations, len(text))
         kept: Json = {}
         if calls:  # Servers want reasoning back only with the calls that it led to.
             plain = {field: "".join(pieces) for field, pieces in list(self.reasoning.items())[:1]}

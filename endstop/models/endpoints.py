@@ -31,6 +31,7 @@ class Endpoint:
     needs_key: bool = True
     # Only the provider's official API is sent what else its SDK reads from the environment, such as headers.
     official: bool = False
+    can_search: bool = False
 
     @property
     def url(self) -> str:
@@ -67,8 +68,11 @@ PRESETS = {
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         official=True,
+        can_search=True,
     ),
-    "openai": Endpoint("responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), official=True),
+    "openai": Endpoint(
+        "responses", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), official=True, can_search=True
+    ),
     "compat": Endpoint("chat", "", "ENDSTOP_COMPAT_BASE_URL", ("ENDSTOP_COMPAT_API_KEY",), needs_key=False),
     "ollama": Endpoint(
         "chat", "http://localhost:11434/v1", "ENDSTOP_OLLAMA_BASE_URL", ("OLLAMA_API_KEY",), needs_key=False

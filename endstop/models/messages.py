@@ -14,8 +14,10 @@ from endstop.models.endpoints import Access
 from endstop.models.messages_replies import API, THINKING, MessagesAssembler, is_thinking
 from endstop.models.parts import is_stale, unpack
 from endstop.models.sdk import SdkAdapter, ambient_headers
+from endstop.models.searching import extra_tools
 from endstop.models.strict import StrictTool
 from endstop.records.files import PDF, FileRef
+from endstop.records.findings import WEB_SEARCH
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
 
 # The API wants a limit, and thinking spends it. Every current model allows this much.
@@ -25,6 +27,9 @@ FORCEABLE = re.compile(r"claude-(3|(opus|sonnet|haiku)-4)")
 THINKS_ON_REQUEST = re.compile(r"claude-(opus|sonnet)-4-[6-9]")
 # Bedrock serves the earlier ones by an older version of the API.
 NEW_ON_BEDROCK = re.compile(r"claude-[a-z]+-(4-[7-9]\b|[5-9]\b)")
+
+# Every model and every cloud that searches has this version. Later ones add only the filtering of results by code.
+SEARCH_TOOL: Json = {"type": "web_search_20250305", "name": WEB_SEARCH}
 
 
 class MessagesAdapter(SdkAdapter[Any]):
@@ -40,6 +45,7 @@ class MessagesAdapter(SdkAdapter[Any]):
     assembler = MessagesAssembler
     stream_class = AsyncStream[object]
     signs_prefix = True
+    can_search = True
     file_limits = attachments.ANTHROPIC
 
     @classmethod
@@ -86,8 +92,19 @@ class MessagesAdapter(SdkAdapter[Any]):
                 | ({"strict": True} if isinstance(tool, StrictTool) else {})
                 for tool in request.tools
             ]
+        if search := request.web_search:
+            domains = {"allowed_domains": list(search.allowed_domains)} if search.allowed_domains else {}
+            body.setdefault("tools", []).append(SEARCH_TOOL | {"max_uses": search.max_uses} | domains)
+        if "tools" in body or extra_tools(request):
             body["tool_choice"] = tool_choice(request, thinks="thinking" in body or "thinking" in settings.extra)
+        body["container"] = open_container(request)
         return body
+
+
+def open_container(request: ModelRequest) -> str | None:
+    """Code that the provider has yet to finish goes on only in the container in which it began."""
+    last = next((each for each in reversed(request.messages) if isinstance(each, Turn)), Turn())
+    return next((call.container for call in last.provider_calls if call.container), None)
 
 
 def tool_choice(request: ModelRequest, *, thinks: bool) -> Json | None:
@@ -144,7 +161,7 @@ def turn_blocks(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json
             yield {"type": "text", "text": normalise.NOTHING}
         follows_thinking, follows_blank = is_thinking(part), False
         if isinstance(content, str):
-            yield {"type": "text", "text": content}
+            yield {"type": "text", "text": content} | fields
         elif isinstance(content, Call):
             name, arguments = normalise.call_name(content), normalise.argument_object(content)
             yield {"type": "tool_use", "id": ids.assign(content), "name": name, "input": arguments}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from endstop.records.findings import ProviderCall
+
 
 @dataclass
 class Meter:
@@ -20,6 +22,9 @@ class Meter:
     events: int = 0
     # The characters of output so far, with thinking and tools' arguments.
     written: int = 0
+    # What the provider has run by itself so far, and the bytes of the results, which the model has read too.
+    provider_calls: tuple[ProviderCall, ...] = ()
+    found: int = 0
 
     def note_tier(self, source: dict[str, Any]) -> None:
         self.tier |= {name: source[name] for name in ("service_tier", "speed") if isinstance(source.get(name), str)}

@@ -34,6 +34,8 @@ def conversation(request: ModelRequest) -> Sequence[Message]:
 
 def narrated(message: Message) -> Message:
     match message:
+        case Turn() if message.provider_calls and not message.calls:
+            return message
         case Turn():
             told = [f"(I called {call.name} with {call.arguments})" for call in message.calls]
             return Turn(text="\n".join([message.text, *told]).strip())

@@ -1,6 +1,7 @@
 """What a call cost and how much a model can read, from the catalogue that `genai-prices` bundles."""
 
 import math
+import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from endstop.models.endpoints import Endpoint
 from endstop.models.meter import Meter
 from endstop.models.routing import routes, split
+from endstop.records.findings import WEB_SEARCH
 from endstop.records.models import DISPATCH, Price, own_cost
 from endstop.records.usage import Usage
 
@@ -21,6 +23,8 @@ CLOUDS = {"Bedrock": "aws", "Vertex": "google", "Azure": "azure", "Foundry": "az
 # The catalogue's reader for each wire format's usage.
 READERS = {"messages": ("anthropic", "default"), "responses": ("openai", "responses"), "chat": ("openai", "chat")}
 COUNTS = {"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"}
+# A provider's tools that cost more than their tokens, and that the catalogue has no price for.
+BILLED_APART = re.compile(r"(code_execution|code_interpreter|image_generation|^shell|^python|^search|^visit)$")
 
 _list_prices: dict[tuple[str, str], Price | None] = {}
 
@@ -39,8 +43,29 @@ def priced(model: str, usage: Usage, price: Price | None, meter: Meter | None = 
     stated = usage.cost_usd if usage.cost_usd is not None else stated_cost(model, meter)
     if not usage.total_tokens and stated is None:
         return usage
+    if price and usage.web_searches and price.web_searches is None:
+        price = price.model_copy(update={"web_searches": search_price(model, meter)})
     cost = own_cost(usage, price) if price else stated if stated is not None else list_cost(model, usage, meter)
-    return usage.model_copy(update={"cost_usd": cost, "unpriced_calls": int(cost is None)})
+    is_whole = cost is not None and ((stated is not None and not price) or _has_all_prices(model, usage, price, meter))
+    return usage.model_copy(update={"cost_usd": cost, "unpriced_calls": int(not is_whole)})
+
+
+def search_price(model: str, meter: Meter | None = None) -> float | None:
+    """The catalogue's dollars for a thousand searches."""
+    with suppress(Exception):
+        if entry := listing(model, meter and meter.client):
+            return _cost(entry, {"web_searches": 1_000}, {}) or None
+    return None
+
+
+def _has_all_prices(model: str, usage: Usage, price: Price | None, meter: Meter | None) -> bool:
+    """Whether the cost has all that the provider ran. A sandbox, for one, is billed by the hour."""
+    ran = {call.tool for call in meter.provider_calls if call.status != "failed"} if meter else set()
+    if usage.web_searches and (price.web_searches if price else search_price(model, meter)) is None:
+        return False
+    if WEB_SEARCH in ran and meter and meter.api == "chat":  # It doesn't say how many searches there were.
+        return False
+    return not any(BILLED_APART.search(tool) or (price and tool == "file_search") for tool in ran)
 
 
 def list_price(model: str) -> Price | None:
@@ -75,7 +100,7 @@ def stated_cost(model: str, meter: Meter | None) -> float | None:
 def list_cost(model: str, usage: Usage, meter: Meter | None) -> float | None:
     if (entry := listing(model, meter and meter.client)) is None:
         return None
-    counts = usage.model_dump(include=COUNTS)
+    counts = usage.model_dump(include=COUNTS | {"web_searches"})
     # Counts that don't add up must not cost the reply that came with them.
     with suppress(Exception):
         if meter:
@@ -87,6 +112,7 @@ def list_cost(model: str, usage: Usage, meter: Meter | None) -> float | None:
 
 def _itemised(entry: "PriceCalculation", counts: dict[str, Any], meter: Meter) -> float:
     units = _units(meter.api, meter.usage) | meter.uses
+    units |= {name: count for name, count in counts.items() if name not in COUNTS}
     if not meter.iterations:
         return _cost(entry, units | counts, meter.tier)
     # Each is priced as a request of its own, since a long prompt may have a higher price.

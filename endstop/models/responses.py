@@ -8,6 +8,7 @@ from endstop.models.assembler import Json
 from endstop.models.openai_sdk import OPENAI_MODEL, OpenAIAdapter
 from endstop.models.parts import is_stale, unpack
 from endstop.models.responses_replies import API, GAP, ResponsesAssembler
+from endstop.models.searching import extra_tools
 from endstop.models.strict import StrictTool
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
@@ -24,6 +25,7 @@ class ResponsesAdapter(OpenAIAdapter):
 
     path = "/responses"
     assembler = ResponsesAssembler
+    can_search = True
 
     def body(self, request: ModelRequest) -> Json:
         effort = request.settings.reasoning_effort
@@ -46,6 +48,11 @@ class ResponsesAdapter(OpenAIAdapter):
                 | {"strict": isinstance(tool, StrictTool), "parameters": normalise.parameters(tool.parameters)}
                 for tool in request.tools
             ]
+        if search := request.web_search:
+            domains = {"filters": {"allowed_domains": list(search.allowed_domains)}} if search.allowed_domains else {}
+            body.setdefault("tools", []).append({"type": "web_search"} | domains)
+            body |= {"max_tool_calls": search.max_uses, "include": ["web_search_call.action.sources"]}
+        if "tools" in body or extra_tools(request):
             body["tool_choice"] = tool_choice(request)
         return body
 
@@ -96,7 +103,8 @@ def turn_items(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]
             call = {"type": "function_call", "call_id": ids.assign(content), "name": normalise.call_name(content)}
             yield call | {"arguments": normalise.argument_text(content)} | fields
         elif isinstance(content, str):
-            text = {"type": "output_text", "text": content.removeprefix(GAP), "annotations": []}
+            annotations = fields.pop("annotations", [])
+            text = {"type": "output_text", "text": content.removeprefix(GAP), "annotations": annotations}
             yield {"type": "message", "role": "assistant", "status": "completed", "content": [text]} | fields
         elif not (is_stale(turn) and "signature" in fields):  # Only a gateway to Claude signs the prefix.
             yield fields

@@ -3,10 +3,12 @@
 from collections import Counter
 from typing import Any
 
+from endstop.models import findings
 from endstop.models.adapter import ModelRequest, Stream
 from endstop.models.assembler import Assembler, Json
 from endstop.models.parts import Part
 from endstop.records.data import clean
+from endstop.records.findings import bounded_calls
 from endstop.records.reasoning import passages
 
 API = "responses"
@@ -53,13 +55,24 @@ class ResponsesAssembler(Assembler):
                 self.show_reasoning((key, event.get(REASONING_DELTAS[kind])), delta)
         elif kind == "response.output_item.added":
             self.started[key] = item
+            self.note_streamed(item)
         elif kind == "response.output_item.done":
             self.started.setdefault(key, item)
             self.finished[key] = item
+            self.note_streamed(item)
         elif kind in ENDINGS:
             self.end(event["response"], kind.removeprefix("response."))
         elif event.get("object") == "response":
             self.end(event, "completed")
+
+    def note_streamed(self, item: Json) -> None:
+        if findings.of_item(item):
+            self.note_provider_calls(list((self.started | self.finished).values()))
+
+    def note_provider_calls(self, items: list[Json]) -> None:
+        self.meter.provider_calls = bounded_calls(filter(None, map(findings.of_item, items)))
+        self.meter.uses = Counter(filter(None, map(billed_use, items)))
+        self.count_searches(self.meter.uses["web_searches"])
 
     def end(self, response: Json, ending: str) -> None:
         self.ended = True
@@ -70,7 +83,7 @@ class ResponsesAssembler(Assembler):
             read, written = cache.get("cached_tokens"), cache.get("cache_write_tokens")
             self.count(usage.get("input_tokens"), usage.get("output_tokens"), read, written)
         self.output = response.get("output") or [self.item(key) for key in self.started]
-        self.meter.uses = Counter(filter(None, map(billed_use, self.output)))
+        self.note_provider_calls(self.output)
         status = response.get("status") or ending
         if response.get("error") or status not in ("completed", "incomplete", "done"):
             self.fail(response.get("error") or f"The response's status is {status}.")
@@ -98,7 +111,7 @@ class ResponsesAssembler(Assembler):
 
     def parts(self) -> list[Part]:
         parts: list[Part] = []
-        reasoned = spoke = False
+        reasoned, length = False, 0
         for item in self.output:
             # Reasoning is tied to the items after it by their ids. Without it, they need none.
             fields = {key: item[key] for key in (("id", "phase") if reasoned else ("phase",)) if item.get(key)}
@@ -109,13 +122,33 @@ class ResponsesAssembler(Assembler):
             elif item.get("type") == "function_call":
                 parts.append(Part(self.call(item.get("call_id"), item.get("name"), item.get("arguments")), fields))
             elif text := clean(said(item, "text")):
-                parts.append(Part(GAP + text if spoke else text, fields))
-                spoke = True
+                text, annotations = GAP + text if length else text, annotations_of(item)
+                own_length = len(clean(said(item, "text")))
+                length += len(text)
+                cited = findings.annotation_citations(annotations, own_length)
+                self.citations += [each.moved(length - own_length) for each in cited]
+                parts.append(Part(text, fields | ({"annotations": annotations} if annotations else {})))
+            elif item.get("type") == "web_search_call" and item.get("status") in ("completed", "failed"):
+                # The items of its other tools refer to what the provider stores, and we have it store nothing.
+                parts.append(Part(None, item))
         return parts
+
+
+def annotations_of(item: Json) -> list[Json]:
+    """A message's annotations, placed in the one text that its parts are joined to."""
+    found, before = [], 0
+    for part in item["content"] if isinstance(item.get("content"), list) else ():
+        for each in part.get("annotations") or ():
+            places = (name for name in ("start_index", "end_index", "index") if isinstance(each.get(name), int))
+            found.append(each | {name: each[name] + before for name in places})
+        before += len(clean(part.get("text") or ""))
+    return found
 
 
 def billed_use(item: Json) -> str | None:
     """A tool that the provider runs is billed by the call. Opening a page that a search found is free."""
+    if item.get("status") == "failed":
+        return None
     if item.get("type") == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search":
         return "web_searches"
     return "storage_searches" if item.get("type") == "file_search_call" else None

@@ -27,12 +27,15 @@ routes: dict[str, Endpoint | Adapter] = dict(PRESETS)
 connected: dict[asyncio.AbstractEventLoop, dict[tuple[Endpoint, Access], "SdkAdapter[Any]"]] = {}
 
 
-def register_endpoint(prefix: str, *, base_url: str, api: Api = "chat", api_key_env: str | None = None) -> None:
+def register_endpoint(
+    prefix: str, *, base_url: str, api: Api = "chat", api_key_env: str | None = None, can_search: bool = False
+) -> None:
     """Serve the models named `prefix/NAME` from `base_url`, in this whole process.
 
     Args:
         base_url: As that API's SDK takes it: with `/v1` for "chat" and "responses", without for "messages".
         api_key_env: The variable that holds the key, if the server wants one. It is read at each call.
+        can_search: The server has the web search of "messages" or "responses", so its models may have `WebSearch`.
 
     Raises:
         ConfigError: An argument is malformed, or `prefix` is the reserved "dispatch".
@@ -44,7 +47,9 @@ def register_endpoint(prefix: str, *, base_url: str, api: Api = "chat", api_key_
     if api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", api_key_env):
         raise ConfigError("api_key_env must be the name of an environment variable, not the key itself.")
     key_envs = (api_key_env,) if api_key_env else ()
-    routes[checked_prefix(prefix)] = Endpoint(api, base_url, key_envs=key_envs, needs_key=bool(key_envs))
+    routes[checked_prefix(prefix)] = Endpoint(
+        api, base_url, key_envs=key_envs, needs_key=bool(key_envs), can_search=can_search
+    )
 
 
 def register_adapter(prefix: str, adapter: Adapter) -> None:

@@ -26,6 +26,7 @@ from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
 from endstop.models.http.transport import REST
 from endstop.models.pace import in_gulps
+from endstop.models.searching import is_bedrock
 from endstop.records.data import digest
 from endstop.records.models import Reply
 
@@ -144,6 +145,8 @@ class SdkAdapter(ABC, Generic[Client]):
             raise ModelError("config", f"The function that picks a client raised {told(error)}") from None
 
     def payload(self, client: Any, request: ModelRequest, stream: Stream) -> Json:
+        if request.web_search and is_bedrock(client):  # A function may have picked the client only now.
+            raise ModelError("config", "The agent has WebSearch, but Bedrock has no such tool.")
         if request.strict:
             dialect = strict.ANTHROPIC if self.path.endswith("messages") or "claude" in request.model else strict.OPENAI
             request = strict.for_provider(request, dialect, getattr(stream, "warn", lambda _: None))
@@ -261,9 +264,9 @@ def pass_on(error: Exception, assembler: Assembler) -> None:
 
 
 def merged(body: Json, extra: Mapping[str, Any]) -> Json:
-    """`body` with the user's fields. An object or `tools` adds to what is there, and None removes a field."""
+    """`body` with the user's fields. An object, `tools` or `include` adds to what is there, and None removes one."""
     for key, value in extra.items():
-        if key == "tools" and isinstance(value, list):
+        if key in ("tools", "include") and isinstance(value, list | tuple):
             value = [*body.get(key, ()), *value]
         both_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
         body[key] = body[key] | value if both_objects else value

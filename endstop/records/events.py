@@ -10,6 +10,7 @@ from endstop.records.data import Data, added
 from endstop.records.effects import EffectState
 from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
+from endstop.records.findings import ProviderCall
 from endstop.records.messages import Call, ToolResult, Turn
 from endstop.records.models import FailureKind
 from endstop.records.result import AgentResult, GivenDecision, OpenWait, Pending
@@ -74,7 +75,10 @@ class ModelReplied(_Event):
 
 
 class ModelFailed(_Event):
-    """A call that gave no turn. `retry_in` is the seconds until it is tried again, if it is."""
+    """A call that gave no turn. `retry_in` is the seconds until it is tried again, if it is.
+
+    `provider_calls` are those that the provider had run, or begun, by then.
+    """
 
     type: Literal["model_failed"] = "model_failed"
     model: str
@@ -82,6 +86,7 @@ class ModelFailed(_Event):
     message: str
     usage: Usage = Usage()
     retry_in: float | None = None
+    provider_calls: tuple[ProviderCall, ...] = added(())
 
 
 class TrialEnded(_Event):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from endstop.records.data import Data, added
 from endstop.records.files import FileRef
+from endstop.records.findings import Citation, ProviderCall
 from endstop.records.reasoning import BETWEEN_PASSAGES, passages
 
 Status = Literal[
@@ -96,12 +97,14 @@ class Native(Data):
 
 
 class Turn(_Message):
-    """One reply of the model."""
+    """One reply of the model, with the `citations` in its text and the `provider_calls` that were made for it."""
 
     role: Literal["assistant"] = "assistant"
     text: str = ""
     calls: tuple[Call, ...] = ()
     native: Native | None = None
+    citations: tuple[Citation, ...] = added(())
+    provider_calls: tuple[ProviderCall, ...] = added(())
 
     @property
     def reasoning(self) -> str:

@@ -33,6 +33,8 @@ class ModelSettings(Data):
 class Price(Data):
     """US dollars per million tokens. A cache price that isn't given is the input price.
 
+    `web_searches` is dollars per thousand searches. If it isn't given, it is the catalogue's for that model.
+
     An unknown field or a negative price raises Pydantic's `ValidationError`.
     """
 
@@ -42,6 +44,7 @@ class Price(Data):
     output: NonNegativeFloat
     cache_read: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    web_searches: NonNegativeFloat | None = added(None)
 
 
 def own_cost(usage: Usage, price: Price) -> float:
@@ -51,6 +54,7 @@ def own_cost(usage: Usage, price: Price) -> float:
         + read * (price.input if price.cache_read is None else price.cache_read)
         + written * (price.input if price.cache_write is None else price.cache_write)
         + usage.output_tokens * price.output
+        + usage.web_searches * 1_000 * (price.web_searches or 0)
     ) / 1_000_000
 
 

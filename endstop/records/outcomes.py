@@ -8,6 +8,7 @@ from endstop.records.data import Data, added, digest
 from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.errors import AgentQuotaSpentError
 from endstop.records.files import FileRef
+from endstop.records.findings import ProviderCall
 from endstop.records.messages import LaterMessage, Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.result import CutShort
@@ -141,6 +142,7 @@ class Failed(MayHaveSent):
     may_be_refusal: bool = added(False)
     answer: str = added("")
     is_of_quota: bool = added(False)
+    provider_calls: tuple[ProviderCall, ...] = added(())
 
 
 class QuotaHold(Data):

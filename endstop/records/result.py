@@ -9,6 +9,7 @@ from endstop.exceptions import EndstopError
 from endstop.records.budget import Amounts, Budget
 from endstop.records.data import Data, added
 from endstop.records.errors import AgentError, ending_of
+from endstop.records.findings import Citation
 from endstop.records.ids import call_of_item
 from endstop.records.usage import Usage
 
@@ -43,6 +44,7 @@ class AgentResult(Data, Generic[T]):
         dropped_files: The names of the user's files that the model was found not to take, or to have no room for.
         cut_short: This run and its sub-agents at any depth, where `max_tool_calls` turned calls away. The answer may
             then be incomplete, and the run can be retried with a larger budget.
+        citations: The answer's sources. For an answer in text, each has its place in `parsed`.
     """
 
     run_id: str = ""
@@ -60,6 +62,7 @@ class AgentResult(Data, Generic[T]):
     set_aside: tuple[str, ...] = added(())
     dropped_files: tuple[str, ...] = added(())
     cut_short: tuple[CutShort, ...] = added(())
+    citations: tuple[Citation, ...] = added(())
 
     @property
     def ending(self) -> str:

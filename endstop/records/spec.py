@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 from endstop.records.budget import LONGEST_DURATION, Budget
 from endstop.records.data import Data, added, digest, size
 from endstop.records.files import FileRef, InlineFile
+from endstop.records.findings import SearchSettings
 from endstop.records.labels import Labels
 from endstop.records.models import ModelSettings, Price, ToolSchema
 from endstop.records.trail import AfterUntrusted
@@ -42,6 +43,7 @@ class Settings(Data):
     allow_text: bool = added(False)
     on_error: Literal["keep", "undo"] = added("keep")
     after_untrusted: AfterUntrusted = added("ask")
+    web_search: SearchSettings | None = added(None)
 
 
 class Variant(Data):

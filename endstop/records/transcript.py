@@ -87,10 +87,22 @@ def after_last_turn(messages: Sequence[Message]) -> int:
 
 
 def without_thinking(message: Message) -> Message:
-    """Messages leaves out stale thinking and keeps its own tools' results. Other APIs would still send theirs."""
-    if isinstance(message, Turn) and message.native and message.native.api != "messages":
+    """Messages leaves out stale thinking and keeps its own tools' results. Other APIs would still send theirs.
+
+    If a turn is refused even so, those results go too. What they said is then told as text.
+    """
+    native = message.native if isinstance(message, Turn) else None
+    if native and native.api != "messages":
         return message.model_copy(update={"native": None})
+    if native and native.stale:
+        return without_raw_results(message)
     return mark_stale([message])[0]
+
+
+def without_raw_results(message: Message) -> Message:
+    """A provider's own form of what it found is large, and `provider_calls` has the gist of it."""
+    has_results = isinstance(message, Turn) and message.provider_calls
+    return message.model_copy(update={"native": None}) if has_results else message
 
 
 def mark_stale(messages: Iterable[Message]) -> list[Message]:

@@ -9,6 +9,8 @@ class Usage(Data):
     `input_tokens` includes both cache counts, and `output_tokens` includes thinking. `cost_usd` sums the
     calls whose price is known, and is None while there is none; `unpriced_calls` counts the others. `estimated_calls`
     counts the calls whose tokens the provider never told in full: they were cut short or lost, or it doesn't count.
+    `web_searches` counts those that a provider ran. A call in which it ran a tool of unknown price is unpriced too,
+    though `cost_usd` has the rest of its cost.
     """
 
     llm_calls: int = 0
@@ -20,6 +22,7 @@ class Usage(Data):
     cost_usd: float | None = None
     unpriced_calls: int = 0
     estimated_calls: int = added(0)
+    web_searches: int = added(0)
 
     @property
     def total_tokens(self) -> int:
@@ -39,6 +42,7 @@ class Usage(Data):
             cost_usd=sum(costs) if costs else None,
             unpriced_calls=self.unpriced_calls + other.unpriced_calls,
             estimated_calls=self.estimated_calls + other.estimated_calls,
+            web_searches=self.web_searches + other.web_searches,
         )
 
 

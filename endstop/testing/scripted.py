@@ -14,6 +14,7 @@ from endstop.models.adapter import ModelError, ModelRequest, Stream
 from endstop.models.attachments import FileLimits
 from endstop.models.routing import register_adapter
 from endstop.records.data import clean, size
+from endstop.records.findings import WEB_SEARCH, Citation, ProviderCall, Source, unplaced
 from endstop.records.messages import Call, Native, Turn
 from endstop.records.models import Reply
 from endstop.records.reasoning import BETWEEN_PASSAGES
@@ -27,7 +28,13 @@ class Reasoning:
     text: str
 
 
-Part = str | Call | Reasoning
+@dataclass(frozen=True)
+class Cited:
+    text: str
+    source: Citation
+
+
+Part = str | Call | Reasoning | Cited
 Said = Part | Sequence[Part] | ModelError
 ScriptedReply = Said | Callable[[ModelRequest], Said | Awaitable[Said]]
 
@@ -49,11 +56,17 @@ def reasoning(text: str) -> Reasoning:
     return Reasoning(text)
 
 
+def cited(text: str, url: str, *, title: str = "", quote: str = "") -> Cited:
+    """Return text that cites a page, as a reply in a script or a piece of one. The reply then has a search too."""
+    return Cited(text, Citation(url=url, title=title, quote=quote, start=0, end=len(text)))
+
+
 class ScriptedModel:
     """Answers each request with its next reply. Give its `name` to an agent as the model.
 
-    A reply is text, a `call`, a list of those and of `reasoning`, a `ModelError` to fail with, or a function from the
-    request to one of those. A function in last place answers every request from there on. Tokens are estimated.
+    A reply is text, a `call`, `cited` text, a list of those and of `reasoning`, a `ModelError` to fail with, or a
+    function from the request to one of those. A function in last place answers every request from there on. Tokens
+    are estimated.
     Under a `Worker` the functions run in its thread, so signal to them with `threading.Event`.
     `requests` lists the requests so far.
 
@@ -110,6 +123,7 @@ class _Script:
 
 
 class _Scripts:
+    can_search = True
     file_limits = FileLimits()
 
     def __init__(self) -> None:
@@ -126,16 +140,34 @@ class _Scripts:
             raise said
         if (parts := _parts(said)) is None:
             raise ModelError("config", _not_a_reply(said))
-        text = "".join(part for part in parts if isinstance(part, str))
         thought = clean(BETWEEN_PASSAGES.join(part.text for part in parts if isinstance(part, Reasoning)))
         native = Native(api="scripted", model=request.model, items=({"reasoning": thought},)) if thought else None
-        turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)), native=native)
+        turn = _turn(parts, native)
         if thought and (write_reasoning := getattr(stream, "write_reasoning", None)):
             write_reasoning(thought)
-        stream.write(text)
+        stream.write(turn.text)
         sent = size((request.system, request.tools, request.messages)) // 4
         sent += sum(message.file_tokens for message in request.messages)
-        return Reply(turn=turn, usage=Usage(input_tokens=sent, output_tokens=size(turn) // 4))
+        usage = Usage(input_tokens=sent, output_tokens=size(turn) // 4, web_searches=len(turn.provider_calls))
+        return Reply(turn=turn, usage=usage)
+
+
+def _turn(parts: Sequence[Part], native: Native | None) -> Turn:
+    text, citations = "", []
+    for part in parts:
+        if isinstance(part, Cited):
+            citations.append(part.source.moved(len(text)))
+            text += part.text
+        elif isinstance(part, str):
+            text += part
+    sources = tuple(Source(url=each.url, title=each.title) for each in unplaced(citations))
+    return Turn(
+        text=text,
+        calls=tuple(part for part in parts if isinstance(part, Call)),
+        native=native,
+        citations=tuple(citations),
+        provider_calls=(ProviderCall(tool=WEB_SEARCH, sources=sources),) if sources else (),
+    )
 
 
 def _parts(said: object) -> Sequence[Part] | None:

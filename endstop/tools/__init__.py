@@ -7,6 +7,7 @@ from endstop.tools.function import tool
 from endstop.tools.mcp import MCPServer
 from endstop.tools.question import ask_user
 from endstop.tools.waiting import WaitFor, sleep
+from endstop.tools.web_search import WebSearch
 from endstop.tools.workspace import workspace_tools
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "WaitFor",
+    "WebSearch",
     "ask_user",
     "command_tool",
     "sleep",

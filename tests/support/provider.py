@@ -22,9 +22,11 @@ from tests.support.provider_limits import Charge, RateLimit
 from tests.support.provider_replies import FORMATS
 from tests.support.provider_requests import Api, Request
 from tests.support.provider_rules import objection
+from tests.support.provider_search import unplayable
 from tests.support.provider_steps import (
     HttpError,
     Raw,
+    Search,
     Step,
     broken,
     call,
@@ -47,6 +49,7 @@ __all__ = [
     "Provider",
     "RateLimit",
     "Request",
+    "Search",
     "Step",
     "broken",
     "call",
@@ -199,6 +202,8 @@ class Provider:
             step = step if isinstance(step, Step) else step(request)
         except Exception as error:
             return self._reject(f"The script raised {error!r}.")
+        if reason := unplayable(request, step):
+            return self._reject(reason)
         self._last_scripted = step if is_scripted else None
         return step
 

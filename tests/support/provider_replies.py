@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from tests.support import provider_search as search
 from tests.support.provider_requests import Request
 from tests.support.provider_rules import signature
 from tests.support.provider_steps import HttpError, Step
@@ -64,10 +65,12 @@ class Messages(Format):
             deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(thinking)]
             deltas.append({"type": "signature_delta", "signature": signature(self.request, thinking)})
             yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
-        if text := self.step.text:
+        yield from search.search_blocks(self.request, self.step, self.serial)
+        for text, citation in search.passages(self.step):
+            cited = [{"type": "citations_delta", "citation": citation}] if citation else []
             yield (
                 {"type": "text", "text": ""},
-                [{"type": "text_delta", "text": piece} for piece in pieces(text, self.step.chunks)],
+                [*cited, *({"type": "text_delta", "text": piece} for piece in pieces(text, self.step.chunks))],
             )
         for id_, name, arguments in self.calls:
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(arguments)]
@@ -77,6 +80,9 @@ class Messages(Format):
         read, written = self.step.cache_read_tokens, self.step.cache_write_tokens
         usage = {"input_tokens": self.input - read - written, "output_tokens": self.output if stop else 1}
         usage |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+        if stop and self.step.searches:
+            billed = sum(not (each.error or each.is_open) for each in self.step.searches)
+            usage["server_tool_use"] = {"web_search_requests": billed, "web_fetch_requests": 0}
         head = {
             "id": f"msg_{self.serial}",
             "type": "message",
@@ -87,7 +93,7 @@ class Messages(Format):
 
     def stop(self) -> str:
         done = "tool_use" if self.calls else "end_turn"
-        return {"done": done, "truncated": "max_tokens", "refused": "refusal"}[self.step.stop]
+        return {"done": done, "truncated": "max_tokens", "refused": "refusal", "paused": "pause_turn"}[self.step.stop]
 
     def whole(self) -> Json:
         content = []
@@ -96,6 +102,8 @@ class Messages(Format):
                 block[key] = "".join(delta.get(key, "") for delta in deltas)
             if "input" in block:
                 block["input"] = json.loads("".join(delta["partial_json"] for delta in deltas) or "{}")
+            if citations := [delta["citation"] for delta in deltas if "citation" in delta]:
+                block["citations"] = citations
             content.append(block)
         return self.message(content, self.stop())
 
@@ -121,8 +129,9 @@ class Responses(Format):
         if step.thinking is not None:
             sealed = f"sealed:{step.thinking}"
             yield {"type": "reasoning", "id": f"rs_{serial}", "summary": [], "encrypted_content": sealed}
+        yield from search.search_items(self.request, step, serial)
         if step.text:
-            part = {"type": "output_text", "text": step.text, "annotations": []}
+            part = {"type": "output_text", "text": step.text, "annotations": search.annotations(step)}
             part = {"type": "refusal", "refusal": step.text} if step.stop == "refused" else part
             item = {"type": "message", "id": f"msg_{serial}", "role": "assistant", "status": "completed"}
             phase = {"phase": "commentary" if self.calls else "final_answer"}
@@ -209,6 +218,8 @@ class Chat(Format):
         message: Json = {"role": "assistant", "content": None, self.text_field(): self.step.text or None}
         if self.step.thinking:
             message["reasoning_content"] = self.step.thinking
+        if self.step.cites:
+            message["annotations"] = search.chat_annotations(self.step)
         if self.calls:
             message["tool_calls"] = [
                 {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -221,6 +232,8 @@ class Chat(Format):
         yield self.chunk({"role": "assistant", "content": ""})
         yield from (self.chunk({"reasoning_content": piece}) for piece in pieces(self.step.thinking or ""))
         yield from (self.chunk({self.text_field(): piece}) for piece in pieces(self.step.text, self.step.chunks))
+        if self.step.cites:
+            yield self.chunk({"annotations": search.chat_annotations(self.step)})
         for index, (id_, name, arguments) in enumerate(self.calls):
             start = {
                 "index": index,

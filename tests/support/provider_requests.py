@@ -37,7 +37,8 @@ class Request:
 
     @property
     def tools(self) -> list[str]:
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools") or ()]
+        """A tool that the provider runs may have only a type."""
+        return [tool.get("function", tool).get("name") or tool["type"] for tool in self.body.get("tools") or ()]
 
     @property
     def added_tools(self) -> list[str]:

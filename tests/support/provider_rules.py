@@ -10,6 +10,7 @@ from tests.support.provider_caches import cache_faults
 from tests.support.provider_deferral import deferral_faults
 from tests.support.provider_files import file_faults
 from tests.support.provider_requests import Request, blocks, items_of
+from tests.support.provider_search import is_hosted, search_faults
 from tests.support.provider_strict import strict_faults
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -17,6 +18,7 @@ IDS = {"messages": r"[a-zA-Z0-9_-]+", "responses": r"[a-zA-Z0-9_-]{1,64}", "chat
 NEVER_FORCED = re.compile(r"claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9])")
 NO_TEMPERATURE = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])\b")
 THINKING = ("thinking", "redacted_thinking")
+AFTER_REASONING = ("reasoning", "function_call", "web_search_call", "message")
 
 
 def objection(request: Request) -> str | None:
@@ -63,6 +65,8 @@ def tool_faults(request: Request) -> Iterator[str]:
     if request.api == "chat" and request.body.get("tools") == []:
         yield "`tools` must not be empty."
     for tool in request.body.get("tools") or ():
+        if is_hosted(tool) and request.api != "chat":
+            continue
         tool = tool.get("function", tool)
         schema = tool["input_schema" if request.api == "messages" else "parameters"]
         if not NAME.fullmatch(tool["name"]):
@@ -98,6 +102,7 @@ def signature(request: Request, thinking: str) -> str:
 
 
 def messages_faults(request: Request) -> Iterator[str]:
+    yield from search_faults(request)
     body, messages = request.body, request.body["messages"]
     if body["max_tokens"] < 1 or messages[0]["role"] != "user":
         yield "max_tokens must be positive, and the first message must be the user's."
@@ -131,12 +136,13 @@ def signature_faults(body: dict[str, Any]) -> Iterator[str]:
 
 
 def responses_faults(request: Request) -> Iterator[str]:
+    yield from search_faults(request)
     items = items_of(request.body)
     for item, following in zip(items, [*items[1:], {}], strict=True):
         if item.get("type") == "reasoning":
             if request.body.get("store") is False and not item.get("encrypted_content"):
                 yield f"Item {item.get('id')!r} not found. Items are not kept when `store` is false."
-            if following.get("type") not in ("reasoning", "function_call", "message") or not following.get("id"):
+            if following.get("type") not in AFTER_REASONING or not following.get("id"):
                 yield f"The reasoning item {item.get('id')!r} came without the item that follows it."
         elif item.get("type") == "function_call":
             yield from argument_faults(item["arguments"])

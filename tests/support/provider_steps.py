@@ -23,6 +23,16 @@ class Raw:
 
 
 @dataclass(frozen=True)
+class Search:
+    """A search that the provider runs before it writes. On Messages, the next step can finish one that `is_open`."""
+
+    query: str
+    pages: tuple[tuple[str, str], ...] = ()  # The address and the title of each.
+    error: str = ""
+    is_open: bool = False
+
+
+@dataclass(frozen=True)
 class Step:
     """One answer to one request. Any field can be set with `with_`, or as a keyword of `say` and `calls`."""
 
@@ -34,7 +44,9 @@ class Step:
     output_tokens: int | None = None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
-    stop: Literal["done", "truncated", "refused"] = "done"
+    searches: tuple[Search, ...] = ()
+    cites: tuple[tuple[str, tuple[str, str]], ...] = ()  # Passages of the text, in order, each with its page.
+    stop: Literal["done", "truncated", "refused", "paused"] = "done"
     fault: Literal["broken", "unfinished", "stream_error", "hang", "overflow"] | HttpError | Raw | None = None
     gate: threading.Event | None = None
     chunks: int = 2  # The most pieces that the text comes in.

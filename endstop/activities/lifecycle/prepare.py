@@ -25,6 +25,7 @@ from endstop.models.routing import split
 from endstop.records import inheriting
 from endstop.records.budget import Budget
 from endstop.records.data import clean, size
+from endstop.records.findings import WEB_SEARCH
 from endstop.records.limits import PAYLOAD_LIMIT
 from endstop.records.models import Price, ToolSchema
 from endstop.records.outcomes import Misconfigured, Prepared, Unavailable
@@ -102,6 +103,8 @@ def find(registry: Registry, key: str, request: RunInput) -> AgentConfig[Any]:
     if variant:
         _check_variant(agent, variant)
     names = registry.tool_names(key)
+    if names is not None and variant and variant.settings.web_search:
+        names |= {WEB_SEARCH: WEB_SEARCH}
     # The allowlist of a sub-agent's root, or of the run before a follow-up, may name other agents' tools.
     is_own_list = request.kind != "sub_agent" and not request.inherits_tools
     listed = set(request.allowed_tools or ()) - {EVERY_TOOL, FIND_TOOLS}
@@ -136,6 +139,9 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         settings = own.model_copy(update=kept)
     changes = _changes(request, agent)
     settings = settings.model_copy(update=changes)
+    if request.allowed_tools is not None and {WEB_SEARCH, EVERY_TOOL}.isdisjoint(request.allowed_tools):
+        settings = settings.model_copy(update={"web_search": None})
+    checks.web_search(agent.name, settings)
     wanted = {agent.derived.renamed.get(name, name) for name in variant.tools} if variant else None
     sources = [tool for tool in agent.derived.tools if wanted is None or tool.name in wanted]
     has_stores = agent.memory is not None or agent.feedback is not None
@@ -150,7 +156,8 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
 
     tools, withheld, notes = await _tools(job, step, agent, sources, request.allowed_tools)
     terminals = tuple(terminal_schema(name, shape.schema) for name, shape in agent.derived.shapes.items())
-    for name, times in Counter(each.name for each in (*tools, *terminals)).items():
+    names = [each.name for each in (*tools, *terminals)] + ([WEB_SEARCH] if settings.web_search else [])
+    for name, times in Counter(names).items():
         if times > 1:
             raise ConfigError(f"Agent {agent.name!r} ends up with {times} tools named {name!r}. Rename one.")
     if request.recalled is not None and agent.name == _first_agent(request):

@@ -23,7 +23,7 @@ def for_turn(step: CallModel, spec: Spec, messages: Sequence[Message], *, change
     task, replied = task_index(messages), after_last_turn(messages)
     # A run that follows another is likely to be followed too. What was recalled changes with each turn, though.
     has_next_turn = (bool(step.run.turn) or task > 0) and shared_length is None and not step.trial
-    has_tools = bool(spec.tools or spec.settings.model_settings.extra.get("tools"))
+    has_tools = bool(spec.tools or spec.settings.web_search or spec.settings.model_settings.extra.get("tools"))
     has_next_round = has_tools and not (step.wrap_up or step.trial)
     is_extended = has_next_round or (has_next_turn and not step.notes)
 

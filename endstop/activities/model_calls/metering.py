@@ -62,7 +62,9 @@ class MeteredRequest:
         """Most providers count the output only at its end. Each streamed event is taken for a token at least."""
         meter = self._output.meter or Meter("")
         written = max(max(self._output.length, meter.written) // BYTES_PER_TOKEN, meter.events, counted.output_tokens)
-        guessed = {"input_tokens": counted.input_tokens or self._input_tokens, "output_tokens": written}
+        # What the provider's own tools found is counted only at the end too.
+        read = max(counted.input_tokens, (self._input_tokens if meter.found else 0) + meter.found // BYTES_PER_TOKEN)
+        guessed = {"input_tokens": read or self._input_tokens, "output_tokens": written}
         return self._priced(counted.model_copy(update=guessed | {"estimated_calls": 1}))
 
     def _priced(self, usage: Usage) -> Usage:

@@ -30,8 +30,10 @@ from endstop.models.adapter import Adapter, ModelError, ModelRequest
 from endstop.models.attachments import limits_of
 from endstop.models.errors import ReplyTooLongError, is_about_files, is_about_thinking, is_rate_limit, says_later
 from endstop.models.routing import resolve
+from endstop.models.searching import why_no_search
 from endstop.records.data import clip
 from endstop.records.files import TEXT
+from endstop.records.findings import ProviderCall
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Message, Turn, files_of
 from endstop.records.models import Price, Reply
@@ -74,7 +76,8 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
             return request_builder.for_summary(step, spec, name, messages)
         strict = spec.settings.strict and not without_strict
         adds_tools = hasattr(adapter, "adds_tools") and adapter.adds_tools(name)
-        return request_builder.for_turn(step, spec, name, messages, strict=strict, adds_tools=adds_tools)
+        api = getattr(getattr(adapter, "assembler", None), "api", None)
+        return request_builder.for_turn(step, spec, name, messages, strict=strict, adds_tools=adds_tools, api=api)
 
     if is_turn:
         in_envelope = spec.settings.protocol == "json"
@@ -152,6 +155,8 @@ async def _attempt(
         await job.resources.load(served_by)
         adapter, name = resolve(served_by)
         sent = request(adapter, name)
+        if sent.web_search and (reason := why_no_search(served_by)):
+            raise ModelError("config", f"The agent has WebSearch, but {model!r} can't search the web: {reason}.")
     except Exception as error:
         return _failed(job, _classified(model, error), Usage())
     async with quota_gate.reserved(job, model, sent, price, patience) as held_back:
@@ -231,7 +236,7 @@ async def _exchange(
     except asyncio.CancelledError:
         outcome = _interrupted(job, output.usage)
     except ReplyTooLongError as error:
-        turn = Turn(text=clip(output.text, TEXT_LIMIT))
+        turn = Turn(text=clip(output.text, TEXT_LIMIT), provider_calls=_provider_calls(job))
         outcome = Replied(reply=Reply(turn=turn, stop="truncated", detail=str(error), usage=output.usage))
     except TimeoutError:
         failure = ModelError("transient", f"The reply took more than the model_timeout of {timeout:g} s.")
@@ -294,7 +299,12 @@ def _failed(job: Job, error: ModelError, usage: Usage, *, later: bool = False) -
         usage=usage,
         later=later,
         bad_thinking=is_about_thinking(error),
+        provider_calls=_provider_calls(job),
     )
+
+
+def _provider_calls(job: Job) -> tuple[ProviderCall, ...]:
+    return job.output.meter.provider_calls if job.output.meter else ()
 
 
 def _interrupted(job: Job, usage: Usage) -> Failed | Lost:
@@ -303,5 +313,6 @@ def _interrupted(job: Job, usage: Usage) -> Failed | Lost:
         answer = (
             clip(job.output.answer.text, TEXT_LIMIT) if job.output.answer and not job.output.answer_is_draft else ""
         )
-        return Failed(kind="cancelled", message="The call was cancelled.", text=text, usage=usage, answer=answer)
+        message, calls = "The call was cancelled.", _provider_calls(job)
+        return Failed(kind="cancelled", message=message, text=text, usage=usage, answer=answer, provider_calls=calls)
     return Lost(reason="Its worker shut down.", text=text, usage=usage, drained=why == "drain")

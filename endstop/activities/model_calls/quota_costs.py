@@ -6,6 +6,7 @@ from endstop.activities.job import Job
 from endstop.models.adapter import ModelRequest
 from endstop.models.prices import priced
 from endstop.models.rate_limits import BYTES_PER_TOKEN
+from endstop.models.searching import most_uses
 from endstop.quotas.calls import RENEW_EVERY, Amounts
 from endstop.quotas.records import NANOS_PER_USD, nanos
 from endstop.records.data import size
@@ -18,6 +19,8 @@ OUTPUT_LIMITS = ("max_tokens", "max_output_tokens", "max_completion_tokens")
 LONGEST_REPLY = 128_000
 # What a provider adds to a prompt, such as its words on how to call tools.
 PROMPT_OVERHEAD = 1_000
+# What one result of a provider's own tool is taken to add to a prompt. No provider states a limit.
+RESULT_TOKENS = 10_000
 # What a limit on tokens sets aside for a reply, until that is known to be longer.
 USUAL_REPLY = 1_000
 # A lost call's prompt has a token for each three bytes, unless the provider has said. Its model is taken to write this
@@ -42,7 +45,11 @@ class CallCosts:
         self._limit = max((each for each in limits if isinstance(each, int)), default=LONGEST_REPLY)
         # No token is shorter than a byte. In ordinary text, that leaves room for the higher price of a cache's writes.
         most_read = self._bytes + 2 * self._in_files + PROMPT_OVERHEAD
-        most = self._cost(Usage(input_tokens=most_read, output_tokens=self._limit))
+        # After each use of a provider's tool, the model reads the prompt again with all the results so far.
+        uses, self._searches = most_uses(request)
+        most_read += uses * (self._bytes // CAUTIOUS_BYTES_PER_TOKEN + self._in_files)
+        most_read += RESULT_TOKENS * uses * (uses + 1) // 2
+        most = self._cost(Usage(input_tokens=most_read, output_tokens=self._limit, web_searches=self._searches))
         self.is_priced, self._most = most is not None, min(nanos(most), MOST)
 
     def in_flight(self) -> Amounts:
@@ -55,7 +62,9 @@ class CallCosts:
         read = job.output.usage if is_sent else Usage()
         if not read.input_tokens:
             read = Usage(input_tokens=self._bytes // CAUTIOUS_BYTES_PER_TOKEN + self._in_files)
-        if_lost = nanos(self._cost(read.model_copy(update={"output_tokens": at_most}))) if self.is_priced else 0
+        searches = min((job.output.usage.web_searches if is_sent else 0) + 1, self._searches)
+        more = {"input_tokens": read.input_tokens + RESULT_TOKENS * searches, "web_searches": searches}
+        if_lost = nanos(self._cost(read.model_copy(update=more | {"output_tokens": at_most}))) if self.is_priced else 0
         tokens = self._bytes // BYTES_PER_TOKEN + self._in_files + max(written, min(self._limit, USUAL_REPLY))
         return Amounts(self._most, min(tokens, MOST), 1, min(if_lost, MOST))
 

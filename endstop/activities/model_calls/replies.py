@@ -13,6 +13,7 @@ from endstop.models.lenient import dumps
 from endstop.models.omitting import without_omitted
 from endstop.models.protocol import FinalAnswer, ParseError, TextProtocol
 from endstop.records.data import clean, clip, digest, size
+from endstop.records.findings import bounded_calls
 from endstop.records.limits import ANSWER_LIMIT, PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Call, Turn
 from endstop.records.outcomes import Invalid, Misconfigured, Replied, Unparsed, Valid, Verdict
@@ -32,7 +33,8 @@ async def read(job: Job, run: RunRef, spec: Spec, replied: Replied) -> Replied:
     agent, turn = job.resources.registry.get(run.key), replied.reply.turn
     verdict: Verdict | None = None
     if spec.settings.protocol != "native":
-        turn, verdict = await _parse(job, protocol_of(agent, spec.settings), spec, turn)
+        parsed, verdict = await _parse(job, protocol_of(agent, spec.settings), spec, turn)
+        turn = turn.model_copy(update={"calls": parsed.calls, "native": None})
     elif not turn.calls and (spec.settings.allow_text or not spec.terminals):
         verdict = _text_answer(turn.text)
     turn = without_relay(spec, turn)
@@ -73,13 +75,14 @@ def bounded(replied: Replied) -> Replied:
     turn = replied.reply.turn
     if any(len(call.name) > LONGEST_NAME for call in turn.calls):
         calls = tuple(call.model_copy(update={"name": call.name[:LONGEST_NAME]}) for call in turn.calls)
-        return bounded(_with_turn(replied, Turn(text=turn.text, calls=calls)))
+        return bounded(_with_turn(replied, turn.model_copy(update={"calls": calls, "native": None})))
     if len(turn.calls) <= MOST_CALLS and size(replied) <= PAYLOAD_LIMIT:
         return replied
     if turn.native:
-        return bounded(_with_turn(replied, Turn(text=turn.text, calls=turn.calls)))
+        return bounded(_with_turn(replied, turn.model_copy(update={"native": None})))
     detail = f"A reply may hold {MOST_CALLS} calls and {PAYLOAD_LIMIT:,} bytes."
-    changes = {"turn": Turn(text=clip(turn.text, TEXT_LIMIT)), "stop": "truncated", "detail": detail}
+    kept = Turn(text=clip(turn.text, TEXT_LIMIT), provider_calls=bounded_calls(turn.provider_calls))
+    changes = {"turn": kept, "stop": "truncated", "detail": detail}
     return Replied(reply=replied.reply.model_copy(update=changes), duration_ms=replied.duration_ms)
 
 

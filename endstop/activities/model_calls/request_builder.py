@@ -1,12 +1,14 @@
 """From a step and its run's transcript to the request that an adapter is given."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from endstop.activities.model_calls import cache_plans
-from endstop.models import deferring, envelopes
+from endstop.models import deferring, envelopes, retelling
 from endstop.models.adapter import ModelRequest
 from endstop.models.protocol import as_text
 from endstop.models.routing import split
+from endstop.models.searching import has_provider_tools
 from endstop.records.data import clip, size
 from endstop.records.messages import Message, ToolResult, Turn, UserMessage
 from endstop.records.models import DISPATCH, ModelSettings
@@ -17,6 +19,7 @@ from endstop.records.transcript import with_notes
 # Fields of `extra` that shape an answer, and so would spoil a summary.
 ANSWER_OPTIONS = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "text", "output_config", "stop"}
 ANSWER_OPTIONS |= {"stop_sequences", "thinking", "reasoning", "grammar", "json_schema", "plugins", "web_search_options"}
+ANSWER_OPTIONS |= {"mcp_servers", "container", "include", "max_tool_calls", "search_parameters"}
 
 # An empty line between two parts of a summary's record, as JSON.
 GAP_BYTES = 4
@@ -30,19 +33,27 @@ SUMMARISER = (
 
 
 def for_turn(
-    step: CallModel, spec: Spec, name: str, messages: Sequence[Message], *, strict: bool, adds_tools: bool = False
+    step: CallModel,
+    spec: Spec,
+    name: str,
+    messages: Sequence[Message],
+    *,
+    strict: bool,
+    adds_tools: bool = False,
+    api: str | None = None,
 ) -> ModelRequest:
     shown = deferring.shown(spec, with_notes(messages, step.notes, spec.recalled), adds_tools=adds_tools)
     native = spec.settings.protocol == "native"
     tools, allows_text = () if step.wrap_up else deferring.for_protocol(spec), spec.settings.allow_text
     has_schema = strict and spec.settings.protocol == "json"
     cache = cache_plans.for_turn(step, spec, messages, changes_schema=has_schema and step.wrap_up and bool(spec.tools))
-    return ModelRequest(
+    request = ModelRequest(
         model=name,
         system=spec.without_recalled if step.recalls_in_note else spec.system,
-        messages=shown.messages if native else as_text(shown.messages),
+        messages=shown.messages,
         tools=shown.tools if native else (),
         deferred=shown.deferred,
+        web_search=spec.settings.web_search,
         settings=_settings(spec, step.model),
         answer_with=spec.terminal_names if native and step.wrap_up else None,
         context=step.run.context,
@@ -51,6 +62,10 @@ def for_turn(
         is_trial=step.trial is not None,
         reply_schema=envelopes.schema(tools, spec.terminals, allows_text=allows_text) if has_schema else None,
     )
+    if step.trial and has_provider_tools(request):  # The tools stay, since they may be what was refused.
+        request = replace(request, answer_with=())
+    request = retelling.carried(request, api if native else "text")
+    return request if native else replace(request, messages=as_text(request.messages))
 
 
 def for_summary(step: Summarise, spec: Spec, name: str, messages: Sequence[Message]) -> ModelRequest:
@@ -98,6 +113,6 @@ def _as_record(message: Message) -> str:
             return f"[{message.origin}] {message.text}"
         case Turn():
             calls = [f"Called {call.name} with {call.arguments}" for call in message.calls]
-            return "\n".join([f"[agent] {message.text}", *calls])
+            return "\n".join([f"[agent] {message.text}", *calls, *retelling.in_words(message)])
         case ToolResult():
             return f"[result of {message.tool}] {message.text}"

@@ -63,7 +63,8 @@ async def read_reply(job: Job, step: ReadReply) -> Replied | Failed:
     changed = {*newer.terminals}
     changed |= {was.name for was in sent.tools if _differs(was, newer.tools.get(was.name, was).parameters)}
     if not isinstance(read.verdict, Valid) and any(sent.name_of(call.name) in changed for call in reply.turn.calls):
-        return Failed(kind="transient", message=OUTDATED, usage=reply.usage, revision=revision)
+        ran = reply.turn.provider_calls
+        return Failed(kind="transient", message=OUTDATED, usage=reply.usage, revision=revision, provider_calls=ran)
     [turn] = mark_stale([reply.turn])
     reply = reply.model_copy(update={"turn": turn})
     return replies.bounded(read.model_copy(update={"reply": reply, "revision": revision}))

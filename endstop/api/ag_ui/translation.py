@@ -11,6 +11,7 @@ from endstop.api.ag_ui.mirror import Mirror
 from endstop.api.outside import View
 from endstop.records import events as on
 from endstop.records.data import digest
+from endstop.records.findings import Citation
 from endstop.records.ids import BUDGET_HOLD, outer_call_id
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
@@ -198,6 +199,9 @@ class Translation:
             case on.ModelReplied() if event.kind != "summary":
                 yield from self._mirror.complete_reasoning(self._reply, event.turn.reasoning)
                 yield from self._mirror.complete(self._reply, self._agent, event.turn.text)
+                yield from self._cite(event.turn.citations)
+                if ran := [each.model_dump(mode="json") for each in event.turn.provider_calls]:
+                    yield ui.CustomEvent(name="endstop.provider_calls", value={"messageId": self._reply, "calls": ran})
                 for call in event.turn.calls:
                     yield from self._mirror.call(self._reply, self._agent, self._id(call.id), call)
             case on.ModelReplied() | on.ModelFailed():
@@ -216,12 +220,17 @@ class Translation:
             case on.TurnEnded() if self._turn in event.ids:
                 if self._is_reply_withheld and isinstance(event.result.parsed, str):
                     yield from self._mirror.complete(self._reply, self._agent, event.result.parsed)
+                    yield from self._cite(event.result.citations)
                 # What is left was used by sub-agents and a grader, whose models the journal doesn't name.
                 rest = {name: getattr(event.result.usage, name) - getattr(self._counted, name) for name in COUNTS}
                 self._charge(None, Usage(**{name: max(0, count) for name, count in rest.items()}))
         if isinstance(event, on.ModelReplied | on.ModelFailed):
             self._charge(event.model, event.usage)
             yield from self._end_step()
+
+    def _cite(self, citations: Sequence[Citation]) -> Iterator[ui.BaseEvent]:
+        if shown := [self._view.data(each) for each in citations]:
+            yield ui.CustomEvent(name="endstop.citations", value={"messageId": self._reply, "citations": shown})
 
     def _announce(self) -> Iterator[ui.BaseEvent]:
         """Each AG-UI run starts the sub-agents anew that the one before it left suspended."""

@@ -17,7 +17,9 @@ from endstop.cli.display.lines import (
     in_full,
     moment,
     print_lines,
+    ran_by_provider,
     reasoned,
+    sources,
     span,
     spent,
     standing,
@@ -169,7 +171,7 @@ def _standing(
     if result and result.error:
         yield field("error", text(result.error.message))
     elif result:
-        yield from (BLANK, *answer(result))
+        yield from (BLANK, *answer(result), *sources(result.citations))
 
 
 def _message(message: Message) -> Iterator[Line]:
@@ -186,4 +188,6 @@ def _message(message: Message) -> Iterator[Line]:
     yield Line(Text(), text(title, "bold cyan"))
     if isinstance(message, Turn) and message.reasoning.strip():
         yield reasoned(message.reasoning)
+    yield from ran_by_provider(message.provider_calls if isinstance(message, Turn) else ())
     yield from (Line(Text("  "), text(part)) for part in parts if part)
+    yield from sources(message.citations if isinstance(message, Turn) else ())

@@ -8,7 +8,7 @@ import typer
 
 from endstop.cli import options
 from endstop.cli.connection import connect, reuse
-from endstop.cli.display.lines import BLANK, answer, closing, heading, indented, print_lines, waited
+from endstop.cli.display.lines import BLANK, answer, closing, heading, indented, print_lines, sources, waited
 from endstop.cli.display.live import LiveDisplay
 from endstop.cli.display.output import note, print_json, say, stderr, stdout, text
 from endstop.cli.display.result import print_result, status_of
@@ -122,6 +122,6 @@ async def watch(
             display.take(event)
             is_answered |= isinstance(event, TurnEnded)
     ended = await run.result()
-    if not is_answered and (lines := list(answer(ended))):
+    if not is_answered and (lines := [*answer(ended), *sources(ended.citations)]):
         print_lines(console, [BLANK, *lines])
     return status_of(ended)

@@ -5,7 +5,18 @@ from typing import Any
 
 from rich.text import Text
 
-from endstop.cli.display.lines import BLANK, INDENT, Line, Narrator, answer, indented, spent, task
+from endstop.cli.display.lines import (
+    BLANK,
+    INDENT,
+    Line,
+    Narrator,
+    answer,
+    indented,
+    ran_by_provider,
+    sources,
+    spent,
+    task,
+)
 from endstop.cli.display.output import text
 from endstop.records import events as on
 from endstop.records.result import AgentResult
@@ -35,7 +46,7 @@ class Dialogue(Narrator):
             case on.ModelReplied():
                 self._last_calls = {call.id for call in event.turn.calls} if event.kind == "answer" else set()
                 said = event.turn.text.strip() if event.turn.calls and event.kind != "summary" else ""
-                return [indented(text(said))] if said else usual[1:]
+                return [*ran_by_provider(event.turn.provider_calls), indented(text(said))] if said else usual[1:]
             case on.ToolEnded(result=result) if result.status == "ok":
                 # The answer and the handoff each have their own lines.
                 if result.call_id in self._last_calls or result.tool.startswith("transfer_to_"):
@@ -50,7 +61,8 @@ class Dialogue(Narrator):
     def _reply(self, result: AgentResult[Any]) -> Iterator[Line]:
         facts = " · ".join(filter(None, [result.terminal, spent(result.usage)]))
         yield Line(text("  ●  ", "cyan"), text(self._agent, "bold cyan") + text(f"  {facts}", "dim"), one_row=True)
-        yield from (Line(Text(" " * INDENT) + line.margin, line.body) for line in spoken(result))
+        said = (*spoken(result), *sources(result.citations))
+        yield from (Line(Text(" " * INDENT) + line.margin, line.body) for line in said)
         yield from _faults(result)
 
 

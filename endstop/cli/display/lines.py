@@ -13,6 +13,7 @@ from endstop.cli.display.output import brief, exact, text
 from endstop.records import events as on
 from endstop.records.errors import AgentError
 from endstop.records.files import PDF, TEXT, FileRef, as_given, without_labels
+from endstop.records.findings import Citation, ProviderCall, unplaced
 from endstop.records.messages import Call
 from endstop.records.result import AgentResult, OpenWait, Pending
 from endstop.records.usage import Usage
@@ -103,7 +104,8 @@ class Narrator:
                 when = f" in {span(event.retry_in)}" if event.retry_in else ""
                 again = "" if event.retry_in is None else f" Trying again{when}."
                 failure = text(f"{event.model} · {event.kind}", "yellow")
-                return [numbered(event.step, failure), indented(text(excerpt(event.message) + again, "dim"))]
+                cause = indented(text(excerpt(event.message) + again, "dim"))
+                return [numbered(event.step, failure), *ran_by_provider(event.provider_calls), cause]
             case on.TrialEnded():
                 verdict = {True: "taken", False: "refused", None: "no clear answer"}[event.was_taken]
                 return [_remark("·", f"To find the cause, a part of the request was tried: {verdict}.", "dim")]
@@ -136,7 +138,7 @@ class Narrator:
                 return []
             case on.TurnEnded():
                 self._turn = None if self._turn in event.ids else self._turn
-                return [*answer(event.result), BLANK]
+                return [*answer(event.result), *sources(event.result.citations), BLANK]
             case on.UndoStarted():
                 return []
             case on.UndoEnded():
@@ -200,6 +202,25 @@ def answer(result: AgentResult[Any]) -> Iterator[Line]:
         yield Line(Text(), text(_written(value, indent=2)))
 
 
+def sources(citations: Sequence[Citation]) -> Iterator[Line]:
+    """Each source once. Its address is never cut short, so that it can be opened."""
+    for number, each in enumerate(unplaced(citations), 1):
+        parts = text(brief(each.title, 80)), text(each.url, "dim")
+        yield Line(text(f"[{number}] ", "cyan"), Text("  ").join(filter(None, parts)))
+
+
+def ran_by_provider(calls: Sequence[ProviderCall]) -> Iterator[Line]:
+    for call in calls:
+        what = called(Call(name=call.tool, arguments=call.arguments))
+        if call.status == "ok":
+            gist = f"→ {plural(len(call.sources), 'page')}" if call.sources else _gist(call.output)
+            yield marked("✓", "green", what, text(gist, "dim"), one_row=True)
+        elif call.status == "failed":
+            yield marked("✗", "red", what, text(brief(call.output, 200), "dim"), one_row=True)
+        else:
+            yield marked("…", "dim", what, one_row=True)
+
+
 def _written(value: object, indent: int | None = None) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
 
@@ -240,7 +261,8 @@ def excerpt(words: str) -> str:
 
 def spent(usage: Usage) -> str:
     counts = plural(usage.llm_calls, "model call"), plural(usage.tool_calls, "tool call")
-    return " · ".join([*counts, f"{amount(usage.total_tokens)} tokens", cost(usage)])
+    searches = [f"{usage.web_searches:,} search{'' if usage.web_searches == 1 else 'es'}"] if usage.web_searches else []
+    return " · ".join([*counts, *searches, f"{amount(usage.total_tokens)} tokens", cost(usage)])
 
 
 def cost(usage: Usage) -> str:
@@ -309,6 +331,7 @@ def _reply(event: on.ModelReplied) -> Iterator[Line]:
     yield numbered(event.step, text(" · ".join(facts), "dim"))
     if gist := brief(event.turn.reasoning, MOST_REASONING):
         yield reasoned(gist, one_row=True)
+    yield from ran_by_provider(event.turn.provider_calls)
     # An answer in plain text is printed whole, as the result.
     if event.turn.text.strip() and (event.turn.calls or not kind):
         yield indented(text(excerpt(event.turn.text)))

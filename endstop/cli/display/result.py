@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.cli.display.lines import answer, print_lines
+from endstop.cli.display.lines import answer, print_lines, sources
 from endstop.cli.display.output import note, print_json, stderr, stdout, text
 from endstop.cli.status import Status
 from endstop.records.result import AgentResult
@@ -23,6 +23,7 @@ def print_result(result: AgentResult[Any], *, as_json: bool) -> Status:
         if lines := list(answer(result)):
             stderr().print(text("\nThe model's last text:" if result.error else "", "dim"))
             print_lines(stdout(), lines)
+        print_lines(stderr(), sources(result.citations))
     return status_of(result)
 
 

@@ -48,6 +48,7 @@ SECOND = replace(
     lists_turns_late=False,
     defers_tools=False,
     keeps_prefixes=False,
+    joins_paused_replies=False,
 )
 
 # Endstop 0.1.0

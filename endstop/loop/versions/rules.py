@@ -250,6 +250,8 @@ class Version:
     found_share: float = 0.3
     # A turn or a follow-up begins as the requests before it did, as far as it can: `prefixes.py`.
     keeps_prefixes: bool = True
+    # A reply that its provider pauses is one text, and no message joins the transcript until it ends: `findings.py`.
+    joins_paused_replies: bool = True
 
     # Since version 2
     # A call that `max_tool_calls` turns away leaves a warning, and so does usage that had to be estimated.

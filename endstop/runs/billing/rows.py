@@ -16,7 +16,7 @@ from endstop.records.ledger import Line, Source
 from endstop.records.usage import Usage
 from endstop.runs.starting import priority
 
-TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "web_searches")
 # An adapter may report any number, and one row that the database refused would hold up all the others.
 MOST_TOKENS = 2**53
 
@@ -71,7 +71,7 @@ def _row(line: Line, usage: Usage) -> dict[str, Any]:
     }
     return {
         **{column: name.replace("\0", "") or None for column, name in names.items()},
-        **{column: min(max(getattr(usage, column), 0), MOST_TOKENS) for column in TOKENS},
+        **{column: min(max(getattr(usage, column), 0), MOST_TOKENS) for column in COUNTS},
         "sent_at": datetime.fromtimestamp(line.sent_at, UTC),
         "cost_usd": usage.cost_usd,
         "is_estimated": usage.estimated_calls > 0,
@@ -87,7 +87,7 @@ def _row(line: Line, usage: Usage) -> dict[str, Any]:
 def _upsert(dialect: str) -> sql.Executable:
     """It never changes whose a row is, so a repeat can't bring back what a deletion has taken."""
     insert = postgresql.insert(calls) if dialect == "postgresql" else sqlite.insert(calls)
-    amounts = (*TOKENS, "cost_usd", "is_estimated", "is_unpriced", "sent_at", "source")
+    amounts = (*COUNTS, "cost_usd", "is_estimated", "is_unpriced", "sent_at", "source")
     changes = {column: insert.excluded[column] for column in amounts}
     return insert.on_conflict_do_update(
         index_elements=["id"], set_=changes, where=insert.excluded.source > calls.c.source

@@ -12,7 +12,7 @@ from endstop.database.ledger import calls, tallies
 from endstop.records.usage import Usage
 from endstop.runs.billing import groups
 from endstop.runs.billing.groups import PERIODS, UsageRow
-from endstop.runs.billing.rows import TOKENS
+from endstop.runs.billing.rows import COUNTS
 from endstop.runs.finding.filters import Filter, within_range
 
 # Each is a parameter, and a statement may have only so many.
@@ -27,7 +27,7 @@ def of_calls(connection: Connection, wanted: Filter, by: str | None, run_ids: Se
     query = sql.select(
         own.model if by == "model" else table.group(by),
         func.count().label("llm_calls"),
-        *(func.sum(own[name]).label(name) for name in (*TOKENS, "cost_usd")),
+        *(func.sum(own[name]).label(name) for name in (*COUNTS, "cost_usd")),
         func.count().filter(own.is_unpriced).label("unpriced_calls"),
         func.count().filter(own.is_estimated).label("estimated_calls"),
     )

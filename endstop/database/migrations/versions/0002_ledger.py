@@ -17,6 +17,7 @@ def upgrade() -> None:
         Column("output_tokens", BigInteger, nullable=False),
         Column("cache_read_tokens", BigInteger, nullable=False),
         Column("cache_write_tokens", BigInteger, nullable=False),
+        Column("web_searches", BigInteger, nullable=False, server_default="0"),
         Column("is_estimated", Boolean, nullable=False),
         Column("is_unpriced", Boolean, nullable=False),
         Column("source", SmallInteger, nullable=False),
