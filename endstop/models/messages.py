@@ -25,6 +25,7 @@ MAX_TOKENS = 32_000
 # Later models think by default, and a forced tool is then refused or silences the thinking.
 FORCEABLE = re.compile(r"claude-(3|(opus|sonnet|haiku)-4)")
 THINKS_ON_REQUEST = re.compile(r"claude-(opus|sonnet)-4-[6-9]")
+THINKS_BY_DEFAULT = re.compile(r"claude-(opus|sonnet|haiku|fable|mythos)-[5-9]\b")
 # Bedrock serves the earlier ones by an older version of the API.
 NEW_ON_BEDROCK = re.compile(r"claude-[a-z]+-(4-[7-9]\b|[5-9]\b)")
 
@@ -65,6 +66,18 @@ class MessagesAdapter(SdkAdapter[Any]):
         if isinstance(client, AsyncAnthropicBedrock) and not NEW_ON_BEDROCK.search(body["model"]):
             body.setdefault("anthropic_version", "bedrock-2023-05-31")
         return body
+
+    def fields_for_reasoning(self, request: ModelRequest) -> Json:
+        """The newer models send their thinking blank unless they are asked. Only adaptive thinking needs that."""
+        settings, own = request.settings, request.settings.extra.get("thinking", {})
+        if not isinstance(own, dict) or "display" in own:
+            return {}
+        is_on = THINKS_BY_DEFAULT.search(request.model) or (
+            settings.reasoning_effort and THINKS_ON_REQUEST.search(request.model)
+        )
+        if own.get("type", "adaptive" if is_on else "disabled") != "adaptive":
+            return {}
+        return {"thinking": own | {"type": "adaptive", "display": "summarized"}}
 
     def body(self, request: ModelRequest) -> Json:
         settings = request.settings

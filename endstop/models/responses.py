@@ -1,5 +1,6 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from endstop.models import attachments, normalise
@@ -12,6 +13,8 @@ from endstop.models.searching import extra_tools
 from endstop.models.strict import StrictTool
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
+
+REASONS = re.compile(r"(gpt-[5-9]|o[3-9])(?!.*-chat)")
 
 
 class ResponsesAdapter(OpenAIAdapter):
@@ -26,6 +29,15 @@ class ResponsesAdapter(OpenAIAdapter):
     path = "/responses"
     assembler = ResponsesAssembler
     can_search = True
+
+    def fields_for_reasoning(self, request: ModelRequest) -> Json:
+        """A summary is all that OpenAI shows of a model's reasoning."""
+        settings, own = request.settings, request.settings.extra.get("reasoning", {})
+        if not isinstance(own, dict) or own.keys() & {"summary", "generate_summary"}:
+            return {}
+        if not REASONS.match(request.model) or own.get("effort", settings.reasoning_effort) == "none":
+            return {}
+        return {"reasoning": own | {"summary": "auto"}}
 
     def body(self, request: ModelRequest) -> Json:
         effort = request.settings.reasoning_effort

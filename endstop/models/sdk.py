@@ -26,6 +26,7 @@ from endstop.models.endpoints import Access
 from endstop.models.errors import ConnectionLostError, redacted
 from endstop.models.http.transport import REST
 from endstop.models.pace import in_gulps
+from endstop.models.reasoning_requests import Accounts
 from endstop.models.searching import is_bedrock
 from endstop.records.data import digest
 from endstop.records.models import Reply
@@ -56,6 +57,8 @@ class SdkAdapter(ABC, Generic[Client]):
     # The models to which their maker's own API can add a tool in mid-conversation.
     _takes_added_tools: ClassVar[re.Pattern[str] | None] = None
     _is_makers_own = False
+    # It tells accounts apart by itself, so all of a process's adapters share it.
+    _accounts = Accounts()
 
     def __init__(self, client: Client | Callable[[Mapping[str, Any]], Client | Awaitable[Client]]) -> None:
         self.choose = client if callable(client) else None
@@ -90,6 +93,10 @@ class SdkAdapter(ABC, Generic[Client]):
         """The whole request, as this client's server needs it."""
         return body
 
+    def fields_for_reasoning(self, request: ModelRequest) -> Json:
+        """What to add to `extra` so that a model which reasons anyway shows it, unless the user has said otherwise."""
+        return {}
+
     def adopt(self, client: Any) -> Any:
         """`client`, as this adapter will use it."""
         package = self.stream_class.__module__.partition(".")[0]
@@ -105,10 +112,10 @@ class SdkAdapter(ABC, Generic[Client]):
         Raises:
             ModelError: The request failed, for any reason. Keys are removed from the message.
         """
-        client, assembler = self.client, self.assembler(request, stream)
+        client = self.client
         try:
             client = client or await self.chosen_client(request.context)
-            await self.exchange(client, request, assembler)
+            assembler = await self._accounts.exchange(self, client, request, stream)
             return assembler.reply()
         except ModelError as error:
             failure = error

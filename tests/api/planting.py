@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 
 from endstop import Budget, RunHandle, Turn
+from endstop.models import Native
 from endstop.records import events as on
 from endstop.records.errors import AgentError
 from endstop.records.result import AgentResult
@@ -100,12 +101,14 @@ def marked(record):
 def planted_events():
     """One of each type, one for each error, and one for each case in which text isn't the user's."""
     reply = made(on.ModelReplied)
+    thinking = Native(api="messages", model="m", items=({"type": "thinking", "thinking": "INSIDE-reasoning"},))
     return [
         *map(made, EVENT_TYPES),
         *(made(on.RunEnded).model_copy(update={"error": made(kind)}) for kind in ERROR_TYPES),
         reply.model_copy(update={"kind": "summary", "turn": Turn(text="INSIDE-summary")}),
         reply.model_copy(update={"kind": "no_answer", "turn": Turn(text="INSIDE-sent-back")}),
         reply.model_copy(update={"is_draft": True, "turn": Turn(text="INSIDE-draft")}),
+        reply.model_copy(update={"turn": Turn(native=thinking)}),
         on.TextDelta(text="INSIDE-live-draft", offset=0, is_draft=True),
         on.AnswerDelta(text="INSIDE-live-answer", offset=0, terminal="submit", is_draft=True),
     ]

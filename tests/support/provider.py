@@ -86,6 +86,9 @@ class Provider:
         trials: The requests by which a run looks for the cause of a failure. They are in no other list, and use up
             no step. `respond` answers them if the failure was its own. A scripted error is given again, as if
             anything would get it, and after a scripted refusal they are taken.
+        second_tries: The requests that got a 400 or a 422, and came again without asking for reasoning. That wasn't
+            the cause, so they get the same error. They are in no other list, and use up no step.
+        refuses_reasoning: If it is set, it answers each request that asks for reasoning. That uses up no step.
         disconnects: The requests whose client left before the answer ended.
         caches: If it is set, the usage of each reply follows the rules of its maker's cache, and it keeps the bill.
         respond: Answers whatever the script doesn't.
@@ -101,6 +104,9 @@ class Provider:
         self.limit: Callable[[Request], RateLimit | None] = lambda request: None
         self.disconnects: list[Request] = []
         self.trials: list[Request] = []
+        self.second_tries: list[Request] = []
+        self.refuses_reasoning: Step | None = None
+        self._refused_while_asking: list[tuple[dict[str, Any], Step]] = []
         self.caches: Caches | None = None
         self._last_scripted: Step | None = None
         self.steps: deque[Step | Responder] = deque()
@@ -156,7 +162,13 @@ class Provider:
         port = http.transport.get_extra_info("peername")[1]
         content = await http.read()
         request = Request(PATHS[http.match_info["api"]], from_json(content), http.headers, len(content), port)
+        if same_error := self._error_of_first_try(request):
+            self.second_tries.append(request)
+            return await self._answer(http, request, same_error, {})
         step, headers = self._choose_within_limit(request)
+        is_bad_request = getattr(step.fault, "status", None) in (400, 422) and step is not self.refuses_reasoning
+        if is_bad_request and request.asks_for_reasoning:
+            self._refused_while_asking.append((request.apart_from_reasoning, step))
         if self.caches and not step.fault:
             step = self.caches.billed(request, step)
         (self.trials if request.is_trial else self.requests).append(request)
@@ -169,6 +181,12 @@ class Provider:
             raise asyncio.CancelledError from None
         finally:
             self._handlers.discard(handler)
+
+    def _error_of_first_try(self, request: Request) -> Step | None:
+        for at, (body, _) in enumerate(self._refused_while_asking):
+            if not request.asks_for_reasoning and body == request.apart_from_reasoning:
+                return self._refused_while_asking.pop(at)[1]
+        return None
 
     def _choose_within_limit(self, request: Request) -> tuple[Step, dict[str, str]]:
         if not (limit := self.limit(request)) or objection(request):
@@ -189,6 +207,8 @@ class Provider:
     def _choose(self, request: Request) -> Step:
         if reason := objection(request):
             return self._reject(reason)
+        if self.refuses_reasoning and request.asks_for_reasoning:
+            return self.refuses_reasoning
         if self.window is not None and request.size // 4 > self.window:
             self.overflows.append(request)
             return overflow()

@@ -128,7 +128,9 @@ class Responses(Format):
         step, serial = self.step, self.serial
         if step.thinking is not None:
             sealed = f"sealed:{step.thinking}"
-            yield {"type": "reasoning", "id": f"rs_{serial}", "summary": [], "encrypted_content": sealed}
+            is_asked = step.thinking and self.request.body.get("reasoning", {}).get("summary")
+            summary = [{"type": "summary_text", "text": step.thinking}] if is_asked else []
+            yield {"type": "reasoning", "id": f"rs_{serial}", "summary": summary, "encrypted_content": sealed}
         yield from search.search_items(self.request, step, serial)
         if step.text:
             part = {"type": "output_text", "text": step.text, "annotations": search.annotations(step)}
@@ -169,9 +171,11 @@ class Responses(Format):
         yield {"type": "response.created", "response": self.head()}
         for index, item in enumerate(self.items()):
             place = {"output_index": index, "item_id": item["id"]}
-            blank = {"content": [], "arguments": "", "encrypted_content": "", "status": "in_progress"}
+            blank = {"content": [], "arguments": "", "encrypted_content": "", "summary": [], "status": "in_progress"}
             started = {key: blank.get(key, value) for key, value in item.items()}
             yield {"type": "response.output_item.added", "output_index": index, "item": started}
+            for piece in pieces(self.step.thinking if item.get("summary") else ""):
+                yield {"type": "response.reasoning_summary_text.delta", "summary_index": 0, "delta": piece, **place}
             for part in item.get("content", ()):
                 for piece in pieces(self.step.text, self.step.chunks):
                     yield {

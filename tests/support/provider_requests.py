@@ -58,6 +58,15 @@ class Request:
         return any("only a test of the connection" in text for text in self.user_texts[-3:])
 
     @property
+    def asks_for_reasoning(self) -> bool:
+        thinking, reasoning = (self.body.get(name) or {} for name in ("thinking", "reasoning"))
+        return thinking.get("display") == "summarized" or reasoning.get("summary") == "auto"
+
+    @property
+    def apart_from_reasoning(self) -> dict[str, Any]:
+        return {name: value for name, value in self.body.items() if name not in ("thinking", "reasoning")}
+
+    @property
     def results(self) -> list[str]:
         return self.texts("result")
 
