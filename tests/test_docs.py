@@ -47,6 +47,7 @@ SCRIPTS = {
     "inputs.md": [call("delivery_note", number="7"), answer(vendor="Acme", cents=1), say("Sorry."), say("Acme.")],
     "local-models.md": [say('{"type": "final_answer", "output": {"item": "kettle", "cents": 4500}}')],
     "memory.md": [say("Refunded.")],
+    "models.md": [say("Sorry.", thinking="It came broken.")],
     "quotas.md": [say("Refunded.")],
     "tenants.md": [say("Refunded.")],
     "waiting.md": [call("export", table="orders"), say("Exported.")],

@@ -50,6 +50,7 @@ export class Live {
         return this.#open(event.call.id, event);
       case "text_delta":
       case "answer_delta":
+      case "reasoning_delta":
         return this.#write(event);
       case "text_reset":
       case "model_replied":
@@ -73,7 +74,7 @@ export class Live {
   #write(delta) {
     const lane = this.#lanes.get(delta.call_id ?? null);
     const hasStarted = lane && (delta.call_id || lane.step === delta.step);
-    if (hasStarted) lane[delta.type === "text_delta" ? "text" : "answer"].put(delta);
+    if (hasStarted) lane[delta.type.replace("_delta", "")].put(delta);
     else if (this.#early.push(delta) > MOST_EARLY) this.#early.shift();
   }
 
@@ -81,11 +82,12 @@ export class Live {
     this.#close(id);
     if (this.#lanes.size >= MOST_LANES) return;
     const [text, answer] = [new Growing(id ? "pre.output" : "div.prose"), new Growing("pre.output")];
+    const reasoning = new Growing("div.prose.muted.reasoning");
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
     const row = id
       ? this.#wrap("tool", h("div.call", callLine(call), pulse), text.element)
-      : this.#wrap("model", text.element, answer.element, pulse);
-    this.#lanes.set(id, { text, answer, row, step });
+      : this.#wrap("model", reasoning.element, text.element, answer.element, pulse);
+    this.#lanes.set(id, { text, answer, reasoning, row, step });
     this.element.append(row);
     for (const delta of this.#early.splice(0)) this.#write(delta);
   }

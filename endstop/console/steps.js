@@ -84,11 +84,12 @@ function origin({ retry_of: retried, fork_of: forked, fork_step: step, of_messag
   ];
 }
 
-function reply({ turn, kind, problem, usage, duration_ms: took }) {
+function reply({ turn, reasoning, kind, problem, usage, duration_ms: took }) {
   const names = turn.calls.map((call) => call.name).join(", ");
   const price = usage.cost_usd !== null && cost(usage);
   const facts = [names && `calls ${names}`, duration(took / 1000), `${compact(tokensOf(usage))} tokens`, price];
   return [
+    reasoning && folded("Reasoning", () => prose(reasoning, "div.prose.muted")),
     turn.text &&
       (kind === "summary" ? folded("A summary of the transcript", () => prose(turn.text)) : prose(turn.text)),
     problem && prose(problem, "div.note.wary"),

@@ -22,7 +22,8 @@ from endstop import (
     ask_user,
     tool,
 )
-from endstop.models import FileLimits, ModelError, Reply, register_adapter
+from endstop.models import FileLimits, ModelError, Native, Reply, register_adapter
+from endstop.testing.scripted import Reasoning
 
 MODEL = "script/clerk"
 # For a message's first line, the model's replies. A reply is a list of text, calls, an error, and events to wait for.
@@ -44,6 +45,8 @@ class Planned:
             match part:
                 case str():
                     stream.write(part)
+                case Reasoning():
+                    stream.write_reasoning(part.text)
                 case Call():
                     stream.write_answer(part.name, part.arguments)
                 case ModelError():
@@ -52,7 +55,9 @@ class Planned:
                     while not part.is_set():
                         await asyncio.sleep(0.01)
         text = "".join(part for part in parts if isinstance(part, str))
-        turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)))
+        thoughts = tuple({"reasoning": part.text} for part in parts if isinstance(part, Reasoning))
+        native = Native(api="script", model=request.model, items=thoughts) if thoughts else None
+        turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)), native=native)
         return Reply(turn=turn, usage=Usage(input_tokens=2000, output_tokens=200))
 
 

@@ -4,7 +4,7 @@ import threading
 from playwright.sync_api import expect
 
 from endstop.models import ModelError
-from endstop.testing import call
+from endstop.testing import call, reasoning
 from tests.console.agents import PLANS, REFUNDS
 from tests.console.looking import HOSTILE, button, check_page, set_hidden, until
 from tests.console.site import TEMPORAL_UI, wait
@@ -95,7 +95,7 @@ def test_live_text_outlasts_a_hidden_tab_a_restart_and_a_failed_call(site, page,
     )
     site.start("streaming", lambda request: next(tries), agent="judge")
     visit("/runs/streaming")
-    steps, live = page.get_by_role("region", name="Steps"), page.locator(".live .prose")
+    steps, live = page.get_by_role("region", name="Steps"), page.locator(".live .prose:not(.reasoning)")
     expect(live).to_have_text("One 🙂")
 
     set_hidden(page, True)
@@ -121,6 +121,18 @@ def test_live_text_outlasts_a_hidden_tab_a_restart_and_a_failed_call(site, page,
     kinds = ["input", "model 1", "model 2", "end"]
     expect(steps.locator(".kind")).to_have_text(kinds)
     expect(steps).not_to_contain_text("three")
+
+
+def test_reasoning_is_shown_while_it_is_written_and_is_then_folded(site, page, visit):
+    go = threading.Event()
+    site.start("thinking", [reasoning(HOSTILE), go, "Done."], agent="reader")
+    visit("/runs/thinking")
+    expect(page.locator(".live .reasoning")).to_have_text(HOSTILE)
+    go.set()
+    steps = page.get_by_role("region", name="Steps")
+    steps.locator("summary", has_text="Reasoning").click()
+    expect(steps.locator("details", has_text="Reasoning")).to_contain_text(HOSTILE)
+    check_page(page)
 
 
 def test_a_long_journal_is_paged_and_only_part_of_it_is_in_the_page(site, page, visit):
