@@ -19,6 +19,7 @@ from endstop.models.strict import StrictTool
 from endstop.records.files import PDF, FileRef
 from endstop.records.findings import WEB_SEARCH
 from endstop.records.messages import Call, Message, ToolResult, Turn, UserMessage
+from endstop.records.spec import USE_TOOL
 
 # The API wants a limit, and thinking spends it. Every current model allows this much.
 MAX_TOKENS = 32_000
@@ -31,6 +32,9 @@ NEW_ON_BEDROCK = re.compile(r"claude-[a-z]+-(4-[7-9]\b|[5-9]\b)")
 
 # Every model and every cloud that searches has this version. Later ones add only the filtering of results by code.
 SEARCH_TOOL: Json = {"type": "web_search_20250305", "name": WEB_SEARCH}
+# The first deferred tool in a request changes the provider's own prompt. So this one, which no model is ever shown,
+# is there before any has been found. Its name is one that an agent with deferred tools can't use.
+NEVER_FOUND: Json = {"name": USE_TOOL, "input_schema": {"type": "object", "properties": {}}, "defer_loading": True}
 
 
 class MessagesAdapter(SdkAdapter[Any]):
@@ -48,6 +52,7 @@ class MessagesAdapter(SdkAdapter[Any]):
     signs_prefix = True
     can_search = True
     file_limits = attachments.ANTHROPIC
+    _takes_added_tools = re.compile(r"claude-[a-z]+-(4-[5-9]|[5-9])\b")
 
     @classmethod
     def open_client(cls, access: Access, *, official: bool) -> AsyncAnthropic:
@@ -103,8 +108,9 @@ class MessagesAdapter(SdkAdapter[Any]):
                     "input_schema": normalise.parameters(tool.parameters),
                 }
                 | ({"strict": True} if isinstance(tool, StrictTool) else {})
+                | ({"defer_loading": True} if tool.name in request.deferred else {})
                 for tool in request.tools
-            ]
+            ] + ([NEVER_FOUND] if request.deferred else [])
         if search := request.web_search:
             domains = {"allowed_domains": list(search.allowed_domains)} if search.allowed_domains else {}
             body.setdefault("tools", []).append(SEARCH_TOOL | {"max_uses": search.max_uses} | domains)
@@ -149,6 +155,9 @@ def blocks(message: Message, request: ModelRequest, ids: normalise.CallIds) -> l
         return {"type": "document" if file.media_type == PDF else "image", "source": source}
 
     match message:
+        case ToolResult() if message.found and request.deferred:  # The API takes no text beside references.
+            references = [{"type": "tool_reference", "tool_name": name} for name in message.found]
+            return [{"type": "tool_result", "tool_use_id": ids.of(message), "content": references}]
         case ToolResult():
             shown = attachments.parts(message.text, message.files, "text", of_file) if message.files else message.text
             result: Json = {"type": "tool_result", "tool_use_id": ids.of(message), "content": shown}

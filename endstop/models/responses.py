@@ -1,7 +1,7 @@
 """OpenAI's Responses API, with nothing stored at the provider."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from endstop.models import attachments, normalise
 from endstop.models.adapter import ModelRequest
@@ -13,6 +13,7 @@ from endstop.models.searching import extra_tools
 from endstop.models.strict import StrictTool
 from endstop.records.files import PDF, FileRef
 from endstop.records.messages import Call, ToolResult, Turn, UserMessage
+from endstop.records.models import ToolSchema
 
 REASONS = re.compile(r"(gpt-[5-9]|o[3-9])(?!.*-chat)")
 
@@ -28,6 +29,7 @@ class ResponsesAdapter(OpenAIAdapter):
 
     path = "/responses"
     assembler = ResponsesAssembler
+    _takes_added_tools = re.compile(r"gpt-(5\.([4-9]|\d\d)|[6-9])(?!.*nano)")
     can_search = True
 
     def fields_for_reasoning(self, request: ModelRequest) -> Json:
@@ -54,12 +56,7 @@ class ResponsesAdapter(OpenAIAdapter):
                 "format": {"type": "json_schema", "name": "reply", "strict": True, "schema": request.reply_schema}
             }
         if request.tools:
-            # Strict is the default, and would make every optional parameter required.
-            body["tools"] = [
-                {"type": "function", "name": tool.name, "description": tool.description}
-                | {"strict": isinstance(tool, StrictTool), "parameters": normalise.parameters(tool.parameters)}
-                for tool in request.tools
-            ]
+            body["tools"] = [definition(tool) for tool in request.tools if tool.name not in request.deferred]
         if search := request.web_search:
             domains = {"filters": {"allowed_domains": list(search.allowed_domains)}} if search.allowed_domains else {}
             body.setdefault("tools", []).append({"type": "web_search"} | domains)
@@ -67,6 +64,12 @@ class ResponsesAdapter(OpenAIAdapter):
         if "tools" in body or extra_tools(request):
             body["tool_choice"] = tool_choice(request)
         return body
+
+
+def definition(tool: ToolSchema) -> Json:
+    """Strict is the default, and would make every optional parameter required."""
+    named = {"type": "function", "name": tool.name, "description": tool.description}
+    return named | {"strict": isinstance(tool, StrictTool), "parameters": normalise.parameters(tool.parameters)}
 
 
 def tool_choice(request: ModelRequest) -> Json | str | None:
@@ -92,7 +95,14 @@ def render(request: ModelRequest) -> Iterator[Json]:
     if request.system.strip():  # Some models leave `instructions` out of the cached prefix.
         yield {"role": "system", "content": request.system}
     ids = normalise.CallIds()
-    for message in normalise.conversation(request):
+    found: list[str] = []
+    for message in (*normalise.conversation(request), None):
+        if isinstance(message, ToolResult):
+            found += message.found if request.deferred else ()
+        elif found:  # Found tools follow the last result of their round.
+            tools = [definition(tool) for tool in request.tools if tool.name in found]
+            yield {"type": "additional_tools", "role": "developer", "tools": tools}
+            found = []
         match message:
             case ToolResult():
                 yield {
@@ -101,18 +111,20 @@ def render(request: ModelRequest) -> Iterator[Json]:
                     "output": shown(message.text, message.files),
                 }
             case Turn():
-                yield from turn_items(message, request.model, ids)
+                yield from turn_items(message, request.model, ids, request.deferred)
             case UserMessage():
                 yield {"role": "user", "content": shown(normalise.user_text(message), message.files)}
 
 
-def turn_items(turn: Turn, model: str, ids: normalise.CallIds) -> Iterator[Json]:
+def turn_items(turn: Turn, model: str, ids: normalise.CallIds, deferred: Collection[str]) -> Iterator[Json]:
     parts = unpack(turn, API, model)
     while parts and parts[-1].content is None:  # Reasoning that led to nothing is refused.
         parts.pop()
     for content, fields in parts:
         if isinstance(content, Call):
             call = {"type": "function_call", "call_id": ids.assign(content), "name": normalise.call_name(content)}
+            if content.name in deferred:  # The API puts each added tool in a namespace of the same name.
+                call["namespace"] = content.name
             yield call | {"arguments": normalise.argument_text(content)} | fields
         elif isinstance(content, str):
             annotations = fields.pop("annotations", [])

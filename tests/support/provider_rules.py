@@ -146,7 +146,7 @@ def responses_faults(request: Request) -> Iterator[str]:
                 yield f"The reasoning item {item.get('id')!r} came without the item that follows it."
         elif item.get("type") == "function_call":
             yield from argument_faults(item["arguments"])
-        elif "role" in item and not item["content"]:
+        elif "role" in item and item.get("type") != "additional_tools" and not item["content"]:
             yield "A message must have content."
 
 

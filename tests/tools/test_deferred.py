@@ -11,9 +11,10 @@ from endstop.records.events import Compacted, ModelReplied, ToolEnded
 from endstop.testing import ScriptedModel, call, conversation_in_memory, run_in_memory
 from tests.support import provider as wire
 from tests.support.provider import MODELS, say
+from tests.support.provider_caches import Caches
 
 # Each of these can add a tool in mid-conversation, and the others need the relay.
-NATIVE = []
+NATIVE = [MODELS["messages"], MODELS["responses"]]
 RELAYED = [MODELS["chat"], "claude-sonnet-4-20250514", "gpt-5.1"]
 THINGS = ["order", "invoice", "ticket", "parcel", "coupon", "review", "supplier", "shelf", "voucher", "contract"]
 THINGS += ["payslip", "vehicle", "meeting", "survey", "licence"]
@@ -122,6 +123,25 @@ async def test_a_found_tool_is_called_like_any_other_and_the_prompt_only_grows(p
     assert (last.results[1], last.results[4]) == ("Refunded 5.", "Sun.")
     assert last.added_tools == (["refund", "weather"] if model in NATIVE else [])
     assert last.texts("call")[1] == ("refund" if model in NATIVE else "use_tool")
+    assert_each_extends_the_last(provider.requests)
+
+
+@pytest.mark.parametrize("model", [*NATIVE, "claude-sonnet-4-20250514"])
+async def test_a_request_after_a_search_reads_the_last_one_from_the_cache(provider, model):
+    provider.caches = caches = Caches()
+    provider.script(wire.call("find_tools", query="refund"), use(model, "refund", amount=5))
+    provider.script(wire.call("find_tools", query="weather"), use(model, "weather", city="Rome"), say("Done."))
+    await results_of(agent(model, instructions="Be kind. " * 2_500))
+    for before, after in itertools.pairwise(caches.bill):
+        assert after.read == before.read + before.written > 0.98 * before.tokens
+
+
+@pytest.mark.parametrize("model", NATIVE)
+async def test_a_tool_that_was_called_before_it_was_found_changes_no_earlier_request(provider, model):
+    provider.script(wire.call("refund", amount=1))
+    provider.script(wire.calls(("find_tools", {"query": "refund"}), ("weather", {"city": "Rome"})), say("Done."))
+    await results_of(agent(model))
+    assert provider.requests[-1].added_tools == ["refund"]
     assert_each_extends_the_last(provider.requests)
 
 
