@@ -95,7 +95,8 @@ class Play:
             return FIND_TOOLS, {"query": name}
         assert f"Count {name.replace('_', ' ')}." in json.dumps(request.body)
         self.met["found tool" if self.found[name] == len(self.turns) else "tool of an earlier turn"] += 1
-        return (USE_TOOL, {"name": name, "arguments": {}}) if USE_TOOL in request.tools else (name, {})
+        needs_relay = USE_TOOL in request.tools and name not in request.added_tools
+        return (USE_TOOL, {"name": name, "arguments": {}}) if needs_relay else (name, {})
 
     async def play(self):
         self.provider.respond, self.loop = self.respond, asyncio.get_running_loop()
