@@ -42,7 +42,7 @@ demo: .venv/with-endstop
 	$(BIN)/python examples/demo.py
 
 test-live: .venv/with-dev-tools
-	$(BIN)/pytest -q -rs tests/live.py
+	@$(BIN)/python -m tests.live
 
 bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.paced

@@ -54,7 +54,7 @@ class Accounts:
         try:
             await send(asking)
         except ModelError as error:
-            has_begun = asking.meter.written or asking.usage.total_tokens
+            has_begun = asking.meter.written or asking.meter.provider_calls or asking.usage.total_tokens
             if has_begun or not _may_be_for_asking(error, has_taken_it=bool(takes_it)):
                 raise
             self._takes_it.pop(account, None)
