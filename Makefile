@@ -59,6 +59,7 @@ bench: .venv/with-dev-tools
 	$(BIN)/python -m benchmarks.archive
 	$(BIN)/python -m benchmarks.recording
 	$(BIN)/python -m benchmarks.tool_search
+	$(BIN)/python -m benchmarks.bill
 	$(BIN)/python -m benchmarks.real_conversations
 
 bench-long: .venv/with-dev-tools
