@@ -173,4 +173,9 @@ def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:
     """Titles only repeat the names, and cost tokens on every call."""
     for part in (schema, *schema["properties"].values()):
         part.pop("title", None)
+    for name, shared in schema.get("$defs", {}).items():
+        for key, part in ((name, shared), *shared.get("properties", {}).items()):
+            # In a nested type, a title that says more than the name is its author's, and stays.
+            if part.get("title") in (key, key.title().replace("_", " ").strip()):
+                del part["title"]
     return schema

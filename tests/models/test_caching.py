@@ -5,6 +5,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from pydantic import BaseModel, Field
 
 from endstop import AgentConfig, Budget, ModelGrader, tool
 from endstop.models import ResponsesAdapter, register_adapter
@@ -69,6 +70,22 @@ async def test_with_no_instructions_claude_caches_the_tools(provider, bill):
     for task in ("One.", "Two."):
         await run_in_memory(agent(CLAUDE, instructions="", tools=[tool(long)]), task)
     assert bill[1].read > 1_500
+
+
+async def test_a_nested_type_is_sent_without_the_titles_that_repeat_its_names(provider):
+    class Leg(BaseModel):
+        flight_number: str
+        title: str = Field(title="Mr, Ms or Dr")
+
+    @tool
+    async def book(legs: list[Leg]) -> str:
+        return "Booked."
+
+    provider.script(say("Done."))
+    await run_in_memory(agent(CLAUDE, tools=[book]), "Go.")
+    [leg] = provider.requests[0].body["tools"][0]["input_schema"]["$defs"].values()
+    fields = {"flight_number": {"type": "string"}, "title": {"type": "string", "title": "Mr, Ms or Dr"}}
+    assert (leg["properties"], "title" in leg) == (fields, False)
 
 
 @every_route
