@@ -22,13 +22,18 @@ from endstop.records.spec import FIND_TOOLS, USE_TOOL, RunInput
 from endstop.records.transcript import with_notes
 from endstop.testing import conversation_in_memory
 from endstop.testing.in_memory import Runs, resources_for
-from tests.support.provider import MODELS, calls, http_error, say, truncated
+from endstop.tools import WebSearch
+from tests.support.provider import MODELS, Search, calls, http_error, say, truncated
 from tests.support.provider_caches import pieces
+from tests.web_search.pages import CITES, SEARCH, TEXT
 
 WORDS = latest().words
 BUDGET_NOTES = (WORDS.most_of_calls, WORDS.last_of_calls)
 ROUTES = [*((name, "native") for name in MODELS.values()), *((name, "json") for name in MODELS.values())]
-SHELVES = [tool(name=f"shelf_{n}", description=f"Count shelf {n}.", deferred=True)(lambda: "Full.") for n in range(8)]
+SHELVES = [
+    tool(name=f"shelf_{n}", description=f"Count shelf {n}.", deferred=True, read_only=True)(lambda: "Full.")
+    for n in range(8)
+]
 
 
 class Memory:
@@ -47,7 +52,7 @@ class Play:
         self.turns, self.met, self.rounds_left = [], Counter(), 0
         self.defers, self.found = seed % 2 == 1, {}  # For each found tool, the turn in which it was found.
 
-        @tool
+        @tool(read_only=True)
         async def look(n: int) -> str:
             if self.random.random() < 0.25:
                 self.met["steering"] += 1
@@ -122,6 +127,31 @@ class Play:
             assert extends(after[0], whole[: min(notes, default=None)]), "A turn doesn't extend the one before it."
 
 
+class PlayWithSearches(Play):
+    """The provider also searches the web. Claude may leave a search open, in a pause or beside a call."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.agent, self.is_open = self.agent.with_(tools=[WebSearch(), *self.agent.tools]), False
+
+    def respond(self, request):
+        if self.rounds_left < 2 or not (self.is_open or self.random.random() < 0.5):
+            assert not self.is_open
+            return super().respond(request)
+        self.turns[-1].append(request)
+        self.rounds_left -= 1
+        may_pause = request.api == "messages" and self.rounds_left >= 2
+        kind = self.random.choice(["web search", *["pause", "open beside a call"] * may_pause])
+        self.met[kind] += 1
+        searches = (SEARCH,) * (self.is_open or kind == "web search")
+        self.is_open = kind != "web search"
+        searches += (Search("More.", is_open=True),) * self.is_open
+        if kind == "pause":
+            return say("Looking.", searches=searches, stop="paused", thinking="Hm.")
+        step = calls(("look", {"n": self.random.randrange(10**6)}), thinking="Hm.").with_(searches=searches)
+        return step if self.is_open else step.with_(text=TEXT, cites=CITES)
+
+
 def is_note(piece):
     text = piece.content.get("text", "")
     return text in BUDGET_NOTES or (piece.role == "user" and text.startswith(NOTES))
@@ -131,10 +161,10 @@ def extends(request, earlier):
     return earlier[-1].key in [piece.key for piece in pieces(request)]
 
 
-async def played(provider, model, protocol, seeds):
+async def played(provider, model, protocol, seeds, kind=Play):
     met = Counter()
     for seed in seeds:
-        await (play := Play(provider, model, protocol, seed)).play()
+        await (play := kind(provider, model, protocol, seed)).play()
         play.check()
         met += play.met
     assert not provider.rejections  # Such as of thinking that was signed over another prefix.
@@ -146,6 +176,12 @@ async def test_every_request_extends_the_one_before_it(provider, model, protocol
     met = await played(provider, model, protocol, range(6))
     assert met.keys() >= {"steering", "bad arguments", "empty", "cut off", "failure"}
     assert met.keys() >= {"turn after a note", "turn after none", "search", "found tool", "tool of an earlier turn"}
+
+
+@pytest.mark.parametrize(("api", "pauses"), [("messages", {"pause", "open beside a call"}), ("responses", set())])
+async def test_so_does_every_request_of_an_agent_that_searches_the_web(provider, api, pauses):
+    met = await played(provider, MODELS[api], "native", range(6), PlayWithSearches)
+    assert met.keys() >= {"web search", "steering", "search", "turn after a note", *pauses}
 
 
 def found_tools_in_the_list(spec, messages, *, adds_tools):
