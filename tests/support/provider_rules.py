@@ -132,7 +132,8 @@ def signature_faults(body: dict[str, Any]) -> Iterator[str]:
         for block in blocks(message["content"]):
             if block["type"] == "thinking" and block["signature"] != prefix.sign(block["thinking"]):
                 yield f"messages.{position}: Invalid `signature` in `thinking` block: the prefix has changed."
-        prefix.add(message["role"], message["content"])
+            # A paused reply and its continuation share a message, and the continuation was signed over the first part.
+            prefix.add(message["role"], [block])
 
 
 def responses_faults(request: Request) -> Iterator[str]:
