@@ -20,6 +20,7 @@ pytestmark = pytest.mark.parametrize("version", RELEASES)
 AGENTS = release_agents.__name__
 # A run records these. The time-out is how long the runs whose worker is killed must wait.
 RELEASE_OPTIONS = {"heartbeat_interval": 0.2, "heartbeat_timeout": 30, "max_history_bytes": HISTORY_BYTES}
+ASKING_FOR_REASONING = {"thinking": {"type": "adaptive", "display": "summarized"}, "reasoning": {"summary": "auto"}}
 
 
 @pytest.mark.timeout(400)  # Twenty runs, twice over, take minutes on a busy machine.
@@ -130,6 +131,10 @@ def parts(request):
         return fields
 
     body = json.loads(json.dumps(request.body), object_hook=unmarked)
+    # Asking to be shown the reasoning that a model does anyway changes nothing that the model reads.
+    for field, asking in ASKING_FOR_REASONING.items():
+        if body.get(field) == asking:
+            del body[field]
     return body, body.pop("input" if request.api == "responses" else "messages")
 
 
