@@ -12,7 +12,8 @@ Json = dict[str, Any]
 USE_BLOCKS = ("server_tool_use", "mcp_tool_use")
 # The items of Responses that ask the caller to run something.
 CALLERS_ITEMS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
-ARGUMENT_FIELDS = ("arguments", "action", "queries", "code", "revised_prompt")
+# The arguments that an item has as fields of its own, where it has no object of them.
+ARGUMENT_FIELDS = ("queries", "code", "revised_prompt")
 # The fields of a result that hold words. Others are encrypted, or are ids.
 READABLE_FIELDS = ("error_code", "error_message", "stdout", "stderr", "text", "snippet", "logs", "output", "message")
 
@@ -49,20 +50,24 @@ def of_item(item: Json) -> ProviderCall | None:
     kind = _text(item.get("type"))
     if not kind.endswith("_call") or kind in CALLERS_ITEMS or item.get("execution") == "client":
         return None
-    given: Any = next((item[field] for field in ARGUMENT_FIELDS if item.get(field)), {})
+    given: Any = item.get("arguments") or item.get("action")
+    given = given or {field: item[field] for field in ARGUMENT_FIELDS if item.get(field)}
     found = [*_objects(item.get("results")), *_objects(given)]
+    feeds = []  # A source such as a weather service has a name and no address.
     if isinstance(given, dict):
-        found += _objects(given.get("sources"))
+        found += (sources := _objects(given.get("sources")))
+        feeds = [each.get("name") for each in sources if not each.get("url")]
         given = {name: value for name, value in given.items() if name != "sources"}
     has_failed = item.get("error") or item.get("status") in ("failed", "incomplete")
-    is_over = item.get("status") in (None, "completed")
+    # In a stream, an image that is done still has the status "generating".
+    is_over = item.get("status") in (None, "completed") or item.get("result")
     return ProviderCall(
         id=_text(item.get("id")),
         tool=_text(item.get("name")) or kind.removesuffix("_call"),
         arguments=_json(given),
         status="failed" if has_failed else "ok" if is_over else "unfinished",
         sources=_sources(found),
-        output="\n".join(_words([item.get(field) for field in ("error", "output", "outputs", "results")])),
+        output="\n".join(_words([*map(item.get, ("error", "output", "outputs", "results")), *feeds])),
     )
 
 
