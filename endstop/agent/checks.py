@@ -145,6 +145,8 @@ def tools(config: "AgentConfig[Any]") -> None:
             raise ConfigError(f"{name!r} in the tools of agent {config.name!r} isn't a tool. {fix}")
         if isinstance(tool, Tool) and tool.lacks_instance:
             raise ConfigError(f"Tool {tool.name!r} is a method. Give agent {config.name!r} that of an instance.")
+    if sum(isinstance(tool, WebSearch) for tool in config.tools) > 1:
+        raise ConfigError(f"Agent {config.name!r} has more than one WebSearch. Keep one, with all the domains.")
     names = [tool.name for tool in config.derived.tools]
     names += [tool.name for tool in config.tools if isinstance(tool, WebSearch)]
     for name, times in Counter(names).items():

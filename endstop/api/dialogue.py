@@ -50,7 +50,8 @@ async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
                         messages[at] = messages[at].model_copy(update={"is_set_aside": True})
                     messages, has_answer = _with_answer(messages, event.result), False
                 case on.RunEnded():
-                    has_answer = event.error is None
+                    # A retry begins a paused reply anew.
+                    has_answer, is_paused = event.error is None, False
     # A plain run's answer is in none of its events.
     is_over = has_answer and (await run.status()).state == "ended"
     return _with_answer(messages, await run.result()) if is_over else messages
@@ -71,9 +72,8 @@ async def events_of(
             if isinstance(event, on.RunStarted) and not has_start and (earlier := await _earlier_run(caller, event)):
                 async with aclosing(events_of(caller, earlier, until=event)) as before:
                     async for each in before:
-                        if not isinstance(each, on.RunEnded):
-                            has_start |= isinstance(each, on.RunStarted)
-                            yield each
+                        has_start |= isinstance(each, on.RunStarted)
+                        yield each
             if not has_start:
                 yield event
 

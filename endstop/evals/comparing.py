@@ -16,6 +16,7 @@ from endstop.exceptions import RunNotFoundError
 from endstop.models.normalise import argument_object
 from endstop.records.data import Data
 from endstop.records.result import AgentResult
+from endstop.records.spec import FIND_TOOLS
 from endstop.records.usage import Usage
 from endstop.runs.handles import diffing
 from endstop.runs.handles.conversation import run_or_turn
@@ -164,7 +165,9 @@ async def _calls(
     """
     found = []
     for made in (await effects.read(journal, run_id, after, one_turn=after > 0)).calls.values():
-        if made.started.step >= step:
+        # How the model came by a deferred tool is no part of what it did.
+        is_search_for_tools = made.asked.name == FIND_TOOLS and made.started.read_only
+        if made.started.step >= step and not is_search_for_tools:
             if not (was_stopped and made.child and made.result and made.result.status != "ok"):
                 found.append(made)
             if made.child:

@@ -5,7 +5,7 @@ only if no message comes between, so steering and notes wait for that reply's en
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic_core import to_json
@@ -16,7 +16,7 @@ from endstop.loop.state import State
 from endstop.records.data import size
 from endstop.records.events import TurnKind
 from endstop.records.findings import WEB_SEARCH, Citation, bounded_citations, unplaced
-from endstop.records.messages import Turn
+from endstop.records.messages import Turn, without_last_replies
 from endstop.records.outcomes import Failed, Lost, Outcome, Replied
 from endstop.records.transcript import after_last_turn
 
@@ -43,8 +43,22 @@ def replied(state: State, kind: TurnKind, turn: Turn) -> tuple[State, Turn]:
         whole = turn.model_copy(update={"text": before.text + turn.text, "citations": citations})
     paused = Turn(text=whole.text, citations=whole.citations) if kind == "paused" else None
     cited = unplaced([*state.findings.cited, *turn.citations]) if turn.citations else state.findings.cited
-    findings = Findings(paused_reply=paused, cited=cited)
+    found = unplaced([*state.findings.found, *_pages(turn)]) if turn.provider_calls else state.findings.found
+    findings = Findings(paused_reply=paused, cited=cited, found=found)
     return state if findings == state.findings else state.with_(findings), whole
+
+
+def take_up_paused_reply(state: State) -> State:
+    """For a fork, whose first call goes on with it. Only a paused reply leaves the model's own words last."""
+    messages = state.transcript.messages
+    for piece in messages[len(without_last_replies(messages)) :]:
+        assert isinstance(piece, Turn)
+        state, _ = replied(state, "paused", piece)
+    return state
+
+
+def _pages(turn: Turn) -> Iterator[Citation]:
+    return (Citation(url=each.url, title=each.title) for call in turn.provider_calls for each in call.sources)
 
 
 def is_mid_reply(state: State) -> bool:
@@ -70,9 +84,8 @@ def of_answer(state: State, value: Any, reply: Turn) -> tuple[Citation, ...]:
         return reply.citations
     turns = [each for each in state.transcript.messages[state.transcript.task_index :] if isinstance(each, Turn)]
     cited = [*state.findings.cited, *(each for turn in turns for each in turn.citations)]
-    if found := [source for turn in turns for call in turn.provider_calls for source in call.sources]:
+    if found := [*state.findings.found, *(each for turn in turns for each in _pages(turn))]:
         text = to_json(value).decode()
         # An address must end there, or a site's front page would count wherever one of its pages does.
-        named = [each for each in found if re.search(re.escape(each.url) + r"(?![\w/%=&?-]|\.\w)", text)]
-        cited += [Citation(url=each.url, title=each.title) for each in named]
+        cited += [each for each in found if re.search(re.escape(each.url) + r"(?![\w/%=&?-]|\.\w)", text)]
     return unplaced(cited)

@@ -420,6 +420,8 @@ class Findings:
     paused_reply: Turn | None = None
     # The sources that the run's replies have cited. The transcript may have lost them to a summary.
     cited: tuple[Citation, ...] = ()
+    # The pages that the provider has found, which a typed answer may name long after a summary.
+    found: tuple[Citation, ...] = ()
 
 
 Group = (

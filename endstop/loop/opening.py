@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from endstop.loop import cut_short, earlier_turns, handoffs, limits, outages, prefixes, trail, untrusted
+from endstop.loop import cut_short, earlier_turns, findings, handoffs, limits, outages, prefixes, trail, untrusted
 from endstop.loop.groups import Clock, Conduct, Team
 from endstop.loop.state import State
 from endstop.loop.versions import Version
@@ -226,6 +226,8 @@ def _ready(state: State) -> State:
         state = earlier_turns.give_task(state, retrying, task)
     elif not _inherits_task(state):
         state = state.add(task)
+    elif state.request.kind == "fork":
+        state = findings.take_up_paused_reply(state)
     return replace(
         prefixes.begin_turn(state),
         stage="ready",

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from endstop.models.adapter import CachePlan, ModelRequest
+from endstop.models.adapter import CachePlan, ModelError, ModelRequest
 
 Json = dict[str, Any]
 
@@ -27,10 +27,19 @@ def add_markers(body: Json, request: ModelRequest, client: object, *, is_message
         _for_openai(body, request)
 
 
+def _options(request: ModelRequest, field: str) -> Json | None:
+    """Return what the user has asked of the cache in `extra`. None asks for no markers."""
+    options = request.settings.extra.get(field, {})
+    if options is None or isinstance(options, dict):
+        return options
+    advice = 'Give an object such as {"ttl": ...}, or None to send no markers.'
+    raise ModelError("config", f"{field!r} in the model settings' extra can't be {options!r:.80}. {advice}")
+
+
 def _for_claude(body: Json, request: ModelRequest, *, is_messages: bool) -> None:
     """Markers go on blocks, since Bedrock refuses the one that stands at the top of a request."""
     body.pop("cache_control", None)
-    if not (options := request.settings.extra.get("cache_control", {"type": "ephemeral"})):
+    if (options := _options(request, "cache_control")) is None:
         return
     plan, marker = request.cache, {"cache_control": {"type": "ephemeral", **options}}
     if request.answer_with is not None and body.get("tool_choice"):
@@ -51,7 +60,7 @@ def _for_claude(body: Json, request: ModelRequest, *, is_messages: bool) -> None
 
 def _for_openai(body: Json, request: ModelRequest) -> None:
     """Unless it is told that all are explicit, OpenAI puts a marker of its own at the request's end."""
-    if request.settings.extra.get("prompt_cache_options", {}) is None:
+    if _options(request, "prompt_cache_options") is None:
         return
     plan, marker = request.cache, {"prompt_cache_breakpoint": {"mode": "explicit"}}
     items, text_type = (body["input"], "input_text") if "input" in body else (body["messages"], "text")

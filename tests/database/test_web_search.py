@@ -9,7 +9,7 @@ from tests.api.harness import api, path_of, read_events  # noqa: F401
 from tests.cli.harness import CONTROLS
 from tests.database.marks import on_sqlite
 from tests.support.databases import eventually, outlive_retention
-from tests.support.provider import Search, say
+from tests.support.provider import Search, http_error, say
 from tests.web_search.pages import ANSWER, FERRY, PLACED, SEARCH, TEXT, TIDES, guide, placed
 
 pytestmark = on_sqlite
@@ -74,3 +74,21 @@ async def test_a_chat_front_end_gets_the_citations_of_each_message(serve, provid
         assert placed(text, cited["citations"]) == PLACED
         assert events[-1]["metadata"]["endstop"]["citations"] == cited["citations"]
         assert ("endstop.provider_calls" in custom) == ("INSIDE" in json.dumps(events)) == (caller == "acme")
+
+
+async def test_a_fork_finishes_a_paused_reply_and_a_retry_begins_it_anew(client, serve, provider, api):  # noqa: F811
+    await serve(guide())
+    customer, paused = api().caller("customer"), ANSWER.with_(stop="paused")
+    provider.script(paused, say("Well. ", stop="paused"), http_error(401))
+    failed = client.get(await customer.start("guide"))
+    assert (await failed.result()).error
+
+    provider.script(say("That is all."))
+    result = await (await failed.fork(step=3)).result()
+    assert (result.parsed, placed(result.parsed, result.citations)) == (f"{TEXT}Well. That is all.", PLACED)
+
+    provider.script(say("At six."))
+    retry = await failed.retry()
+    assert (await retry.result()).parsed == "At six."
+    transcript = await customer.ok("GET", path_of(retry.id, "/transcript"))
+    assert [each["text"] for each in transcript["messages"][1:]] == [f"{TEXT}Well. ", "At six."]

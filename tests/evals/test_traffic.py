@@ -282,3 +282,17 @@ async def test_bad_picks_are_refused_and_cases_that_have_all_gone_are_an_error(c
     assert await cases_from_runs(client, agent="nobody", since=datetime.now(UTC)) == []
     with pytest.raises(RunNotFoundError, match="None of these cases"):
         await evaluate(client, helper, [Case(id="1", run="nobody", run_uid="u")])
+
+
+async def test_a_search_for_a_deferred_tool_is_no_change(client, serve, provider):
+    @tool(deferred=True, read_only=True)
+    def track() -> str:
+        return "In Leeds."
+
+    await serve(desk := AgentConfig(name=client.task_queue, model="compat/old", tools=[track]))
+    rest = (call("use_tool", name="track", arguments={}), say("In Leeds."))
+    provider.script(call("find_tools", query="track"), *rest)
+    await (run := await client.start(desk, "Where is it?")).result()
+    provider.script(call("find_tools", query="parcel"), call("find_tools", query="track it"), *rest)
+    [variant] = (await evaluate(client, desk, [Case(id="where", run=run.id)])).variants
+    assert [(each.comparison.verdict, each.comparison.changed) for each in variant.trials] == [("same", ())]

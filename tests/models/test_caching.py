@@ -7,7 +7,7 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
-from endstop import AgentConfig, Budget, ModelGrader, tool
+from endstop import AgentConfig, Budget, ModelGrader, ModelSettings, tool
 from endstop.models import ResponsesAdapter, register_adapter
 from endstop.testing import conversation_in_memory, run_in_memory
 from tests.support.provider import KEY, Request, call, calls, say
@@ -193,3 +193,12 @@ def test_the_simulated_caches_have_the_published_limits(api, in_sight, lifetime)
     assert read_after(first, by_hand(api, INSTRUCTIONS, tools=[{"name": "new"}])) == 0
     assert read_after(first, by_hand(api, INSTRUCTIONS, tools=[{"name": "new", "defer_loading": True}])) == whole
     assert Caches().charge(first).dollars == pytest.approx(whole * 1.25 * (2 if api == "messages" else 0.1) / 1e6)
+
+
+@pytest.mark.parametrize("value", ["1h", True, False])
+@pytest.mark.parametrize(("name", "field"), [(CLAUDE, "cache_control"), (GPT, "prompt_cache_options")])
+async def test_malformed_options_for_the_cache_are_named_before_any_request(provider, name, field, value):
+    agent = AgentConfig(name="desk", model=name, model_settings=ModelSettings(extra={field: value}))
+    result = await run_in_memory(agent, "Hello.")
+    assert (result.ending, provider.requests) == ("invalid_config", [])
+    assert f"{field!r} in the model settings' extra can't be {value!r}" in result.error.message

@@ -197,6 +197,19 @@ async def test_sources_and_the_mark_outlast_a_summary(provider, model):
 
 
 @both
+async def test_a_typed_answer_has_a_page_that_was_found_before_a_summary(provider, model):
+    @tool(read_only=True)
+    def read() -> str:
+        return "word " * 900
+
+    steps = [FOUND.with_(cites=()), *[call("read")] * 6, call("submit_output", text=f"See {FERRY[0]}.")]
+    provider.respond = lambda request: steps.pop(0) if request.tools else say(f"It is at {FERRY[0]}.")
+    result, _ = await run(guide(model, clock, read, context_window=6_000, output_schema=Advice))
+    assert TIDES[0] not in json.dumps(provider.requests[-1].body)
+    assert [each.url for each in result.citations] == [FERRY[0]]
+
+
+@both
 async def test_a_typed_answer_has_the_found_pages_that_it_names(provider, model):
     pages = Search("tides", (("https://tides.example", "Home"), TIDES, FERRY))
     provider.script(call("submit_output", text=f"See {TIDES[0]}, or https://made.up/.").with_(searches=(pages,)))
@@ -253,6 +266,11 @@ async def test_searches_count_against_a_cap_on_cost_also_under_a_price_of_ones_o
 def test_a_model_that_cannot_search_is_an_error_before_any_call(options, words):
     with pytest.raises(ConfigError, match=words):
         guide(**options)
+
+
+def test_an_agent_has_only_one_search():
+    with pytest.raises(ConfigError, match="more than one WebSearch"):
+        guide(CLAUDE, WebSearch(allowed_domains=["python.org"]))
 
 
 async def test_an_endpoint_of_ones_own_must_be_said_to_search(provider):
