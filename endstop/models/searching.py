@@ -7,10 +7,13 @@ from endstop.models.adapter import ModelRequest
 from endstop.models.endpoints import Endpoint
 from endstop.models.routing import routes, split
 from endstop.records.findings import WEB_SEARCH
+from endstop.records.models import ModelSettings
 
 WITHOUT_SEARCH = re.compile(r"gpt-3|gpt-4($|-)|gpt-4\.1-nano|gpt-oss|o1($|-)|o3-mini")
 # The types of tool in `extra` that the caller, and not the provider, would have to run.
 CALLERS_OWN = (None, "function", "custom")
+# The provider's tools that change nothing outside its own sandbox. A type may go on with a date.
+WITHOUT_EFFECTS = ("web_search", "web_fetch", "file_search", "tool_search", "code_", "image_generation")
 # How often a tool that names no limit is taken to run in one call. Anthropic pauses after so many rounds.
 USUAL_USES = 10
 
@@ -45,6 +48,22 @@ def extra_tools(request: ModelRequest) -> list[dict[str, Any]]:
 
 def has_provider_tools(request: ModelRequest) -> bool:
     return bool(request.web_search or extra_tools(request) or request.settings.extra.get("mcp_servers"))
+
+
+def without_remote_effects(settings: ModelSettings) -> ModelSettings:
+    """A rehearsal can't stand in for a tool that the provider runs, so it goes without any that may have effects."""
+
+    def may_stay(tool: Any) -> bool:
+        kind = tool.get("type") if isinstance(tool, dict) else None
+        return kind in CALLERS_OWN or str(kind).startswith(WITHOUT_EFFECTS)
+
+    extra = {name: value for name, value in settings.extra.items() if name != "mcp_servers"}
+    if isinstance(tools := extra.get("tools"), list | tuple) and not all(map(may_stay, tools)):
+        extra["tools"] = [tool for tool in tools if may_stay(tool)]
+        if not extra["tools"]:
+            del extra["tools"]
+    by_model = {model: without_remote_effects(own) for model, own in settings.by_model.items()}
+    return settings.model_copy(update={"extra": extra, "by_model": by_model})
 
 
 def most_uses(request: ModelRequest) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from endstop import Quota
+from endstop import ModelSettings, Quota
 from tests.api.harness import api, path_of, read_events  # noqa: F401
 from tests.cli.harness import CONTROLS
 from tests.database.marks import on_sqlite
@@ -92,3 +92,21 @@ async def test_a_fork_finishes_a_paused_reply_and_a_retry_begins_it_anew(client,
     assert (await retry.result()).parsed == "At six."
     transcript = await customer.ok("GET", path_of(retry.id, "/transcript"))
     assert [each["text"] for each in transcript["messages"][1:]] == [f"{TEXT}Well. ", "At six."]
+
+
+async def test_a_rehearsal_searches_again_but_is_not_given_a_remote_server(client, serve, provider):
+    servers = [{"type": "url", "name": "shop", "url": "https://shop.example/mcp"}]
+    extra = {"mcp_servers": servers, "tools": [{"type": "mcp_toolset", "mcp_server_name": "shop"}]}
+    await serve(guide(model_settings=ModelSettings(extra=extra)))
+    provider.script(ANSWER, ANSWER)
+    run = await client.start("guide", "When is high tide?")
+    (await run.result()).unwrap()
+    fork = await run.fork(step=1)
+    (await fork.result()).unwrap()
+
+    real, rehearsed = (request.body for request in provider.requests)
+    assert (real["mcp_servers"], len(real["tools"])) == (servers, 2)
+    assert ("mcp_servers" in rehearsed, [tool["name"] for tool in rehearsed["tools"]]) == (False, ["web_search"])
+    assert "goes without the tools in `extra`" in json.dumps(
+        [each.model_dump(mode="json") async for each in fork.events()]
+    )

@@ -22,6 +22,7 @@ from endstop.agent.subagent import AgentTool
 from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.models.prices import context_window, list_price
 from endstop.models.routing import split
+from endstop.models.searching import without_remote_effects
 from endstop.records import inheriting
 from endstop.records.budget import Budget
 from endstop.records.data import clean, size
@@ -38,6 +39,9 @@ from endstop.tools.secrets import without_keys
 
 LISTING_ATTEMPTS = 3
 DEFINE_IT = "Define that config at module level where the worker loads it."
+REMOTE_EFFECTS_LEFT_OUT = (
+    "This is a rehearsal, so it goes without the provider's tools in `extra` that may have effects."
+)
 OLLAMA_WINDOW = (
     "Ollama drops old messages in silence once its window is full, which is 4,096 tokens by default. "
     "Set OLLAMA_CONTEXT_LENGTH on its server, and the same context_window on the agent."
@@ -175,6 +179,9 @@ async def _describe(job: Job, step: Prepare, agent: AgentConfig[Any], home: Agen
         split(model)[0] == "ollama" for model in (settings.model, *settings.fallbacks)
     ):
         warnings += (OLLAMA_WINDOW,)
+    if request.rehearses and (safe := without_remote_effects(settings.model_settings)) != settings.model_settings:
+        settings = settings.model_copy(update={"model_settings": safe})
+        warnings += (REMOTE_EFFECTS_LEFT_OUT,)
     is_plain = request.conversation and not (is_slow or calls_instructions or warnings)
     spec = Spec(
         key=step.run.key,
