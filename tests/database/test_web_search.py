@@ -107,6 +107,6 @@ async def test_a_rehearsal_searches_again_but_is_not_given_a_remote_server(clien
     real, rehearsed = (request.body for request in provider.requests)
     assert (real["mcp_servers"], len(real["tools"])) == (servers, 2)
     assert ("mcp_servers" in rehearsed, [tool["name"] for tool in rehearsed["tools"]]) == (False, ["web_search"])
-    assert "goes without the tools in `extra`" in json.dumps(
+    assert "tools in `extra` that may have effects" in json.dumps(
         [each.model_dump(mode="json") async for each in fork.events()]
     )

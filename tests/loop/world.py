@@ -103,6 +103,7 @@ class World:
         request = request or RunInput(agent="agent", input=self.task)
         self.view = RunView(opening.begin(latest(), request, "id", "uid", self.now))
         self.given_up = []
+        self.last_stop = "done"
         self.journal, self.in_flight, self.interrupted = [], [], set()
         self.requests, self.handled, self.approved, self.read = 0, [], set(), set()
         # The hooks' records, and each agent that was described with the cursor at which it was.
@@ -331,6 +332,10 @@ class World:
         calls = tuple(Call(name=name, arguments=json.dumps({"n": random.randrange(spread)})) for name in chosen)
         turn = Turn(text=random.choice(["", " ", "text", "x" * 3_000]), calls=calls)
         stop = random.choice(["truncated", "paused", "discarded", "refused"]) if self.odd(0.3) else "done"
+        # A model that has run out of room once often does so again, which is what exhausts a budget.
+        if self.last_stop == "truncated" and random.random() < 0.6:
+            stop = "truncated"
+        self.last_stop = stop
         is_answer = chosen == ["submit"] if self.spec.terminals else not calls and turn.text.strip()
         verdict = got.Invalid(errors="wrong") if self.odd() else got.Valid(value="answer")
         usage = Usage(input_tokens=self.tokens(), output_tokens=10, cost_usd=0.01)
