@@ -10,6 +10,7 @@ import { budgets, facts, startOf, SubAgents } from "./facts.js";
 import { dateTime } from "./format.js";
 import { failure, loading, problemLine } from "./notices.js";
 import { outcome, waitText } from "./parts.js";
+import { remedies } from "./remedies.js";
 import { stepDrawer, stepRow } from "./steps.js";
 import { badge, labels, revealed } from "./values.js";
 import { watch } from "./watch.js";
@@ -23,6 +24,7 @@ export function runScreen({ id }, signal) {
   const subAgents = new SubAgents();
   const effects = new Effects(id, signal, () => showControls());
   const actions = controls(id, problem, () => refresh());
+  const mending = remedies(id);
   const steer = async (draft) => {
     await post(runPath(id, "/steer"), { input: inputOf(draft) });
     timeline.scrollToEnd();
@@ -37,7 +39,7 @@ export function runScreen({ id }, signal) {
   let detail;
   let firstEvent;
 
-  const showControls = () => detail && actions.show(detail, effects);
+  const showControls = () => detail && mending.show(detail, effects);
 
   function onDetail(latest) {
     const { summary, status } = latest;
@@ -58,6 +60,7 @@ export function runScreen({ id }, signal) {
     const takesSteering = may("control") && !["ended", "idle"].includes(status.state) && summary.kind !== "undo";
     composer.element.hidden = !takesSteering && composer.isEmpty;
     if (may("inspect")) effects.update(status);
+    actions.show(detail);
     showControls();
   }
 
@@ -96,7 +99,7 @@ export function runScreen({ id }, signal) {
   setTitle(id);
   return h(
     "div.page.run",
-    h("header.heading", h("h1.id", { tabindex: -1 }, revealed(id)), state, tags, actions.element),
+    h("header.heading", h("h1.id", { tabindex: -1 }, revealed(id)), state, tags, actions.element, mending.element),
     problem,
     notice,
     body,
