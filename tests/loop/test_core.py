@@ -26,9 +26,9 @@ reached = Counter()
     phases=[Phase.generate],
 )
 @given(specs(), st.integers(0, 2**32), st.sampled_from([0, 0.03, 0.1, 0.3]))
-def any_run_keeps_the_promise(spec, seed, chaos):
+def any_run_keeps_the_promise(batch, spec, seed, chaos):
     # Hypothesis uses a seed again with other specs, and runs that share one would end alike.
-    world = World(spec, Random(f"{seed} {chaos} {spec.model_dump_json()}"), chaos)
+    world = World(spec, Random(f"{batch} {seed} {chaos} {spec.model_dump_json()}"), chaos)
     result = world.run()
     events, budget = world.journal, spec.settings.budget
 
@@ -127,11 +127,7 @@ def check_quotas(world, result):
 
 
 def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
-    any_run_keeps_the_promise()
-    if examples(RUNS) < RUNS:  # The few runs of `make quick` don't reach every ending.
-        return
-    # Otherwise the property could hold only because the world is too tame.
-    assert reached.keys() >= {
+    expected = {
         *("success", "schema_validation_failed", "ambiguous_tool_turn", "schema_not_called", "refused"),
         *("output_truncated", "max_llm_retries", "llm_permanent_error", "context_overflow", "max_llm_calls"),
         *("max_tokens", "max_cost", "max_duration", "deadline", "cancelled", "rejected", "summary", "trim"),
@@ -139,17 +135,27 @@ def test_any_run_ends_typed_within_its_budgets_with_every_call_answered_once():
         *("wait ok", "wait timed_out", "wait cancelled", "queued too long", "invalid_config"),
         "quota_spent",
     }
+    any_run_keeps_the_promise(0)
+    if examples(RUNS) < RUNS:  # The few runs of `make quick` don't reach every ending.
+        return
+    # Hypothesis draws on the constants of whatever is imported, so one batch may miss the rarest endings.
+    for batch in range(1, 12):
+        if not expected - reached.keys():
+            break
+        any_run_keeps_the_promise(batch)
+    # Otherwise the property could hold only because the world is too tame.
+    assert not expected - reached.keys()
 
 
 @pytest.mark.slow
 def test_the_property_notices_hooks_that_miss_the_round_of_a_handoff(monkeypatch):
     monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), hooks_get_own_events=False))
     with pytest.raises(AssertionError, match=r"run_started|tool_started|tool_ended|model_|handed_off"):
-        any_run_keeps_the_promise()
+        any_run_keeps_the_promise(0)
 
 
 @pytest.mark.slow
 def test_the_property_fails_if_an_item_has_the_id_of_its_call(monkeypatch):
     monkeypatch.setitem(VERSIONS, latest().number, replace(latest(), names_askings=False))
     with pytest.raises(AssertionError, match="Its approver saw other arguments"):
-        any_run_keeps_the_promise()
+        any_run_keeps_the_promise(0)
