@@ -19,6 +19,7 @@ from endstop.api.routes import (
     pages,
     quotas,
     reading,
+    relatives,
     session,
     starting,
 )
@@ -34,6 +35,7 @@ ROUTERS = (
     starting.router,
     overview.router,
     reading.router,
+    relatives.router,
     files.router,
     controls.router,
     ag_ui.router,

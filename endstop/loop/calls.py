@@ -282,6 +282,7 @@ def _returned(state: State, slot: Slot, outcome: Returned) -> State:
         rewritten=outcome.rewritten,
         usage=outcome.usage,
         value=outcome.value,
+        is_rehearsed=outcome.is_rehearsed,
     )
     return _record(state, slot, event)
 

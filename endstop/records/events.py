@@ -134,6 +134,7 @@ class ToolEnded(_Event):
     """A call got its result. `rewritten` holds the arguments that the policy put in place of the model's.
 
     For a tool with an `undo`, `value` is the JSON of what it returned, or empty if that was too large to keep.
+    A call `is_rehearsed` if a fork only pretended to make it: it got the original's result or none, or skipped a sleep.
     """
 
     type: Literal["tool_ended"] = "tool_ended"
@@ -142,6 +143,7 @@ class ToolEnded(_Event):
     rewritten: dict[str, Any] | None = None
     usage: Usage | None = None
     value: str | None = added(None)
+    is_rehearsed: bool = added(False)
 
 
 class LateResult(_Event):

@@ -13,8 +13,8 @@ A run that comes from another adds a part to that run's id:
     batch-AGENT-NONCE-ITEM     a row of a batch; if it has to be run again, `.2` is added
 
 A caller may give its own run an id of any of these forms. So a form only says what a run may be, and whoever acts on
-that must also check the run itself. The console builds the ids of undos and forks too, in `console/controls.js`,
-and knows a turn's retry by its id in `console/bubbles.js`.
+that must also check the run itself. The console builds the ids of forks too, in `console/remedies.js`. It knows
+a retry or a fork by its id in `console/runs.js`, and a turn's retry in `console/bubbles.js`.
 """
 
 import re
@@ -123,6 +123,10 @@ def rehearsal_id(run_id: str, row_id: str) -> str:
 def prefix_below(run_id: str) -> str:
     """What the ids of this run's sub-agents, undos, retries and forks all begin with."""
     return f"{run_id}/"
+
+
+def prefix_of_forks(run_id: str) -> str:
+    return f"{run_id}/fork-"
 
 
 def id_above(id: str) -> str | None:

@@ -178,6 +178,7 @@ class Returned(Data):
     untrusted: tuple[str, ...] = added(())
     # As in a sub-agent's result.
     cut_short: tuple[CutShort, ...] = added(())
+    is_rehearsed: bool = added(False)
 
 
 class Ruled(Data):

@@ -34,6 +34,7 @@ ROUTES = {
     ),
     **{f"GET /v1/runs/{{id}}{rest}": ("read", None) for rest in ("", "/result", "/events", "/journal", "/transcript")},
     **{f"GET /v1/runs/{{id}}/{name}": ("read inspect", None) for name in ("effects", "diff", "export")},
+    **{f"GET /v1/runs/{{id}}/{name}": ("read inspect", None) for name in ("turns", "relatives")},
     "GET /v1/runs/{id}/files/{file_id}": ("read", None),
     "GET /v1/runs/{id}/artifacts/{key}": ("read inspect", None),
     **{f"POST /v1/runs/{{id}}/{name}": ("control", {}) for name in ("pause", "resume", "undo", "close")},

@@ -96,7 +96,7 @@ async def call_tool(
         return checked
     tool, given, arguments = checked.tool, checked.given, checked.ruled
     if isinstance(step, Rehearse) and (isinstance(arguments, NeedsPerson) or not tool.read_only):
-        return Returned(result=await rehearsal.recorded(job, step, tool, given))
+        return Returned(result=await rehearsal.recorded(job, step, tool, given), is_rehearsed=True)
     if isinstance(arguments, NeedsPerson):
         return arguments
 
@@ -111,9 +111,9 @@ async def call_tool(
         return ran.value.model_copy(update={"key": child_key(step.run.key, tool.name)})
     rewritten, wait = None if arguments is given else arguments.json, as_outcome(ran.value)
     if isinstance(step, Rehearse) and wait and wait.key is None:
-        return await _answer(job, step, "ok", "The time has passed.")
+        return Returned(result=await results.make(job, step, "ok", "The time has passed."), is_rehearsed=True)
     if isinstance(step, Rehearse) and (wait or isinstance(ran.value, NeedsPerson)):
-        return Returned(result=await rehearsal.recorded(job, step, tool, given))
+        return Returned(result=await rehearsal.recorded(job, step, tool, given), is_rehearsed=True)
     if isinstance(ran.value, NeedsPerson | HandsOff):
         return ran.value
     if wait and step.takes_waits:

@@ -8,7 +8,7 @@ from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.models.normalise import argument_object
 from endstop.records import events as on
 from endstop.records.data import Data, added
-from endstop.records.messages import Status, ToolResult
+from endstop.records.messages import Status
 from endstop.records.usage import Usage
 from endstop.runs.handles.conversation import TurnHandle
 from endstop.runs.handles.handle import RunHandle, past_of
@@ -17,12 +17,16 @@ from endstop.tools.values import as_data
 
 
 class RoundCall(Data):
-    """A call of one round, with its result. `status` is None while it has none."""
+    """A call of one round, with its result. `status` is None while it has none.
+
+    One that `is_rehearsed` wasn't really made, as in `ToolEnded`. That alone is no difference between two runs.
+    """
 
     tool: str
     arguments: dict[str, Any]
     status: Status | None = None
     result: str = ""
+    is_rehearsed: bool = added(False)
 
 
 class Round(Data):
@@ -99,7 +103,7 @@ def _parting(left: Sequence[Round], right: Sequence[Round]) -> tuple[int | None,
     for number, (one, other) in enumerate(zip(left, right, strict=False), 1):
         if [(call.tool, call.arguments) for call in one.calls] != [(call.tool, call.arguments) for call in other.calls]:
             return number, "calls"
-        if one.calls != other.calls:
+        if [(call.status, call.result) for call in one.calls] != [(call.status, call.result) for call in other.calls]:
             return number, "results"
         if not one.calls and one.text.strip() != other.text.strip():
             return number, "text"
@@ -148,7 +152,7 @@ async def _rounds(
         elif isinstance(event, on.ModelReplied) and event.kind != "summary":
             results = [ended.get(call.id) for call in event.turn.calls]
             calls = tuple(
-                RoundCall(tool=call.name, arguments=argument_object(call), **_shown(end.result if end else None))
+                RoundCall(tool=call.name, arguments=argument_object(call), **_shown(end))
                 for call, end in zip(event.turn.calls, results, strict=True)
             )
             usage = sum((end.usage for end in results if end and end.usage), event.usage + Usage(llm_calls=1))
@@ -168,5 +172,5 @@ async def _steering(past: Past, events: Sequence[on.Event]) -> list[tuple[int, s
     return [*kept, *((each.step, each.text) for each in steering_in(events))]
 
 
-def _shown(result: ToolResult | None) -> dict[str, Any]:
-    return {"status": result.status, "result": result.content} if result else {}
+def _shown(end: on.ToolEnded | None) -> dict[str, Any]:
+    return {"status": end.result.status, "result": end.result.content, "is_rehearsed": end.is_rehearsed} if end else {}
