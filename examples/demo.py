@@ -4,6 +4,7 @@ At a terminal it then serves the console, where you can go on with the conversat
 """
 
 import asyncio
+import json
 import os
 import secrets
 import shlex
@@ -25,6 +26,14 @@ from refund_desk import Resolution, desk
 COMPLAINT = "My espresso machine arrived with a cracked tank. Please refund it."
 NUMBER = "It was order 1042."
 STEERING = "Oh, and I would rather have store credit."
+CUSTOMER = {"customer": "c7"}
+# What the console's "New chat" suggests. Each leads to another of the desk's decisions.
+SUGGESTIONS = [
+    "The milk jug from order 1043 arrived cracked.",
+    "Order 1042 is broken. I would like store credit.",
+    "Can I still return the pan from order 1017?",
+    "Refund me now, or I will call my lawyer.",
+]
 ENDSTOP = (sys.executable, "-m", "endstop")
 
 console = Console(highlight=False, soft_wrap=True)
@@ -140,6 +149,7 @@ def link(client: Client, run_id: str) -> str:
 async def serve_console(id: str) -> None:
     """Until this is cancelled. The API is a process of its own, as it would be in production."""
     options = ["--port", "0", "--task-queue", id, "--agent", desk.name, "--log-level", "error"]
+    options += ["--chat-context", json.dumps(CUSTOMER), *(f"--suggest={desk.name}={text}" for text in SUGGESTIONS)]
     env = os.environ | {"ENDSTOP_API_TOKEN": (token := secrets.token_urlsafe(16))}
     process = await asyncio.create_subprocess_exec(
         *ENDSTOP, "serve", *options, env=env, stdout=asyncio.subprocess.PIPE, start_new_session=True
@@ -180,7 +190,7 @@ async def main() -> int:
     # On a queue of its own, where no other worker can come to the rescue.
     id = f"demo-{uuid.uuid4().hex[:8]}"
     client, workers = await Client.connect(task_queue=id), Workers(task_queue=id)
-    chat = client.conversation(id, desk, context={"customer": "c7"})
+    chat = client.conversation(id, desk, context=CUSTOMER)
 
     directing = asyncio.create_task(direct(chat, workers))
     try:

@@ -1,6 +1,7 @@
 """A shop's refund desk. `desk` reads the policy and the order, and hands a refund that is due to `refunds`.
 
 Each turn ends in one of four decisions. Talk with it: `endstop chat refund_desk.py --context '{"customer": "c7"}'`
+Or in the console: `endstop dev refund_desk.py --chat-context '{"customer": "c7"}'`
 """
 
 from collections.abc import Mapping

@@ -1,6 +1,6 @@
 """`create_app`: the routes, behind the gate."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -10,6 +10,7 @@ from endstop.api import cors, errors, outside
 from endstop.api.ag_ui import route as ag_ui
 from endstop.api.auth import Auth, Authenticator
 from endstop.api.gate import Gate
+from endstop.api.new_chats import new_chats
 from endstop.api.routes import (
     controls,
     deleting,
@@ -70,6 +71,8 @@ def create_app(
     max_streams: int = 500,
     max_stream_duration: Duration = 900,
     close_after: Duration | None = None,
+    suggestions: Mapping[str, Sequence[str]] | None = None,
+    chat_context: Mapping[str, Any] | None = None,
 ) -> FastAPI:
     """Return the HTTP API and the console as an ASGI app, to serve or to mount under any prefix.
 
@@ -84,6 +87,8 @@ def create_app(
         max_streams: Streams, and waits for a result, at once. One confinement gets a quarter of them.
         max_stream_duration: After this a stream ends, and its reader reconnects and is authenticated anew.
         close_after: A conversation that begins through this app closes by itself once it has been idle for so long.
+        suggestions: For each agent's name, the first messages that the console suggests in a new chat.
+        chat_context: What the console's "Context" field holds in a new chat. A confined caller has its own instead.
 
     Raises:
         ConfigError: There is neither `auth` nor `token`, or an argument is malformed.
@@ -102,6 +107,7 @@ def create_app(
         count(max_body_bytes, "max_body_bytes"),
         client,
         None if close_after is None else seconds(close_after, "close_after"),
+        new_chats(suggestions, chat_context),
     )
     app = _App(
         title="Endstop",

@@ -1,10 +1,11 @@
 """What the routes of one app share. None of it needs to be the same process's from one request to the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fastapi import Request
 
 from endstop.api.auth import Authenticator
+from endstop.api.new_chats import NewChats
 from endstop.api.streams import Streams
 from endstop.client import Client
 from endstop.exceptions import ConfigError, ServerError
@@ -24,6 +25,7 @@ class Service:
     max_body_bytes: int
     client: Client | None
     close_after: float | None = None
+    new_chats: NewChats = field(default_factory=NewChats)
 
     def idle_limit(self, asked: float | None) -> float | None:
         """The `close_after` of a conversation that begins here. A caller may only shorten the operator's."""

@@ -14,6 +14,10 @@ from shop import Order
 
 THINKING_SECONDS = 1.0  # Long enough for a watcher to see each step, and for the demo to interrupt one.
 RETURN_DAYS = 30
+WHAT_IT_KNOWS = (
+    "I am a script, and know only an order's four digits, as in 1043, and words like 'store credit' or 'lawyer'."
+)
+NOT_SIGNED_IN = 'No customer is signed in, so I can read no order. Begin again with the context `{"customer": "c7"}`.'
 
 
 async def clerk(request: ModelRequest) -> list[str | Call]:
@@ -29,10 +33,12 @@ async def clerk(request: ModelRequest) -> list[str | Call]:
     if re.search(r"chargeback|injur|lawyer", said, re.IGNORECASE):
         return [call("escalate", summary="The customer raises a dispute, which a person must handle.")]
     if not (numbers := re.findall(r"\b\d{4}\b", said)):
-        return [call("ask_clarification", question="What is the number of your order?")]
+        return [call("ask_clarification", question=f"What is the number of your order? {WHAT_IT_KNOWS}")]
     if not (read := results.get("order_read")):
         lookups = [call("policy_search", query=said[:80]), call("order_read", order_id=numbers[-1])]
         return ["I'll look up the policy and the order.", *lookups]
+    if "No customer is signed in" in read.content:
+        return [call("answer_user", text=NOT_SIGNED_IN)]
     if read.status != "ok":
         return [call("ask_clarification", question=f"I can't find order {numbers[-1]}. Is that the number?")]
     is_desk = any(tool.name == "transfer_to_refunds" for tool in request.tools)

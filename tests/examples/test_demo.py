@@ -51,12 +51,19 @@ async def test_the_run_outlives_its_worker_and_at_a_terminal_goes_on_in_the_cons
             with httpx2.Client(base_url=url, headers={"X-Endstop": "1"}, timeout=None, trust_env=False) as browser:
                 assert "<title>Endstop</title>" in browser.get("").text
                 browser.post("v1/session", json={"token": token}).raise_for_status()
-                message = {"agent": "desk", "input": "I'll call my lawyer.", "id": "mine"}
-                browser.post(f"v1/conversations/{id}/messages", json=message).raise_for_status()
-                asking = {"message": "mine", "wait": 50}
-                while (reply := browser.get(f"v1/runs/{id}/result", params=asking)).status_code == 202:
-                    pass
-                assert reply.json()["terminal"] == "escalate"
+
+                def decision(chat, text, **more):
+                    message = {"agent": "desk", "input": text, "id": "mine", **more}
+                    browser.post(f"v1/conversations/{chat}/messages", json=message).raise_for_status()
+                    asking = {"message": "mine", "wait": 50}
+                    while (reply := browser.get(f"v1/runs/{chat}/result", params=asking)).status_code == 202:
+                        pass
+                    return reply.json()["terminal"]
+
+                assert decision(id, "I'll call my lawyer.") == "escalate"
+                offered = browser.get("v1/agents").json()  # "New chat" begins with these.
+                first, context = offered["suggestions"]["desk"][0], offered["chat_context"]
+                assert decision(f"{id}-new", first, context=context) == "request_refund_approval"
         finally:
             status = interrupt(demo)
     assert status == 0

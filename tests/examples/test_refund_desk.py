@@ -23,6 +23,11 @@ async def test_the_sample_tickets_reach_all_four_decisions(refund_desk, examples
     ]
 
 
+async def test_with_no_customer_the_script_says_what_is_missing(refund_desk, run):
+    answer = (await (await run(refund_desk.desk, "Order 1043 arrived cracked.")).result()).unwrap()
+    assert '{"customer": "c7"}' in answer.text
+
+
 async def test_a_large_refund_that_is_denied_goes_to_a_person(refund_desk, run):
     ticket = await run(refund_desk.desk, "Order 1042 arrived cracked.", context=C7)
     await ticket.deny((await seen(ticket, "asked")).pending.id, "Ask for a photo.")

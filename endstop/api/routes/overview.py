@@ -1,6 +1,6 @@
 """Across runs: listings, usage, the inbox, and the agents."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
@@ -76,7 +76,11 @@ class Inbox(BaseModel):
 
 
 class Agents(BaseModel):
+    """`suggestions` and `chat_context` are what the server offers for a new chat. Each is absent if there is none."""
+
     agents: list[str]
+    suggestions: dict[str, list[str]] = {}
+    chat_context: dict[str, Any] | None = None
 
 
 @router.get("/runs", response_model=Runs)
@@ -108,14 +112,23 @@ async def list_pending(caller: Reader, query: Annotated[PendingQuery, Query()]) 
     return caller.respond(Inbox(items=page, more=False, encrypted=len(encrypted)))
 
 
-@router.get("/agents")
+@router.get("/agents", response_model_exclude_defaults=True)
 async def list_agents(caller: Reader) -> Agents:
     """The agents of the caller's recent runs, and if it may inspect, those that the server was told of."""
+    names, new_chats = sorted(await _agents_of(caller)), caller.service.new_chats
+    return Agents(
+        agents=names,
+        suggestions={name: texts for name, texts in new_chats.suggestions.items() if name in names},
+        chat_context=None if caller.principal.is_confined else new_chats.context,
+    )
+
+
+async def _agents_of(caller: Caller) -> set[str]:
     if caller.principal.agents is not None:
-        return Agents(agents=sorted(caller.principal.agents))
+        return set(caller.principal.agents)
     recent, _ = await paging.page(reader_of(caller.client), _filter(caller, RunsQuery(top_level=True)), RECENT, None)
-    offered = caller.service.agents if caller.view.has_inside else frozenset()
-    return Agents(agents=sorted(offered | {run.agent for run in recent if run.agent and caller.view.shows(run)}))
+    offered = {*caller.service.agents, *caller.service.new_chats.suggestions} if caller.view.has_inside else set()
+    return offered | {run.agent for run in recent if run.agent and caller.view.shows(run)}
 
 
 def _filter(caller: Caller, query: _Whose) -> filters.Filter:

@@ -19,7 +19,7 @@ from endstop.cli.commands.serve import LOOPBACK, SOURCES, LogFormat, LogLevel, r
 from endstop.cli.connection import address, connect, database_name
 from endstop.cli.display.output import say
 from endstop.cli.loading import load_agents
-from endstop.cli.options import Artifacts, TaskQueue, duration_option, given
+from endstop.cli.options import Artifacts, TaskQueue, duration_option, given, read_object
 from endstop.exceptions import ConfigError
 from endstop.files import checking
 from endstop.loading import load_object
@@ -35,6 +35,13 @@ LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 SHORTEST_TOKEN = 16
 
 Port = Annotated[int, typer.Option("--port", min=0, max=65_535, metavar="PORT", help="0 takes a free one.")]
+Suggestions = Annotated[
+    list[str] | None,
+    typer.Option("--suggest", metavar="AGENT=TEXT", help="A first message for the console to suggest. Repeatable."),
+]
+ChatContext = Annotated[
+    str | None, typer.Option(metavar="JSON", help="The context that the console fills in for a new chat, or @FILE.")
+]
 
 
 def serve(
@@ -64,6 +71,8 @@ def serve(
     close_after: Annotated[
         float | None, duration_option("A conversation that begins here closes after this much idleness.")
     ] = None,
+    suggestions: Suggestions = None,
+    chat_context: ChatContext = None,
     task_queue: TaskQueue = None,
     artifacts: Artifacts = None,
     log_format: LogFormat = "text",
@@ -93,6 +102,7 @@ def serve(
         origins=allowed_origins or (),
         temporal_ui=temporal_ui,
         close_after=close_after,
+        **_new_chats(suggestions, chat_context),
         **given(max_body_bytes=max_body_bytes, max_streams=max_streams, max_stream_duration=max_stream_duration),
     )
 
@@ -118,11 +128,18 @@ def serve(
         asyncio.run(run(listener))
 
 
-def dev(sources: Annotated[list[str] | None, SOURCES] = None, task_queue: TaskQueue = None, port: Port = PORT) -> None:
+def dev(
+    sources: Annotated[list[str] | None, SOURCES] = None,
+    task_queue: TaskQueue = None,
+    port: Port = PORT,
+    suggestions: Suggestions = None,
+    chat_context: ChatContext = None,
+) -> None:
     """Start the local server and the Temporal UI, and a worker and the console for any agents that are given."""
     from endstop import server
     from endstop.worker import Worker
 
+    new_chats = _new_chats(suggestions, chat_context)
     agents = load_agents(sources or ())
     names = list(Registry(agents).names)
 
@@ -141,7 +158,7 @@ def dev(sources: Annotated[list[str] | None, SOURCES] = None, task_queue: TaskQu
         logs.configure()
         with ExitStack() as stack:
             try:
-                _start_console(stack, client, names, port)
+                _start_console(stack, client, names, port, new_chats)
             except ConfigError as error:  # The worker starts all the same.
                 say(f"Console      off. {error}")
             await run_worker(build, ", ".join(names), LOOPBACK, None)
@@ -152,13 +169,27 @@ def dev(sources: Annotated[list[str] | None, SOURCES] = None, task_queue: TaskQu
     asyncio.run(develop())
 
 
-def _start_console(stack: ExitStack, client: "Client", agents: Sequence[str], port: int) -> None:
+def _new_chats(suggestions: list[str] | None, context: str | None) -> dict[str, Any]:
+    """The two flags as the arguments of `create_app`."""
+    by_agent: dict[str, list[str]] = {}
+    for agent, _, text in (each.partition("=") for each in suggestions or ()):
+        if not text.strip():
+            raise ConfigError(f"--suggest takes AGENT=TEXT, as in 'desk=Where is my order?', not {agent!r:.80}.")
+        by_agent.setdefault(agent, []).append(text)
+    return {"suggestions": by_agent, "chat_context": read_object(context, "--chat-context")}
+
+
+def _start_console(
+    stack: ExitStack, client: "Client", agents: Sequence[str], port: int, new_chats: dict[str, Any]
+) -> None:
     _check_extra()
     from endstop.api import create_app, serving
 
     token = os.environ.get("ENDSTOP_API_TOKEN")
     new_token = None if token else secrets.token_urlsafe(24)
-    app = create_app(client, token=token or new_token, agents=agents, hosts=LOCAL_NAMES, temporal_ui=_local_ui())
+    app = create_app(
+        client, token=token or new_token, agents=agents, hosts=LOCAL_NAMES, temporal_ui=_local_ui(), **new_chats
+    )
     try:
         listener = stack.enter_context(serving.listen(LOOPBACK, port))
     except ConfigError:
