@@ -294,7 +294,7 @@ class Client:
             DatabaseError: The database fails, or can't be reached.
         """
         wanted = filters.Filter(filters.only(agent), labels=labels, since=since, until=until)
-        return await totals.usage(self._reader, wanted, by)
+        return await totals.usage(self._reader, wanted, by, self.fair_by)
 
     async def set_quota(self, quota: Quota) -> None:
         """Add a quota, or change the one that has its name. Workers hold calls to it within about two seconds.

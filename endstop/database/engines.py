@@ -73,6 +73,12 @@ def lock(connection: Connection, which: Lock, *, is_shared: bool = False) -> Non
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock{'_shared' if is_shared else ''}({which.value})")
 
 
+def hold_still(connection: Connection) -> None:
+    """Have all the statements of a transaction see the same rows, as on SQLite they do anyway. Call it first."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+
 def insert(connection: Connection, table: sql.Table) -> postgresql.Insert | sqlite.Insert:
     """Return an `INSERT` that can say what to do on a conflict."""
     return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)

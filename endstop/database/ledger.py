@@ -10,7 +10,7 @@ from endstop.database.tables import METADATA
 # A row for each request that was sent to a provider. `id` is a hash, so it says nothing of a run that has been deleted,
 # and yet a repeat of the row finds it. `top_id` and `top_agent` are of the run that has no parent, as it was started.
 # `tenant` is the value of the label `tenant_label`. `source` says how well the amounts are known: see `records.ledger`.
-# `fixed_labels` and `is_tenant_chosen` are null unless a confined caller chose a label, or that one: see `quotas.book`.
+# `fixed_labels` is null unless a confined caller chose a label: see `quotas.book`. A tenant that it chose is null too.
 calls = Table(
     "endstop_ledger",
     METADATA,
@@ -37,7 +37,6 @@ calls = Table(
     Column("top_agent", NAME),
     Column("labels", JSON),
     Column("fixed_labels", JSON),
-    Column("is_tenant_chosen", Boolean),
     Index("endstop_ledger_by_time", "sent_at"),
     Index("endstop_ledger_by_tenant", "tenant_label", "tenant", "sent_at"),
     Index("endstop_ledger_by_run", "uid"),

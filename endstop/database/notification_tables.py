@@ -18,8 +18,8 @@ subscriptions = Table(
 )
 
 # One notification for one receiver. It is to be tried at `due_at`, and has none once it is delivered or given up.
-# `fault` says why the last of the `tries` since `queued_at` failed. One that was delivered has no fault and no `body`,
-# and stays only so that a repeated write finds it.
+# `tries` counts from `queued_at`, and `fault` says why the last try failed. One that was delivered has no fault and no
+# `body`, and stays only so that a repeated write finds it.
 notifications = Table(
     "endstop_notifications",
     METADATA,

@@ -47,7 +47,9 @@ async def page(
 
 
 async def resend(database: Database, ids: Collection[str] | None, receiver: str | None) -> int:
-    which = _has_failed(receiver) & outbox.has_subscription()
+    """Each keeps its fault, and so stays listed until it is delivered. Asking again before its try changes nothing."""
+    awaits_its_try = (_rows.tries == 0) & _rows.due_at.is_not(None)
+    which = _has_failed(receiver) & outbox.has_subscription() & ~awaits_its_try
     if ids is not None:
         if isinstance(ids, str) or not isinstance(ids, Collection) or not all(map(_is_name, ids)):
             raise ConfigError(f"Give the ids of notifications as a list of text, not {ids!r:.80}.")
@@ -55,7 +57,7 @@ async def resend(database: Database, ids: Collection[str] | None, receiver: str 
             raise ConfigError(f"Give at most {MOST_IDS:,} ids at once, or none to send all of a receiver's.")
         which &= _rows.id.in_(list(ids))
     now = datetime.now(UTC)
-    anew = notifications.update().where(outbox.locked(which)).values(queued_at=now, due_at=now, tries=0, fault=None)
+    anew = notifications.update().where(outbox.locked(which)).values(queued_at=now, due_at=now, tries=0)
     return await database.write(lambda connection: connection.execute(anew).rowcount)
 
 

@@ -53,7 +53,8 @@ class FailedNotification(Notification):
 
     Attributes:
         receiver: The webhook's `name`, or the function's module and name.
-        fault: Why the last of the `tries` failed.
+        tries: How many have failed since it was last queued. One that was sent again has none at first.
+        fault: Why the last try failed.
         next_try_at: None if it has been given up.
     """
 

@@ -153,9 +153,8 @@ def _begin_counters(connection: Connection, quota: Quota, now: datetime) -> None
 
 
 def _label(name: str) -> ColumnElement[Any]:
-    """A deleted run's rows have no label but their tenant, which counts unless a confined caller chose it."""
-    is_tenant = (calls.c.tenant_label == name) & calls.c.is_tenant_chosen.is_(None)
-    return sql.case((is_tenant, calls.c.tenant), else_=calls.c.labels[name].as_string())
+    """A deleted run's rows have no label but their tenant."""
+    return sql.case((calls.c.tenant_label == name, calls.c.tenant), else_=calls.c.labels[name].as_string())
 
 
 def _announce(connection: Connection, known: Book, quota: Quota) -> None:

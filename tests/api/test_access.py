@@ -20,7 +20,7 @@ ROUTES = {
     "GET /v1/openapi.json": ("", None),
     "GET /v1/me": ("", None),
     **{f"GET /v1/{name}": ("read", None) for name in ("agents", "runs", "pending")},
-    "GET /v1/usage": ("read inspect", None),
+    **{f"GET /v1/{name}": ("read inspect", None) for name in ("usage", "totals")},
     "GET /v1/notifications/failed": ("read inspect", None),
     "POST /v1/notifications/resend": ("control", {}),
     "GET /v1/quotas": ("read inspect", None),
@@ -96,7 +96,7 @@ async def test_every_route_refuses_no_token_a_wrong_one_a_missing_right_and_anot
 
     await asyncio.gather(*map(check, ROUTES))
     for token in ("stranger", "other-agent"):
-        for path, empty in (("runs", "runs"), ("usage?by=tenant", "rows"), ("pending", "items")):
+        for path, empty in (("runs", "runs"), ("usage?by=tenant", "rows"), ("totals", "rows"), ("pending", "items")):
             assert (await callers[token].ok("GET", f"/v1/{path}"))[empty] == []
     stranger = callers["stranger"]
     assert await stranger.ok("GET", "/v1/agents") == {"agents": []}

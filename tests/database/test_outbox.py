@@ -108,7 +108,7 @@ async def test_failed_ones_are_listed_and_sent_again_and_nothing_stays_for_ever(
 
     await db.set(tables.subscriptions, seen_at=ago(hours=71))
     await tidy()
-    assert len(await db.failed()) == 4
+    assert sorted(each.tries for each in await db.failed()) == [0, 1, 1, 1, 1]  # It is listed until it is delivered.
     await db.set(tables.subscriptions, seen_at=ago(hours=73))
     await tidy()
     await db.add(ended("after it had gone"))
@@ -146,14 +146,16 @@ async def test_the_cli_http_and_the_blocking_client_list_and_resend(client, api,
 
     def with_no_event_loop():
         blocking = SyncClient(client)
-        return blocking.resend_notifications(ids[1:2]), [each.id for each in blocking.failed_notifications()]
+        return blocking.resend_notifications(ids[1:2]), [
+            each.id for each in blocking.failed_notifications() if each.tries
+        ]
 
     assert await asyncio.to_thread(with_no_event_loop) == (1, ids[2:])
 
-    listed = await cli("notifications", "failed", "--limit", "1")
-    assert all(each in listed.out for each in (ids[2], "[bold]run-2", "given up", "It answered 410."))
+    listed = await cli("notifications", "failed", "--limit", "3")
+    assert all(each in listed.out for each in (ids[0], ids[2], "[bold]run-2", "given up", "It answered 410."))
     assert (ids[3] in listed.out, "There are more" in listed.err) == (False, True)
-    assert [each["id"] for each in (await cli("notifications", "failed", "--json")).json_lines] == ids[2:]
+    assert [each["id"] for each in (await cli("notifications", "failed", "--json")).json_lines] == ids
     assert "Say which" in (await cli("notifications", "resend")).err
     partly = await cli("notifications", "resend", ids[0], ids[2])
     assert (partly.status, "1 notification will be" in partly.err, "Left out: 1 id" in partly.err) == (1, True, True)

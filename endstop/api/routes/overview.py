@@ -1,6 +1,6 @@
 """Across runs: listings, usage, the inbox, and the agents."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
@@ -10,7 +10,7 @@ from endstop.api.streams import closed
 from endstop.client import reader_of
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
-from endstop.runs.billing import totals
+from endstop.runs.billing import of_listing, totals
 from endstop.runs.billing.groups import UsageRow
 from endstop.runs.finding import filters, paging
 from endstop.runs.finding.summaries import RunSummary
@@ -41,11 +41,18 @@ class _Which(_Whose):
     until: AwareDatetime | None = None
 
 
-class RunsQuery(_Which):
+class _Listed(_Which):
     id_prefix: str | None = Field(default=None, description="Only the runs whose ids begin with this.")
     failed: bool = Field(default=False, description="Only failed runs, and conversations with a failed turn.")
     turn_ending: str | None = Field(default=None, description="Only the conversations with a turn that ended so.")
     top_level: bool = Field(default=False, description="Leave out sub-agents' runs and undos.")
+
+
+class TotalsQuery(_Listed):
+    by: Literal["day", "hour"] | None = Field(default=None, description="A row for each, by when its runs began.")
+
+
+class RunsQuery(_Listed):
     limit: Limit = 50
     cursor: str | None = Field(default=None, description="The `next` of the page before, with the same filters.")
 
@@ -65,6 +72,12 @@ class Runs(BaseModel):
 
 class Totals(BaseModel):
     rows: list[UsageRow]
+
+
+class ListedTotals(Totals):
+    """With `more`, there are more runs than could be counted, and the rows have only the latest."""
+
+    more: bool
 
 
 class Inbox(BaseModel):
@@ -96,7 +109,15 @@ async def list_runs(caller: Reader, query: Annotated[RunsQuery, Query()]) -> Res
 @router.get("/usage")
 async def get_usage(caller: Inspector, query: Annotated[UsageQuery, Query()]) -> Totals:
     """What was spent, with a row for each group. Each model call counts at its own time."""
-    return Totals(rows=await totals.usage(reader_of(caller.client), _filter(caller, query), query.by))
+    reader, wanted = reader_of(caller.client), _filter(caller, query)
+    return Totals(rows=await totals.usage(reader, wanted, query.by, caller.client.fair_by))
+
+
+@router.get("/totals")
+async def get_totals(caller: Inspector, query: Annotated[TotalsQuery, Query()]) -> ListedTotals:
+    """What the rows of `/runs` add up to under the same filters, on all of its pages. Nothing counts twice."""
+    rows, more = await of_listing.totals(reader_of(caller.client), _filter(caller, query), query.by)
+    return ListedTotals(rows=rows, more=more)
 
 
 @router.get("/pending", response_model=Inbox)

@@ -11,6 +11,7 @@ from endstop.api.access import Anyone
 from endstop.api.bodies import SignIn
 from endstop.api.principal import Right, rights_of
 from endstop.api.service import service_of
+from endstop.client import reader_of
 
 router = APIRouter(tags=["session"])
 
@@ -23,7 +24,10 @@ class Limits(BaseModel):
 
 
 class Me(BaseModel):
-    """`temporal_ui` with a run's id after it, percent-encoded, is that run's page in the Temporal UI."""
+    """`temporal_ui` with a run's id after it, percent-encoded, is that run's page in the Temporal UI.
+
+    `tenant_label` is the name of the label whose values are the tenants.
+    """
 
     name: str
     may: list[Right]
@@ -32,6 +36,8 @@ class Me(BaseModel):
     is_confined: bool
     temporal_ui: str | None
     limits: Limits
+    has_database: bool
+    tenant_label: str
 
 
 @router.post("/session", status_code=204, openapi_extra=NEEDS_NO_TOKEN)
@@ -62,6 +68,8 @@ async def me(caller: Anyone) -> Me:
         is_confined=principal.is_confined,
         temporal_ui=ui and f"{ui.rstrip('/')}/namespaces/{quote(caller.client.temporal.namespace)}/workflows/",
         limits=Limits(body_bytes=service.max_body_bytes, file_bytes=service.max_file_bytes),
+        has_database=reader_of(caller.client).database is not None,
+        tenant_label=caller.client.fair_by,
     )
 
 

@@ -13,5 +13,5 @@ line says how well it knows the amounts (`records.ledger.Source`), and replaces 
 come in any order, and any number of times.
 
 `totals.py` is `usage()`. It has `sums.py` add the rows up, or with no database `from_memos.py` add up the runs.
-`gaps.py` finds the runs that the ledger lacks.
+`gaps.py` finds the runs that the ledger lacks. `of_listing.py` adds up the rows of a listing instead.
 """

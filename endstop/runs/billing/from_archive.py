@@ -55,12 +55,13 @@ def _fairness_key(update: "Update") -> str:
 
 
 def _tally(update: "Update") -> dict[str, Any]:
-    run, own_labels = update.listed.as_billed, update.listed.run.labels
+    run, tenant = rows.billed_run(update.listed, _fairness_key(update))
+    own_labels = update.listed.run.labels
     whole, delegated = run.usage or Usage(), update.listed.entry.delegated
     if update.view:  # The memo of a run that was terminated lags behind.
         chat, spent = update.view.state.chat, update.view.state.spent
         whole, delegated = chat.total_usage + spent.usage, chat.total_delegated + spent.delegated
-    return rows.tenant_of(run.labels, _fairness_key(update)) | {
+    return tenant | {
         "started_at": run.started_at,
         "tool_calls": whole.tool_calls - delegated.tool_calls,
         "delegated_tool_calls": delegated.tool_calls,

@@ -36,10 +36,10 @@ class _Life(NamedTuple):
     began: datetime
 
 
-async def usage(client: Client, wanted: Filter, by: str | None) -> list[UsageRow]:
+async def usage(client: Client, wanted: Filter, by: str | None, tenant_label: str) -> list[UsageRow]:
     since, until = within_range(wanted.since or EARLIEST), within_range(wanted.until or LATEST)
     is_timed = bool(wanted.since or wanted.until or by in PERIODS)
-    lives = await _lives(client, wanted, since if is_timed else None) if since < until else []
+    lives = await _lives(client, wanted, since if is_timed else None, tenant_label) if since < until else []
     parts, spans, now = [], Counter[tuple[int, int]](), datetime.now(UTC)
     for run, own, began in lives:
         group, ended = groups.group_of(run, by), run.ended_at or max(now, began)
@@ -62,14 +62,14 @@ async def usage(client: Client, wanted: Filter, by: str | None) -> list[UsageRow
     ]
 
 
-async def _lives(client: Client, wanted: Filter, alive_since: datetime | None) -> list[_Life]:
+async def _lives(client: Client, wanted: Filter, alive_since: datetime | None, tenant_label: str) -> list[_Life]:
     latest, began = await _listed(client, replace(wanted, since=None, until=None), alive_since)
     from_results = {id for id, each in latest.items() if not each.entry.usage}
     listed = await summaries.with_usage(client, [each for each in latest.values() if each.run.kind != "undo"])
     from_results &= {each.run.id for each in listed if each.run.usage}
     parents = {each.run.id: each.run.parent_id for each in listed}
     lives = []
-    for run, entry in ((each.as_billed, each.entry) for each in listed):
+    for run, entry in ((each.as_billed(tenant_label), each.entry) for each in listed):
         if not (wanted.labels or {}).items() <= run.labels.items():
             continue
         # Where sub-agents' runs are left out, what they spent stays with the run above them.

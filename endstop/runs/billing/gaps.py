@@ -1,7 +1,7 @@
 """The runs whose calls the ledger may lack, so that a short total is never taken for a whole one.
 
 Those are the runs that another database keeps, and those that this one has yet to take in. While it keeps up with
-Temporal, finding them takes no listing but that of the open runs. Import this only if there is a database.
+Temporal, they are all among the open runs and those of the last few seconds. Import this only if there is a database.
 """
 
 from collections.abc import Sequence
@@ -29,30 +29,34 @@ def note_elsewhere(connection: Connection, listed: ListedRun) -> None:
     """Remember a closed execution that another database keeps, since Temporal will forget it."""
     execution = listed.execution
     row = {"execution": execution.run_id, "started_at": execution.start_time, "ended_at": execution.close_time}
-    tenant = rows.tenant_of(listed.as_billed.labels, execution.raw_info.priority.fairness_key)
+    _, tenant = rows.billed_run(listed, execution.raw_info.priority.fairness_key)
     connection.execute(engines.insert(connection, elsewhere).on_conflict_do_nothing(), row | tenant)
 
 
-async def find(
-    client: Client, database: Database, wanted: Filter, by: str | None, open_runs: Sequence[ListedRun]
-) -> list[UsageRow]:
-    """Return parts of rows that count such runs as unknown. `open_runs` has also those from before the period."""
+async def lately_closed(client: Client, database: Database, wanted: Filter) -> list[ListedRun]:
+    """Return the runs that have closed since the time before which the database is known to have them all."""
+    whole_before, is_new = await database.read(progress)
+    if is_new:
+        await _refuse_if_runs_are_elsewhere(client, database)
+    start = max(whole_before, within_range(wanted.since or EARLIEST))
+    return await _closed_since(client, wanted, start) if wanted.takes_ended else []
+
+
+async def find(database: Database, wanted: Filter, by: str | None, listed: Sequence[ListedRun]) -> list[UsageRow]:
+    """Return parts of rows that count such runs as unknown.
+
+    `listed` has the open runs and those that have lately closed, as they are billed, also from before the period.
+    """
     since, until = within_range(wanted.since or EARLIEST), within_range(wanted.until or LATEST)
     if since >= until:
         return []
-    whole_before, is_new = await database.read(_progress)
-    if is_new:
-        await _refuse_if_runs_are_elsewhere(client, database)
-    found = list(open_runs)
-    if wanted.takes_ended and (start := max(whole_before, since)) < in_temporal.horizon():
-        found += await _closed_since(client, wanted, start)
     whose = Filter(wanted.agents, labels=wanted.labels, top_level=wanted.top_level)
-    found = [each for each in found if whose.takes(each.as_billed) and each.run.kind != "undo"]
+    found = [each for each in listed if whose.takes(each.run) and each.run.kind != "undo"]
     # A conversation's start is that of its latest execution, so it may have had calls before.
     found = [each for each in found if each.run.started_at < until or each.run.kind == "conversation"]
     lacking = await database.read(partial(_lacking, found=found, database_id=database.id)) if found else []
     parts = await database.read(partial(_elsewhere, wanted=wanted, by=by, since=since, until=until))
-    for run in (each.as_billed for each in lacking):
+    for run in (each.run for each in lacking):
         has_group = by != "model" and (by not in PERIODS or since <= run.started_at < until)
         parts.append(groups.part(groups.group_of(run, by) if has_group else None, unknown=1))
     return parts
@@ -64,7 +68,7 @@ def is_unused(connection: Connection) -> bool:
     return not any(connection.scalar(sql.select(key).limit(1)) for key in keys)
 
 
-def _progress(connection: Connection) -> tuple[datetime, bool]:
+def progress(connection: Connection) -> tuple[datetime, bool]:
     """Return the time before which all that closed has been taken in, and whether no worker has ever written here."""
     sweeps = tables.sweeps.c
     if not (swept := connection.scalar(sql.select(sweeps.through).where(sweeps.name == tables.CLOSED_SWEEP))):

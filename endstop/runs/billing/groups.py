@@ -47,6 +47,11 @@ def of_runs(group: str | None, count: int, ending: str | None, *, are_sub_agents
     return part(group, runs=count, endings={ending: count} if ending else {})
 
 
+def of_listed(group: str | None, count: int, ending: str | None, usage: Usage, unknown: int) -> UsageRow:
+    """A part for some rows of a listing, of which `unknown` have no usage."""
+    return part(group, runs=count, endings={ending: count} if ending else {}, usage=usage, unknown=unknown)
+
+
 def group_of(run: RunSummary, by: str | None) -> str | None:
     if by in PERIODS:
         return run.started_at.astimezone(UTC).strftime(PERIODS[by])

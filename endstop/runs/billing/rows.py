@@ -14,6 +14,7 @@ from endstop.database.ledger import FORGOTTEN, calls, never_sent
 from endstop.quotas import counting
 from endstop.records.ledger import Line, Source
 from endstop.records.usage import Usage
+from endstop.runs.finding.summaries import ListedRun, RunSummary
 from endstop.runs.starting import priority
 
 COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "web_searches")
@@ -29,11 +30,11 @@ def write(connection: Connection, lines: Iterable[tuple[Line, str]], erased: Col
         if line.usage is None:
             unsent[id] = line
         else:
-            row = {"id": id} | _row(line, line.usage) | tenant_of(line.payer.account.labels, fairness_key)
-            fixed = line.payer.account.fixed_labels
-            row["is_tenant_chosen"] = (
-                fixed is not None and fixed.get(str(row["tenant_label"])) != row["tenant"]
-            ) or None
+            labels, fixed = line.payer.account.labels, line.payer.account.fixed_labels
+            name = tenant_label(labels, fairness_key)
+            # A confined caller may add any label, and must not put its calls on another's invoice by that.
+            tenant = {"tenant_label": name, "tenant": (labels if fixed is None else fixed).get(name)}
+            row = {"id": id} | _row(line, line.usage) | tenant
             rows[id], sent[id] = row | FORGOTTEN if line.payer.uid in erased else row, line
     counting.count(connection, [*sent.values(), *unsent.values()])
     if rows:  # Two workers that lock their rows in the same order can't deadlock.
@@ -50,12 +51,19 @@ def _without_false_guesses(connection: Connection, lines: list[tuple[Line, str]]
     return [(line, key) for line, key in lines if not (line.source is Source.GUESS and line.id in false)]
 
 
-def tenant_of(labels: Mapping[str, str], fairness_key: str) -> dict[str, str | None]:
+def tenant_label(labels: Mapping[str, str], fairness_key: str) -> str:
     """The client that started a run chose the label for its tenant, and the run's fairness key shows which it was."""
     usual = priority.fair_label(None)
     fitting = (name for name in (usual, *labels) if priority.of(None, labels, name).fairness_key == fairness_key)
-    name = next(fitting, usual)
-    return {"tenant_label": name, "tenant": labels.get(name)}
+    return next(fitting, usual)
+
+
+def billed_run(listed: ListedRun, fairness_key: str) -> tuple[RunSummary, dict[str, str | None]]:
+    """Return the run as it is billed, and the columns that name its tenant."""
+    labels = listed.entry.billed_as
+    name = tenant_label(listed.run.labels if labels is None else labels, fairness_key)
+    run = listed.as_billed(name)
+    return run, {"tenant_label": name, "tenant": run.labels.get(name)}
 
 
 def _row(line: Line, usage: Usage) -> dict[str, Any]:

@@ -7,13 +7,16 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import ColumnElement, Connection, func
 
+from endstop.database import engines, tables
 from endstop.database.columns import Time
 from endstop.database.ledger import calls, tallies
 from endstop.records.usage import Usage
 from endstop.runs.billing import groups
 from endstop.runs.billing.groups import PERIODS, UsageRow
 from endstop.runs.billing.rows import COUNTS
+from endstop.runs.finding import in_database
 from endstop.runs.finding.filters import Filter, within_range
+from endstop.runs.finding.summaries import ListedRun
 
 # Each is a parameter, and a statement may have only so many.
 IDS_AT_ONCE = 5_000
@@ -44,7 +47,7 @@ def of_calls(connection: Connection, wanted: Filter, by: str | None, run_ids: Se
     ]
 
 
-def of_ended_runs(connection: Connection, wanted: Filter, by: str | None) -> list[UsageRow]:
+def _of_ended_runs(connection: Connection, wanted: Filter, by: str | None) -> list[UsageRow]:
     run = tallies.c
     table = _Table(connection, tallies, run.started_at, run.agent)
     tool_calls = run.tool_calls + run.delegated_tool_calls if wanted.top_level else run.tool_calls
@@ -56,6 +59,39 @@ def of_ended_runs(connection: Connection, wanted: Filter, by: str | None) -> lis
     for group, ending, is_sub_agent, count, unknown, tools in connection.execute(query.group_by(sql.text("1, 2, 3"))):
         parts.append(groups.of_runs(name := _name(by, group), count, ending, are_sub_agents=is_sub_agent))
         parts.append(groups.part(name, unknown=unknown, usage=Usage(tool_calls=tools)))
+    return parts
+
+
+def of_runs(connection: Connection, wanted: Filter, by: str | None, listed: Sequence[ListedRun]) -> list[UsageRow]:
+    """Count the runs that have ended, and those of Temporal's `listed` runs whose end the database hasn't heard of."""
+    engines.hold_still(connection)  # A run that came in between two statements would be counted by neither.
+    parts = _of_ended_runs(connection, wanted, by) if wanted.takes_ended else []
+    counted = ended_among(connection, [(each.run.id, each.run.started_at) for each in listed])
+    # A deleted run stays in Temporal's listing for a moment.
+    executions, uid = [each.execution.run_id for each in listed if each.run.id not in counted], tables.erased.c.uid
+    erased = {each for ids in in_parts(executions) for each in connection.scalars(sql.select(uid).where(uid.in_(ids)))}
+    for run, entry, execution in listed:
+        if run.id not in counted and execution.run_id not in erased:
+            group, delegated = groups.group_of(run, by), 0 if wanted.top_level else entry.delegated.tool_calls
+            parts.append(groups.of_runs(group, 1, run.ending, are_sub_agents=run.parent_id is not None))
+            parts.append(groups.part(group, usage=Usage(tool_calls=(run.usage or Usage()).tool_calls - delegated)))
+    return parts
+
+
+def of_listed_runs(connection: Connection, wanted: Filter, by: str | None) -> list[UsageRow]:
+    """Add up the rows that a listing would give for the runs that had ended by `wanted.closed_through`."""
+    run, names = tables.runs.c, list(Usage.model_fields)
+    group = _period(connection, by, run.started_at) if by else sql.cast(sql.null(), sql.Text)
+    amounts = (func.sum(run.usage[name].as_float()) for name in names)
+    query = sql.select(group, run.ending, func.count(), func.count().filter(run.usage.is_(None)), *amounts)
+    query, (ended_at, _) = in_database.of_ended_runs(query.select_from(tables.runs), wanted)
+    parts = []
+    for row in connection.execute(query.where(ended_at <= wanted.closed_through).group_by(sql.text("1, 2"))):
+        period, ending, count, unknown, *totals = row
+        usage = Usage.model_validate(
+            {name: total for name, total in zip(names, totals, strict=True) if total is not None}
+        )
+        parts.append(groups.of_listed(_name(by, period), count, ending, usage, unknown))
     return parts
 
 
@@ -81,15 +117,13 @@ class _Table:
         self, connection: Connection, table: sql.Table, time: ColumnElement[Any], agent: ColumnElement[Any]
     ) -> None:
         self._own, self._time, self._agent = table.c, time, agent
-        self._is_sqlite = connection.dialect.name == "sqlite"
+        self._connection = connection
         ends = (sql.select(end(table.c.tenant_label)).scalar_subquery() for end in (func.min, func.max))
         self._tenant_labels = set(connection.execute(sql.select(*ends)).one())
 
     def group(self, by: str | None) -> ColumnElement[Any]:
-        if by in PERIODS and self._is_sqlite:
-            return func.strftime(PERIODS[by], self._time)
         if by in PERIODS:
-            return func.date_trunc(by, self._time, "UTC", type_=Time)
+            return _period(self._connection, by, self._time)
         if by in ("agent", "ending"):
             return self._agent if by == "agent" else tallies.c.ending
         return self._label(by) if by else sql.cast(sql.null(), sql.Text)
@@ -114,6 +148,12 @@ class _Table:
         if self._tenant_labels == {name}:
             return own.tenant
         return sql.case((own.tenant_label == name, own.tenant), else_=own.labels[name].as_string())
+
+
+def _period(connection: Connection, by: str, time: ColumnElement[Any]) -> ColumnElement[Any]:
+    if connection.dialect.name == "sqlite":
+        return func.strftime(PERIODS[by], time)
+    return func.date_trunc(by, time, "UTC", type_=Time)
 
 
 def _name(by: str | None, group: str | datetime | None) -> str | None:

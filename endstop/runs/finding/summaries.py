@@ -58,10 +58,14 @@ class ListedRun(NamedTuple):
     entry: Entry
     execution: WorkflowExecution
 
-    @property
-    def as_billed(self) -> RunSummary:
-        """The row with the labels under which the run is counted, which for an eval's rehearsal aren't its own."""
-        labels = self.entry.billed_as
+    def as_billed(self, tenant_label: str) -> RunSummary:
+        """The row with the labels under which the run is counted.
+
+        For an eval's rehearsal those aren't its own. And a tenant that a confined caller chose isn't among them.
+        """
+        labels, fixed = self.entry.billed_as, self.entry.fixed_labels
+        if labels is None and fixed is not None and tenant_label not in fixed:
+            labels = {name: value for name, value in self.run.labels.items() if name != tenant_label}
         return self.run if labels is None else self.run.model_copy(update={"labels": labels})
 
 

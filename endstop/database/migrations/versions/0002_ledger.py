@@ -35,7 +35,6 @@ def upgrade() -> None:
         Column("top_agent", NAME),
         Column("labels", JSON),
         Column("fixed_labels", JSON),
-        Column("is_tenant_chosen", Boolean),
         Index("endstop_ledger_by_time", "sent_at"),
         Index("endstop_ledger_by_tenant", "tenant_label", "tenant", "sent_at"),
         Index("endstop_ledger_by_run", "uid"),
