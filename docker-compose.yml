@@ -1,4 +1,4 @@
-# PostgreSQL, Temporal and its UI, and Endstop's workers and API. docs/server.md says how to use and change it.
+# PostgreSQL, Temporal and its UI, and Endstop's workers and API. docs/compose.md says how to use and change it.
 name: endstop
 
 x-password: &password ${POSTGRES_PASSWORD:-temporal}

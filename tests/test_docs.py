@@ -1,35 +1,53 @@
 """Each page's Python runs from top to bottom, on a real server and a scripted provider."""
 
 import ast
+import asyncio
+import importlib
 import inspect
 import re
 import sys
 import types
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from endstop import AgentResult
+from endstop import AgentResult, Worker
 from endstop.models import routing
 from tests.support.provider import Search, call, say
 from tests.support.samples import image, pdf
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# These pages build one agent. Each block is a file, or more of one, and its first line has the file's name.
+TUTORIAL = [ROOT / f"docs/{name}.md" for name in ("tools", "answers", "budgets", "control", "testing", "services")]
 
 
 def answer(**output):
     return call("submit_output", **output)
 
 
+def refunding(order_id, cents):
+    return [call("order_read", order_id=order_id), call("refund", order_id=order_id, cents=cents)]
+
+
+KETTLE = answer(refund_cents=4_500, reply="I'm sorry about the kettle. I have refunded it.")
+# What the model says on each page of the tutorial.
+TUTORIAL_SCRIPTS = {
+    "tools.md": [*refunding("1042", 4_500), say("I'm sorry about the kettle. I have refunded $45.00.")],
+    "answers.md": [*refunding("1042", 4_500), answer(refund_cents=4_500, reply="See https://shop.example."), KETTLE],
+    "budgets.md": [call("order_read", order_id="1042")],
+    "control.md": [*refunding("1043", 12_900), answer(refund_cents=12_900, reply="Sorry!")],
+    "testing.md": [],
+    "services.md": [*refunding("1042", 4_500), KETTLE],
+}
 TOMLLIB = ("https://docs.python.org/3/library/tomllib.html", "tomllib")
-# What the model says on each page. A page must use all of it.
+# What the model says on each other page. A page must use all of it.
 SCRIPTS = {
     "README.md": [call("order_read", order_id="1042"), answer(refund_cents=4_500, reply="Sorry!")],
-    "answers.md": [answer(cents=100), answer(cents=1_000)],
     "batch.md": [say("Done.")],
-    "budgets.md": [say("The second."), say("All are in order.")],
-    "control.md": [call("refund", order_id="1042", cents=9_000), say("Refunded."), say("A receipt.")],
+    "budget-details.md": [say("The second."), say("All are in order.")],
+    "control-details.md": [say("Refunded."), say("A receipt.")],
     "conversations.md": [say("On its way."), call("transfer_to_billing"), say("Refunded.")],
     "costs.md": [say("Refunded.")],
     "database.md": [say("Refunded.")],
@@ -42,6 +60,7 @@ SCRIPTS = {
         say("On its way."),
         say("Soon."),
     ],
+    "embedding.md": [answer(reply="On its way.")] * 2,
     "endings.md": [answer(value=[2, 3, 5])],
     "evals.md": [say("Paris"), say("Lyon")],
     "inputs.md": [call("delivery_note", number="7"), answer(vendor="Acme", cents=1), say("Sorry."), say("Acme.")],
@@ -52,7 +71,6 @@ SCRIPTS = {
     "tenants.md": [say("Refunded.")],
     "waiting.md": [call("export", table="orders"), say("Exported.")],
     "web-search.md": [say("It came in 3.11.", searches=(Search("tomllib", (TOMLLIB,)),), cites=(("3.11", TOMLLIB),))],
-    "services.md": [answer(reply="On its way.")] * 2,
 }
 
 
@@ -60,7 +78,46 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+async def run_tests(names, client):
+    for name, test in names.items():
+        if name.startswith("test_"):
+            await test(*[client] * len(inspect.signature(test).parameters))
+
+
+def files_of(pages):
+    """The files that a reader has after following these pages."""
+    files = {}
+    for page in pages:
+        for code in blocks(page, "python"):
+            name = re.match(r"# (\w+\.py)", code)[1]
+            files[name] = files.get(name, "") + code
+    return files
+
+
+@pytest.mark.parametrize("page", TUTORIAL, ids=lambda page: page.name)
+async def test_the_tutorial_prints_what_it_shows(page, client, provider, monkeypatch, tmp_path, request, capsys):
+    (tmp_path / "desk.py").write_text(files_of(TUTORIAL[: TUTORIAL.index(page) + 1])["desk.py"])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "desk", raising=False)
+    request.addfinalizer(lambda: sys.modules.pop("desk", None))
+    desk = importlib.import_module("desk").desk
+    provider.script(*TUTORIAL_SCRIPTS[page.name])
+
+    # That page has its reader start a worker in another terminal.
+    async with Worker(client, [desk]) if page.name == "services.md" else nullcontext():
+        for name, code in files_of([page]).items():
+            if name != "desk.py":
+                # In a thread, since a script may call `asyncio.run`.
+                await asyncio.to_thread(exec, compile(code, name, "exec"), names := {"__name__": "__main__"})
+                await run_tests(names, client)
+
+    assert not provider.steps
+    assert capsys.readouterr().out.startswith("".join(blocks(page, "text")))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page not in TUTORIAL], ids=lambda page: page.name
+)
 async def test_the_code_runs(page, client, provider, monkeypatch, tmp_path, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_TOKEN", "token")
@@ -78,9 +135,7 @@ async def test_the_code_runs(page, client, provider, monkeypatch, tmp_path, requ
         ran = eval(compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
         if inspect.iscoroutine(ran):
             await ran
-    for name, test in vars(module).items():
-        if name.startswith("test_"):
-            await test(*[client] * len(inspect.signature(test).parameters))
+    await run_tests(vars(module), client)
     assert not provider.steps
     assert not [each for each in vars(module).values() if isinstance(each, AgentResult) and each.error]
 
