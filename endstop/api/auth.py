@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from endstop.api.errors import RefusedError, log
-from endstop.api.principal import Principal
+from endstop.api.principal import Principal, identity_of
 from endstop.exceptions import ConfigError
 
 Auth = Callable[[Request], Principal | Awaitable[Principal | None] | None]
@@ -43,6 +43,9 @@ class Authenticator:
         is_browser = "cookie" in request.headers or "origin" in request.headers
         if is_browser and request.method not in ("GET", "HEAD") and request.headers.get("x-endstop") != "1":
             raise RefusedError(403, "With no bearer token, a browser's request needs the header `X-Endstop: 1`.")
+        # Tabs share a cookie, so one that hasn't heard of a new sign-in would act as the new user.
+        if (meant := request.headers.get("x-endstop-principal")) and meant != identity_of(principal):
+            raise RefusedError(401, "Someone else has signed in since this page was opened.")
         return principal
 
     async def principal_of(self, token: str, request: Request) -> Principal:

@@ -25,6 +25,7 @@ from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatu
 from endstop.records.usage import Usage
 from endstop.runs.finding.summaries import RunSummary
 from endstop.runs.handles.inbox import InboxItem
+from endstop.runs.reading.accepted import Unapplied
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -42,6 +43,7 @@ PASSES: dict[type[BaseModel], tuple[str, ...]] = {
     on.Steered: (*EVENT, "text", "files", "message_id"),
     UserMessage: ("role", "origin", "text", "files", "is_set_aside"),
     FileRef: ("id", "name", "media_type", "size", "pages"),
+    Unapplied: ("kind", "time", "id", "text", "files", "when_busy", "turn", "item", "decision"),
     # What is said to the user.
     on.ModelReplied: (*EVENT, "turn"),
     Turn: ("role", "text", "citations"),
@@ -119,6 +121,8 @@ class View:
                 return bool(record.url)
             case on.Steered():  # Otherwise it is what the staff told the model.
                 return bool(record.message_id)
+            case Unapplied():
+                return record.kind != "steer"
             case on.TextDelta():  # With a call's id, it is a tool's output.
                 return record.call_id is None and not record.is_draft
             case on.AnswerDelta():

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
 from endstop.exceptions import ConfigError
+from endstop.records.data import digest
 from endstop.records.labels import check_labels
 
 Right = Literal["read", "inspect", "start", "control", "decide", "delete"]
@@ -61,6 +62,14 @@ def rights_of(principal: Principal) -> tuple[Right, ...]:
         return CUSTOMERS_RIGHTS if principal.is_confined else RIGHTS
     given = principal.may if principal.is_confined else {*principal.may, "inspect"}
     return tuple(right for right in RIGHTS if right in given)
+
+
+def identity_of(principal: Principal) -> str:
+    """Two tenants may each have a "sam". The context is left out, since it may hold what changes with each request."""
+    agents = None if principal.agents is None else sorted(principal.agents)
+    return digest(
+        [principal.name, rights_of(principal), agents, sorted(principal.labels.items()), principal.is_confined]
+    )
 
 
 def _names(given: object, what: str) -> frozenset[str]:

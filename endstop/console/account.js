@@ -1,14 +1,17 @@
-// Who is at the console, and whose name goes on a decision.
+// Who is at the console, and whose name goes on a decision. All tabs share one cookie, and so one user.
 
-import { remove } from "./api.js";
-import { ask } from "./dialog.js";
+import { actAs, remove } from "./api.js";
+import { ask, closeDialogs } from "./dialog.js";
 import { button, field, fill, h } from "./dom.js";
-import { forgetAll, recall, remember } from "./storage.js";
+import { plural } from "./format.js";
+import { notAccepted, resumeSending } from "./sending.js";
+import { forgetUser, keep, kept, onKept, openFor } from "./storage.js";
 
 /** The answer to `GET /me`. */
 export const me = {};
 
-let typedName = recall("localStorage", "name");
+/** Each tab says here who has signed in, by the principal's `id`, or null for a sign-out. */
+export const signIns = new BroadcastChannel(`endstop:${location.pathname}:user`);
 
 export const may = (right) => me.may.includes(right);
 
@@ -19,16 +22,32 @@ export const maySettle = (item) => may("decide") || (item.kind === "question" &&
 // The server's own token is shared, so its name says nothing of who decided.
 const isShared = () => !me.is_confined && me.name === "operator";
 
-export function showAccount(caller = me) {
+/** A page only ever has one user. For another, it has to `leave`. */
+export async function become(caller) {
+  if (!me.id) await openFor(caller.id);
   Object.assign(me, caller);
-  const name = isShared() ? button(typedName ?? "Your name", askName, "quiet") : h("span", me.name);
-  fill(document.getElementById("account"), name, button("Sign out", signOut, "quiet"));
+  actAs(me.id);
+  const name = isShared() ? button(kept("name") ?? "Your name", askName, "quiet") : h("span", me.name);
+  fill(document.getElementById("account"), name, button("Sign out", askSignOut, "quiet"));
+  resumeSending();
+}
+
+onKept("name", (name) => (document.getElementById("account").firstChild.textContent = name));
+
+/** Removes all that was the user's, and loads the page anew. The address names the user's runs, so it goes too. */
+export async function leave({ keepsAddress = false } = {}) {
+  const forgetting = forgetUser();
+  closeDialogs();
+  document.body.hidden = true;
+  if (!keepsAddress) history.replaceState(null, "", location.pathname);
+  await forgetting;
+  location.reload();
 }
 
 /** The fields that sign a decision, or null if the person wouldn't give a name. */
 export async function signature() {
   if (!isShared()) return {};
-  return typedName || (await askName()) ? { by: typedName } : null;
+  return kept("name") || (await askName()) ? { by: kept("name") } : null;
 }
 
 function askName() {
@@ -37,24 +56,26 @@ function askName() {
     maxlength: 100,
     pattern: ".*\\S.*",
     autocomplete: "name",
-    value: typedName,
+    value: kept("name"),
   });
-  const act = () => {
-    remember("localStorage", "name", (typedName = input.value.trim()));
-    document.getElementById("account").firstChild.textContent = typedName;
-  };
   const hint = "It is recorded with each of your decisions. This browser keeps it until you sign out.";
+  const act = () => void keep("name", input.value.trim());
   return ask({ title: "Who is deciding?", body: field("Your name", input, hint), verb: "Save", act });
 }
 
 async function signOut() {
-  const act = async () => {
-    await remove("session");
-    forgetAll("localStorage");
-    forgetAll("sessionStorage");
-    location.reload();
-  };
-  await act().catch((error) =>
-    ask({ title: "You are still signed in", body: h("p", error.message), verb: "Try again", act }),
+  await remove("session");
+  signIns.postMessage(null);
+  await leave();
+}
+
+function askSignOut() {
+  const unsent = notAccepted().filter((sent) => sent.state === "sending").length;
+  if (unsent) {
+    const body = h("p", `The server has yet to accept ${plural(unsent, "thing")} that you sent, which would be lost.`);
+    return ask({ title: "Sign out now?", body, verb: "Sign out", act: signOut, isGrave: true });
+  }
+  return signOut().catch((error) =>
+    ask({ title: "You are still signed in", body: h("p", error.message), verb: "Try again", act: signOut }),
   );
 }

@@ -7,6 +7,11 @@ const PATIENCE_MS = 120_000;
 /** Sends "refused" when the server no longer knows the caller. */
 export const auth = new EventTarget();
 
+let principal = null;
+
+/** From now on the server refuses this page's requests if the cookie has become another user's. */
+export const actAs = (id) => (principal = id);
+
 /** `status` is 0 if no answer came. */
 export class ApiError extends Error {
   constructor(message, status) {
@@ -33,11 +38,12 @@ export function queryString(query = {}) {
 /** Returns the `Response` if it is a success, and otherwise throws an `ApiError`. */
 export async function send(method, path, { query, body, signal }) {
   const headers = { "X-Endstop": "1", ...(body && { "Content-Type": "application/json" }) };
+  if (principal && path !== "me") headers["X-Endstop-Principal"] = principal;
   const options = { method, headers, signal, cache: "no-store", body: body && JSON.stringify(body) };
   const response = await fetch(`v1/${path}${queryString(query)}`, options).catch(() => null);
   if (!response) throw unreachable();
   if (response.ok) return response;
-  if (response.status === 401 && path !== "session") auth.dispatchEvent(new Event("refused"));
+  if (response.status === 401 && !["session", "me"].includes(path)) auth.dispatchEvent(new Event("refused"));
   const { detail } = await response.json().catch(() => ({}));
   throw new ApiError(typeof detail === "string" ? detail : `The server answered ${response.status}.`, response.status);
 }
@@ -51,7 +57,7 @@ async function request(method, path, { signal, ...options }) {
 }
 
 export const get = (path, query, signal) => request("GET", path, { query, signal });
-export const post = (path, body = {}) => request("POST", path, { body });
+export const post = (path, body = {}, query = {}) => request("POST", path, { body, query });
 export const remove = (path) => request("DELETE", path, {});
 
 /** The events after one cursor, through another. There are fewer if some are no longer kept. */

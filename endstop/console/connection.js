@@ -41,16 +41,22 @@ export function sleep(ms, signal) {
   });
 }
 
+const nextChange = () => new Promise((resolve) => changes.addEventListener("change", resolve, { once: true }));
+
+/** Waits until someone is signed in. */
+export async function isSignedIn() {
+  while (isSignedOut) await nextChange();
+}
+
 /** Waits until the tab is seen and signed in. It gives false if the screen has been left. */
 export async function isWanted(signal) {
-  while ((document.hidden || isSignedOut) && !signal.aborted) {
-    await new Promise((resolve) => changes.addEventListener("change", resolve, { once: true }));
-  }
+  while ((document.hidden || isSignedOut) && !signal.aborted) await nextChange();
   return !signal.aborted;
 }
 
 /**
  * Calls `work` now, every `seconds` if they are given, and soon after a failure that may pass, until `signal` aborts.
+ * `seconds` may be a function, which is asked after each call.
  * Returns a function that asks for one more call. Calls never overlap, and slow ones are spaced out.
  */
 export function keepFresh(signal, work, { seconds = 86_400, onError }) {
@@ -71,7 +77,8 @@ export function keepFresh(signal, work, { seconds = 86_400, onError }) {
       report(work, !failures);
       const gap = Math.max(SHORTEST_GAP_MS, Math.min(performance.now() - began, LONGEST_BACKOFF_MS));
       await sleep(gap, signal);
-      await sleep((failures ? backoff(failures) : seconds * 1000) - gap, AbortSignal.any([signal, nudge.signal]));
+      const pause = failures ? backoff(failures) : (typeof seconds === "function" ? seconds() : seconds) * 1000;
+      await sleep(pause - gap, AbortSignal.any([signal, nudge.signal]));
     }
     report(work, true);
   })();

@@ -43,6 +43,7 @@ export class Live {
   }
 
   take(event) {
+    if (event.type.endsWith("_delta")) this.stall(false);
     switch (event.type) {
       case "model_started":
         return this.#open(null, event);
@@ -67,6 +68,11 @@ export class Live {
     }
   }
 
+  /** With no worker, what was in flight stands still, and must not look as if it went on. */
+  stall(isStalled) {
+    this.element.classList.toggle("stalled", isStalled);
+  }
+
   clear() {
     for (const id of this.#lanes.keys()) this.#close(id);
   }
@@ -84,9 +90,10 @@ export class Live {
     const [text, answer] = [new Growing(id ? "pre.output" : "div.prose"), new Growing("pre.output")];
     const reasoning = new Growing("div.prose.muted.reasoning");
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
+    const stalled = h("small.stalled-note", "Interrupted. No worker is at this.");
     const row = id
-      ? this.#wrap("tool", h("div.call", callLine(call), pulse), text.element)
-      : this.#wrap("model", reasoning.element, text.element, answer.element, pulse);
+      ? this.#wrap("tool", h("div.call", callLine(call), pulse, stalled), text.element)
+      : this.#wrap("model", reasoning.element, text.element, answer.element, pulse, stalled);
     this.#lanes.set(id, { text, answer, reasoning, row, step });
     this.element.append(row);
     for (const delta of this.#early.splice(0)) this.#write(delta);

@@ -1,6 +1,6 @@
 // The way in: it signs the caller in, and shows the screen that the address names.
 
-import { may, me, showAccount } from "./account.js";
+import { become, leave, may, me, signIns } from "./account.js";
 import { auth, get, post } from "./api.js";
 import { chatScreen } from "./chat.js";
 import { setSignedOut } from "./connection.js";
@@ -57,10 +57,13 @@ function showSignIn(reason) {
   gate.querySelector("input").focus();
 }
 
-async function enter() {
+/** It `isQuiet` if another tab has told of the sign-in. */
+async function enter(isQuiet = false) {
   const caller = await get("me");
-  const isBack = caller.name === me.name && screen.dataset.address === location.hash;
-  showAccount(caller);
+  if (!isQuiet) signIns.postMessage(caller.id);
+  if (me.id && caller.id !== me.id) return leave({ keepsAddress: screen.dataset.address !== location.hash });
+  const isBack = screen.dataset.address === location.hash;
+  await become(caller);
   showGate(null);
   if (isBack) setTitle(screen.querySelector("h1")?.textContent ?? "Console");
   else showScreen();
@@ -91,7 +94,17 @@ auth.addEventListener("refused", () => {
   if (screen.hidden) return;
   screen.dataset.address = location.hash;
   showSignIn("You have been signed out. Sign in to go on where you were.");
+  // The cookie may have become another user's without any tab's knowing.
+  get("me").then((caller) => caller.id !== me.id && leave(), () => null);
 });
+
+signIns.onmessage = ({ data: id }) => {
+  if (me.id && id !== me.id) leave();
+  else if (id && gate.querySelector(".sign-in")) enter(true).catch(() => null);
+};
+
+// A page that the Back button restores has heard of no sign-out meanwhile.
+window.addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 window.addEventListener("hashchange", () => {
   if ((token = takeToken())) start();

@@ -1,31 +1,71 @@
 // Keeping up with one run, for its own screen and for a chat: its state, its events and what it awaits.
 
-import { get, runPath } from "./api.js";
+import { get, journal, runPath } from "./api.js";
 import { keepFresh } from "./connection.js";
 import { announce, button, h } from "./dom.js";
 import { ItemCard, keyOf, subjectOf, verdict } from "./item.js";
 import { Live } from "./live.js";
+import { Presence } from "./presence.js";
+import { control, Underway } from "./sending.js";
 import { follow, isLive } from "./stream.js";
 import { Timeline } from "./timeline.js";
+import { underwayList } from "./underway.js";
 
 const SLIDE_MS = 700;
+const LOOK_BACK = 1000;
 
 /**
  * @param {object} options
- * @param {(detail: {summary, status, pending, result}) => void} options.onDetail Given the run whenever it may have changed.
+ * @param {(detail: {summary, status, pending, accepted, result}) => void} options.onDetail Given the run whenever it may have changed.
  * @param {(event: object, isNew: boolean) => void} options.onEvent Given the journal's last page, and then each new event.
  * @param {(error: Error, hasBegun: boolean) => void} options.onError
- * @param {...Element} foot Shown below all else.
- * @returns {{timeline: Timeline, refresh: () => void}}
+ * @param {Underway} [options.underway] For a screen that sends before the run exists, and so has one already.
+ * @param {string[]} [options.drawsItself] The kinds of `Sent` that the screen draws. The others are listed here.
+ * @param {(sent: object) => void} [options.onEdit] Takes refused steering back into the screen's box.
+ * @param {...Element} foot Shown below the events.
+ * @returns {{timeline: Timeline, refresh: () => void, underway: Underway, presence: Presence, stop: () => Promise}}
+ *   `stop` cancels the run, or the turn that this page shows as running, and never a later one.
  */
-export function watch({ id, signal, label, makeDrawer, liveRow, onDetail, onEvent, onError }, ...foot) {
+export function watch(options, ...foot) {
+  const { id, signal, label, makeDrawer, liveRow, onDetail, onEvent, onError, onEdit } = options;
+  const { underway = new Underway(id, signal), drawsItself = ["message"] } = options;
   const live = new Live(liveRow);
   const items = new Items(id, () => refresh());
-  const timeline = new Timeline({ id, signal, makeDrawer, label }, live.element, items.element, foot);
+  // With no worker no event comes, so what others send meanwhile has to be asked for.
+  const presence = new Presence(signal, () => {
+    live.stall(!presence.isUp);
+    refresh();
+  });
+  const list = underwayList(underway, (sent) => !drawsItself.includes(sent.kind) && !items.has(sent.item), onEdit);
+  const below = [live.element, items.element, foot, list, presence.element];
+  const timeline = new Timeline({ id, signal, makeDrawer, label }, below);
   let hasBegun = false;
+  let isConversation = false;
+  // The message whose turn is running, null between turns, and undefined if the events so far don't say.
+  let turn;
+
+  underway.run = id;
+  underway.addEventListener("accepted", () => refresh(), { signal });
+
+  function note(event) {
+    live.take(event);
+    underway.take(event);
+    if (event.type === "turn_started") turn = event.id;
+    if (event.type === "turn_ended" && event.ids.includes(turn)) turn = null;
+  }
+
+  async function stop() {
+    if (!isConversation) return control(id, "cancel");
+    for (let through = timeline.latest; turn === undefined && through > 0; through -= LOOK_BACK) {
+      const events = await journal(id, Math.max(0, through - LOOK_BACK), through, signal);
+      turn ??= events.findLast((event) => event.type === "turn_started")?.id;
+    }
+    const meant = turn ?? underway.all.find((sent) => sent.kind === "message" && sent.state !== "refused")?.id;
+    return meant && control(id, "cancel", meant);
+  }
 
   function take(event) {
-    live.take(event);
+    note(event);
     if (isLive(event)) return;
     timeline.add(event);
     if (event.type === "decided") items.settle(event);
@@ -34,10 +74,11 @@ export function watch({ id, signal, label, makeDrawer, liveRow, onDetail, onEven
   }
 
   async function load() {
+    const askedAt = performance.now();
     const detail = await get(runPath(id), {}, signal);
     if (!hasBegun) {
       for (const event of await timeline.showLatest(detail.status.cursor)) {
-        live.take(event);
+        note(event);
         onEvent(event, false);
       }
       hasBegun = true;
@@ -47,11 +88,16 @@ export function watch({ id, signal, label, makeDrawer, liveRow, onDetail, onEven
     if (detail.status.state === "ended") live.clear();
     // An answer that is older than the stream would bring a settled item back.
     if (detail.status.cursor >= items.settledAt) items.show(detail.pending);
+    isConversation = detail.summary.kind === "conversation";
+    underway.takeAccepted(detail.accepted, askedAt);
+    presence.follow(detail.status.state === "ended" ? null : id, detail.status.state === "running" || hasAccepted());
     onDetail(detail);
   }
 
-  const refresh = keepFresh(signal, load, { seconds: 30, onError: (error) => onError(error, hasBegun) });
-  return { timeline, refresh };
+  const hasAccepted = () => underway.all.some((sent) => sent.state === "accepted");
+  const seconds = () => (hasAccepted() ? 4 : 30);
+  const refresh = keepFresh(signal, load, { seconds, onError: (error) => onError(error, hasBegun) });
+  return { timeline, refresh, underway, presence, stop };
 }
 
 /** The run's open items. A settled one goes, since the journal has it, unless a person was typing into it. */
@@ -63,6 +109,10 @@ class Items {
   constructor(runId, onSettled) {
     this.runId = runId;
     this.onSettled = onSettled;
+  }
+
+  has(id) {
+    return [...this.#cards.values()].some((card) => card.item.id === id);
   }
 
   show(pending) {

@@ -38,6 +38,7 @@ ROUTES = {
     "GET /v1/runs/{id}/files/{file_id}": ("read", None),
     "GET /v1/runs/{id}/artifacts/{key}": ("read inspect", None),
     **{f"POST /v1/runs/{{id}}/{name}": ("control", {}) for name in ("pause", "resume", "undo", "close")},
+    "GET /v1/runs/{id}/worker": ("read", None),
     "POST /v1/runs/{id}/cancel": ("control", {}),
     "POST /v1/runs/{id}/steer": ("control", {"text": "Stop."}),
     "POST /v1/runs/{id}/deliver": ("control", {"key": "job"}),

@@ -60,6 +60,7 @@ def visit(site, page):
     """`visit(route)` signs in by a link to that route."""
 
     def visit(route, token=TOKEN):
+        page.goto("about:blank")
         page.goto(f"{site.url}#{route}{'&' if '?' in route else '?'}token={token}")
         expect(page.get_by_role("navigation", name="Screens")).to_be_visible()
 

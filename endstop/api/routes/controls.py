@@ -13,6 +13,7 @@ from endstop.api.paths import MessageId, Segment
 from endstop.client import reader_of
 from endstop.exceptions import ConfigError, ControlError
 from endstop.runs.finding import summaries
+from endstop.runs.handles.conversation import run_or_turn
 from endstop.runs.handles.handle import RunHandle, start_undo
 
 router = APIRouter(prefix="/runs/{id}", tags=["controls"])
@@ -66,12 +67,17 @@ async def resume(caller: Controller, id: Segment, body: Body | None = None) -> A
 
 
 @router.post("/cancel", status_code=202)
-async def cancel(caller: Anyone, id: Segment, body: Body | None = None) -> Accepted:
-    """End the run as `cancelled`, or a conversation's running turn. What has ended stays as it is."""
+async def cancel(caller: Anyone, id: Segment, message: MessageId = None, body: Body | None = None) -> Accepted:
+    """End the run as `cancelled`, or a conversation's running turn. What has ended stays as it is.
+
+    With `message`, only that message's turn ends, or the message is withdrawn, so the request is safe to send again.
+    """
     caller.require_unless_user("control")
     if not is_users(run := await caller.find(id)):
         caller.require("control")
-    await caller.client.get(run.id).cancel()
+    if message is not None and run.kind != "conversation":
+        raise ControlError(f"Run {id!r} isn't a conversation, so it has no message to name.")
+    await run_or_turn(caller.client.get(run.id), message).cancel()
     return Accepted(id=run.id)
 
 

@@ -12,6 +12,7 @@ from endstop.api.access import Inspector, Reader
 from endstop.api.outside import View
 from endstop.api.paths import MessageId, Segment
 from endstop.api.streams import EventStream, closed, frame
+from endstop.client import reader_of
 from endstop.exceptions import ConfigError
 from endstop.records import events as on
 from endstop.records.effects import Effect
@@ -23,6 +24,8 @@ from endstop.runs.handles.conversation import run_or_turn
 from endstop.runs.handles.diffing import Diff, diff
 from endstop.runs.handles.exporting import Recording, recording_of
 from endstop.runs.handles.handle import RunHandle
+from endstop.runs.handles.presence import has_worker
+from endstop.runs.reading.accepted import Unapplied, unapplied
 
 router = APIRouter(prefix="/runs/{id}", tags=["reading"])
 
@@ -33,10 +36,17 @@ LAST_CURSOR = 2**31
 After = Annotated[int, Query(ge=0, le=LAST_CURSOR, description="The cursor of the last event that you have.")]
 
 
+class Worker(BaseModel):
+    is_up: bool
+
+
 class Run(BaseModel):
+    """`accepted` has what was sent to the run and awaits a worker. `status` and `pending` already allow for it."""
+
     summary: RunSummary
     status: RunStatus
     pending: list[Pending]
+    accepted: tuple[Unapplied, ...] = ()
     result: AgentResult[Any] | None
 
 
@@ -66,9 +76,18 @@ async def get_run(caller: Reader, id: Segment) -> Response:
     status = await (run := caller.client.get(summary.id)).status()
     if status.state != "ended":
         pending = await run.pending() if status.awaiting else []
-        return caller.respond(Run(summary=summary, status=status, pending=pending, result=None))
+        reader = reader_of(caller.client)
+        accepted = await unapplied(reader, await reader.describe(run.id))
+        return caller.respond(Run(summary=summary, status=status, pending=pending, accepted=accepted, result=None))
     summary = summary if summary.ended_at else await run.summary()
     return caller.respond(Run(summary=summary, status=status, pending=[], result=await run.result()))
+
+
+@router.get("/worker")
+async def get_worker(caller: Reader, id: Segment) -> Worker:
+    """Whether a worker is there for this run. Finding that none is can take some seconds."""
+    reader = reader_of(caller.client)
+    return Worker(is_up=await has_worker(reader, await reader.describe((await caller.find(id)).id)))
 
 
 @router.get(

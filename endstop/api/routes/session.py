@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from endstop.api import auth
 from endstop.api.access import Anyone
 from endstop.api.bodies import SignIn
-from endstop.api.principal import Right, rights_of
+from endstop.api.principal import Right, identity_of, rights_of
 from endstop.api.service import service_of
 from endstop.client import reader_of
 
@@ -27,8 +27,10 @@ class Me(BaseModel):
     """`temporal_ui` with a run's id after it, percent-encoded, is that run's page in the Temporal UI.
 
     `tenant_label` is the name of the label whose values are the tenants.
+    `id` differs between principals whose names, rights, agents or labels do.
     """
 
+    id: str
     name: str
     may: list[Right]
     agents: list[str] | None
@@ -61,6 +63,7 @@ async def me(caller: Anyone) -> Me:
     principal, service = caller.principal, caller.service
     ui = None if principal.is_confined else service.temporal_ui
     return Me(
+        id=identity_of(principal),
         name=principal.name,
         may=list(rights_of(principal)),
         agents=None if principal.agents is None else sorted(principal.agents),
