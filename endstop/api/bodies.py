@@ -46,6 +46,11 @@ class Undo(Body):
     retry_failed: bool = Field(
         default=False, strict=True, description="Also try again each undo that failed, although it may have run."
     )
+    attempt: Annotated[int, Field(ge=1, strict=True)] | None = Field(
+        default=None,
+        description="The number of the attempt that this is to begin. If that has begun, it is the answer, and nothing "
+        "is done. So a request with `retry_failed` is safe to send again.",
+    )
 
 
 class Variant(Body):

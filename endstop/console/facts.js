@@ -4,6 +4,7 @@ import { me } from "./account.js";
 import { h } from "./dom.js";
 import { compact, cost, count, dateTime, dollars, duration, secondsBetween, tokensOf } from "./format.js";
 import { runLink } from "./router.js";
+import { stepNumber } from "./steps.js";
 
 const MOST_SUB_AGENTS = 100;
 
@@ -19,6 +20,7 @@ export function facts({ summary, status }, start) {
   const rows = [
     ["Agent", status.agent || summary.agent],
     ["Model", status.model],
+    ["Conversation", summary.kind === "turn" && runLink(summary.id)],
     ["Parent", summary.parent_id && runLink(summary.parent_id)],
     ["Started", dateTime(start)],
     ["Took", summary.ended_at && duration(secondsBetween(start, summary.ended_at))],
@@ -45,7 +47,7 @@ export function budgets({ summary, status }, start) {
     meter("Tool calls", usage.tool_calls, budget.max_tool_calls, count),
     meter("Tokens", tokensOf(usage), budget.max_tokens, compact),
     meter("Cost", usage.cost_usd, budget.max_cost_usd, dollars, cost(usage)),
-    budget.deadline && summary.kind === "run" && meter("Deadline", elapsed, budget.deadline, duration),
+    budget.deadline && summary.kind !== "conversation" && meter("Deadline", elapsed, budget.deadline, duration),
     budget.max_duration &&
       h("div.meter", h("span", "Working time"), h("span", `at most ${duration(budget.max_duration)}`)),
   ];
@@ -64,10 +66,16 @@ export class SubAgents {
   #list = h("ul.plain");
   element = h("section", { hidden: true }, h("h2", "Sub-agents"), this.#list);
 
+  constructor(known) {
+    this.known = known;
+  }
+
   take(event) {
     if (event.type !== "sub_agent_started") return;
     this.element.hidden = false;
-    this.#list.append(h("li", runLink(event.run_id, event.agent), h("span.muted", ` from step ${count(event.step)}`)));
+    this.#list.append(
+      h("li", runLink(event.run_id, event.agent), h("span.muted", " from step ", stepNumber(event.step, this.known))),
+    );
     if (this.#list.childElementCount > MOST_SUB_AGENTS) this.#list.firstChild.remove();
   }
 }

@@ -2,14 +2,17 @@
 
 import { runPath } from "./api.js";
 import { folded, h } from "./dom.js";
-import { bytes, dateTime, duration, plural } from "./format.js";
+import { bytes, count, dateTime, duration, plural } from "./format.js";
 import { verdict } from "./item.js";
 import { isObject, parseOrKeep } from "./json.js";
+import { markdown, sources } from "./markdown.js";
 import { runLink } from "./router.js";
 import { badge, data, prose, revealed, toneOf } from "./values.js";
 
 const GLIMPSE = 160;
 const MOST_CALLS = 2000;
+// How the journal begins to tell of a model call that a quota held back. No provider heard of it.
+const NOT_SENT = "The call wasn't sent. ";
 
 export function files(runId, refs = []) {
   const link = (file) => {
@@ -44,6 +47,13 @@ export function callLine({ name, arguments: text }) {
   return [h("code", revealed(name)), h("span.glimpse", revealed(glimpse.slice(0, GLIMPSE)))];
 }
 
+/** A call that a fork only pretended to make must never look as if it had worked. */
+export function resultBadge(status, isRehearsed) {
+  if (!isRehearsed) return badge(status);
+  const words = { ok: "rehearsed", not_run: "rehearsed, no result" }[status];
+  return h("span.badge.rehearsed", words ?? `rehearsed, ${status.replaceAll("_", " ")}`);
+}
+
 /** Remembers calls, since a result doesn't repeat its arguments. */
 export class Calls {
   #calls = new Map();
@@ -63,14 +73,14 @@ export class Calls {
   }
 
   /** A call and its result, as a line that opens. */
-  draw(runId, { result, rewritten, duration_ms: took }) {
+  draw(runId, { result, rewritten, duration_ms: took, is_rehearsed: isRehearsed }) {
     const call = this.#calls.get(result.call_id);
     const text = rewritten ? JSON.stringify(rewritten) : call?.arguments;
     const line = h(
       "span.call",
       callLine({ name: result.tool, arguments: text ?? "" }),
       took > 0 && h("span.took", duration(took / 1000)),
-      badge(result.status),
+      resultBadge(result.status, isRehearsed),
     );
     const whole = result.artifact && `v1/${runPath(runId, `/artifacts/${encodeURIComponent(result.artifact)}`)}`;
     const body = () => [
@@ -78,17 +88,22 @@ export class Calls {
         h("h3", rewritten ? "Arguments, as the policy rewrote them" : "Arguments"),
         data(parseOrKeep(text)),
       ],
+      isRehearsed && h("p.note.wary", "This call wasn't made. The model was given this result in its place."),
       h("h3", result.partial ? "Result, in part" : "Result"),
       prose(result.content || "(no output)", "pre.output"),
       whole && h("a", { href: whole, target: "_blank", rel: "noopener" }, "The whole result"),
     ];
     const fault = toneOf(result.status) === "bad" && h("div.glimpse.fault", result.content.slice(0, GLIMPSE));
-    return [folded(line, body), fault, files(runId, result.files)];
+    const found =
+      result.found &&
+      h("small.found", `Found ${plural(result.found.length, "tool")}: `, revealed(result.found.join(", ")));
+    return [folded(line, body), fault, found, files(runId, result.files)];
   }
 }
 
 /** The typed answer or the error of an `AgentResult`. */
-export function outcome({ parsed, error, undone = [], undelivered = [], warnings = [] }) {
+export function outcome(result) {
+  const { parsed, error, citations, undone = [], undelivered = [], warnings = [], cut_short: cut = [] } = result;
   const { category, message: why, ...details } = error ?? {};
   const list = (title, texts) =>
     texts.length > 0 && [
@@ -102,8 +117,16 @@ export function outcome({ parsed, error, undone = [], undelivered = [], warnings
     error
       ? [why && prose(why), Object.keys(details).length > 0 && folded("Details", () => data(details))]
       : typeof parsed === "string"
-        ? prose(parsed)
-        : data(parsed),
+        ? markdown(parsed, citations)
+        : [data(parsed), sources(citations)],
+    cut.map(({ run_id: id, agent, limit }) =>
+      h(
+        "p.note.wary",
+        `Cut short: ${agent} wanted more tool calls than the ${count(limit)} that it was allowed, and went on without them`,
+        id !== result.run_id && [" in ", runLink(id)],
+        ".",
+      ),
+    ),
     list("Undone", undone),
     list("Messages that no model read", undelivered),
     list("Warnings", warnings),
@@ -116,14 +139,18 @@ export function waitText({ tool, key, until }) {
     : `${tool} waits for “${key}”, until ${dateTime(until)}`;
 }
 
+/** Why a quota held a model call back, if this text tells of that. */
+export const heldBack = (text) => text?.split(NOT_SENT)[1];
+
+function modelFailed({ model, kind, message: why, retry_in: delay }) {
+  if (why.startsWith(NOT_SENT)) return ["quota", kind === "permanent" ? "bad" : "wary", why];
+  const again = delay === null ? "" : ` It is tried again in ${duration(delay)}.`;
+  return ["model", kind === "cancelled" ? "calm" : "bad", `${model}: ${why || kind}${again}`];
+}
+
 /** For events that take a sentence: a kind, a tone and the sentence. From the outside, some have nothing to say. */
 export const NOTES = {
-  model_failed: (e) =>
-    e.model && [
-      "model",
-      e.kind === "cancelled" ? "calm" : "bad",
-      `${e.model}: ${e.message || e.kind}${e.retry_in === null ? "" : ` It is tried again in ${duration(e.retry_in)}.`}`,
-    ],
+  model_failed: (e) => e.model && modelFailed(e),
   fell_back: (e) => ["model", "wary", `${e.model} takes over`],
   sub_agent_started: (e) => ["agent", "", [`${e.agent} starts as `, runLink(e.run_id)]],
   handed_off: (e) => ["agent", "", `${e.previous} hands over to ${e.agent}`],

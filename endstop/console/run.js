@@ -1,30 +1,40 @@
-// One run, live.
+// One run, live, or one turn of a conversation.
 
 import { may } from "./account.js";
 import { journal, post, runPath } from "./api.js";
+import { compareScreen, keptSteps } from "./compare.js";
 import { Composer, inputOf } from "./composer.js";
 import { controls } from "./controls.js";
-import { announce, h, refill, setText, setTitle } from "./dom.js";
+import { announce, fill, h, refill, setText, setTitle } from "./dom.js";
 import { Effects } from "./effects.js";
 import { budgets, facts, startOf, SubAgents } from "./facts.js";
 import { dateTime } from "./format.js";
 import { failure, loading, problemLine } from "./notices.js";
-import { outcome, waitText } from "./parts.js";
+import { heldBack, outcome, waitText } from "./parts.js";
+import { Relatives } from "./relatives.js";
 import { remedies } from "./remedies.js";
-import { stepDrawer, stepRow } from "./steps.js";
+import { correct, stepDrawer, stepRow } from "./steps.js";
+import { FailedTurns, watchTurn } from "./turns.js";
+import { undoBadge, undoPanel } from "./undo.js";
 import { badge, labels, revealed } from "./values.js";
 import { watch } from "./watch.js";
 
-export function runScreen({ id }, signal) {
+export function runScreen({ id, query }, signal) {
+  const message = query.get("message") || undefined;
+  const subject = { run_id: id, message_id: message };
+  if (query.get("view") === "compare") return compareScreen(subject, signal);
   const [state, tags, about, spent, waits, result] = ["span", "div.origin", "section", "section", "div", "div"].map(
     (name) => h(name),
   );
   const problem = problemLine();
   const notice = h("div", loading());
-  const subAgents = new SubAgents();
-  const effects = new Effects(id, signal, () => showControls());
+  const known = { stepsBefore: 0, isUndo: false, undone: new Map() };
+  const subAgents = new SubAgents(known);
+  const failedTurns = new FailedTurns(id, signal);
+  const relatives = new Relatives(subject, signal, () => showAftermath());
+  const effects = new Effects(signal, () => showAftermath());
   const actions = controls(id, problem, () => refresh());
-  const mending = remedies(id);
+  const mending = remedies(subject, signal);
   const steer = async (draft) => {
     await post(runPath(id, "/steer"), { input: inputOf(draft) });
     timeline.scrollToEnd();
@@ -39,7 +49,30 @@ export function runScreen({ id }, signal) {
   let detail;
   let firstEvent;
 
-  const showControls = () => detail && mending.show(detail, effects);
+  /** All that depends on the run's relatives or effects, which are read apart from it. */
+  function showAftermath() {
+    const { status } = detail;
+    const undoable = known.isUndo ? relatives.found?.origin : subject;
+    if (may("inspect") && undoable) effects.update(undoable, status);
+    known.stepsBefore = relatives.stepsBefore;
+    if (relatives.found && !timeline.head.firstChild)
+      refill(timeline.head, keptSteps(subject, relatives.found, signal));
+    if (known.isUndo) showUndo(undoable);
+    else refill(state, badge(status.ending ?? status.state));
+    correct(body, known);
+    mending.show({ detail, relatives: relatives.found, undoable, effects: effects.list });
+  }
+
+  let undoShown;
+  function showUndo(undone) {
+    const own = (effects.list ?? []).filter((effect) => effect.run_id === undone.run_id);
+    const final = effects.isFinal ? effects.list : null;
+    known.undone = new Map(own.map((effect) => [effect.call_id, effect]));
+    refill(state, undoBadge(detail.status, final));
+    // What a reader has opened stays open until there is news.
+    if (detail.result && undoShown !== (undoShown = JSON.stringify(final)))
+      fill(result, undoPanel(detail, final, undone?.run_id));
+  }
 
   function onDetail(latest) {
     const { summary, status } = latest;
@@ -48,20 +81,24 @@ export function runScreen({ id }, signal) {
     detail = latest;
     refill(notice);
     body.hidden = false;
-    refill(state, badge(status.ending ?? status.state));
+    known.isUndo = summary.kind === "undo";
     refill(tags, labels(summary.labels));
     refill(about, facts(detail, startOf(detail, firstEvent)));
-    if (may("inspect")) refill(spent, budgets(detail, startOf(detail, firstEvent)));
-    if (firstEvent === undefined && timeline.latest && !detail.result) readFirstEvent();
+    if (may("inspect") && !known.isUndo) refill(spent, budgets(detail, startOf(detail, firstEvent)));
+    if (firstEvent === undefined && timeline.latest && !detail.result && !message) readFirstEvent();
     refill(waits, waitsOf(status, timeline.latest));
     // A conversation's results are in its steps, one for each turn.
-    if (detail.result && !result.firstChild && summary.kind !== "conversation")
+    if (detail.result && !result.firstChild && summary.kind !== "conversation" && !known.isUndo)
       result.append(resultPanel(detail.result));
-    const takesSteering = may("control") && !["ended", "idle"].includes(status.state) && summary.kind !== "undo";
+    const takesSteering = may("control") && !["ended", "idle"].includes(status.state) && !known.isUndo && !message;
     composer.element.hidden = !takesSteering && composer.isEmpty;
-    if (may("inspect")) effects.update(status);
-    actions.show(detail);
-    showControls();
+    if (may("inspect")) {
+      relatives.update(status);
+      failedTurns.update(detail);
+    }
+    // A running turn is steered and stopped on its conversation's page.
+    if (!message) actions.show(detail);
+    showAftermath();
   }
 
   /** It only corrects the time of the start, so a failure is let go. */
@@ -74,7 +111,7 @@ export function runScreen({ id }, signal) {
   function onEvent(event, isNew) {
     if (event.cursor === 1) firstEvent = event;
     subAgents.take(event);
-    if (isNew) effects.take(event);
+    if (isNew) for (const each of [effects, failedTurns]) each.take(event);
   }
 
   function onError(error, hasBegun) {
@@ -84,8 +121,18 @@ export function runScreen({ id }, signal) {
   }
 
   const liveRow = (...content) => stepRow(null, ...content);
-  const { timeline, refresh } = watch(
-    { id, signal, label: "Steps", makeDrawer: () => stepDrawer(id), liveRow, onDetail, onEvent, onError },
+  const { timeline, refresh } = (message ? watchTurn : watch)(
+    {
+      id,
+      message,
+      signal,
+      label: "Steps",
+      makeDrawer: () => stepDrawer(id, known, Boolean(message)),
+      liveRow,
+      onDetail,
+      onEvent,
+      onError,
+    },
     waits,
     result,
   );
@@ -93,25 +140,32 @@ export function runScreen({ id }, signal) {
     "aside.side",
     { "aria-label": "About the run", tabindex: 0 },
     about,
-    may("inspect") && [spent, subAgents.element, effects.element],
+    may("inspect") && [failedTurns.element, relatives.element, spent, subAgents.element, effects.element],
   );
   const body = h("div.columns", { hidden: true }, h("div.panel.steps", timeline.element, composer.element), side);
-  setTitle(id);
+  const name = message ? `${id}, turn ${message}` : id;
+  setTitle(name);
   return h(
     "div.page.run",
-    h("header.heading", h("h1.id", { tabindex: -1 }, revealed(id)), state, tags, actions.element, mending.element),
+    h("header.heading", h("h1.id", { tabindex: -1 }, revealed(name)), state, tags, actions.element, mending.element),
     problem,
+    relatives.banner,
     notice,
     body,
   );
 }
 
 function waitsOf(status, latest) {
+  const quota = heldBack(status.waiting_for);
+  const awaited = quota ? `The next model call is held back. ${quota}` : `Waiting for ${status.waiting_for}`;
   return [
     latest === 0 && status.state !== "ended" && h("p.notice", "No worker has taken this run yet."),
-    status.retry_at &&
-      h("p.waiting", `Waiting for ${status.waiting_for}. The next try is at ${dateTime(status.retry_at)}.`),
-    status.waiting_for && !status.retry_at && h("p.waiting", `Waiting for ${status.waiting_for}`),
+    status.waiting_for &&
+      h(
+        "p.waiting",
+        awaited.replace(/\.?$/, "."),
+        status.retry_at && ` The next try is at ${dateTime(status.retry_at)}.`,
+      ),
     (status.waits ?? []).map((wait) => h("p.waiting", waitText(wait))),
   ];
 }
@@ -119,12 +173,12 @@ function waitsOf(status, latest) {
 function resultPanel(result) {
   const title = h(
     "header",
-    h("h2", result.error ? "Error" : "Result"),
+    h("h2", result.error ? "Error" : result.cut_short ? "Result, which may be incomplete" : "Result"),
     result.error ? badge(result.error.category) : result.terminal && h("code.muted", result.terminal),
   );
   const scores = Object.entries(result.scores ?? {}).map(([name, score]) => h("span.label", `${name}: ${score}`));
   return h(
-    `section.result.${result.error ? "bad" : "good"}`,
+    `section.result.${result.error ? "bad" : result.cut_short ? "wary" : "good"}`,
     { "aria-label": "Result" },
     title,
     outcome(result),

@@ -13,8 +13,12 @@ export class Timeline {
   #after = 0;
   #through = 0;
   latest = 0;
+  /** Only the events after this cursor are ever shown, as for one turn of a conversation. */
+  floor = 0;
   #isAtEnd = true;
   #lastTop = 0;
+  /** For what came before the first event. It is shown only while the window begins there. */
+  head = h("div.before");
   #rows = h("ol.rows");
   #problem = problemLine();
   #run;
@@ -40,7 +44,7 @@ export class Timeline {
       move("Show later", () => this.#showLater()),
       move("Go to the latest", () => this.showLatest(this.latest)),
     );
-    const content = h("div.content", this.above, this.#rows, this.below, this.#problem, foot);
+    const content = h("div.content", this.head, this.above, this.#rows, this.below, this.#problem, foot);
     this.element = h("section.timeline", { tabindex: 0, "aria-label": label }, content);
     this.element.addEventListener("scroll", () => this.#noteScroll());
     const observer = new ResizeObserver(() => this.#isAtEnd && this.scrollToEnd());
@@ -103,9 +107,10 @@ export class Timeline {
 
   /** A page begins with a round, so that each result has its call. */
   async #pageBefore(through) {
-    const after = Math.max(0, through - PAGE);
+    const after = Math.max(this.floor, through - PAGE);
     const events = await this.#read(after, through);
-    const start = after ? events.findIndex((event) => ["model_started", "message_received"].includes(event.type)) : -1;
+    const beginsRound = (event) => ["model_started", "message_received"].includes(event.type);
+    const start = after > this.floor ? events.findIndex(beginsRound) : -1;
     return start < 0 ? [after, events] : [events[start].cursor - 1, events.slice(start)];
   }
 
@@ -117,8 +122,8 @@ export class Timeline {
   }
 
   async #showStart() {
-    const through = Math.min(PAGE, this.latest);
-    this.#restart(0, await this.#read(0, through));
+    const through = Math.min(this.floor + PAGE, this.latest);
+    this.#restart(this.floor, await this.#read(this.floor, through));
     this.#through = through;
     if (!this.#rows.firstChild) throw new Error("The start of this run is no longer kept.");
     this.element.scrollTop = 0;
@@ -161,7 +166,8 @@ export class Timeline {
   }
 
   #showEdges() {
-    this.above.hidden = this.#after === 0;
+    this.above.hidden = this.#after <= this.floor;
+    this.head.hidden = !this.above.hidden;
     this.below.hidden = this.#through >= this.latest;
   }
 }

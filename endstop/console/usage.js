@@ -33,7 +33,7 @@ export function usagePanel(filter, signal) {
   const element = h("section.panel.usage", { "aria-label": "Totals" }, charts, details);
 
   async function load() {
-    const { rows } = await get("usage", { ...filter, by }, signal);
+    const { rows } = await get("totals", { ...filter, by }, signal);
     element.hidden = !rows.length;
     if (!rows.length) return;
     const bars = barsOf(rows, by, Date.parse(filter.since), until);

@@ -69,6 +69,7 @@ const TONES = {
     "confirmation",
     "budget",
     "question",
+    "unfinished",
   ],
   calm: ["idle", "waiting", "ended", "cancelled", "undone", "not_run", "withdrawn", "expired"],
 };

@@ -52,7 +52,7 @@ def test_a_run_is_watched_steered_cancelled_retried_undone_and_forked(site, page
     wait(run.approve(wait(item_id(run, "call_4")), by="night-shift"))
     expect(steps).to_contain_text("Approved by night-shift")
     expect(steps.get_by_role("article")).to_have_count(0)
-    expect(page.get_by_label("Effects")).to_contain_text("refunddone")
+    expect(page.get_by_label("Effects")).to_contain_text(re.compile(r"refundorder: 7.*\"done"))
     expect(steps).to_contain_text("Half of")
     confirm(page, "Cancel…", "Go back")
     assert wait(run.status()).state == "running"
@@ -74,12 +74,12 @@ def test_a_run_is_watched_steered_cancelled_retried_undone_and_forked(site, page
     assert REFUNDS.count(("taken back", 7)) == 1
 
     page.goto(f"{site.url}#/runs/order%2F7")
-    expect(page.get_by_label("Effects")).to_contain_text("refundundone")
+    expect(page.get_by_label("Effects")).to_contain_text(re.compile("refundorder: 7.*undone"))
     expect(button(page, "Undo…")).to_be_hidden()
     button(page, "Fork…").click()
     page.get_by_label("Step, from 1 to 3").fill("2")
     button(page, "Fork").click()
-    expect(steps).to_contain_text("A fork of order/7 at step 2")
+    expect(page.locator(".banner")).to_contain_text("A fork of order/7 at step 2")
     expect(steps).to_contain_text("A rehearsal")
     until(page, lambda: site.open_streams == 0)
 

@@ -1,5 +1,6 @@
 """Controlling a run, and deciding what it asks."""
 
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter
@@ -11,10 +12,11 @@ from endstop.api.errors import RefusedError
 from endstop.api.outside import is_users
 from endstop.api.paths import MessageId, Segment
 from endstop.client import reader_of
-from endstop.exceptions import ConfigError, ControlError
+from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
+from endstop.records import ids
 from endstop.runs.finding import summaries
 from endstop.runs.handles.conversation import run_or_turn
-from endstop.runs.handles.handle import RunHandle, start_undo
+from endstop.runs.handles.handle import RunHandle, outline_of, start_undo
 
 router = APIRouter(prefix="/runs/{id}", tags=["controls"])
 
@@ -93,8 +95,13 @@ async def close(caller: Controller, id: Segment, body: Body | None = None) -> Ac
 @router.post("/undo", status_code=202)
 async def undo(caller: Controller, id: Segment, message: MessageId = None, body: Undo | None = None) -> Undoing:
     """Begin to undo the effects of an ended run or turn. Asking again goes on with what was left."""
-    attempt = await start_undo(run := await caller.run(id, message), retry_failed=bool(body and body.retry_failed))
-    return Undoing(id=run.id, undo_id=attempt)
+    run, body = await caller.run(id, message), body or Undo()
+    if body.attempt:
+        with suppress(RunNotFoundError):
+            meant = await caller.find(ids.undo_id(run.id, (await outline_of(run)).after, body.attempt))
+            if meant.kind == "undo":
+                return Undoing(id=run.id, undo_id=meant.id)
+    return Undoing(id=run.id, undo_id=await start_undo(run, retry_failed=body.retry_failed))
 
 
 @router.post("/deliver", status_code=202)
