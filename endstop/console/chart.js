@@ -7,6 +7,7 @@ const HEIGHT = 92;
 
 /**
  * @param {object} chart
+ * @param {string} chart.label For those who can't see it: what it shows, and where its figures are.
  * @param {{name: string, row?: object}[]} chart.bars A period in which nothing ran has no row.
  * @param {{tone: string, of: (row: object) => number}[]} chart.series From the bottom up.
  * @param {number} chart.least The lowest that the scale's top may be.
@@ -40,7 +41,7 @@ export function barChart({ label, bars, series, format, describe, least, mark = 
   ];
   const picture = {
     role: "img",
-    "aria-label": `${label}. The table below has the figures.`,
+    "aria-label": label,
     width: "100%",
     height: y(0) + 20,
   };
@@ -60,6 +61,12 @@ export function barChart({ label, bars, series, format, describe, least, mark = 
       ends,
     ),
   );
+}
+
+/** A bar that is filled to this share. It only illustrates a figure that stands beside it. */
+export function meter(share, tone) {
+  const width = `${100 * Math.min(share || 0, 1)}%`;
+  return svg("svg", { class: `meter ${tone}`, "aria-hidden": "true" }, svg("rect", { width, height: "100%" }));
 }
 
 /** To a number whose half is round too. */
