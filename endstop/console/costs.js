@@ -25,7 +25,7 @@ const RANGES = [
   ["between", "Between…"],
 ];
 
-export const maySeeCosts = () => may("inspect");
+export const maySeeCosts = () => may("read") && may("inspect");
 
 export function costsScreen({ query }, signal) {
   setTitle("Costs");

@@ -13,17 +13,19 @@ export const timeOfDay = (iso) => clock.format(new Date(iso));
 export const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
 export const secondsBetween = (from, to) => ((to ? Date.parse(to) : Date.now()) - Date.parse(from)) / 1000;
 
-export function dollars(amount) {
+/** With `digits`, it has just so many after the point, as the lines of a column should. */
+export function dollars(amount, digits) {
   if (amount > 0 && amount < 0.0001) return "<$0.0001";
-  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
-  return `$${Number(amount).toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+  const most = digits ?? (amount > 0 && amount < 0.1 ? 4 : 2);
+  return `$${Number(amount).toLocaleString("en", { minimumFractionDigits: digits ?? 2, maximumFractionDigits: most })}`;
 }
 
 /** A cost that isn't known is never zero. `isPartial` says that some runs' usage is missing from this one. */
-export function cost(usage, isPartial = false) {
+export function cost(usage, isPartial = false, digits = undefined) {
   if (!usage) return "unknown";
   if (usage.cost_usd === null) return usage.llm_calls || isPartial ? "unknown" : "–";
-  return `${usage.unpriced_calls || isPartial ? "≥ " : usage.estimated_calls ? "≈ " : ""}${dollars(usage.cost_usd)}`;
+  const sign = usage.unpriced_calls || isPartial ? "≥ " : usage.estimated_calls ? "≈ " : "";
+  return sign + dollars(usage.cost_usd, digits);
 }
 
 export function duration(seconds) {

@@ -4,11 +4,14 @@ import { become, leave, may, me, signIns } from "./account.js";
 import { auth, get, post } from "./api.js";
 import { chatScreen } from "./chat.js";
 import { setSignedOut } from "./connection.js";
+import { costsScreen, maySeeCosts } from "./costs.js";
 import { closeDialogs } from "./dialog.js";
 import { fill, h, setTitle } from "./dom.js";
 import { inboxScreen } from "./inbox.js";
 import { isSupported } from "./json.js";
 import { empty, failure, loading } from "./notices.js";
+import { maySeeNotifications, notificationsScreen } from "./notifications.js";
+import { maySeeQuotas, quotasScreen } from "./quotas.js";
 import { currentRoute, takeToken } from "./router.js";
 import { runScreen } from "./run.js";
 import { runsScreen } from "./runs.js";
@@ -21,6 +24,16 @@ const SCREENS = new Map([
   ["inbox", inboxScreen],
   ["runs", (route, signal) => (route.id ? runScreen : runsScreen)(route, signal)],
   ["chat", chatScreen],
+  ["costs", costsScreen],
+  ["quotas", quotasScreen],
+  ["notifications", notificationsScreen],
+]);
+
+// The screens that aren't offered to everyone.
+const IS_OFFERED = new Map([
+  ["#/costs", maySeeCosts],
+  ["#/quotas", maySeeQuotas],
+  ["#/notifications", maySeeNotifications],
 ]);
 
 let leaving = new AbortController();
@@ -64,6 +77,7 @@ async function enter(isQuiet = false) {
   if (me.id && caller.id !== me.id) return leave({ keepsAddress: screen.dataset.address !== location.hash });
   const isBack = screen.dataset.address === location.hash;
   await become(caller);
+  for (const link of nav.children) link.hidden = IS_OFFERED.has(link.hash) && !IS_OFFERED.get(link.hash)();
   showGate(null);
   if (isBack) setTitle(screen.querySelector("h1")?.textContent ?? "Console");
   else showScreen();

@@ -18,7 +18,7 @@ const PAGE = 25;
 const NO_RECEIVER = "No worker has this receiver any more. Start one that has, and then send it again.";
 
 // A receiver hears of every tenant.
-export const maySeeNotifications = () => may("inspect") && !me.is_confined;
+export const maySeeNotifications = () => may("read") && may("inspect") && !me.is_confined;
 
 const awaitsItsTry = (told) => told.tries === 0 && told.next_try_at !== null;
 const covers = ({ body }, told) => (body.ids ? body.ids.includes(told.id) : (body.receiver ?? told.receiver) === told.receiver);

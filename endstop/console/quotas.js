@@ -22,7 +22,7 @@ const LIMITS = [
 ];
 
 // A quota counts the runs of every agent, so one who sees only some agents is shown none.
-export const maySeeQuotas = () => may("inspect") && me.agents === null;
+export const maySeeQuotas = () => may("read") && may("inspect") && me.agents === null;
 
 export function quotasScreen({ query }, signal) {
   setTitle("Quotas");
