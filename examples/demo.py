@@ -58,6 +58,13 @@ class Workers:
         )
         narrate(f"Started a worker, process {self._process.pid}.")
 
+    async def stop(self) -> None:
+        """Unlike a kill, this lets it write the last runs' endings to the database."""
+        if self._process and self._process.returncode is None:
+            self._process.terminate()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._process.wait(), 10)
+
     async def kill(self) -> None:
         process, self._process = self._process, None
         if process and process.returncode is None:
@@ -206,6 +213,7 @@ async def main() -> int:
         else:
             say_how_to_open_console(id)
         await asyncio.wait_for(end_all(client, id), 30)
+        await workers.stop()
     except BaseException:
         directing.cancel()
         with suppress(Exception):  # No worker will ever serve it again.
