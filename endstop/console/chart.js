@@ -66,7 +66,7 @@ export function barChart({ label, bars, series, format, describe, least, mark = 
 /** A bar that is filled to this share. It only illustrates a figure that stands beside it. */
 export function meter(share, tone) {
   const width = `${100 * Math.min(share || 0, 1)}%`;
-  return svg("svg", { class: `meter ${tone}`, "aria-hidden": "true" }, svg("rect", { width, height: "100%" }));
+  return svg("svg", { class: `filled ${tone}`, "aria-hidden": "true" }, svg("rect", { width, height: "100%" }));
 }
 
 /** To a number whose half is round too. */

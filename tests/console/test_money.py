@@ -93,7 +93,7 @@ def test_costs_add_up_by_each_grouping_and_say_what_is_not_exact(office, page):
         expect(totals.locator("figcaption strong")).to_have_text([str(len(costs)), total])
 
     page.goto(f"{office.url}#/costs?range=30d")
-    page.get_by_label("Group by").select_option(label="Another label…")
+    page.get_by_role("combobox", name="Group by").select_option(label="Another label…")
     page.get_by_label("Its name").fill("plan")
     page.keyboard.press("Enter")
     expect(lines(page, "plan").first).to_have_text(line("pro", "1", "4", "8.8K", "$0.0360"))
@@ -114,7 +114,7 @@ def test_costs_add_up_by_each_grouping_and_say_what_is_not_exact(office, page):
         expect(page.get_by_text("This server has no database, so there is no ledger.")).to_be_visible()
         expect(lines(page, "tenant").first).to_have_text(re.compile(r"acme partial.*≥ \$0.0450"))
         expect(page.get_by_text("Don't invoice from this total.")).to_be_visible()
-        page.get_by_label("Group by").select_option("model")
+        page.get_by_role("combobox", name="Group by").select_option("model")
         expect(page.get_by_text("Cost by model needs a database")).to_be_visible()
         for screen in ("Quotas", "Notifications"):
             screens(page).filter(has_text=screen).click()
