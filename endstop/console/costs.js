@@ -78,13 +78,14 @@ function timesOf(range, query) {
   const now = new Date();
   const month = (offset) => Date.UTC(now.getUTCFullYear(), now.getUTCMonth() + offset);
   const today = now - (now % DAY_MS);
-  const [since, until] = new Map([
-    ["month", [month(0)]],
-    ["last-month", [month(-1), month(0)]],
-    ["today", [today]],
-    ["30d", [today - 29 * DAY_MS]],
-    ["between", [Date.parse(query.get("from")), Date.parse(query.get("to")) + DAY_MS]],
-  ]).get(range) ?? [];
+  const [since, until] =
+    new Map([
+      ["month", [month(0)]],
+      ["last-month", [month(-1), month(0)]],
+      ["today", [today]],
+      ["30d", [today - 29 * DAY_MS]],
+      ["between", [Date.parse(query.get("from")), Date.parse(query.get("to")) + DAY_MS]],
+    ]).get(range) ?? [];
   const written = (time) => (time ? new Date(time).toISOString() : null);
   return { since: written(since), until: written(until) };
 }
@@ -198,7 +199,11 @@ function notes(rows, by) {
   return h(
     "ul.plain.footnotes",
     note(isPartial, "Partial (≥).", `${whyPartial} Don't invoice from this total.`),
-    note(usage.unpriced_calls > 0, "Unpriced (≥).", `The cost leaves out ${calls(usage.unpriced_calls)} with no known price.`),
+    note(
+      usage.unpriced_calls > 0,
+      "Unpriced (≥).",
+      `The cost leaves out ${calls(usage.unpriced_calls)} with no known price.`,
+    ),
     note(
       usage.estimated_calls > 0,
       "Estimated (≈).",
@@ -210,7 +215,9 @@ function notes(rows, by) {
       "A call counts when it was sent, for the agent that made it. A run counts when it began, for its first agent.",
     ),
     note(
-      me.has_database && !["model", "day", "hour", me.tenant_label].includes(by) && rows.some((row) => row.group === null),
+      me.has_database &&
+        !["model", "day", "hour", me.tenant_label].includes(by) &&
+        rows.some((row) => row.group === null),
       "",
       `“No ${by}” includes the calls of deleted runs, which keep only their ${me.tenant_label} and model.`,
     ),

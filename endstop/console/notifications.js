@@ -21,8 +21,10 @@ const NO_RECEIVER = "No worker has this receiver any more. Start one that has, a
 export const maySeeNotifications = () => may("read") && may("inspect") && !me.is_confined;
 
 const awaitsItsTry = (told) => told.tries === 0 && told.next_try_at !== null;
-const covers = ({ body }, told) => (body.ids ? body.ids.includes(told.id) : (body.receiver ?? told.receiver) === told.receiver);
-const resend = (body) => send({ kind: "resend", id: JSON.stringify(["resend", body]), path: "notifications/resend", body });
+const covers = ({ body }, told) =>
+  body.ids ? body.ids.includes(told.id) : (body.receiver ?? told.receiver) === told.receiver;
+const resend = (body) =>
+  send({ kind: "resend", id: JSON.stringify(["resend", body]), path: "notifications/resend", body });
 
 export function notificationsScreen({ query }, signal) {
   setTitle("Notifications");
@@ -47,13 +49,20 @@ export function notificationsScreen({ query }, signal) {
     const { notifications, next } = page;
     const underway = [...accepted, ...notAccepted().filter((sent) => sent.kind === "resend")];
     const cards = notifications.map((told) =>
-      card(told, underway.find((sent) => covers(sent, told)), passedOver.has(told.id)),
+      card(
+        told,
+        underway.find((sent) => covers(sent, told)),
+        passedOver.has(told.id),
+      ),
     );
     const links = [
       cursor && h("a.button", { href: href("notifications", "", { receiver }) }, "Newest"),
       next && h("a.button", { href: href("notifications", "", { receiver, cursor: next }) }, "Older"),
     ];
-    const none = empty(`No ${cursor ? "older " : ""}notification is failing`, "One leaves this list once it is delivered.");
+    const none = empty(
+      `No ${cursor ? "older " : ""}notification is failing`,
+      "One leaves this list once it is delivered.",
+    );
     const focused = results.contains(document.activeElement) && document.activeElement.closest("li");
     sendAll.hidden = !(may("control") && (next || !notifications.every(awaitsItsTry)));
     refill(
@@ -91,25 +100,33 @@ export function notificationsScreen({ query }, signal) {
   };
   const refresh = keepFresh(signal, load, { seconds: 3, onError });
   onSent(hear, signal);
-  const only = receiver && h("p.muted", "Only those for ", revealed(receiver), ". ", h("a", { href: href("notifications") }, "Show all"));
+  const only =
+    receiver &&
+    h("p.muted", "Only those for ", revealed(receiver), ". ", h("a", { href: href("notifications") }, "Show all"));
   return h("div.page.narrow", h("header.heading", title, sendAll), only, results);
 }
 
 function askToSendAll(receiver) {
   const whose = receiver ? ["for ", revealed(receiver)] : "of every receiver";
   const body = h("p", "Each failed notification ", whose, ", on all pages, is sent now and tried for three more days.");
-  return ask({ title: "Send all again?", body, verb: "Send all again", act: () => resend(receiver ? { receiver } : {}) });
+  return ask({
+    title: "Send all again?",
+    body,
+    verb: "Send all again",
+    act: () => resend(receiver ? { receiver } : {}),
+  });
 }
 
 function card(told, sent, wasPassedOver) {
   const { id, receiver, tries, next_try_at: nextTry } = told;
   const detail = told.ending ?? told.decision ?? told.item_kind;
   const what = [told.kind === "turn" && "turn", told.type, detail && `(${detail})`].filter(Boolean).join(" ");
+  const tried = `Tried ${tries === 1 ? "once" : plural(tries, "time")}.`;
   const [tone, state, more] = awaitsItsTry(told)
     ? ["busy", "queued again", "It waits for a worker that has this receiver, and isn't delivered yet."]
     : nextTry
-      ? ["wary", "failing", `Tried ${plural(tries, "time")}. The next try is at ${dateTime(nextTry)}.`]
-      : ["bad", "given up", `Tried ${plural(tries, "time")}.`];
+      ? ["wary", "failing", `${tried} The next try is at ${dateTime(nextTry)}.`]
+      : ["bad", "given up", tried];
   const maySend = may("control") && !awaitsItsTry(told) && !sent;
   return h(
     "li",
@@ -123,7 +140,13 @@ function card(told, sent, wasPassedOver) {
         told.run_id ? runLink(told.run_id) : h("a.id", { href: href("quotas") }, told.quota),
         labels(told.labels),
       ),
-      h("p", "To ", h("a", { href: href("notifications", "", { receiver }) }, revealed(receiver)), ": ", revealed(told.fault)),
+      h(
+        "p",
+        "To ",
+        h("a", { href: href("notifications", "", { receiver }) }, revealed(receiver)),
+        ": ",
+        revealed(told.fault),
+      ),
       h("small", `It happened on ${dateTime(told.time)}. ${more}`),
       sent && stateLine(sent),
       wasPassedOver && !sent && h("p.problem", { role: "alert" }, NO_RECEIVER),

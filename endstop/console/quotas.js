@@ -6,7 +6,7 @@ import { meter } from "./chart.js";
 import { keepFresh } from "./connection.js";
 import { button, h, refill, setTitle } from "./dom.js";
 import { filterForm, labelFilter } from "./filters.js";
-import { count, dateTime, dollars } from "./format.js";
+import { count, dateTime, dollars, plural } from "./format.js";
 import { empty, failure, loading } from "./notices.js";
 import { labels, revealed } from "./values.js";
 
@@ -76,14 +76,21 @@ function card({ quota, used, resets_at: resetsAt }, unfold) {
       h("th", { scope: "row" }, quota.per ? revealed(use.value) : "Together", standing(quota, use)),
       limits.map((limit) => h("td", { "data-name": limit.name }, gauge(quota, limit, use))),
     );
-  const head = h("tr", [quota.per ?? "Runs", ...limits.map(({ name }) => name)].map((name) => h("th", name)));
+  const head = h(
+    "tr",
+    [quota.per ?? "Runs", ...limits.map(({ name }) => name)].map((name) => h("th", name)),
+  );
   const unused = quota.per ? `No ${quota.per} is using any of it.` : "Another quota replaces it for all of its runs.";
   return h(
     "section.panel.quota",
     { "aria-label": quota.name },
     h("header", h("h2", quota.name), h("p.muted", terms(quota, resetsAt))),
     used.length ? h("table.figures", h("thead", head), h("tbody", shown.map(row))) : h("p.muted", unused),
-    shown.length < used.length && h("p", button(`Show all ${count(used.length)}`, () => unfold(quota.name), "link")),
+    shown.length < used.length &&
+      h(
+        "p",
+        button(`Show all ${count(used.length)}`, () => unfold(quota.name), "link"),
+      ),
   );
 }
 
@@ -91,7 +98,7 @@ function terms(quota, resetsAt) {
   const limits = [
     resetsAt && `${dollars(quota.usd)} a ${quota.period}`,
     quota.tokens_per_minute && `${count(quota.tokens_per_minute)} tokens a minute`,
-    quota.max_concurrent_calls && `${count(quota.max_concurrent_calls)} at once`,
+    quota.max_concurrent_calls && `${plural(quota.max_concurrent_calls, "call")} at once`,
   ];
   const having = labels(quota.labels).map((each) => [" ", each]);
   const ending = quota.when_spent === "wait" ? "wait for more" : "end";
@@ -112,7 +119,9 @@ function standing(quota, use) {
   if (use.is_spent) return [" ", h("span.badge.bad", "spent")];
   const isAtRate = LIMITS.slice(1).some((limit) => quota[limit.field] && shareOf(quota, limit, use) >= 1);
   const isNearly = quota.usd > 0 && shareOf(quota, LIMITS[0], use) >= NEARLY;
-  return [isNearly && "nearly spent", isAtRate && "at its limit"].map((text) => text && [" ", h("span.badge.wary", text)]);
+  return [isNearly && "nearly spent", isAtRate && "at its limit"].map(
+    (text) => text && [" ", h("span.badge.wary", text)],
+  );
 }
 
 function gauge(quota, limit, use) {

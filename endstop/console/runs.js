@@ -60,9 +60,14 @@ export function runsScreen({ query }, signal) {
   results.addEventListener("pointermove", ({ target }) => target.closest("table") && (movedAt = performance.now()));
   const pageAt = (next) =>
     href("runs", "", { ...Object.fromEntries(query), label: filter.label, cursor: next, at: next && now });
+  const totals = may("inspect") && usagePanel(filter, signal);
+  let listed = null;
 
   async function load() {
     const { runs, next } = await get("runs", { ...filter, limit: PAGE, cursor }, signal);
+    // The totals are read less often than the rows, and would otherwise disagree with them for a while.
+    if (totals && listed && listed !== JSON.stringify(runs)) totals.refresh();
+    listed = JSON.stringify(runs);
     // A pointer that never rests delays the list once, and no longer.
     await sleep(movedAt + AIMING_MS - performance.now(), signal);
     const focused = results.contains(document.activeElement) && document.activeElement;
@@ -93,7 +98,7 @@ export function runsScreen({ query }, signal) {
     "div.page",
     h("header.heading", h("h1", { tabindex: -1 }, "Runs")),
     filters(query, range, signal),
-    may("inspect") && usagePanel(filter, signal),
+    totals,
     results,
   );
 }

@@ -155,7 +155,7 @@ def test_a_notification_that_is_sent_again_is_listed_until_it_is_delivered_and_c
     go(page, office, "/notifications")
     cards = page.get_by_role("list", name="Failed notifications").get_by_role("listitem")
     expect(cards).to_contain_text([HOSTILE, "order-2", "order-1"])
-    expect(cards.last).to_have_text(re.compile(r"given up.*ended \(success\).*To crm: .*410.*Tried 1 time"))
+    expect(cards.last).to_have_text(re.compile(r"given up.*ended \(success\).*To crm: .*410.*Tried once"))
     check_page(page)
 
     # With no worker, and the first answer lost on its way back.
