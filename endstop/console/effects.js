@@ -23,8 +23,8 @@ export const effectLine = (effect) =>
     ? callLine({ name: effect.tool, arguments: JSON.stringify(effect.arguments) })
     : callLine({ name: "Not known", arguments: "" });
 
-export function effectRow(effect, runId) {
-  return folded(h("span.call", effectLine(effect), badge(effect.state)), () => [
+export function effectRow(effect, runId, mark = badge(effect.state)) {
+  return folded(h("span.call", effectLine(effect), mark), () => [
     data(effect.arguments),
     effect.detail && prose(effect.detail),
     effect.run_id !== runId && h("p", "In ", runLink(effect.run_id)),

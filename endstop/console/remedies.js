@@ -40,7 +40,7 @@ export function remedies(subject, signal) {
       : Number(subject.run_id.match(/-(\d+)$/)?.[1] ?? 1) + 1;
   const all = {
     retry: button("Retry…", () => askRetry(subject, known.detail, begin("retry", subject))),
-    fork: button("Fork…", () => askFork(subject, known.detail, known.relatives.steps_before, begin("fork", subject))),
+    fork: button("Fork…", () => askFork(subject, known.detail, known.relatives, begin("fork", subject))),
     undo: button("Undo…", () => askUndo(known.undoable, known.effects, nextAttempt(), begin("undo", known.undoable))),
   };
   const element = h("div.buttons.controls.remedies", Object.values(all));
@@ -59,7 +59,7 @@ export function remedies(subject, signal) {
     const isLatest = !relatives?.retry;
     const applies = {
       retry: canRestart && isLatest && (status.ending !== "success" || Boolean(detail.result?.cut_short)),
-      fork: canRestart && relatives && status.step > 0,
+      fork: canRestart && relatives?.last_step > 0,
       undo: isOver && relatives && isLatest && undoable && (!effects || standing(effects).length > 0),
     };
     all.undo.textContent = summary.kind === "undo" ? "Undo the rest…" : "Undo…";
@@ -104,9 +104,9 @@ function forkId(runId) {
   return `${runId.slice(0, read)}/fork-${randomId().slice(0, 8)}`;
 }
 
-function askFork(subject, detail, stepsBefore, begin) {
+function askFork(subject, detail, { steps_before: stepsBefore, last_step: lastStep }, begin) {
   const { fields, read } = changes(detail);
-  const [first, last] = [stepsBefore + 1, stepsBefore + detail.status.step];
+  const [first, last] = [stepsBefore + 1, stepsBefore + lastStep];
   const step = h("input", { type: "number", min: first, max: last, value: first, required: true });
   const instructions = h("textarea", { rows: 2, placeholder: "As they were" });
   const isLive = h("input", { type: "checkbox" });

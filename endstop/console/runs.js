@@ -1,6 +1,6 @@
 // The list of runs, under its filters and their totals.
 
-import { may } from "./account.js";
+import { may, me } from "./account.js";
 import { get } from "./api.js";
 import { keepFresh, sleep } from "./connection.js";
 import { field, h, refill, select, setTitle } from "./dom.js";
@@ -115,14 +115,14 @@ function filters(query, range, signal) {
   const endings = [
     [ANY_FAILURE, "Any failure"],
     ...ENDINGS.map(worded),
-    ...ENDINGS.map(worded).map(([word, text]) => [OF_A_TURN + word, `a turn: ${text}`]),
+    ...(me.has_database ? ENDINGS : []).map(worded).map(([word, text]) => [OF_A_TURN + word, `a turn: ${text}`]),
   ];
   const started = select({ name: "range" }, RANGES, range);
   const id = h("input", {
     name: "id",
     type: "search",
     value: query.get("id"),
-    placeholder: "or its start",
+    placeholder: "order-10",
     autocomplete: "off",
     spellcheck: "false",
   });
@@ -133,7 +133,7 @@ function filters(query, range, signal) {
     field(label, h("input", { name, type: "datetime-local", value: localTime(query.get(name)) }));
   return filterForm(
     "runs",
-    field("Id", id),
+    field("Id, or its start", id),
     agentFilter(query, signal),
     choice("State", "state", STATES.map(worded)),
     choice("Ending", "ending", endings),

@@ -50,7 +50,11 @@ export function stepNumber(step, known) {
   return h("span", { "data-step": step }, count(step + known.stepsBefore));
 }
 
+/** An undo succeeds whatever it left standing, so that word would mislead. */
+const endingBadge = (ending, known) => badge(known.isUndo && ending === "success" ? "ended" : ending);
+
 export function correct(page, known) {
+  for (const each of page.querySelectorAll("[data-ending]")) refill(each, endingBadge(each.dataset.ending, known));
   for (const each of page.querySelectorAll("[data-step]"))
     setText(each, count(Number(each.dataset.step) + known.stepsBefore));
   for (const each of page.querySelectorAll("[data-undoes]")) {
@@ -69,6 +73,7 @@ export function stepRow(event, kind, ...content) {
 export function stepDrawer(runId, known, isOneTurn) {
   const calls = new Calls();
   let endedAt;
+  let lastUndo;
   return (event) => {
     calls.take(event);
     const row = (kind, ...content) => {
@@ -111,9 +116,14 @@ export function stepDrawer(runId, known, isOneTurn) {
         const isMendable = (error || cut) && endedAt === event.cursor - 1;
         return isOneTurn
           ? null
-          : row("answer", outcome(event.result), isMendable && turnLink(event.ids[0], "Retry, fork or undo this turn"));
+          : row(
+              error ? "error" : "answer",
+              outcome(event.result),
+              isMendable && turnLink(event.ids[0], "Retry, fork or undo this turn"),
+            );
       }
       case "undo_ended": {
+        lastUndo = event;
         const effect = known.undone.get(event.call_id);
         const line = effect ? effectLine(effect) : callLine({ name: event.tool, arguments: "" });
         const call = h("div.call", h("span.call", { "data-undoes": event.call_id }, line), badge(event.state));
@@ -121,8 +131,10 @@ export function stepDrawer(runId, known, isOneTurn) {
       }
       case "run_ended":
         endedAt = event.cursor;
-        return row("end", h("div", badge(known.isUndo && event.ending === "success" ? "ended" : event.ending)));
+        return row("end", h("div", { "data-ending": event.ending }, endingBadge(event.ending, known)));
     }
+    // The undo's own row has said so, with the call's arguments.
+    if (event.type === "warned" && lastUndo?.cursor === event.cursor - 1 && lastUndo.state !== "undone") return null;
     const [kind, tone, text] = ALL_NOTES[event.type]?.(event) ?? [];
     return kind ? row(kind, event.provider_calls?.map(providerCall), h(`div.note.${tone || "plain"}`, text)) : null;
   };

@@ -39,6 +39,7 @@ export function undoPanel({ status, result }, effects, runId) {
 function whatStands(effects, runId) {
   const left = standing(effects);
   if (!effects.length) return h("p", "The run had no effects.");
+  const mark = ({ state }) => (state === "done" ? h("span.badge.wary", "stands") : badge(state));
   const why = ({ state, detail }) =>
     state === "done" ? "No undo was called for it. A call whose tool has none stays as it is." : detail;
   return [
@@ -48,7 +49,7 @@ function whatStands(effects, runId) {
     ),
     left
       .slice(0, MOST_ROWS)
-      .map((effect) => h("div.standing", effectRow(effect, runId), prose(why(effect), "div.note.calm"))),
+      .map((effect) => h("div.standing", effectRow(effect, runId, mark(effect)), prose(why(effect), "div.note.calm"))),
     left.length > MOST_ROWS && h("p.muted", `The list of effects has the other ${count(left.length - MOST_ROWS)}.`),
   ];
 }

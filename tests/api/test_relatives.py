@@ -53,7 +53,7 @@ async def test_a_run_and_its_retry_forks_and_undo_name_each_other(api, serve, ow
     assert [(each["run_id"], each["origin"]["step"], each["is_rehearsal"]) for each in found["forks"]] == [
         (fork, 2, True)
     ]
-    assert [each["run_id"] for each in found["undos"]] == [f"{id}/undo"]
+    assert ([each["run_id"] for each in found["undos"]], found["last_step"]) == ([f"{id}/undo"], 3)
     for other, relation, origin, before in [
         (retry, "retry", id, 0),
         (fork, "fork", id, 1),

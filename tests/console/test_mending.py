@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 from playwright.sync_api import expect
 
-from endstop import AgentConfig, Budget, Quota, tool
+from endstop import AgentConfig, Budget, Client, Quota, Worker, tool
 from endstop.models import ModelError
 from endstop.testing import ScriptedModel, call, cited
 from tests.console import site as sites
@@ -99,11 +99,11 @@ def test_failures_are_found_and_a_turn_is_forked_undone_and_retried(site, page, 
 
     visit("/runs?range=1h")
     rows = page.get_by_role("table", name="Runs").locator("tbody tr")
-    page.get_by_label("Id", exact=True).fill("old")
+    page.get_by_label("Id, or its start").fill("old")
     page.keyboard.press("Enter")
     expect(rows).to_have_text([re.compile("old-1")])
     expect(page.get_by_role("combobox", name="Started")).to_have_value("all")
-    page.get_by_label("Id", exact=True).fill("")
+    page.get_by_label("Id, or its start").fill("")
     page.get_by_role("combobox", name="Ending").select_option(label="Any failure")
     expect(rows).to_have_text([re.compile("talk.*1 failed turn"), re.compile("old-1")])
     rows.first.hover()
@@ -185,6 +185,8 @@ def test_an_undo_says_what_still_stands_and_can_be_finished(site, page, visit):
     confirm(page, "Undo…", "Undo the effects")
     heading, result = page.locator(".heading"), page.get_by_label("Result")
     expect(heading).to_contain_text("undo failed")
+    page.reload()
+    expect(heading).to_contain_text("undo failed")
     expect(page.locator("#screen")).not_to_contain_text("success")
     expect(page.locator(".of-undo")).to_contain_text(['"Fjord"undo failed', '"Park"undone'])
     expect(result.locator(".standing")).to_contain_text(["Fjord doesn't answer.", 'to: "cy"'])
@@ -230,6 +232,29 @@ def test_an_undo_says_what_still_stands_and_can_be_finished(site, page, visit):
     wait(mail.undo())
     page.goto(f"{site.url}#/runs/mail%2Fundo")
     expect(heading).to_contain_text("nothing undone")
+
+
+def test_a_tenants_staff_retry_and_fork_with_no_worker_and_a_viewer_only_follows_the_links(site, page, visit):
+    client = Client(site.client.temporal, task_queue="unattended")
+
+    async def fail():
+        async with Worker(client, [trips]):
+            await (await client.start("trips", "Hold on.", id="alone", labels={"tenant": "acme"})).result()
+
+    PLANS["Hold on."] = [[FAILURE]]
+    wait(fail())
+    visit("/runs/alone", token="lead-token")
+    banner = page.locator(".banner")
+    for verb, words in {"Fork": "A fork of alone at step 1.", "Retry": "A retry of alone."}.items():
+        confirm(page, f"{verb}…", verb)
+        expect(banner).to_contain_text(words)
+        banner.get_by_role("link", name="alone").click()
+    await_listed(site, 2, id_prefix="alone/")
+    visit("/runs/alone", token="viewer-token")
+    expect(page.get_by_label("Related runs").locator("li")).to_contain_text(["Retryrunning", "Fork at step 1running"])
+    expect(page.locator(".controls > :visible")).to_have_count(0)
+    page.get_by_role("link", name="Compare").click()
+    expect(page.locator(".verdict")).to_have_text("One of them is still running.")
 
 
 def test_steps_show_searches_citations_found_tools_and_a_run_that_was_cut_short(site, page, visit):

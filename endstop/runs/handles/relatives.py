@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any, Literal
 
-from endstop.exceptions import RunNotFoundError
+from endstop.exceptions import ConfigError, RunNotFoundError
 from endstop.records import events as on
 from endstop.records import ids
 from endstop.records.data import Data
@@ -54,11 +54,13 @@ class Relatives(Data):
     """`undos` has the attempts, oldest first. `forks` has the latest, and `more_forks` says that there may be others.
 
     A fork counts its own model calls from 1. `steps_before` is the number of those that it kept, through any earlier
-    forks, so adding it to a step gives the number that the step has in the original.
+    forks, so adding it to a step gives the number that the step has in the original. `last_step` is the last
+    of its own that it can be forked at, or 0.
     """
 
     origin: Origin | None
     steps_before: int
+    last_step: int
     retry: Relative | None
     forks: tuple[Relative, ...]
     more_forks: bool
@@ -74,6 +76,7 @@ async def relatives(run: RunHandle[Any], sees: Sees) -> Relatives:
     return Relatives(
         origin=None if is_whole_conversation else await _origin(past, outline),
         steps_before=await _steps_before(past, outline),
+        last_step=0 if is_whole_conversation else await _last_step(past, outline),
         retry=await _retry(run, outline) if is_mendable else None,
         forks=forks,
         more_forks=more_forks,
@@ -117,6 +120,14 @@ async def _steps_before(past: Past, outline: Outline) -> int:
         with suppress(RunNotFoundError):
             return fork.step - 1 + await _steps_before(past, await past.outline(fork.run_id))
     return fork.step - 1
+
+
+async def _last_step(past: Past, outline: Outline) -> int:
+    """A call that was refused, as for a wrong key, isn't counted. It is just the one to make anew."""
+    with suppress(ConfigError, RunNotFoundError):
+        await past.moment(outline, outline.steps + 1)
+        return outline.steps + 1
+    return outline.steps
 
 
 async def _relative(run: RunHandle[Any], id: str) -> Relative | None:
