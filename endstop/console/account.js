@@ -15,6 +15,9 @@ export const signIns = new BroadcastChannel(`endstop:${location.pathname}:user`)
 
 export const may = (right) => me.may.includes(right);
 
+/** A customer sees only the outside of runs and has no say in them, and so is shown none of the staff's tools. */
+export const isCustomer = () => !["inspect", "decide", "control"].some(may);
+
 /** A run's user may answer its questions and stop it, with no more than the right to start. */
 export const mayStop = () => may("control") || may("start");
 export const maySettle = (item) => may("decide") || (item.kind === "question" && may("start"));

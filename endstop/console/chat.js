@@ -1,17 +1,19 @@
 // A chat with any agent. Its conversation is on the server, so its address takes it up again anywhere.
 
-import { may, mayStop, me } from "./account.js";
-import { post, randomId, runPath } from "./api.js";
+import { isCustomer, may, mayStop } from "./account.js";
+import { randomId } from "./api.js";
+import { forEnding, forRequest } from "./apologies.js";
 import { bubbleDrawer, liveBubble } from "./bubbles.js";
-import { recentChats } from "./chats.js";
-import { Composer, inputOf } from "./composer.js";
+import { RecentChats } from "./chats.js";
+import { Composer, withoutLabels } from "./composer.js";
 import { ask } from "./dialog.js";
-import { announce, button, field, fill, folded, h, refill, select, setText, setTitle } from "./dom.js";
-import { agentSelect } from "./filters.js";
-import { parseObject } from "./json.js";
+import { announce, button, fill, h, refill, select, setText, setTitle } from "./dom.js";
+import { NewChat } from "./new-chat.js";
 import { empty, failure, loading } from "./notices.js";
 import { Outbox } from "./outbox.js";
 import { href } from "./router.js";
+import { control, send, Underway } from "./sending.js";
+import { Story } from "./story.js";
 import { badge } from "./values.js";
 import { watch } from "./watch.js";
 
@@ -20,38 +22,43 @@ const WHEN_BUSY = [
   ["steer", "Steer"],
   ["interrupt", "Interrupt"],
 ];
+// The next turn may begin between the two clicks of a double click, and the second isn't meant for it.
+const DOUBLE_CLICK_MS = 1000;
+
+const explained = (error) => (isCustomer() ? forRequest(error) : error.message);
 
 export function chatScreen(route, signal) {
   const chat = new Chat(route, signal);
-  return h("div.page.chat", chat.recent.element, chat.element);
+  return h(`div.page.chat${isCustomer() ? ".for-customer" : ""}`, chat.recent.element, chat.element);
 }
 
 class Chat {
-  #title = h("h1", { tabindex: -1 }, "Chat");
-  #state = h("span");
+  #title = h("h1", { tabindex: -1, dir: "auto" });
+  #state = h("span.standing");
   #links = h("div.buttons.controls");
   #body = h("div.talk");
+  #closed = h("p.closed", { hidden: true }, "This chat is closed. ", h("a", { href: "#/chat" }, "Begin a new one"));
   #whenBusy = select(
     { "aria-label": "While the agent is busy", title: "Wait for this turn, join it, or end it", hidden: true },
     WHEN_BUSY,
     "queue",
   );
-  #stop = button("Stop", () => this.#control("cancel"));
-  #context = h("textarea.code", { rows: 2, placeholder: '{"customer": "c7"}', spellcheck: "false" });
+  #stop = button("Stop", (event) => this.#stopTurn(event));
+  #stoppedAt = -Infinity;
+  // Only one of these is there at a time: the form that begins a chat, or the watch on one that has begun.
+  #beginning = null;
   #watching = null;
 
   /** An address with an agent and an id is that of a chat whose first message may not have arrived. */
   constructor({ id, query }, signal) {
     Object.assign(this, { id: id || `chat-${randomId()}`, agent: query.get("agent") ?? "", signal });
-    this.recent = recentChats(this.id, signal);
-    this.outbox = new Outbox(
-      this.id,
-      (message) => this.#post(message),
-      (message) => this.#edit(message),
-    );
-    const send = (draft) => this.#send(draft);
+    this.recent = new RecentChats(this.id, signal, (title) => this.#name(title));
+    this.story = new Story(this.id);
+    this.underway = new Underway(this.id, signal);
+    this.underway.addEventListener("accepted", ({ detail }) => this.#beginning && this.#hasBegun(detail));
+    this.outbox = new Outbox(this.story, this.underway, (sent) => this.composer.restore(sent));
     this.composer = new Composer(
-      { key: `chat/${id}`, label: "Message", verb: "Send", send, signal },
+      { key: `chat/${id}`, label: "Message", verb: "Send", send: (draft) => this.#send(draft), signal },
       this.#whenBusy,
       this.#stop,
     );
@@ -61,176 +68,175 @@ class Chat {
       "div.panel.conversation",
       h("header.heading", this.#title, this.#state, this.#links),
       this.#body,
+      this.#closed,
       this.composer.element,
     );
-    setTitle("Chat");
-    if (id) this.#watch();
-    else this.#showStart();
+    this.#name("Chat");
+    const first = this.agent && this.underway.all.find((sent) => sent.isFirst);
+    if (id && !first) this.#watch();
+    else this.#showStart(first?.body?.context);
   }
 
-  #showStart() {
-    setText(this.#title, "New chat");
+  #name(title) {
+    setText(this.#title, title);
+    setTitle(title);
+  }
+
+  #showStart(context) {
+    this.#name("New chat");
     if (!may("start"))
       return fill(this.#body, empty("You may read chats, but not begin one", "Choose one of the recent ones."));
-    this.choice = agentSelect(
-      { name: "agent", onchange: () => (this.agent = this.choice.value) },
-      "Choose an agent",
-      this.agent,
-      this.signal,
-    );
-    const typed = h("input", {
-      autocomplete: "off",
-      spellcheck: "false",
-      oninput: () => (this.agent = typed.value.trim() || this.choice.value),
-    });
-    const options = () => [
-      field("An agent that isn't listed", typed),
-      !me.is_confined &&
-        field("Context", this.#context, "A JSON object for the agent's tools and policies. The model doesn't see it."),
-    ];
-    const start = h(
-      "div.start",
-      h("h2", "Talk with an agent"),
-      field("Agent", this.choice),
-      !me.agents && folded("More options", options),
-    );
-    fill(this.#body, h("section.timeline", { tabindex: -1 }, h("div.content", start, this.outbox.element)));
+    const say = (text) => this.#say(text);
+    this.#beginning = new NewChat({ agent: this.agent, context, say, signal: this.signal });
+    const content = h("div.content", this.#beginning.element, this.outbox.element);
+    fill(this.#body, h("section.timeline", { tabindex: -1 }, content));
   }
 
-  #send(draft) {
-    if (!this.agent) {
-      this.choice?.focus();
-      throw new Error(this.choice ? "Choose an agent first." : "The conversation has yet to load.");
-    }
-    if (!this.#watching) {
-      if (this.#context.value.trim()) draft.context = parseObject(this.#context.value, "The context");
-      this.#setAddress({ agent: this.agent });
-    }
-    this.outbox.add({ ...draft, whenBusy: this.#whenBusy.hidden ? "queue" : this.#whenBusy.value });
-    this.#watching?.timeline.scrollToEnd();
-  }
-
-  async #post(message) {
-    const body = {
-      agent: this.agent,
-      input: inputOf(message),
-      id: message.id,
-      when_busy: message.whenBusy,
-      context: message.context,
-    };
-    const reply = await post(`conversations/${encodeURIComponent(this.id)}/messages`, body);
-    if (this.#watching || this.signal.aborted) return;
-    this.id = reply.run_id;
+  #hasBegun({ reply }) {
+    this.#beginning = null;
+    this.story.runId = this.id = reply.run_id;
     this.#setAddress({});
     this.#watch();
   }
 
   #setAddress(query) {
     history.replaceState(null, "", href("chat", this.id, query));
-    this.composer.key = `chat/${this.id}`;
+    this.composer.moveTo(`chat/${this.id}`);
   }
 
-  #edit(message) {
-    this.composer.restore(message);
-    this.composer.box.focus();
+  async #send(draft) {
+    const choices = await this.#beginning?.choices();
+    this.agent = choices?.agent ?? this.agent;
+    if (!this.agent) throw new Error("The chat has yet to load.");
+    if (this.#beginning) this.#setAddress({ agent: this.agent });
+    const whenBusy = this.#whenBusy.hidden ? "queue" : this.#whenBusy.value;
+    const body = choices ?? { agent: this.agent };
+    send({ kind: "message", run: this.id, ...draft, when_busy: whenBusy, body, isFirst: Boolean(this.#beginning) });
+    this.#watching?.timeline.scrollToEnd();
   }
 
-  async #control(verb) {
+  /** Sends a text from a button, and leaves the draft as it is. */
+  #say(text) {
     this.composer.complain("");
     this.composer.box.focus();
-    await post(runPath(this.id, `/${verb}`)).catch((error) => this.composer.complain(error.message));
+    this.#send({ text, files: [] }).catch((error) => this.composer.complain(error.message));
+  }
+
+  #stopTurn({ timeStamp }) {
+    this.composer.box.focus();
+    if (timeStamp - this.#stoppedAt < DOUBLE_CLICK_MS) return;
+    this.#stoppedAt = timeStamp;
+    this.#watching.stop().catch((error) => this.composer.complain(explained(error)));
+  }
+
+  /** The buttons for a turn that failed or was stopped. Only staff may retry one, so a customer says it again. */
+  #offer(message, { error, set_aside: setAside = [] }) {
+    if (!may("start")) return [];
+    const isStopped = error.category === "cancelled";
+    const isSetAside = setAside.includes(message.id);
+    const retry = () => {
+      control(this.id, "retry", message.id);
+      this.composer.box.focus();
+      this.#watching.timeline.scrollToEnd();
+    };
+    // The model still has the files of a message that wasn't set aside.
+    const { text, files } = message.original;
+    const again = (event) => event.detail < 2 && this.#say(withoutLabels(text, files) || text);
+    const edit = () => this.composer.reopen(this.id, message.original);
+    return [
+      may("control") && button("Retry", retry, isStopped ? "link.if-last" : ""),
+      text !== null && [
+        !may("control") && !isStopped && !isSetAside && button("Try again", again, "if-last"),
+        isSetAside && button("Edit the message", edit),
+      ],
+    ];
   }
 
   #watch() {
-    const { id } = this;
+    const { id, story, underway } = this;
     const giveUp = new AbortController();
+    const signal = AbortSignal.any([this.signal, giveUp.signal]);
     const onError = (error, hasBegun) => {
-      if (hasBegun) return error.isPassing || this.composer.complain(error.message);
-      if (error.status === 404 && this.agent) {
-        giveUp.abort();
+      if (hasBegun && error.status !== 404) return error.isPassing || this.composer.complain(explained(error));
+      if (error.status === 404) giveUp.abort();
+      if (error.status === 404 && this.agent && !hasBegun) {
         this.#watching = null;
         return this.#showStart();
       }
-      const title = error.status === 404 ? "There is no such conversation" : "The conversation can't be read";
-      fill(this.#body, failure(title, error, this.#watching.refresh), this.outbox.element);
+      const title = error.status === 404 ? "There is no such chat" : "The chat can't be read";
+      const retry = error.status !== 404 && this.#watching.refresh;
+      fill(this.#body, failure(title, { message: explained(error) }, retry), this.outbox.element);
+      if (error.status === 404) this.#showGone();
     };
     const outgoing = h("div");
-    const unread = h("p.notice", "No worker has taken this conversation yet. Its messages are kept until one does.");
     const onDetail = (detail) => {
-      const { element, latest } = this.#watching.timeline;
-      unread.hidden = latest > 0 || detail.status.state === "ended" || this.outbox.element.hasChildNodes();
+      const { element } = this.#watching.timeline;
       if (!element.isConnected) {
         outgoing.append(this.outbox.element);
         fill(this.#body, element);
+        this.#catchUp(detail.status, signal);
       }
       this.#showDetail(detail);
     };
-    const signal = AbortSignal.any([this.signal, giveUp.signal]);
+    const offer = (message, result) => this.#offer(message, result);
+    const unfinished = () => this.#watching.live.unfinished;
+    const makeDrawer = () => bubbleDrawer(story, { offer, unfinished });
     const onEvent = (event, isNew) => this.#take(event, isNew);
-    this.#watching = watch(
-      {
-        id,
-        signal,
-        label: "Messages",
-        makeDrawer: () => bubbleDrawer(id),
-        liveRow: liveBubble,
-        onDetail,
-        onEvent,
-        onError,
-      },
-      unread,
-      outgoing,
-    );
+    const options = { id, signal, underway, label: "Messages", makeDrawer, liveRow: liveBubble };
+    this.#watching = watch({ ...options, onDetail, onEvent, onError }, outgoing);
     if (!this.#body.firstChild) fill(this.#body, loading());
   }
 
+  #catchUp({ state }, signal) {
+    if (state === "idle" || state === "ended") return;
+    this.story.findEarlierWaiting(signal).then(
+      () => this.outbox.show(),
+      (error) => signal.aborted || this.composer.complain(explained(error)),
+    );
+  }
+
   #take(event, isNew) {
-    if (event.type === "message_received") this.outbox.remove(event.id);
+    this.story.take(event);
+    this.outbox.show();
     if (event.type !== "turn_ended" || !isNew) return;
     const { error, parsed } = event.result;
-    announce(
-      error
-        ? `The turn ended: ${error.message ?? error.category}`
-        : `Reply: ${(typeof parsed === "string" ? parsed : JSON.stringify(parsed)).slice(0, 1000)}`,
-    );
+    if (!error) announce(`Reply: ${(typeof parsed === "string" ? parsed : JSON.stringify(parsed)).slice(0, 1000)}`);
+    else if (error.category === "cancelled") announce("Stopped.");
+    else announce(error.message ? `The turn failed: ${error.message}` : forEnding(error.category));
   }
 
   #showDetail({ summary, status }) {
-    const isOpen = status.state !== "ended" && summary.kind === "conversation";
+    const isChat = summary.kind === "conversation";
+    const isOpen = isChat && status.state !== "ended";
     const isBusy = isOpen && status.state !== "idle";
     this.agent = summary.agent || this.agent;
-    setText(this.#title, status.agent || this.agent);
-    setTitle(`Chat with ${status.agent || this.agent}`);
-    refill(
-      this.#state,
-      isOpen
-        ? badge(status.state)
-        : h("span.badge.calm", summary.kind === "conversation" ? "closed" : "not a conversation"),
-    );
-    const resume = status.state === "paused" && button("Resume", () => this.#control("resume"));
-    const close = isOpen && button("Close…", () => this.#askClose(), "quiet");
-    refill(
-      this.#links,
-      may("control") && [resume, close],
-      h("a.button.quiet", { href: href("runs", this.id) }, "Steps"),
-    );
-    this.#stop.hidden = !isBusy || !mayStop();
-    this.#whenBusy.hidden = !isBusy || !may("start");
-    this.composer.element.hidden = !may("start") || (!isOpen && this.composer.isEmpty);
     this.recent.include({ ...summary, state: status.state });
+    this.#stop.hidden = !isBusy || !mayStop();
+    this.#whenBusy.hidden = !isBusy || !may("start") || isCustomer();
+    this.#closed.hidden = isOpen || !isChat;
+    this.element.classList.toggle("is-over", !isOpen);
+    this.composer.element.hidden = !may("start") || (!isOpen && this.composer.isEmpty);
+    if (isCustomer()) return;
+    const state = isOpen ? badge(status.state) : h("span.badge.calm", isChat ? "closed" : "not a conversation");
+    refill(this.#state, h("span.muted", status.agent || this.agent), state);
+    const resume = status.state === "paused" && button("Resume", () => control(this.id, "resume"));
+    const close = isOpen && button("Close…", () => this.#askClose(), "quiet");
+    const steps = h("a.button.quiet", { href: href("runs", this.id) }, "Steps");
+    refill(this.#links, may("control") && [resume, close], steps);
+  }
+
+  #showGone() {
+    this.#name("Chat");
+    this.recent.forget(this.id);
+    this.#stop.hidden = this.#whenBusy.hidden = true;
+    this.composer.element.hidden = this.composer.isEmpty;
+    fill(this.#state);
+    fill(this.#links);
   }
 
   #askClose() {
-    const body = h(
-      "p",
-      "It takes no more messages, and can't be opened again. Those that it has accepted are still answered.",
-    );
-    return ask({
-      title: "Close this conversation?",
-      body,
-      verb: "Close it",
-      act: () => post(runPath(this.id, "/close")),
-      isGrave: true,
-    });
+    const text = "It takes no more messages, and can't be opened again. Those that it has accepted are still answered.";
+    const act = () => control(this.id, "close");
+    return ask({ title: "Close this conversation?", body: h("p", text), verb: "Close it", act, isGrave: true });
   }
 }

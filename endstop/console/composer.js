@@ -1,36 +1,35 @@
 // A box for a message, with attachments.
 
 import { me } from "./account.js";
+import { runPath, send as request } from "./api.js";
 import { button, fill, form, h, whileBusy } from "./dom.js";
 import { bytes } from "./format.js";
 import { problemLine } from "./notices.js";
+import { draftOf, inputOf, keepDraft, onDraft } from "./sending.js";
 
 const LONGEST_NAME = 120;
 
-// What was typed on a screen is still there when one comes back to it.
-const drafts = new Map();
-
 /** @typedef {{text: string, files: {file: string, name: string}[]}} Draft Each file is a data URI. */
 
-/** @param {Draft} draft */
-export function inputOf({ text, files }) {
-  return files.length ? [...(text.trim() ? [text] : []), ...files] : text;
-}
+export { inputOf };
 
 export class Composer {
+  #key;
+  #listening = new AbortController();
   #files = [];
   #reading = Promise.resolve();
   #chips = h("div.chips");
   #problem = problemLine();
 
-  /** `send` is given a `Draft`. If it throws, the draft stays. `key` names the draft while the screen is away. */
+  /** `send` is given a `Draft`. If it throws, the draft stays. The browser keeps it under `key`, for all tabs. */
   constructor({ key, label, verb, send, signal }, ...buttons) {
-    this.key = key;
+    this.signal = signal;
     this.box = h("textarea", {
       rows: 1,
       "aria-label": label,
       placeholder: label,
       onkeydown: (event) => this.#onKey(event),
+      oninput: () => this.#keep(),
     });
     const picker = h("input", { type: "file", multiple: true, hidden: true });
     picker.addEventListener("change", () => {
@@ -39,8 +38,8 @@ export class Composer {
     });
     const actions = h(
       "div.buttons",
+      buttons, // These come and go, and so stand first, where no other button slides into their place.
       button("Attach", () => picker.click(), "quiet"),
-      buttons,
       h("button.primary", verb),
     );
     this.element = form(
@@ -59,9 +58,15 @@ export class Composer {
     this.box.addEventListener("paste", (event) => takeFiles(event, event.clipboardData));
     this.element.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
     this.element.addEventListener("dragover", (event) => event.preventDefault());
-    if (drafts.has(key)) this.restore(drafts.get(key));
-    drafts.delete(key);
-    signal.addEventListener("abort", () => drafts.set(this.key, { text: this.box.value, files: this.#files }));
+    this.#listenAt(key);
+    this.#show(draftOf(key));
+  }
+
+  /** Keeps the draft under another key from now on, as when a new chat gets its id. */
+  moveTo(key) {
+    keepDraft(this.#key, {});
+    this.#listenAt(key);
+    this.#keep();
   }
 
   get isEmpty() {
@@ -69,13 +74,35 @@ export class Composer {
   }
 
   /** Puts a draft before whatever has been typed since. */
-  restore({ text, files }) {
+  restore({ text, files = [] }) {
     this.box.value = [text, this.box.value].filter(Boolean).join("\n");
     this.#setFiles([...files, ...this.#files]);
+    this.box.focus();
+  }
+
+  /** The same for a message that a run has. Its files are fetched, since the message only names them. */
+  reopen(runId, { text, files }) {
+    this.restore({ text: withoutLabels(text, files) });
+    const fetched = async ({ id, name, media_type: type }) => {
+      const response = await request("GET", runPath(runId, `/files/${encodeURIComponent(id)}`), {});
+      return new File([await response.blob()], name, { type });
+    };
+    this.#attach(files.map(fetched));
   }
 
   complain(text) {
     this.#problem.textContent = text;
+  }
+
+  #listenAt(key) {
+    this.#key = key;
+    this.#listening.abort();
+    this.#listening = new AbortController();
+    onDraft(key, (draft) => this.#show(draft), AbortSignal.any([this.signal, this.#listening.signal]));
+  }
+
+  #keep() {
+    keepDraft(this.#key, { text: this.box.value, files: this.#files });
   }
 
   #onKey(event) {
@@ -106,14 +133,21 @@ export class Composer {
   }
 
   #attach(chosen) {
+    const reading = Promise.allSettled(chosen.map(async (file) => read(await file)));
     this.#reading = this.#reading.then(async () => {
-      const outcomes = await Promise.allSettled(chosen.map(read));
+      const outcomes = await reading;
       this.#setFiles([...this.#files, ...outcomes.flatMap((each) => each.value ?? [])]);
       this.complain(outcomes.flatMap((each) => each.reason?.message ?? []).join("\n"));
     });
   }
 
   #setFiles(files) {
+    this.#show({ text: this.box.value, files });
+    this.#keep();
+  }
+
+  #show({ text, files }) {
+    if (this.box.value !== text) this.box.value = text;
     this.#files = files;
     const chip = (file) => {
       const remove = () => {
@@ -128,6 +162,11 @@ export class Composer {
     };
     fill(this.#chips, files.map(chip));
   }
+}
+
+/** A message's text has a label where each of its files stands. */
+export function withoutLabels(text, files) {
+  return files.reduce((left, file) => left.replace(`[file: ${file.name}]`, ""), text).trim();
 }
 
 function read(file) {

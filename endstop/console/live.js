@@ -1,11 +1,13 @@
 // What a run has in flight: the model's text as it is written, and the tools that are running.
 
 import { h } from "./dom.js";
+import { markdown } from "./markdown.js";
 import { callLine } from "./parts.js";
 
 const MOST_CHARACTERS = 20_000;
 const MOST_LANES = 50;
 const MOST_EARLY = 500;
+const FORMAT_EVERY_MS = 80;
 
 /** Text that comes in pieces. Offsets count code points, as Python does. */
 class Growing {
@@ -14,6 +16,10 @@ class Growing {
 
   constructor(name) {
     this.element = h(name, { dir: "auto", hidden: true }, this.#node);
+  }
+
+  get text() {
+    return this.#node.data;
   }
 
   /** A piece takes the place of all from its offset on. After a new connection, it may overlap or leave a gap. */
@@ -29,8 +35,23 @@ class Growing {
   }
 }
 
+/** The model's text, which is formatted as it grows. That takes all of it each time, so it isn't done for each piece. */
+class GrowingMarkdown extends Growing {
+  #timer = null;
+
+  put(piece) {
+    super.put(piece);
+    this.#timer ??= setTimeout(() => {
+      this.#timer = null;
+      this.element.replaceChildren(markdown(this.text));
+    }, FORMAT_EVERY_MS);
+  }
+}
+
 export class Live {
   element = h("ol.rows.live");
+  /** What this page saw of the model's last reply in the current turn, if that broke off. */
+  unfinished = "";
   // By the id of a call, or null for the model.
   #lanes = new Map();
   // A stream that began in mid-run may give a call's first text before the event that starts the call.
@@ -44,6 +65,9 @@ export class Live {
 
   take(event) {
     if (event.type.endsWith("_delta")) this.stall(false);
+    this.unfinished = ["model_replied", "turn_started"].includes(event.type)
+      ? ""
+      : this.#lanes.get(null)?.text.text || this.unfinished;
     switch (event.type) {
       case "model_started":
         return this.#open(null, event);
@@ -87,7 +111,10 @@ export class Live {
   #open(id, { call, step }) {
     this.#close(id);
     if (this.#lanes.size >= MOST_LANES) return;
-    const [text, answer] = [new Growing(id ? "pre.output" : "div.prose"), new Growing("pre.output")];
+    const [text, answer] = [
+      id ? new Growing("pre.output") : new GrowingMarkdown("div.prose"),
+      new Growing("pre.output"),
+    ];
     const reasoning = new Growing("div.prose.muted.reasoning");
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
     const stalled = h("small.stalled-note", "Interrupted. No worker is at this.");

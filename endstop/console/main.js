@@ -1,6 +1,6 @@
 // The way in: it signs the caller in, and shows the screen that the address names.
 
-import { become, leave, may, me, signIns } from "./account.js";
+import { become, isCustomer, leave, may, me, signIns } from "./account.js";
 import { auth, get, post } from "./api.js";
 import { chatScreen } from "./chat.js";
 import { setSignedOut } from "./connection.js";
@@ -31,6 +31,8 @@ const SCREENS = new Map([
 
 // The screens that aren't offered to everyone.
 const IS_OFFERED = new Map([
+  ["#/inbox", () => !isCustomer()],
+  ["#/runs", () => !isCustomer()],
   ["#/costs", maySeeCosts],
   ["#/quotas", maySeeQuotas],
   ["#/notifications", maySeeNotifications],
@@ -40,6 +42,8 @@ let leaving = new AbortController();
 let token = null;
 
 function showScreen() {
+  // A customer has only the chat, and so begins there.
+  if (isCustomer() && /^#?\/?$/.test(location.hash)) history.replaceState(null, "", "#/chat");
   const route = currentRoute();
   const focused = screen.contains(document.activeElement) && document.activeElement.name;
   const isFirst = !screen.firstChild;

@@ -1,91 +1,80 @@
-// Messages that a conversation has yet to show. One that fails is kept, and keeps its id, so it can't arrive twice.
+// The messages that the model has yet to read, below all else: first those that the conversation holds, and then those
+// that are on their way to it.
 
-import { randomId } from "./api.js";
-import { bubble } from "./bubbles.js";
-import { button, fill, h } from "./dom.js";
-import { recall, remember } from "./storage.js";
+import { isCustomer, mayStop } from "./account.js";
+import { forRequest } from "./apologies.js";
+import { withoutLabels } from "./composer.js";
+import { button, h } from "./dom.js";
+import { message as content } from "./parts.js";
+import { control, dismiss, stateLine } from "./sending.js";
+import { bubble, retriedTurn } from "./story.js";
 import { prose } from "./values.js";
 
-/** @typedef {import("./composer.js").Draft & {id: string, whenBusy: string}} Outgoing */
-
-const SLOW_MS = 5000;
-
-// They outlast a change of screen here, and a reload in the tab's storage if they fit it.
-const unsent = new Map();
-
 export class Outbox {
-  element = h("ol.rows");
+  element = h("ol.rows.outbox", { "aria-label": "Messages that are yet to be read" });
   #rows = new Map();
-  #sending = Promise.resolve();
 
-  /** `post` sends an `Outgoing`, and `edit` takes one back. */
-  constructor(conversation, post, edit) {
-    Object.assign(this, { key: `outbox/${conversation}`, post, edit });
-    for (const message of this.#unsent) this.#fail(message, "It may not have been sent.");
+  /** `edit(sent)` takes a refused message back into the box. */
+  constructor(story, underway, edit) {
+    Object.assign(this, { story, underway, edit });
+    underway.addEventListener("change", () => this.show());
+    this.show();
   }
 
-  get #unsent() {
-    return unsent.get(this.key) ?? recall("sessionStorage", this.key) ?? [];
-  }
-
-  set #unsent(messages) {
-    unsent.set(this.key, messages);
-    remember("sessionStorage", this.key, messages.length > 0 && messages);
-  }
-
-  add(draft) {
-    const message = { ...draft, id: randomId() };
-    this.#unsent = [...this.#unsent, message];
-    this.#send(message);
-  }
-
-  /** The conversation has it, or its sender has taken it back. */
-  remove(id) {
-    if (!this.#rows.has(id)) return;
-    this.#rows.get(id).remove();
-    this.#rows.delete(id);
-    this.#forget(id);
-  }
-
-  #forget(id) {
-    this.#unsent = this.#unsent.filter((message) => message.id !== id);
-  }
-
-  /** One at a time, so that they arrive in order. */
-  #send(message) {
-    this.#show(message, h("small", "Sending…"));
-    this.#sending = this.#sending.then(async () => {
-      try {
-        await this.post(message);
-        this.#forget(message.id);
-        const status = h("small", "Sent");
-        if (this.#rows.has(message.id)) this.#show(message, status);
-        setTimeout(() => status.append(". No worker has taken it yet."), SLOW_MS);
-      } catch (error) {
-        if (this.#rows.has(message.id)) this.#fail(message, error.message);
-      }
+  /** A row is made again only if it would change, so that its buttons keep the focus. */
+  show() {
+    const held = [...this.story.waiting].map(([id, place]) => [[id, place], () => this.#held(id, place)]);
+    const onTheirWay = this.underway.all
+      .filter((sent) => sent.kind === "message" && !this.story.waiting.has(sent.id))
+      .map((sent) => [[sent.id, sent.state, sent.problem], () => this.#onItsWay(sent)]);
+    const hadFocus = this.element.contains(document.activeElement);
+    const before = this.#rows;
+    this.#rows = new Map();
+    for (const [facts, make] of [...held, ...onTheirWay]) {
+      const key = JSON.stringify(facts);
+      this.#rows.set(key, before.get(key) ?? make());
+    }
+    for (const [key, row] of before) if (!this.#rows.has(key)) row.remove();
+    [...this.#rows.values()].forEach((row, index) => {
+      if (this.element.children[index] !== row) this.element.insertBefore(row, this.element.children[index] ?? null);
     });
+    if (hadFocus && !this.element.contains(document.activeElement))
+      this.element.closest(".timeline")?.focus({ preventScroll: true });
   }
 
-  #fail(message, reason) {
-    const again = () => {
-      this.element.closest(".timeline")?.focus();
-      this.#send(message);
-    };
+  #held(id, { hasJoined, isFromStaff }) {
+    const { runId, text, files, whenBusy } = this.story.message(id);
+    const withdraw = mayStop() && !isFromStaff && button("Withdraw", () => control(runId, "cancel", id), "link");
+    if (retriedTurn(id) !== null) return h("li.aside.note.calm", "A retry is queued. ", withdraw);
+    const steering = isCustomer() ? "Will be read in a moment" : "Steering: the model reads it at its next call";
+    const state = hasJoined ? steering : whenBusy === "interrupt" ? "Interrupting" : "Queued";
+    return unread(content(runId, text, files), h("small.fate", h("span", state), withdraw));
+  }
+
+  #onItsWay(sent) {
+    const { id, state, status, problem, text = "", files = [] } = sent;
     const edit = () => {
-      this.remove(message.id);
-      this.edit(message);
+      this.edit(sent);
+      dismiss(id);
     };
-    this.#show(
-      message,
-      h("p.problem", { role: "alert" }, reason),
-      h("div.buttons", button("Send again", again), button("Edit", edit)),
+    // One that is still being tried may have arrived, so it can't be edited and sent as another.
+    const buttons = state === "refused" && [button("Edit", edit), button("Discard", () => dismiss(id))];
+    const why = problem && isCustomer() ? forRequest({ status, message: problem }) : problem;
+    const words = withoutLabels(text, files);
+    return unread(
+      words && prose(words),
+      h(
+        "div.chips",
+        files.map((file) => h("span.label", file.name)),
+      ),
+      stateLine({ state, problem: why }),
+      buttons && h("div.buttons", buttons),
     );
   }
+}
 
-  #show(message, ...status) {
-    if (!this.#rows.has(message.id)) this.#rows.set(message.id, this.element.appendChild(bubble("user")));
-    const names = message.files.map((file) => h("span.label", file.name));
-    fill(this.#rows.get(message.id), prose(message.text), h("div.chips", names), status).classList.add("unsent");
-  }
+function unread(...content) {
+  const row = bubble("user", content);
+  row.classList.add("unsent");
+  return row;
 }

@@ -34,6 +34,6 @@ export function takeToken() {
   const found = location.hash.match(/([#?&])token=([^&]*)&?/);
   if (!found) return null;
   const rest = location.hash.replace(found[0], found[1]).replace(/[?&]$/, "");
-  history.replaceState(null, "", rest === "#" ? "#/inbox" : rest);
+  history.replaceState(null, "", rest === "#" ? "#/" : rest);
   return decoded(found[2]);
 }

@@ -25,7 +25,7 @@ export class Timeline {
   #draw;
 
   /**
-   * `makeDrawer()` returns a function from an event to its row, or to null. That may remember the events before it.
+   * `makeDrawer()` returns a function from an event to its row, its rows or null. That may remember the events before it.
    * `foot` is shown below the latest event.
    */
   constructor({ id, signal, makeDrawer, label }, ...foot) {
@@ -174,9 +174,9 @@ export class Timeline {
 
 function rowsOf(events, draw) {
   return events.flatMap((event) => {
-    const row = draw(event);
-    if (row) row.dataset.cursor = event.cursor;
-    return row ?? [];
+    const rows = [draw(event) ?? []].flat();
+    for (const row of rows) row.dataset.cursor = event.cursor;
+    return rows;
   });
 }
 

@@ -23,7 +23,7 @@ const LOOK_BACK = 1000;
  * @param {string[]} [options.drawsItself] The kinds of `Sent` that the screen draws. The others are listed here.
  * @param {(sent: object) => void} [options.onEdit] Takes refused steering back into the screen's box.
  * @param {...Element} foot Shown below the events.
- * @returns {{timeline: Timeline, refresh: () => void, underway: Underway, presence: Presence, stop: () => Promise}}
+ * @returns {{timeline: Timeline, live: Live, refresh: () => void, underway: Underway, presence: Presence, stop: () => Promise}}
  *   `stop` cancels the run, or the turn that this page shows as running, and never a later one.
  */
 export function watch(options, ...foot) {
@@ -97,7 +97,7 @@ export function watch(options, ...foot) {
   const hasAccepted = () => underway.all.some((sent) => sent.state === "accepted");
   const seconds = () => (hasAccepted() ? 4 : 30);
   const refresh = keepFresh(signal, load, { seconds, onError: (error) => onError(error, hasBegun) });
-  return { timeline, refresh, underway, presence, stop };
+  return { timeline, live, refresh, underway, presence, stop };
 }
 
 /** The run's open items. A settled one goes, since the journal has it, unless a person was typing into it. */

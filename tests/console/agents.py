@@ -23,11 +23,14 @@ from endstop import (
     tool,
 )
 from endstop.models import FileLimits, ModelError, Native, Reply, register_adapter
+from endstop.records.findings import Citation
+from endstop.records.steps import TRIAL_TASK
 from endstop.testing.scripted import Reasoning
 
 MODEL = "script/clerk"
 # For a message's first line, the model's replies. A reply is a list of text, calls, an error, and events to wait for.
-PLANS = {}
+# The first is for the trials by which a run finds what a model refused.
+PLANS = {TRIAL_TASK: [["OK"]]}
 REFUNDS = []
 
 
@@ -57,7 +60,8 @@ class Planned:
         text = "".join(part for part in parts if isinstance(part, str))
         thoughts = tuple({"reasoning": part.text} for part in parts if isinstance(part, Reasoning))
         native = Native(api="script", model=request.model, items=thoughts) if thoughts else None
-        turn = Turn(text=text, calls=tuple(part for part in parts if isinstance(part, Call)), native=native)
+        calls, citations = (tuple(part for part in parts if isinstance(part, kind)) for kind in (Call, Citation))
+        turn = Turn(text=text, calls=calls, native=native, citations=citations)
         return Reply(turn=turn, usage=Usage(input_tokens=2000, output_tokens=200))
 
 

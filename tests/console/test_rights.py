@@ -50,7 +50,7 @@ def test_a_customer_chats_on_the_outside_and_an_approver_sees_what_it_decides(si
     button(page, "Stop").click()
     expect(messages).to_contain_text("Stopped.")
     say(page, "Break it.", [ModelError("permanent", "INSIDE")])
-    story = ["It broke.", "I see it.", "Which order?", "Number 9", "Approved", "Refunded.", "llm permanent error"]
+    story = ["It broke.", "I see it.", "Which order?", "Number 9", "Approved", "Refunded.", "went wrong on our side"]
     expect(messages.locator(".rows > li")).to_contain_text(story)
     for inside in ("INSIDE", "dana", "undefined"):
         expect(messages).not_to_contain_text(inside)
