@@ -13,16 +13,22 @@ PUBLIC_MODULES = ["", ".api", ".batch", ".evals", ".events", ".memory", ".models
 INTERNAL = re.compile(
     r"""
       endstop\.(Sync)?RunHandle\(
+    | endstop\.(Conversation|TurnHandle)\((launcher|options)\)
     | endstop\.testing\.InMemory\w+\(
     | endstop\.AgentConfig\.derived
+    | endstop\.Citation\.moved
     | endstop\.EndstopPlugin\.
+    | endstop\.events\.Decided\.given
     | endstop\.[\w.]+\.file_tokens
     | endstop\.models\.\w+Adapter\.(?!generate|signs_prefix)
     | endstop\.server\.(SEARCH_ATTRIBUTES|ensure_local|find_binary|is_configured|running_local)
     | endstop\.server\.LocalServer\.(attach|preferred_)
     | endstop\.tools\.(MCPServer\.|Tool[.(])
-    | input\.(variant|parent)
-    | query\ spec
+    | input\.(variant|parent|billed_as|fixed_labels|inherits_tools|recalled|retries_failed|second_try|untrusted)
+    | input\.(changes\.handed_to|rehearses\.after|undo\.tells_conversation|undo_attempt)
+    | input\.resumes\.(after|is_of_conversation|message_id|takes_later_messages)
+    | query\ (spec|endstop\.declined|item|steering|trail)
+    | signal\ message\.variant\.settings\.(after_untrusted|web_search)
     """,
     re.VERBOSE,
 )

@@ -36,10 +36,7 @@ ACCEPTED: list[tuple[Break, str]] = [
             "SyncTurnHandle.fork",
         )
     ),
-    (Break("endstop.Conversation(launcher)", "required", None, True), MADE_BY_A_CLIENT),
-    (Break("endstop.Conversation(options)", "required", None, True), MADE_BY_A_CLIENT),
     (Break("endstop.TurnHandle(home)", "exists", True, False), MADE_BY_A_CLIENT),
-    (Break("endstop.TurnHandle(launcher)", "required", None, True), MADE_BY_A_CLIENT),
     (
         Break(
             "signal message.variant.settings.budget",

@@ -16,6 +16,8 @@ WRITTEN = {
     "query transcript": {"start", "messages", "more"},
     "doctor check": {"name", "status", "message"},
 }
+# The docs offer these, though the workflow takes them by its handler for any name.
+UNLISTED_SIGNALS = ["close_if_idle"]
 
 
 def describe():
@@ -34,7 +36,10 @@ def model_with(fields):
 
 
 def signal_model(name):
-    return find(lambda value: _is_model(value) and vars(value).get("name") == name)
+    """A signal that has gained a field is a subclass of the form in which an earlier version of the loop takes it."""
+    first = find(lambda value: _is_model(value) and vars(value).get("name") == name)
+    later = [each for each in first.__subclasses__() if is_ours(each) and each.name == name] if first else []
+    return max([first, *later], key=lambda each: len(each.model_fields)) if later else first
 
 
 def workflow_definition():
@@ -49,7 +54,7 @@ def _is_model(value):
 def _workflow(records):
     definition = workflow_definition()
     yield f"workflow {definition.name}", {}
-    for name in filter(None, definition.signals):
+    for name in (*filter(None, definition.signals), *UNLISTED_SIGNALS):
         model = signal_model(name)
         yield f"signal {name}", {"short": short} if (short := getattr(model, "short", None)) else {}
         yield from _fields(f"signal {name}", model, records, written=False)
