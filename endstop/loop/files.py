@@ -88,7 +88,7 @@ def _fit_as_released(state: State) -> State:
 
 
 def drop_refused(state: State, cause: str) -> State | None:
-    """For the released versions, which go by the error's words. The new files go first, and the task's never."""
+    """For versions 1 and 2, which go by the error's words. The new files go first, and the task's never."""
     _, seen, unseen = _placed(state)
     if not (gone := unseen or seen):
         return None

@@ -208,7 +208,7 @@ def _last_try_without_strict(state: State) -> State:
 def _revise(state: State, revision: Revision) -> State:
     """Thinking was signed over the old schemas, and workers keep a copy of the spec until the edition changes.
 
-    Every version takes a revision. No released worker gave one, so no stored history reads otherwise for it.
+    Every version takes a revision. No worker before 0.3.0 gave one, so no earlier history reads otherwise for it.
     """
     run = state.run.model_copy(update={"edition": state.run.edition + 1})
     return replace(state, spec=state.spec.revised(revision), transcript=state.transcript.stale(), run=run)

@@ -358,7 +358,7 @@ class Spec(Data):
 
     @property
     def digest(self) -> str:
-        """Of all but its span, which differs each time, and `is_plain`, which a released worker never sets."""
+        """Of all but its span, which differs each time, and `is_plain`, which a worker of 0.2.0 never sets."""
         return digest(self.model_copy(update={"traceparent": None, "is_plain": False}))
 
     def tool(self, name: str) -> ToolSpec | None:

@@ -12,11 +12,13 @@ class Release(NamedTuple):
     commit: str
     # The version of the loop on which its runs begin.
     loop: int
+    # Whether it keeps runs in a database, of which `tests/upgrades/databases` then has one.
+    has_database: bool = True
 
 
 RELEASES = {
-    "0.1.0": Release("95aa4c7235a59a2fcec248e6581a8b6f6cb18621", loop=1),
-    "0.2.0": Release("e94236f36cc17e71360ab064c1e750eda6e1581b", loop=2),
+    "0.1.0": Release("95aa4c7235a59a2fcec248e6581a8b6f6cb18621", loop=1, has_database=False),
+    "0.2.0": Release("e94236f36cc17e71360ab064c1e750eda6e1581b", loop=2, has_database=False),
 }
 
 

@@ -20,7 +20,7 @@ AGENTS = "tests.upgrades.feature_agents"
 QUICK = {"heartbeat_interval": 0.2, "heartbeat_timeout": 2}
 
 
-def feature(*script, agent=front, **worker):
+def feature(*script, agent=front, scenes=SCENES, **worker):
     """`script` is what the model says. `agent` is served with the options in `worker`, unless it is None."""
 
     def add(play):
@@ -31,7 +31,7 @@ def feature(*script, agent=front, **worker):
                 await scene.serve(agent, **worker)
             await play(scene)
 
-        SCENES[play.__name__] = prepared
+        scenes[play.__name__] = prepared
 
     return add
 

@@ -29,15 +29,19 @@ from tests.support.workers import WorkerProcess
 from tests.upgrades.scenarios import MODEL
 
 FOLDER = Path(__file__).parent / "histories"
-# Each module of scenes, with the first version of the loop that can play them.
-MODULES = {"tests.upgrades.scenarios": 1, "tests.upgrades.features": 2}
+# Each module of scenes, with the first version of the loop that can play them. The newest is first, and its scene
+# takes the place of an older one of the same name, which showed a rule that has since changed.
+MODULES = {"tests.upgrades.features_of_0_3": 3, "tests.upgrades.features": 2, "tests.upgrades.scenarios": 1}
 
 
 def scenes_of(version):
     modules = [
         importlib.import_module(name) for name, since in MODULES.items() if since <= release.RELEASES[version].loop
     ]
-    return {name: play for module in modules for name, play in module.SCENES.items()}
+    scenes = {}
+    for module in modules:
+        scenes |= {name: play for name, play in module.SCENES.items() if name not in scenes}
+    return scenes
 
 
 def path_of(version, name):
@@ -59,8 +63,9 @@ class Scene(AsyncExitStack):
     async def serve(self, agent, **options):
         await self.enter_async_context(Worker(self.client, [agent], **{"heartbeat_timeout": 30} | options))
 
-    async def spawn(self, module, **options):
-        worker = WorkerProcess(module, self.folder, options, Path(endstop.__file__).parents[1])
+    async def spawn(self, module, installed=None, **options):
+        """The worker is of the recording release, unless another is `installed` in a folder."""
+        worker = WorkerProcess(module, self.folder, options, installed or Path(endstop.__file__).parents[1])
         self.push_async_callback(worker.kill)
         return await worker.start()
 

@@ -34,6 +34,7 @@ class Broken(Tool):
     """It has no schema, so the step that describes the agent fails each time."""
 
     name, validate, bind, approval = "broken", None, None, False
+    aliases, deferred, untrusted, parallel = (), False, False, True
 
     def __init__(self): ...
 
@@ -84,7 +85,7 @@ SCENARIOS = {
     "schema_not_called": ([say("Done."), say(""), say("Done.")], {}),
     "output_truncated": ([truncated(WORK)] * 3, {}),
     "refused": ([refusal()], {}),
-    "max_llm_retries": ([BUSY] * 3, {}),
+    "max_llm_retries": ([BUSY] * 3, {"worker": {"retry_span": 1}}),
     "llm_permanent_error": ([http_error(401)], {}),
     "context_overflow": ([overflow()], {}),
     "max_llm_calls": ([WORK] * 3, {"budget": Budget(max_llm_calls=3, max_tool_calls=1)}),
@@ -132,7 +133,10 @@ async def single_run(scene):
     scene.provider.script(*script)
     async with Worker(client, [agent], drain_timeout=0.1, **worker):
         run = await client.start(agent, "Go.", id=scene.name, **start)
-        await (act(run, client) if act else run.result())
+        if act:
+            await act(run, client)
+        if act is not started:  # Only that scene is to have its worker stop in the middle of a step.
+            await run.result()
     async with Worker(client, [agent], **worker):
         await run.result()
 

@@ -1,13 +1,12 @@
-"""The random runs of which tapes are made: the world of the property tests, with the corners that it leaves out."""
+"""What happens in the random runs of which tapes are made: the world of the property tests, and its corners."""
 
 import json
 from datetime import UTC, datetime
-from random import Random
 
-from endstop import Budget, Call, Pending, Turn, Usage, UserMessage
-from endstop.loop import admission, core, opening
+from endstop import Call, Pending, Turn, Usage, UserMessage
+from endstop.loop import admission, conversation, core, opening
 from endstop.loop.slots import ChildRunning
-from endstop.loop.versions import latest
+from endstop.loop.versions import VERSIONS, latest
 from endstop.records import outcomes as got
 from endstop.records import signals
 from endstop.records import steps as do
@@ -15,48 +14,30 @@ from endstop.records.effects import OtherRun, Undoable
 from endstop.records.messages import Native
 from endstop.records.models import Reply
 from endstop.records.result import OpenWait
-from endstop.records.spec import Settings, Spec, ToolSpec, Variant
+from endstop.records.spec import Settings, Variant
 from endstop.workflows.view import RunView
-from tests.loop.world import KEYS, SUBMIT, TOOLS, World
+from tests.loop.world import KEYS, World
+from tests.upgrades.tape_facts import LaterFacts
 from tests.upgrades.tapes import decided
 
-RUNS = 240
-PARENT = {"run_id": "up", "call_id": "call_1", "key": "agent", "ancestors": ["up"], "max_tokens": 90_000}
 VARIANT = Variant(key="agent", settings=Settings(model="first"), tools=(), code=(), checks_input=True)
 FILE = {"file": "data:image/png;base64,AAAA", "name": "photo.png"}
-
-# What each kind of run has in its input, besides an agent and a task.
-BEGINNINGS = (
-    {},
-    {"parent": PARENT},
-    {"undo": {"run_id": "earlier"}, "labels": {"team": "desk"}},
-    {"after": "earlier"},
-    {"variant": VARIANT.model_dump(mode="json")},
-    {"input": ["Look.", FILE, {"order": 1}]},
-    {"resumes": {"run_id": "earlier"}},
-    {"resumes": {"run_id": "earlier", "is_from_start": True}},
-    {"resumes": {"run_id": "earlier", "step": 2, "path": ["second"]}, "changes": {"instructions": "Be brief."}},
-    {"resumes": {"run_id": "earlier", "step": 1}, "rehearses": {"run_id": "earlier", "step": 1}},
-)
-BAD_INPUTS = (
-    signals.Received("", {"agent": "agent", "input": " "}),
-    signals.Received("", {"agent": "agent", "input": "Hello.", "conversation": True}),
-    signals.Received("", {"agent": "agent", "input": "Hello.", "context": {"text": "c" * 70_000}}),
-    signals.Received("", unreadable="It is encrypted."),
-)
+# Some endings need the same thing to go wrong many times in a row.
+TROUBLES = ("outage", "outage", "no worker", "repeats", "answers", "answers", "bad answers", "cut off")
+TROUBLES += ("crashes", "refusals", "searches", "quota", "questions")
 
 
-class Recorder(World):
+class Recorder(LaterFacts, World):
     """Drives one run, and writes each fact on its tape."""
 
-    def __init__(self, seed, received):
-        random = Random(seed)
-        super().__init__(any_spec(random), random, random.choice([0, 0.03, 0.1, 0.3]))
-        request, fault = admission.read_input(latest(), received)
-        self.view = RunView(opening.begin(latest(), request, "id", "uid", self.now, fault))
-        # Some endings need the same thing to go wrong many times in a row.
-        self.trouble = random.choice([None] * 12 + ["outage", "outage", "no worker", "repeats", "answers", "answers"])
+    def __init__(self, spec, random, received, begins_on=None):
+        super().__init__(spec, random, random.choice([0, 0.03, 0.1, 0.3]))
+        version = VERSIONS[begins_on] if begins_on else latest()
+        request, fault = admission.read_input(version, received)
+        self.view = RunView(opening.begin(version, request, "id", "uid", self.now, fault))
+        self.trouble = random.choice([None] * 18 + [*TROUBLES])
         self.tape = {"input": [received.data, received.unreadable], "now": self.now, "facts": []}
+        self.tape |= {"begins_on": begins_on} if begins_on else {}
 
     def check_request(self, state, step): ...
 
@@ -77,6 +58,8 @@ class Recorder(World):
                 entry = ["late", id, outcome.model_dump(mode="json")]
             case core.Tick():
                 entry = ["tick"]
+            case core.Upgraded():
+                entry = ["upgrade"]
             case signals.Abort():
                 entry = ["abort"]
             case _:
@@ -91,7 +74,10 @@ class Recorder(World):
     def wait(self, wait):
         state, random = self.view.state, self.random
         children = [slot.call.id for slot in state.slots if isinstance(slot, ChildRunning)]
-        if children and random.random() < 0.5:
+        if news := self.news_of_other_runs(children):
+            self.now += 0.1
+            self.learn(news)
+        elif children and random.random() < 0.5:
             self.learn(self.from_child(random.choice(children)))
         elif state.people.asks and random.random() < 0.3:
             id = random.choice(state.people.asks).pending.id
@@ -115,7 +101,7 @@ class Recorder(World):
     def any_signal(self, state):
         random = self.random
         if random.random() < 0.6:
-            return super().any_signal(state)
+            return super().any_signal(state) if random.random() < 0.7 else self.later_signal(state)
         call_id = random.choice([slot.call.id for slot in state.slots] + ["nobody"])
         return random.choice(
             [
@@ -131,6 +117,9 @@ class Recorder(World):
         )
 
     def outcome(self, step):
+        return self.troubled(step) or self.with_later_facts(step, self.plain_outcome(step))
+
+    def plain_outcome(self, step):
         random = self.random
         match step:
             case do.CallModel() if self.trouble == "outage" and random.random() < 0.9:
@@ -141,11 +130,14 @@ class Recorder(World):
                 return got.Prepared(spec=self.spec)  # A deploy removed the agent that it was handed to.
             case do.CallModel() if self.trouble == "no worker":
                 return got.Unstarted(reason="no worker")
-            case do.CallModel() if self.trouble == "repeats":
-                return got.Replied(reply=Reply(turn=Turn(calls=(Call(name="nonsense"),))), warnings=("Odd.",))
-            case do.CallModel() if self.trouble == "answers":
+            case do.CallModel() if self.trouble == "repeats" and not step.trial:
+                return got.Replied(reply=Reply(turn=Turn(calls=(Call(name="nonsense"),) * 4)), warnings=("Odd.",))
+            case do.CallModel() if self.trouble == "cut off":
+                return got.Replied(reply=Reply(turn=Turn(text="So"), stop="truncated"))
+            case do.CallModel() if self.trouble in ("answers", "bad answers"):
                 turn = Turn(calls=(Call(name="submit"),)) if self.spec.terminals else Turn(text="Done.")
-                return got.Replied(reply=Reply(turn=turn), verdict=got.Valid(value="answer"))
+                verdict = got.Valid(value="answer") if self.trouble == "answers" else got.Invalid(errors="no")
+                return got.Replied(reply=Reply(turn=turn), verdict=verdict)
             case do.Review() if self.trouble == "answers":
                 ask = got.NeedsPerson(kind="confirmation", arguments={})
                 return random.choice([ask, ask, got.Invalid(errors="no"), got.Lost(reason="lost")])
@@ -209,16 +201,23 @@ class Recorder(World):
 class Chat(Recorder):
     """A conversation, whose messages come at any moment."""
 
-    def __init__(self, seed):
-        super().__init__(seed, signals.Received("", {"agent": "agent", "conversation": True}))
+    def __init__(self, spec, random, begins_on=None, **options):
+        super().__init__(
+            spec, random, signals.Received("", {"agent": "agent", "conversation": True} | options), begins_on
+        )
         self.sent, self.length = [], self.random.choice([0, 2, 4, 4, 6])
 
     def wait(self, wait):
         state, random = self.view.state, self.random
         is_due = not state.chat.is_closed and (state.stage == "idle" or random.random() < 0.1)
-        if is_due and len(self.sent) >= self.length:
+        if state.stage == "idle" and wait.until and random.random() < 0.2:
+            self.now = max(self.now, wait.until)
+            self.learn(core.Tick())
+        elif state.chat.answered and not state.chat.is_closed and random.random() < (0.3 if is_due else 0.01):
+            self.learn(self.about_an_earlier_turn(state))
+        elif is_due and len(self.sent) >= self.length:
             self.learn(signals.Abort() if self.odd() else signals.Close())
-        elif is_due or self.odd(0.1):
+        elif is_due or self.odd(0.1) or (state.people.asks and random.random() < 0.1):
             self.learn(self.message())
         elif (waiting := (*state.chat.steering, *state.chat.queue)) and random.random() < 0.04:
             self.learn(signals.Cancel(turn=random.choice(waiting).id))
@@ -228,6 +227,12 @@ class Chat(Recorder):
             self.learn(random.choice([*cancels, signals.Steer(text="Also.", turn=turn), signals.Pause(turn=turn)]))
         else:
             super().wait(wait)
+
+    def learn(self, fact):
+        super().learn(fact)
+        state = self.view.state
+        if state.version < latest().number and state.chat.answered and conversation.is_at_start_of_turn(state):
+            super().learn(core.Upgraded(latest().number))
 
     def message(self):
         random = self.random
@@ -243,76 +248,3 @@ class Chat(Recorder):
         # What an earlier turn gave up on never ends in this world.
         self.in_flight = [each for each in self.in_flight if each.lane in self.view.state.lanes]
         super().start(step)
-
-
-def flooded():
-    """A conversation that is sent more messages, deliveries and steering than it keeps."""
-    chat = Chat(0)
-    for n in range(205):
-        chat.learn(signals.ChatMessage(id=f"m{n}", input="Hello."))
-    for n in range(105):
-        chat.learn(signals.Delivery(key=f"key {n}"))
-    chat.learn(signals.Steer(text="s" * 200_000))
-    chat.learn(signals.Steer(text="s" * 200_000))
-    for _ in range(1_002):
-        chat.learn(signals.Steer(text="s"))
-    chat.learn(signals.Abort())
-    return chat
-
-
-def any_spec(random):
-    def sometimes(limit):
-        return limit if random.random() < 0.3 else None
-
-    window = random.choice([None, 500, 2_000, 2_000, 8_000])
-    budget = Budget(
-        max_llm_calls=random.randint(1, 30),
-        max_tool_calls=random.randint(1, 50),
-        max_llm_retries=random.randint(1, 4),
-        max_parse_retries=random.randint(0, 4),
-        max_handoffs=random.randint(0, 3),
-        max_rejections=random.randint(0, 2),
-        max_tokens=sometimes(random.randint(1, 100_000)),
-        max_cost_usd=sometimes(random.uniform(0.001, 1)),
-        max_duration=sometimes(random.uniform(1, 100)),
-        deadline=sometimes(random.uniform(1, 300)),
-        max_outage=sometimes(random.uniform(1, 100)),
-        on_max=random.choice(["stop", "wrap_up"]),
-    )
-    settings = Settings(
-        model="first",
-        fallbacks=random.choice([(), ("second",)]),
-        summary_model=sometimes("second"),
-        instructions="i" * random.choice([0, 100, 1_500]),
-        budget=budget,
-        allow_text=random.random() < 0.2,
-        on_error=random.choice(["keep", "undo"]),
-    )
-    return Spec(
-        key="agent",
-        settings=settings,
-        tools=(*TOOLS, ToolSpec(name="book", description="", parameters={}, undoable=True)),
-        has_policy=random.random() < 0.3,
-        has_input_schema=random.random() < 0.2,
-        withheld=("secret",),
-        terminals=random.choice([(SUBMIT,), ()]),
-        windows={"first": window, "second": window // 2} if window else {},
-        has_accept=random.random() < 0.6,
-        has_hooks=random.random() < 0.5,
-        has_stores=random.random() < 0.5,
-        grader=random.choice([None, "function", "model"]),
-        traceparent=sometimes(f"00-{'1' * 32}-{'2' * 16}-01"),
-    )
-
-
-def any_run(seed):
-    if seed % 3 == 0:
-        return Chat(seed)
-    task = {"agent": "agent", "input": "t" * Random(seed).choice([10, 10, 1_000, 20_000])}
-    return Recorder(seed, signals.Received("", task | BEGINNINGS[seed % len(BEGINNINGS)]))
-
-
-def record():
-    for recorder in (*(Recorder(0, received) for received in BAD_INPUTS), *map(any_run, range(RUNS)), flooded()):
-        recorder.run()
-        yield recorder.tape

@@ -37,6 +37,8 @@ def tapes(number):
 def begin(version, tape):
     if "request" in tape:  # Version 1's tapes begin with an input that was already admitted.
         return opening.begin(version, RunInput(**tape["request"]), "id", "uid", tape["now"])
+    if "begins_on" in tape:  # A conversation that takes the tape's version at a later turn.
+        version = VERSIONS[tape["begins_on"]]
     request, fault = admission.read_input(version, Received("", *tape["input"]))
     return opening.begin(version, request, "id", "uid", tape["now"], fault)
 
@@ -60,6 +62,8 @@ def play(number):
                     fact = core.Late(id, unpack_outcome(pack(outcome)))
                 case ["signal", name, data]:
                     fact = Received(name, data)
+                case ["upgrade"]:
+                    fact = core.Upgraded(number)
                 case ["abort"]:
                     fact = Abort()
                 case _:
@@ -90,7 +94,7 @@ def changed_values(number):
 
 
 if __name__ == "__main__":
-    from tests.upgrades.tape_worlds import record
+    from tests.upgrades.tape_runs import record
 
     recorded = [*record()]
     with (FOLDER / f"{latest().number}.values.json").open("x") as file:

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from tests.support.process import ROOT
-from tests.support.release import RELEASES
+from tests.support.release import RELEASES, Release
 from tests.surface import pins
-from tests.upgrades import record, tapes
+from tests.upgrades import kept_database, record, tapes
 
 
 def gaps(pinned, releases):
@@ -25,19 +25,28 @@ def gaps(pinned, releases):
     recorded = {path.parent.name for path in record.FOLDER.glob("*/*.json.gz")}
     found += [f"{version} has no histories" for version in releases.keys() - recorded]
     found += [f"histories/{version} is of no release" for version in recorded - releases.keys()]
+
+    kept = {f"{path.parent.name}/{path.name}" for path in kept_database.FOLDER.glob("*/*")}
+    with_database = [version for version, each in releases.items() if each.has_database]
+    needed = {f"{version}/{name}" for version in with_database for name in kept_database.FILES}
+    found += [f"databases/{name} is missing" for name in needed - kept]
+    found += [f"databases/{name} is of no release" for name in kept - needed]
     return sorted(found)
 
 
-def test_each_release_has_its_pin_its_frozen_loop_its_histories_and_its_changelog():
+def test_each_release_has_its_pin_its_frozen_loop_its_histories_its_database_and_its_changelog():
     assert gaps(set(pins.releases()), RELEASES) == []
 
 
 def test_a_release_that_is_only_pinned_is_noticed():
     pinned = {*pins.releases(), "9.0.0"}
     assert gaps(pinned, RELEASES) == ["9.0.0 has a surface pin, and is not in RELEASES"]
-    assert gaps(pinned, RELEASES | {"9.0.0": RELEASES["0.2.0"]._replace(loop=99)}) == [
+    assert gaps(pinned, RELEASES | {"9.0.0": Release("0" * 40, loop=99)}) == [
         "9.0.0 has no histories",
         "9.0.0 is not in the changelog",
+        "databases/9.0.0/endstop.db.xz is missing",
+        "databases/9.0.0/migrations.json is missing",
+        "databases/9.0.0/read.json.xz is missing",
         "versions/99.tapes.json.xz is missing",
         "versions/99.values.json is missing",
     ]

@@ -9,7 +9,7 @@ from endstop.runs.deleting import deleter
 from tests.support.provider import call, say
 from tests.support.provider_caches import MARKERS
 from tests.support.release import RELEASES
-from tests.support.runs import histories, journal
+from tests.support.runs import histories, item_id, journal
 from tests.upgrades import release_agents
 from tests.upgrades import release_user as user
 from tests.upgrades.fields import within
@@ -204,7 +204,7 @@ async def test_the_releases_half_done_batches_go_on_and_repeat_nothing(in_releas
             await serve(release_agents.sorter)
         async with asyncio.timeout(90), asyncio.TaskGroup() as group:
             working = group.create_task(user.work_through(scripts, out, own_worker))
-            await client.get(open_id).approve("call_1")
+            await client.get(open_id).approve(await item_id(client.get(open_id), "call_1"))
         rows = [json.loads(line) for line in out.read_bytes().splitlines()]
         assert out.read_bytes().startswith(written)
         assert [(row["input"], row["parsed"]) for row in rows] == [(task(name), 7) for name in scripts]

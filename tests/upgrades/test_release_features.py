@@ -22,6 +22,8 @@ from tests.upgrades.fields import within
 
 pytestmark = pytest.mark.parametrize("version", [version for version, each in RELEASES.items() if each.loop >= 2])
 
+VERSION_MARKER = rb'endstop-loop-(\d+)(-after-\d+)?"'
+
 
 @pytest.fixture
 async def old_worker(version, spawn, provider):
@@ -46,7 +48,7 @@ async def versions_and_replies(client, id):
     for event in [event for history in await histories(client, id) for event in history.events]:
         if event.activity_task_scheduled_event_attributes.activity_type.name == "endstop.CallModel":
             found.append("reply")
-        if marked := re.search(rb"endstop-loop-(\d+)", event.marker_recorded_event_attributes.SerializeToString()):
+        if marked := re.search(VERSION_MARKER, event.marker_recorded_event_attributes.SerializeToString()):
             found.append(int(marked[1]))
     return found
 
@@ -89,6 +91,11 @@ def texts(transcript):
     return [{name: value for name, value in message.items() if name != "native"} for message in transcript]
 
 
+def first_message(request):
+    """Without the cache's mark, which moves on with each request."""
+    return [block | {"cache_control": None} for block in request.body["messages"][0]["content"]]
+
+
 async def test_waits_and_a_schedule_go_on(in_release, upgrade, client, provider):
     waits, sleeps, delegates, scheduled = (f"{name}-{uuid4()}" for name in ("wait", "sleep", "parent", "schedule"))
     provider.script(call("export", key="job"), call("sleep", seconds=3_600), DELEGATE, call("export", key="job"))
@@ -104,7 +111,7 @@ async def test_waits_and_a_schedule_go_on(in_release, upgrade, client, provider)
     await client.get(waits).deliver("job", "12 rows")
     assert (await client.get(waits).result()).unwrap() == "Done."
     assert provider.requests[-1].results == ["12 rows"]
-    assert provider.requests[-1].body["messages"][0]["content"] == provider.requests[0].body["messages"][0]["content"]
+    assert first_message(provider.requests[-1]) == first_message(provider.requests[0])
     await client.get(sleeps).steer("Wake up.")
     await client.get(delegates).deliver("job", "ready")
     for run in map(client.get, (sleeps, delegates)):

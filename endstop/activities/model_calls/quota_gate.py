@@ -1,6 +1,6 @@
 """A model call's way past its quotas, and what its run is told if it gets no further.
 
-Only today's loop knows of quotas (`loop/quota_waits.py`). A run on a released version, or a grader, is held to them by
+The loop knows of quotas since version 3 (`loop/quota_waits.py`). An older run, or a grader, is held to them by
 what it does understand: a call that is postponed, or one that no worker can make.
 """
 
