@@ -34,6 +34,13 @@ class Authenticator:
 
     async def principal(self, request: Request) -> Principal:
         """Raises `RefusedError` unless the request is from someone, who meant to send it."""
+        principal = await self._sender(request)
+        # Tabs share their credentials, so one that hasn't heard of a new sign-in would act as the new user.
+        if (meant := request.headers.get("x-endstop-principal")) and meant != identity_of(principal):
+            raise RefusedError(401, "Someone else has signed in since this page was opened.")
+        return principal
+
+    async def _sender(self, request: Request) -> Principal:
         if bearer_of(request):
             return await self._identify(request)
         if token := _from_cookie(request.cookies.get(COOKIE, "")):
@@ -43,9 +50,6 @@ class Authenticator:
         is_browser = "cookie" in request.headers or "origin" in request.headers
         if is_browser and request.method not in ("GET", "HEAD") and request.headers.get("x-endstop") != "1":
             raise RefusedError(403, "With no bearer token, a browser's request needs the header `X-Endstop: 1`.")
-        # Tabs share a cookie, so one that hasn't heard of a new sign-in would act as the new user.
-        if (meant := request.headers.get("x-endstop-principal")) and meant != identity_of(principal):
-            raise RefusedError(401, "Someone else has signed in since this page was opened.")
         return principal
 
     async def principal_of(self, token: str, request: Request) -> Principal:

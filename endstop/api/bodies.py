@@ -100,6 +100,7 @@ class Steering(Body):
 class _Decision(Body):
     id: Annotated[str, Field(description="The pending item's.")]
     by: Name | None = None
+    request_id: Annotated[Name | None, Field(description="Any id of yours. It makes this safe to send again.")] = None
 
 
 class Approval(_Decision):

@@ -1,40 +1,31 @@
 // The buttons that act on an open run. Only those that apply, and that the caller may use, are shown.
 
 import { may, mayStop } from "./account.js";
-import { post, runPath } from "./api.js";
 import { ask } from "./dialog.js";
-import { button, h, whileBusy } from "./dom.js";
+import { button, h } from "./dom.js";
 import { href } from "./router.js";
+import { control } from "./sending.js";
 
-export function controls(id, problem, refresh) {
+/** `stop` is that of the run's `watch`, which also lists what has been sent and isn't done. */
+export function controls(id, stop) {
   let detail;
-  const send = (verb, body) => post(runPath(id, `/${verb}`), body);
-  const direct = (verb) => () =>
-    whileBusy(element, async () => {
-      problem.textContent = "";
-      await send(verb).then(refresh, (error) => (problem.textContent = error.message));
-    });
-  const grave = (title, text, verb, act) => () => ask({ title, body: h("p", text), verb, act, isGrave: true });
+  const askCancel = () => {
+    const text = "What is in flight is stopped for good, with any sub-agents. In a conversation, only the current turn ends.";
+    return ask({ title: "Cancel this run?", body: h("p", text), verb: "Cancel the run", act: stop, isGrave: true });
+  };
   const all = {
     chat: h("a.button", { href: href("chat", id) }, "Open as a chat"),
     // One button, so that it keeps the focus.
-    pause: button("Pause", () => direct(detail.status.state === "paused" ? "resume" : "pause")()),
-    cancel: button(
-      "Cancel…",
-      grave(
-        "Cancel this run?",
-        "What is in flight is stopped for good, with any sub-agents. In a conversation, only the current turn ends.",
-        "Cancel the run",
-        () => send("cancel").then(refresh),
-      ),
-    ),
+    pause: button("Pause", () => control(id, detail.status.state === "paused" ? "resume" : "pause")),
+    cancel: button("Cancel…", askCancel),
   };
   const element = h("div.buttons.controls", Object.values(all));
   for (const each of element.children) each.hidden = true;
 
   function show(latest) {
-    const { summary, status } = (detail = latest);
-    const isBusy = !["ended", "idle"].includes(status.state);
+    const { summary, status, accepted } = (detail = latest);
+    const isBeingCancelled = summary.kind !== "conversation" && accepted.some((each) => each.kind === "cancel");
+    const isBusy = !["ended", "idle"].includes(status.state) && !isBeingCancelled;
     const isUsers = !summary.parent_id && summary.kind !== "undo" && !summary.is_rehearsal;
     const applies = {
       chat: summary.kind === "conversation",

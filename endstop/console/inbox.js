@@ -1,104 +1,163 @@
 // The inbox. Cards are only ever added at the end, and stay once settled, so that nothing moves under the pointer.
 
+import { may } from "./account.js";
 import { get, journal, runPath } from "./api.js";
 import { keepFresh } from "./connection.js";
-import { announce, button, h, refill, setText, setTitle } from "./dom.js";
+import { announce, button, field, h, refill, select, setText, setTitle } from "./dom.js";
 import { agentFilter, filterForm, labelFilter } from "./filters.js";
-import { plural } from "./format.js";
-import { ItemCard, keyOf, verdict } from "./item.js";
+import { count, plural } from "./format.js";
+import { ItemCard, keyOf } from "./item.js";
 import { empty, failure, loading } from "./notices.js";
+import { Presence } from "./presence.js";
+import { href } from "./router.js";
+import { notAccepted, onSent } from "./sending.js";
+import { UnderwayList } from "./underway.js";
 
-const PAGE = 100;
-// An open item may be missing from a full page, and its run is then asked about it only so often.
-const RECHECK_MS = 30_000;
+const PAGE = 50;
+// Each reading lists all that waits, which takes the server one request for so many runs.
+const LISTED_AT_ONCE = 200;
+// An open item may be missing from a listing, and its run is then asked about it only so often.
+const RECHECK_MS = 10_000;
 // How far back in a run's journal to look for who settled an item.
 const LOOK_BACK = 300;
+const KINDS = [
+  ["", "Any"],
+  ["approval", "Approvals"],
+  ["question", "Questions"],
+  ["confirmation", "Confirmations"],
+  ["budget", "Budgets"],
+];
 
 export function inboxScreen({ query }, signal) {
-  const filter = { agent: query.get("agent"), label: query.getAll("label"), limit: PAGE };
+  const [agent, kind, search, cursor] = ["agent", "kind", "search", "cursor"].map((name) => query.get(name) ?? "");
+  const label = query.getAll("label");
   /** The latest card of each item, for as long as it is open or listed. */
   const cards = new Map();
+  const checkedAt = new WeakMap();
   const heading = h("h1", { tabindex: -1 }, "Inbox");
   const tally = h("span.muted");
   const list = h("div.items");
   const foot = h("div", loading());
+  const pages = h("nav.buttons.pages", { "aria-label": "Pages" });
+  const presence = new Presence(signal);
+  const strays = new UnderwayList({ showsRun: true });
+  const agents = agentFilter(query, signal);
   const clear = button("Clear settled", () => {
     for (const card of list.querySelectorAll(".settled")) card.remove();
     heading.focus();
     showTotals();
   });
-  const checkedAt = new WeakMap();
-  const countOpen = () => [...cards.values()].filter((card) => !card.isSettled).length;
-  let hasMore = false;
-  let unreadable = 0;
+  const unsettled = () => [...cards.values()].filter((card) => !card.isSettled);
+  let page = null;
 
   function showTotals() {
-    const open = `${countOpen()}${hasMore ? "+" : ""}`;
-    setText(tally, `${open} waiting`);
-    setTitle(open === "0" ? "Inbox" : `(${open}) Inbox`);
+    const accepted = unsettled().filter((card) => card.accepted);
+    const waiting = unsettled().length - accepted.length + page.total - page.items.length;
+    setText(tally, `${count(waiting)} waiting${accepted.length ? `, ${count(accepted.length)} accepted` : ""}`);
+    setTitle(waiting ? `(${count(waiting)}) Inbox` : "Inbox");
     clear.classList.toggle("absent", !list.querySelector(".settled"));
-    const where =
-      filter.agent || filter.label.length
-        ? "No item matches these filters."
-        : "Approvals and questions appear here as agents ask for them.";
-    if (hasMore)
-      refill(foot, h("p.notice", "More are waiting. They follow as these are settled, or you can filter for them."));
-    else if (unreadable)
-      refill(foot, h("p.notice", `${plural(unreadable, "encrypted run")} may be waiting. Start the server with --codec.`));
-    else refill(foot, !list.firstChild && empty("Nothing is waiting", where));
+    presence.follow((accepted[0] ?? unsettled()[0])?.item.run_id, accepted.length > 0);
+    const link = (text, to) => h("a.button", { href: href("inbox", "", { agent, kind, search, label, cursor: to }) }, text);
+    refill(pages, Boolean(cursor) && link("Back to the oldest"), page.next && link("Next page", page.next));
+    const unreadable = `${plural(page.encrypted, "encrypted run")} may be waiting. Start the server with --codec.`;
+    refill(foot, page.encrypted ? h("p.notice", unreadable) : !list.firstChild && nothing());
+    showStrays();
+  }
+
+  function nothing() {
+    if (cursor && page.total) return empty("Nothing is waiting on this page", "Older items are.");
+    if (agent || kind || search || label.length) return empty("Nothing is waiting", "No item matches these filters.");
+    return empty("Nothing is waiting", "Approvals and questions appear here as agents ask for them.");
+  }
+
+  /** A decision may be refused when its card is no longer there, as after a reload. */
+  function showStrays() {
+    const hasCard = ({ id }) => unsettled().some((card) => card.sentId === id);
+    if (page) strays.show(notAccepted().filter((sent) => sent.kind === "decision" && !hasCard(sent)));
+  }
+
+  function add(items) {
+    const isNew = (item) => !cards.has(keyOf(item)) || isAskedAgain(cards.get(keyOf(item)), item);
+    const fresh = items.filter(isNew);
+    for (const item of fresh) {
+      const card = new ItemCard(item, { showsRun: true, signal, onChange: () => onChange(card) });
+      cards.set(keyOf(item), card);
+      list.append(card.element);
+    }
+    if (fresh.length) announce(`${plural(fresh.length, "new item")} in the inbox.`);
+  }
+
+  function onChange(card) {
+    checkedAt.delete(card);
+    showTotals();
+    refresh();
   }
 
   async function load() {
-    const { items, more, encrypted } = await get("pending", filter, signal);
-    unreadable = encrypted;
-    const listed = new Map(items.map((item) => [keyOf(item), item]));
-    const unseen = [...listed].filter(([key, item]) => !cards.has(key) || isAskedAgain(cards.get(key), item));
-    const fresh = unseen.sort(([, a], [, b]) => askedAt(a) - askedAt(b)).slice(0, PAGE - countOpen());
-    for (const [key, item] of fresh) {
-      cards.set(key, new ItemCard(item, { showsRun: true, onSettled: showTotals }));
-      list.append(cards.get(key).element);
-    }
-    if (fresh.length) announce(`${plural(fresh.length, "new item")} in the inbox.`);
-    hasMore = more || fresh.length < unseen.length;
+    page = await get("pending", { asked_by: agent, kind, search, label, cursor, limit: PAGE }, signal);
+    const listed = new Map(page.items.map((item) => [keyOf(item), item]));
+    offer(agents.querySelector("select"), page.agents);
+    add(page.items);
     showTotals();
     for (const [key, card] of cards) {
-      card.update(listed.get(key) ?? card.item);
-      if (listed.has(key)) continue;
-      if (card.isSettled) cards.delete(key);
-      if (card.isSettled || card.element.ariaBusy || (more && Date.now() - checkedAt.get(card) < RECHECK_MS)) continue;
-      await explainAbsence(card, signal);
-      checkedAt.set(card, Date.now());
+      const item = listed.get(key);
+      card.update(item ?? { ...card.item, decision: null });
+      if (card.isSettled && !item) cards.delete(key);
+      const isInDoubt = item ? card.accepted && !item.decision : !(Date.now() - checkedAt.get(card) < RECHECK_MS);
+      if (isInDoubt && !card.isSettled && (await isStillOpen(card, signal)) && !item) checkedAt.set(card, Date.now());
     }
+    showTotals();
   }
 
   const onError = (error) => {
     if (!list.firstChild || !error.isPassing) refill(foot, failure("The inbox can't be read", error, refresh));
   };
-  const refresh = keepFresh(signal, load, { seconds: 2, onError });
+  const seconds = () => Math.min(2 * Math.ceil(((page?.total ?? 0) + 1) / LISTED_AT_ONCE), 30);
+  const refresh = keepFresh(signal, load, { seconds, onError });
+  onSent(showStrays, signal);
   clear.classList.add("absent");
   setTitle("Inbox");
-  const filters = filterForm("inbox", agentFilter(query, signal), labelFilter(query));
-  return h("div.page.narrow", h("header.heading", heading, tally, clear), filters, list, foot);
+  const words = h("input", { name: "search", type: "search", value: search, placeholder: "Run, tool or argument" });
+  const kinds = KINDS.filter(([each]) => each !== "budget" || may("decide") || may("inspect"));
+  const filters = filterForm(
+    "inbox",
+    field("Search", words),
+    field("Kind", select({ name: "kind" }, kinds, kind)),
+    agents,
+    labelFilter(query),
+  );
+  const header = h("header.heading", heading, tally, clear);
+  return h("div.page.narrow.inbox", header, filters, list, strays.element, foot, pages, presence.element);
 }
 
-const askedAt = (item) => Date.parse(item.asked_at) || 0;
+/** Sub-agents, and agents that were handed a run, ask too. */
+function offer(choice, names) {
+  const present = [...choice.options].map((option) => option.value);
+  choice.append(...names.filter((name) => !present.includes(name)).map((name) => h("option", name)));
+}
 
 function isAskedAgain(card, item) {
   return card.isSettled && Date.parse(item.asked_at) > Date.parse(card.item.asked_at);
 }
 
-/** A listing lags and has pages, so only the run can say that an item has been settled. */
-async function explainAbsence(card, signal) {
+/** A listing lags and has pages, so only the run can say what has become of an item. The card is told. */
+async function isStillOpen(card, signal) {
   const { run_id: runId, id, arguments: asked } = card.item;
+  const askedAt = performance.now();
   try {
-    const { status, pending } = await get(runPath(runId), {}, signal);
-    const isSame = (item) => item.id === id && JSON.stringify(item.arguments) === JSON.stringify(asked);
-    if (pending.some(isSame)) return;
+    const { status, pending, accepted } = await get(runPath(runId), {}, signal);
+    const open = pending.find((item) => item.id === id && JSON.stringify(item.arguments) === JSON.stringify(asked));
+    const decision = open?.decision ?? accepted.find((each) => each.item === id)?.decision;
+    if (open) card.update({ ...card.item, refusal: open.refusal });
+    if (open || decision) {
+      card.confirm(decision, askedAt);
+      return !decision;
+    }
     const events = await journal(runId, Math.max(0, status.cursor - LOOK_BACK), status.cursor, signal);
-    const decided = events.findLast((event) => event.type === "decided" && event.id === id);
-    card.settle(decided ? verdict(decided) : "Settled elsewhere", decided?.decision ?? "ended");
+    card.settle(events.findLast((event) => event.type === "decided" && event.id === id) ?? "No longer waiting");
   } catch (error) {
     if (error.status !== 404) throw error;
-    card.settle("Its run is gone", "ended");
+    card.settle("Its run is gone");
   }
+  return false;
 }

@@ -1,9 +1,9 @@
 // One run, live, or one turn of a conversation.
 
 import { may } from "./account.js";
-import { journal, post, runPath } from "./api.js";
+import { journal } from "./api.js";
 import { compareScreen, keptSteps } from "./compare.js";
-import { Composer, inputOf } from "./composer.js";
+import { Composer } from "./composer.js";
 import { controls } from "./controls.js";
 import { announce, fill, h, refill, setText, setTitle } from "./dom.js";
 import { Effects } from "./effects.js";
@@ -13,7 +13,8 @@ import { failure, loading, problemLine } from "./notices.js";
 import { heldBack, outcome, waitText } from "./parts.js";
 import { Relatives } from "./relatives.js";
 import { remedies } from "./remedies.js";
-import { correct, stepDrawer, stepRow } from "./steps.js";
+import { send } from "./sending.js";
+import { correct, stepDrawer, stepRow, unfinished } from "./steps.js";
 import { FailedTurns, watchTurn } from "./turns.js";
 import { undoBadge, undoPanel } from "./undo.js";
 import { badge, labels, revealed } from "./values.js";
@@ -33,10 +34,10 @@ export function runScreen({ id, query }, signal) {
   const failedTurns = new FailedTurns(id, signal);
   const relatives = new Relatives(subject, signal, () => showAftermath());
   const effects = new Effects(signal, () => showAftermath());
-  const actions = controls(id, problem, () => refresh());
+  const actions = controls(id, () => stop());
   const mending = remedies(subject, signal);
-  const steer = async (draft) => {
-    await post(runPath(id, "/steer"), { input: inputOf(draft) });
+  const steer = (draft) => {
+    send({ kind: "steer", run: id, ...draft });
     timeline.scrollToEnd();
   };
   const composer = new Composer({
@@ -80,6 +81,7 @@ export function runScreen({ id, query }, signal) {
       announce(`The run is now: ${(status.ending ?? status.state).replaceAll("_", " ")}.`);
     detail = latest;
     refill(notice);
+    setText(problem, "");
     body.hidden = false;
     known.isUndo = summary.kind === "undo";
     refill(tags, labels(summary.labels));
@@ -121,7 +123,7 @@ export function runScreen({ id, query }, signal) {
   }
 
   const liveRow = (...content) => stepRow(null, ...content);
-  const { timeline, refresh } = (message ? watchTurn : watch)(
+  const { timeline, refresh, stop } = (message ? watchTurn : watch)(
     {
       id,
       message,
@@ -132,6 +134,8 @@ export function runScreen({ id, query }, signal) {
       onDetail,
       onEvent,
       onError,
+      drawsItself: [],
+      onEdit: (sent) => composer.restore(sent),
     },
     waits,
     result,
@@ -182,6 +186,7 @@ function resultPanel(result) {
     { "aria-label": "Result" },
     title,
     outcome(result),
+    unfinished(result),
     scores.length > 0 && h("div.origin", scores),
   );
 }

@@ -139,9 +139,10 @@ export class Underway extends EventTarget {
 
   /** Takes an event of the journal. It may come before the answer to the request, or in place of one that was lost. */
   take({ type, id }) {
-    if (!id || !["message_received", "steered"].includes(type)) return;
-    const wasListed = this.#accepted.delete(id) || kept(PREFIX + id);
-    this.#done.add(id);
+    if (!id || !["message_received", "steered", "decided"].includes(type)) return;
+    if (type !== "decided") this.#done.add(id);
+    const own = type === "decided" ? idOf(this.run, { kind: "decision", item: id }) : id;
+    const wasListed = this.#accepted.delete(own) || kept(PREFIX + own);
     if (wasListed) this.#tell();
   }
 

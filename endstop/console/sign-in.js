@@ -8,6 +8,7 @@ export function signInScreen(reason, onSignedIn) {
   const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
   const problem = problemLine();
   problem.textContent = reason;
+  token.addEventListener("input", () => (problem.textContent = ""));
   const submit = () =>
     whileBusy(element, async () => {
       try {

@@ -69,6 +69,11 @@ export function stepRow(event, kind, ...content) {
   return h(`li.step.of-${kind}`, h("span.kind", kind), h("div.body", content), time);
 }
 
+/** Text that was cut off is in no event, and only the result has it. */
+export function unfinished({ error, output }) {
+  return Boolean(error && output) && [h("h3", "The model's last text"), prose(output)];
+}
+
 /** With `isOneTurn`, the page has the result of the turn below its steps. */
 export function stepDrawer(runId, known, isOneTurn) {
   const calls = new Calls();
@@ -119,6 +124,7 @@ export function stepDrawer(runId, known, isOneTurn) {
           : row(
               error ? "error" : "answer",
               outcome(event.result),
+              unfinished(event.result),
               isMendable && turnLink(event.ids[0], "Retry, fork or undo this turn"),
             );
       }

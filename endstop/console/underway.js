@@ -1,45 +1,52 @@
-// The list of what has been sent to a run and isn't done, as it stands below the run's steps or a chat's messages.
+// A list of what has been sent and isn't done, for whatever has no place of its own on a screen.
 
-import { button, h } from "./dom.js";
+import { button, fill, h } from "./dom.js";
 import { verdict } from "./item.js";
+import { runLink } from "./router.js";
 import { dismiss, stateLine } from "./sending.js";
-import { prose, revealed } from "./values.js";
+import { data, prose, revealed } from "./values.js";
 
-const TITLES = { message: "Message", steer: "Steering", cancel: "Cancel" };
+const TITLES = { steer: "Steering" };
 
-/** `isShown(sent)` leaves out what the screen draws by itself. `onEdit(sent)` takes refused text back into a box. */
-export function underwayList(underway, isShown, onEdit) {
-  const element = h("ol.underway", { "aria-label": "Sent, and not yet done" });
-  let shown = "";
-  const draw = () => {
-    const all = underway.all.filter(isShown);
-    const now = JSON.stringify(all.map(({ id, state, problem }) => [id, state, problem]));
-    if (now !== shown) element.replaceChildren(...all.map((sent) => row(sent, onEdit)));
-    shown = now;
-  };
-  underway.addEventListener("change", draw);
-  draw();
-  return element;
-}
+export class UnderwayList {
+  element = h("ol.underway", { "aria-label": "Sent, and not yet done" });
+  #shown = "[]";
 
-function row(sent, onEdit) {
-  const { id, kind, state, text, files = [], decision, problem } = sent;
-  const edit = () => {
-    onEdit(sent);
-    dismiss(id);
-  };
-  const buttons = [
-    state === "refused" && kind === "steer" && onEdit && button("Edit", edit),
-    state === "refused" && button("Dismiss", () => dismiss(id)),
-    state === "sending" && problem && button("Stop trying", () => dismiss(id)),
-  ].filter(Boolean);
-  return h(
-    "li",
-    h("header", h("strong", revealed(titleOf(sent))), stateLine(sent)),
-    (text || decision?.text) && prose(text || decision.text),
-    files.length > 0 && h("div.origin", files.map((file) => h("span.label", file.name))),
-    buttons.length > 0 && h("div.buttons", buttons),
-  );
+  /** `onEdit(sent)` takes refused steering back into the screen's box. */
+  constructor({ onEdit, showsRun = false }) {
+    Object.assign(this, { onEdit, showsRun });
+  }
+
+  /** @param {import("./sending.js").Sent[]} all */
+  show(all) {
+    const now = JSON.stringify(all.map(({ id, state, problem, decision }) => [id, state, problem, decision?.by]));
+    if (now !== this.#shown) fill(this.element, all.map((sent) => this.#row(sent)));
+    this.#shown = now;
+  }
+
+  #row(sent) {
+    const { id, run, kind, state, files = [], decision, problem } = sent;
+    const text = sent.text || decision?.text;
+    const edit = () => {
+      this.onEdit(sent);
+      dismiss(id);
+    };
+    const buttons = [
+      state === "refused" && kind === "steer" && this.onEdit && button("Edit", edit),
+      state === "refused" && button("Dismiss", () => dismiss(id)),
+      state === "sending" && problem && button("Stop trying", () => dismiss(id)),
+    ].filter(Boolean);
+    const line = stateLine(sent);
+    if (state === "accepted") line.append(", and not yet done");
+    return h(
+      "li",
+      h("header", h("strong", revealed(titleOf(sent))), this.showsRun && runLink(run), line),
+      Boolean(text) && prose(text),
+      decision?.arguments && data(decision.arguments),
+      files.length > 0 && h("div.origin", files.map((file) => h("span.label", file.name))),
+      buttons.length > 0 && h("div.buttons", buttons),
+    );
+  }
 }
 
 function titleOf({ kind, turn, decision }) {

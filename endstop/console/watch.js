@@ -3,13 +3,13 @@
 import { get, journal, runPath } from "./api.js";
 import { keepFresh } from "./connection.js";
 import { announce, button, h } from "./dom.js";
-import { ItemCard, keyOf, subjectOf, verdict } from "./item.js";
+import { ItemCard, keyOf, subjectOf } from "./item.js";
 import { Live } from "./live.js";
 import { Presence } from "./presence.js";
 import { control, Underway } from "./sending.js";
 import { follow, isLive } from "./stream.js";
 import { Timeline } from "./timeline.js";
-import { underwayList } from "./underway.js";
+import { UnderwayList } from "./underway.js";
 
 const SLIDE_MS = 700;
 const LOOK_BACK = 1000;
@@ -30,14 +30,15 @@ export function watch(options, ...foot) {
   const { id, signal, label, makeDrawer, liveRow, onDetail, onEvent, onError, onEdit } = options;
   const { underway = new Underway(id, signal), drawsItself = ["message"] } = options;
   const live = new Live(liveRow);
-  const items = new Items(id, () => refresh());
+  const items = new Items(id, signal);
   // With no worker no event comes, so what others send meanwhile has to be asked for.
   const presence = new Presence(signal, () => {
     live.stall(!presence.isUp);
     refresh();
   });
-  const list = underwayList(underway, (sent) => !drawsItself.includes(sent.kind) && !items.has(sent.item), onEdit);
-  const below = [live.element, items.element, foot, list, presence.element];
+  const list = new UnderwayList({ onEdit });
+  const showList = () => list.show(underway.all.filter((sent) => !drawsItself.includes(sent.kind) && !items.has(sent)));
+  const below = [live.element, items.element, foot, list.element, presence.element];
   const timeline = new Timeline({ id, signal, makeDrawer, label }, below);
   let hasBegun = false;
   let isConversation = false;
@@ -45,6 +46,7 @@ export function watch(options, ...foot) {
   let turn;
 
   underway.run = id;
+  underway.addEventListener("change", showList, { signal });
   underway.addEventListener("accepted", () => refresh(), { signal });
 
   function note(event) {
@@ -87,7 +89,7 @@ export function watch(options, ...foot) {
     }
     if (detail.status.state === "ended") live.clear();
     // An answer that is older than the stream would bring a settled item back.
-    if (detail.status.cursor >= items.settledAt) items.show(detail.pending);
+    if (detail.status.cursor >= items.settledAt) items.show(detail.pending, askedAt);
     isConversation = detail.summary.kind === "conversation";
     underway.takeAccepted(detail.accepted, askedAt);
     presence.follow(detail.status.state === "ended" ? null : id, detail.status.state === "running" || hasAccepted());
@@ -106,37 +108,39 @@ class Items {
   settledAt = 0;
   #cards = new Map();
 
-  constructor(runId, onSettled) {
+  constructor(runId, signal) {
     this.runId = runId;
-    this.onSettled = onSettled;
+    this.signal = signal;
   }
 
-  has(id) {
-    return [...this.#cards.values()].some((card) => card.item.id === id);
+  /** Whether this is a decision that a card tells of. */
+  has({ item }) {
+    return [...this.#cards.values()].some((card) => card.item.id === item);
   }
 
-  show(pending) {
+  show(pending, askedAt) {
     const listed = new Map(pending.map((item) => [keyOf(item), { ...item, run_id: this.runId }]));
     for (const [key, item] of listed) {
       if (!this.#cards.has(key)) {
-        this.#cards.set(key, new ItemCard(item, { onSettled: this.onSettled }));
+        this.#cards.set(key, new ItemCard(item, { signal: this.signal }));
         this.element.append(this.#cards.get(key).element);
         announce(
           item.kind === "question" ? "The agent has a question." : `${subjectOf(item)} needs ${item.kind}.`,
         );
       }
       this.#cards.get(key).update(item);
+      this.#cards.get(key).confirm(item.decision, askedAt);
     }
-    for (const key of this.#cards.keys()) if (!listed.has(key)) this.#close(key, "Settled elsewhere", "ended");
+    for (const key of this.#cards.keys()) if (!listed.has(key)) this.#close(key, "No longer waiting");
   }
 
   settle(event) {
     this.settledAt = event.cursor;
     for (const [key, card] of this.#cards)
-      if (card.item.id === event.id) this.#close(key, verdict(event), event.decision);
+      if (card.item.id === event.id) this.#close(key, event);
   }
 
-  #close(key, text, decision) {
+  #close(key, how) {
     const card = this.#cards.get(key);
     const remove = () => {
       if (card.element.contains(document.activeElement))
@@ -148,8 +152,9 @@ class Items {
       setTimeout(() => (this.element.style.pointerEvents = ""), SLIDE_MS);
     };
     this.#cards.delete(key);
-    if (card.isSettled || card.element.ariaBusy || !card.hasTypedText) return remove();
-    card.settle(text, decision);
+    card.close();
+    if (!card.hasUnfinishedWork) return remove();
+    card.settle(how);
     card.element.append(h("div", button("Dismiss", remove)));
   }
 }

@@ -15,6 +15,8 @@ PEOPLE = {
     "Bearer lead-token": Principal("acme-lead", may=STAFF, labels={"tenant": "acme"}),
     "Bearer customer-token": Principal("cy", labels={"customer": "cy"}),
     "Bearer approver-token": Principal("dana", may=["read", "decide"], labels={"customer": "cy"}),
+    "Bearer north-token": Principal("sam", may=STAFF, labels={"shop": "north"}),
+    "Bearer south-token": Principal("sam", may=STAFF, labels={"shop": "south"}),
     "Bearer webhook-token": Principal("hook", may=["start"]),
     "Bearer viewer-token": Principal("viewer", may=["read"]),
 }

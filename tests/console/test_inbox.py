@@ -40,7 +40,7 @@ def test_a_person_signs_in_and_approves_edits_denies_and_answers(site, page):
     page.keyboard.press("Enter")
     expect(page.get_by_label("Your name")).to_be_focused()
     page.keyboard.type("first-line\n")
-    expect(card_of(page, plain).get_by_text("Approved by you")).to_be_focused()
+    expect(card_of(page, plain).get_by_text("Approved by first-line")).to_be_focused()
 
     card = card_of(page, edited)
     for text in ("desk", "test=deciding", "just now", "More than $50.", str(LONG_ID), HOSTILE, "payU+202EmeU+200B"):
@@ -146,15 +146,16 @@ def test_a_person_raises_a_budget(site, page, visit):
     agent = AGENTS[0].with_(budget=Budget(max_llm_calls=1, on_max="ask"))
     labels = {"tenant": "acme", "test": "budget"}
     run = site.start("unfunded", [call("refund", order=8, cents=100)], ["Done."], agent=agent, labels=labels)
-    visit("/inbox?label=test%3Dbudget", token="lead-token")
+    visit("/inbox?label=test%3Dbudget&kind=budget", token="lead-token")
     for text in ("More budget", "The run has reached max_llm_calls=1.", "Next: refund (1)."):
         expect(card := card_of(page, run)).to_contain_text(text)
+    expect(card.get_by_role("cell")).to_have_text(["1", "1", "2"])
     check_page(page)
     button(card, "Edit…").click()
-    card.get_by_label("New limits").fill('{"max_llm_calls": 1}')
+    card.get_by_label("Model calls").fill("1")
     button(card, "Approve as edited").click()
     expect(card).to_contain_text("be more than 1")
-    card.get_by_label("New limits").fill('{"max_llm_calls": 5}')
+    card.get_by_label("Model calls").fill("5")
     button(card, "Approve as edited").click()
-    expect(card).to_contain_text("Approved with changes")
+    expect(card).to_contain_text("Approved with changes by acme-lead")
     assert wait(run.result()).ending == "success"

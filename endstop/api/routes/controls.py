@@ -13,10 +13,11 @@ from endstop.api.outside import is_users
 from endstop.api.paths import MessageId, Segment
 from endstop.client import reader_of
 from endstop.exceptions import ConfigError, ControlError, RunNotFoundError
-from endstop.records import ids
+from endstop.records import ids, signals
 from endstop.runs.finding import summaries
 from endstop.runs.handles.conversation import run_or_turn
-from endstop.runs.handles.handle import RunHandle, outline_of, start_undo
+from endstop.runs.handles.deciding_once import Decision
+from endstop.runs.handles.handle import outline_of, start_undo
 
 router = APIRouter(prefix="/runs/{id}", tags=["controls"])
 
@@ -114,32 +115,34 @@ async def deliver(caller: Controller, id: Segment, body: Delivery) -> Accepted:
 @router.post("/approve", status_code=202)
 async def approve(caller: Decider, id: Segment, body: Approval) -> Decided:
     """Let a call run, with `arguments` in place of its own if they are given. For a budget, they are the new limits."""
-    by, run = caller.decider(body.by), await caller.run(id)
-    return Decided(id=run.id, is_settled=await run.approve(body.id, body.arguments, by=by))
+    return await _settle(caller, id, signals.Approval, body, arguments=body.arguments)
 
 
 @router.post("/deny", status_code=202)
 async def deny(caller: Anyone, id: Segment, body: Denial) -> Decided:
     """Refuse a call, a question or an answer. The model is told the reason."""
-    by, run = caller.decider(body.by), await _run_to_settle(caller, id, body.id)
-    await run.deny(body.id, body.reason, by=by)
-    return Decided(id=run.id)
+    return await _settle(caller, id, signals.Denial, body, reason=body.reason)
 
 
 @router.post("/answer", status_code=202)
 async def answer(caller: Anyone, id: Segment, body: Answer) -> Decided:
     """Answer a question that the model asked."""
-    by, run = caller.decider(body.by), await _run_to_settle(caller, id, body.id)
-    await run.answer(body.id, body.text, by=by)
-    return Decided(id=run.id)
+    return await _settle(caller, id, signals.Answer, body, text=body.text)
 
 
-async def _run_to_settle(caller: Caller, id: str, item_id: str) -> RunHandle[Any]:
+async def _settle(
+    caller: Caller, id: str, kind: type[signals.Decision], body: Approval | Denial | Answer, **fields: Any
+) -> Decided:
     """Without the right to decide, the item must be a question that is open now, since a later one may be anything."""
+    by = caller.decider(body.by)
     caller.require_unless_user("decide")
     run = await caller.run(id)
+    decision = Decision(run, kind, body.request_id, by, id=body.id, **fields)
+    if (is_settled := await decision.earlier_verdict()) is not None:
+        return Decided(id=run.id, is_settled=is_settled)
     if not caller.may("decide"):
-        if not (item := next((each for each in await run.pending() if each.id == item_id), None)):
-            raise RefusedError(409, f"Run {id!r} has no open question {item_id!r:.80}. It may have been settled.")
+        if not (item := next((each for each in await run.pending() if each.id == body.id), None)):
+            raise RefusedError(409, f"Run {id!r} has no open question {body.id!r:.80}. It may have been settled.")
         caller.check_may_settle(item)
-    return run
+    is_settled = await decision.send()
+    return Decided(id=run.id, is_settled=is_settled or kind is not signals.Approval)

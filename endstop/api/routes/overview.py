@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic_core import to_json
 
 from endstop.api.access import Caller, Inspector, Reader
-from endstop.api.streams import closed
 from endstop.client import reader_of
 from endstop.exceptions import ConfigError
 from endstop.records.result import RunState
@@ -14,7 +14,7 @@ from endstop.runs.billing import of_listing, totals
 from endstop.runs.billing.groups import UsageRow
 from endstop.runs.finding import filters, paging
 from endstop.runs.finding.summaries import RunSummary
-from endstop.runs.handles import inbox
+from endstop.runs.handles import inbox_pages
 from endstop.runs.handles.inbox import InboxItem
 
 router = APIRouter(tags=["overview"])
@@ -62,7 +62,11 @@ class UsageQuery(_Which):
 
 
 class PendingQuery(_Whose):
+    asked_by: str | None = Field(default=None, description="Like `agent`, but also as a sub-agent or after a handoff.")
+    kind: Literal["approval", "question", "confirmation", "budget"] | None = None
+    search: str | None = Field(default=None, max_length=500, description="Words that an item must all have.")
     limit: Limit = 200
+    cursor: str | None = Field(default=None, description="The `next` of the page before, with the same filters.")
 
 
 class Runs(BaseModel):
@@ -81,10 +85,16 @@ class ListedTotals(Totals):
 
 
 class Inbox(BaseModel):
-    """`encrypted` counts the runs that may await a person, and whose codec this server lacks."""
+    """`total` counts the items of all pages, and `agents` are those that `asked_by` would find any for.
+
+    `encrypted` counts the runs that may await a person, and whose codec this server lacks.
+    """
 
     items: list[InboxItem]
     more: bool
+    next: str | None
+    total: int
+    agents: list[str]
     encrypted: int
 
 
@@ -122,15 +132,26 @@ async def get_totals(caller: Inspector, query: Annotated[TotalsQuery, Query()]) 
 
 @router.get("/pending", response_model=Inbox)
 async def list_pending(caller: Reader, query: Annotated[PendingQuery, Query()]) -> Response:
-    """All that awaits a person, each item once, with the `run_id` at which to decide it."""
-    page: list[InboxItem] = []
-    encrypted: list[str] = []
-    async with closed(inbox.items(caller.client, _filter(caller, query), encrypted)) as items:
-        async for item in items:
-            if len(page) == query.limit:
-                return caller.respond(Inbox(items=page, more=True, encrypted=len(encrypted)))
-            page.append(item)
-    return caller.respond(Inbox(items=page, more=False, encrypted=len(encrypted)))
+    """A page of what awaits a person, the oldest first. Each item comes once, with the `run_id` to decide it at."""
+    words = (query.search or "").casefold().split()
+
+    def is_wanted(whole: InboxItem) -> bool:
+        item = caller.view.of(whole)  # Otherwise a search would tell a customer what is inside.
+        is_asker = query.asked_by in (None, item.agent, item.run_agent)
+        text = _searched_text(item) if words else ""
+        return is_asker and query.kind in (None, item.kind) and all(word in text for word in words)
+
+    page = await inbox_pages.page(caller.client, _filter(caller, query), is_wanted, query.limit, query.cursor)
+    seen = map(caller.view.of, (*page.listed, *page.items))
+    agents = sorted({name for item in seen for name in (item.agent, item.run_agent) if name})
+    counts = {"total": page.total, "encrypted": page.encrypted}
+    return caller.respond(Inbox(items=page.items, more=bool(page.next), next=page.next, agents=agents, **counts))
+
+
+def _searched_text(item: InboxItem) -> str:
+    labels = (f"{name}={value}" for name, value in item.labels.items())
+    arguments = to_json(item.arguments or {}).decode()
+    return " ".join((item.run_id, item.run_agent, item.agent, item.tool, item.reason, arguments, *labels)).casefold()
 
 
 @router.get("/agents", response_model_exclude_defaults=True)

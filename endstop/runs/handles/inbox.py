@@ -8,7 +8,7 @@ isn't described again for a while, unless this process has sent it something.
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from copy import deepcopy
 from dataclasses import replace
@@ -58,29 +58,38 @@ class Runs(Protocol):
     def get(self, id: str) -> RunHandle[Any]: ...
 
 
-async def items(client: Runs, wanted: filters.Filter, encrypted: list[str] | None = None) -> AsyncIterator[InboxItem]:
-    """The ids of runs whose items can't be read go into `encrypted`. With no such list, a warning is logged."""
-    unread = [] if encrypted is None else encrypted
-    async with aclosing(in_temporal.find(client.temporal, replace(wanted, states=STATES, top_level=True))) as pages:
+def waiting_runs(client: Runs, wanted: filters.Filter) -> AsyncGenerator[list[ListedRun]]:
+    return in_temporal.find(client.temporal, replace(wanted, states=STATES, top_level=True))
+
+
+async def items(client: Runs, wanted: filters.Filter) -> AsyncIterator[InboxItem]:
+    """A warning is logged if some runs' items can't be read."""
+    unread: list[str] = []
+    async with aclosing(waiting_runs(client, wanted)) as pages:
         async for found in pages:
             unread += [each.run.id for each in found if not each.run.is_readable]
             readable = [each for each in found if each.run.is_readable]
             for start in range(0, len(readable), RUNS_AT_ONCE):
                 batch = readable[start : start + RUNS_AT_ONCE]
-                for of_one_run in await asyncio.gather(*(_items_of(client, each) for each in batch)):
+                for of_one_run in await asyncio.gather(*(items_of(client, each) for each in batch)):
                     for item in of_one_run:
                         yield item
-    if unread and encrypted is None:
+    if unread:
         listing.log.warning("Encrypted runs that may await a person: %d. Set ENDSTOP_CODEC to read them.", len(unread))
 
 
-async def _items_of(client: Runs, listed: ListedRun) -> list[InboxItem]:
+def as_listed(listed: ListedRun) -> list[InboxItem]:
+    """What a run's row says that it awaits, which may be out of date."""
+    return _items(listed, listed.entry.awaited or (), {})
+
+
+async def items_of(client: Runs, listed: ListedRun) -> list[InboxItem]:
     awaited, id, execution = listed.entry.awaited, listed.run.id, listed.execution.run_id
     began = time.monotonic()
     checked_at = _checked_at.get(execution) or -math.inf
     is_trusted = signalled_at(id) < began - TRUSTED_FOR < checked_at
     if awaited is not None and (is_trusted or not awaited):
-        return _items(listed, awaited, {})
+        return as_listed(listed)
     reader = reader_of_run(client.get(id))
     try:
         at = await reader.describe(id)
