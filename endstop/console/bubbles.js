@@ -174,7 +174,7 @@ class Drawer {
     const { result } = event;
     // The outside has no `output`, which may be a draft. It has only what it saw being written.
     const { error, output = this.story.isNewest(event) ? this.unfinished() : "", set_aside: setAside = [] } = result;
-    turn.offer = h("div.buttons.offer", !turn.isRetried && this.offer(this.story.message(turn.id), result));
+    turn.offer = h("div.buttons.second-try", !turn.isRetried && this.offer(this.story.message(turn.id), result));
     if (error.category === "cancelled")
       return h(
         "li.stopped",

@@ -5,12 +5,13 @@ import { randomId } from "./api.js";
 import { forEnding, forRequest } from "./apologies.js";
 import { bubbleDrawer, liveBubble } from "./bubbles.js";
 import { RecentChats } from "./chats.js";
-import { Composer, withoutLabels } from "./composer.js";
+import { Composer } from "./composer.js";
 import { ask } from "./dialog.js";
 import { announce, button, fill, h, refill, select, setText, setTitle } from "./dom.js";
 import { NewChat } from "./new-chat.js";
 import { empty, failure, loading } from "./notices.js";
 import { Outbox } from "./outbox.js";
+import { withoutLabels } from "./parts.js";
 import { href } from "./router.js";
 import { control, send, Underway } from "./sending.js";
 import { Story } from "./story.js";
@@ -34,7 +35,7 @@ export function chatScreen(route, signal) {
 
 class Chat {
   #title = h("h1", { tabindex: -1, dir: "auto" });
-  #state = h("span.standing");
+  #state = h("span.chat-state");
   #links = h("div.buttons.controls");
   #body = h("div.talk");
   #closed = h("p.closed", { hidden: true }, "This chat is closed. ", h("a", { href: "#/chat" }, "Begin a new one"));

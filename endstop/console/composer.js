@@ -5,6 +5,7 @@ import { runPath, send as request } from "./api.js";
 import { button, fill, form, h, whileBusy } from "./dom.js";
 import { bytes } from "./format.js";
 import { problemLine } from "./notices.js";
+import { withoutLabels } from "./parts.js";
 import { draftOf, inputOf, keepDraft, onDraft } from "./sending.js";
 
 const LONGEST_NAME = 120;
@@ -162,11 +163,6 @@ export class Composer {
     };
     fill(this.#chips, files.map(chip));
   }
-}
-
-/** A message's text has a label where each of its files stands. */
-export function withoutLabels(text, files) {
-  return files.reduce((left, file) => left.replace(`[file: ${file.name}]`, ""), text).trim();
 }
 
 function read(file) {

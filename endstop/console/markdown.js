@@ -10,6 +10,8 @@ import { Marked } from "./vendor/marked/marked.esm.js";
 
 // A longer text is shown as it was written, since parsing it could hold up the page.
 const LONGEST = 100_000;
+// The parser's time grows with the square of a paragraph's marks of emphasis. Past so many, they are only text.
+const MOST_DELIMITERS = 400;
 const MOST_MARKS_TRIED = 30;
 const SAFE_ADDRESS = /^(?:https?:\/\/|mailto:)/i;
 
@@ -25,6 +27,15 @@ const ALLOWED = {
   RETURN_DOM_FRAGMENT: true,
 };
 
+let counted = { paragraph: "", isCrowded: false };
+
+/** The parser asks this at each delimiter, so the last paragraph's answer is kept. */
+function isCrowded(paragraph) {
+  if (paragraph !== counted.paragraph)
+    counted = { paragraph, isCrowded: paragraph.match(/[*_~]/g)?.length > MOST_DELIMITERS };
+  return counted.isCrowded;
+}
+
 const parser = new Marked({
   breaks: true,
   // The page has its own headings, and a reply's come below them.
@@ -32,7 +43,10 @@ const parser = new Marked({
     if (token.type === "heading") token.depth = Math.min(token.depth + 2, 6);
   },
   tokenizer: {
-    html() {},
+    // Undefined says that there is none here, and false leaves it to the parser's own rule.
+    html: () => undefined,
+    emStrong: (_, paragraph) => (isCrowded(paragraph) ? undefined : false),
+    del: (_, paragraph) => (isCrowded(paragraph) ? undefined : false),
     // Models write this one tag, since a table's cell has no other way to break a line.
     tag(source) {
       const [raw] = source.match(/^<br ?\/?>/i) ?? [];

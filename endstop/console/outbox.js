@@ -3,9 +3,8 @@
 
 import { isCustomer, mayStop } from "./account.js";
 import { forRequest } from "./apologies.js";
-import { withoutLabels } from "./composer.js";
 import { button, h } from "./dom.js";
-import { message as content } from "./parts.js";
+import { message as content, withoutLabels } from "./parts.js";
 import { control, dismiss, stateLine } from "./sending.js";
 import { bubble, retriedTurn } from "./story.js";
 import { prose } from "./values.js";

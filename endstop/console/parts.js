@@ -32,8 +32,12 @@ export function files(runId, refs = []) {
 }
 
 /** A message's text has a label where each file stands, which the file itself makes needless. */
+export function withoutLabels(text, refs) {
+  return refs.reduce((left, file) => left.replace(`[file: ${file.name}]`, ""), text).trim();
+}
+
 export function message(runId, text, refs = []) {
-  const rest = refs.reduce((left, file) => left.replace(`[file: ${file.name}]`, ""), text).trim();
+  const rest = withoutLabels(text, refs);
   return [rest !== "" && prose(rest), files(runId, refs)];
 }
 

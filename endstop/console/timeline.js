@@ -105,11 +105,11 @@ export class Timeline {
     return journal(this.#run.id, after, through, this.#run.signal);
   }
 
-  /** A page begins with a round, so that each result has its call. */
+  /** A page begins with a round or a conversation's turn, so that each result has its call. */
   async #pageBefore(through) {
     const after = Math.max(this.floor, through - PAGE);
     const events = await this.#read(after, through);
-    const beginsRound = (event) => ["model_started", "message_received"].includes(event.type);
+    const beginsRound = (event) => ["model_started", "turn_started"].includes(event.type);
     const start = after > this.floor ? events.findIndex(beginsRound) : -1;
     return start < 0 ? [after, events] : [events[start].cursor - 1, events.slice(start)];
   }

@@ -81,7 +81,7 @@ def test_a_chat_has_files_streams_asks_stops_and_is_taken_up_again(site, page, v
     story += ["Refunded.", "Once upon", "The turn failed", "desk hands over to billing", "Billing here."]
     expect(messages.locator(".rows > li")).to_contain_text(story)
     expect(page.get_by_role("heading", level=1)).to_have_text(f"{HOSTILE[:80]}…")
-    expect(page.locator(".standing")).to_contain_text("billing")
+    expect(page.locator(".chat-state")).to_contain_text("billing")
     say(page, "Thanks.", ["You're welcome."])
     expect(messages).to_contain_text("You're welcome.")
     expect(page.get_by_label("Recent chats").locator("[aria-current]")).to_contain_text("desk")

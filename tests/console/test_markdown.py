@@ -63,6 +63,9 @@ def test_markdown_is_formatted_and_nothing_in_it_runs_or_loads(site, page, draw)
     links = drawn.locator("a").evaluate_all("all => all.map(link => [link.href, link.target, link.rel])")
     assert links == [[site.url + path, "_blank", "noopener noreferrer"] for path in ("chart.png", "")]
     assert (drawn.locator("img").count(), requests) == (0, [])
+    crowded = "_a*" * 30_000  # To look for emphasis in this would hold up the page for minutes.
+    drawn = draw(f"{crowded}\n\n**Bold** ~~old~~")
+    assert (drawn.locator("p").all_inner_texts(), drawn.locator("strong, del").count()) == ([crowded, "Bold old"], 2)
 
 
 def test_a_citation_stands_after_its_claim_and_changes_nothing_else(draw):
