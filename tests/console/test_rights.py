@@ -49,7 +49,7 @@ def test_a_customer_chats_on_the_outside_and_an_approver_sees_what_it_decides(si
     expect(messages).to_contain_text("Once upon")
     button(page, "Stop").click()
     expect(messages).to_contain_text("Stopped.")
-    say(page, "Break it.", [ModelError("permanent", "INSIDE")])
+    say(page, "Break it.", [ModelError("permanent", "INSIDE", status=401)])
     story = ["It broke.", "I see it.", "Which order?", "Number 9", "Approved", "Refunded.", "went wrong on our side"]
     expect(messages.locator(".rows > li")).to_contain_text(story)
     for inside in ("INSIDE", "dana", "undefined"):
