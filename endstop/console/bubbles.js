@@ -3,9 +3,9 @@
 import { isCustomer, may } from "./account.js";
 import { forEnding } from "./apologies.js";
 import { fill, folded, h } from "./dom.js";
-import { isObject, parseOrKeep } from "./json.js";
+import { isObject } from "./json.js";
 import { markdown, sources } from "./markdown.js";
-import { Calls, NOTES, outcome } from "./parts.js";
+import { Calls, NOTES, outcome, providerCall } from "./parts.js";
 import { bubble, isReply, retriedTurn } from "./story.js";
 import { badge, data, prose, revealed } from "./values.js";
 
@@ -113,7 +113,7 @@ class Drawer {
           "li.aside.thought",
           folded("Reasoning", () => markdown(reasoning)),
         ),
-      ...(turn.provider_calls ?? []).map(providerCall),
+      ...(turn.provider_calls ?? []).map((call) => h("li.aside", providerCall(call))),
       turn.text.trim() && bubble("agent", markdown(turn.text, turn.citations)),
     ];
   }
@@ -199,14 +199,6 @@ function noteOf(event) {
 /** Questions and handoffs have rows of their own. */
 function isPlumbing({ tool, status }) {
   return status === "ok" && (tool === "ask_user" || tool.startsWith("transfer_to_"));
-}
-
-function providerCall({ tool, arguments: text, status, sources: found = [], output }) {
-  const line = h("span.call", h("code", revealed(tool)), h("span.glimpse", revealed(text)), badge(status));
-  return h(
-    "li.aside",
-    folded(line, () => [data(parseOrKeep(text)), output && prose(output, "pre.output"), sources(found)]),
-  );
 }
 
 /** A turn's answer, unless the model's last words were that. One whose only field is text is read as that text. */

@@ -12,8 +12,6 @@ const LONGEST_NAME = 120;
 
 /** @typedef {{text: string, files: {file: string, name: string}[]}} Draft Each file is a data URI. */
 
-export { inputOf };
-
 export class Composer {
   #key;
   #listening = new AbortController();

@@ -105,6 +105,22 @@ export class Calls {
   }
 }
 
+/** A tool that the provider ran by itself, such as a search. */
+export function providerCall({ tool, arguments: text, status, sources: pages, output }) {
+  const line = h(
+    "span.call",
+    callLine({ name: tool, arguments: text }),
+    h("span.label", "by the provider"),
+    badge(status),
+  );
+  return folded(line, () => [
+    h("h3", "Arguments"),
+    data(parseOrKeep(text)),
+    pages.length > 0 && [h("h3", "Pages that it found or read"), sources(pages)],
+    output !== "" && [h("h3", "The start of its result"), prose(output, "pre.output")],
+  ]);
+}
+
 /** The typed answer or the error of an `AgentResult`. */
 export function outcome(result) {
   const { parsed, error, citations, undone = [], undelivered = [], warnings = [], cut_short: cut = [] } = result;

@@ -5,9 +5,8 @@ import { folded, h, refill, setText } from "./dom.js";
 import { effectLine } from "./effects.js";
 import { bytes, compact, cost, count, dateTime, duration, timeOfDay, tokensOf } from "./format.js";
 import { subjectOf } from "./item.js";
-import { parseOrKeep } from "./json.js";
-import { markdown, sources } from "./markdown.js";
-import { callLine, Calls, message, NOTES, outcome } from "./parts.js";
+import { markdown } from "./markdown.js";
+import { callLine, Calls, message, NOTES, outcome, providerCall } from "./parts.js";
 import { subjectLink } from "./relatives.js";
 import { badge, data, prose } from "./values.js";
 
@@ -144,22 +143,6 @@ export function stepDrawer(runId, known, isOneTurn) {
     const [kind, tone, text] = ALL_NOTES[event.type]?.(event) ?? [];
     return kind ? row(kind, event.provider_calls?.map(providerCall), h(`div.note.${tone || "plain"}`, text)) : null;
   };
-}
-
-/** A tool that the provider ran by itself, such as a search. */
-function providerCall({ tool, arguments: text, status, sources: pages, output }) {
-  const line = h(
-    "span.call",
-    callLine({ name: tool, arguments: text }),
-    h("span.label", "by the provider"),
-    badge(status),
-  );
-  return folded(line, () => [
-    h("h3", "Arguments"),
-    data(parseOrKeep(text)),
-    pages.length > 0 && [h("h3", "Pages that it found or read"), sources(pages)],
-    output !== "" && [h("h3", "The start of its result"), prose(output, "pre.output")],
-  ]);
 }
 
 function reply({ turn, reasoning, kind, problem, usage, duration_ms: took }) {
