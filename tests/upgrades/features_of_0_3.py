@@ -85,7 +85,7 @@ async def chat_with_a_database(scene):
 # Budgets that ask, and runs that are cut short
 
 
-@feature(LOOK, LOOK, LOOK, agent=lead.with_(budget=Budget(max_llm_calls=1, on_max="ask")))
+@feature(LOOK, LOOK, LOOK, agent=lead.with_(budget=Budget(max_llm_calls=1, on_max="ask")), max_history_events=1)
 async def budget_raised_edited_and_denied(scene):
     await (run := await scene.start()).approve(await item_asked(run, 1))
     await run.approve(await item_asked(run, 2), {"max_llm_calls": 3})
@@ -100,7 +100,7 @@ async def budget_raised_for_a_sub_agent(scene):
     assert (item.spending.held_sub_agents, await endings(run)) == (1, ["success"])
 
 
-@feature(LOOK, LOOK, LOOK, agent=lead.with_(budget=Budget(max_tool_calls=1, on_max="ask")), max_history_events=1)
+@feature(LOOK, LOOK, LOOK, agent=lead.with_(budget=Budget(max_tool_calls=1, on_max="ask")))
 async def budget_left_held(scene):
     await approve(run := await scene.start())
     await item_asked(run, 2)
