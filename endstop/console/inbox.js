@@ -117,7 +117,7 @@ export function inboxScreen({ query }, signal) {
   onSent(showStrays, signal);
   clear.classList.add("absent");
   setTitle("Inbox");
-  const words = h("input", { name: "search", type: "search", value: search, placeholder: "Run, tool or argument" });
+  const words = h("input", { name: "search", type: "search", value: search, placeholder: "Any words" });
   const kinds = KINDS.filter(([each]) => each !== "budget" || may("decide") || may("inspect"));
   const filters = filterForm(
     "inbox",

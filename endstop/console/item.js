@@ -148,10 +148,10 @@ export class ItemCard {
     const sent = this.#sent;
     const isSending = sent?.state === "sending";
     this.isOwn ||= isSending;
+    this.#showChanges(this.accepted);
     if (isSending) this.#showOutcome("underway-item", "calm", sent.problem ? "Not sent yet" : "Sending…");
     else if (!this.accepted) this.#showOutcome(null);
     else this.#showOutcome("underway-item", "wary", `Accepted, and waiting for a worker: ${lowered(verdict(this.accepted))}`);
-    this.#showChanges(this.accepted);
     const refusal = this.item.refusal && !this.accepted && !isSending ? `An edit was refused. ${this.item.refusal}` : "";
     setText(this.#problem, this.#mistake || (sent?.problem ? stateLine(sent).textContent : refusal));
   }
@@ -171,6 +171,7 @@ export class ItemCard {
   /** The arguments above are those that were asked for, and an edit is what runs. */
   #showChanges(decision) {
     const show = () => refill(this.#changes, decision?.arguments && [h("h3", "As edited"), data(decision.arguments)]);
+    this.element.classList.toggle("edited-here", this.isOwn && Boolean(decision?.arguments));
     if (!isPointerOnButton() || this.isOwn) show();
     else if (this.isSettled) document.addEventListener("pointerout", () => this.#showChanges(decision), { once: true });
   }

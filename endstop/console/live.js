@@ -117,7 +117,7 @@ export class Live {
     ];
     const reasoning = new Growing("div.prose.muted.reasoning");
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
-    const stalled = h("small.stalled-note", "Interrupted. No worker is at this.");
+    const stalled = h("small.stalled-note", "Interrupted, and waiting for a worker.");
     const row = id
       ? this.#wrap("tool", h("div.call", callLine(call), pulse, stalled), text.element)
       : this.#wrap("model", reasoning.element, text.element, answer.element, pulse, stalled);

@@ -64,7 +64,7 @@ def test_a_person_signs_in_and_approves_edits_denies_and_answers(site, page):
     button(card, "Deny").click()
     (card := card_of(page, asking)).get_by_label("Your answer").fill("1042")
     button(card, "Answer").click()
-    expect(page.get_by_text("0 waiting")).to_be_visible()
+    expect(page.get_by_text("0 waiting", exact=True)).to_be_visible()
 
     assert [wait(run.result()).parsed for run in (plain, edited, denied, asking)] == ["Done."] * 4
     decided = [site.events(run.id, "decided")[0] for run in (plain, edited, denied, asking)]

@@ -13,7 +13,7 @@ from tests.console.looking import button, check_page, until
 from tests.console.site import TOKEN, wait
 from tests.console.test_inbox import card_of
 
-NO_WORKER = "No worker is running"
+NO_WORKER = "No worker is running, so"
 KEPT = """() => new Promise((resolve) => {
     indexedDB.open(`endstop:${location.pathname}`).onsuccess = ({ target }) => {
         const request = target.result.transaction("kept").objectStore("kept").getAll();
