@@ -24,6 +24,8 @@ PATIENCE = 600.0
 QUICK_RETURNS = 3
 PAUSE = 0.1
 LONGEST_PAUSE = 5.0
+# A dead worker stays listed for a while. What a run needs to start may come back meanwhile, so it is tried again.
+RETURNS_BETWEEN_STARTS = 5
 
 
 async def do_or_hand_back(job: Job, step: do.Payload, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
@@ -32,7 +34,8 @@ async def do_or_hand_back(job: Job, step: do.Payload, work: Callable[[], Awaitab
         return await work()
     faults, peers = job.resources.faults, job.resources.peers
     times = step.declined_by.get(peers.identity, 0)
-    if not (times and (attempt := faults.declined.get(_name_of(step)))):
+    tries_again = isinstance(step, do.Prepare) and times % RETURNS_BETWEEN_STARTS == 0
+    if tries_again or not (times and (attempt := faults.declined.get(_name_of(step)))):
         job.may_give_way = not step.last_resort
         try:
             outcome = await work()

@@ -3,6 +3,7 @@
 import asyncio
 
 from endstop import AgentConfig, Budget
+from endstop.activities.temporal.peers import TemporalPeers
 from endstop.testing import run_in_memory
 from endstop.tools import MCPServer
 from endstop.tools.base import Toolset
@@ -103,3 +104,18 @@ async def test_an_instructions_function_is_waited_for_only_if_it_lost_a_connecti
     errors += [KeyError("plan"), KeyError("plan")]
     assert (await run_in_memory(agent, "Go.")).ending == "invalid_config"
     assert len(errors) == 1
+
+
+async def test_a_run_starts_once_its_tools_are_back_although_a_dead_worker_is_still_listed(
+    serve, client, provider, monkeypatch
+):
+    async def always(self, declined_by):
+        toolset.error = None  # It comes back just after this worker has tried it.
+        return True
+
+    monkeypatch.setattr(TemporalPeers, "may_have_others", always)
+    toolset = Flaky(ConnectionRefusedError())
+    provider.script(say("Done."))
+    await serve(agent := AgentConfig(name="sums", model=MODEL, tools=[toolset]))
+    async with asyncio.timeout(30):
+        assert (await (await client.start(agent, "Go.")).result()).parsed == "Done."
