@@ -27,3 +27,8 @@ class RunNotFoundError(EndstopError, LookupError):
 
 class ControlError(EndstopError):
     """A control was refused: the run has ended, or the decision is unknown, late or conflicting."""
+
+
+def how_to_install(extra: str) -> str:
+    """The end of a message about a missing extra. It has the manual's command, which installs from a clone."""
+    return f"Install the extra `{extra}`: in your clone of Endstop, run pip install '.[{extra}]'"

@@ -148,7 +148,7 @@ def test_an_unknown_kind_of_location_is_refused(location):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
-    with pytest.raises(ConfigError, match=re.escape("endstop[s3]")):
+    with pytest.raises(ConfigError, match=re.escape("pip install '.[s3]'")):
         open_store("s3://bucket/prefix")
 
 

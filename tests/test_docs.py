@@ -78,10 +78,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-async def run_tests(names, client):
+async def run_tests(names, request):
     for name, test in names.items():
         if name.startswith("test_"):
-            await test(*[client] * len(inspect.signature(test).parameters))
+            await test(*map(request.getfixturevalue, inspect.signature(test).parameters))
 
 
 def files_of(pages):
@@ -109,7 +109,7 @@ async def test_the_tutorial_prints_what_it_shows(page, client, provider, monkeyp
             if name != "desk.py":
                 # In a thread, since a script may call `asyncio.run`.
                 await asyncio.to_thread(exec, compile(code, name, "exec"), names := {"__name__": "__main__"})
-                await run_tests(names, client)
+                await run_tests(names, request)
 
     assert not provider.steps
     assert capsys.readouterr().out.startswith("".join(blocks(page, "text")))
@@ -135,7 +135,7 @@ async def test_the_code_runs(page, client, provider, monkeypatch, tmp_path, requ
         ran = eval(compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
         if inspect.iscoroutine(ran):
             await ran
-    await run_tests(vars(module), client)
+    await run_tests(vars(module), request)
     assert not provider.steps
     assert not [each for each in vars(module).values() if isinstance(each, AgentResult) and each.error]
 

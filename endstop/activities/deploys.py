@@ -15,46 +15,64 @@ from endstop.records.data import digest
 from endstop.records.outcomes import Failed
 from endstop.records.transcript import Position
 
+AGENT = "the agent's code"
 
-async def lacks_code(job: Job, step: do.Payload) -> bool:
+
+async def lacking_code(job: Job, step: do.Payload) -> str | None:
+    """Return what it lacks, in words for its log, or None if it has all that the step needs."""
     registry = job.resources.registry
     match step:
         case do.Prepare():
             try:
                 prepare.find(registry, do.home_key(step.run.key), step.request)
             except ConfigError:
-                return True
-            return not registry.get(step.run.key)
+                return AGENT
+            return _unless(registry.get(step.run.key), AGENT)
         case do.ReadInput(validates=True):
-            return not ((agent := registry.get(do.home_key(step.run.key))) and agent.input_schema)
+            agent = registry.get(do.home_key(step.run.key))
+            return _unless(agent and agent.input_schema, "an `input_schema`" if agent else AGENT)
         case do.CallModel() | do.Summarise() if step.model not in job.resources.dispatched:
-            return not registry.get(step.run.key) or split(step.model)[0] not in routes
+            if not registry.get(step.run.key):
+                return AGENT
+            return _unless(split(step.model)[0] in routes, f"a registration for the model {step.model!r}")
         case do.ReadReply():
-            return await _cannot_read(job, step)
+            return "the protocol, terminal or schema that a reply needs" if await _cannot_read(job, step) else None
         case do.CallStep() | do.Verify():
-            has_policies = all(map(registry.get, (step.run.key, *step.run.ancestors)))
-            if isinstance(step, do.CallStep) and step.has_policy:
-                has_policies &= bool((agent := registry.get(step.run.key)) and agent.policy)
-            return not has_policies or await _cannot_take_call(job, step)
+            if not (agent := registry.get(step.run.key)):
+                return AGENT
+            if not all(map(registry.get, step.run.ancestors)):
+                return "the code of an agent that the run came through"
+            if isinstance(step, do.CallStep) and step.has_policy and not agent.policy:
+                return "a `policy`"
+            return await _lacking_for_call(job, step)
         case do.ListUndo():
-            return step.run.agent not in registry.all_names
+            return _unless(step.run.agent in registry.all_names, AGENT)
         case do.UndoCall():
             with suppress(Exception):
                 found = await tool.look_up(job, step.effect.key, step.effect.call.name, step.run)
-                return not (found and found.undo)
+                return _unless(found and found.undo, f"an `undo` for the tool {step.effect.call.name!r}")
         case do.CheckEdit():
-            return (
-                not registry.get(step.key) if step.terminal else await _lacks_tool(job, step.key, step.tool, step.run)
-            )
+            if step.terminal:
+                return _unless(registry.get(step.key), AGENT)
+            return f"the tool {step.tool!r}" if await _lacks_tool(job, step.key, step.tool, step.run) else None
         case do.Review():
-            return not ((agent := registry.get(step.run.key)) and agent.accept)
+            agent = registry.get(step.run.key)
+            return _unless(agent and agent.accept, "an `accept` function" if agent else AGENT)
         case do.Grade():
-            return not ((agent := registry.get(step.run.key)) and agent.grader)
+            agent = registry.get(step.run.key)
+            return _unless(agent and agent.grader, "a `grader`" if agent else AGENT)
         case do.RunHooks():
-            return not ((agent := registry.get(step.run.key)) and agent.hooks)
+            agent = registry.get(step.run.key)
+            return _unless(agent and agent.hooks, "a hook" if agent else AGENT)
         case do.Remember():
-            return not (agent := registry.get(step.run.key)) or (agent.memory is None and agent.feedback is None)
-    return False
+            if not (agent := registry.get(step.run.key)):
+                return AGENT
+            return "a store of memory or feedback" if agent.memory is None and agent.feedback is None else None
+    return None
+
+
+def _unless(found: object, lacking: str) -> str | None:
+    return None if found else lacking
 
 
 async def _lacks_tool(job: Job, key: str, name: str, run: do.RunRef | None) -> bool:
@@ -63,18 +81,18 @@ async def _lacks_tool(job: Job, key: str, name: str, run: do.RunRef | None) -> b
     return False
 
 
-async def _cannot_take_call(job: Job, step: do.CallStep | do.Verify) -> bool:
-    """It lacks the tool, or would refuse the arguments by another schema than the model was sent."""
+async def _lacking_for_call(job: Job, step: do.CallStep | do.Verify) -> str | None:
+    """It may lack the tool, or refuse the arguments by another schema than the model was sent."""
     try:
         found = await tool.look_up(job, step.run.key, step.call.name, step.run)
     except Exception:  # A toolset that can't be reached is the step's to report.
-        return False
+        return None
     if found and isinstance(step, do.CallStep) and digest(found.schema.parameters) != step.schema_digest:
         try:
             await validate(job, found, step.call.arguments)
         except Exception:
-            return True
-    return found is None
+            return f"a version of the tool {step.call.name!r} whose schema accepts the model's arguments"
+    return f"the tool {step.call.name!r}" if found is None else None
 
 
 async def _cannot_read(job: Job, step: do.ReadReply) -> bool:

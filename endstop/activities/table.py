@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from endstop import telemetry
-from endstop.activities.deploys import lacks_code
+from endstop.activities.deploys import lacking_code
 from endstop.activities.handing_back import do_or_hand_back
 from endstop.activities.job import Job
 from endstop.activities.lifecycle import intake, prepare, review, stores
@@ -25,11 +25,11 @@ HAND_BACK_DELAY = 0.3
 async def run_step(job: Job, step: do.Payload) -> Outcome:
     """Do a step, unless this worker lacks its code or has a fault, and the run can still look for another."""
     if (patience := job.resources.wait_for_code) and not step.last_resort:
-        if isinstance(step, do.Prepare) and not step.thorough and await lacks_code(job, step):
+        if isinstance(step, do.Prepare) and not step.thorough and await lacking_code(job, step):
             # This quick try is a local activity. If it declines, the run sends a thorough one, to any worker.
             return Prepared(spec=None)
-        if job.supervisor.run_takes_claims and await lacks_code(job, step):
-            _warn_once(activity=step.activity, agent=getattr(getattr(step, "run", None), "agent", ""))
+        if job.supervisor.run_takes_claims and (lacking := await lacking_code(job, step)):
+            _warn_once(lacking, agent=getattr(getattr(step, "run", None), "agent", ""))
             await asyncio.sleep(min(HAND_BACK_DELAY, patience))
             return HandedBack(patience=patience)
     return await do_or_hand_back(job, step, partial(_observed, job, step))
@@ -43,8 +43,9 @@ async def _observed(job: Job, step: do.Payload) -> Outcome:
 
 
 @lru_cache(maxsize=1_000)
-def _warn_once(activity: str, agent: str) -> None:
-    log.warning("This worker lacks code that agent %r needs in %s, and hands such steps back.", agent, activity)
+def _warn_once(lacking: str, agent: str) -> None:
+    whose = f" of the agent {agent!r}" if agent else ""
+    log.warning("This worker lacks %s, and hands back the steps%s that need it.", lacking, whose)
 
 
 async def _measure(job: Job, step: do.Measure) -> Done:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from endstop.artifacts.errors import StoreError, StoreRefusedError, StoreSetupError, StoreUnavailableError
 from endstop.artifacts.keys import KEY, MARK, checked, checked_mark, cutoff, is_spared
 from endstop.artifacts.progress import LONGEST_TRANSFER, Progress, watched
+from endstop.exceptions import how_to_install
 
 if TYPE_CHECKING:
     import obstore.store
@@ -177,7 +178,7 @@ class S3Store:
             import obstore.exceptions
             import obstore.store
         except ImportError as error:
-            raise StoreSetupError("Artifacts on S3 need an extra: pip install 'endstop[s3]'") from error
+            raise StoreSetupError(f"Artifacts on S3 need more packages. {how_to_install('s3')}") from error
         endpoints = (os.environ.get(f"AWS_{name}") for name in ("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"))
         config: obstore.store.S3Config = {} if deletes_in_bulk else {"disable_bulk_delete": True}
         if endpoint := next(filter(None, endpoints), ""):

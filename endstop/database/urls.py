@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from temporalio.client import Client
 
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, how_to_install
 from endstop.server.connection import local_folder
 
 VARIABLE = "ENDSTOP_DATABASE_URL"
@@ -57,5 +57,5 @@ def _checked(url: str, source: str) -> str:
     if not is_sound:
         raise ConfigError(f"{source} is malformed. In a password, write / as %2F, ? as %3F, # as %23 and @ as %40.")
     if not find_spec("psycopg"):
-        raise ConfigError(f"{source} names PostgreSQL. Install Endstop's `postgres` extra.")
+        raise ConfigError(f"{source} names PostgreSQL. {how_to_install('postgres')}")
     return f"{POSTGRES}://{rest}"

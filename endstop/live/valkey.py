@@ -17,7 +17,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 from temporalio.converter import PayloadCodec, WorkflowSerializationContext
 
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, how_to_install
 from endstop.records.beat import Beat, Report
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def configured_url() -> str | None:
     if not (url := os.environ.get(VARIABLE, "").strip()):
         return None
     if not importlib.util.find_spec("redis"):
-        raise ConfigError(f"{VARIABLE} needs an extra: pip install 'endstop[stream]'")
+        raise ConfigError(f"{VARIABLE} needs more packages. {how_to_install('stream')}")
     url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
     if urlsplit(url).scheme not in ("redis", "rediss", "unix"):
         raise ConfigError(f"{VARIABLE} must be an address such as redis://localhost:6379, or rediss:// for TLS.")

@@ -10,6 +10,8 @@ from functools import cache
 
 from opentelemetry import metrics, trace
 
+from endstop.exceptions import how_to_install
+
 log = logging.getLogger("endstop")
 
 # A killed worker loses the spans that it hasn't sent, so they are sent sooner than the SDK's five seconds.
@@ -54,7 +56,7 @@ def configure() -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        log.warning("An OTLP endpoint is set, but nothing is exported. Install Endstop's `otel` extra.")
+        log.warning("An OTLP endpoint is set, but nothing is exported. %s", how_to_install("otel"))
         return
     if os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc":
         log.warning("Endstop exports OTLP over HTTP. For gRPC, set the SDK up in a module that the worker loads.")

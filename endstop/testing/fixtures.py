@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def endstop_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator["LocalServer"]:
-    """A real Temporal server on loopback, with a database of its own."""
+    """A real Temporal server on loopback, for the whole test run."""
     from endstop import background
     from endstop.server import LocalServer
 
@@ -37,4 +37,15 @@ def endstop_client(endstop_server: "LocalServer", monkeypatch: pytest.MonkeyPatc
     monkeypatch.setenv("TEMPORAL_ADDRESS", endstop_server.address)
     monkeypatch.setenv("ENDSTOP_TASK_QUEUE", f"test-{uuid.uuid4().hex[:12]}")
     monkeypatch.setenv("ENDSTOP_ARTIFACTS", str(tmp_path / "artifacts"))
+    return background.submit(Client.connect()).result()
+
+
+@pytest.fixture
+def endstop_client_with_database(endstop_client: "Client", monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> "Client":
+    """As `endstop_client`, in a fresh namespace with an empty database, for quotas, costs and notifications."""
+    from endstop import Client, background
+    from endstop.testing.namespaces import new_namespace
+
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", background.submit(new_namespace(endstop_client.temporal)).result())
+    monkeypatch.setenv("ENDSTOP_DATABASE_URL", f"sqlite:///{tmp_path / 'endstop.db'}")
     return background.submit(Client.connect()).result()

@@ -136,7 +136,7 @@ async def test_a_mistake_is_named_before_anything_listens(cli, monkeypatch):
         monkeypatch.setenv("ENDSTOP_API_TOKEN", "short")
         assert "16 characters" in await refusal("--host", "0.0.0.0")
     monkeypatch.setitem(sys.modules, "endstop.api", None)
-    assert "endstop[serve]" in await refusal()
+    assert "pip install '.[serve]'" in await refusal()
 
 
 async def test_dev_serves_its_agents_without_the_extra(cli, agents, client, monkeypatch):
@@ -148,4 +148,4 @@ async def test_dev_serves_its_agents_without_the_extra(cli, agents, client, monk
     monkeypatch.setitem(sys.modules, "endstop.api", None)
     monkeypatch.setattr("endstop.worker.Worker.run", run)  # It would wait for a signal.
     outcome = await cli("dev", agents("desk = AgentConfig(name='desk', model=ScriptedModel('Hi.').name)"))
-    assert (outcome.status, results[0].parsed) == (0, "Hi.") and "endstop[serve]" in outcome.out
+    assert (outcome.status, results[0].parsed) == (0, "Hi.") and "pip install '.[serve]'" in outcome.out

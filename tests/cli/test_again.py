@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import threading
 from pathlib import Path
 
+from endstop import AgentConfig, tool
 from tests.cli.harness import CONTROLS, HOSTILE
+from tests.support.calls import until
 from tests.support.provider import call, calls, http_error, say
 from tests.support.runs import histories, journal
 
@@ -44,6 +47,24 @@ async def test_show_retry_in_bulk_and_undo(cli, client, provider, agents):
     again = await cli("undo", f"{id}/retry", "--retry-failed", "-a", file, "--json")
     assert (again.json, len(log())) == (undone.json, 3)
     assert b'"retries_failed":true' in (await histories(client, f"{id}/retry/undo-2"))[0].events[0].SerializeToString()
+
+
+async def test_show_calls_nobody_to_a_tool_that_is_only_running(cli, run, provider):
+    began, release = threading.Event(), threading.Event()
+
+    @tool
+    def ship() -> str:
+        began.set()
+        release.wait(60)
+        return "Shipped."
+
+    provider.script(call("ship"), say("Done."))
+    handle = await run(AgentConfig(name="shipper", model="compat/local", tools=[ship]))
+    await until(began.is_set)
+    shown = (await cli("show", handle.id)).out
+    release.set()
+    await handle.result()
+    assert "It is still running." in shown and "! unknown" not in shown and "A person must look" not in shown
 
 
 async def test_fork_diff_and_export(cli, client, provider, agents):

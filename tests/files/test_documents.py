@@ -222,4 +222,6 @@ async def test_what_cant_be_read_is_refused_with_its_cause(make, name, cause):
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "chardet", None)
-    assert "endstop[documents]" in inspect(b"a,b", {"limits": "none", "name": "a", "said_to_be": ""})["unusable"]
+    assert (
+        "pip install '.[documents]'" in inspect(b"a,b", {"limits": "none", "name": "a", "said_to_be": ""})["unusable"]
+    )

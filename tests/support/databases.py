@@ -2,15 +2,11 @@
 
 import asyncio
 import re
-import uuid
-from datetime import timedelta
 from pathlib import Path
 
 import sqlalchemy as sql
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, RegisterNamespaceRequest
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client as Temporal
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -19,20 +15,8 @@ from endstop.client import reader_of
 from endstop.database import tables
 from endstop.runs.handles.handle import outline_of, past_of
 from endstop.runs.reading.mismatches import MismatchWatch
-from endstop.server.local import LABELS_ATTRIBUTE, SEARCH_ATTRIBUTES
+from endstop.testing.namespaces import new_namespace as new_namespace
 from tests.support.runs import histories, journal
-
-
-async def new_namespace(temporal):
-    """A database takes in all the runs of its namespace, so it must not share one with other tests."""
-    request = RegisterNamespaceRequest(namespace=(name := f"test-{uuid.uuid4().hex[:12]}"))
-    request.workflow_execution_retention_period.FromTimedelta(timedelta(days=1))
-    await temporal.workflow_service.register_namespace(request)
-    attributes = dict.fromkeys(SEARCH_ATTRIBUTES, IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
-    attributes[LABELS_ATTRIBUTE] = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD_LIST
-    adding = AddSearchAttributesRequest(namespace=name, search_attributes=attributes)
-    await temporal.operator_service.add_search_attributes(adding, retry=True)
-    return name
 
 
 async def rows(client, query):

@@ -243,7 +243,7 @@ def test_a_malformed_server_is_refused_where_it_is_built(settings, complaint):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(ConfigError, match=re.escape("endstop[mcp]")):
+    with pytest.raises(ConfigError, match=re.escape("pip install '.[mcp]'")):
         MCPServer("demo", command=["x"])
 
 

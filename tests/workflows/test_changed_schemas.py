@@ -6,6 +6,7 @@ import pytest
 from pydantic import create_model
 
 from endstop import AgentConfig, Budget, Client, Worker, ask_user, tool
+from endstop.activities import table
 from endstop.models.json_protocol import JsonProtocol
 from tests.support.provider import MODELS, call, say
 from tests.support.runs import happened, histories, journal, seen, statuses
@@ -110,13 +111,14 @@ async def test_a_dispatched_model_is_asked_again_and_not_blamed(client, serve, p
     assert ("A deploy changed a schema" in failure.message, failure.usage.total_tokens > 0) == (True, True)
 
 
-async def test_a_call_looks_for_a_worker_with_the_schema_that_the_model_was_sent(client, serve, provider):
+async def test_a_call_looks_for_a_worker_with_the_schema_that_the_model_was_sent(client, serve, provider, caplog):
     def respond(request):
         return call("submit_output", **ANSWER if "confidence" in schemas_in(request) else {"text": "Done."})
 
     provider.script(call("lookup", new_key="a"), respond)
     guarded = after()
     guarded.tools[1].approval = True
+    table._warn_once.cache_clear()
     async with Worker(client, [guarded]):
         asked = await seen(run := await client.start("desk", "Go."), "asked")
     await serve(before(), wait_for_code=120)
@@ -125,3 +127,4 @@ async def test_a_call_looks_for_a_worker_with_the_schema_that_the_model_was_sent
     async with Worker(await Client.connect(), [guarded]):
         assert (await run.result()).ending == "success"
     assert provider.requests[-1].results == ["new"]
+    assert "lacks a version of the tool 'lookup' whose schema accepts the model's arguments" in caplog.text

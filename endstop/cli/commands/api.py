@@ -20,7 +20,7 @@ from endstop.cli.connection import address, connect, database_name
 from endstop.cli.display.output import say
 from endstop.cli.loading import load_agents
 from endstop.cli.options import Artifacts, TaskQueue, duration_option, given, read_object
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, how_to_install
 from endstop.files import checking
 from endstop.loading import load_object
 
@@ -203,7 +203,7 @@ def _check_extra() -> None:
     try:
         import endstop.api  # noqa: F401
     except ImportError:
-        raise ConfigError("The HTTP API and the console need an extra: pip install 'endstop[serve]'") from None
+        raise ConfigError(f"The HTTP API and the console need more packages. {how_to_install('serve')}") from None
 
 
 def _is_loopback(host: str) -> bool:

@@ -117,7 +117,8 @@ async def show(
         async for event in run.events(follow=False):
             print_event(event)
     if effects:
-        print_lines(console, [BLANK, Line(Text(), text("Effects", "bold")), *effect_lines(effects, id)])
+        lines = effect_lines(effects, id, is_working=status.state not in ("ended", "idle"))
+        print_lines(console, [BLANK, Line(Text(), text("Effects", "bold")), *lines])
     # Last, where it is still on the screen after a long journal.
     print_lines(console, [BLANK, *_standing(status, labels, pending, result)])
     if not result and (notice := await absence(client, id)):

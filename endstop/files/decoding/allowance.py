@@ -41,8 +41,10 @@ class Allowance:
         try:
             yield
         except ModuleNotFoundError as error:
-            package = "endstop[documents]" if is_extra else "endstop"
-            raise UnusableError(f"Reading it needs the package {error.name}: pip install '{package}'.") from None
+            command = "pip install '.[documents]'" if is_extra else "pip install ."
+            raise UnusableError(
+                f"Reading it needs the package {error.name}. In your clone of Endstop, run {command}"
+            ) from None
         finally:
             if left:
                 limit_time(left)

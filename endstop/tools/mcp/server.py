@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, S
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from endstop import background, forks
-from endstop.exceptions import ConfigError
+from endstop.exceptions import ConfigError, how_to_install
 from endstop.records.budget import seconds
 from endstop.records.data import clean, clip
 from endstop.records.models import ToolSchema
@@ -86,7 +86,7 @@ class MCPServer(Toolset):
         if len(name) > LONGEST_SERVER_NAME:
             raise ConfigError(f"The name of {owner} is over {LONGEST_SERVER_NAME} characters long.")
         if not all(map(importlib.util.find_spec, ("mcp", "jsonschema"))):
-            raise ConfigError(f"{owner} needs an extra: pip install 'endstop[mcp]'")
+            raise ConfigError(f"{owner} needs more packages. {how_to_install('mcp')}")
         self._target: Program | Endpoint
         if command is not None and url is None and headers is None:
             self._target = Program(owner, command, env, cwd)
