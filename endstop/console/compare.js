@@ -102,7 +102,7 @@ function comparison(diff, isFinal) {
             folded(`${plural(kept.length, "step")} kept from the original`, () => paged(kept, roundOf)),
           ),
         ),
-      paged(later, stepPair),
+      paged(later, (rounds) => stepPair(rounds, [left, right])),
       pair("Outcome", both(outcomeOf)),
     ),
   ];
@@ -123,7 +123,7 @@ function pair(title, [one, other], look = "plain") {
   return h(`section.pair.${look}`, title && h("h2.whole", title), side("Original", one), side("Fork", other));
 }
 
-function stepPair([one, other]) {
+function stepPair([one, other], runs) {
   // As for the server, words that come beside calls don't count, and nor does it that a call was rehearsed.
   const essence = (round) =>
     round?.calls.length
@@ -132,7 +132,9 @@ function stepPair([one, other]) {
   const isSame = essence(one) === essence(other);
   const numbers = new Set([one, other].map((round) => round?.number).filter(Boolean));
   const title = [`Step ${[...numbers].map(count).join(" and ")}`, isSame ? h("span.badge.calm", "same") : differs()];
-  const sides = [one, other].map((round) => (round ? contentOf(round) : h("span.muted", "No such step")));
+  // A model call that failed is a step on the run's own page, but it has no round.
+  const absent = ({ ending }) => h("span.muted", ending ? "It ended with no reply at this step." : "No reply yet.");
+  const sides = [one, other].map((round, index) => (round ? contentOf(round) : absent(runs[index])));
   return pair(title, sides, isSame ? "same" : "differs");
 }
 

@@ -18,6 +18,7 @@ export function ask({ title, body, verb, act, isGrave = false }) {
         dialog.close("done");
       } catch (error) {
         problem.textContent = error.message;
+        problem.scrollIntoView({ block: "nearest" });
       }
     });
   const buttons = h("div.buttons", back, h(isGrave ? "button.danger" : "button.primary", verb));

@@ -119,8 +119,12 @@ function askToSendAll(receiver) {
 
 function card(told, sent, wasPassedOver) {
   const { id, receiver, tries, next_try_at: nextTry } = told;
-  const detail = told.ending ?? told.decision ?? told.item_kind;
-  const what = [told.kind === "turn" && "turn", told.type, detail && `(${detail})`].filter(Boolean).join(" ");
+  // An undo succeeds whatever it left standing, so that word would mislead.
+  const isMisleading = told.kind === "undo" && told.ending === "success";
+  const detail = !isMisleading && (told.ending ?? told.decision ?? told.item_kind);
+  const what = [["turn", "undo"].includes(told.kind) && told.kind, told.type, detail && `(${detail})`]
+    .filter(Boolean)
+    .join(" ");
   const tried = `Tried ${tries === 1 ? "once" : plural(tries, "time")}.`;
   const [tone, state, more] = awaitsItsTry(told)
     ? ["busy", "queued again", "It waits for a worker that has this receiver, and isn't delivered yet."]

@@ -9,10 +9,11 @@ import { announce, fill, h, refill, setText, setTitle } from "./dom.js";
 import { Effects } from "./effects.js";
 import { budgets, facts, startOf, SubAgents } from "./facts.js";
 import { dateTime } from "./format.js";
-import { failure, loading, problemLine } from "./notices.js";
+import { empty, failure, loading, problemLine } from "./notices.js";
 import { heldBack, outcome, waitText } from "./parts.js";
 import { Relatives } from "./relatives.js";
 import { remedies } from "./remedies.js";
+import { runLink } from "./router.js";
 import { send } from "./sending.js";
 import { correct, stepDrawer, stepRow, unfinished } from "./steps.js";
 import { FailedTurns, watchTurn } from "./turns.js";
@@ -117,13 +118,18 @@ export function runScreen({ id, query }, signal) {
   }
 
   function onError(error, hasBegun) {
-    if (!hasBegun)
-      refill(notice, failure(error.status === 404 ? "There is no such run" : "The run can't be read", error, refresh));
+    const noun = message ? "turn" : "run";
+    const title = error.status === 404 ? `There is no such ${noun}` : `The ${noun} can't be read`;
+    if (!hasBegun) refill(notice, failure(title, error, refresh));
     else if (!error.isPassing) setText(problem, error.message);
   }
 
+  function onNotBegun() {
+    refill(notice, empty("This turn hasn't begun yet", "It will appear here. Its conversation is ", runLink(id), "."));
+  }
+
   const liveRow = (...content) => stepRow(null, ...content);
-  const { timeline, refresh, stop } = (message ? watchTurn : watch)(
+  const { timeline, refresh, stop, presence } = (message ? watchTurn : watch)(
     {
       id,
       message,
@@ -134,6 +140,7 @@ export function runScreen({ id, query }, signal) {
       onDetail,
       onEvent,
       onError,
+      onNotBegun,
       drawsItself: [],
       onEdit: (sent) => composer.restore(sent),
     },
@@ -154,6 +161,8 @@ export function runScreen({ id, query }, signal) {
     h("header.heading", h("h1.id", { tabindex: -1 }, revealed(name)), state, tags, actions.element, mending.element),
     problem,
     relatives.banner,
+    // A turn may await a worker before it has any steps for this to stand below.
+    message && presence.element,
     notice,
     body,
   );

@@ -5,14 +5,19 @@ import { keepFresh } from "./connection.js";
 import { button, h, refill } from "./dom.js";
 import { isLong } from "./effects.js";
 import { ago, dateTime } from "./format.js";
+import { Presence } from "./presence.js";
 import { subjectLink } from "./relatives.js";
 import { Timeline } from "./timeline.js";
 import { badge } from "./values.js";
 
 const GLIMPSE = 60;
 
-/** Like `watch`, for one turn. A running one is only read now and then, since its conversation's page is live. */
-export function watchTurn({ id, message, signal, label, makeDrawer, onDetail, onEvent, onError }, ...foot) {
+/**
+ * Like `watch`, for one turn. A running one is only read now and then, since its conversation's page is live.
+ * `onNotBegun` is called for as long as its message may be waiting for a worker, or for the turns before it.
+ */
+export function watchTurn({ id, message, signal, label, makeDrawer, onDetail, onEvent, onError, onNotBegun }, ...foot) {
+  const presence = new Presence(signal);
   const timeline = new Timeline({ id, signal, makeDrawer, label }, foot);
   let turn;
 
@@ -23,7 +28,11 @@ export function watchTurn({ id, message, signal, label, makeDrawer, onDetail, on
       get(runPath(id, "/turns"), { message }, signal),
     ]);
     const [latest] = turns;
-    if (!latest) throw new Error("This message has had no turn. It is waiting for one, or was withdrawn.");
+    const isAwaited = latest ? !latest.result : whole.status.state !== "idle" || whole.accepted.length > 0;
+    const isOpen = isAwaited && whole.status.state !== "ended";
+    presence.follow(isOpen ? id : null, isOpen);
+    if (!latest && isOpen) return onNotBegun();
+    if (!latest) throw new Error("This message has had no turn. It was withdrawn, or the conversation ended first.");
     timeline.floor = latest.after;
     const events = await (turn
       ? journal(id, timeline.latest, latest.through, signal)
@@ -37,7 +46,7 @@ export function watchTurn({ id, message, signal, label, makeDrawer, onDetail, on
   }
 
   const refresh = keepFresh(signal, load, { seconds: 2, onError: (error) => onError(error, Boolean(turn)) });
-  return { timeline, refresh };
+  return { timeline, refresh, presence };
 }
 
 function asRun({ result = null, started_at, ended_at, agent, model, budget, steps, after, through }, whole) {
@@ -64,12 +73,12 @@ export class FailedTurns {
       this.element.hidden = false;
       refill(this.element, h("h2", "Failed turns"), content);
     };
-    const row = ({ message_id, input, ended_at: time, result }) =>
+    const row = ({ message_id, input, ended_at: time, result, is_retried: isRetried }) =>
       h(
         "li",
         subjectLink({ run_id: id, message_id }, input.slice(0, GLIMPSE) || message_id),
         badge(result.error.category),
-        h("small", { title: dateTime(time) }, ago(time)),
+        h("small", { title: dateTime(time) }, ago(time), isRetried && ". It has been retried."),
       );
     const load = async () => {
       const { turns, more } = await get(runPath(id, "/turns"), { failed: true }, signal);
@@ -92,6 +101,7 @@ export class FailedTurns {
   }
 
   take(event) {
-    if (event.type === "turn_ended" && event.result.error) this.#refresh?.();
+    const isRetry = event.type === "turn_started" && event.id.startsWith("retry@");
+    if (isRetry || (event.type === "turn_ended" && event.result.error)) this.#refresh?.();
   }
 }

@@ -33,7 +33,7 @@ export function usagePanel(filter, signal) {
   const charts = h("div.charts", loading());
   const figures = h("div");
   const details = folded("These figures as a table", () => figures);
-  const element = h("section.panel.usage", { "aria-label": "Totals" }, charts, details);
+  const element = h("section.panel.usage.of-runs", { "aria-label": "Totals" }, charts, details);
   let isQuick = true;
 
   async function load() {
@@ -114,7 +114,8 @@ function endingsFigure(rows, bars, by, hasMore) {
 export function costFigure(total, bars, by, whereToRead) {
   const isUnsure = (row) => row.is_partial || row.usage.unpriced_calls > 0 || costOf(row) === "unknown";
   const notes = [
-    h("span", `${compact(tokensOf(total.usage))} tokens`),
+    // Those of an encrypted run aren't known, which is not the same as none.
+    tokensOf(total.usage) > 0 && h("span", `${compact(tokensOf(total.usage))} tokens`),
     total.usage.estimated_calls > 0 && h("span", "≈ partly estimated"),
     bars.some(({ row }) => row && isUnsure(row)) && h("span", "? not all is known"),
   ];

@@ -14,6 +14,7 @@ from endstop.testing import ScriptedModel, call, cited
 from tests.console import site as sites
 from tests.console.agents import MODEL, PLANS, PRICES, REFUNDS, look_up, refund
 from tests.console.looking import HOSTILE, button, check_page, until
+from tests.console.office import entered
 from tests.console.site import wait
 from tests.support.databases import eventually, outlive_retention
 
@@ -136,6 +137,40 @@ def test_failures_are_found_and_a_turn_is_forked_undone_and_retried(site, page, 
     expect(banner).to_contain_text(re.compile(r"It was retried as talk, turn retry@\d+ success"))
     expect(page.locator(".controls > :visible")).to_have_text(["Fork…"])
     assert [each for each in REFUNDS if 31 in each] == [(31, 5, ""), ("taken back", 31)]
+
+
+def test_a_turns_retry_that_awaits_a_worker_is_no_error_and_then_appears(site, page, visit):
+    page.refusals += ["404"]
+    client = Client(site.client.temporal, task_queue="night")
+    PLANS["Are you there?"] = [[FAILURE]]
+    with entered(Worker(client, [trips], drain_timeout=0.1)):
+        wait(wait(client.conversation("night", "trips").send("Are you there?", id="m1")).result())
+    visit("/runs/night?message=never-sent")
+    expect(page.get_by_text("There is no such turn")).to_be_visible()
+    visit("/runs/night?message=m1")
+    confirm(page, "Retry…", "Retry")
+    expect(page.get_by_text("This turn hasn't begun yet")).to_be_visible()
+    expect(page.get_by_text("No worker is running")).to_be_visible()
+
+    PLANS["Are you there?"] = [["I am."]]
+    with entered(Worker(client, [trips], drain_timeout=0.1)):
+        expect(page.get_by_label("Result")).to_contain_text("I am.")
+        expect(page.locator(".no-worker:visible, .notice:visible")).to_have_count(0)
+        page.get_by_role("link", name="night", exact=True).click()
+        expect(page.get_by_label("Failed turns")).to_contain_text("It has been retried.")
+
+
+def test_a_run_that_failed_is_forked_on_a_phone_and_compared(site, page, visit):
+    wait(site.start("keyless", [call("look_up", query="Oslo")], [FAILURE], agent="trips").result())
+    PLANS["Handle keyless."] = [[call("look_up", query="Oslo")], ["Found it."]]
+    page.set_viewport_size({"width": 375, "height": 600})
+    visit("/runs/keyless")
+    button(page, "Fork…").click()
+    expect(button(page, "Fork")).to_be_in_viewport(ratio=1)
+    button(page, "Fork").click()
+    page.get_by_role("link", name="Compare the two").click()
+    halves = page.locator(".pair", has_text="Step 2").locator(".half")
+    expect(halves).to_contain_text(["It ended with no reply at this step.", "Found it."])
 
 
 def test_a_fork_has_its_originals_step_numbers_and_stands_beside_it(site, page, visit):

@@ -187,3 +187,11 @@ def test_a_notification_that_is_sent_again_is_listed_until_it_is_delivered_and_c
     office.work()
     expect(page.get_by_text("No notification is failing")).to_be_visible()
     assert sorted(told["run_id"] for told in office.receiver.taken) == sorted(["order-1", "order-2", HOSTILE])
+
+
+def test_an_undos_notification_is_not_called_a_success(office, page):
+    office.receiver.answer = lambda _: 410
+    wait((run := office.start("regretted", [call("refund", order=41, cents=5)], ["Done."])).result())
+    wait(run.undo())
+    go(page, office, "/notifications")
+    expect(page.get_by_role("listitem").filter(has_text="regretted/undo").locator("strong")).to_have_text("undo ended")

@@ -20,9 +20,12 @@ def test_runs_are_filtered_paged_and_added_up(site, page, visit):
     visit("/runs?label=test%3Dlisting")
     rows, totals = page.get_by_role("table", name="Runs").locator("tbody tr"), page.get_by_label("Totals")
     expect(rows).to_have_count(25)
-    for text in ("27runs", "26 succeeded", "1 failed", "≥ $0.23"):
+    for text in ("27runs", "26 succeeded", "1 failed", "≥ $0.22"):
         expect(totals).to_contain_text(text)
     expect(totals.get_by_role("img")).to_have_count(2)
+    page.set_viewport_size({"width": 375, "height": 800})
+    expect(rows.first).to_be_in_viewport()
+    page.set_viewport_size({"width": 1200, "height": 800})
     totals.get_by_text("These figures as a table").click()
     expect(totals.get_by_role("table")).to_contain_text("1 llm permanent error")
     check_page(page)
@@ -34,6 +37,11 @@ def test_runs_are_filtered_paged_and_added_up(site, page, visit):
     page.get_by_label("Agent").first.select_option("reader")
     expect(rows).to_have_text([re.compile("unpriced.*unknown$")])
     expect(totals).to_contain_text("unknowncost")
+    at_least = """async (amounts) => {
+        const { cost } = await import("./console/format.js");
+        return amounts.map((amount) => cost({ cost_usd: amount, unpriced_calls: 1 }));
+    }"""
+    assert page.evaluate(at_least, [0.216, 0.7 + 0.1]) == ["≥ $0.21", "≥ $0.80"]
     page.go_back()
     expect(rows).to_have_count(2)
     page.get_by_role("combobox", name="Ending").select_option("llm_permanent_error")
