@@ -54,7 +54,7 @@ async def messages_of(caller: Caller, run: RunHandle[Any]) -> list[Message]:
                     has_answer, is_paused = event.error is None, False
     # A plain run's answer is in none of its events.
     is_over = has_answer and (await run.status()).state == "ended"
-    return _with_answer(messages, await run.result()) if is_over else messages
+    return _with_answer(messages, caller.view.of(await run.result())) if is_over else messages
 
 
 async def events_of(
@@ -87,6 +87,8 @@ async def _earlier_run(caller: Caller, started: on.RunStarted) -> RunHandle[Any]
 
 def _with_answer(messages: list[Message], result: AgentResult[Any]) -> list[Message]:
     """An answer that was a draft, or is typed, isn't the text of any reply that the outside was shown."""
+    if result.error and result.output:  # The outside has this only of a reply that was stopped.
+        return [*messages, Turn(text=result.output)]
     if result.error or not messages:
         return messages
     text = result.parsed if isinstance(result.parsed, str) else to_json(result.parsed).decode()

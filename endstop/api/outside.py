@@ -16,11 +16,12 @@ from pydantic_core import to_json, to_jsonable_python
 from endstop.api.principal import Principal, rights_of
 from endstop.exceptions import ConfigError, ControlError, EndstopError, RunNotFoundError
 from endstop.records import events as on
-from endstop.records.data import Data
+from endstop.records.data import Data, digest
 from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
 from endstop.records.findings import Citation
 from endstop.records.messages import Turn, UserMessage
+from endstop.records.outcomes import STOPPED_WHILE_WRITING
 from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus, Spending
 from endstop.records.usage import Usage
 from endstop.runs.finding.summaries import RunSummary
@@ -109,6 +110,8 @@ class View:
     def __init__(self, principal: Principal) -> None:
         self._name, self._rights = principal.name, rights_of(principal)
         self.has_inside = "inspect" in self._rights
+        # The digests of the stopped replies that `events` has come to, which the outside could watch being written.
+        self._stopped_replies: set[str] = set()
 
     def shows(self, record: BaseModel) -> bool:
         """Whether any of this record passes."""
@@ -152,7 +155,15 @@ class View:
     async def events(self, events: AsyncIterator[on.Event]) -> AsyncGenerator[on.Event, None]:
         """Those that it is shown any of, each still whole. Closing this closes `events`."""
         async with aclosing(cast(AsyncGenerator[on.Event, None], events)) as source:
+            was_writing = False
             async for event in source:
+                match event:
+                    case on.ModelFailed():
+                        was_writing = event.message == STOPPED_WHILE_WRITING
+                    case on.TurnStarted() | on.ModelStarted():
+                        was_writing = False
+                    case on.TurnEnded() if was_writing and event.result.output:
+                        self._stopped_replies.add(digest(event.result.output))
                 if self.shows(event):
                     yield event
 
@@ -172,9 +183,14 @@ class View:
             return {name: getattr(record, name) for name in names}
 
         fields = take(*PASSES[_kind(record)])
+        if isinstance(record, AgentResult) and record.error and digest(record.output) in self._stopped_replies:
+            fields |= take("output")
         match record:
-            case on.ModelReplied() if record.is_draft or record.kind not in REPLIES_THAT_STAND:
-                return fields | {"turn": Turn()}
+            case on.ModelReplied():
+                stands = not record.is_draft and record.kind in REPLIES_THAT_STAND
+                # The next call goes on with such a reply, and so reads no message that has come meanwhile.
+                goes_on = record.kind == "paused" or any(c.status == "unfinished" for c in record.turn.provider_calls)
+                return fields | ({} if stands else {"turn": Turn()}) | ({"kind": "paused"} if goes_on else {})
             case AgentResult() | UserMessage() | Turn():
                 return {name: value for name, value in fields.items() if value or name not in IF_ANY}
             case Pending() if "decide" in self._rights:

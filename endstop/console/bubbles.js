@@ -6,8 +6,17 @@ import { fill, folded, h } from "./dom.js";
 import { isObject } from "./json.js";
 import { markdown, sources } from "./markdown.js";
 import { Calls, NOTES, outcome, providerCall } from "./parts.js";
-import { bubble, isReply, retriedTurn } from "./story.js";
+import { bubble, goesOn, isReply, retriedTurn } from "./story.js";
 import { badge, data, prose, revealed } from "./values.js";
+
+// What a customer is told of a decision. An item is withdrawn as its turn ends, and that ending says enough.
+const OF_QUESTIONS = { answered: "Answered for you.", denied: "Left unanswered.", expired: "Left unanswered." };
+const OF_APPROVALS = {
+  answered: "Answered for you.",
+  approved: "Approved.",
+  denied: "That wasn't approved.",
+  expired: "Nobody approved that in time.",
+};
 
 const note = (tone, ...content) => h(`li.aside.note.${tone || "calm"}`, content);
 
@@ -18,7 +27,6 @@ export function liveBubble(kind, ...content) {
 /**
  * Returns a function from each event of one stretch of the journal to its rows.
  * @param {(message, result) => Element[]} page.offer Gives the buttons for a turn that failed or was stopped.
- * @param {() => string} page.unfinished Gives what this page saw of the last reply, if that broke off.
  */
 export function bubbleDrawer(story, page) {
   const drawer = new Drawer(story, page);
@@ -31,13 +39,14 @@ class Drawer {
   // The running turn, as the story records it, if it began in this stretch.
   #turn = null;
   #isEnding = false;
+  #isMidReply = false;
   // All that the model has written in that turn, and the messages that have joined it since its last call.
   #said = "";
   #joined = [];
   #questions = new Map();
 
-  constructor(story, { offer, unfinished }) {
-    Object.assign(this, { story, offer, unfinished });
+  constructor(story, { offer }) {
+    Object.assign(this, { story, offer });
   }
 
   draw(event) {
@@ -61,8 +70,9 @@ class Drawer {
       case "steered":
         return this.#join(event);
       case "model_started":
-        return this.#joined.splice(0).map((message) => message.placeAt(event));
+        return !this.#isMidReply && this.#joined.splice(0).map((message) => message.placeAt(event));
       case "model_replied":
+        this.#isMidReply = goesOn(event);
         return event.kind === "summary" ? null : this.#reply(event);
       case "asked":
         return event.pending.kind === "question" && this.#question(event.pending);
@@ -84,6 +94,7 @@ class Drawer {
     const { story } = this;
     this.#turn = Object.assign(story.turnAfter(event.cursor - 1), { id: event.id });
     this.#said = "";
+    this.#isMidReply = false;
     this.#joined = [];
     if (retriedTurn(event.id) === null) {
       story.message(event.id).tell(event, "");
@@ -127,13 +138,18 @@ class Drawer {
   }
 
   #decision(event) {
-    this.#questions.get(event.id)?.classList.remove("asking");
+    const question = this.#questions.get(event.id);
+    question?.classList.remove("asking");
     if (isReply(this.#previous, event)) {
       const message = this.#joined.pop();
       message.tell(event, "");
       return message.placeAt(event);
     }
-    if (event.decision !== "answered" || !event.text) return noteOf(event);
+    if (event.decision !== "answered" || !event.text) {
+      if (!isCustomer()) return noteOf(event);
+      const told = (question ? OF_QUESTIONS : OF_APPROVALS)[event.decision];
+      return told && note("calm", told);
+    }
     return bubble("user", prose(event.text), !isCustomer() && event.by && h("small.fate", `Answered by ${event.by}`));
   }
 
@@ -170,10 +186,8 @@ class Drawer {
     return this.#turn ? !ids.includes(this.#turn.id) : !this.#isEnding;
   }
 
-  #failure(turn, event) {
-    const { result } = event;
-    // The outside has no `output`, which may be a draft. It has only what it saw being written.
-    const { error, output = this.story.isNewest(event) ? this.unfinished() : "", set_aside: setAside = [] } = result;
+  #failure(turn, { result }) {
+    const { error, output, set_aside: setAside = [] } = result;
     turn.offer = h("div.buttons.second-try", !turn.isRetried && this.offer(this.story.message(turn.id), result));
     if (error.category === "cancelled")
       return h(

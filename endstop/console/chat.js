@@ -8,6 +8,7 @@ import { RecentChats } from "./chats.js";
 import { Composer } from "./composer.js";
 import { ask } from "./dialog.js";
 import { announce, button, fill, h, refill, select, setText, setTitle } from "./dom.js";
+import { markdown } from "./markdown.js";
 import { NewChat } from "./new-chat.js";
 import { empty, failure, loading } from "./notices.js";
 import { Outbox } from "./outbox.js";
@@ -26,6 +27,7 @@ const WHEN_BUSY = [
 // The next turn may begin between the two clicks of a double click, and the second isn't meant for it.
 const DOUBLE_CLICK_MS = 1000;
 
+const draftKey = (id) => `chat/${id || ""}`;
 const explained = (error) => (isCustomer() ? forRequest(error) : error.message);
 
 export function chatScreen(route, signal) {
@@ -38,7 +40,7 @@ class Chat {
   #state = h("span.chat-state");
   #links = h("div.buttons.controls");
   #body = h("div.talk");
-  #closed = h("p.closed", { hidden: true }, "This chat is closed. ", h("a", { href: "#/chat" }, "Begin a new one"));
+  #closed = h("p.closed", { hidden: true });
   #whenBusy = select(
     { "aria-label": "While the agent is busy", title: "Wait for this turn, join it, or end it", hidden: true },
     WHEN_BUSY,
@@ -59,7 +61,7 @@ class Chat {
     this.underway.addEventListener("accepted", ({ detail }) => this.#beginning && this.#hasBegun(detail));
     this.outbox = new Outbox(this.story, this.underway, (sent) => this.composer.restore(sent));
     this.composer = new Composer(
-      { key: `chat/${id}`, label: "Message", verb: "Send", send: (draft) => this.#send(draft), signal },
+      { key: draftKey(id), label: "Message", verb: "Send", send: (draft) => this.#send(draft), signal },
       this.#whenBusy,
       this.#stop,
     );
@@ -102,10 +104,12 @@ class Chat {
 
   #setAddress(query) {
     history.replaceState(null, "", href("chat", this.id, query));
-    this.composer.moveTo(`chat/${this.id}`);
+    this.composer.moveTo(draftKey(this.id));
   }
 
   async #send(draft) {
+    // A message to a deleted chat would begin another under its id, with none of its context.
+    if (!this.#closed.hidden) throw new Error("This chat takes no more messages. Your draft goes with you to a new one.");
     const choices = await this.#beginning?.choices();
     this.agent = choices?.agent ?? this.agent;
     if (!this.agent) throw new Error("The chat has yet to load.");
@@ -180,10 +184,9 @@ class Chat {
       this.#showDetail(detail);
     };
     const offer = (message, result) => this.#offer(message, result);
-    const unfinished = () => this.#watching.live.unfinished;
-    const makeDrawer = () => bubbleDrawer(story, { offer, unfinished });
+    const makeDrawer = () => bubbleDrawer(story, { offer });
     const onEvent = (event, isNew) => this.#take(event, isNew);
-    const options = { id, signal, underway, label: "Messages", makeDrawer, liveRow: liveBubble };
+    const options = { id, signal, underway, label: "Messages", makeDrawer, liveRow: liveBubble, drawQuestion: markdown };
     this.#watching = watch({ ...options, onDetail, onEvent, onError }, outgoing);
     if (!this.#body.firstChild) fill(this.#body, loading());
   }
@@ -214,7 +217,7 @@ class Chat {
     this.recent.include({ ...summary, state: status.state });
     this.#stop.hidden = !isBusy || !mayStop();
     this.#whenBusy.hidden = !isBusy || !may("start") || isCustomer();
-    this.#closed.hidden = isOpen || !isChat;
+    if (isChat && !isOpen) this.#showOver("This chat is closed. ", "Begin a new one");
     this.element.classList.toggle("is-over", !isOpen);
     this.composer.element.hidden = !may("start") || (!isOpen && this.composer.isEmpty);
     if (isCustomer()) return;
@@ -226,7 +229,14 @@ class Chat {
     refill(this.#links, may("control") && [resume, close], steps);
   }
 
+  #showOver(why, invitation) {
+    const onclick = () => this.composer.passTo(draftKey());
+    refill(this.#closed, why, h("a", { href: "#/chat", onclick }, invitation));
+    this.#closed.hidden = false;
+  }
+
   #showGone() {
+    this.#showOver("", "Begin a new chat");
     this.#name("Chat");
     this.recent.forget(this.id);
     this.#stop.hidden = this.#whenBusy.hidden = true;

@@ -41,6 +41,7 @@ export class RecentChats {
   #notice = h("p.muted", { role: "status" }, "Loading…");
   #rows = new Map();
   #current = null;
+  #hasScrolled = false;
   #reading = Promise.resolve();
 
   /** `onTitle` is given the title of the open chat, once that is known. */
@@ -105,6 +106,15 @@ export class RecentChats {
     });
     if (listed) setText(this.#notice, "No chats yet.");
     this.#notice.hidden = shown.length > 0;
+    if (listed && !this.#hasScrolled) this.#scrollToOpenChat();
+  }
+
+  /** Only once, since the list is then the reader's to scroll. A phone has room for just two of its rows. */
+  #scrollToOpenChat() {
+    const { element } = this.#rows.get(this.currentId) ?? {};
+    if (!element?.isConnected || !titles.has(keyOf(element.run))) return;
+    this.#hasScrolled = true;
+    element.scrollIntoView({ block: "nearest", inline: "start" });
   }
 
   #rowOf(run) {

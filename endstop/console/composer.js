@@ -68,6 +68,14 @@ export class Composer {
     this.#keep();
   }
 
+  /** Leaves the draft for another screen's box, before whatever that has already. */
+  passTo(key) {
+    const other = draftOf(key);
+    this.moveTo(key);
+    this.box.value = [this.box.value, other.text].filter(Boolean).join("\n");
+    this.#setFiles([...this.#files, ...other.files]);
+  }
+
   get isEmpty() {
     return !this.box.value.trim() && !this.#files.length;
   }
@@ -76,6 +84,7 @@ export class Composer {
   restore({ text, files = [] }) {
     this.box.value = [text, this.box.value].filter(Boolean).join("\n");
     this.#setFiles([...files, ...this.#files]);
+    this.element.hidden = false;
     this.box.focus();
   }
 

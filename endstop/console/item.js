@@ -1,6 +1,6 @@
 // One thing that a run awaits from a person, and what has become of a decision on it.
 
-import { maySettle, signature } from "./account.js";
+import { isCustomer, maySettle, signature } from "./account.js";
 import { randomId, runPath } from "./api.js";
 import { budgetTable } from "./budget-item.js";
 import { Choices } from "./deciding.js";
@@ -50,7 +50,7 @@ export class ItemCard {
   #onChange;
 
   /** `item` is a `Pending` with its `run_id`. One from the inbox has labels and times too. */
-  constructor(item, { showsRun = false, signal, onChange = () => {} }) {
+  constructor(item, { showsRun = false, signal, onChange = () => {}, drawQuestion }) {
     this.item = item;
     this.sentId = idOf(item.run_id, { kind: "decision", item: item.id });
     this.#onChange = onChange;
@@ -72,7 +72,7 @@ export class ItemCard {
       h("header", badge(item.kind), h("h2", revealed(title)), h("span.muted", asker), this.#age),
       h("div.origin", origin),
       item.reason ? h("p.prose", revealed(item.reason)) : null,
-      contentOf(item),
+      contentOf(item, drawQuestion),
       this.#messages,
       this.#choices.answer,
       h("div.verdict", buttons, this.#outcome),
@@ -151,6 +151,7 @@ export class ItemCard {
     this.#showChanges(this.accepted);
     if (isSending) this.#showOutcome("underway-item", "calm", sent.problem ? "Not sent yet" : "Sending…");
     else if (!this.accepted) this.#showOutcome(null);
+    else if (isCustomer()) this.#showOutcome("underway-item", "calm", "Accepted");
     else this.#showOutcome("underway-item", "wary", `Accepted, and waiting for a worker: ${lowered(verdict(this.accepted))}`);
     const refusal = this.item.refusal && !this.accepted && !isSending ? `An edit was refused. ${this.item.refusal}` : "";
     setText(this.#problem, this.#mistake || (sent?.problem ? stateLine(sent).textContent : refusal));
@@ -223,7 +224,7 @@ export class ItemCard {
 
 const lowered = (text) => text[0].toLowerCase() + text.slice(1);
 
-function contentOf(item) {
-  if (item.kind === "question") return h("p.prose.question", revealed(String(item.arguments.question)));
+function contentOf(item, drawQuestion = (text) => h("p.prose", revealed(text))) {
+  if (item.kind === "question") return h("div.question", drawQuestion(String(item.arguments.question)));
   return item.arguments && (item.kind === "budget" ? budgetTable(item) : data(item.arguments));
 }

@@ -1,5 +1,6 @@
 // What a run has in flight: the model's text as it is written, and the tools that are running.
 
+import { isCustomer } from "./account.js";
 import { h } from "./dom.js";
 import { markdown } from "./markdown.js";
 import { callLine } from "./parts.js";
@@ -50,8 +51,6 @@ class GrowingMarkdown extends Growing {
 
 export class Live {
   element = h("ol.rows.live");
-  /** What this page saw of the model's last reply in the current turn, if that broke off. */
-  unfinished = "";
   // By the id of a call, or null for the model.
   #lanes = new Map();
   // A stream that began in mid-run may give a call's first text before the event that starts the call.
@@ -65,9 +64,6 @@ export class Live {
 
   take(event) {
     if (event.type.endsWith("_delta")) this.stall(false);
-    this.unfinished = ["model_replied", "turn_started"].includes(event.type)
-      ? ""
-      : this.#lanes.get(null)?.text.text || this.unfinished;
     switch (event.type) {
       case "model_started":
         return this.#open(null, event);
@@ -117,7 +113,8 @@ export class Live {
     ];
     const reasoning = new Growing("div.prose.muted.reasoning");
     const pulse = h("span.pulse", h("span.unseen", id ? "running" : "writing"));
-    const stalled = h("small.stalled-note", "Interrupted, and waiting for a worker.");
+    const awaited = isCustomer() ? "the agent" : "a worker";
+    const stalled = h("small.stalled-note", `Interrupted, and waiting for ${awaited}.`);
     const row = id
       ? this.#wrap("tool", h("div.call", callLine(call), pulse, stalled), text.element)
       : this.#wrap("model", reasoning.element, text.element, answer.element, pulse, stalled);

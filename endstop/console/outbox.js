@@ -4,10 +4,9 @@
 import { isCustomer, mayStop } from "./account.js";
 import { forRequest } from "./apologies.js";
 import { button, h } from "./dom.js";
-import { message as content, withoutLabels } from "./parts.js";
+import { withoutLabels } from "./parts.js";
 import { control, dismiss, stateLine } from "./sending.js";
-import { bubble, retriedTurn } from "./story.js";
-import { prose } from "./values.js";
+import { bubble, messageContent, retriedTurn, unreadContent } from "./story.js";
 
 export class Outbox {
   element = h("ol.rows.outbox", { "aria-label": "Messages that are yet to be read" });
@@ -47,7 +46,7 @@ export class Outbox {
     if (retriedTurn(id) !== null) return h("li.aside.note.calm", "A retry is queued. ", withdraw);
     const steering = isCustomer() ? "Will be read in a moment" : "Steering: the model reads it at its next call";
     const state = hasJoined ? steering : whenBusy === "interrupt" ? "Interrupting" : "Queued";
-    return unread(content(runId, text, files), h("small.fate", h("span", state), withdraw));
+    return unread(messageContent(runId, text, files), h("small.fate", h("span", state), withdraw));
   }
 
   #onItsWay(sent) {
@@ -59,13 +58,9 @@ export class Outbox {
     // One that is still being tried may have arrived, so it can't be edited and sent as another.
     const buttons = state === "refused" && [button("Edit", edit), button("Discard", () => dismiss(id))];
     const why = problem && isCustomer() ? forRequest({ status, message: problem }) : problem;
-    const words = withoutLabels(text, files);
+    const names = files.map((file) => file.name);
     return unread(
-      words && prose(words),
-      h(
-        "div.chips",
-        files.map((file) => h("span.label", file.name)),
-      ),
+      unreadContent(withoutLabels(text, files), names),
       stateLine({ state, problem: why }),
       buttons && h("div.buttons", buttons),
     );

@@ -7,13 +7,28 @@ import { journal } from "./api.js";
 import { fill, h } from "./dom.js";
 import { dateTime } from "./format.js";
 import { message as content } from "./parts.js";
+import { prose } from "./values.js";
 
 const LOOK_BACK = 1000;
+const FILE_LABEL = /^\[file: ([^\n]*)\]$/gm;
 // No message's id can have a control character.
 const STAFF = "\0staff@";
 
 export function bubble(who, ...content) {
   return h(`li.bubble.${who}`, h("span.unseen", who === "user" ? "Message: " : "Agent: "), content);
+}
+
+/** A message that the model hasn't read has only the names of its files. */
+export function unreadContent(words, names) {
+  const chips = names.map((name) => h("span.label", name));
+  return [words !== "" && prose(words), chips.length > 0 && h("div.chips", chips)];
+}
+
+/** Until a conversation has stored a message's files, its text has a label for each. */
+export function messageContent(runId, text, files) {
+  if (files.length) return content(runId, text, files);
+  const names = [...text.matchAll(FILE_LABEL)].map(([, name]) => name);
+  return unreadContent(text.replace(FILE_LABEL, "").trim(), names);
 }
 
 /** If this is the id of a turn's retry, the cursor after which that turn began. No other message can have such an id. */
@@ -43,11 +58,11 @@ class Message {
   receive({ text, time, when_busy: whenBusy }) {
     this.whenBusy = whenBusy;
     this.#row.title = dateTime(time);
-    if (!this.#isWhole) this.#show(text, []);
+    if (!this.#isWhole) this.#show(text, [], messageContent);
   }
 
   complete(text, files = []) {
-    if (!this.#isWhole) this.#show(text, files);
+    if (!this.#isWhole) this.#show(text, files, content);
     this.#isWhole = true;
   }
 
@@ -69,9 +84,9 @@ class Message {
     return this.#row;
   }
 
-  #show(text, files) {
+  #show(text, files, draw) {
     Object.assign(this, { text, files });
-    fill(this.#body, content(this.runId, text, files));
+    fill(this.#body, draw(this.runId, text, files));
   }
 }
 
@@ -86,6 +101,7 @@ export class Story {
   #moved = new Set();
   #steering = new Map();
   #previous = null;
+  #isMidReply = false;
   #messages = new Map();
   #turns = new Map();
 
@@ -131,10 +147,6 @@ export class Story {
     return this.#turns.get(cursor);
   }
 
-  isNewest(event) {
-    return event.cursor === this.#latest;
-  }
-
   /** Follows the running turn and the messages that wait. An event that isn't the newest so far changes neither. */
   take(event) {
     if (event.cursor <= this.#latest) return;
@@ -158,8 +170,11 @@ export class Story {
         waiting.delete((this.turn = event.id));
         this.#moved.add(event.id);
         break;
+      case "model_replied":
+        this.#isMidReply = goesOn(event);
+        break;
       case "model_started":
-        for (const [id, { hasJoined }] of waiting) if (hasJoined) waiting.delete(id);
+        for (const [id, { hasJoined }] of waiting) if (hasJoined && !this.#isMidReply) waiting.delete(id);
         break;
       case "turn_ended":
         for (const id of event.ids) {
@@ -168,6 +183,7 @@ export class Story {
         }
         if (this.turn !== null && !event.ids.includes(this.turn)) break; // A message was only withdrawn.
         this.turn = null;
+        this.#isMidReply = false;
         // A message that steered too late waits for a turn of its own. What the staff said goes unread.
         for (const [id, each] of waiting) each.isFromStaff ? waiting.delete(id) : (each.hasJoined = false);
     }
@@ -178,6 +194,11 @@ export class Story {
 }
 
 const isReceipt = (event) => event.type === "message_received";
+
+/** A reply that its provider paused goes on in the next call, which reads no new message. */
+export function goesOn({ kind, turn }) {
+  return kind === "paused" || (turn.provider_calls ?? []).some((call) => call.status === "unfinished");
+}
 
 /** A message that answers an open question joins the turn, and settles the question in the very next event. */
 export function isReply(before, decided) {

@@ -22,6 +22,7 @@ const LOOK_BACK = 1000;
  * @param {Underway} [options.underway] For a screen that sends before the run exists, and so has one already.
  * @param {string[]} [options.drawsItself] The kinds of `Sent` that the screen draws. The others are listed here.
  * @param {(sent: object) => void} [options.onEdit] Takes refused steering back into the screen's box.
+ * @param {(text: string) => Element} [options.drawQuestion] For a screen that doesn't show a question as plain text.
  * @param {...Element} foot Shown below the events.
  * @returns {{timeline: Timeline, live: Live, refresh: () => void, underway: Underway, presence: Presence, stop: () => Promise}}
  *   `stop` cancels the run, or the turn that this page shows as running, and never a later one.
@@ -30,7 +31,7 @@ export function watch(options, ...foot) {
   const { id, signal, label, makeDrawer, liveRow, onDetail, onEvent, onError, onEdit } = options;
   const { underway = new Underway(id, signal), drawsItself = ["message"] } = options;
   const live = new Live(liveRow);
-  const items = new Items(id, signal);
+  const items = new Items(id, { signal, drawQuestion: options.drawQuestion });
   // With no worker no event comes, so what others send meanwhile has to be asked for.
   const presence = new Presence(signal, () => {
     live.stall(!presence.isUp);
@@ -108,9 +109,9 @@ class Items {
   settledAt = 0;
   #cards = new Map();
 
-  constructor(runId, signal) {
+  constructor(runId, cardOptions) {
     this.runId = runId;
-    this.signal = signal;
+    this.cardOptions = cardOptions;
   }
 
   /** Whether this is a decision that a card tells of. */
@@ -122,7 +123,7 @@ class Items {
     const listed = new Map(pending.map((item) => [keyOf(item), { ...item, run_id: this.runId }]));
     for (const [key, item] of listed) {
       if (!this.#cards.has(key)) {
-        this.#cards.set(key, new ItemCard(item, { signal: this.signal }));
+        this.#cards.set(key, new ItemCard(item, this.cardOptions));
         this.element.append(this.#cards.get(key).element);
         announce(
           item.kind === "question" ? "The agent has a question." : `${subjectOf(item)} needs ${item.kind}.`,

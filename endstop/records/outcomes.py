@@ -16,6 +16,9 @@ from endstop.records.spec import Restrictions, Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
 from endstop.records.usage import SoFar, Usage
 
+# The message of a cancelled call whose text was no draft. Nothing else in the journal says that its user may read it.
+STOPPED_WHILE_WRITING = "The call was cancelled while it wrote its reply."
+
 
 class MayHaveSent(Data):
     """An outcome that a model call or a grader can have. `sent` has the time of each request that its activity sent.

@@ -24,13 +24,16 @@ async def clerk(request: ModelRequest) -> list[str | Call]:
     await asyncio.sleep(THINKING_SECONDS)
     said = " ".join(m.text for m in request.messages if isinstance(m, UserMessage) and m.origin != "runner")
     results: dict[str, ToolResult] = {}
+    latest = ""
     for message in request.messages:
         if isinstance(message, UserMessage) and message.origin == "task":
-            results = {}  # Each turn looks things up anew.
+            results, latest = {}, message.text  # Each turn looks things up anew.
+        elif isinstance(message, UserMessage) and message.origin != "runner":
+            latest += f" {message.text}"
         elif isinstance(message, ToolResult) and message.status != "not_run":
             results[message.tool] = message
 
-    if re.search(r"chargeback|injur|lawyer", said, re.IGNORECASE):
+    if re.search(r"chargeback|injur|lawyer", latest, re.IGNORECASE):
         return [call("escalate", summary="The customer raises a dispute, which a person must handle.")]
     if not (numbers := re.findall(r"\b\d{4}\b", said)):
         return [call("ask_clarification", question=f"What is the number of your order? {WHAT_IT_KNOWS}")]

@@ -22,6 +22,7 @@ from tests.api.agents import inline, png
 from tests.api.harness import by_table, eventually, path_of
 from tests.api.planting import MARKERS
 from tests.api.test_access import OPEN, ROUTES, routes_of
+from tests.console.agents import MODEL, PLANS
 from tests.upgrades.test_histories import load, replayed
 
 
@@ -381,6 +382,22 @@ async def test_a_failure_of_the_server_is_logged_and_not_told(api, desk, monkeyp
         caplog.clear()
         told = (await customer.get(path_of(id, rest))).text
         assert "unavailable" in told and "INSIDE" not in told and "INSIDE-address" in caplog.text
+
+
+@pytest.mark.parametrize("is_draft", [False, True])
+async def test_a_stopped_reply_stays_on_the_outside_unless_it_was_a_draft(api, serve, client, own, is_draft):
+    await serve(AgentConfig(name="teller", model=MODEL, accept=(lambda *_: True) if is_draft else None))
+    PLANS[own], labels = [["Once upon", threading.Event()]], {"customer": own}
+    turn = await client.conversation(own, "teller", labels=labels).send(own)
+    async for event in turn.events():
+        if isinstance(event, on.TextDelta):
+            await turn.cancel()
+    assert (await turn.result()).output == "Once upon"
+
+    customer = api(auth=by_table({"c7": Principal("c7", labels=labels)})).caller("c7")
+    journal, transcript = [await customer.ok("GET", f"{path_of(own)}/{each}") for each in ("journal", "transcript")]
+    assert journal["events"][-1]["result"].get("output") == (None if is_draft else "Once upon")
+    assert [each["text"] for each in transcript["messages"]] == ([own] if is_draft else [own, "Once upon"])
 
 
 async def test_a_customer_is_not_told_how_the_servers_store_is_misconfigured():

@@ -32,6 +32,8 @@ MODEL = "script/clerk"
 # The first is for the trials by which a run finds what a model refused.
 PLANS = {TRIAL_TASK: [["OK"]]}
 REFUNDS = []
+# In a reply, this has the provider pause it.
+PAUSE = object()
 
 
 class Planned:
@@ -62,7 +64,8 @@ class Planned:
         native = Native(api="script", model=request.model, items=thoughts) if thoughts else None
         calls, citations = (tuple(part for part in parts if isinstance(part, kind)) for kind in (Call, Citation))
         turn = Turn(text=text, calls=calls, native=native, citations=citations)
-        return Reply(turn=turn, usage=Usage(input_tokens=2000, output_tokens=200))
+        stop = "paused" if PAUSE in parts else "done"
+        return Reply(turn=turn, stop=stop, usage=Usage(input_tokens=2000, output_tokens=200))
 
 
 register_adapter("script", Planned())

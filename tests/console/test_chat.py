@@ -9,7 +9,7 @@ from endstop.models import ModelError
 from endstop.records.findings import Citation
 from endstop.testing import call
 from endstop.testing.scripted import Reasoning
-from tests.console.agents import AGENTS, PLANS, picture
+from tests.console.agents import AGENTS, PAUSE, PLANS, picture
 from tests.console.looking import HOSTILE, button, check_page, until
 from tests.console.site import wait
 
@@ -256,7 +256,14 @@ def test_a_customer_gets_suggestions_sources_titles_and_plain_words(site, page, 
     expect(page.locator(".live")).to_contain_text("Once upon")
     furniture = page.locator("#screen :is(button, select, .badge, .button):visible")
     expect(furniture).to_have_text(["New chat", "Stop", "Attach", "Send"])
+    attach(page, "late.png", "image/png", picture())
+    say(page, "And this.")
+    expect(unread(page)).to_have_text(["Message: And this.late.pngQueuedWithdraw"])
+    button(page, "Withdraw").click()
+    expect(unread(page)).to_have_count(0)
     button(page, "Stop").click()
+    expect(rows(page).last).to_have_text("Once upon Stopped.")
+    page.reload()
     expect(rows(page).last).to_have_text("Once upon Stopped.")
 
     say(page, "Break.", [ModelError("permanent", "INSIDE", status=401)])
@@ -282,3 +289,29 @@ def test_a_customer_gets_suggestions_sources_titles_and_plain_words(site, page, 
     wait(site.client.delete(id_of(page), force=True))
     page.reload()
     expect(page.get_by_text("This chat doesn't exist, or has been deleted.")).to_be_visible()
+    page.get_by_label("Message", exact=True).press("Enter")
+    expect(page.get_by_text("This chat takes no more messages.")).to_be_visible()
+    page.get_by_role("link", name="Begin a new chat").click()
+    expect(page.get_by_text("How can we help?")).to_be_visible()
+    expect(page.get_by_label("Message", exact=True)).to_have_value("Blocked.")
+    expect(button(page, "Remove scan.png")).to_be_visible()
+
+
+def test_a_message_waits_for_the_end_of_a_reply_that_its_provider_paused(site, page, visit):
+    first, second = threading.Event(), threading.Event()
+    plan = [["Searching.", first, PAUSE], ["Found it.", second, call("look_up", query="it")], ["Blue, then."]]
+    PLANS["Find it."] = plan
+    chat = site.client.conversation("paused-reply", "desk", labels={"customer": "cy"})
+    wait(chat.send("Find it."))
+    visit("/chat/paused-reply", token="customer-token")
+    expect(page.locator(".live")).to_contain_text("Searching.")
+    wait(chat.send("In blue.", when_busy="steer"))
+    expect(unread(page)).to_contain_text(["Will be read"])
+    first.set()
+    expect(page.locator(".live")).to_contain_text("Found it.")
+    expect(unread(page)).to_contain_text(["In blue."])
+    second.set()
+    said = ["Find it.", "Searching.", "Found it.", "In blue.", "Blue, then."]
+    expect(page.locator(".bubble")).to_contain_text(said)
+    visit("/chat/paused-reply")
+    expect(page.locator(".bubble")).to_contain_text(said)

@@ -18,10 +18,12 @@ def test_a_customer_chats_on_the_outside_and_an_approver_sees_what_it_decides(si
     more, never = threading.Event(), threading.Event()
     visit("/chat?agent=desk", token="customer-token")
     messages = page.get_by_role("region", name="Messages")
-    asking = ["I see ", more, "it.", call("look_up", query="INSIDE"), call("ask_user", question="Which order?")]
+    asking = ["I see ", more, "it.", call("look_up", query="INSIDE"), call("ask_user", question="Which **order**?")]
     say(page, "It broke.", asking, [call("refund", order=9, cents=8000, note="For the approver")], ["Refunded."])
     expect(messages.locator(".live")).to_contain_text("I see")
     more.set()
+    expect(messages.locator(".item strong")).to_have_text("order")
+    assert shown_buttons(page) == {"Answer", "Deny…", "Attach", "Stop", "Send"}
     messages.get_by_label("Your answer").fill("Number 9")
     button(messages, "Answer").click()
     expect(messages).to_contain_text("This is waiting for someone to approve it.")

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import uuid
 from contextlib import suppress
 
 import httpx2
@@ -53,14 +54,15 @@ async def test_the_run_outlives_its_worker_and_at_a_terminal_goes_on_in_the_cons
                 browser.post("v1/session", json={"token": token}).raise_for_status()
 
                 def decision(chat, text, **more):
-                    message = {"agent": "desk", "input": text, "id": "mine", **more}
+                    message = {"agent": "desk", "input": text, "id": uuid.uuid4().hex, **more}
                     browser.post(f"v1/conversations/{chat}/messages", json=message).raise_for_status()
-                    asking = {"message": "mine", "wait": 50}
+                    asking = {"message": message["id"], "wait": 50}
                     while (reply := browser.get(f"v1/runs/{chat}/result", params=asking)).status_code == 202:
                         pass
                     return reply.json()["terminal"]
 
                 assert decision(id, "I'll call my lawyer.") == "escalate"
+                assert decision(id, "Sorry. Can I return order 1017?") == "answer_user"
                 offered = browser.get("v1/agents").json()  # "New chat" begins with these.
                 first, context = offered["suggestions"]["desk"][0], offered["chat_context"]
                 assert decision(f"{id}-new", first, context=context) == "request_refund_approval"

@@ -37,7 +37,7 @@ from endstop.records.findings import ProviderCall
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Message, Turn, files_of
 from endstop.records.models import Price, Reply
-from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted, usage_of
+from endstop.records.outcomes import STOPPED_WHILE_WRITING, Failed, Lost, Postponed, Replied, Unstarted, usage_of
 from endstop.records.spec import Revision
 from endstop.records.steps import CallModel, Patience, Summarise
 from endstop.records.transcript import mark_stale
@@ -79,6 +79,11 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         api = getattr(getattr(adapter, "assembler", None), "api", None)
         return request_builder.for_turn(step, spec, name, messages, strict=strict, adds_tools=adds_tools, api=api)
 
+    def marked(outcome: ModelOutcome) -> ModelOutcome:
+        was_writing = isinstance(outcome, Failed) and outcome.kind == "cancelled" and outcome.text.strip()
+        is_for_user = was_writing and is_turn and not spec.writes_drafts
+        return outcome.model_copy(update={"message": STOPPED_WHILE_WRITING}) if is_for_user else outcome
+
     if is_turn:
         in_envelope = spec.settings.protocol == "json"
         job.output.expect_answer(spec.terminal_names, in_envelope=in_envelope, is_strict=spec.settings.strict)
@@ -91,7 +96,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
         outcome = outcome.model_copy(update={"estimated": used.total_tokens > 0})
     worker_faults.note_outcome(job, step.model, outcome)
     if not isinstance(outcome, Replied) or isinstance(step, Summarise):
-        return outcome
+        return marked(outcome)
     if step.trial:
         return Replied(reply=outcome.reply.model_copy(update={"turn": Turn()}), estimated=outcome.estimated)
     if without_strict:
@@ -109,7 +114,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
             # The reply has been paid for, so reading it goes on through a drain. Only the run's own cancel stops it.
             if job.supervisor.interruption == "cancel" or reading.cancelled():
                 reading.cancel()
-                return _interrupted(job, outcome.reply.usage)
+                return marked(_interrupted(job, outcome.reply.usage))
 
 
 async def generate(job: Job, model: str, request: Request, timeout: float, price: Price | None) -> ModelOutcome:
