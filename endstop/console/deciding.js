@@ -16,13 +16,14 @@ export class Choices {
   forms = [];
   #key;
   #onOpen;
+  // After a reload, the form whose draft has been accepted. The card shows that edit, so the form is put away.
+  #sentForm = null;
 
   /** `decide(verb, makeFields)` is called for a choice. `makeFields` throws if what was typed won't do. */
   constructor(item, decide, onOpen) {
     this.#key = `item/${JSON.stringify([item.run_id, item.id])}`;
     this.#onOpen = onOpen;
-    if (item.kind === "question") this.#offerAnswer(decide);
-    else this.#offerApproval(item, decide);
+    const edit = item.kind === "question" ? this.#offerAnswer(decide) : this.#offerApproval(item, decide);
     const reason = h("textarea", { name: "reason", rows: 2 });
     const hint = item.kind === "budget" ? "The run keeps the budget that it has." : "The model is told this.";
     const deny = () => decide("deny", () => ({ reason: reason.value }));
@@ -33,14 +34,17 @@ export class Choices {
       box.addEventListener("input", () => keepDraft(key, { text: isChanged(box) ? box.value : "" }));
     }
     this.#open(this.forms.find((each) => boxesIn(each).some(isChanged)));
+    if (edit && !edit.form.hidden && gives(edit.read, item.decision?.arguments)) this.#sentForm = edit.form;
   }
 
   get hasTypedText() {
-    return this.#boxes.some(isChanged);
+    return this.#boxes.some((box) => isChanged(box) && !this.#sentForm?.contains(box));
   }
 
   lock(isLocked) {
     for (const box of this.#boxes) box.readOnly = isLocked;
+    if (this.#sentForm) this.#open(isLocked ? null : this.#sentForm);
+    if (!isLocked) this.#sentForm = null;
   }
 
   forgetDrafts() {
@@ -71,6 +75,7 @@ export class Choices {
     this.buttons.push(button("Approve", () => decide("approve", unedited), "primary"));
     const approve = () => decide("approve", () => ({ arguments: read() }));
     const editing = this.#addForm("Edit…", approve, fields, h("button.primary", "Approve as edited"));
+    return { form: editing, read };
   }
 
   /** With a button that shows it, in place of any other. */
@@ -91,6 +96,14 @@ export class Choices {
       each.hidden = each !== chosen;
       each.opener.ariaExpanded = String(each === chosen);
     }
+  }
+}
+
+function gives(read, edited) {
+  try {
+    return JSON.stringify(read()) === JSON.stringify(edited);
+  } catch {
+    return false; // A draft may not be JSON yet.
   }
 }
 

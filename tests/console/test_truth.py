@@ -86,6 +86,7 @@ def test_with_no_worker_nothing_is_shown_as_done_and_every_browser_reads_the_sam
     for _ in range(2):
         expect(card_of(page, plain)).to_contain_text("Accepted, and waiting for a worker: approved by")
         expect(card).to_contain_text("waiting for a worker: approved with changes")
+        expect(card.get_by_label("Arguments")).to_be_hidden()
         expect(page.get_by_text("0 waiting, 2 accepted")).to_be_visible()
         expect(page.get_by_text(NO_WORKER)).to_be_visible()
         expect(button(page, "Approve")).to_have_count(0)
@@ -97,6 +98,7 @@ def test_with_no_worker_nothing_is_shown_as_done_and_every_browser_reads_the_sam
         expect(card_of(page, plain).locator(".outcome")).to_have_text("Approved by acme-lead")
         expect(card.get_by_role("alert")).to_contain_text("greater than 0")
         expect(card.get_by_label("Arguments")).to_have_value(wrong)
+        expect(card.get_by_label("Arguments")).to_be_visible()
         expect(page.get_by_text(NO_WORKER)).to_have_count(0)
         card.get_by_label("Arguments").fill('{"order": 21, "cents": 4321}')
         button(card, "Approve as edited").click()
