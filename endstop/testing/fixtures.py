@@ -30,7 +30,8 @@ def endstop_client(endstop_server: "LocalServer", monkeypatch: pytest.MonkeyPatc
     """A client of that server on a fresh task queue. The environment points `run_agent` there too."""
     from endstop import Client, background
 
-    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+    # A developer's shell may point at a real fleet, which must not get a test's runs or its bill.
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "ENDSTOP_DATABASE_", "ENDSTOP_STREAM_"))]:
         monkeypatch.delenv(name)
     (profiles := tmp_path / "temporal.toml").touch()
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(profiles))

@@ -35,6 +35,7 @@ def database_url(request, isolated, monkeypatch, tmp_path):
 
 @pytest.fixture
 def client(database_url, endstop_client, monkeypatch):
+    monkeypatch.setenv("ENDSTOP_DATABASE_URL", database_url)
     monkeypatch.setenv("TEMPORAL_NAMESPACE", background.submit(new_namespace(endstop_client.temporal)).result())
     return background.submit(Client.connect()).result()
 

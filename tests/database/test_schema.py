@@ -82,6 +82,11 @@ async def test_a_configured_server_gets_no_database_of_its_own(endstop_client):
     assert reader_of(endstop_client).database is None
 
 
+def test_a_tests_client_leaves_the_developers_own_database_alone(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("ENDSTOP_DATABASE_URL", f"sqlite:///{tmp_path / 'real.db'}")
+    assert reader_of(request.getfixturevalue("endstop_client")).database is None
+
+
 @on_sqlite
 async def test_a_worker_refuses_another_namespaces_database_and_starts_without_one_that_is_away(client, serve):
     await serve()

@@ -102,7 +102,7 @@ class Words:
 
     # To whoever is asked for more budget
     budget_reached: str = "The run has reached {limits}."
-    spent_so_far: str = "Spent: {calls:,} model calls, {tokens:,} tokens{cost} and {worked:,.0f} s of work."
+    spent_so_far: str = "Spent: {tokens:,} tokens{cost} and {worked:,.0f} s of work. Model calls: {calls:,}."
     and_cost: str = ", ${cost:,.4f}"
     done_so_far: str = "Done: {calls}."
     calls_wait: str = "Next: {calls}."
