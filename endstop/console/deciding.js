@@ -1,5 +1,6 @@
 // The buttons and forms by which a person decides an item. What is typed into them is kept as a draft.
 
+import { isCustomer } from "./account.js";
 import { budgetFields } from "./budget-item.js";
 import { button, field, form, h } from "./dom.js";
 import { parseObject } from "./json.js";
@@ -25,9 +26,10 @@ export class Choices {
     this.#onOpen = onOpen;
     const edit = item.kind === "question" ? this.#offerAnswer(decide) : this.#offerApproval(item, decide);
     const reason = h("textarea", { name: "reason", rows: 2 });
-    const hint = item.kind === "budget" ? "The run keeps the budget that it has." : "The model is told this.";
+    const [verb, told] = isCustomer() ? ["Skip", "You needn't give one."] : ["Deny", "The model is told this."];
+    const hint = item.kind === "budget" ? "The run keeps the budget that it has." : told;
     const deny = () => decide("deny", () => ({ reason: reason.value }));
-    this.#addForm("Deny…", deny, field("Reason", reason, hint), h("button.danger", "Deny"));
+    this.#addForm(`${verb}…`, deny, field("Reason", reason, hint), h("button.danger", verb));
     for (const box of this.#boxes) {
       const key = `${this.#key}/${box.name}`;
       box.value = draftOf(key).text || box.defaultValue;

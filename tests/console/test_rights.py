@@ -23,7 +23,7 @@ def test_a_customer_chats_on_the_outside_and_an_approver_sees_what_it_decides(si
     expect(messages.locator(".live")).to_contain_text("I see")
     more.set()
     expect(messages.locator(".item strong")).to_have_text("order")
-    assert shown_buttons(page) == {"Answer", "Deny…", "Attach", "Stop", "Send"}
+    assert shown_buttons(page) == {"Answer", "Skip…", "Attach", "Stop", "Send"}
     messages.get_by_label("Your answer").fill("Number 9")
     button(messages, "Answer").click()
     expect(messages).to_contain_text("This is waiting for someone to approve it.")
