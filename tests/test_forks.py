@@ -35,6 +35,10 @@ def serve(_):
             return await asyncio.to_thread(lambda: client.start("plain", "Go.").result(30).unwrap())
     return asyncio.run(work())
 
+def copies_of_the_core():
+    # With its parent's, a child crashes only now and then, which no test could count on.
+    return len({line.split()[4] for line in open("/proc/self/maps") if "endstop-core-" in line})
+
 QUEUE = os.environ["ENDSTOP_TASK_QUEUE"]
 first = ask(1)
 handle = client.get(f"{QUEUE}-1")
@@ -54,7 +58,11 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 # A server's child goes on with what it inherited, and exits as a script does.
 if not (child := os.fork()):
-    sys.exit(handle.result(30).parsed != first or not handle.transcript())
+    assert copies_of_the_core() == 0
+    assert handle.result(30).parsed == first and copies_of_the_core() == 1
+    if not (grandchild := os.fork()):
+        os._exit(not handle.transcript() or copies_of_the_core() != 2)
+    sys.exit(os.waitpid(grandchild, 0)[1] != 0 or not handle.transcript())
 assert os.waitpid(child, 0)[1] == 0
 assert ask(3).isdecimal() and handle.result(30).parsed == first
 print("Done.")

@@ -18,6 +18,7 @@ from temporalio.service import RPCError, ServiceClient
 
 from endstop import forks
 from endstop.exceptions import ConfigError, ServerError
+from endstop.server.native_core import renew_before_next_runtime
 
 _disconnected: WeakSet[ServiceClient] = WeakSet()
 
@@ -62,11 +63,16 @@ def _disconnect(service: ServiceClient) -> None:
     # In place, because handles and the user's own Temporal client hold this very object.
     type(service).__init__(service, replace(service.config, runtime=None))
     _disconnected.add(service)
+    renew_before_next_runtime()
 
 
 def _forget_runtime() -> None:
     """With no default, the SDK makes one when it is next needed."""
-    Runtime.set_default(cast(Runtime, None), error_if_already_set=False)
+    try:
+        Runtime.set_default(cast(Runtime, None))
+    except RuntimeError:  # The parent had one.
+        Runtime.set_default(cast(Runtime, None), error_if_already_set=False)
+        renew_before_next_runtime()
 
 
 forks.in_child(_forget_runtime)
