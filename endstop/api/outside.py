@@ -21,7 +21,6 @@ from endstop.records.errors import AgentError
 from endstop.records.files import FileRef
 from endstop.records.findings import Citation
 from endstop.records.messages import Turn, UserMessage
-from endstop.records.outcomes import STOPPED_WHILE_WRITING
 from endstop.records.result import AgentResult, GivenDecision, Pending, RunStatus, Spending
 from endstop.records.usage import Usage
 from endstop.runs.finding.summaries import RunSummary
@@ -159,7 +158,7 @@ class View:
             async for event in source:
                 match event:
                     case on.ModelFailed():
-                        was_writing = event.message == STOPPED_WHILE_WRITING
+                        was_writing = event.was_replying
                     case on.TurnStarted() | on.ModelStarted():
                         was_writing = False
                     case on.TurnEnded() if was_writing and event.result.output:

@@ -53,6 +53,7 @@ def _failed(state: State, step: CallModel | Summarise, outcome: Failed) -> State
         message=outcome.message,
         usage=outcome.usage,
         provider_calls=outcome.provider_calls,
+        was_replying=outcome.was_replying,
     )
     if outcome.revision:
         return retry(state, event, 0)

@@ -77,7 +77,8 @@ class ModelReplied(_Event):
 class ModelFailed(_Event):
     """A call that gave no turn. `retry_in` is the seconds until it is tried again, if it is.
 
-    `provider_calls` are those that the provider had run, or begun, by then.
+    `provider_calls` are those that the provider had run, or begun, by then. If it `was_replying`, it was cancelled in
+    the middle of text that was no draft, and so that its user may read.
     """
 
     type: Literal["model_failed"] = "model_failed"
@@ -87,6 +88,7 @@ class ModelFailed(_Event):
     usage: Usage = Usage()
     retry_in: float | None = None
     provider_calls: tuple[ProviderCall, ...] = added(())
+    was_replying: bool = added(False)
 
 
 class TrialEnded(_Event):

@@ -16,9 +16,6 @@ from endstop.records.spec import Restrictions, Revision, Spec, Tuning
 from endstop.records.trail import Trail, TrailCall
 from endstop.records.usage import SoFar, Usage
 
-# The message of a cancelled call whose text was no draft. Nothing else in the journal says that its user may read it.
-STOPPED_WHILE_WRITING = "The call was cancelled while it wrote its reply."
-
 
 class MayHaveSent(Data):
     """An outcome that a model call or a grader can have. `sent` has the time of each request that its activity sent.
@@ -126,6 +123,7 @@ class Failed(MayHaveSent):
     A transient failure that came before any text `may_be_refusal`, since some servers refuse with a 500 or hang up.
     `answer` is the JSON of a typed answer, as far as watchers had been shown it.
     If it `is_of_quota`, a quota kept it from being sent, and neither the model nor its key is at fault.
+    If it `was_replying`, it was cancelled in the middle of text that was no draft.
     """
 
     type: Literal["failed"] = "failed"
@@ -145,6 +143,7 @@ class Failed(MayHaveSent):
     may_be_refusal: bool = added(False)
     answer: str = added("")
     is_of_quota: bool = added(False)
+    was_replying: bool = added(False)
     provider_calls: tuple[ProviderCall, ...] = added(())
 
 

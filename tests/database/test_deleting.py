@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2 as httpx
 import pytest
 import sqlalchemy as sql
+from sqlalchemy import select
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
@@ -159,12 +160,14 @@ async def test_old_families_expire_whole_and_their_files_stay_until_then(
         with pytest.raises(ConfigError):
             await client.expire(older_than=wrong)
 
-    spent = await rows(client, ledger.calls.select().order_by("id"))
+    # A call's second report may still come, which changes only the line's source.
+    bill = select(*(column for column in ledger.calls.columns if column.name != "source")).order_by("id")
+    spent = await rows(client, bill)
     monkeypatch.setattr("endstop.client.cutoff_of", lambda _: cutoff)
     expiry = await asyncio.to_thread(SyncClient(client).expire, older_than=timedelta(seconds=1))
     assert (expiry.runs, expiry.files, expiry.skipped, expiry.remains, len(stored())) == (3, 2, 0, (), 1)
     assert await ids_in_archive(client) == ["open", "open/call_1", "undone", "undone/undo"]
-    assert (await rows(client, ledger.calls.select().order_by("id")), len(episodes(memories))) == (spent, 2)
+    assert (await rows(client, bill), len(episodes(memories))) == (spent, 2)
     assert expiry.memories == 2
     assert b"secret-old" in dumped()
     assert said(await client.delete(old.id), "had expired earlier: 2")

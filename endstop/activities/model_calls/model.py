@@ -37,7 +37,7 @@ from endstop.records.findings import ProviderCall
 from endstop.records.limits import PAYLOAD_LIMIT, REASON_LIMIT, TEXT_LIMIT
 from endstop.records.messages import Message, Turn, files_of
 from endstop.records.models import Price, Reply
-from endstop.records.outcomes import STOPPED_WHILE_WRITING, Failed, Lost, Postponed, Replied, Unstarted, usage_of
+from endstop.records.outcomes import Failed, Lost, Postponed, Replied, Unstarted, usage_of
 from endstop.records.spec import Revision
 from endstop.records.steps import CallModel, Patience, Summarise
 from endstop.records.transcript import mark_stale
@@ -82,7 +82,7 @@ async def call_model(job: Job, step: CallModel | Summarise) -> ModelOutcome:
     def marked(outcome: ModelOutcome) -> ModelOutcome:
         was_writing = isinstance(outcome, Failed) and outcome.kind == "cancelled" and outcome.text.strip()
         is_for_user = was_writing and is_turn and not spec.writes_drafts
-        return outcome.model_copy(update={"message": STOPPED_WHILE_WRITING}) if is_for_user else outcome
+        return outcome.model_copy(update={"was_replying": True}) if is_for_user else outcome
 
     if is_turn:
         in_envelope = spec.settings.protocol == "json"
