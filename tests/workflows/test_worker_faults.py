@@ -11,6 +11,7 @@ from temporalio.converter import DataConverter, DefaultFailureConverterWithEncod
 from endstop import AgentConfig, Client, File, Worker, tool
 from endstop.activities.temporal.capacity import Slots
 from endstop.activities.temporal.codecs import FIRST_REST
+from endstop.activities.temporal.peers import Listing, TemporalPeers
 from endstop.cli.health import Health
 from endstop.runs.starting.plain_text import pollers
 from endstop.server.ports import free_port
@@ -121,6 +122,29 @@ async def test_a_lone_worker_fails_after_its_one_request_though_a_stopped_one_is
     history = await client.temporal.get_workflow_handle(run.id).fetch_history()
     assert sum(event.HasField("activity_task_scheduled_event_attributes") for event in history.events) == 1
     assert (await health_of(client, worker))["state"] == "misconfigured"
+
+
+async def test_a_worker_isnt_alone_because_a_restarted_server_lists_no_others(
+    serve, client, provider, monkeypatch, worker_options
+):
+    async def nobody(self):
+        return Listing({}, set())
+
+    provider.respond = obliging
+    chat = client.conversation(f"{client.task_queue}-chat", desk)
+    async with Worker(client, [desk], **worker_options):
+        await (await chat.send("Go.")).result()
+    monkeypatch.setattr(TemporalPeers, "listed", nobody)
+    monkeypatch.setenv("OPENAI_API_KEY", "wrong")
+    await serve(desk)
+    turn = await chat.send("Again.")
+    async with asyncio.timeout(60):
+        while "401" not in ((status := await chat.status()).waiting_for or ""):
+            assert status.state != "idle" or len(provider.requests) < 3, await turn.result()
+            await asyncio.sleep(0.05)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    await serve(desk)
+    assert (await turn.result()).parsed == "Done."
 
 
 async def test_a_refusal_that_every_worker_gets_ends_the_run_and_blames_none_of_them(serve, client, provider):

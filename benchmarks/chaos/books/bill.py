@@ -40,6 +40,9 @@ class BillingProvider(Provider):
     async def _answer(
         self, http: web.Request, request: Request, step: Step, headers: dict[str, str]
     ) -> web.StreamResponse:
+        if any(request is each for each in self.second_tries):
+            # A refused request that goes again without asking for reasoning is free, and the two have one row.
+            return await super()._answer(http, request, step, headers)
         name = None if request.is_trial else IN_TEXT.search(json.dumps(request.body))
         self.bill.append(charge := Charge(name[1] if name else TRIALS, time.time()))
         if not (step.fault == "overflow" or isinstance(step.fault, HttpError | Raw)):

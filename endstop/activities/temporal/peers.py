@@ -4,12 +4,14 @@ import asyncio
 import json
 import time
 from collections.abc import Mapping
-from datetime import timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from temporalio import activity
+from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import WorkerStatus
-from temporalio.api.workflowservice.v1 import ListWorkersRequest
+from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest, ListWorkersRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
@@ -27,6 +29,7 @@ ASK_AGAIN_AFTER = 5.0
 # If the server won't list the workers, a step is handed back this many times.
 BLIND_TRIES = 20
 MOST_LISTED = 1_000
+RECENT_EVENTS = 100
 
 
 class Listing(NamedTuple):
@@ -45,6 +48,8 @@ class TemporalPeers(Peers):
         self._listing: asyncio.Task[Listing | None] | None = None
         self._listed_at = 0.0
         self._inquiries: dict[str, asyncio.Task[None]] = {}
+        # When each worker was last known to work. A server that has just restarted lists only some of them.
+        self._last_seen: dict[str, datetime] = {}
 
     async def listed(self) -> Listing | None:
         """None if the server won't say."""
@@ -55,8 +60,37 @@ class TemporalPeers(Peers):
     async def may_have_others(self, declined_by: Mapping[str, int]) -> bool:
         if (workers := await self.listed()) is None:
             return sum(declined_by.values()) < BLIND_TRIES
-        live = {name for name, age in workers.ages.items() if age < STALE} - workers.stopped
-        return bool(live - {self.identity, *declined_by})
+        for name, age in workers.ages.items():
+            self._saw(name, datetime.now(UTC) - age)
+        tried = {self.identity, *declined_by, *workers.stopped}
+        if not self._live() - tried:
+            await self._learn_from_history()
+        return bool(self._live() - tried)
+
+    def _saw(self, name: str, at: datetime) -> None:
+        self._last_seen[name] = max(at, self._last_seen.get(name, at))
+
+    def _live(self) -> set[str]:
+        self._last_seen = {name: at for name, at in self._last_seen.items() if datetime.now(UTC) - at < STALE}
+        return set(self._last_seen)
+
+    async def _learn_from_history(self) -> None:
+        """A worker that began after the server's restart has seen no others, but this step's run may have met them."""
+        info = activity.info()
+        request = GetWorkflowExecutionHistoryReverseRequest(
+            namespace=self._client.namespace,
+            execution=WorkflowExecution(workflow_id=info.workflow_id or "", run_id=info.workflow_run_id or ""),
+            maximum_page_size=RECENT_EVENTS,
+        )
+        read = self._client.workflow_service.get_workflow_execution_history_reverse
+        with suppress(RPCError):
+            events = (await read(request, timeout=timedelta(seconds=LIST_TIMEOUT))).history.events
+            queues = [event.workflow_task_scheduled_event_attributes.task_queue for event in events]
+            # The run's own workers are no peers of one that serves a tool's or a model's task queue.
+            if any(self._task_queue in (queue.name, queue.normal_name) for queue in queues):
+                for event in events:
+                    if name := event.workflow_task_completed_event_attributes.identity:
+                        self._saw(name, event.event_time.ToDatetime(UTC))
 
     def find_out_whose(self, fault: Fault) -> None:
         if fault.is_certain or fault.is_ambiguous:
