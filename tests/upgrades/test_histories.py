@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
+from temporalio.workflow import NondeterminismError
 
 from endstop import AgentResult, AgentTerminatedError
 from endstop.loop import closing, conversation
@@ -101,3 +102,18 @@ async def test_a_saved_run_notices_a_changed_sentence(name, sentence, monkeypatc
     monkeypatch.setitem(VERSIONS, 2, replace(VERSIONS[2], words=replace(VERSIONS[2].words, **{sentence: "Other."})))
     with pytest.raises(AssertionError):
         await check("0.2.0", name)
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [
+        ("step_that_a_worker_cant_decode", "looks_for_codec"),
+        ("step_failed_by_every_worker", "prefers_shared_failure"),
+        ("chat_of_quick_turns_a_slow_one_and_a_deploy", "describes_on_the_spot"),
+        ("chat_of_quick_turns_a_slow_one_and_a_deploy", "lists_turns_late"),
+    ],
+)
+async def test_a_saved_run_notices_a_rule_of_the_workflow_which_no_tape_can(name, flag, monkeypatch):
+    monkeypatch.setitem(VERSIONS, 3, replace(VERSIONS[3], **{flag: False}))
+    with pytest.raises((AssertionError, NondeterminismError)):
+        await check("0.3.0", name)

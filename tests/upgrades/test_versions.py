@@ -73,6 +73,15 @@ SABOTAGE = {
         *("words.interrupted_by_message", "words.withdrawn", "words.were_undone", "words.not_undone"),
         *("words.late_warning", "words.unreadable_input"),
     ],
+    3: [
+        *("queues_for_rate_limits", "knows_quotas", "ends_waits_on_time", "waits_at_start", "bounds_crashes"),
+        *("rules_in_order", "gates_untrusted", "names_askings", "hooks_get_own_events", "pause_reaches_all"),
+        *("finishes_undos", "decisions_stand", "retries_turns", "takes_steer_ids", "marks_users_text", "sets_aside"),
+        *("tries_without_strict", "keeps_stopped_rounds", "replies_answer_questions", "drops_old_deliveries"),
+        *("edits_keep_unset", "quotes_undone_calls", "forks_get_later_messages", "estimates_lost_calls"),
+        *("asks_for_budget", "tells_of_cut_short", "defers_tools", "keeps_prefixes", "joins_paused_replies"),
+        *("controls", "words.undo_may_have_run"),
+    ],
 }
 
 
