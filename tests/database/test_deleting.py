@@ -10,7 +10,6 @@ from pathlib import Path
 import httpx2 as httpx
 import pytest
 import sqlalchemy as sql
-from sqlalchemy import select
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
@@ -161,7 +160,7 @@ async def test_old_families_expire_whole_and_their_files_stay_until_then(
             await client.expire(older_than=wrong)
 
     # A call's second report may still come, which changes only the line's source.
-    bill = select(*(column for column in ledger.calls.columns if column.name != "source")).order_by("id")
+    bill = sql.select(*(column for column in ledger.calls.columns if column.name != "source")).order_by("id")
     spent = await rows(client, bill)
     monkeypatch.setattr("endstop.client.cutoff_of", lambda _: cutoff)
     expiry = await asyncio.to_thread(SyncClient(client).expire, older_than=timedelta(seconds=1))
@@ -178,7 +177,7 @@ async def test_old_families_expire_whole_and_their_files_stay_until_then(
     assert outcome.json == {"expired": 1} and any(Path(os.environ["ENDSTOP_ARTIFACTS"], "by-holder").iterdir())
 
 
-async def test_a_deletion_never_takes_another_tenants_run_that_has_the_same_id(client, serve, tmp_path):
+async def test_a_deletion_never_takes_another_tenants_run_that_has_the_same_id(client, serve, tmp_path, monkeypatch):
     memory = SQLiteMemory(memories := tmp_path / "memory.db", scope=None)
     await serve(desk := agent(tools=[agent("leaf").as_tool()], memory=memory))
     acme, beta = ({"tenant": name, "customer": f"of-{name}"} for name in ("acme", "beta"))
@@ -197,6 +196,8 @@ async def test_a_deletion_never_takes_another_tenants_run_that_has_the_same_id(c
     assert await billed() == {"of-acme": (1, 3), "of-beta": (2, 2)}
     assert [run.id async for run in client.list(labels=acme) if not run.parent_id] == []
     app = create_app(client, auth=lambda _: Principal("beta", may=["read", "inspect", "delete"], labels=beta))
+    # While Temporal still has Beta's run, Acme's deletion would spare the file that the two share.
+    monkeypatch.setattr(deleter, "GONE_PATIENCE", 90)
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as http:
         deleted = (await http.delete("/v1/runs/twice")).json()
     assert (deleted["runs"], deleted["memories"], "twice" in str(deleted["remains"])) == (["twice"], 1, False)
