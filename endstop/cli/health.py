@@ -5,20 +5,15 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
-from temporalio.service import RPCError
-
 from endstop import background
 from endstop.client import Client
 from endstop.exceptions import ConfigError
+from endstop.runs.reading.patience import is_reachable
 from endstop.worker import Worker
-
-PROBE_TIMEOUT = timedelta(seconds=2)
 
 
 class Health:
@@ -35,9 +30,8 @@ class Health:
         client, worker = self._started
         if not worker.is_running:
             return {"state": "draining"}
-        try:  # A worker that has lost its server goes on trying, and shows no sign of it.
-            await client.temporal.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=PROBE_TIMEOUT)
-        except RPCError:
+        # A worker that has lost its server goes on trying, and shows no sign of it.
+        if not await is_reachable(client.temporal):
             return {"state": "server_unreachable"}
         if problems := worker._problems():  # noqa: SLF001
             return {"state": problems[0].state, "reason": " ".join(each.reason for each in problems)}

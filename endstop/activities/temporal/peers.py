@@ -11,12 +11,14 @@ from typing import NamedTuple
 from temporalio import activity
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import WorkerStatus
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest, ListWorkersRequest
+from temporalio.api.workflowservice.v1 import ListWorkersRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
 from endstop.activities.resources.faults import Fault, Faults, Peers
 from endstop.activities.temporal.rpc import ActivityRequests
+from endstop.runs.reading.latest_history import page_from_the_end
+from endstop.runs.reading.patience import reconnecting
 from endstop.runs.starting.plain_text import STALE, pollers
 
 # All in seconds. Steps that come together share one list.
@@ -77,14 +79,10 @@ class TemporalPeers(Peers):
     async def _learn_from_history(self) -> None:
         """A worker that began after the server's restart has seen no others, but this step's run may have met them."""
         info = activity.info()
-        request = GetWorkflowExecutionHistoryReverseRequest(
-            namespace=self._client.namespace,
-            execution=WorkflowExecution(workflow_id=info.workflow_id or "", run_id=info.workflow_run_id or ""),
-            maximum_page_size=RECENT_EVENTS,
-        )
-        read = self._client.workflow_service.get_workflow_execution_history_reverse
-        with suppress(RPCError):
-            events = (await read(request, timeout=timedelta(seconds=LIST_TIMEOUT))).history.events
+        execution = WorkflowExecution(workflow_id=info.workflow_id or "", run_id=info.workflow_run_id or "")
+        with suppress(RPCError, TimeoutError):
+            async with asyncio.timeout(LIST_TIMEOUT):
+                events = (await page_from_the_end(self._client, execution, size=RECENT_EVENTS)).history.events
             queues = [event.workflow_task_scheduled_event_attributes.task_queue for event in events]
             # The run's own workers are no peers of one that serves a tool's or a model's task queue.
             if any(self._task_queue in (queue.name, queue.normal_name) for queue in queues):
@@ -118,7 +116,7 @@ class TemporalPeers(Peers):
         query = f"TaskQueue = {json.dumps(self._task_queue, ensure_ascii=False)}"
         request = ListWorkersRequest(namespace=self._client.namespace, query=query, page_size=MOST_LISTED)
         try:
-            listed = (await self._client.workflow_service.list_workers(request)).workers_info
+            listed = (await reconnecting(lambda: self._client.workflow_service.list_workers(request))).workers_info
         except RPCError:
             return set()
         beats = [each.worker_heartbeat for each in listed]

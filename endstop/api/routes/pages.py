@@ -1,16 +1,15 @@
 """What holds no data, and so needs no token: the console's files, and the health check."""
 
 import asyncio
-from datetime import timedelta
+from contextlib import suppress
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
-from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
-from temporalio.service import RPCError
 
 from endstop.api.errors import RefusedError
 from endstop.api.service import service_of
 from endstop.exceptions import ServerError
+from endstop.runs.reading.patience import is_reachable
 
 router = APIRouter(include_in_schema=False)
 
@@ -21,7 +20,6 @@ POLICY = (
 )
 # Written out, since the machine's own table may be wrong, and a browser runs no module of another type.
 TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-PROBE_TIMEOUT = timedelta(seconds=2)
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -36,12 +34,10 @@ async def console_file(name: str) -> Response:
 
 @router.api_route("/health", methods=["GET", "HEAD"])
 async def health(request: Request) -> dict[str, str]:
-    try:
-        client = await service_of(request).connected()
-        await client.temporal.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=PROBE_TIMEOUT)
-    except (RPCError, ServerError):
-        raise RefusedError(503, "The Temporal server can't be reached.") from None
-    return {"state": "serving"}
+    with suppress(ServerError):
+        if await is_reachable((await service_of(request).connected()).temporal):
+            return {"state": "serving"}
+    raise RefusedError(503, "The Temporal server can't be reached.")
 
 
 def _read(name: str) -> Response:

@@ -6,14 +6,13 @@ In every other period that its life touches, the run counts as unknown.
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from endstop.records.usage import Usage, without
 from endstop.runs.billing import groups
@@ -22,6 +21,7 @@ from endstop.runs.finding import in_temporal, summaries
 from endstop.runs.finding.filters import EARLIEST, LATEST, Filter, within_range
 from endstop.runs.finding.summaries import ListedRun, RunSummary
 from endstop.runs.reading import first_release
+from endstop.runs.reading.patience import patiently, unless_refused
 
 SECONDS = {"day": 86_400, "hour": 3_600}
 # A period ends just before its `until`.
@@ -98,9 +98,9 @@ async def _listed(
 
 
 async def _kept_since(client: Client) -> datetime | None:
-    with suppress(RPCError):  # Not every client may ask.
+    with unless_refused("learn how long it keeps runs"):  # Not every client may ask.
         request = DescribeNamespaceRequest(namespace=client.namespace)
-        config = (await client.workflow_service.describe_namespace(request, retry=True)).config
+        config = (await patiently(lambda: client.workflow_service.describe_namespace(request, retry=True))).config
         return datetime.now(UTC) - config.workflow_execution_retention_ttl.ToTimedelta()
     return None
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
 from endstop.exceptions import ServerError
 from endstop.runs.finding import filters, pacing
 from endstop.runs.reading import sharing
+from endstop.runs.reading.patience import unless_refused
 from endstop.workflows.index import AGENT, ENDING, LABELS, STATE, Registered
 
 T = TypeVar("T")
@@ -80,9 +80,6 @@ async def _ask_labelled_before(client: Client) -> datetime | None:
 
 async def _count(client: Client, query: str) -> int | None:
     """Return None if the server won't answer this query."""
-    try:
+    with unless_refused("count runs"):
         return (await pacing.in_turn(client, lambda sender: sender.count_workflows(query))).count
-    except RPCError as error:
-        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED):
-            raise ServerError(f"The Temporal server can't be reached: {error.message}") from error
-        return None
+    return None

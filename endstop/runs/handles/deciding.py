@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
 from temporalio.client import WorkflowExecutionStatus
 
 from endstop.exceptions import RunNotFoundError
@@ -13,7 +12,7 @@ from endstop.records.result import GivenDecision, Pending
 from endstop.records.signals import Answer, Approval, Cancel, ChatMessage, Denial
 from endstop.records.steps import CheckEdit
 from endstop.runs.reading.executions import Execution
-from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.latest_history import page_from_the_end
 from endstop.runs.reading.reader import Reader, ReplayError, translated
 from endstop.workflows.view import ItemView
 
@@ -84,11 +83,8 @@ async def _has_waiting_decision(reader: Reader, at: Execution) -> bool:
     # A workflow that Temporal has paused takes signals, and is given no task for them.
     if not described.HasField("pending_workflow_task") and at.description.status != WorkflowExecutionStatus.PAUSED:
         return False
-    request = GetWorkflowExecutionHistoryReverseRequest(
-        namespace=reader.client.namespace, execution=described.workflow_execution_info.execution
-    )
     with translated(at.run_id):
-        newest = await patiently(lambda: reader.client.workflow_service.get_workflow_execution_history_reverse(request))
+        newest = await page_from_the_end(reader.client, described.workflow_execution_info.execution)
     for event in newest.history.events:
         if event.HasField("workflow_task_completed_event_attributes"):
             return False

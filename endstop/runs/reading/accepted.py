@@ -8,7 +8,6 @@ from typing import Literal
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverseRequest
 from temporalio.client import WorkflowExecutionStatus, WorkflowHistory
 
 from endstop.loop import admission
@@ -21,7 +20,7 @@ from endstop.records.result import GivenDecision
 from endstop.runs.reading import replay, sharing
 from endstop.runs.reading.cache import SizedCache
 from endstop.runs.reading.executions import Execution
-from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.latest_history import page_from_the_end
 from endstop.runs.reading.reader import Reader, ReplayError, translated
 
 EVENTS_AT_ONCE = 50
@@ -118,28 +117,21 @@ def _interrupted_since(at: Execution) -> datetime | None:
 
 async def _latest_signals(reader: Reader, at: Execution) -> tuple[list[HistoryEvent], list[HistoryEvent]]:
     """Those that a workflow task has seen since an interrupted step began, and those that none has seen."""
-    request = GetWorkflowExecutionHistoryReverseRequest(
-        namespace=reader.client.namespace,
-        execution=at.description.raw_description.workflow_execution_info.execution,
-        maximum_page_size=EVENTS_AT_ONCE,
-    )
+    execution, token = at.description.raw_description.workflow_execution_info.execution, b""
     seen: list[HistoryEvent] = []
     unseen: list[HistoryEvent] = []
     since, is_seen = _interrupted_since(at), False
     while True:
         with translated(at.run_id):
-            page = await patiently(
-                lambda: reader.client.workflow_service.get_workflow_execution_history_reverse(request)
-            )
+            page = await page_from_the_end(reader.client, execution, size=EVENTS_AT_ONCE, token=token)
         for event in page.history.events:
             is_seen = is_seen or event.HasField("workflow_task_completed_event_attributes")
             if is_seen and not (since and event.event_time.ToDatetime(UTC) >= since):
                 return seen[::-1], unseen[::-1]
             if event.HasField("workflow_execution_signaled_event_attributes"):
                 (seen if is_seen else unseen).append(event)
-        if not page.next_page_token:
+        if not (token := page.next_page_token):
             return seen[::-1], unseen[::-1]
-        request.next_page_token = page.next_page_token
 
 
 async def _decoded(reader: Reader, at: Execution, events: list[HistoryEvent]) -> list[tuple[say.Signal, datetime]]:

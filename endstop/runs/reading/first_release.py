@@ -10,14 +10,13 @@ from contextlib import suppress
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import RawValue
-from temporalio.service import RPCError
 
 from endstop.loop.state import State
 from endstop.records.data import replace
 from endstop.records.result import AgentResult
 from endstop.records.usage import Usage
 from endstop.runs.reading.executions import Execution
-from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.patience import patiently, unless_refused
 from endstop.runs.reading.reader import Reader
 from endstop.workflows.view import RunView
 from endstop.workflows.wire import unpack
@@ -30,7 +29,7 @@ async def usage_from_result(client: Client, execution: WorkflowExecution) -> Usa
     """Its memo has no usage, so that is known only once the run has a result."""
     if execution.status == WorkflowExecutionStatus.COMPLETED:
         handle = client.get_workflow_handle(execution.id, run_id=execution.run_id, result_type=RawValue)
-        with suppress(RPCError, WorkflowFailureError, ValueError):
+        with suppress(WorkflowFailureError, ValueError), unless_refused(f"read the usage of run {execution.id!r}"):
             return unpack(AgentResult, await patiently(handle.result)).usage
     return None
 

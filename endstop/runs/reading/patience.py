@@ -3,12 +3,17 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
+
+from endstop.exceptions import ServerError
 
 T = TypeVar("T")
 Errors = tuple[type[Exception], ...]
@@ -16,6 +21,7 @@ _Send = Callable[..., Awaitable[Any]]
 _Call = Callable[[_Send, dict[str, Any]], Awaitable[Any]]
 
 PATIENCE = 300.0
+PROBE_TIMEOUT = timedelta(seconds=2)
 # The server did nothing with a throttled request, so it is safe to send again. But Temporal's client may have made an
 # earlier try that did arrive, so a signal must be repeated under the same request id, as `insistent` does.
 THROTTLED = {RPCStatusCode.RESOURCE_EXHAUSTED}
@@ -59,6 +65,44 @@ async def patiently(
             elif not (has_status(error, outlast) or isinstance(error, also)) or time.monotonic() > give_up_at:
                 raise
         await asyncio.sleep(random.uniform(0.5, 2))
+
+
+async def reconnecting(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request once, and at once, if it failed for any reason that a new connection may mend.
+
+    The server closes each connection after five minutes by default, and a request that is just leaving fails.
+    Temporal's client repeats a direct request to a service only with `retry=True`, and then takes ten seconds to find
+    that a server is away. This is for callers that can't wait so long.
+    """
+    try:
+        return await request()
+    except RPCError as error:
+        # The client reports its own time-out with the status of a closed connection.
+        has_timed_out = error.status == RPCStatusCode.DEADLINE_EXCEEDED or error.message == "Timeout expired"
+        if has_timed_out or not has_status(error, _TRANSIENT):
+            raise
+    return await request()
+
+
+async def is_reachable(client: Client) -> bool:
+    """For a health check. A server that throttles is there, and a restart of its clients wouldn't help it."""
+    try:
+        await reconnecting(
+            lambda: client.workflow_service.get_system_info(GetSystemInfoRequest(), timeout=PROBE_TIMEOUT)
+        )
+    except RPCError as error:
+        return has_status(error, THROTTLED)
+    return True
+
+
+@contextmanager
+def unless_refused(request: str) -> Iterator[None]:
+    """Go on without the answer if the server refuses to give it. An outage is no refusal, and raises `ServerError`."""
+    try:
+        yield
+    except RPCError as error:
+        if has_status(error, THROTTLED | _TRANSIENT):
+            raise ServerError(f"The Temporal server can't be reached to {request}: {error.message}") from error
 
 
 def insistent(client: Client) -> Client:

@@ -12,12 +12,11 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from endstop.exceptions import CodecError
 from endstop.records import ids
 from endstop.runs.reading import sharing
-from endstop.runs.reading.patience import patiently
+from endstop.runs.reading.patience import patiently, reconnecting, unless_refused
 
 HAS_CODEC = "+codec"
 # A live worker begins a new poll at least once a minute.
@@ -32,6 +31,7 @@ async def pollers(
     kind: TaskQueueType.ValueType = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
     *,
     within: timedelta | None = None,
+    retry: bool = False,
 ) -> dict[str, timedelta]:
     """How long ago each worker began a poll. The server lists a dead one for some minutes."""
     request = DescribeTaskQueueRequest(
@@ -39,7 +39,8 @@ async def pollers(
         task_queue=TaskQueue(name=task_queue),
         task_queue_type=kind,
     )
-    listed = (await client.workflow_service.describe_task_queue(request, timeout=within)).pollers
+    ask = partial(client.workflow_service.describe_task_queue, request, timeout=within, retry=retry)
+    listed = (await (ask() if retry else reconnecting(ask))).pollers
     return {each.identity: datetime.now(UTC) - each.last_access_time.ToDatetime(UTC) for each in listed}
 
 
@@ -68,12 +69,11 @@ class PlainTextGuard:
             return
         if time.monotonic() < self._cleared_until.get(task_queue, 0):
             return
-        ask = partial(patiently, partial(pollers, client, task_queue))
-        try:
+        # The start that follows outlasts a short outage, so this has to as well.
+        ask = partial(patiently, partial(pollers, client, task_queue, retry=True))
+        workers: dict[str, timedelta] = {}
+        with unless_refused(f"describe the task queue {task_queue!r}"):  # This client may lack the right to ask.
             workers = await sharing.share((self, task_queue), ask, since=sharing.ANY_TIME)
-        except RPCError:
-            # This client may lack the right to ask. If the server is away, the start itself says so.
-            return
         if lacks_codec(client, workers):
             raise CodecError(refusal(task_queue))
         if workers:  # With none, the first to come may have a codec.
