@@ -14,7 +14,7 @@ A run that comes from another adds a part to that run's id:
 
 A caller may give its own run an id of any of these forms. So a form only says what a run may be, and whoever acts on
 that must also check the run itself. The console builds the ids of forks too, in `console/remedies.js`. It knows
-a retry or a fork by its id in `console/runs.js`, and a turn's retry in `console/bubbles.js`.
+a retry or a fork by its id in `console/runs.js`, and a turn's retry in `console/story.js`.
 """
 
 import re

@@ -2,7 +2,7 @@
 
 from endstop import Client, File
 from endstop.testing import export
-from tests.support.runs import journal, seen
+from tests.support.runs import happened, journal, seen
 from tests.support.samples import image
 from tests.upgrades import release_user
 from tests.upgrades.release_user import dump
@@ -39,7 +39,9 @@ async def leave_a_run(id, until):
 async def leave_a_sub_agent_waiting(id):
     client = await Client.connect()
     run = await client.start("front", "Go.", id=id)
-    await seen(client.get((await seen(run, "sub_agent_started")).run_id), "wait_started")
+    started = await seen(run, "sub_agent_started")
+    await happened(client, id, "child_workflow_execution_started")  # Release 0.2.0 finds no run before that.
+    await seen(client.get(started.run_id), "wait_started")
 
 
 async def undo(id):

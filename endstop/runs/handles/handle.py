@@ -284,7 +284,7 @@ class RunHandle(Generic[T]):
         The run is told last, so that if two callers race, what it passes on is the last that its sub-agents hear.
         """
         for id in await self._running_sub_agents():
-            with suppress(ControlError, RunNotFoundError):  # It has just ended, or has yet to start.
+            with suppress(ControlError, RunNotFoundError):  # It has just ended.
                 await RunHandle(self._reader, id, self._shapes, self._launcher)._send_at_every_depth(kind)  # noqa: SLF001
         await send_signal(self._reader, self.id, kind(**self._scope))
 

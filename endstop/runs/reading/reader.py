@@ -32,7 +32,7 @@ from endstop.records.data import Data
 from endstop.records.events import Event
 from endstop.records.result import AgentResult, RunStatus
 from endstop.records.spec import RunInput
-from endstop.runs.reading import askers, codec, decoding, replay, sharing
+from endstop.runs.reading import askers, codec, decoding, replay, sharing, sub_agent_start
 from endstop.runs.reading.cache import SizedCache
 from endstop.runs.reading.executions import Execution, Replayed, imposed_ending
 from endstop.runs.reading.mismatches import MismatchWatch
@@ -112,10 +112,15 @@ class Reader:
         """
 
         async def ask() -> Execution:
-            asked_at = sharing.now()
-            return Execution(
-                run_id, await self.client.get_workflow_handle(run_id, run_id=execution).describe(), asked_at
-            )
+            handle, asked_at = self.client.get_workflow_handle(run_id, run_id=execution), sharing.now()
+            try:
+                return Execution(run_id, await handle.describe(), asked_at)
+            except RPCError as error:
+                if execution or error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                if not await sub_agent_start.may_exist_by_now(self.client, run_id):
+                    raise
+            return Execution(run_id, await handle.describe(), asked_at)
 
         try:
             with translated(run_id):
