@@ -29,9 +29,8 @@ class Shown(NamedTuple):
 
 
 def shown(spec: Spec, messages: Sequence[Message], *, adds_tools: bool) -> Shown:
-    if not spec.deferred and not any(message.found for message in messages):
-        return Shown(messages, (*spec.tools, *spec.terminals))
-    messages = list(_each_found_once(spec, messages))
+    if spec.deferred or any(message.found for message in messages):
+        messages = list(_each_found_once(spec, messages))
     if not spec.deferred:
         return Shown(messages, (*spec.tools, *spec.terminals))
     if spec.settings.protocol == "native" and adds_tools:

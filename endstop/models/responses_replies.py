@@ -122,8 +122,8 @@ class ResponsesAssembler(Assembler):
             elif item.get("type") == "function_call":
                 parts.append(Part(self.call(item.get("call_id"), item.get("name"), item.get("arguments")), fields))
             elif text := clean(said(item, "text")):
+                own_length = len(text)
                 text, annotations = GAP + text if length else text, annotations_of(item)
-                own_length = len(clean(said(item, "text")))
                 length += len(text)
                 cited = findings.annotation_citations(annotations, own_length)
                 self.citations += [each.moved(length - own_length) for each in cited]
