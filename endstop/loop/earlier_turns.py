@@ -5,7 +5,7 @@ count toward the same caps, and later turns go on from its answer. If the failed
 transcript, the retry goes on from there. Otherwise the model is given the message again.
 """
 
-from endstop.loop import untrusted
+from endstop.loop import findings, untrusted
 from endstop.loop.groups import Retrying
 from endstop.loop.state import State
 from endstop.records import signals as say
@@ -59,7 +59,7 @@ def give_task(state: State, retrying: Retrying, task: UserMessage) -> State:
         kept = list(messages) if failed.was_answered else without_last_replies(messages)
         state = replace(state, transcript=Transcript().add(*kept)) if len(kept) < len(messages) else state
         state = state.add(*(each for each in failed.steering if each not in kept))
-        notes = [failed.calls_of_sub_agents]
+        state, notes = findings.take_up(state, failed.gathered), [failed.calls_of_sub_agents]
     else:
         # A turn that ended before it was set up may have left its message at the very end.
         state = state.add(*(() if messages[-1:] == (task,) else (task,)), *failed.steering)

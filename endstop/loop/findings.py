@@ -5,7 +5,7 @@ only if no message comes between, so steering and notes wait for that reply's en
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import to_json
@@ -13,9 +13,9 @@ from pydantic_core import to_json
 from endstop.loop import guards, untrusted
 from endstop.loop.groups import Findings
 from endstop.loop.state import State
-from endstop.records.data import size
+from endstop.records.data import replace, size
 from endstop.records.events import TurnKind
-from endstop.records.findings import WEB_SEARCH, Citation, bounded_citations, unplaced
+from endstop.records.findings import WEB_SEARCH, Citation, Gathered, bounded_citations, pages, unplaced
 from endstop.records.messages import Turn, without_last_replies
 from endstop.records.outcomes import Failed, Lost, Outcome, Replied
 from endstop.records.transcript import after_last_turn
@@ -43,7 +43,8 @@ def replied(state: State, kind: TurnKind, turn: Turn) -> tuple[State, Turn]:
         whole = turn.model_copy(update={"text": before.text + turn.text, "citations": citations})
     paused = Turn(text=whole.text, citations=whole.citations) if kind == "paused" else None
     cited = unplaced([*state.findings.cited, *turn.citations]) if turn.citations else state.findings.cited
-    found = unplaced([*state.findings.found, *_pages(turn)]) if turn.provider_calls else state.findings.found
+    new_pages = list(pages(turn.provider_calls))
+    found = unplaced([*state.findings.found, *new_pages]) if new_pages else state.findings.found
     findings = Findings(paused_reply=paused, cited=cited, found=found)
     return state if findings == state.findings else state.with_(findings), whole
 
@@ -57,8 +58,11 @@ def take_up_paused_reply(state: State) -> State:
     return state
 
 
-def _pages(turn: Turn) -> Iterator[Citation]:
-    return (Citation(url=each.url, title=each.title) for call in turn.provider_calls for each in call.sources)
+def take_up(state: State, gathered: Gathered) -> State:
+    """For a retry or a fork, which begins with a transcript that a summary may have taken these out of."""
+    if gathered == Gathered():
+        return state
+    return state.with_(replace(state.findings, cited=gathered.cited, found=gathered.found))
 
 
 def is_mid_reply(state: State) -> bool:
@@ -84,7 +88,7 @@ def of_answer(state: State, value: Any, reply: Turn) -> tuple[Citation, ...]:
         return reply.citations
     turns = [each for each in state.transcript.messages[state.transcript.task_index :] if isinstance(each, Turn)]
     cited = [*state.findings.cited, *(each for turn in turns for each in turn.citations)]
-    if found := [*state.findings.found, *(each for turn in turns for each in _pages(turn))]:
+    if found := [*state.findings.found, *(each for turn in turns for each in pages(turn.provider_calls))]:
         text = to_json(value).decode()
         # An address must end there, or a site's front page would count wherever one of its pages does.
         cited += [each for each in found if re.search(re.escape(each.url) + r"(?![\w/%=&?-]|\.\w)", text)]

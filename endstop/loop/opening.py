@@ -116,6 +116,7 @@ def ended(
         case Inherited():
             # The earlier run's notes and instructions aren't carried, so its signatures may no longer hold.
             state = state.add(*(outcome.messages if state.rules.keeps_prefixes else mark_stale(outcome.messages)))
+            state = findings.take_up(state, outcome.gathered)
             state = trail.drop(state) if outcome.trail_is_dropped else trail.extend(state, outcome.trail)
             state = state.with_(replace(state.people, later_messages=(*state.people.later_messages, *outcome.later)))
             return state if outcome.more else _ready(state)

@@ -4,7 +4,7 @@ All of it is a stranger's text. So each record bounds its fields, and keeps a UR
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, PositiveInt
@@ -62,6 +62,13 @@ class Source(Data):
     title: Title = ""
 
 
+class Gathered(Data):
+    """For a retry or a fork: the sources that earlier replies `cited`, and the pages that their provider `found`."""
+
+    cited: tuple[Citation, ...] = ()
+    found: tuple[Citation, ...] = ()
+
+
 class ProviderCall(Data):
     """A use of a tool that the provider ran by itself, such as a search. `arguments` is JSON, cut if it is long.
 
@@ -76,6 +83,10 @@ class ProviderCall(Data):
     sources: tuple[Source, ...] = ()
     output: Excerpt = ""
     container: str = added("")
+
+
+def pages(calls: Iterable[ProviderCall]) -> Iterator[Citation]:
+    return (Citation(url=each.url, title=each.title) for call in calls for each in call.sources)
 
 
 def unplaced(citations: Iterable[Citation]) -> tuple[Citation, ...]:

@@ -8,7 +8,7 @@ from endstop.records.data import Data, added, digest
 from endstop.records.effects import EffectState, OtherRun, Undoable
 from endstop.records.errors import AgentQuotaSpentError
 from endstop.records.files import FileRef
-from endstop.records.findings import ProviderCall
+from endstop.records.findings import Gathered, ProviderCall
 from endstop.records.messages import LaterMessage, Message, ToolResult
 from endstop.records.models import FailureKind, Reply
 from endstop.records.result import CutShort
@@ -72,6 +72,7 @@ class Inherited(Data):
     trail: tuple[TrailCall, ...] = added(())
     trail_is_dropped: bool = added(False)
     later: tuple[LaterMessage, ...] = added(())
+    gathered: Gathered = added(Gathered())
 
 
 class Valid(Data):

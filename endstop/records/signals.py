@@ -9,6 +9,7 @@ from endstop.records.budget import Limit
 from endstop.records.data import Data, added
 from endstop.records.events import Decided, SignalRefused
 from endstop.records.files import FileRef, InlineFile
+from endstop.records.findings import Gathered
 from endstop.records.messages import UserMessage
 from endstop.records.result import OpenWait, Pending, WorkSoFar
 from endstop.records.spec import Changes, SecondTry, Variant
@@ -104,6 +105,7 @@ class FailedTurn(Data):
     untrusted: tuple[str, ...] = ()
     more_calls: str = added("")
     was_answered: bool = added(False)
+    gathered: Gathered = added(Gathered())
 
 
 class RetryTurn(ChatMessage):

@@ -49,6 +49,10 @@ async def archived(client, *run_ids):
 async def outlive_retention(client, *run_ids):
     """Wait until these ended runs are archived, and then delete their histories as their retention would."""
     await archived(client, *run_ids)
+    await delete_histories(client, *run_ids)
+
+
+async def delete_histories(client, *run_ids):
     temporal, executions = client.temporal, []
     for id in run_ids:
         executions += [WorkflowExecution(workflow_id=id, run_id=each.run_id) for each in await histories(client, id)]

@@ -96,7 +96,11 @@ class TemporalHost:
         later: Sequence[LaterMessage] = ()
         if step.resumes and step.later_start is not None:
             later = await _through_outages(partial(inheritance.later_messages, self._past, step.resumes))
-        return _page(step, *await _through_outages(read), later[step.later_start :])
+        page = _page(step, *await _through_outages(read), later[step.later_start :])
+        if step.start:
+            return page
+        gathered = await _through_outages(partial(inheritance.gathered, self._past, step.resumes))
+        return page.model_copy(update={"gathered": gathered})
 
     async def final_request(self, run_id: str) -> RunInput:
         execution = await _through_outages(partial(self._reader.describe, run_id))

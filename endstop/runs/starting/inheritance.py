@@ -1,5 +1,6 @@
 """What a follow-up, a retry or a fork begins with: the earlier transcript and trail, and notes on what those lack."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,8 +11,9 @@ from endstop.records import events as on
 from endstop.records import ids, inheriting
 from endstop.records.data import clip
 from endstop.records.effects import Effect, quote
+from endstop.records.findings import Gathered, pages, unplaced
 from endstop.records.limits import RESULT_LIMIT
-from endstop.records.messages import LaterMessage, Message, UserMessage, without_last_replies
+from endstop.records.messages import LaterMessage, Message, Turn, UserMessage, without_last_replies
 from endstop.records.signals import FailedTurn
 from endstop.records.spec import Resumption
 from endstop.records.trail import Trail
@@ -86,6 +88,26 @@ async def later_messages(past: Past, fork: Resumption) -> list[LaterMessage]:
             calls = each.step - fork.step + 1
             later.append(LaterMessage(message=message, message_id=each.message_id, calls=calls, answer=answer))
     return later
+
+
+async def gathered(past: Past, resumes: Resumption | None) -> Gathered:
+    """Return the sources of the replies that a retry or a fork goes on from, unless its transcript has them all."""
+    turns: list[Turn] = []
+    was_compacted, next_began = False, None
+    with suppress(RunNotFoundError):  # An earlier try may have gone since.
+        while resumes and not resumes.is_from_start:
+            last_step = resumes.step or math.inf
+            events = [event async for event in past.events(resumes.run_id, resumes.after) if event.step <= last_step]
+            if not events or (next_began and events[0].time >= next_began):  # Its id may be a later run's by now.
+                break
+            next_began = events[0].time
+            turns[:0] = [each.turn for each in events if isinstance(each, on.ModelReplied) and each.step < last_step]
+            was_compacted |= any(isinstance(each, on.Compacted) for each in events)
+            resumes = (await past.outline(resumes.run_id, resumes.after)).request.resumes
+    if not was_compacted:
+        return Gathered()
+    cited = unplaced(each for turn in turns for each in turn.citations)
+    return Gathered(cited=cited, found=unplaced(pages(call for turn in turns for call in turn.provider_calls)))
 
 
 def _is_of_sub_agent(item_id: str) -> bool:

@@ -114,7 +114,8 @@ async def retry_in_conversation(past: Past, outline: Outline, budget: Budget | N
     if attempts and not (attempts[-1].has_ended or attempts[-1].is_stranger):
         raise ControlError(f"{outline.name} is being undone. Retry it once that is over.")
     sent = {name: value for name, value in outline.turn.request if name in ChatMessage.model_fields}
-    failed = await inheritance.failed_turn(past, outline)
+    gathered = await inheritance.gathered(past, _resumption(outline, path=outline.path))
+    failed = (await inheritance.failed_turn(past, outline)).model_copy(update={"gathered": gathered})
     sent["traceparent"] = None
     second = await _second_try(past, outline, changes)
     return RetryTurn(**sent, id=outline.turn.retry_id, failed=failed, changes=changes, second_try=second)
