@@ -22,10 +22,11 @@ reply that those logs show as missing. Then every history is replayed. A violati
 import argparse
 import asyncio
 import json
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -92,7 +93,7 @@ def parse() -> argparse.Namespace:
     add("--patience", type=float, default=120, help="seconds with no request after which a run has hung")
     add("--time-limit", type=float, default=1200, help="seconds after which every open run has hung")
     add("--sabotage", nargs="+", default=[], choices=sabotage.SABOTAGES, help="break what these checks guard")
-    add("--keep", type=Path, help="a new folder in which to keep the database and the logs")
+    add("--keep", type=Path, help="a new folder in which to keep the histories, the times of the faults and the logs")
     add("--json", type=Path, help="a file for the receipt")
     options = parser.parse_args()
     if options.chats is None:
@@ -150,6 +151,14 @@ async def connect(rig: Rig) -> Client:
     connected = await temporal.Client.connect(rig.server.address, data_converter=CONVERTER)
     where = {"artifacts": rig.env["ENDSTOP_ARTIFACTS"], "database": rig.env["ENDSTOP_DATABASE_URL"]}
     return Client(connected, task_queue=QUEUE, **where)
+
+
+def keep_evidence(folder: Path, timeline: Timeline) -> None:
+    """A server that is started on the folder `histories` has the runs as the storm left them."""
+    (folder / "histories").mkdir()
+    with closing(sqlite3.connect(folder / "server" / "temporal.db")) as database:
+        database.execute("VACUUM INTO ?", [str(folder / "histories" / "temporal.db")])
+    (folder / "faults.json").write_text(json.dumps([asdict(each) for each in timeline.spells], indent=1))
 
 
 def audit_of(client: Client, postgres: Postgres, families: list[str], sabotages: list[str]) -> Audit:
@@ -219,6 +228,8 @@ async def main(options: argparse.Namespace) -> int:
             fleet.inspect()
             await rig.end_processes()
             stored = await histories.examine(client.temporal)
+            if options.keep:  # The audit deletes every history.
+                keep_evidence(rig.folder, timeline)
             await audit.check(provider.bill, receiver, timeline)
     audit.counts["ledger"]["requests while the database was stopped"] = sum(
         bool(timeline.between(each.at, each.at, NO_DATABASE)) for each in provider.bill

@@ -89,7 +89,9 @@ class Caller:
             while unread:
                 events = [event async for event in self._client.get(unread.pop()).events(follow=False)]
                 unread += [event.run_id for event in events if isinstance(event, SubAgentStarted)]
-                if events and isinstance(events[0], RunStarted) and (name := NAME.search(events[0].input)):
+                # It isn't the first event of a run that was paused before it began.
+                began = next((event for event in events if isinstance(event, RunStarted)), None)
+                if began and (name := NAME.search(began.input)):
                     found[name[1]] = events
         except Exception as error:
             self.fault = repr(error)

@@ -34,10 +34,9 @@ class Chat:
 
     @cached_property
     def set_aside(self) -> set[str]:
-        """Only a turn that the model refused may set a message aside here, and only one that the model was sent."""
+        """A message may be set aside only if the provider refused a request that held it. Its turn may go on."""
         results = (result for sent in self.chatters.sent.values() for result in sent.results)
-        said = {id for result in results if result.ending == "refused" for id in result.set_aside}
-        return said & {id for request in self.requests for id in messages_in(request)}
+        return {id for result in results for id in result.set_aside} & self.chatters.heard.refused
 
     @cached_property
     def fullest(self) -> list[str]:
@@ -107,7 +106,7 @@ def turns_ended_typed(chat: Chat) -> Iterator[str]:
                     yield f"The turn of {id} ended with {error.category}: {error.message}"
             elif not isinstance(result.parsed, Report):
                 yield f"The answer to {id} is {result.parsed!r}."
-            elif id not in chatters.heard.answers.get(result.parsed.ticket, ()):
+            elif id not in (*chatters.heard.answers.get(result.parsed.ticket, ()), *chat.set_aside):
                 yield f"The answer to {id}, {result.parsed.ticket!r}, is no sound reply to a request that held it."
 
 

@@ -36,12 +36,16 @@ def messages_in(request: Request) -> list[str]:
 
 @dataclass
 class Heard:
-    """What the provider knows of one chat. `answers` has the messages that each sound answer followed, by ticket."""
+    """What the provider knows of one chat. `answers` has the messages that each sound answer followed, by ticket.
+
+    `refused` has the messages of the requests that it refused, and so those that the chat may take to be at fault.
+    """
 
     requests: int = 0
     last_request_at: float = 0
     answers: dict[str, list[str]] = field(default_factory=dict)
     agents: set[str] = field(default_factory=set)
+    refused: set[str] = field(default_factory=set)
 
 
 class ChatModel:
@@ -70,6 +74,8 @@ class ChatModel:
             heard.answers[ticket] = messages_in(request)
         if not fault:
             return step
+        if fault in ("refusal", "400"):
+            heard.refused.update(messages_in(request))
         self.faults[fault] += 1
         return FAULTS[fault](step)
 

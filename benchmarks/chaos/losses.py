@@ -27,7 +27,8 @@ def needs_journal(run: Evidence) -> bool:
 def kept_results(run: Evidence) -> Iterator[str]:
     for line, fate in results(run):
         if fate in (LOST, UNTOLD):
-            yield f"The result of {line.tool} {line.ticket}, from worker {line.pid}: {fate.lower()}."
+            said = " ".join(f"{each.time:%X} {each.type}: {each.result.text!r}" for each in _endings(run, line))
+            yield f"The result of {line.tool} {line.ticket}, from worker {line.pid}: {fate.lower()}. {said}".strip()
 
 
 def called_once(run: Evidence) -> Iterator[str]:
@@ -55,8 +56,7 @@ def _unread(run: Evidence, line: Line) -> str:
         return reason
 
     starts = [each for each in events if isinstance(each, told.ToolStarted) and line.ticket in each.call.arguments]
-    ends = [each for each in events if isinstance(each, told.ToolEnded)]
-    end = next((each for each in ends if starts and each.result.call_id == starts[0].call.id), None)
+    end = next((each for each in _endings(run, line) if isinstance(each, told.ToolEnded)), None)
     ending = next((each for each in events if isinstance(each, told.RunEnded)), None)
     if not end or not ending:
         return LOST
@@ -71,6 +71,15 @@ def _unread(run: Evidence, line: Line) -> str:
     if was_frozen and timeline.in_touch(line.pid, line.time, ending.time.timestamp()) < DELIVERY:
         return "its worker was frozen, and its run ended first"
     return LOST
+
+
+def _endings(run: Evidence, line: Line) -> list[told.ToolEnded | told.LateResult]:
+    """What the journal says became of the call."""
+    events = run.journals.get(line.ticket.rpartition("#")[0], [])
+    ids = {each.call.id for each in events if isinstance(each, told.ToolStarted) and line.ticket in each.call.arguments}
+    return [
+        each for each in events if isinstance(each, told.ToolEnded | told.LateResult) and each.result.call_id in ids
+    ]
 
 
 def _recorded(event: told.ToolEnded | told.LateResult, since: list[told.Event]) -> str:

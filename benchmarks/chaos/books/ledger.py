@@ -12,7 +12,7 @@ import psycopg
 
 from benchmarks.chaos.books.bill import TRIALS, Charge
 from benchmarks.chaos.books.families import family_of
-from benchmarks.chaos.timeline import DELIVERY, KILL, KINDS, Timeline
+from benchmarks.chaos.timeline import DELIVERY, KILL, KINDS, RESTART, Timeline
 from endstop.records.ledger import Source
 
 TOLERANCE = 0.02
@@ -116,6 +116,6 @@ def _same_tokens(row: Row, charge: Charge) -> bool:
 
 
 def _was_lost_at_a_kill(row: Row, timeline: Timeline) -> bool:
-    """The server may give a step to a worker that has just been killed, before it notices."""
-    kills = timeline.between(row.at - DELIVERY, row.at + LONGEST_QUEUE, KILL)
+    """The server may give a step to a worker that has just been killed, or be killed itself as it hands one over."""
+    kills = timeline.between(row.at - DELIVERY, row.at + LONGEST_QUEUE, KILL, RESTART)
     return row.is_estimated and row.source in LOST and bool(kills)
