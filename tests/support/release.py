@@ -19,7 +19,7 @@ class Release(NamedTuple):
 RELEASES = {
     "0.1.0": Release("95aa4c7235a59a2fcec248e6581a8b6f6cb18621", loop=1, has_database=False),
     "0.2.0": Release("e94236f36cc17e71360ab064c1e750eda6e1581b", loop=2, has_database=False),
-    "0.3.0": Release("0fd52b897f80441869634fde5e68b9059af8d6c8", loop=3),
+    "0.3.0": Release("f7e8c730bc63050912082cda321b06ac49674a4c", loop=3),
 }
 
 
