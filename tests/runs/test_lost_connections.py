@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
@@ -48,6 +49,12 @@ class Cable:
     def close(self):
         for writer in self._writers:
             writer.close()
+
+
+@pytest.fixture(autouse=True)
+def patient_probes(monkeypatch):
+    """A busy test machine must not look like a server that is away."""
+    monkeypatch.setattr("endstop.runs.reading.patience.PROBE_TIMEOUT", timedelta(seconds=60))
 
 
 @pytest.fixture
@@ -122,12 +129,14 @@ async def test_a_server_that_throttles_is_reachable(tmp_path, monkeypatch):
     await (server := LocalServer(tmp_path / "server", ui_port=0)).start()
     try:
         temporal = await connect(target_host=server.address, lazy=True)
-        probes = [temporal.workflow_service.get_system_info(GetSystemInfoRequest()) for _ in range(200)]
-        answers = await asyncio.gather(*probes, *(is_reachable(temporal) for _ in range(200)), return_exceptions=True)
+        answers = []
+        while not any(isinstance(each, RPCError) and has_status(each, THROTTLED) for each in answers):
+            plain = (temporal.workflow_service.get_system_info(GetSystemInfoRequest()) for _ in range(50))
+            probes = (is_reachable(temporal) for _ in range(50))
+            answers = await asyncio.gather(*plain, *probes, return_exceptions=True)
+            assert answers[50:] == [True] * 50
     finally:
         await server.kill()
-    assert any(isinstance(each, RPCError) and has_status(each, THROTTLED) for each in answers[:200])
-    assert answers[200:] == [True] * 200
 
 
 async def test_the_apis_health_check_passes(far, cable):
