@@ -50,6 +50,8 @@ class Http(httpx2.AsyncClient):
 
     def __init__(self, url, token=TOKEN, **options):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # On a busy machine, the server may close an idle connection just as it is used again.
+        options["limits"] = httpx2.Limits(max_connections=100, max_keepalive_connections=0)
         # It speaks only plain HTTP, and loading the certificates would take longer than most tests.
         super().__init__(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False, **options)
         self.url = url

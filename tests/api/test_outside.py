@@ -100,6 +100,8 @@ class Sweep:
 
     def __init__(self, routes, ids, keys, items, thread):
         self.routes, self.ids, self.keys, self.items, self.thread = routes, ids, keys, items, thread
+        # With hundreds queued in its pool, a client may be so slow to send that the server hangs up.
+        self.at_once = asyncio.Semaphore(16)
 
     async def markers(self, http, wanted=lambda route: True):
         found = set()
@@ -129,7 +131,8 @@ class Sweep:
         return [(path, body) for path in paths for body in bodies]
 
     async def ask(self, http, route, path, body):
-        response = await http.request(route.split()[0], path, json=body)
+        async with self.at_once:
+            response = await http.request(route.split()[0], path, json=body)
         assert response.status_code < 500 and "The server failed" not in response.text, (path, response.text)
         return f"{response.headers.raw} {response.text}"
 
